@@ -1,0 +1,1 @@
+"""Exact, re-checkable fairness verification of decision trees and tree ensembles."""

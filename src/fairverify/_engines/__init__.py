@@ -1,0 +1,1 @@
+"""Engines turn a model and a population into rates."""

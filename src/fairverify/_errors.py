@@ -1,0 +1,28 @@
+"""The exceptions that FairVerify raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FairVerifyError(Exception):
+    """The root of every error that FairVerify raises on purpose."""
+
+
+class InputError(FairVerifyError, ValueError):
+    """A model, table or option cannot be used. The message names the cause and the next step."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote a few values for a message, and count the rest."""
+    quoted = [repr(value) for value in values]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists the names."""
+    by_folded = {option.casefold(): option for option in known}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from {listing(by_folded.values(), 15)}."

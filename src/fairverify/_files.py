@@ -1,0 +1,59 @@
+"""Reading and writing users' files, with errors that name them."""
+
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+from fairverify._errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def read_bytes(path: StrPath, what: str) -> bytes:
+    """The file's content. `what` says in a message what the file is for."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {what} {os.fspath(path)!r}: {error.strerror}. Check the path."
+        ) from error
+
+
+def file_sha256(path: StrPath) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_whole(path: StrPath, content: str | bytes) -> None:
+    """Write a file whole or not at all, making its folder if need be."""
+    target = Path(os.path.realpath(path))
+    data = content.encode() if isinstance(content, str) else content
+    draft = target.parent / f".fairverify-{secrets.token_hex(8)}"
+    try:
+        if target.exists() and not target.is_file():
+            # Renaming over a device or a pipe would replace it.
+            target.write_bytes(data)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {os.fspath(path)!r}: {error.strerror}. Choose another path."
+        ) from error
+
+
+def refuse_overwrite(output: StrPath | None, *inputs: object) -> None:
+    """Stop an output from replacing one of the files that the run reads."""
+    if output is None or not Path(output).exists():
+        return
+    for source in inputs:
+        is_file = isinstance(source, str | os.PathLike) and Path(source).exists()
+        if is_file and Path(output).samefile(str(source)):
+            raise InputError(
+                f"{os.fspath(output)!r} is also an input of this run. Choose another output path."
+            )

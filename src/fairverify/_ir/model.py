@@ -1,0 +1,107 @@
+"""The model: trees over cells, and the arithmetic that turns their leaves into a class.
+
+One tree, an ensemble and a rule list differ only in `kind` and in their leaves:
+
+- A single tree's leaves hold the class, 0 or 1, under `ONE_TREE`.
+- An ensemble's leaves hold the floats that its library adds up.
+- A rule is a chain of splits whose left sides are its conditions. Its deepest left leaf holds its
+  whole-number votes for the second class minus those for the first, and every other leaf holds 0.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.cells import CellSet
+from fairverify._ir.variables import Value, Variable
+
+LEAF = -1
+Kind = Literal["tree", "ensemble", "rules"]
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """A test that sends these cells of one variable left, and the others right."""
+
+    variable: int
+    left: CellSet
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Arrays with one entry per node. Node 0 is the root, and every child follows its parent."""
+
+    left: Ints
+    right: Ints
+    # An index into `Model.splits`. At a leaf, this and both children are `LEAF`.
+    split: Ints
+    # One column under `Sum`; under `SoftVote`, one per class.
+    value: Floats
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The second class wins when `base` plus the leaves reaches `cutoff`.
+
+    The leaves are added one by one in tree order, rounding to `precision` each time. A reader folds
+    whatever follows the sum (a mean, a sigmoid, a strict comparison) into the cut-off.
+    """
+
+    base: float
+    cutoff: float
+    precision: Literal["float32", "float64"] = "float64"
+
+    def second_wins(self, leaves: Iterable[Floats]) -> Bools:
+        """Decide rows, given each tree's leaf values for them."""
+        total = np.array(self.base, self.precision)
+        for values in leaves:
+            total = total + values[:, 0].astype(self.precision)
+        return total.astype(np.float64) >= self.cutoff
+
+
+@dataclass(frozen=True)
+class SoftVote:
+    """Each class's shares are averaged in float64, in tree order. A tie goes to the first class."""
+
+    def second_wins(self, leaves: Iterable[Floats]) -> Bools:
+        """Decide rows, given each tree's leaf values for them."""
+        total, count = np.zeros((1, 2)), 0
+        for values in leaves:
+            total, count = total + values, count + 1
+        mean = total / count
+        return mean[:, 1] > mean[:, 0]
+
+
+Scoring = Sum | SoftVote
+ONE_TREE = Sum(base=0.0, cutoff=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A binary classifier over raw columns, exactly as its library evaluates it."""
+
+    kind: Kind
+    # For reports, such as "scikit-learn random forest".
+    description: str
+    classes: tuple[Value, Value]
+    variables: tuple[Variable, ...]
+    splits: tuple[Split, ...]
+    trees: tuple[Tree, ...]
+    scoring: Scoring
+    # The index in `classes` of the outcome that people want.
+    favourable: int = 1
+    # Assumptions made in reading, which every report repeats.
+    notes: tuple[str, ...] = ()
+
+    def favours(self, leaves: Iterable[Floats]) -> Bools:
+        """Whether rows get the favourable class, given each tree's leaf values for them."""
+        second = self.scoring.second_wins(leaves)
+        return second if self.favourable else ~second
+
+    @property
+    def tested(self) -> list[int]:
+        """The variables that some split reads."""
+        return sorted({split.variable for split in self.splits})

@@ -1,0 +1,82 @@
+"""The plain JSON tree: scikit-learn's arrays for one tree."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairverify._errors import InputError, listing
+from fairverify._ir.model import LEAF, ONE_TREE
+from fairverify._readers.assemble import assemble
+from fairverify._readers.features import REFUSE_MISSING, TO_FLOAT32, Feature
+from fairverify._readers.raw_tree import RawTree
+from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._readers.single_tree import leaf_classes, two_classes
+
+_KEYS = (
+    "feature_names",
+    "classes",
+    "children_left",
+    "children_right",
+    "feature",
+    "threshold",
+    "value",
+)
+
+
+def read_json_tree(document: dict[str, Any], options: ReadOptions) -> Reading:
+    if absent := [key for key in _KEYS if not isinstance(document.get(key), list)]:
+        raise InputError(f"A JSON tree needs a list under {listing(absent)}.")
+    names = document["feature_names"]
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise InputError("The tree's 'feature_names' must be distinct strings.")
+    classes = two_classes(document["classes"])
+    left, right, feature = (
+        _array(document, key, "i", 1) for key in ("children_left", "children_right", "feature")
+    )
+    # Without the learned side for missing values, any answer for them would be a guess.
+    routed = "missing_go_to_left" in document
+    missing_left = _array(document, "missing_go_to_left", "ib", 1) if routed else left * 0
+    steps = (TO_FLOAT32,) if routed else (REFUSE_MISSING, TO_FLOAT32)
+    tree = RawTree(
+        left,
+        right,
+        feature,
+        _array(document, "threshold", "if", 1).astype(np.float64),
+        missing_left.astype(bool),
+        _leaf_classes(document, left == LEAF, options),
+    )
+    features = [Feature(name, steps) for name in names]
+    model = assemble(
+        features, [tree], ONE_TREE, kind="tree", description="decision tree", classes=classes
+    )
+    if len(model.trees[0].left) < len(left):
+        raise InputError("The tree is malformed: the root does not reach every node.")
+    return Reading(model, tuple(names))
+
+
+def _leaf_classes(
+    document: dict[str, Any], is_leaf: NDArray[np.bool_], options: ReadOptions
+) -> NDArray[np.float64]:
+    value = _array(document, "value", "if", 2, 3).astype(np.float64)
+    if value.shape not in ((len(is_leaf), 2), (len(is_leaf), 1, 2)):
+        raise InputError("The tree is malformed: 'value' needs two class weights for each node.")
+    weights = value.reshape(-1, 2)
+    if not (np.isfinite(weights) & (weights >= 0))[is_leaf].all():
+        raise InputError("The tree is malformed: a leaf has a negative or non-finite class weight.")
+    if options.threshold is not None:
+        totals = weights.sum(axis=1, keepdims=True)
+        # Shares are used as stored, since dividing by their rounded sum could move them.
+        weights = weights / np.where((totals == 0) | (abs(totals - 1) < 1e-12), 1, totals)
+    return leaf_classes(weights, options.threshold)
+
+
+def _array(document: dict[str, Any], key: str, kinds: str, *dimensions: int) -> NDArray[Any]:
+    try:
+        array = np.array(document[key])
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in kinds or array.ndim not in dimensions:
+        expected = "numbers" if "f" in kinds else "whole numbers"
+        raise InputError(f"The tree is malformed: {key!r} must hold {expected} for each node.")
+    return array

@@ -1,0 +1,1 @@
+"""Results, and their rendering for people and programs."""
