@@ -9,7 +9,10 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.variables import Value
-from fairverify._tables.values import Spelling
+from fairverify._tables.values import Spelling, excerpt
+
+# Rows in one batch of a frame or a Parquet file.
+BATCH_ROWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +35,26 @@ class Batch(ABC):
 
     def numbers(self, column: str) -> Floats:
         """The column as floats, with NaN for missing, or an error that names the first misfit."""
-        coded = self.coded(column)
-        numbers = [self.table.spelling.number(value) for value in coded.values]
+        return self.decoded(column, self.coded(column), np.arange(self.size))
+
+    def decoded(self, column: str, coded: Coded, rows: Ints) -> Floats:
+        """The numbers in some rows of a column, converted one distinct value at a time."""
+        spelling = self.table.spelling
+        numbers = [spelling.number(value) for value in coded.values]
         if None in numbers:
-            row = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
+            at = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
+            value = coded.values[coded.codes[at]]
             raise InputError(
-                f"{self.table.place(self.start + row)}: column {column!r} holds "
-                f"{coded.values[coded.codes[row]]!r}, where a number is needed. "
-                "Correct it, or leave the cell empty if it is missing."
+                f"{self.table.place(self.start + int(rows[at]))}: column {column!r} holds "
+                f"{excerpt(value)}, {spelling.objection(value)}"
             )
+        self.note_conversions(column, coded.values)
         return np.array(numbers, np.float64)[coded.codes]
+
+    def note_conversions(self, column: str, values: Sequence[Value | None]) -> None:
+        for value in values:
+            if remark := self.table.spelling.remark(value):
+                self.table.note(f"In column {column!r}, {remark}.")
 
 
 class Table(ABC):
@@ -52,6 +65,8 @@ class Table(ABC):
     columns: tuple[str, ...]
     spelling: Spelling = Spelling()
     float32_columns: frozenset[str] = frozenset()
+    # The columns that had no name, such as a saved index. They are named as pandas names them.
+    unnamed: frozenset[str] = frozenset()
     # What reading skipped or assumed. Complete once the batches have been read.
     notes: tuple[str, ...] = ()
 
@@ -70,3 +85,12 @@ class Table(ABC):
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         return f"Row {row + 1:,} of {self.name}"
+
+    def original(self, rows: int) -> object | None:
+        """The first rows of the user's own frame or array, in its own type. None for a file."""
+        return None
+
+    def note(self, text: str) -> None:
+        """Add a note, once however often the table is read."""
+        if text not in self.notes:
+            self.notes = (*self.notes, text)

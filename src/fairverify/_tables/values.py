@@ -4,14 +4,29 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
 
 from fairverify._ir.variables import Value
 
+# Every whole number up to this one is a float.
+EXACT_WHOLE = 2**53
 _MISSING_TEXT = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 )
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_WHOLE = re.compile(r"[+-]?\d{1,300}", re.A)
+# What may stand between thousands, besides whichever of point and comma is not the decimal mark.
+GROUP_MARKS = " '\u00a0\u2009\u202f\u2019"
+OTHER_MARK = {".": ",", ",": "."}
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{other}{GROUP_MARKS}])\d{{3}}(?:\1\d{{3}})*(?:[{mark}]\d*)?", re.A
+    )
+    for mark, other in OTHER_MARK.items()
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +35,10 @@ class Spelling:
 
     # Text files have no types, so "NA" may mean missing there and "1" may mean a number.
     untyped: bool = False
+    # Empty where the file does not show which mark it uses. Each number must then speak for itself.
     decimal: str = "."
+    # Whether a space was taken from the front of each value. A model may have learnt it.
+    padded: bool = False
 
     def is_missing(self, value: Value | None) -> bool:
         if isinstance(value, str):
@@ -28,39 +46,147 @@ class Spelling:
         return value is None or value != value
 
     def plain_number(self, text: str) -> str:
-        """The text of a number as Python writes it."""
-        return text.strip().replace(self.decimal, ".")
+        """The text of a number as Python writes it. Other text comes back stripped."""
+        readings = self._readings(text)
+        return readings.pop() if len(readings) == 1 else text.strip()
 
     def number(self, value: Value | None) -> float | None:
         """The value as a float: NaN if it is missing, and None if it is no number."""
         if value is None or self.is_missing(value):
             return math.nan
         if not isinstance(value, str):
-            return float(value)
-        text = self.plain_number(value)
-        return float(text) if _NUMBER.fullmatch(text) else _TRUTHS.get(text.lower())
+            return float(value) if abs(value) < 2**1023 or isinstance(value, float) else None
+        readings = self._readings(value)
+        return float(readings.pop()) if len(readings) == 1 else _TRUTHS.get(value.strip().lower())
+
+    def is_ambiguous(self, value: Value | None) -> bool:
+        """Whether the value is one number with a decimal point and another with a decimal comma."""
+        return isinstance(value, str) and len(self._readings(value)) > 1
+
+    def objection(self, value: Value | None) -> str:
+        """The end of a message about a value that is no number."""
+        if self.is_ambiguous(value):
+            low, high = sorted(self._readings(str(value)), key=lambda text: abs(float(text)))
+            return (
+                f"which could be {float(low):g} or {high}. "
+                "Give the file's decimal mark with --decimal . or --decimal ,"
+            )
+        other = OTHER_MARK.get(self.decimal)
+        if self.untyped and other and isinstance(value, str) and _reading(value, other):
+            return (
+                f"but the file's decimal mark was taken to be {self.decimal!r}. "
+                f"Correct the value, or pass --decimal {other}"
+            )
+        return "where a number is needed. Correct it, or leave the cell empty if it is missing."
+
+    def remark(self, value: Value | None) -> str | None:
+        """What a user should know about how this value became a float."""
+        exact = self._exact(value)
+        if isinstance(exact, int) and exact != self.number(value):
+            return "whole numbers beyond 2^53 were rounded to the nearest float"
+        if not isinstance(value, str) or not value.strip():
+            return None
+        if self.is_missing(value):
+            return f"{value.strip()!r} was read as a missing value"
+        other = OTHER_MARK.get(self.decimal)
+        if other and other in value:
+            return f"{other!r} was read as a thousands separator"
+        return None
 
     def match(self, values: Sequence[Value | None], known: Sequence[Value]) -> list[int | None]:
         """Each value's position among the known ones, or None.
 
-        Text matches the same text. `True`, `1` and `1.0` match a known number or truth value.
+        Text matches the same text. Failing that, `True`, `1` and `1.0` match a known number or
+        truth value, or the only known text that spells one plainly.
         """
         texts = {option: at for at, option in enumerate(known) if isinstance(option, str)}
         numbers = {option: at for at, option in enumerate(known) if not isinstance(option, str)}
+        spelled = _spelled_numbers(texts)
 
         def position(value: Value | None) -> int | None:
             if value is None:
                 return texts.get("") if self.untyped else None
-            if isinstance(value, str) and value in texts:
-                return texts[value]
-            number = self.number(value)
-            return None if number is None else numbers.get(number)
+            if isinstance(value, str):
+                for text in (f" {value}", value) if self.padded else (value,):
+                    if text in texts:
+                        return texts[text]
+            exact = self._exact(value)
+            if exact is None or exact in numbers:
+                return None if exact is None else numbers[exact]
+            # "007" and " 7" are codes of their own, which the known text "7" does not stand for.
+            if isinstance(value, str) and not _is_plain(value.replace(self.decimal or ",", ".")):
+                return None
+            return spelled.get(exact)
 
         return [position(value) for value in values]
+
+    def _exact(self, value: Value | None) -> int | float | None:
+        """Like `number`, but a whole number keeps all its digits."""
+        if isinstance(value, int):
+            return value
+        number = self.number(value)
+        if isinstance(value, str) and number is not None and abs(number) >= EXACT_WHOLE:
+            text = self.plain_number(value)
+            return int(text) if _WHOLE.fullmatch(text) else number
+        return number
+
+    def _readings(self, text: str) -> set[str]:
+        readings = (_reading(text, mark) for mark in self.decimal or OTHER_MARK)
+        return {reading for reading in readings if reading}
+
+
+def _reading(text: str, decimal: str) -> str | None:
+    """The number as Python writes it, if the text is one under this decimal mark."""
+    text = text.strip().replace("\u2212", "-")
+    if grouped := _GROUPED[decimal].fullmatch(text):
+        text = text.replace(grouped[1], "")
+    if OTHER_MARK[decimal] in text:
+        return None
+    text = text.replace(decimal, ".")
+    return text if _NUMBER.fullmatch(text) else None
+
+
+def _is_plain(text: str) -> bool:
+    """Whether a program would print a number or a truth value like this."""
+    return text.lower() in _TRUTHS or bool(re.fullmatch(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?", text))
+
+
+def _spelled_numbers(texts: dict[str, int]) -> dict[int | float | None, int | None]:
+    """The position of each number that exactly one of the texts spells."""
+    positions: dict[int | float | None, int | None] = {}
+    plain = Spelling()
+    for text, at in texts.items():
+        number = plain._exact(text)
+        # `get_dummies` on a file with spaces after its separators writes "x_ 1".
+        usable = number not in positions and _is_plain(text.removeprefix(" "))
+        positions[number] = at if usable else None
+    return positions
+
+
+def as_value(cell: object) -> Value | None:
+    """A cell of a frame as a plain Python value. Dates and the like become their text."""
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return None if np.isnat(cell) else str(cell)
+    if isinstance(cell, float | np.floating):
+        return None if math.isnan(cell) else float(cell)
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if isinstance(cell, Decimal):
+        whole = cell.is_finite() and cell == cell.to_integral_value()
+        return int(cell) if whole else None if cell.is_nan() else float(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return cell if cell is None or type(cell) in (str, int, bool) else str(cell)
 
 
 def value_text(value: Value) -> str:
     """A value as reports write it: `1.0` is `1`."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_WHOLE:
         return str(int(value))
     return str(value)
+
+
+def excerpt(value: object) -> str:
+    """A value quoted for a message, cut short if it is long."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"

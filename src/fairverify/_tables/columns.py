@@ -1,0 +1,204 @@
+"""One column of numpy, pandas or polars, as codes or as floats.
+
+Neither pandas nor polars is imported here: an object of theirs means that they are loaded already.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.variables import Value
+from fairverify._tables.table import Batch, Coded, Table
+from fairverify._tables.values import EXACT_WHOLE, as_value
+
+# A one-dimensional numpy array, a pandas extension array or a polars series.
+Column = Any
+# Whole numbers that span no more than this are coded by counting, with no sort.
+_COUNTABLE_SPAN = 1 << 16
+
+
+def is_a(value: object, library: str, *types: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, name) for name in types))
+
+
+def as_column(values: Any, name: str) -> Column:
+    """Accept anything like an array. A list keeps the type of each of its items."""
+    if is_a(values, "polars", "Series"):
+        return values
+    if is_a(values, "pandas", "Series", "Index"):
+        return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    if is_a(values, "pandas.api.extensions", "ExtensionArray"):
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+    elif isinstance(values, list | tuple):
+        values = np.fromiter(values, object, len(values))
+    array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name!r} must hold one value per row, but has the shape {array.shape}.")
+    return array
+
+
+def is_float32(dtype: object) -> bool:
+    return str(dtype).lower() in ("float32", "float[pyarrow]") or str(dtype).startswith(
+        "Sparse[float32"
+    )
+
+
+class ColumnBatch(Batch):
+    """Rows held as one array per column."""
+
+    def __init__(self, table: Table, start: int, size: int, columns: Mapping[str, Column]) -> None:
+        super().__init__(table, start, size)
+        self.columns = columns
+
+    def coded(self, column: str) -> Coded:
+        try:
+            return encode(self.columns[column])
+        except TypeError as error:
+            raise InputError(
+                f"Column {column!r} of {self.table.name} holds lists or other nested values. "
+                "Give it one number or text per row."
+            ) from error
+
+    def numbers(self, column: str) -> Floats:
+        values = self.columns[column]
+        if _is_text(values):
+            return self._parsed(column, values)
+        floats = _floats(values)
+        if floats is None:
+            return super().numbers(column)
+        if "float" not in str(values.dtype).lower():
+            self._note_rounding(column, floats)
+        return floats
+
+    def _parsed(self, column: str, texts: Column) -> Floats:
+        """Let polars read the plain numbers, and look at what is left one value at a time."""
+        spelling = self.table.spelling
+        floats: Floats = _cast(texts, spelling.decimal)
+        largest = np.abs(floats).max()
+        if largest < EXACT_WHOLE:
+            return floats
+        floats = floats.copy()
+        rows = np.flatnonzero(np.isnan(floats))
+        if len(rows):
+            floats[rows] = self.decoded(column, encode(texts.gather(rows)), rows)
+        self._note_rounding(column, floats)
+        return floats
+
+    def _note_rounding(self, column: str, floats: Floats) -> None:
+        if np.fmax.reduce(floats) >= EXACT_WHOLE or np.fmin.reduce(floats) <= -EXACT_WHOLE:
+            rows = np.flatnonzero(np.abs(floats) >= EXACT_WHOLE)[:100]
+            self.note_conversions(column, encode(self.columns[column][rows]).values)
+
+
+def encode(values: Column) -> Coded:
+    """The distinct values and their codes. Nested values raise `TypeError`."""
+    if is_a(values, "polars", "Series"):
+        return _encode_polars(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return _encode_numbers(values)
+    if "pandas" in sys.modules:
+        codes, distinct = sys.modules["pandas"].factorize(values)
+        # Missing values have the code -1.
+        return _tidy(codes + 1, [None, *distinct])
+    cells = list(values) if values.dtype.kind in "Mm" else values.tolist()
+    code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return _tidy(np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells)), code_of)
+
+
+def _encode_numbers(values: Column) -> Coded:
+    low, high = values.min().item(), values.max().item()
+    if abs(low) < EXACT_WHOLE and high - low < _COUNTABLE_SPAN:
+        whole = values.astype(np.intp)
+        if values.dtype.kind != "f" or np.array_equal(whole, values):
+            whole -= int(low)
+            occurs = np.bincount(whole) > 0
+            distinct = (np.flatnonzero(occurs) + int(low)).astype(values.dtype)
+            return Coded((np.cumsum(occurs) - 1).take(whole), distinct.tolist())
+    distinct = np.unique(values)
+    codes = np.searchsorted(distinct, values)
+    listed = distinct.astype(np.float64).tolist() if values.dtype.kind == "f" else distinct.tolist()
+    return Coded(codes, [*listed[:-1], as_value(listed[-1])])
+
+
+def _encode_polars(series: Column) -> Coded:
+    pl = sys.modules["polars"]
+    if series.dtype.is_nested():
+        raise TypeError(series.dtype)
+    if series.dtype in (pl.Categorical, pl.Enum):
+        series = series.cast(pl.String)
+    if series.dtype == pl.String:
+        return _encode_text(series)
+    plain = _is_numeric(series) and not series.has_nulls()
+    if plain or series.dtype.is_float():
+        return _encode_numbers(series.to_numpy())
+    return encode(np.fromiter(series.to_list(), object, len(series)))
+
+
+def _encode_text(series: Column) -> Coded:
+    pl = sys.modules["polars"]
+    distinct = series.drop_nulls().unique().sort()
+    codes = series.cast(pl.Enum(distinct)).to_physical()
+    if not series.has_nulls():
+        return Coded(codes.to_numpy().astype(np.intp), distinct.to_list())
+    codes = codes.cast(pl.Int64).fill_null(len(distinct))
+    return Coded(codes.to_numpy(writable=True), [*distinct.to_list(), None])
+
+
+def _tidy(codes: Ints, cells: Iterable[object]) -> Coded:
+    """Keep the values that occur, as plain values, with one entry for all kinds of missing."""
+    listed = list(cells)
+    code_of: dict[Value | None, int] = {}
+    recoded = np.zeros(len(listed), np.intp)
+    for code in np.flatnonzero(np.bincount(codes)).tolist():
+        recoded[code] = code_of.setdefault(as_value(listed[code]), len(code_of))
+    return Coded(recoded.take(codes), list(code_of))
+
+
+def _is_text(values: Column) -> bool:
+    return is_a(values, "polars", "Series") and values.dtype == sys.modules["polars"].String
+
+
+def _is_numeric(series: Column) -> bool:
+    """Whether numpy has a type for this polars series."""
+    name = str(series.dtype)
+    return name.startswith(("Int", "UInt", "Float", "Boolean")) and "128" not in name
+
+
+def _cast(texts: Column, decimal: str) -> Any:
+    """The texts that are plain numbers under this decimal mark, and NaN for all others."""
+    pl = sys.modules["polars"]
+    if decimal == ",":
+        texts = texts.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+    elif not decimal:
+        # Three digits after a point might be thousands.
+        texts = texts.str.replace(r"\.\d{3}$", "?")
+    return texts.cast(pl.Float64, strict=False).to_numpy()
+
+
+def _floats(values: Column) -> Floats | None:
+    """The column as floats, if that takes no look at single values."""
+    if is_a(values, "polars", "Series"):
+        if not _is_numeric(values):
+            return None
+        return np.asarray(values.cast(sys.modules["polars"].Float64).to_numpy())
+    if values.dtype.kind in "biuf":
+        if isinstance(values, np.ndarray):
+            return values.astype(np.float64, copy=False)
+        return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
+    if isinstance(values, np.ndarray) and values.dtype.kind == "O":
+        kinds = set(map(type, values))
+        if all(issubclass(kind, int | float | np.floating | np.integer | None) for kind in kinds):
+            try:
+                return values.astype(np.float64)
+            except OverflowError:
+                return None
+    return None

@@ -1,0 +1,126 @@
+"""Tables that the user holds in memory: frames, arrays and mappings."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a, is_float32
+from fairverify._tables.names import ColumnNames, no_rows
+from fairverify._tables.table import BATCH_ROWS, Batch, Table
+from fairverify._tables.values import value_text
+
+
+class MemoryTable(Table):
+    """Columns of equal length. `first_rows` cuts the object that they came from."""
+
+    name = "the table"
+
+    def __init__(
+        self, names: Sequence[object], arrays: Sequence[Column], first_rows: Callable[[int], object]
+    ) -> None:
+        self._names = ColumnNames(names, self.name)
+        self.columns, self.unnamed = self._names.names, self._names.unnamed
+        self._arrays = dict(zip(self.columns, arrays, strict=True))
+        self._first_rows = first_rows
+        self._rows = len(arrays[0])
+        for name, array in self._arrays.items():
+            if len(array) != self._rows:
+                raise InputError(
+                    f"Column {name!r} has {len(array):,} values, but {self.columns[0]!r} has "
+                    f"{self._rows:,}. Give every column one value per row."
+                )
+        if not self._rows:
+            raise no_rows(self.name)
+        self.float32_columns = frozenset(
+            name for name, array in self._arrays.items() if is_float32(array.dtype)
+        )
+
+    def head(self) -> Batch:
+        return self._batch(0, self.columns)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        self._names.refuse_repeated(columns)
+        for start in range(0, self._rows, BATCH_ROWS):
+            yield self._batch(start, columns)
+
+    def sha256(self) -> str:
+        return digest_of_values(self.columns, self.batches(self.columns))
+
+    def original(self, rows: int) -> object:
+        return self._first_rows(rows)
+
+    def _batch(self, start: int, columns: Sequence[str]) -> Batch:
+        stop = min(start + BATCH_ROWS, self._rows)
+        if stop - start == self._rows:
+            return ColumnBatch(self, 0, stop, self._arrays)
+        arrays = {name: self._arrays[name][start:stop] for name in columns}
+        return ColumnBatch(self, start, stop - start, arrays)
+
+
+def memory_table(source: Any, columns: Sequence[str] | None) -> Table:
+    """Wrap a frame, a mapping or an array. `columns` names those of a plain array."""
+    if is_a(source, "pandas", "DataFrame"):
+        arrays = [as_column(series, str(name)) for name, series in source.items()]
+        return MemoryTable(list(source.columns), arrays, source.head)
+    if is_a(source, "polars", "DataFrame"):
+        return MemoryTable(source.columns, source.get_columns(), source.head)
+    if isinstance(source, Mapping):
+        named = {name: as_column(values, str(name)) for name, values in source.items()}
+        return MemoryTable(
+            list(named),
+            list(named.values()),
+            lambda rows: {name: array[:rows] for name, array in named.items()},
+        )
+    if isinstance(source, np.ndarray):
+        return _array_table(source, columns)
+    kind = type(source).__name__
+    advice = "Convert it with .toarray()" if hasattr(source, "toarray") else "Give one of those"
+    raise InputError(
+        "A table is a path, a pandas or polars frame, a numpy array or a mapping of names to "
+        f"columns, but this is of type {kind}. {advice}."
+    )
+
+
+def _array_table(array: Any, columns: Sequence[str] | None) -> Table:
+    names: Sequence[str]
+    if array.dtype.names:
+        names = array.dtype.names
+        arrays = [as_column(array[name], name) for name in names]
+    elif array.ndim == 2:
+        names = [f"x{at}" for at in range(array.shape[1])] if columns is None else columns
+        if len(names) != array.shape[1]:
+            raise InputError(
+                f"The array has {array.shape[1]:,} columns, but there are {len(names):,} names "
+                "for them. Give one name per column."
+            )
+        arrays = [as_column(array[:, at], name) for at, name in enumerate(names)]
+    else:
+        raise InputError(
+            f"The array has the shape {array.shape}. Give one with a row per case and a column "
+            "per feature."
+        )
+    return MemoryTable(names, arrays, lambda rows: array[:rows])
+
+
+def digest_of_values(columns: Sequence[str], batches: Iterator[Batch]) -> str:
+    """A digest that depends on names and values, and not on the library that holds them."""
+    digest = hashlib.sha256(json.dumps(list(columns)).encode())
+    for batch in batches:
+        for column in columns:
+            coded = batch.coded(column)
+            texts = [
+                ""
+                if value is None
+                else f"'{value}"
+                if isinstance(value, str)
+                else value_text(value)
+                for value in coded.values
+            ]
+            order = sorted(range(len(texts)), key=texts.__getitem__)
+            digest.update(json.dumps([texts[at] for at in order]).encode())
+            digest.update(np.argsort(order).astype("<u4").take(coded.codes).tobytes())
+    return digest.hexdigest()
