@@ -52,7 +52,7 @@ class PackedTrees:
             for side in zip(*((tree.right, tree.left) for tree in model.trees), strict=True)
         ]
         nodes = np.column_stack([tests[split], *children])
-        self.nodes = nodes.astype(np.uint32 if nodes.max() < 2**32 else np.uint64).ravel()
+        self.nodes: Ints = nodes.astype(np.uint32 if nodes.max() < 2**32 else np.uint64).ravel()
         self.depths = _depths(self.roots, nodes[:, 2:])
         values = np.concatenate([tree.value for tree in model.trees])
         precision = model.scoring.precision if isinstance(model.scoring, Sum) else "float64"

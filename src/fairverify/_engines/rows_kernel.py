@@ -9,13 +9,14 @@ from numba import njit
 
 from fairverify._ir.arrays import Floats, Ints
 
+Index = int | np.uint64
 # Levels that all rows take before those at a leaf are set aside.
 LEVELS_TOGETHER = 6
 _1, _2, _4, _6, _63 = (np.uint64(number) for number in (1, 2, 4, 6, 63))
 
 
 @njit(inline="always")
-def _child(cells: Ints, nodes: Ints, bits: Ints, node: np.uint64, row: np.uint64) -> np.uint64:
+def _child(cells: Ints, nodes: Ints, bits: Ints, node: Index, row: Index) -> np.uint64:
     record = _4 * node
     bit = nodes[record + _1] + cells[nodes[record] + row]
     return np.uint64(nodes[record + _2 + (bits[bit >> _6] >> (bit & _63) & _1)])

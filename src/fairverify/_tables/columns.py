@@ -19,6 +19,7 @@ from fairverify._tables.values import EXACT_WHOLE, as_value
 Column = Any
 # Whole numbers that span no more than this are coded by counting, with no sort.
 _COUNTABLE_SPAN = 1 << 16
+_FEW_VALUES = 100
 
 
 def is_a(value: object, library: str, *types: str) -> bool:
@@ -81,13 +82,18 @@ class ColumnBatch(Batch):
 
     def _parsed(self, column: str, texts: Column) -> Floats:
         """Let polars read the plain numbers, and look at what is left one value at a time."""
+        from fairverify._tables.decimals import dressed_floats, plain_floats
+
         spelling = self.table.spelling
-        floats: Floats = _cast(texts, spelling.decimal)
-        largest = np.abs(floats).max()
-        if largest < EXACT_WHOLE:
+        floats = plain_floats(texts, spelling.decimal)
+        if floats.min() > -EXACT_WHOLE and floats.max() < EXACT_WHOLE:
             return floats
-        floats = floats.copy()
-        rows = np.flatnonzero(np.isnan(floats))
+        floats, rows = floats.copy(), np.flatnonzero(np.isnan(floats))
+        if len(rows) - texts.null_count() > _FEW_VALUES:
+            floats[rows] = dressed_floats(texts.gather(rows), spelling.decimal)
+            sample = rows[~np.isnan(floats[rows])][:_FEW_VALUES]
+            self.note_conversions(column, texts.gather(sample).to_list())
+            rows = rows[np.isnan(floats[rows])]
         if len(rows):
             floats[rows] = self.decoded(column, encode(texts.gather(rows)), rows)
         self._note_rounding(column, floats)
@@ -95,7 +101,7 @@ class ColumnBatch(Batch):
 
     def _note_rounding(self, column: str, floats: Floats) -> None:
         if np.fmax.reduce(floats) >= EXACT_WHOLE or np.fmin.reduce(floats) <= -EXACT_WHOLE:
-            rows = np.flatnonzero(np.abs(floats) >= EXACT_WHOLE)[:100]
+            rows = np.flatnonzero(np.abs(floats) >= EXACT_WHOLE)[:_FEW_VALUES]
             self.note_conversions(column, encode(self.columns[column][rows]).values)
 
 
@@ -122,7 +128,8 @@ def _encode_numbers(values: Column) -> Coded:
             whole -= int(low)
             occurs = np.bincount(whole) > 0
             distinct = (np.flatnonzero(occurs) + int(low)).astype(values.dtype)
-            return Coded((np.cumsum(occurs) - 1).take(whole), distinct.tolist())
+            code_of: Ints = np.cumsum(occurs) - 1
+            return Coded(code_of[whole], distinct.tolist())
     distinct = np.unique(values)
     codes = np.searchsorted(distinct, values)
     listed = distinct.astype(np.float64).tolist() if values.dtype.kind == "f" else distinct.tolist()
@@ -171,17 +178,6 @@ def _is_numeric(series: Column) -> bool:
     """Whether numpy has a type for this polars series."""
     name = str(series.dtype)
     return name.startswith(("Int", "UInt", "Float", "Boolean")) and "128" not in name
-
-
-def _cast(texts: Column, decimal: str) -> Any:
-    """The texts that are plain numbers under this decimal mark, and NaN for all others."""
-    pl = sys.modules["polars"]
-    if decimal == ",":
-        texts = texts.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    elif not decimal:
-        # Three digits after a point might be thousands.
-        texts = texts.str.replace(r"\.\d{3}$", "?")
-    return texts.cast(pl.Float64, strict=False).to_numpy()
 
 
 def _floats(values: Column) -> Floats | None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fairverify._errors import InputError
+from fairverify._ir.describe import value_text
 from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a, is_float32
 from fairverify._tables.names import ColumnNames, no_rows
 from fairverify._tables.table import BATCH_ROWS, Batch, Table
-from fairverify._tables.values import value_text
 
 
 class MemoryTable(Table):

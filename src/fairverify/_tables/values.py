@@ -165,6 +165,9 @@ def _spelled_numbers(texts: dict[str, int]) -> dict[int | float | None, int | No
 
 def as_value(cell: object) -> Value | None:
     """A cell of a frame as a plain Python value. Dates and the like become their text."""
+    if isinstance(cell, str):
+        # A string enumeration's own `str` is its name.
+        return str.__str__(cell)
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return None if np.isnat(cell) else str(cell)
     if isinstance(cell, float | np.floating):
@@ -176,14 +179,7 @@ def as_value(cell: object) -> Value | None:
         return int(cell) if whole else None if cell.is_nan() else float(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    return cell if cell is None or type(cell) in (str, int, bool) else str(cell)
-
-
-def value_text(value: Value) -> str:
-    """A value as reports write it: `1.0` is `1`."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_WHOLE:
-        return str(int(value))
-    return str(value)
+    return cell if isinstance(cell, int | None) else str(cell)
 
 
 def excerpt(value: object) -> str:

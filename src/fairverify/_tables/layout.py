@@ -1,0 +1,207 @@
+"""Finding a text table's separator and header from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from fairverify._errors import InputError
+from fairverify._tables.names import no_rows
+from fairverify._tables.values import Spelling, excerpt
+
+_SEPARATORS = "\t;,|"
+_SAMPLE_LINES = 120
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_DECLARATION = re.compile(r'"?sep=(.)"?[\r\n,;\t]*', re.I)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    # One name for each field of a row.
+    names: tuple[str, ...]
+    header: bytes
+    # Where the rows begin, as a byte offset and as a line number from 1.
+    offset: int
+    line: int
+    # Whether a space follows every separator.
+    padded: bool
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Row:
+    # The lines from `start` to before `stop`, counted from 0.
+    start: int
+    stop: int
+    cells: list[str]
+    filled: int
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """The first lines as one separator splits them."""
+
+    separator: str
+    titles: list[_Row]
+    header: _Row
+    rows: list[_Row]
+    hits: int
+
+    def merit(self) -> tuple[bool, int, float, int]:
+        width = len(self.header.cells)
+        agreeing = 1 + sum(
+            len(row.cells) > 1 and abs(len(row.cells) - width) <= 1 for row in self.rows
+        )
+        exact = sum(len(row.cells) == width for row in self.rows)
+        share = (agreeing + exact) / (len(self.titles) + 1 + len(self.rows))
+        return width > 1 or self.hits > 0, self.hits, share, width
+
+
+def find_layout(text: bytes, name: str, separator: str | None, expected: Sequence[str]) -> Layout:
+    """`expected` holds names that the header should have, which tell it from a title."""
+    raw = _first_lines(text)
+    lines = [line.decode(errors="replace") for line in raw]
+    if lines and (declared := _DECLARATION.fullmatch(lines[0])):
+        separator, lines[0] = separator or checked_separator(declared[1]), "\n"
+    options = separator or [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
+    attempts = [_attempt(lines, mark, expected) for mark in options or ","]
+    best = max(filter(None, attempts), key=_Attempt.merit, default=None)
+    if best is None:
+        if any('"' in line for line in lines):
+            raise InputError(f"A quote at the top of {name} is never closed. Close or remove it.")
+        raise no_rows(name)
+    _refuse_headerless(best, name)
+    notes = []
+    if best.titles:
+        notes.append(
+            f"The header of {name} is on line {best.header.start + 1}. What stands above it was "
+            f"skipped, starting with {excerpt(' '.join(best.titles[0].cells).strip())}."
+        )
+    padded = _is_padded(best, lines)
+    if padded:
+        notes.append(f"Spaces after the separators in {name} were ignored.")
+    stop = best.header.stop
+    return Layout(
+        separator=best.separator,
+        names=tuple(_names(best, lines, name, notes)),
+        header=b"".join(raw[best.header.start : stop]).rstrip(b"\r\n"),
+        offset=sum(map(len, raw[:stop])),
+        line=stop + 1,
+        padded=padded,
+        notes=tuple(notes),
+    )
+
+
+def checked_separator(given: str) -> str:
+    separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(given.lower(), given)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise InputError(
+            f"{given!r} cannot be the separator. Give one character such as , or ; or the word tab."
+        )
+    return separator
+
+
+def _first_lines(text: bytes) -> list[bytes]:
+    """Enough lines to judge by, however many empty ones come first."""
+    blank = len(text[:100_000]) - len(text[:100_000].lstrip(b" \t\r\n,;"))
+    count = _SAMPLE_LINES + len(text[:blank].splitlines())
+    return [match[0] for match in islice(_LINE.finditer(text), count)]
+
+
+def _attempt(lines: list[str], separator: str, expected: Sequence[str]) -> _Attempt | None:
+    rows = _split(lines, separator)
+    if not rows:
+        return None
+    width = _usual_width(rows)
+    fullest = min(width, max(row.filled for row in rows))
+    # A title fills few cells. The empty name of a saved index does not count against a header.
+    wide = [row for row in rows if 2 * row.filled + (not row.cells[0]) > fullest]
+    folded = [name.strip().casefold() for name in expected]
+    hits = [_hits(row, folded) for row in wide[:20]]
+    header = wide[hits.index(max(hits))] if any(hits) else _likely_header(wide, width)
+    at = rows.index(header)
+    return _Attempt(separator, rows[:at], header, rows[at + 1 :], max(hits))
+
+
+def _split(lines: list[str], separator: str) -> list[_Row]:
+    """The rows that hold something, up to the first that cannot be split."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    rows, start = [], 0
+    try:
+        for cells in reader:
+            if filled := len(cells) - cells.count(""):
+                rows.append(_Row(start, reader.line_num, cells, filled))
+            start = reader.line_num
+    except csv.Error:
+        pass
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width] * min(width, 4), width))
+
+
+def _hits(row: _Row, expected: list[str]) -> int:
+    """How many of the expected names are in the row, as columns or as one-hot prefixes."""
+    cells = "\0" + "\0".join(cell.strip() for cell in row.cells).casefold() + "\0"
+    return sum(f"\0{name}\0" in cells or f"\0{name}_" in cells for name in expected)
+
+
+def _likely_header(wide: list[_Row], width: int) -> _Row:
+    """The first row of the usual width, unless numbers come before or in it."""
+    for row in wide:
+        if row is not wide[0] and _numbers(row):
+            break
+        if len(row.cells) == width and not row.cells[0].startswith("# "):
+            return row
+    return wide[0]
+
+
+def _numbers(row: _Row) -> int:
+    spelling = Spelling(decimal="")
+    return sum(bool(cell) and spelling.number(cell) is not None for cell in row.cells)
+
+
+def _refuse_headerless(attempt: _Attempt, name: str) -> None:
+    header = attempt.header
+    written = [cell for cell in header.cells if cell]
+    # pandas numbers the columns of a frame that has no names.
+    if attempt.hits or written == [str(at) for at in range(len(written))]:
+        return
+    if _numbers(header) == header.filled:
+        raise InputError(
+            f"Line {header.start + 1} of {name} holds numbers, where the column names should be. "
+            "Add a header line, or name the file's --separator."
+        )
+
+
+def _is_padded(attempt: _Attempt, lines: list[str]) -> bool:
+    if attempt.separator == " " or not attempt.rows:
+        return False
+    text = re.sub(r'"[^"]*"', "q", "".join(lines[attempt.rows[0].start : attempt.rows[-1].stop]))
+    mark = re.escape(attempt.separator)
+    return f"{attempt.separator} " in text and not re.search(rf"{mark}[^ \r\n{mark}]", text)
+
+
+def _names(attempt: _Attempt, lines: list[str], name: str, notes: list[str]) -> list[str]:
+    """The header's names, fitted to rows that all have one field more or fewer."""
+    names = [cell.strip() for cell in attempt.header.cells]
+    rows = attempt.rows
+    width = _usual_width(rows) if rows else len(names)
+    if width < len(names) and not any(names[width:]):
+        return names[:width]
+    usual = [row for row in rows if len(row.cells) == width]
+    if width <= len(names) or any(len(row.cells) == len(names) for row in rows):
+        return names
+    if not any(any(row.cells[len(names) :]) for row in usual):
+        return names + [""] * (width - len(names))
+    # R's write.table starts each row with its quoted name, and gives that column no header.
+    named = {row.cells[0] for row in usual if re.match(r'"\d+"', lines[row.start])}
+    if width == len(names) + 1 and len(named) == len(usual):
+        notes.append(f"The first field in each row of {name} was taken to be a row number.")
+        return ["", *names]
+    return names
