@@ -1,14 +1,13 @@
 """One sheet of a workbook, read as the text table that it shows."""
 
-import lzma
-import zipfile
-import zlib
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from fairverify._errors import InputError, listing, suggestion
+from fairverify._tables.archive import check_archive
 from fairverify._tables.names import no_rows
 from fairverify._tables.source import Source, damaged
 from fairverify._tables.text import TextOptions, TextTable
@@ -16,26 +15,28 @@ from fairverify._tables.text import TextOptions, TextTable
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
 
-# A workbook is read whole, so its unpacked size is bounded.
-MAX_WORKBOOK_BYTES = 1 << 32
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError)
-
 
 class SheetTable(TextTable):
     """Titles, empty rows and totals are the same in a sheet as in a CSV file saved from it."""
 
     def __init__(self, source: Source, sheet: str | int | None, options: TextOptions) -> None:
         self._workbook = source
-        if source.start.startswith(b"PK") and _has_error_cells(source):
+        if source.start.startswith(b"PK") and check_archive(source):
             self.note(f"Cells of {source.name} with errors such as #N/A were read as missing.")
         name, cells = self._load(sheet)
         if cells.is_empty():
             raise no_rows(name)
+        breaks = pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\r|\n"))
+        # A cell can hold line breaks, so rows and lines are not numbered alike.
+        self._last_lines = np.cumsum(cells.select(breaks).to_series().to_numpy() + 1)
         text = cells.write_csv(include_header=False).encode()
         super().__init__(Source(name, text), replace(options, separator=",", encoding="utf-8"))
 
     def sha256(self) -> str:
         return self._workbook.sha256()
+
+    def _place_of_line(self, line: int) -> str:
+        return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"
 
     def _load(self, sheet: str | int | None) -> tuple[str, pl.DataFrame]:
         name = self._workbook.name
@@ -95,30 +96,3 @@ def _exact_text(texts: pl.Series, floats: pl.Series) -> pl.Series:
         .otherwise(texts)
     )
     return pl.select(exact.alias(texts.name)).to_series()
-
-
-def _has_error_cells(source: Source) -> bool:
-    """Read the whole archive, which checks it, and look for what fastexcel drops silently."""
-    found = False
-    try:
-        with source.open() as file, zipfile.ZipFile(file) as archive:
-            _check_members(archive, source.name)
-            for member in archive.infolist():
-                with archive.open(member) as part:
-                    while block := part.read(1 << 24):
-                        found |= "worksheets/" in member.filename and b' t="e"' in block
-    except InputError:
-        raise
-    except (*_ZIP_ERRORS, ValueError) as error:
-        raise damaged(source.name, error) from error
-    return found
-
-
-def _check_members(archive: zipfile.ZipFile, name: str) -> None:
-    if not any(part.startswith("xl/") or part == "content.xml" for part in archive.namelist()):
-        raise InputError(f"{name} is a zip archive, not a workbook. Unpack it, and give the table.")
-    if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-        raise InputError(
-            f"The workbook {name} unpacks to more than {MAX_WORKBOOK_BYTES >> 30} GB, which is the "
-            "limit. Save the sheet as CSV."
-        )

@@ -93,7 +93,9 @@ class TextTable(Table):
     def place(self, row: int) -> str:
         if row >= self._rows_placed:
             return super().place(row)
-        line = row + self._shifts[bisect_right(self._shift_rows, row) - 1]
+        return self._place_of_line(row + self._shifts[bisect_right(self._shift_rows, row) - 1])
+
+    def _place_of_line(self, line: int) -> str:
         return f"Line {line:,} of {self.name}"
 
     def _top(self) -> tuple[bytes, Iterator[bytes]]:

@@ -1,0 +1,21 @@
+import pytest
+
+from fairverify._tables.opening import open_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Save text or bytes as a file, and open it as a table."""
+
+    def save_and_open(content, **options):
+        path = tmp_path / "people.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return open_table(path, **options)
+
+    return save_and_open
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a file of a few thousand bytes stream as a huge one does."""
+    monkeypatch.setattr("fairverify._tables.text.BLOCK_BYTES", 501)

@@ -1,0 +1,145 @@
+import datetime
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from fairverify._errors import InputError
+from fairverify._tables.opening import open_table, with_columns
+from tests.support.table_cells import column, numbers
+
+DATA = {"g": ["a", "a", "b", None], "x": [1.5, None, 3.0, 1.5], "n": [4, 5, 6, 4]}
+CONTAINERS = {
+    "lists": lambda: DATA,
+    "pandas": lambda: pd.DataFrame(DATA, index=[9, 3, 3, 0]),
+    "objects": lambda: pd.DataFrame(DATA).astype(object),
+    "nullable": lambda: pd.DataFrame(DATA).convert_dtypes(),
+    "arrow": lambda: pd.DataFrame(DATA).convert_dtypes(dtype_backend="pyarrow"),
+    "categorical": lambda: pd.DataFrame(DATA).astype("category"),
+    "unused category": lambda: {**DATA, "g": pd.Categorical(DATA["g"], ["z", "b", "a"])},
+    "sparse": lambda: pd.DataFrame(DATA).astype({"x": "Sparse[float]", "n": "Sparse[int]"}),
+    "polars": lambda: pl.DataFrame(DATA),
+    "enum": lambda: pl.DataFrame(DATA).cast({"g": pl.Enum(["z", "b", "a"]), "n": pl.Int128}),
+    "decimal": lambda: pl.DataFrame(DATA).cast({"x": pl.Decimal(5, 2), "g": pl.Categorical}),
+    "lazy": lambda: pl.LazyFrame(DATA),
+    "array": lambda: pd.DataFrame(DATA).to_numpy(),
+    "records": lambda: pd.DataFrame(DATA).to_records(index=False),
+    "masked": lambda: {**DATA, "x": np.ma.masked_equal([1.5, 0, 3, 1.5], 0)},
+}
+
+
+@pytest.fixture(params=[3, 100])
+def batch_rows(request, monkeypatch):
+    for module in ("memory", "lazy"):
+        monkeypatch.setattr(f"fairverify._tables.{module}.BATCH_ROWS", request.param)
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_every_container_gives_the_same_table(kind, batch_rows):
+    table = open_table(CONTAINERS[kind](), columns=list(DATA))
+    assert {name: column(table, name) for name in table.columns} == DATA
+    assert {name: numbers(table, name) for name in "xn"} == {name: DATA[name] for name in "xn"}
+    assert set(table.head().coded("g").values) <= set(DATA["g"])
+    assert table.sha256() == open_table(DATA).sha256()
+
+
+def test_the_digest_follows_names_values_and_order():
+    tables = [{"a": [1, 2]}, {"b": [1, 2]}, {"a": [2, 1]}, {"a": ["1", "2"]}, {"a": [1, None]}]
+    assert len({open_table(table).sha256() for table in tables}) == len(tables)
+
+
+def test_mixed_objects_become_plain_values():
+    cells = [
+        np.int8(2),
+        "2",
+        b"x",
+        Decimal("2.5"),
+        pd.NA,
+        np.nan,
+        pd.NaT,
+        datetime.date(2020, 1, 2),
+    ]
+    table = open_table(pd.DataFrame({0: pd.Series(cells, dtype=object)}))
+    assert column(table, "0") == [2, "2", "x", 2.5, None, None, None, "2020-01-02"]
+    with pytest.raises(InputError, match="Row 3 of the table: column '0' holds 'x'"):
+        numbers(table, "0")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([-128, 127, 0], np.int8),
+        np.array([2**64 - 1, 2**64 - 2], np.uint64),
+        np.array([2**53 + 1, 2**53, -(2**63)]),
+        np.array([0.1, np.inf, -np.inf], np.float32),
+        np.array([True, False]),
+        np.array(["b", "a", "b"]),
+    ],
+    ids=str,
+)
+def test_coding_loses_nothing(values):
+    for frame in (dict, pd.DataFrame, pl.DataFrame):
+        cells = column(open_table(frame({"a": values})), "a")
+        assert [(cell, type(cell)) for cell in cells] == [(v, type(v)) for v in values.tolist()]
+
+
+def test_an_array_keeps_its_precision_and_its_type():
+    array = np.array([[0.1, 2], [3, 4]], np.float32)
+    table = open_table(array)
+    assert table.columns == ("x0", "x1")
+    assert table.float32_columns == {"x0", "x1"}
+    assert numbers(table, "x0") == [float(np.float32(0.1)), 3]
+    assert np.array_equal(table.original(1), array[:1])
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({}, "no columns"),
+        (pd.DataFrame({"a": []}), "no rows"),
+        (pl.LazyFrame({"a": []}), "no rows"),
+        (pl.LazyFrame({"a": [1]}).select("b"), "cannot be collected"),
+        ({"a": [1], "b": [1, 2]}, "'b' has 2 values"),
+        ({"a": 1}, "one value per row"),
+        (np.zeros(3), "shape"),
+        (None, "NoneType"),
+        ({"a": [[1], [2]]}, "nested"),
+        (pl.DataFrame({"a": [[1], [2]]}), "nested"),
+        ({"a": [10**400]}, "where a number is needed"),
+    ],
+)
+def test_what_is_no_table_is_refused(source, message):
+    with pytest.raises(InputError, match=message):
+        numbers(open_table(source), "a")
+
+
+def test_extra_columns_go_by_position(batch_rows):
+    table = with_columns(open_table(DATA), {"y": pd.Series([0, 1, 1, 0], index=[3, 2, 1, 0])})
+    assert table.columns == ("g", "x", "n", "y")
+    assert column(table, "y") == [0, 1, 1, 0]
+    assert numbers(table, "n") == DATA["n"]
+
+
+@pytest.mark.parametrize("length", [0, 2, 3, 5])
+def test_extra_columns_need_one_value_per_row(batch_rows, length):
+    with pytest.raises(InputError, match=f"'y' has {length} values, but the table has 4 rows"):
+        column(with_columns(open_table(DATA), {"y": [1] * length}), "y")
+
+
+def test_pandas_is_not_imported_unasked_and_needs_no_pyarrow():
+    script = """
+import sys
+sys.modules["pyarrow"] = None
+import numpy as np
+from fairverify._tables.opening import open_table
+head = open_table({"a": ["x", None, float("nan")], "d": np.zeros(3, "M8[ns]")}).head()
+assert head.coded("a").values == ["x", None] and head.coded("d").values[0].startswith("1970")
+assert not {"pandas", "polars"} & set(sys.modules)
+import pandas as pd
+assert set(open_table(pd.DataFrame({"a": ["x", None]})).head().coded("a").values) == {"x", None}
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
