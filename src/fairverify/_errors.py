@@ -26,3 +26,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from {listing(by_folded.values(), 15)}."
+
+
+def printable(text: str) -> str:
+    """Text with control and direction characters spelt out, so it cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

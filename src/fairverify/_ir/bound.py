@@ -1,5 +1,6 @@
 """The result type: two rationals that hold the true value between them."""
 
+import re
 from dataclasses import dataclass
 
 import gmpy2
@@ -37,3 +38,11 @@ class Bound:
 
     def __repr__(self) -> str:
         return f"Bound({fraction_text(self.lower)}, {fraction_text(self.upper)})"
+
+
+def parse_fraction(text: str) -> Rational:
+    """The inverse of `fraction_text`. Anything else is a ValueError."""
+    if not isinstance(text, str) or not re.fullmatch(r"-?\d+(/0*[1-9]\d*)?", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a fraction")
+    numerator, _, denominator = text.partition("/")
+    return ratio(gmpy2.mpz(numerator, 10), gmpy2.mpz(denominator or "1", 10))

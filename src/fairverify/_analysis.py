@@ -1,0 +1,88 @@
+"""One run of `exact`: populations, engines and metrics put together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from fairverify._binding.load import Loaded
+from fairverify._engines.rates import Engine, Rates, exact_bounds, require_per_split
+from fairverify._engines.search_options import SearchOptions
+from fairverify._errors import InputError
+from fairverify._metrics.assess import Assessor
+from fairverify._metrics.policy import Policy
+from fairverify._metrics.reference import find_reference
+from fairverify._metrics.results import PopulationResult
+from fairverify._options import (
+    AnalysisOptions,
+    BudgetOptions,
+    PopulationOptions,
+    choices_of,
+    count_of,
+    number_of,
+    share_of,
+    switch_of,
+)
+from fairverify._populations import POPULATIONS
+from fairverify._populations.base import Population
+from fairverify._populations.observed import Observed
+from fairverify._populations.tally import Tally
+from fairverify._report.report import Report
+from fairverify._report.subject import Subject
+
+DEFAULT_POPULATIONS = ("independent", "observed")
+
+
+def search_options(options: BudgetOptions) -> SearchOptions:
+    time_limit = number_of(options, "time_limit", least=0)
+    return SearchOptions(
+        SearchOptions.time_limit if time_limit is None else time_limit,
+        share_of(options, "tolerance"),
+        count_of(options, "jobs", 1),
+        options.get("scheduler"),
+        count_of(options, "seed", 0) or 0,
+    )
+
+
+def chosen_populations(
+    loaded: Loaded, tally: Tally, options: PopulationOptions, default: Sequence[str]
+) -> list[Population]:
+    names = choices_of(options, "population", POPULATIONS) or tuple(default)
+    pooled = switch_of(options, "pooled")
+    if pooled and names == (Observed.name,):
+        raise InputError("--pooled does not apply to observed. Add --population independent.")
+    if "per-split" in names:
+        require_per_split(loaded.problem.model)
+    return [POPULATIONS[name](tally, pooled=pooled and name != Observed.name) for name in names]
+
+
+class Analysis:
+    def __init__(
+        self, loaded: Loaded, options: AnalysisOptions, engine: Engine | None = None
+    ) -> None:
+        problem = loaded.problem
+        self.loaded, self.options, self.tally = loaded, options, Tally(problem)
+        self.policy = Policy.of(options, labelled=problem.labels is not None)
+        self.populations = chosen_populations(loaded, self.tally, options, DEFAULT_POPULATIONS)
+        self.engine = engine or Engine(problem, search_options(options))
+        named = options.get("reference")
+        self.reference = None if named is None else find_reference(named, problem.groups)
+
+    @cached_property
+    def report(self) -> Report:
+        assessor = Assessor(self.tally, self.policy, self.reference)
+        results = {
+            population.name: assessor.result(self.engine.rates(population, assessor.unsettled))
+            for population in self.populations
+        }
+        pooled = any(population.pooled for population in self.populations)
+        return Report(results, Subject.of(self.loaded), self.policy, pooled, self._alone())
+
+    def _alone(self) -> dict[str, PopulationResult]:
+        """With compound groups, the observed result for each attribute on its own."""
+        problem, results = self.loaded.problem, {}
+        for attribute in problem.attributes if len(problem.attributes) > 1 else ():
+            tally = Tally(replace(problem, attributes=(attribute,)))
+            shares = Observed(tally, pooled=False).share(self.engine.favoured)
+            rates = Rates(exact_bounds(shares), are_counts=True)
+            results[attribute.name] = Assessor(tally, self.policy).result(rates)
+        return results

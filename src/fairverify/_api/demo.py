@@ -1,0 +1,100 @@
+"""`fairverify.demo`."""
+
+import gzip
+import io
+import shlex
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import RenderableType
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+from fairverify._api.exact import exact
+from fairverify._errors import InputError
+from fairverify._files import write_whole
+from fairverify._options import PathLike
+from fairverify._report.report import Report
+from fairverify._report.result import Result
+from fairverify._report.text import plain
+
+_INTRODUCTION = (
+    "A depth-8 tree trained on 70% of the Adult census data (Becker and Kohavi, UCI, CC BY 4.0), "
+    "verified by sex on the other 30%."
+)
+_TO_TRY = (
+    "exact {model} {data} --sensitive sex --label income",
+    "exact {model} {data} --sensitive sex --sensitive race --min-group-size 30",
+    "exact {model} {data} --sensitive age:25,62 --population network --reference '25 to <62'",
+    "exact {model} {data} --sensitive sex --label income --html {page} --certificate {proof}",
+    "check {proof} {model} {data}",
+    "proxies {model} {data} --sensitive sex",
+    "individual {model} {data} --sensitive sex",
+)
+
+
+@dataclass(frozen=True)
+class Demo(Result):
+    report: Report
+    _commands: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.report.to_dict()
+
+    def _render(self) -> list[RenderableType]:
+        ending = ["Try:", *(f"  {command}" for command in self._commands)]
+        if not self._commands:
+            ending = [
+                "Next: `fairverify demo --out DIR` keeps the files and shows commands to try."
+            ]
+        return [plain(_INTRODUCTION), "", *self.report._render(), "", *map(plain, ending)]
+
+
+def demo(*, out: PathLike | None = None) -> Demo:
+    """Train a tree on the embedded Adult data and verify it by sex. The result has a `report`.
+
+    With `out`, that folder gets `tree.skops`, the held-out rows `adult.csv`, and `train.csv`.
+    """
+    content = gzip.decompress((files("fairverify") / "_data" / "adult.csv.gz").read_bytes())
+    train, test = train_test_split(pd.read_csv(io.BytesIO(content)), test_size=0.3, random_state=0)
+    inputs = train.drop(columns=["income", "fnlwgt", "education"])
+    categories = list(inputs.select_dtypes(exclude="number"))
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), categories),
+        remainder="passthrough",
+    )
+    model = make_pipeline(encoder, DecisionTreeClassifier(max_depth=8, random_state=0))
+    model.fit(inputs, train["income"])
+    commands = () if out is None else _keep(Path(out), model, train, test)
+    return Demo(exact(model, test, sensitive="sex", label="income"), commands)
+
+
+def _keep(folder: Path, model: object, train: pd.DataFrame, test: pd.DataFrame) -> tuple[str, ...]:
+    import skops.io
+
+    tables = {
+        folder / name: rows.to_csv(index=False, lineterminator="\n").encode()
+        for name, rows in (("adult.csv", test), ("train.csv", train))
+    }
+    model_path = folder / "tree.skops"
+    # A skops file differs from run to run, so it counts as ours only beside our tables.
+    ours = [path.is_file() and path.read_bytes() == content for path, content in tables.items()]
+    for path, is_ours in zip((*tables, model_path), (*ours, all(ours)), strict=True):
+        if path.exists() and not is_ours:
+            raise InputError(f"{str(path)!r} already exists. Choose another folder for --out.")
+    for path, content in {**tables, model_path: skops.io.dumps(model)}.items():
+        write_whole(path, content)
+    names = {
+        "model": "tree.skops",
+        "data": "adult.csv",
+        "page": "audit.html",
+        "proof": "proof.json",
+    }
+    places = {role: shlex.quote(str(folder / name)) for role, name in names.items()}
+    return tuple(f"fairverify {command.format(**places)}" for command in _TO_TRY)

@@ -1,0 +1,1 @@
+"""Matching a model's inputs and the user's options to a table's columns."""

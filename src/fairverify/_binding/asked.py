@@ -1,0 +1,128 @@
+"""The table, and the columns that the options give a role."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from fairverify._binding.names import Names, prefixes
+from fairverify._binding.sensitive import Request, parse_request
+from fairverify._errors import InputError
+from fairverify._options import InputOptions, names_of
+from fairverify._tables.opening import open_table, with_columns
+from fairverify._tables.table import Table
+
+
+@dataclass(frozen=True)
+class Asked:
+    names: Names
+    requests: tuple[Request, ...]
+    label: str | None
+    weight: str | None
+    # One-hot blocks that were asked for by name: each column with its level.
+    blocks: Mapping[str, Mapping[str, str]]
+    # Columns that came as arrays beside the table.
+    added: tuple[str, ...]
+
+    @property
+    def table(self) -> Table:
+        return self.names.table
+
+
+def open_asked(data: object, options: InputOptions) -> Asked:
+    sensitive = options.get("sensitive")
+    added: dict[str, Any] = {}
+    if isinstance(sensitive, Mapping):
+        texts = tuple(sensitive)
+        added = {_unbanded(text): values for text, values in sensitive.items()}
+    else:
+        texts = names_of(options, "sensitive")
+    outcomes: dict[str, str] = {}
+    for role, given in (("label", options.get("label")), ("weight", options.get("weight"))):
+        if isinstance(given, str | Integral):
+            outcomes[role] = str(given)
+        elif given is not None:
+            outcomes[role] = f"({role})"
+            added[outcomes[role]] = given
+
+    table = open_table(
+        data,
+        columns=names_of(options, "columns") or None,
+        expected=[
+            name for name in (*map(_unbanded, texts), *outcomes.values()) if name not in added
+        ],
+        sheet=options.get("sheet"),
+        separator=options.get("separator"),
+        decimal=options.get("decimal"),
+        encoding=options.get("encoding"),
+    )
+    names = Names(with_columns(table, added))
+    found = {role: names.require(name, role) for role, name in outcomes.items()}
+    blocks = _declared_blocks(options, names)
+    requests = tuple(parse_request(text, names, list(blocks)) for text in texts)
+    _refuse_repeats(requests)
+    for request in requests:
+        if request.column is None and request.name not in blocks:
+            blocks[request.name] = _dummies_under(request.name, names, list(found.values()))
+    _refuse_overlaps(blocks)
+    return Asked(names, requests, found.get("label"), found.get("weight"), blocks, tuple(added))
+
+
+def _unbanded(text: str) -> str:
+    return text.rpartition(":")[0] or text
+
+
+def _declared_blocks(options: InputOptions, names: Names) -> dict[str, Mapping[str, str]]:
+    """From `NAME=COLUMN,COLUMN`, from a bare prefix, or from a mapping."""
+    given = options.get("one_hot")
+    if isinstance(given, Mapping):
+        listed = {name: names_of({"one_hot": given[name]}, "one_hot") for name in given}
+    else:
+        parts = [text.partition("=") for text in names_of(options, "one_hot")]
+        listed = {name: tuple(filter(None, columns.split(","))) for name, _, columns in parts}
+    blocks: dict[str, Mapping[str, str]] = {}
+    for name, members in listed.items():
+        columns = [names.require(member, "one-hot") for member in members]
+        levels = {column: dict(prefixes(column)).get(name, column) for column in columns}
+        blocks[name] = levels or _dummies_under(name, names, [])
+    return blocks
+
+
+def _dummies_under(prefix: str, names: Names, reserved: list[str]) -> dict[str, str]:
+    """The columns under a prefix that look like dummies. Others, such as `age_years`, stay out."""
+    head, spelling = names.table.head(), names.table.spelling
+    levels = {
+        column: level
+        for column, level in names.under(prefix).items()
+        if column not in reserved
+        and all(
+            spelling.is_missing(value) or spelling.number(value) in (0, 1)
+            for value in head.coded(column).values
+        )
+    }
+    if not levels:
+        hint = next((f" Did you mean {column!r}?" for column in names.under(prefix)), "")
+        raise InputError(
+            f"{prefix!r} is neither a column of {names.table.name} nor the prefix of 0/1 columns "
+            f"in it.{hint}"
+        )
+    return levels
+
+
+def _refuse_repeats(requests: tuple[Request, ...]) -> None:
+    seen = set()
+    for request in requests:
+        if (key := request.column or request.name) in seen:
+            raise InputError(f"--sensitive names {request.name!r} twice. Give it once.")
+        seen.add(key)
+
+
+def _refuse_overlaps(blocks: Mapping[str, Mapping[str, str]]) -> None:
+    owner: dict[str, str] = {}
+    for name, columns in blocks.items():
+        for column in columns:
+            if owner.setdefault(column, name) != name:
+                raise InputError(
+                    f"Column {column!r} would be in both the one-hot blocks {owner[column]!r} and "
+                    f"{name!r}. List each block's columns with --one-hot NAME=COLUMN,COLUMN."
+                )

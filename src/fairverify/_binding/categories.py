@@ -1,0 +1,151 @@
+"""Cells for columns of categories, whether the model encodes them itself or takes dummies."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fairverify._binding.findings import Findings, UnseenValue, rows_text
+from fairverify._binding.names import folded
+from fairverify._binding.scan import Scan, refuse_missing
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Ints, narrow
+from fairverify._ir.describe import value_text
+from fairverify._ir.variables import Categorical, Value
+from fairverify._tables.values import Spelling
+
+# What pandas and polars append to the dummy for missing values.
+_MISSING_LEVELS = ("nan", "null", "<NA>")
+_MOST_UNSEEN_LISTED = 20
+
+
+def value_cells(
+    variable: Categorical, values: Sequence[Value | None], spelling: Spelling
+) -> list[int]:
+    """The cell of each distinct value. A known category stays one even if it looks missing."""
+    return [
+        cell
+        if cell is not None
+        else (variable.missing if spelling.is_missing(value) else variable.unseen)
+        for value, cell in zip(values, spelling.match(values, variable.categories), strict=True)
+    ]
+
+
+def category_cells(variable: Categorical, column: str, scan: Scan, findings: Findings) -> Ints:
+    """Each row's cell, for a column that the model encodes itself."""
+    coded, table = scan.coded[column], scan.table
+    of_value = value_cells(variable, coded.values, table.spelling)
+    cells = narrow(np.array(of_value), variable.size).take(coded.codes)
+    if variable.missing in of_value:
+        missing = cells == variable.missing
+        if not variable.takes_missing:
+            raise refuse_missing(table, int(missing.argmax()), column)
+        note_missing(column, int(missing.sum()), findings)
+    codes = [code for code, cell in enumerate(of_value) if cell == variable.unseen]
+    if unseen := _unseen(column, codes, variable.categories, scan):
+        if not variable.takes_unseen:
+            raise InputError(
+                f"{table.place(int((coded.codes == codes[0]).argmax()))}: column {column!r} holds "
+                f"{_described(unseen[:1])}, which the model has never seen and refuses. "
+                f"It knows {listing(variable.categories)}. Correct or remove such rows."
+            )
+        _report(column, unseen, "it treats them as unknown", findings)
+    return cells
+
+
+def note_missing(column: str, count: int, findings: Findings) -> None:
+    findings.notes.append(
+        f"{column!r} is missing in {rows_text(count)}; the model's own rule for that applies."
+    )
+
+
+def dummy_variable(
+    column: str, levels: Mapping[str, str], scan: Scan, findings: Findings, *, underscored: bool
+) -> tuple[Categorical, Ints]:
+    """A raw column as one variable, given the model input that stands for each of its levels."""
+    coded, spelling = scan.coded[column], scan.table.spelling
+    for_missing = next((levels[level] for level in _MISSING_LEVELS if level in levels), None)
+    known = [level for level in levels if levels[level] != for_missing]
+    matched = _match_levels(coded.values, known, spelling, underscored=underscored)
+    others = [
+        code
+        for code, value in enumerate(coded.values)
+        if matched[code] is None and not spelling.is_missing(value)
+    ]
+    unseen = _unseen(column, others, known, scan)
+    if known and matched.count(None) == len(matched) and (len(others) > 1 or len(known) > 1):
+        raise InputError(
+            f"The model needs the feature {listing(levels.values())}, missing from "
+            f"{scan.table.name}. The names look like dummies of {column!r}, but none of its values "
+            f"({listing(coded.values, 4)}) matches. Add the columns that the model expects."
+        )
+    if len(unseen) == 1 and not unseen[0].resembles:
+        findings.notes.append(
+            f"{column!r} = {unseen[0].value!r} has no dummy, so it is read as the dropped level."
+        )
+    elif unseen:
+        _report(column, unseen, "it has no dummy for them, so all are 0", findings)
+
+    categories = (*known, *dict.fromkeys(value.value for value in unseen))
+    cell_of = {category: cell for cell, category in enumerate(categories)}
+    for code, value in zip(others, unseen, strict=True):
+        matched[code] = cell_of[value.value]
+    indicators = (*(levels.get(category) for category in known), *[None] * len(categories))
+    variable = Categorical(
+        column,
+        categories,
+        takes_missing=for_missing is not None or None in matched,
+        indicators=(*indicators[: len(categories)], None, for_missing),
+    )
+    of_value = [variable.missing if cell is None else cell for cell in matched]
+    cells = narrow(np.array(of_value), variable.size).take(coded.codes)
+    if None in matched:
+        note_missing(column, int((cells == variable.missing).sum()), findings)
+    return variable, cells
+
+
+def _match_levels(
+    values: Sequence[Value | None], levels: list[str], spelling: Spelling, *, underscored: bool
+) -> list[int | None]:
+    """Levels are parts of names, so numbers in them are text and spaces may have been replaced."""
+    numbers = [Spelling().number(level) for level in levels]
+    as_numbers = [level if n is None else n for level, n in zip(levels, numbers, strict=True)]
+    attempts = [spelling.match(values, levels)]
+    if len(set(as_numbers)) == len(levels):
+        attempts.append(spelling.match(values, as_numbers))
+    if underscored:
+        joined = [value.replace(" ", "_") if isinstance(value, str) else value for value in values]
+        attempts.append(spelling.match(joined, levels))
+    return [
+        next((cell for cell in cells if cell is not None), None)
+        for cells in zip(*attempts, strict=True)
+    ]
+
+
+def _unseen(column: str, codes: list[int], known: Sequence[Value], scan: Scan) -> list[UnseenValue]:
+    if not codes:
+        return []
+    coded = scan.coded[column]
+    counts = np.bincount(coded.codes)
+    similar = {folded(value_text(category)): value_text(category) for category in known}
+    texts = [value_text("" if (value := coded.values[code]) is None else value) for code in codes]
+    return [
+        UnseenValue(column, text, int(counts[code]), similar.get(folded(text)))
+        for code, text in zip(codes, texts, strict=True)
+    ]
+
+
+def _report(column: str, unseen: list[UnseenValue], effect: str, findings: Findings) -> None:
+    ranked = sorted(unseen, key=lambda value: (not value.resembles, -value.rows, value.value))
+    findings.unseen += ranked[:_MOST_UNSEEN_LISTED]
+    findings.warnings.append(
+        f"{column!r} has values that the model has never seen, in "
+        f"{rows_text(sum(value.rows for value in unseen))}; {effect}: {_described(ranked)}."
+    )
+
+
+def _described(unseen: list[UnseenValue]) -> str:
+    parts = [
+        repr(value.value) + (f" (did you mean {value.resembles!r}?)" if value.resembles else "")
+        for value in unseen[:5]
+    ]
+    return ", ".join(parts) + (f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else "")

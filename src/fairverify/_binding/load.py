@@ -1,0 +1,173 @@
+"""From a model, a table and options to a Problem. Every command starts here."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fairverify._binding.asked import Asked, open_asked
+from fairverify._binding.blocks import Block, find_blocks, named_block
+from fairverify._binding.findings import Findings
+from fairverify._binding.inputs import Inputs
+from fairverify._binding.names import Source
+from fairverify._binding.outcomes import favourable_class, read_labels, read_weights
+from fairverify._binding.scan import Scan, scan
+from fairverify._binding.sensitive import bind_attribute, report_unknown
+from fairverify._binding.variables import bind_variables, with_cuts
+from fairverify._engines.rows import favoured
+from fairverify._errors import InputError, listing
+from fairverify._ir.model import Model
+from fairverify._ir.problem import Problem
+from fairverify._ir.variables import Numeric
+from fairverify._options import InputOptions, names_of, number_of, share_of, switch_of
+from fairverify._readers.live import ReadingCheck, prove_reading
+from fairverify._readers.load import read_model
+from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._tables.table import Table
+
+_MOST_ROWS_COMPARED = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    problem: Problem
+    # The model as it was read, before its inputs were merged into the table's variables.
+    reading: Reading
+    # The model file's name, if it came from one.
+    model_name: str | None
+    table: Table
+    # The rows as the estimator takes them.
+    inputs: Inputs
+    label: str | None
+    weight: str | None
+    threshold: float | None
+    findings: Findings
+    # None where there is no live estimator to compare with.
+    reading_check: ReadingCheck | None
+
+
+def load(
+    model: object, data: object, options: InputOptions, *, needs_groups: bool = True
+) -> Loaded:
+    if needs_groups and not names_of(options, "sensitive"):
+        raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
+    if options.get("label") is None and options.get("label_positive") is not None:
+        raise InputError("--label-positive needs --label.")
+    findings = Findings()
+    asked = open_asked(data, options)
+    read_options = _read_options(asked, options, findings)
+    reading = read_model(model, read_options)
+    sources = asked.names.sources([variable.name for variable in reading.model.variables])
+    problem = _bind(reading, sources, asked, options, findings)
+    findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
+    inputs = Inputs(reading.model, sources, problem, asked.table)
+    return Loaded(
+        problem,
+        reading,
+        os.fspath(model) if isinstance(model, str | os.PathLike) else None,
+        asked.table,
+        inputs,
+        asked.label,
+        asked.weight,
+        read_options.threshold,
+        findings,
+        None if reading.estimator is None else _compare_with_predict(reading, inputs),
+    )
+
+
+def _compare_with_predict(reading: Reading, inputs: Inputs) -> ReadingCheck:
+    """Stop unless the bound model decides the table's first rows as the estimator does."""
+    rows = min(inputs.table.head().size, _MOST_ROWS_COMPARED)
+    model, cells = inputs.problem.model, [column[:rows] for column in inputs.problem.cells]
+    second = favoured(replace(model, favourable=1), cells)
+    return prove_reading(reading, inputs.head(rows), second, inputs.table.original(rows))
+
+
+def _read_options(asked: Asked, options: InputOptions, findings: Findings) -> ReadOptions:
+    def name_inputs(count: int) -> Sequence[str]:
+        if features := names_of(options, "features"):
+            if not count == len(features) == len(set(features)):
+                raise InputError(f"--features needs {count} distinct names for this model.")
+            return features
+        outcomes = [column for column in (asked.label, asked.weight) if column]
+        sensitive = [request.column for request in asked.requests if request.column]
+        sensitive += [column for block in asked.blocks.values() for column in block]
+        not_inputs = [*outcomes, *asked.added, *asked.table.unnamed]
+        columns = asked.names.by_position(count, not_inputs, sensitive)
+        findings.warnings.append(
+            f"The model's features have no names and were taken by position: {listing(columns)}."
+            " If that is wrong, name them with --features."
+        )
+        return columns
+
+    threshold = share_of(options, "threshold")
+    return ReadOptions(
+        trust_pickle=switch_of(options, "trust_pickle"),
+        threshold=None if threshold is None else float(threshold),
+        missing=number_of(options, "missing"),
+        name_inputs=name_inputs,
+        is_float32=lambda name: asked.names.find(name) in asked.table.float32_columns,
+    )
+
+
+def _bind(
+    reading: Reading,
+    sources: Mapping[str, Source],
+    asked: Asked,
+    options: InputOptions,
+    findings: Findings,
+) -> Problem:
+    band_cuts = {Source(r.column): r.bands.cuts for r in asked.requests if r.column and r.edges}
+    model = with_cuts(reading.model, {name: band_cuts.get(sources[name], ()) for name in sources})
+    model = replace(model, favourable=favourable_class(model, options.get("positive")))
+    scanned = _scan(model, sources, asked)
+    named = {name: named_block(name, levels, scanned) for name, levels in asked.blocks.items()}
+    blocks = [*named.values(), *_other_blocks(model, sources, asked, scanned, options, findings)]
+    model, bound = bind_variables(
+        model, sources, blocks, scanned, findings, underscored=reading.spaces_as_underscores
+    )
+    attributes = [bind_attribute(each, named, bound, scanned, findings) for each in asked.requests]
+    report_unknown(attributes, findings)
+    labels = weights = None
+    if asked.label is not None:
+        labels = read_labels(asked.label, options.get("label_positive"), model, scanned, findings)
+    if asked.weight is not None:
+        weights = read_weights(asked.weight, scanned)
+    return Problem(model, [each.cells for each in bound], tuple(attributes), labels, weights)
+
+
+def _scan(model: Model, sources: Mapping[str, Source], asked: Asked) -> Scan:
+    numbers = [(r.column, r.bands) for r in asked.requests if r.column and r.edges]
+    coded = [r.column for r in asked.requests if r.column and not r.edges]
+    coded += [column for column in (asked.label, asked.weight) if column is not None]
+    coded += [column for block in asked.blocks.values() for column in block]
+    for variable in model.variables:
+        source = sources[variable.name]
+        if isinstance(variable, Numeric) and source.level is None:
+            numbers.append((source.column, variable))
+        else:
+            coded.append(source.column)
+    return scan(asked.table, numbers, coded)
+
+
+def _other_blocks(
+    model: Model,
+    sources: Mapping[str, Source],
+    asked: Asked,
+    scanned: Scan,
+    options: InputOptions,
+    findings: Findings,
+) -> list[Block]:
+    """The blocks that nobody named, among the model's 0/1 inputs."""
+    taken = {column for block in asked.blocks.values() for column in block}
+    flags = {
+        column: ones
+        for variable in model.variables
+        if isinstance(variable, Numeric) and sources[variable.name].level is None
+        if (column := sources[variable.name].column) not in taken
+        and (ones := scanned.numbers[column, variable].ones) is not None
+    }
+    kept_apart = names_of(options, "no_one_hot")
+    for name in kept_apart:
+        if name != "*" and not asked.names.under(name):
+            asked.names.require(name, "--no-one-hot")
+    return find_blocks(flags, kept_apart, findings)

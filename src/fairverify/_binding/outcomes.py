@@ -1,0 +1,98 @@
+"""The favourable class, true labels and row weights."""
+
+import math
+from decimal import Decimal
+
+import numpy as np
+
+from fairverify._binding.findings import Findings, rows_text
+from fairverify._binding.scan import Scan
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import BigInts, Ints
+from fairverify._ir.model import Model
+from fairverify._ir.problem import UNKNOWN
+from fairverify._ir.variables import Value
+from fairverify._tables.values import Spelling
+
+
+def favourable_class(model: Model, positive: Value | None) -> int:
+    if positive is None:
+        return 1
+    (index,) = Spelling().match([positive], model.classes)
+    if index is None:
+        raise InputError(
+            f"--positive {positive!r} is not one of the model's classes, {listing(model.classes)}."
+        )
+    return index
+
+
+def read_labels(
+    column: str, label_positive: Value | None, model: Model, scan: Scan, findings: Findings
+) -> Ints:
+    """For each row: 1 for the favourable outcome, 0 for the other, or UNKNOWN."""
+    coded, spelling = scan.coded[column], scan.table.spelling
+    classes = spelling.match(coded.values, model.classes)
+    if label_positive is None:
+        labels = [None if at is None else int(at == model.favourable) for at in classes]
+    else:
+        labels = _against_one_value(column, label_positive, classes, scan, findings)
+    strangers = [
+        value
+        for value, label in zip(coded.values, labels, strict=True)
+        if label is None and not spelling.is_missing(value)
+    ]
+    if strangers:
+        raise InputError(
+            f"The label column {column!r} holds {listing(strangers)}, but the model's classes are "
+            f"{listing(model.classes)}. Name the favourable label with --label-positive."
+        )
+    if labels.count(None) == len(labels):
+        raise InputError(f"The label column {column!r} is empty in {scan.table.name}.")
+    result = np.array([UNKNOWN if label is None else label for label in labels], np.int8)
+    result = result.take(coded.codes)
+    if unknown := int((result == UNKNOWN).sum()):
+        findings.warnings.append(
+            f"The label is missing in {rows_text(unknown)}, counted in the positive rate only."
+        )
+    return result
+
+
+def _against_one_value(
+    column: str, positive: Value, classes: list[int | None], scan: Scan, findings: Findings
+) -> list[int | None]:
+    values, spelling = scan.coded[column].values, scan.table.spelling
+    number = Spelling().number(positive)
+    wanted = [positive] if number is None else [positive, number]
+    labels = [
+        1 if hit is not None else None if known is None and spelling.is_missing(value) else 0
+        for value, hit, known in zip(values, spelling.match(values, wanted), classes, strict=True)
+    ]
+    if 1 not in labels:
+        raise InputError(
+            f"--label-positive {positive!r} never occurs in {column!r}, which holds "
+            f"{listing(values)}."
+        )
+    if labels.count(0) > 1:
+        others = [value for value, label in zip(values, labels, strict=True) if label == 0]
+        findings.warnings.append(f"The labels {listing(others)} all count as unfavourable.")
+    return labels
+
+
+def read_weights(column: str, scan: Scan) -> BigInts:
+    """Each row's weight, read as the decimal that it prints as and scaled to a whole number."""
+    coded = scan.coded[column]
+    ratios = []
+    for code, value in enumerate(coded.values):
+        number = scan.table.spelling.number(value)
+        if number is None or not 0 <= number < math.inf:
+            found = "is empty" if value is None else f"holds {value!r}"
+            raise InputError(
+                f"{scan.table.place(int((coded.codes == code).argmax()))}: the weight column "
+                f"{column!r} {found}. Weights must be finite numbers, and not negative."
+            )
+        ratios.append(Decimal(repr(number)).as_integer_ratio())
+    if not any(numerator for numerator, _ in ratios):
+        raise InputError(f"Every weight in {column!r} is 0, so nobody is left to compare.")
+    scale = math.lcm(*{denominator for _, denominator in ratios})
+    whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
+    return np.array(whole, object).take(coded.codes)

@@ -1,0 +1,112 @@
+"""One pass over the table that keeps only small codes for each row."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Bools, Floats, Ints, narrow
+from fairverify._ir.variables import Numeric, Value
+from fairverify._tables.table import Batch, Coded, Table
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """A numeric column, reduced to a variable's cells."""
+
+    cells: Ints
+    whole: bool
+    missing: int
+    # Where the column holds only 0 and 1: which rows hold 1.
+    ones: Bools | None
+
+
+@dataclass(frozen=True)
+class Scan:
+    table: Table
+    numbers: Mapping[tuple[str, Numeric], Numbers]
+    coded: Mapping[str, Coded]
+
+
+def scan(table: Table, numbers: Iterable[tuple[str, Numeric]], coded: Iterable[str]) -> Scan:
+    """Read some columns into the cells of a variable, and others as they are written."""
+    cutters = {request: _Cutter(*request) for request in numbers}
+    coders = {column: _Coder(column) for column in coded}
+    readers: list[_Cutter | _Coder] = [*cutters.values(), *coders.values()]
+    for batch in table.batches(list(dict.fromkeys(reader.column for reader in readers))):
+        for reader in readers:
+            reader.add(batch)
+    # Popping frees each column's pieces before the next is joined.
+    readers.clear()
+    return Scan(
+        table,
+        {request: cutters.pop(request).finish() for request in list(cutters)},
+        {column: coders.pop(column).finish() for column in list(coders)},
+    )
+
+
+def refuse_missing(table: Table, row: int, column: str) -> InputError:
+    return InputError(
+        f"{table.place(row)}: column {column!r} has no value, and the model does not say what it "
+        "predicts for a missing one. Fill it in as the deployed system does, or remove the row."
+    )
+
+
+class _Cutter:
+    def __init__(self, column: str, variable: Numeric) -> None:
+        self.column, self.variable = column, variable
+        self.zero, self.one = variable.cells_of(np.array([0.0, 1.0]))
+        self.cells: list[Ints] = []
+        self.ones: list[Bools] | None = []
+        self.whole, self.missing = True, 0
+
+    def add(self, batch: Batch) -> None:
+        values = batch.numbers(self.column)
+        if self.ones is not None:
+            ones = values == 1
+            if np.count_nonzero(values != 0) == np.count_nonzero(ones):
+                self.ones.append(ones)
+                self.cells.append(np.where(ones, self.one, self.zero))
+                return
+            self.ones = None
+        self.cells.append(self.variable.cells_of(values))
+        # NaN fails both comparisons, so ordinary batches skip the slower checks.
+        if not (values.min() >= -_FLOAT32_MAX and values.max() <= _FLOAT32_MAX):
+            values = self._present(batch, values)
+        self.whole = self.whole and bool((np.rint(values) == values).all())
+
+    def _present(self, batch: Batch, values: Floats) -> Floats:
+        missing, huge = np.isnan(values), np.abs(values) > _FLOAT32_MAX
+        if missing.any() and not self.variable.takes_missing:
+            raise refuse_missing(batch.table, batch.start + int(missing.argmax()), self.column)
+        if huge.any() and not self.variable.takes_infinite:
+            row = int(huge.argmax())
+            raise InputError(
+                f"{batch.table.place(batch.start + row)}: column {self.column!r} holds "
+                f"{values[row]}, which is too large for the model. Correct or remove the row."
+            )
+        self.missing += int(missing.sum())
+        return values[~missing]
+
+    def finish(self) -> Numbers:
+        ones = None if self.ones is None else np.concatenate(self.ones)
+        return Numbers(np.concatenate(self.cells), self.whole, self.missing, ones)
+
+
+class _Coder:
+    def __init__(self, column: str) -> None:
+        self.column = column
+        self.index: dict[Value | None, int] = {}
+        self.codes: list[Ints] = []
+
+    def add(self, batch: Batch) -> None:
+        coded = batch.coded(self.column)
+        values = [None if value != value else value for value in coded.values]
+        codes = np.array([self.index.setdefault(value, len(self.index)) for value in values])
+        self.codes.append(narrow(codes, len(self.index)).take(coded.codes))
+
+    def finish(self) -> Coded:
+        return Coded(np.concatenate(self.codes), list(self.index))

@@ -1,0 +1,210 @@
+"""Sensitive attributes: what the user asked for, each row's value, and how the model reads it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fairverify._binding.blocks import Block
+from fairverify._binding.findings import Findings, rows_text
+from fairverify._binding.names import Names, folded, prefixes
+from fairverify._binding.scan import Scan
+from fairverify._binding.variables import BoundVariable
+from fairverify._errors import InputError, listing, suggestion
+from fairverify._ir.arrays import Ints
+from fairverify._ir.cells import CellSet, cell_set
+from fairverify._ir.describe import value_text
+from fairverify._ir.problem import UNKNOWN, Attribute
+from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._tables.values import Spelling
+
+_LEADING_ZERO = re.compile(r"\s*0\d")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One `--sensitive`: a column, a column in bands, or a one-hot block."""
+
+    name: str
+    # None for a block.
+    column: str | None
+    edges: tuple[float, ...] = ()
+
+    @property
+    def bands(self) -> Numeric:
+        """A variable with one cell per band. An edge belongs to the band above it."""
+        cuts = tuple(math.nextafter(edge, -math.inf) for edge in self.edges)
+        return Numeric(self.name, cuts, takes_missing=True, takes_infinite=True)
+
+
+def parse_request(text: str, names: Names, declared_blocks: Sequence[str]) -> Request:
+    if text in declared_blocks:
+        return Request(text, None)
+    if (column := names.find(text)) is not None:
+        return Request(text, column)
+    if names.under(text):
+        return Request(text, None)
+    name, colon, edges = text.rpartition(":")
+    if not colon:
+        starts = [start for column in names.table.columns for start, _ in prefixes(column)]
+        known = [*names.table.columns, *(start for start in starts if starts.count(start) > 1)]
+        raise InputError(
+            f"The sensitive column {text!r} is not in {names.table.name}. {suggestion(text, known)}"
+        )
+    if names.find(name) is None and names.under(name):
+        raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
+    return Request(name, names.require(name, "sensitive"), _edges(text, edges))
+
+
+def _edges(text: str, edges: str) -> tuple[float, ...]:
+    numbers = [Spelling().number(edge) for edge in edges.split(",")]
+    finite = [number for number in numbers if number is not None and math.isfinite(number)]
+    if len(finite) < len(numbers) or any(low >= high for low, high in pairwise(finite)):
+        raise InputError(f"The bands in {text!r} must be rising numbers, as in age:25,62.")
+    return tuple(finite)
+
+
+def bind_attribute(
+    request: Request,
+    blocks: Mapping[str, Block],
+    bound: Sequence[BoundVariable],
+    scan: Scan,
+    findings: Findings,
+) -> Attribute:
+    if request.column is None:
+        block = blocks[request.name]
+        values, codes = block.levels, block.codes
+        if block.has_dropped_level:
+            findings.notes.append(
+                f"Rows with no 1 in the block {request.name!r} form the group {values[-1]!r}."
+            )
+    elif request.edges:
+        values = _band_names(request.edges)
+        cells = scan.numbers[request.column, request.bands].cells
+        codes = _recoded([*range(len(values)), UNKNOWN], cells)
+    else:
+        known = [
+            category
+            for each in bound
+            if each.origin == request.column and isinstance(each.variable, Categorical)
+            for category in each.variable.categories
+        ]
+        values, codes = _column_values(request.column, known, scan, findings)
+    if not values or (codes == UNKNOWN).all():
+        raise InputError(f"The sensitive column {request.name!r} is empty in {scan.table.name}.")
+
+    allowed = {
+        index: cells_by_value
+        for index, each in enumerate(bound)
+        if (cells_by_value := _allowed_cells(request, blocks, each, values, codes))
+    }
+    boxes = [{index: allowed[index][code] for index in allowed} for code in range(len(values))]
+    return Attribute(request.name, values, tuple(boxes), codes)
+
+
+def _band_names(edges: Sequence[float]) -> tuple[str, ...]:
+    texts = [value_text(edge) for edge in edges]
+    return f"<{texts[0]}", *(f"{low} to <{high}" for low, high in pairwise(texts)), f">={texts[-1]}"
+
+
+def _recoded(new_codes: Sequence[int], codes: Ints) -> Ints:
+    return np.array(new_codes, np.min_scalar_type(-len(new_codes) - 1)).take(codes)
+
+
+def _column_values(
+    column: str, known: Sequence[Value], scan: Scan, findings: Findings
+) -> tuple[tuple[str, ...], Ints]:
+    coded, spelling = scan.coded[column], scan.table.spelling
+    matched = spelling.match(coded.values, known)
+    # "None" is an ordinary answer for religion or disability, and dropping it would hide a group.
+    present = {
+        code: value
+        for code, value in enumerate(coded.values)
+        if value is not None
+        and (matched[code] is not None or value == "None" or not spelling.is_missing(value))
+    }
+    markers = [value for code, value in enumerate(coded.values) if code not in present and value]
+    if markers:
+        findings.warnings.append(f"In {column!r}, {listing(markers)} is read as an unknown group.")
+    texts = _group_names(present, spelling)
+    values = tuple(dict.fromkeys(texts.values()))
+    _warn_of_twins(column, values, findings)
+    position = {value: code for code, value in enumerate(values)}
+    new_codes = [position[texts[c]] if c in texts else UNKNOWN for c in range(len(coded.values))]
+    return values, _recoded(new_codes, coded.codes)
+
+
+def _group_names(values: Mapping[int, Value], spelling: Spelling) -> dict[int, str]:
+    """Each distinct value's group, in display order. `True`, `1` and `1.0` are one group."""
+    numbers = {
+        code: number
+        for code, value in values.items()
+        if (number := spelling.number(value)) is not None
+        and abs(number) < 2**53
+        and not (isinstance(value, str) and _LEADING_ZERO.match(value))
+    }
+    if len(numbers) < len(values):
+        texts = {code: value_text(value) for code, value in values.items()}
+        return dict(sorted(texts.items(), key=lambda item: item[1]))
+    truths = all(str(value).strip().lower() in ("true", "false") for value in values.values())
+    ordered = sorted(numbers.items(), key=lambda item: item[1])
+    return {code: value_text(bool(number) if truths else number) for code, number in ordered}
+
+
+def _warn_of_twins(column: str, values: Sequence[str], findings: Findings) -> None:
+    first: dict[str, str] = {}
+    for value in values:
+        if (twin := first.setdefault(folded(value), value)) != value:
+            findings.warnings.append(
+                f"{column!r} has both {twin!r} and {value!r}; they are separate groups."
+            )
+            return
+
+
+def _allowed_cells(
+    request: Request,
+    blocks: Mapping[str, Block],
+    bound: BoundVariable,
+    values: Sequence[str],
+    codes: Ints,
+) -> list[CellSet] | None:
+    """The cells that each value allows, if the model reads the attribute through this variable."""
+    variable, origin = bound.variable, bound.origin
+    if request.column is None:
+        is_block = origin is blocks[request.name]
+        return [1 << code for code in range(len(values))] if is_block else None
+    if origin == request.column and request.edges and isinstance(variable, Numeric):
+        bands = request.bands.cells_of(variable.representatives())
+        return [cell_set(bands == code) for code in range(len(values))]
+    if isinstance(origin, Block) and request.column in origin.columns and not request.edges:
+        one = 1 << origin.columns.index(request.column)
+        return [one if Spelling().number(value) else variable.domain & ~one for value in values]
+    if not _encodes(origin, request.column, values):
+        return None
+    known = codes != UNKNOWN
+    pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])
+    seen = [0] * len(values)
+    for pair in pairs.tolist():
+        seen[pair // variable.size] |= 1 << pair % variable.size
+    return [cells or variable.domain for cells in seen]
+
+
+def _encodes(origin: str | Block, column: str, values: Sequence[str]) -> bool:
+    """Whether a variable is the column itself, or dummies of it that stand beside it."""
+    if isinstance(origin, Block):
+        return column in origin.columns or folded(origin.name) == folded(column)
+    return origin == column or any(
+        folded(start) == folded(column) and folded(level) in map(folded, values)
+        for start, level in prefixes(origin)
+    )
+
+
+def report_unknown(attributes: Sequence[Attribute], findings: Findings) -> None:
+    for attribute in attributes:
+        if count := int((attribute.codes == UNKNOWN).sum()):
+            findings.warnings.append(
+                f"{attribute.name!r} is unknown in {rows_text(count)}, left out of every group."
+            )

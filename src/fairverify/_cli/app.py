@@ -1,0 +1,59 @@
+"""The `fairverify` program: its commands, and the exit codes for failures."""
+
+import io
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import fairverify
+from fairverify._cli.demo import demo
+from fairverify._cli.exact import exact
+from fairverify._errors import InputError, printable
+
+BAD_INPUT, OUR_BUG = 2, 4
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 holds or done, 1 violated, 2 bad input, 3 undecided, 4 our own bug.",
+)
+for command in (demo, exact):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fairverify {fairverify.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Exact, re-checkable fairness verification of decision trees and tree ensembles."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="fairverify")
+    except InputError as error:
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    # Not only Exception: a panic in a compiled library must not exit 1, which means "violated".
+    except BaseException:
+        traceback.print_exc()
+        print(
+            "This is a bug in FairVerify. Please report it with the lines above.", file=sys.stderr
+        )
+        sys.exit(OUR_BUG)

@@ -1,0 +1,108 @@
+"""A model bound to a table: each row's cells, group, label and weight."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import BigInts, CellColumns, Ints
+from fairverify._ir.cells import Box
+from fairverify._ir.model import Model
+from fairverify._limits import MAX_GROUPS
+
+# In place of a row's attribute value, group or label.
+UNKNOWN = -1
+
+Rate = Literal["positive", "true_positive", "false_positive"]
+RATES: tuple[Rate, ...] = ("positive", "true_positive", "false_positive")
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    """A sensitive attribute. It need not be a model input."""
+
+    name: str
+    values: tuple[str, ...]
+    # For each value, the cells it allows in the variables through which the model reads the
+    # attribute. The boxes are empty where the model does not read it.
+    boxes: tuple[Box, ...]
+    # For each row, an index into `values`, or UNKNOWN.
+    codes: Ints
+
+    @property
+    def variables(self) -> list[int]:
+        return sorted(self.boxes[0])
+
+
+@dataclass(frozen=True)
+class Group:
+    """One value of each sensitive attribute."""
+
+    codes: tuple[int, ...]
+    values: dict[str, str]
+    box: Box
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Slices are numbered group by group: slice `g * len(rates) + r` is rate `r` of group `g`."""
+
+    model: Model
+    cells: CellColumns
+    attributes: tuple[Attribute, ...] = ()
+    # For each row: 1 for the favourable true outcome, 0 for the other, or UNKNOWN.
+    labels: Ints | None = None
+    # Each row's weight, scaled to whole numbers. None counts every row once.
+    weights: BigInts | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.cells[0])
+
+    @property
+    def rates(self) -> tuple[Rate, ...]:
+        return RATES[:1] if self.labels is None else RATES
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """Every combination of values, the last attribute varying fastest."""
+        sizes = [len(attribute.values) for attribute in self.attributes]
+        if math.prod(sizes) > MAX_GROUPS:
+            factors = " x ".join(f"{len(a.values):,} ({a.name})" for a in self.attributes)
+            raise InputError(
+                f"Too many groups: {factors} gives {math.prod(sizes):,}, and the limit is "
+                f"{MAX_GROUPS:,}. Band numbers, as in --sensitive age:25,62, use fewer attributes, "
+                "or run `fairverify envelope`."
+            )
+        return tuple(self.group(codes) for codes in itertools.product(*map(range, sizes)))
+
+    def group(self, codes: Iterable[int]) -> Group:
+        codes = tuple(codes)
+        values: dict[str, str] = {}
+        box: dict[int, int] = {}
+        for attribute, code in zip(self.attributes, codes, strict=True):
+            values[attribute.name] = attribute.values[code]
+            for variable, cells in attribute.boxes[code].items():
+                box[variable] = box.get(variable, cells) & cells
+        return Group(codes, values, box)
+
+    @cached_property
+    def slices(self) -> tuple[tuple[Group, Rate], ...]:
+        return tuple(itertools.product(self.groups, self.rates))
+
+    @cached_property
+    def row_groups(self) -> Ints:
+        """Each row's index in `groups`, or UNKNOWN if any of its attributes is."""
+        index = np.zeros(self.size, np.min_scalar_type(-len(self.groups) - 1))
+        known = np.ones(self.size, np.bool_)
+        for attribute in self.attributes:
+            index *= len(attribute.values)
+            index += attribute.codes
+            known &= attribute.codes != UNKNOWN
+        index[~known] = UNKNOWN
+        return index

@@ -1,0 +1,56 @@
+"""Variables' domains and cells as SMT-LIB text, shared by the solver and the exporter.
+
+Variable `i` is the constant `xi`, with `missingi` beside it where a number can be missing. A
+category is its cell's index, which makes one-hot siblings exclusive. Cuts are exact ratios.
+"""
+
+import math
+
+from fairverify._ir.cells import CellSet, runs
+from fairverify._ir.variables import Categorical, Numeric, Variable
+
+
+def declaration(index: int, variable: Variable) -> str:
+    """Commands that declare the variable and confine it to its domain."""
+    if isinstance(variable, Categorical):
+        return f"(declare-const x{index} Int)\n(assert {within(index, variable, variable.domain)})"
+    number = f"(declare-const x{index} {'Int' if variable.whole else 'Real'})"
+    return f"{number}\n(declare-const missing{index} Bool)" if variable.takes_missing else number
+
+
+def within(index: int, variable: Variable, cells: CellSet) -> str:
+    """A term that is true when the variable is in one of these cells."""
+    if isinstance(variable, Categorical):
+        return _joined("or", [_codes(index, start, stop) for start, stop in runs(cells)])
+    present = cells & ~(1 << variable.missing)
+    number = _joined("or", [_interval(index, variable, *run) for run in runs(present)])
+    if not variable.takes_missing:
+        return number
+    return f"(ite missing{index} {'false' if present == cells else 'true'} {number})"
+
+
+def _codes(index: int, start: int, stop: int) -> str:
+    return f"(= x{index} {start})" if stop == start + 1 else f"(<= {start} x{index} {stop - 1})"
+
+
+def _interval(index: int, variable: Numeric, start: int, stop: int) -> str:
+    low, high = variable.interval(start, stop)
+    if high == -math.inf:
+        # This cell holds minus infinity alone, for which no real number stands.
+        return "true" if variable.takes_infinite else "false"
+    name = f"(to_real x{index})" if variable.whole else f"x{index}"
+    ends = [(">", low), ("<=", high)]
+    terms = [f"({sign} {name} {_real(end)})" for sign, end in ends if math.isfinite(end)]
+    return _joined("and", terms)
+
+
+def _real(value: float) -> str:
+    numerator, denominator = abs(value).as_integer_ratio()
+    text = f"{numerator}.0" if denominator == 1 else f"(/ {numerator}.0 {denominator}.0)"
+    return f"(- {text})" if value < 0 else text
+
+
+def _joined(operator: str, terms: list[str]) -> str:
+    if len(terms) > 1:
+        return f"({operator} {' '.join(terms)})"
+    return terms[0] if terms else "true" if operator == "and" else "false"

@@ -1,0 +1,1 @@
+"""From groups' rates to fairness metrics and verdicts, in interval arithmetic on rationals."""

@@ -1,0 +1,136 @@
+"""Judging one population's rates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from sympy import Rational
+
+from fairverify._engines.rates import Rates
+from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.problem import RATES
+from fairverify._metrics.binomial import binomial_interval
+from fairverify._metrics.definitions import METRICS, GroupRates
+from fairverify._metrics.policy import Policy
+from fairverify._metrics.reference import against_reference
+from fairverify._metrics.results import GroupResult, Interval, MetricResult, PopulationResult
+from fairverify._populations.tally import Tally
+from fairverify._verdict import Verdict, overall
+
+T = TypeVar("T")
+
+
+class Assessor:
+    """Applies a policy to bounds given slice by slice."""
+
+    def __init__(self, tally: Tally, policy: Policy, reference: int | None = None) -> None:
+        self.tally, self.problem, self.policy = tally, tally.problem, policy
+        self.reference = reference
+
+    def result(self, rates: Rates) -> PopulationResult:
+        by_group = self._group_rates(rates.bounds)
+        compared = self._compared(by_group)
+        slice_rows, statistical = self._by_group(self.tally.rows.tolist()), self._statistical(rates)
+        impossible = self._by_group(rates.impossible) if rates.impossible else None
+        groups = tuple(
+            GroupResult(
+                group.values,
+                slice_rows[index]["positive"],
+                {rate: getattr(own, rate) for rate in RATES},
+                index in compared,
+                slice_rows[index],
+                {"accuracy": own.accuracy, "precision": own.precision},
+                {rate: each for rate, each in statistical[index].items() if each},
+                impossible[index] if impossible else None,
+            )
+            for index, (group, own) in enumerate(zip(self.problem.groups, by_group, strict=True))
+        )
+        weights = self.tally.weight[:: len(self.problem.rates)].tolist()
+        return PopulationResult(
+            groups,
+            {name: self._metric(name, compared) for name in self.policy.reported},
+            _extreme(groups, lambda rate: (rate.lower, rate.upper)),
+            _extreme(groups, lambda rate: (-rate.upper, -rate.lower)),
+            None if self.reference is None else against_reference(self.reference, groups, weights),
+            rates.stop,
+        )
+
+    def unsettled(self, bounds: Sequence[Bound | None]) -> list[int]:
+        """The slices whose narrowing can still change this population's verdict."""
+        compared = self._compared(self._group_rates(bounds))
+        verdicts: dict[str, Verdict] = {
+            name: self._metric(name, compared).verdict for name in self.policy.deciding
+        }
+        if overall(verdicts.values()) != "undecided":
+            return []
+        needed = {
+            rate
+            for name, verdict in verdicts.items()
+            if verdict == "undecided"
+            for rate in METRICS[name].rates
+        }
+        return [
+            index
+            for index, (bound, (_, rate)) in enumerate(
+                zip(bounds, self.problem.slices, strict=True)
+            )
+            if bound and not bound.is_exact
+            if rate in needed and index // len(self.problem.rates) in compared
+        ]
+
+    def _metric(self, name: str, compared: Mapping[int, GroupRates]) -> MetricResult:
+        value = METRICS[name].formula(list(compared.values()))
+        decides = name in self.policy.deciding
+        return MetricResult(value, self.policy.judge(name, value), self.policy.limit(name), decides)
+
+    def _by_group(self, by_slice: Sequence[T]) -> list[dict[str, T]]:
+        rates = self.problem.rates
+        starts = range(0, len(by_slice), len(rates))
+        return [{rate: by_slice[start + at] for at, rate in enumerate(rates)} for start in starts]
+
+    def _group_rates(self, bounds: Sequence[Bound | None]) -> list[GroupRates]:
+        pairs = zip(self._by_group(bounds), self._base_rates, strict=True)
+        return [GroupRates(**rates, base_rate=base) for rates, base in pairs]
+
+    def _compared(self, by_group: Sequence[GroupRates]) -> dict[int, GroupRates]:
+        rows = self.tally.rows[:: len(self.problem.rates)]
+        return {
+            index: rates
+            for index, rates in enumerate(by_group)
+            if rates.positive and rows[index] >= self.policy.min_group_size
+        }
+
+    @cached_property
+    def _base_rates(self) -> list[Rational | None]:
+        pairs = [
+            (weights.get("true_positive", 0), weights.get("false_positive", 0))
+            for weights in self._by_group(self.tally.weight.tolist())
+        ]
+        return [ratio(yes, yes + no) if yes + no else None for yes, no in pairs]
+
+    def _statistical(self, rates: Rates) -> list[dict[str, Interval | None]]:
+        found: list[Interval | None] = [None] * len(rates.bounds)
+        for index, estimate in enumerate(rates.estimates):
+            if estimate:
+                found[index] = Interval(estimate.lower, estimate.upper, 0.99, "sampling")
+        # Weighted rows are not a binomial sample.
+        if rates.are_counts and self.problem.weights is None:
+            for index, (rate, rows) in enumerate(zip(rates.bounds, self.tally.rows, strict=True)):
+                if rate:
+                    found[index] = binomial_interval(int(rate.lower * rows), rows)
+        return self._by_group(found)
+
+
+def _extreme(
+    groups: Sequence[GroupResult], ends: Callable[[Bound], tuple[Rational, Rational]]
+) -> Mapping[str, str] | None:
+    """The compared group whose near end is certainly beyond or level with the others' far ends."""
+    ranked = [
+        (ends(rate), group.group)
+        for group in groups
+        if group.compared and (rate := group.rates["positive"])
+    ]
+    if len(ranked) < 2:
+        return None
+    (near, _), best = max(ranked, key=lambda item: item[0][0])
+    return best if all(far <= near for (_, far), group in ranked if group is not best) else None

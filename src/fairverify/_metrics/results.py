@@ -1,0 +1,127 @@
+"""What one population gives: each group's rates, and the metrics over them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sympy import Rational
+
+from fairverify._ir.bound import Bound, fraction_text
+from fairverify._verdict import Verdict, overall
+
+SMALL_GROUP = 30
+
+
+def bound_dict(bound: Bound | None) -> dict[str, str] | None:
+    return None if bound is None else bound.to_dict()
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A statistical interval. It is not certified, and never decides a verdict."""
+
+    lower: float
+    upper: float
+    confidence: float
+    # "binomial" for the table's own sampling error; "sampling" for draws inside open bounds.
+    method: str
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    """`rates` holds `positive`, `true_positive` and `false_positive`, each None if undefined."""
+
+    group: Mapping[str, str]
+    rows: int
+    rates: Mapping[str, Bound | None]
+    # False for a group with no rate, or with fewer rows than `min_group_size`.
+    compared: bool
+    _slice_rows: Mapping[str, int] = field(repr=False)
+    _derived: Mapping[str, Bound | None] = field(repr=False)
+    _statistical: Mapping[str, Interval] = field(repr=False)
+    _impossible: Mapping[str, Bound | None] | None = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        entry = {
+            "group": dict(self.group),
+            "rows": self.rows,
+            "rates": {name: bound_dict(rate) for name, rate in self.rates.items()},
+            "compared": self.compared,
+            "small": self.rows < SMALL_GROUP,
+            "slice_rows": dict(self._slice_rows),
+            "derived": {name: bound_dict(rate) for name, rate in self._derived.items()},
+            "statistical": {name: dict(vars(each)) for name, each in self._statistical.items()},
+        }
+        if self._impossible is not None:
+            entry["impossible"] = {name: bound_dict(at) for name, at in self._impossible.items()}
+        return entry
+
+
+@dataclass(frozen=True)
+class MetricResult:
+    """`value` is None if undefined. Only metrics that `decide` count towards the verdict."""
+
+    value: Bound | None
+    verdict: Verdict
+    limit: Rational
+    decides: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **(bound_dict(self.value) or {"lower": None, "upper": None}),
+            "verdict": self.verdict,
+            "limit": fraction_text(self.limit),
+            "decides": self.decides,
+        }
+
+
+@dataclass(frozen=True)
+class ReferenceResult:
+    """Positive rates divided by the reference group's."""
+
+    group: Mapping[str, str]
+    ratios: tuple[tuple[Mapping[str, str], Bound | None], ...]
+    mean: Bound | None
+    others_pooled: Bound | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "group": dict(self.group),
+            "ratios": [{"group": dict(g), "ratio": bound_dict(ratio)} for g, ratio in self.ratios],
+            "mean": bound_dict(self.mean),
+            "others_pooled": bound_dict(self.others_pooled),
+        }
+
+
+@dataclass(frozen=True)
+class PopulationResult:
+    """The most and least favoured are the first in order of those tied on the positive rate.
+
+    Each is None with fewer than two groups to compare, or while open bounds leave it in doubt.
+    """
+
+    groups: tuple[GroupResult, ...]
+    metrics: Mapping[str, MetricResult]
+    most_favoured: Mapping[str, str] | None
+    least_favoured: Mapping[str, str] | None
+    _reference: ReferenceResult | None = field(repr=False)
+    # Why the ensemble search stopped, if there was one.
+    _stop: str | None = field(repr=False)
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall(metric.verdict for metric in self.metrics.values() if metric.decides)
+
+    def to_dict(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {
+            "verdict": self.verdict,
+            "groups": [group.to_dict() for group in self.groups],
+            "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
+            "most_favoured": self.most_favoured and dict(self.most_favoured),
+            "least_favoured": self.least_favoured and dict(self.least_favoured),
+        }
+        if self._reference is not None:
+            entry["reference"] = self._reference.to_dict()
+        if self._stop is not None:
+            entry["search_stop"] = self._stop
+        return entry

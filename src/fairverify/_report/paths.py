@@ -1,0 +1,86 @@
+"""`--paths`: each favourable path, who can reach it, and its probability as a product."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.text import Text
+from sympy import Rational, S
+
+from fairverify._engines.path_listing import ListedPath
+from fairverify._ir.bound import Bound, fraction_text
+from fairverify._metrics.results import PopulationResult
+from fairverify._report.text import counted, decimal, group_name, plain
+
+
+def paths_dict(
+    paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]
+) -> list[dict[str, Any]]:
+    groups = next(iter(populations.values())).groups
+    rates = list(groups[0]._slice_rows)
+
+    def entry(factors: list[Rational] | None) -> dict[str, Any] | None:
+        if factors is None:
+            return None
+        return {
+            "factors": [*map(fraction_text, factors)],
+            "product": fraction_text(_product(factors)),
+        }
+
+    return [
+        {
+            "leaf": path.leaf,
+            "conditions": list(path.conditions),
+            "groups": [
+                {
+                    "group": dict(group.group),
+                    "reachable": path.reachable[index],
+                    "probability": {
+                        name: {
+                            r: entry(by_slice[index * len(rates) + at])
+                            for at, r in enumerate(rates)
+                        }
+                        for name, by_slice in path.factors.items()
+                    },
+                }
+                for index, group in enumerate(groups)
+            ],
+        }
+        for path in paths
+    ]
+
+
+def render_paths(
+    paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]
+) -> list[Text]:
+    groups = next(iter(populations.values())).groups
+    stride = len(groups[0]._slice_rows)
+    width = max(map(len, populations))
+    lines = [plain(f"{counted(len(paths), 'favourable path')}, for the positive rate", "bold")]
+    for path in paths:
+        lines.append(
+            plain(f"Leaf {path.leaf}: {' and '.join(path.conditions) or 'everyone'}", "cyan")
+        )
+        for index, group in enumerate(groups):
+            by_population = {name: each[index * stride] for name, each in path.factors.items()}
+            products = {name: each for name, each in by_population.items() if each is not None}
+            if not path.reachable[index]:
+                lines.append(plain(f"  {group_name(group.group)}: impossible", "dim"))
+                # Fresh coins can still put probability there.
+                products = {name: each for name, each in products.items() if _product(each)}
+            elif products:
+                lines.append(plain(f"  {group_name(group.group)}"))
+            lines += [
+                plain(f"    {name:<{width}}  {_sum_shown(products[name])}") for name in products
+            ]
+    return lines
+
+
+def _product(factors: Sequence[Rational]) -> Rational:
+    return math.prod(factors, start=S.One)
+
+
+def _sum_shown(factors: Sequence[Rational]) -> str:
+    product = _product(factors)
+    working = f"{' x '.join(map(fraction_text, factors))} = " if len(factors) > 1 else ""
+    return f"{working}{fraction_text(product)} ({decimal(Bound.exactly(product))})"

@@ -1,0 +1,138 @@
+"""What a result is about: the model, the table, and what was assumed in reading them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.text import Text
+
+from fairverify._binding.findings import FoundBlock, UnseenValue
+from fairverify._binding.load import Loaded
+from fairverify._ir.describe import value_text
+from fairverify._ir.model import LEAF
+from fairverify._ir.problem import UNKNOWN
+from fairverify._readers.live import ReadingCheck
+from fairverify._report.text import counted, labelled
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    name: str | None
+    sha256: str | None
+    kind: str
+    description: str
+    trees: int
+    leaves: int
+    classes: tuple[str, ...]
+    threshold: float | None
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    name: str
+    sha256: str | None
+    rows: int
+    # Rows left out because a sensitive value is missing.
+    unknown_group_rows: int
+    unlabelled_rows: int
+    label: str | None
+    weight: str | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: ModelFacts
+    table: TableFacts
+    positive: str
+    sensitive: tuple[str, ...]
+    # None where there was no live estimator to compare with.
+    reading_check: ReadingCheck | None
+    one_hot: tuple[FoundBlock, ...]
+    unseen: tuple[UnseenValue, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, loaded: Loaded) -> "Subject":
+        problem, findings = loaded.problem, loaded.findings
+        model = problem.model
+        unknown = sum(attribute.codes == UNKNOWN for attribute in problem.attributes)
+        notes = list(findings.notes)
+        if model.kind == "rules":
+            notes.insert(0, "This result describes the rules, not the model they were made from.")
+        return cls(
+            ModelFacts(
+                loaded.model_name and Path(loaded.model_name).name,
+                loaded.reading.sha256,
+                model.kind,
+                model.description,
+                len(model.trees),
+                sum(int((tree.split == LEAF).sum()) for tree in model.trees),
+                tuple(map(value_text, model.classes)),
+                loaded.threshold,
+            ),
+            TableFacts(
+                Path(loaded.table.name).name,
+                # A digest helps to find a file again; for a frame it would only cost time.
+                loaded.table.sha256() if loaded.table.original(0) is None else None,
+                problem.size,
+                int(np.count_nonzero(unknown)),
+                0 if problem.labels is None else int((problem.labels == UNKNOWN).sum()),
+                loaded.label,
+                loaded.weight,
+            ),
+            value_text(model.classes[model.favourable]),
+            tuple(attribute.name for attribute in problem.attributes),
+            loaded.reading_check,
+            tuple(findings.blocks),
+            tuple(findings.unseen),
+            tuple(notes),
+            tuple(findings.warnings),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=_with_lists)
+
+    def heading(self) -> list[Text]:
+        """The model, the favourable class and the table, a line each."""
+        model, table = self.model, self.table
+        size = counted(model.leaves, "leaf", "leaves")
+        if model.kind != "tree":
+            size = counted(model.trees, "rule" if model.kind == "rules" else "tree")
+        outcome = f"favourable class {self.positive}"
+        if model.threshold is not None:
+            outcome += f"; predicts {model.classes[1]} from probability {model.threshold} up"
+        roles = (("label", table.label), ("weight", table.weight))
+        facts = [counted(table.rows, "row"), *(f"{role} {name}" for role, name in roles if name)]
+        named = f"{model.name}: " if model.name else ""
+        return [
+            labelled("Model", f"{named}{model.description}, {size}; {outcome}"),
+            labelled("Table", f"{table.name}: {', '.join(facts)}"),
+        ]
+
+    def remarks(self) -> list[str]:
+        """The notes, with the one-hot blocks and the reading check in words."""
+        remarks = list(self.notes)
+        if self.one_hot:
+            blocks = ", ".join(
+                f"{block.name} ({len(block.columns)}{' + 1 dropped' * block.dropped_level})"
+                for block in self.one_hot
+            )
+            remarks.append(f"One-hot blocks: {blocks}. Override with --one-hot or --no-one-hot.")
+        if (check := self.reading_check) is None:
+            return [*remarks, "The reading was not compared with predict: no live estimator."]
+        rows = "all" if check.rows == self.table.rows else "the first"
+        return [
+            *remarks,
+            f"The reading matches the model's own predict on {rows} {counted(check.rows, 'row')} "
+            f"and {counted(check.probes, 'probe')}.",
+        ]
+
+    def footer(self) -> list[Text]:
+        warnings = [labelled("Warning", text, "yellow") for text in self.warnings]
+        return [*warnings, *(labelled("Note", text) for text in self.remarks())]
+
+
+def _with_lists(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in items}

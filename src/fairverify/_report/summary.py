@@ -1,0 +1,143 @@
+"""A report's findings in sentences, for the terminal and for pages."""
+
+from typing import TYPE_CHECKING
+
+from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.results import SMALL_GROUP, MetricResult, PopulationResult
+from fairverify._report.text import counted, decimal, group_name, limit_text
+
+if TYPE_CHECKING:
+    from fairverify._report.report import Report
+
+_STOPS = {
+    "time-limit": "the search reached --time-limit",
+    "interrupted": "the search was interrupted",
+    "size-limit": "the recorded partition reached its size limit",
+    "tolerance": "they are within --tolerance",
+    "decided": "the verdict was decided; --tolerance 0 asks for exact values",
+}
+
+
+def limit_phrase(name: str, metric: MetricResult) -> str:
+    return f"{'at least' if METRICS[name].is_ratio else 'at most'} {limit_text(metric.limit)}"
+
+
+def reasons(report: "Report") -> list[str]:
+    """Why the verdict is what it is: one sentence for each metric behind it."""
+    deciding, populations = report._policy.deciding, report.populations
+    if report.verdict == "holds":
+        return [
+            f"Every deciding metric ({', '.join(deciding)}) is within its limit under "
+            f"{' and '.join(populations)}."
+        ]
+    sentences = []
+    for name in deciding:
+        behind = {
+            population: result.metrics[name]
+            for population, result in populations.items()
+            if result.metrics[name].verdict == report.verdict
+        }
+        if not behind:
+            continue
+        population, first = next(iter(behind.items()))
+        if first.value is None:
+            sentences.append(
+                f"{name} is undefined: {_why_undefined(name, populations[population])}."
+            )
+            continue
+        values = " and ".join(
+            f"{decimal(metric.value, apart_from=metric.limit)} {population}"
+            for population, metric in behind.items()
+        )
+        sentences.append(f"{name} is {values}; it must be {limit_phrase(name, first)}.")
+    return sentences
+
+
+def _why_undefined(name: str, result: PopulationResult) -> str:
+    compared = [group for group in result.groups if group.compared]
+    if len(compared) < 2:
+        return "there are fewer than two groups to compare"
+    if METRICS[name].is_ratio:
+        nobody = all(rate and not rate.upper for rate in (g.rates["positive"] for g in compared))
+        return "nobody gets the favourable class" if nobody else "every rate may still be 0"
+    if name == "predictive_parity":
+        return "fewer than two groups have labelled members who get the favourable class"
+    return "fewer than two groups have rows with the label that it needs"
+
+
+def extremes(report: "Report") -> list[str]:
+    """The most and least favoured groups, once for the populations that agree on them."""
+    agreeing: dict[str, list[str]] = {}
+    for population, result in report.populations.items():
+        most, least = result.most_favoured, result.least_favoured
+        if most and least and most != least:
+            sentence = f"most {group_name(most)}; least {group_name(least)}"
+            agreeing.setdefault(sentence, []).append(population)
+    return [f"{sentence} ({', '.join(names)})" for sentence, names in agreeing.items()]
+
+
+def caveats(report: "Report") -> list[str]:
+    """What a reader must know before relying on the numbers."""
+    return [*_disagreements(report), *_exclusions(report), *_open_ends(report)]
+
+
+def _disagreements(report: "Report") -> list[str]:
+    results = report.populations
+    split = [
+        name
+        for name in report._policy.deciding
+        if {"holds", "violated"} <= {result.metrics[name].verdict for result in results.values()}
+    ]
+    if split:
+        return [
+            f"The populations disagree on {', '.join(split)}: it holds in one and is violated in "
+            "another. A verdict holds only if it holds in all."
+        ]
+    ratios = [value for r in results.values() if (value := r.metrics["disparate_impact"].value)]
+    if ratios and (max(r.lower for r in ratios) - min(r.upper for r in ratios)) * 10 > 1:
+        return [
+            "The populations disagree on the size of disparate_impact by more than 0.1, because "
+            "they treat correlations between columns differently."
+        ]
+    return []
+
+
+def _exclusions(report: "Report") -> list[str]:
+    groups = next(iter(report.populations.values())).groups
+    sentences = []
+    if small := sum(group.compared and group.rows < SMALL_GROUP for group in groups):
+        sentences.append(
+            f"* marks {counted(small, 'compared group')} of under {SMALL_GROUP} rows, where rates "
+            "are noisy. --min-group-size leaves such groups out."
+        )
+    if left_out := [group for group in groups if not group.compared]:
+        rows = sum(group.rows for group in left_out)
+        why = f"under --min-group-size {report._policy.min_group_size} or no rate"
+        sentences.append(
+            f"Not compared: {counted(len(left_out), 'group')} with {counted(rows, 'row')} "
+            f"({why if report._policy.min_group_size else 'no rate'})."
+        )
+    for rate, label in (("true_positive", "favourable"), ("false_positive", "unfavourable")):
+        lacking = sum(group.compared and group.rates[rate] is None for group in groups)
+        if lacking and report._subject.table.label is not None:
+            sentences.append(
+                f"Left out of {rate.replace('_', ' ')} rate gaps: {counted(lacking, 'group')} with "
+                f"no {label} label."
+            )
+    return sentences
+
+
+def _open_ends(report: "Report") -> list[str]:
+    sentences = []
+    for population, result in report.populations.items():
+        if result._stop in _STOPS:
+            sentences.append(
+                f"Under {population}, [a, b] are certified bounds, left open because "
+                f"{_STOPS[result._stop]}."
+            )
+        masses = [m for g in result.groups for m in (g._impossible or {}).values() if m]
+        if masses:
+            most = max(masses, key=lambda mass: mass.upper)
+            share = f"up to {decimal(most)} of a slice's" if most.upper else "no"
+            sentences.append(f"Under {population}, {share} probability falls on impossible paths.")
+    return sentences

@@ -1,0 +1,86 @@
+"""Numbers and names for people to read."""
+
+from collections.abc import Mapping
+
+from rich.table import Table
+from rich.text import Text
+from sympy import Rational, S
+
+from fairverify._errors import printable
+from fairverify._ir.bound import Bound
+from fairverify._verdict import Verdict
+
+VERDICT_STYLES: dict[Verdict, str] = {"holds": "green", "violated": "red", "undecided": "yellow"}
+_MOST_DECIMALS = 12
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that the terminal shows as it is: no markup, no emoji codes, no control characters."""
+    return Text(printable(text), style=style)
+
+
+def labelled(label: str, text: str, style: str = "dim") -> Text:
+    return Text.assemble((f"{label:<8} ", style), plain(text))
+
+
+def grid(*headers: str, right: tuple[int, ...] = ()) -> Table:
+    """A table without borders. `right` lists the columns to align right."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, header in enumerate(headers):
+        table.add_column(
+            plain(header), justify="right" if index in right else "left", overflow="fold"
+        )
+    return table
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def group_name(group: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in group.items())
+
+
+def decimal(bound: Bound | None, *, apart_from: Rational | None = None, places: int = 3) -> str:
+    """An exact value rounded to nearest, or open bounds rounded outwards.
+
+    More places are shown where the value would look like 0, 1 or `apart_from` without being it.
+    """
+    if bound is None:
+        return "-"
+    marks = [S.Zero, S.One] if apart_from is None else [S.Zero, S.One, apart_from]
+    for digits in range(places, _MOST_DECIMALS + 1):
+        scale = 10**digits
+        if not bound.is_exact:
+            low, high = _floor(bound.lower * scale), -_floor(-bound.upper * scale)
+            if high - low > 2 or digits >= 6:
+                return f"[{_fixed(low, digits)}, {_fixed(high, digits)}]"
+            continue
+        nearest = _floor(bound.lower * scale + S.Half)
+        if all(bound.lower == mark or nearest != mark * scale for mark in marks):
+            return _fixed(nearest, digits)
+    return "~" + _fixed(nearest, _MOST_DECIMALS).rstrip("0").rstrip(".")
+
+
+def limit_text(limit: Rational) -> str:
+    """A limit as the user would write it: 0.8, or 1/3."""
+    if (limit * 10**_MOST_DECIMALS).denominator != 1:
+        return str(limit)
+    return _fixed(int(limit * 10**_MOST_DECIMALS), _MOST_DECIMALS).rstrip("0").rstrip(".")
+
+
+def bar(bound: Bound | None, largest: Rational, width: int = 10) -> str:
+    """Solid up to the lower end, and light up to the upper."""
+    if bound is None or not largest:
+        return ""
+    solid = _floor(bound.lower / largest * width + S.Half)
+    return "█" * solid + "░" * (_floor(bound.upper / largest * width + S.Half) - solid)
+
+
+def _floor(value: Rational) -> int:
+    return int(value.numerator) // int(value.denominator)
+
+
+def _fixed(scaled: int, digits: int) -> str:
+    whole, part = divmod(abs(scaled), 10**digits)
+    return f"{'-' * (scaled < 0)}{whole}.{part:0{digits}}"
