@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fairverify._engines import rows
+from fairverify._engines.rows_packing import LeafMasks, PackedTrees, pack
 from fairverify._ir.cells import cell_set
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
@@ -26,9 +27,9 @@ def random_split(rng):
     return Split(variable, cell_set(rng.random(size) < 0.5 if rng.random() < 0.3 else flags))
 
 
-def random_tree(rng, splits, width):
+def random_tree(rng, splits, width, most):
     left, right, split = [LEAF], [LEAF], [LEAF]
-    for _ in range(rng.choice([0, 1, 5, 12, 80])):
+    for _ in range(rng.choice([0, 1, 5, 12, most])):
         node = rng.choice(np.flatnonzero(np.array(split) == LEAF))
         left[node], right[node], split[node] = len(left), len(left) + 1, rng.integers(splits)
         for array in (left, right, split):
@@ -38,20 +39,22 @@ def random_tree(rng, splits, width):
     return Tree(np.array(left), np.array(right), np.array(split), value)
 
 
-def random_case(seed, scoring, count):
+def random_case(seed, scoring, count, most=80):
     rng = np.random.default_rng(seed)
     variables = tuple(Numeric(f"x{size}", tuple(range(size - 2))) for size in SIZES)
     splits = tuple(random_split(rng) for _ in range(60))
-    trees = tuple(random_tree(rng, 60, 1 + isinstance(scoring, SoftVote)) for _ in range(20))
+    trees = tuple(random_tree(rng, 60, 1 + isinstance(scoring, SoftVote), most) for _ in range(20))
     model = Model("ensemble", "", (0, 1), variables, splits, trees, scoring, seed % 2)
     cells = [rng.integers(size + size // 4, size=count).clip(max=size - 1) for size in SIZES]
     return model, [c.astype(np.min_scalar_type(n)) for c, n in zip(cells, SIZES, strict=True)]
 
 
 @pytest.mark.parametrize("scoring", SCORINGS, ids=str)
+@pytest.mark.parametrize(("most", "form"), [(63, LeafMasks), (64, PackedTrees)])
 @pytest.mark.parametrize("seed", range(6))
-def test_the_kernel_equals_the_plain_walk(seed, scoring):
-    model, cells = random_case(seed, scoring, 9_001)
+def test_the_kernels_equal_the_plain_walk(seed, scoring, most, form):
+    model, cells = random_case(seed, scoring, 9_001, most)
+    assert isinstance(pack(model), form)
     expected = favoured_rows(model, cells)
     assert 0 < expected.mean() < 1
     assert np.array_equal(rows.favoured(model, cells, jobs=seed % 3 or None), expected)

@@ -1,7 +1,6 @@
-"""The compiled walk of a block of rows through packed trees.
+"""Compiled loops that add each tree's leaf values to a block of rows' totals, in tree order.
 
-Rows descend together a level at a time, with no branch that depends on them, so the processor
-overlaps their memory reads. Indices are unsigned, which spares numba's test for negative ones.
+Indices are unsigned, which spares numba's test for negative ones.
 """
 
 import numpy as np
@@ -12,7 +11,27 @@ from fairverify._ir.arrays import Floats, Ints
 Index = int | np.uint64
 # Levels that all rows take before those at a leaf are set aside.
 LEVELS_TOGETHER = 6
-_1, _2, _4, _6, _63 = (np.uint64(number) for number in (1, 2, 4, 6, 63))
+# Times a power of two, its top six bits differ for each of the 64 powers.
+DE_BRUIJN = 0x03F79D71B4CB0A89
+_1, _2, _4, _6, _58, _63 = (np.uint64(number) for number in (1, 2, 4, 6, 58, 63))
+
+
+@njit(cache=True, nogil=True)
+def add_masked_leaves(cells: Ints, masks: Ints, values: Floats, totals: Floats) -> None:
+    """`cells` holds, for each variable and row, an index into `masks`."""
+    trees = np.uint64(masks.shape[1])
+    leaves = np.empty(trees, np.uint64)
+    for row in range(cells.shape[1]):
+        leaves[:] = ~np.uint64(0)
+        for variable in range(len(cells)):
+            allowed = masks[cells[variable, row]]
+            for tree in range(trees):
+                leaves[tree] &= allowed[tree]
+        for column in range(len(values)):
+            total = totals[column, row]
+            for tree in range(trees):
+                total += values[column, tree, leaves[tree] * np.uint64(DE_BRUIJN) >> _58]
+            totals[column, row] = total
 
 
 @njit(inline="always")
@@ -39,10 +58,10 @@ def _finish(cells: Ints, nodes: Ints, bits: Ints, at: Ints, moving: Ints) -> Non
 
 
 @njit(cache=True, nogil=True)
-def add_leaves(
+def add_walked_leaves(
     cells: Ints, roots: Ints, depths: Ints, nodes: Ints, bits: Ints, values: Floats, totals: Floats
 ) -> None:
-    """Add each tree's leaf values to the rows' totals, in tree order."""
+    """Rows descend together a level at a time, so the processor overlaps their memory reads."""
     rows = np.uint64(totals.shape[1])
     at = np.empty(rows, np.uint32)
     moving = np.empty(rows, np.uint32)

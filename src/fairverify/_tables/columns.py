@@ -123,7 +123,7 @@ def encode(values: Column) -> Coded:
 def _encode_numbers(values: Column) -> Coded:
     low, high = values.min().item(), values.max().item()
     if abs(low) < EXACT_WHOLE and high - low < _COUNTABLE_SPAN:
-        whole = values.astype(np.intp)
+        whole: Ints = values.astype(np.intp)
         if values.dtype.kind != "f" or np.array_equal(whole, values):
             whole -= int(low)
             occurs = np.bincount(whole) > 0

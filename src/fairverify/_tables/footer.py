@@ -18,14 +18,13 @@ _REMARK = re.compile(r"#\s|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
 def split_footer(text: bytes, layout: Layout) -> tuple[bytes, list[str]]:
     """The end of a file without its footer, and the lines of that footer that hold something."""
     tail = text[-200_000:].splitlines(keepends=True)[len(text) > 200_000 :][-_MOST_LINES:]
-    rows = [_cells(line, layout) for line in tail]
     cut, footer = len(tail), list[str]()
     for at in reversed(range(len(tail))):
-        cells = rows[at]
+        cells = _cells(tail[at], layout)
         if cells is None:
             break
         if cells:
-            set_apart = _is_set_apart(rows[:at])
+            set_apart = len(cells) == 1 and _is_set_apart(tail[:at], layout)
             if not (_is_total(cells, text) or _is_remark(cells, set_apart, layout)):
                 break
             cut = at
@@ -44,9 +43,10 @@ def _cells(line: bytes, layout: Layout) -> list[str] | None:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def _is_set_apart(above: list[list[str] | None]) -> bool:
+def _is_set_apart(above: list[bytes], layout: Layout) -> bool:
     """Whether an empty row lies between here and the last row with several cells."""
-    for cells in reversed(above):
+    for line in reversed(above):
+        cells = _cells(line, layout)
         if cells is None or len(cells) != 1:
             return cells == []
     return False
@@ -66,4 +66,4 @@ def _is_total(cells: list[str], text: bytes) -> bool:
 def _is_remark(cells: list[str], set_apart: bool, layout: Layout) -> bool:
     if 2 * len(cells) > len(layout.names):
         return False
-    return bool(_REMARK.match(cells[0])) or (set_apart and len(cells) == 1 and " " in cells[0])
+    return bool(_REMARK.match(cells[0])) or (set_apart and " " in cells[0])

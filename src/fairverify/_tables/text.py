@@ -1,7 +1,8 @@
 """CSV, TSV and their like, streamed."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
@@ -40,7 +41,7 @@ class TextTable(Table):
 
     def __init__(self, source: Source, options: TextOptions) -> None:
         self.name, self._source, self._options = source.name, source, options
-        top, blocks = self._top()
+        top, blocks = self._top(self.note)
         self._layout = layout = find_layout(top, self.name, options.separator, options.expected)
         self.notes += layout.notes
         self._names = ColumnNames(layout.names, self.name)
@@ -77,14 +78,16 @@ class TextTable(Table):
         wanted = sorted({self._names.position[name] for name in columns})
         names = [self.columns[at] for at in wanted]
         reader = RecordReader(self._layout, self.name, wanted)
-        top, blocks = self._top()
+        # Kept apart until the end, so that the order of notes does not depend on threads.
+        notes: list[str] = []
+        top, blocks = self._top(notes.append)
         start = 0
         with progress("Reading the table", self._source.size) as advance:
-            for records in reader.read(chain([top[self._layout.offset :]], blocks)):
+            for records in _ahead(reader.read(chain([top[self._layout.offset :]], blocks))):
                 yield self._batch(start, names, records)
                 start += len(records.lines)
                 advance(self._source.position, f"{start:,} rows")
-        for note in reader.notes:
+        for note in notes + reader.notes:
             self.note(note)
 
     def sha256(self) -> str:
@@ -98,10 +101,10 @@ class TextTable(Table):
     def _place_of_line(self, line: int) -> str:
         return f"Line {line:,} of {self.name}"
 
-    def _top(self) -> tuple[bytes, Iterator[bytes]]:
+    def _top(self, note: Callable[[str], None]) -> tuple[bytes, Iterator[bytes]]:
         """The start of the text, and the rest."""
         raw = self._source.blocks(BLOCK_BYTES)
-        blocks = utf8_blocks(raw, self._options.encoding, self.name, self.note)
+        blocks = utf8_blocks(raw, self._options.encoding, self.name, note)
         top = b""
         for block in blocks:
             top += block
@@ -126,6 +129,15 @@ class TextTable(Table):
         self._shift_rows += (changes + self._rows_placed).tolist()
         self._shifts += shifts[changes].tolist()
         self._rows_placed += len(lines)
+
+
+def _ahead(records: Iterator[Records]) -> Iterator[Records]:
+    """Parse the next block while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(records, None))
+        while (current := coming.result()) is not None:
+            coming = pool.submit(lambda: next(records, None))
+            yield current
 
 
 class _TextBatch(ColumnBatch):
