@@ -1,24 +1,62 @@
-"""Turns features and raw trees into the IR, tracing each threshold back to raw values."""
+"""Turns features and raw trees into the IR."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from fairverify._errors import InputError
-from fairverify._ir.arrays import Floats
-from fairverify._ir.cells import cell_set
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.model import LEAF, Kind, Model, Scoring, Split, Tree
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._limits import MAX_NODES, MAX_TREES
-from fairverify._readers.features import Feature, Values
-from fairverify._readers.floats import last_alike
-from fairverify._readers.raw_tree import RawTree, checked
+from fairverify._readers.cuts import raw_cuts
+from fairverify._readers.features import Feature, Samples, Values, raw_levels, refused
+from fairverify._readers.raw_tree import RawTree, check_size, checked
 
 # Equal to no category, so every lookup treats it as unseen.
 _UNSEEN = object()
+_INFINITIES = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """What a reader found: trees over features, not yet traced back to raw columns."""
+
+    features: Sequence[Feature]
+    trees: Sequence[RawTree]
+    scoring: Scoring
+    description: str
+    classes: tuple[Value, Value]
+    kind: Kind = "ensemble"
+    takes_infinite: bool = False
+    notes: Sequence[str] = ()
+
+    def assembled(self, unused: Sequence[Feature] = ()) -> Model:
+        return assemble(
+            self.features,
+            self.trees,
+            self.scoring,
+            kind=self.kind,
+            description=self.description,
+            classes=self.classes,
+            takes_infinite=self.takes_infinite,
+            notes=self.notes,
+            unused=unused,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tests:
+    """One feature's distinct tests in order of threshold, numbered from `first`."""
+
+    feature: Feature
+    first: int
+    thresholds: Floats
+    missing_left: Bools
 
 
 def assemble(
@@ -31,114 +69,141 @@ def assemble(
     classes: tuple[Value, Value],
     takes_infinite: bool = False,
     notes: Sequence[str] = (),
+    unused: Sequence[Feature] = (),
 ) -> Model:
-    """Build a model with one variable per raw column that a feature reads."""
-    _check_size(features, trees)
-    trees = [checked(tree, len(features)) for tree in trees]
-    nodes = np.concatenate(
-        [np.column_stack([tree.feature, tree.threshold, tree.missing_left]) for tree in trees]
-    )
-    inner = nodes[:, 0] != LEAF
-    tests, test_of_node = np.unique(nodes[inner], axis=0, return_inverse=True)
-    starts = np.searchsorted(tests[:, 0], np.arange(len(features) + 1))
-    tests_of = [tests[start:stop, 1:] for start, stop in pairwise(starts)]
+    """Build a model with one variable per raw column that a feature reads.
 
-    by_column: dict[str, list[int]] = defaultdict(list)
-    for index, feature in enumerate(features):
-        by_column[feature.column].append(index)
-
-    variables: list[Variable] = []
-    splits: dict[Split, int] = {}
-    split_of_test = np.zeros(len(tests), np.int32)
-    for column, indices in by_column.items():
-        thresholds = [(features[index], tests_of[index][:, 0]) for index in indices]
-        variable, samples = _variable(column, thresholds, takes_infinite)
-        for index in indices:
-            if not len(tests_of[index]):
-                continue
-            compared = features[index].apply(samples).astype(np.float64)
-            missing = np.isnan(compared)
-            for test, (threshold, missing_left) in enumerate(tests_of[index], starts[index]):
-                left = (compared <= threshold) | (missing & bool(missing_left))
-                split = Split(len(variables), cell_set(left))
-                split_of_test[test] = splits.setdefault(split, len(splits))
-        variables.append(variable)
-
-    split_of_node = np.full(len(nodes), LEAF, np.int32)
-    split_of_node[inner] = split_of_test[test_of_node.reshape(-1)]
-    per_tree = np.split(split_of_node, np.cumsum([len(tree.left) for tree in trees])[:-1])
-    built = tuple(
-        Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
-        for tree, split in zip(trees, per_tree, strict=True)
-    )
-    return Model(
-        kind, description, classes, tuple(variables), tuple(splits), built, scoring, 1, tuple(notes)
-    )
-
-
-def _check_size(features: Sequence[Feature], trees: Sequence[RawTree]) -> None:
+    `unused` features are computed and then dropped, so they can only make the library refuse.
+    """
     if not features or not trees:
         raise InputError("The model has no features or no trees. Fit it and export it again.")
-    if len(trees) > MAX_TREES:
-        raise InputError(f"The model has {len(trees):,} trees; the limit is {MAX_TREES:,}.")
-    if (nodes := sum(len(tree.left) for tree in trees)) > MAX_NODES:
-        raise InputError(f"The model has {nodes:,} nodes; the limit is {MAX_NODES:,}.")
+    check_size(len(trees), sum(len(tree.left) for tree in trees))
+    trees = [checked(tree, len(features)) for tree in trees]
+    all_tests, test_of_node = _distinct_tests(features, trees)
+    by_column: dict[str, list[_Tests]] = defaultdict(list)
+    for tests in all_tests:
+        by_column[tests.feature.column].append(tests)
+    cuts = _numeric_cuts(by_column)
+    dropped: dict[str, list[Feature]] = defaultdict(list)
+    for feature in unused:
+        dropped[feature.column].append(feature)
+
+    variables: list[Variable] = []
+    splits: dict[tuple[int, CellSet], int] = {}
+    # The extra last entry serves the leaves, whose test is -1.
+    split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
+    all_notes = list(notes)
+    for column, tests_here in by_column.items():
+        reading = [tests.feature for tests in tests_here] + dropped[column]
+        variable: Variable
+        if column in cuts:
+            variable, values = _numeric(reading, cuts[column], takes_infinite)
+        else:
+            variable, values = _categorical(reading)
+            if values[-1] is None:
+                all_notes.append(f"A missing {column!r} is read as None, as it was in training.")
+        samples = Samples(values)
+        for tests in tests_here:
+            if len(tests.thresholds):
+                for test, left in enumerate(_left_cells(tests, samples), tests.first):
+                    split_of_test[test] = splits.setdefault((len(variables), left), len(splits))
+        variables.append(variable)
+
+    ends = np.cumsum([len(tree.left) for tree in trees])
+    built = tuple(
+        Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
+        for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends[:-1]), strict=True)
+    )
+    listed = tuple(Split(*split) for split in splits)
+    return Model(
+        kind, description, classes, tuple(variables), listed, built, scoring, 1, tuple(all_notes)
+    )
 
 
-def _variable(
-    column: str, thresholds: list[tuple[Feature, Floats]], takes_infinite: bool
-) -> tuple[Variable, Values]:
-    """The variable for a column, and one raw value from each of its cells."""
-    features = [feature for feature, _ in thresholds]
-    if all(feature.reads_categories for feature in features):
-        categories = tuple(dict.fromkeys(level for f in features for level in _raw_levels(f)))
-        samples = np.array([*categories, _UNSEEN, math.nan], object)
-        takes_unseen, takes_missing = _accepted(features, samples[-2:])
-        return Categorical(column, categories, takes_missing, takes_unseen), samples
+def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[list[_Tests], Ints]:
+    """Each feature's tests, and every node's test number, which is -1 at a leaf."""
+    feature = np.concatenate([tree.feature for tree in trees])
+    threshold = np.concatenate([tree.threshold for tree in trees], dtype=np.float64)
+    missing_left = np.concatenate([tree.missing_left for tree in trees]).astype(np.bool_)
+    inner = np.flatnonzero(feature != LEAF)
+    nodes = inner[np.lexsort((missing_left[inner], threshold[inner], feature[inner]))]
+    is_new = np.ones(len(nodes), np.bool_)
+    is_new[1:] = np.any(
+        [key[nodes[1:]] != key[nodes[:-1]] for key in (feature, threshold, missing_left)], axis=0
+    )
+    test_of_node = np.full(len(feature), -1, np.int32)
+    test_of_node[nodes] = np.cumsum(is_new) - 1
+    firsts = nodes[is_new]
+    threshold, missing_left = threshold[firsts], missing_left[firsts]
+    starts = np.searchsorted(feature[firsts], np.arange(len(features) + 1)).tolist()
+    tests = [
+        _Tests(tested, start, threshold[start:stop], missing_left[start:stop])
+        for tested, (start, stop) in zip(features, pairwise(starts), strict=True)
+    ]
+    return tests, test_of_node
 
-    if any(isinstance(level, str) for feature in features for level in _raw_levels(feature)):
+
+def _numeric_cuts(by_column: dict[str, list[_Tests]]) -> dict[str, set[float]]:
+    """The cut points of every column that the model reads as a number."""
+    cuts: dict[str, set[float]] = {
+        column: set()
+        for column, tests_here in by_column.items()
+        if _is_numeric([tests.feature for tests in tests_here])
+    }
+    traced = [tests for column in cuts for tests in by_column[column] if len(tests.thresholds)]
+    found = raw_cuts([tests.feature for tests in traced], [tests.thresholds for tests in traced])
+    for tests, points in zip(traced, found, strict=True):
+        cuts[tests.feature.column].update(points.tolist())
+    return cuts
+
+
+def _is_numeric(features: list[Feature]) -> bool:
+    roles = {feature.role for feature in features}
+    if roles <= {"lookup", "flag"}:
+        return "lookup" not in roles and not _has_text(features)
+    if _has_text([feature for feature in features if feature.role == "lookup"]):
         raise InputError(
-            f"The model reads {column!r} both as text and as a number, which is not supported."
+            f"The model reads {features[0].column!r} both as text and as a number, which is not "
+            "supported. Give the pipeline two copies of the column."
         )
-    cuts = {cut for feature, at in thresholds if len(at) for cut in _raw_cuts(feature, at).tolist()}
-    (takes_missing,) = _accepted(features, np.array([math.nan]))
-    numeric = Numeric(column, tuple(sorted(cuts)), takes_missing, takes_infinite)
-    return numeric, numeric.representatives()
+    return True
 
 
-def _accepted(features: list[Feature], samples: Values) -> list[bool]:
-    refused = np.any([feature.refused(samples) for feature in features], axis=0)
-    return [not flag for flag in refused]
+def _has_text(features: list[Feature]) -> bool:
+    return bool(features) and any(isinstance(level, str) for level in raw_levels(features))
 
 
-def _raw_levels(feature: Feature) -> list[Value]:
-    """The raw values that the feature singles out before anything turns them into numbers."""
-    levels: list[Value] = []
-    for step in feature.steps:
-        if step.role != "number":
-            levels[:0] = step.levels
-        if step.role != "replace":
-            break
-    return levels
+def _numeric(
+    features: list[Feature], cuts: set[float], takes_infinite: bool
+) -> tuple[Numeric, Values]:
+    """The variable, and one raw value from each of its cells."""
+    no_missing, *no_infinity = refused(features, np.array([math.nan, *_INFINITIES])).tolist()
+    takes_infinite = takes_infinite and not any(no_infinity)
+    variable = Numeric(features[0].column, tuple(sorted(cuts)), not no_missing, takes_infinite)
+    return variable, variable.representatives()
 
 
-def _raw_cuts(feature: Feature, thresholds: Floats) -> Floats:
-    """Raw cut points between which the feature stays on one side of every threshold."""
-    cuts: Floats = np.empty(0)
-    for done, step in enumerate(feature.steps):
-        levels = np.array(step.levels, np.float64)
-        breaks = np.concatenate([step.breaks, levels, np.nextafter(levels, -math.inf)])
-        if breaks.size:
-            cuts = _with_crossings(Feature(feature.column, feature.steps[:done]), cuts, breaks)
-    return _with_crossings(feature, cuts, thresholds)
+def _categorical(features: list[Feature]) -> tuple[Categorical, Values]:
+    """The variable, and one raw value from each of its cells."""
+    features = [feature for feature in features if feature.role != "number"]
+    levels = raw_levels(features)
+    categories = tuple(level for level in levels if level is not None)
+    values = np.array([*categories, _UNSEEN, None if None in levels else math.nan], object)
+    no_unseen, no_missing = refused(features, values[-2:]).tolist()
+    return Categorical(features[0].column, categories, not no_missing, not no_unseen), values
 
 
-def _with_crossings(feature: Feature, cuts: Floats, targets: Floats) -> Floats:
-    """Add the points where the feature, monotone between `cuts`, crosses a target."""
-    lows = np.concatenate([[-math.inf], np.nextafter(cuts, math.inf)])
-    highs = np.concatenate([cuts, [math.inf]])
-    at_low, at_high = (feature.apply(ends)[:, None] <= targets for ends in (lows, highs))
-    piece, target = np.nonzero(at_low != at_high)
-    crossed = targets[target]
-    found = last_alike(lambda raw: feature.apply(raw) <= crossed, lows[piece], highs[piece])
-    return np.union1d(cuts, found)
+def _left_cells(tests: _Tests, samples: Samples) -> Iterator[CellSet]:
+    compared = np.asarray(samples.through(tests.feature), np.float64)
+    missing = cell_set(np.isnan(compared))
+    present, last = compared[:-1], compared[-1].item()
+    rising = len(tests.thresholds) > 2 and bool((present[:-1] <= present[1:]).all())
+    # A forest can cut one column into 100,000 cells, too many to compare for every test.
+    counts = present.searchsorted(tests.thresholds, "right").tolist() if rising else []
+    routes = zip(tests.thresholds.tolist(), tests.missing_left.tolist(), strict=True)
+    for test, (threshold, missing_left) in enumerate(routes):
+        if rising:
+            left = (1 << counts[test]) - 1 | (last <= threshold) << len(present)
+        else:
+            left = cell_set(compared <= threshold)
+        yield left | missing if missing_left else left

@@ -1,18 +1,21 @@
 """Features: what a tree compares, as a chain of steps from one raw column."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.variables import Value
 
 # Floats, or Python objects while a column still holds categories. NaN is missing in both.
 Values = NDArray[Any]
+# scikit-learn treats None as a category of its own, apart from NaN.
+Level = Value | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +27,13 @@ class Step:
     """
 
     apply: Callable[[Values], Values]
-    # `replace` keeps categories as they are; `lookup` turns them into numbers.
-    role: Literal["number", "replace", "lookup"] = "number"
+    # `replace` keeps categories as they are; `lookup` turns them into numbers; `flag` gives a
+    # number for numbers and categories alike.
+    role: Literal["number", "replace", "lookup", "flag"] = "number"
     # A break `b` separates `x <= b` from `x > b`.
     breaks: tuple[float, ...] = ()
     # Values that the step singles out by equality.
-    levels: tuple[Value, ...] = ()
+    levels: tuple[Level, ...] = ()
     # The inputs on which the library raises an error.
     refuses: Callable[[Values], Bools] | None = None
 
@@ -48,50 +52,131 @@ class Feature:
                 values = step.apply(values)
         return values
 
-    def refused(self, values: Values) -> Bools:
-        refused = np.zeros(len(values), np.bool_)
-        with np.errstate(all="ignore"):
-            for step in self.steps:
-                if step.refuses:
-                    refused |= step.refuses(values)
-                values = step.apply(values)
-        return refused
+    @property
+    def role(self) -> str:
+        """The role of the first step that does more than replace values."""
+        return next((step.role for step in self.steps if step.role != "replace"), "replace")
 
     @property
-    def reads_categories(self) -> bool:
-        roles = (step.role for step in self.steps if step.role != "replace")
-        return next(roles, "number") == "lookup"
+    def raw_steps(self) -> tuple[Step, ...]:
+        """The steps that see raw values, before anything has turned them into numbers."""
+        turning = (at for at, step in enumerate(self.steps, 1) if step.role != "replace")
+        return self.steps[: next(turning, len(self.steps))]
+
+
+def raw_levels(features: Iterable[Feature]) -> list[Level]:
+    """The raw values that the features single out, with an encoder's categories first."""
+    steps = dict.fromkeys(step for feature in features for step in reversed(feature.raw_steps))
+    levels = (level for step in steps if step.role != "number" for level in step.levels)
+    return list(dict.fromkeys(levels))
+
+
+class Samples:
+    """Runs one set of raw values through many features, computing a shared start only once."""
+
+    def __init__(self, values: Values) -> None:
+        # Whether any feature so far makes its library raise an error.
+        self.refused = np.zeros(len(values), np.bool_)
+        self._steps: tuple[Step, ...] = ()
+        self._results = [values]
+
+    def through(self, feature: Feature) -> Values:
+        shared = 0
+        for step, before in zip(feature.steps, self._steps, strict=False):
+            if step is not before:
+                break
+            shared += 1
+        del self._results[shared + 1 :]
+        with np.errstate(all="ignore"):
+            for step in feature.steps[shared:]:
+                if step.refuses:
+                    self.refused |= step.refuses(self._results[-1])
+                self._results.append(step.apply(self._results[-1]))
+        self._steps = feature.steps
+        return self._results[-1]
+
+
+def refused(features: Iterable[Feature], values: Values) -> Bools:
+    """The raw values on which the library raises an error."""
+    samples = Samples(values)
+    for feature in features:
+        samples.through(feature)
+    return samples.refused
 
 
 def is_missing(values: Values) -> Bools:
     return np.asarray(values != values, np.bool_)
 
 
+def is_nan(value: object) -> bool:
+    return isinstance(value, float | np.floating) and math.isnan(value)
+
+
+def as_level(value: object) -> Level:
+    """A library's category as a plain Python value."""
+    plain = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    if plain is None or isinstance(plain, Value):
+        return plain
+    raise InputError(
+        f"The model has the category {value!r}, of type {type(value).__name__}. Only text, numbers "
+        "and truth values are supported. Convert that column and train the model again."
+    )
+
+
+def _is_infinite(values: Values) -> Bools:
+    numbers = values.dtype != object
+    return np.isinf(values) if numbers else np.zeros(len(values), np.bool_)
+
+
 def _through_float32(values: Values) -> Floats:
     return values.astype(np.float32).astype(np.float64)
 
 
+def _unchanged(values: Values) -> Values:
+    return values
+
+
 TO_FLOAT32 = Step(_through_float32)
-REFUSE_MISSING = Step(lambda values: values, role="replace", refuses=is_missing)
+TO_FLOAT64 = Step(lambda values: values.astype(np.float64, copy=False))
+REFUSE_MISSING = Step(_unchanged, role="replace", refuses=is_missing)
+REFUSE_INFINITE = Step(_unchanged, role="replace", refuses=_is_infinite)
+# A column that the table holds as float32. Its categories are float32 values already.
+HELD_AS_FLOAT32 = Step(
+    lambda values: values if values.dtype == object else _through_float32(values), role="replace"
+)
 
 
-def replace(old: Value, new: Value) -> Step:
+def equal_to(values: Values, level: Level) -> Bools:
+    return is_missing(values) if is_nan(level) else np.asarray(values == level, np.bool_)
+
+
+def replace(old: Level, new: Level) -> Step:
     """Put `new` in place of `old`. Either may be NaN, for missing."""
-    if isinstance(old, float) and math.isnan(old):
-        return Step(lambda values: _put(values, is_missing(values), new), role="replace")
-    return Step(lambda values: _put(values, values == old, new), role="replace", levels=(old,))
+    is_text = not isinstance(new, int | float)
+
+    def put(values: Values) -> Values:
+        result, where = values.copy(), equal_to(values, old)
+        # Text among numbers is refused by whatever reads the numbers next.
+        result[where] = math.nan if is_text and values.dtype != object else new
+        return result
+
+    def refuses(values: Values) -> Bools:
+        return equal_to(values, old) & (values.dtype != object)
+
+    levels = () if is_nan(old) else (old,)
+    return Step(put, role="replace", levels=levels, refuses=refuses if is_text else None)
 
 
-def _put(values: Values, where: Bools, new: Value) -> Values:
-    result = values.astype(object) if isinstance(new, str) else values.copy()
-    result[where] = new
-    return result
+def flag(level: Level) -> Step:
+    """1 for this value, which may be NaN, and 0 for every other."""
+    levels = () if is_nan(level) else (level,)
+    return Step(lambda values: equal_to(values, level).astype(np.float64), "flag", levels=levels)
 
 
-def lookup(codes: Mapping[Value, float], *, unseen: float | None, missing: float | None) -> Step:
+def lookup(codes: Mapping[Any, float], *, unseen: float | None, missing: float | None) -> Step:
     """Turn categories into numbers. None means that the library raises an error there."""
 
-    def code(value: Value) -> float | None:
+    def code(value: Level) -> float | None:
         return missing if value != value else codes.get(value, unseen)
 
     return Step(

@@ -8,7 +8,7 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import LEAF
-from fairverify._limits import MAX_DEPTH
+from fairverify._limits import MAX_DEPTH, MAX_NODES, MAX_TREES
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class RawTree:
     """A row goes left when its feature is at most the threshold; NaN follows `missing_left`.
 
     Node 0 is the root and a leaf has both children `LEAF`. Write `x < t` with the float before `t`,
-    and a set of categories as a further feature that is 0 for its members.
+    and a set of categories with `CategorySets`.
     """
 
     left: Ints
@@ -28,11 +28,18 @@ class RawTree:
     value: Floats
 
 
+def check_size(trees: int, nodes: int = 0) -> None:
+    if trees > MAX_TREES:
+        raise InputError(f"The model has {trees:,} trees; the limit is {MAX_TREES:,}.")
+    if nodes > MAX_NODES:
+        raise InputError(f"The model has {nodes:,} nodes; the limit is {MAX_NODES:,}.")
+
+
 def checked(tree: RawTree, feature_count: int) -> RawTree:
     """The nodes that the root reaches, parents first, or an error if they do not form a tree."""
     size = len(tree.left)
     if size == 0 or any(len(getattr(tree, field.name)) != size for field in fields(tree)):
-        _malformed("its arrays are empty or differ in length")
+        malformed("its arrays are empty or differ in length")
     inner = (tree.left != LEAF) | (tree.right != LEAF)
     for name, indices, count in (
         ("left child", tree.left, size),
@@ -40,14 +47,14 @@ def checked(tree: RawTree, feature_count: int) -> RawTree:
         ("feature", tree.feature, feature_count),
     ):
         if (wrong := np.flatnonzero(inner & ((indices < 0) | (indices >= count)))).size:
-            _malformed(f"node {wrong[0]} has {name} {indices[wrong[0]]}, outside 0 to {count - 1}")
+            malformed(f"node {wrong[0]} has {name} {indices[wrong[0]]}, outside 0 to {count - 1}")
 
     order = _parents_first(tree, inner)
     inner = inner[order]
     if np.isnan(tree.threshold[order][inner]).any():
-        _malformed("a threshold is not a number")
+        malformed("a threshold is not a number")
     if not np.isfinite(tree.value[order][~inner]).all():
-        _malformed("a leaf value is not a finite number")
+        malformed("a leaf value is not a finite number")
     position = np.zeros(size, np.int32)
     position[order] = np.arange(len(order))
     left, right = (np.where(inner, position[side[order]], LEAF) for side in (tree.left, tree.right))
@@ -64,7 +71,7 @@ def _parents_first(tree: RawTree, inner: Bools) -> Ints:
     while level.size:
         np.add.at(visits, level, 1)
         if (again := level[visits[level] > 1]).size:
-            _malformed(f"node {again[0]} is reached twice, by a cycle or from two parents")
+            malformed(f"node {again[0]} is reached twice, by a cycle or from two parents")
         if len(levels) > MAX_DEPTH:
             raise InputError(f"A tree is deeper than the limit of {MAX_DEPTH:,} levels.")
         levels.append(level)
@@ -78,5 +85,5 @@ def _parents_first(tree: RawTree, inner: Bools) -> Ints:
     return np.concatenate(levels)
 
 
-def _malformed(reason: str) -> NoReturn:
+def malformed(reason: str) -> NoReturn:
     raise InputError(f"The tree is malformed: {reason}. Export the model again.")

@@ -1,10 +1,19 @@
 """What every reader is given, and what it returns."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Bools
 from fairverify._ir.model import Model
+from fairverify._limits import MAX_COLUMNS
+from fairverify._readers.features import Feature
+
+# What XGBoost, LightGBM and CatBoost call the columns of an array.
+_PLACEHOLDER = re.compile(r"(?:f|Column_|)(\d+)")
 
 
 def numbered_inputs(count: int) -> list[str]:
@@ -23,6 +32,39 @@ class ReadOptions:
     # Whether the table holds a column as float32, in which scalers then compute.
     is_float32: Callable[[str], bool] = lambda column: False
 
+    def input_names(self, stored: Sequence[str] | None, count: int) -> tuple[str, ...]:
+        """The names that a model stores, or else names for that many inputs."""
+        if not 0 < count <= MAX_COLUMNS:
+            raise InputError(f"The model has {count:,} inputs; the limit is 1 to {MAX_COLUMNS:,}.")
+        if stored is not None and len(stored) not in (0, count):
+            raise InputError(f"The model has {count} inputs but {len(stored)} names for them.")
+        names = list(stored if stored is not None and are_real(stored) else self.name_inputs(count))
+        if len(names) != count or not all(isinstance(name, str) for name in names):
+            raise InputError(f"The model needs {count} input names, but has {listing(names)}.")
+        if repeated := [name for name, times in Counter(names).items() if times > 1]:
+            raise InputError(f"The model has more than one input named {listing(repeated)}.")
+        return tuple(str(name) for name in names)
+
+
+def are_real(names: Sequence[str]) -> bool:
+    """Whether stored names say more than each input's position."""
+    matches = (_PLACEHOLDER.fullmatch(name) for name in names)
+    return not all(match and match[1] == str(at) for at, match in enumerate(matches))
+
+
+@dataclass(frozen=True, eq=False)
+class Live:
+    """How to ask the library itself."""
+
+    # From a frame or an array of the inputs to whether each row gets the second class.
+    decide: Callable[[Any], Bools]
+    # Everything that is computed from each input, which shows what the library accepts there.
+    features: Mapping[str, Sequence[Feature]]
+    # The labels of the frame that the library expects, or None where it expects an array.
+    labels: tuple[str, ...] | None
+    # The inputs that must have the pandas `category` type.
+    category_typed: frozenset[str] = frozenset()
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -33,3 +75,7 @@ class Reading:
     estimator: Any = None
     # Of the model file, if it came from one.
     sha256: str | None = None
+    # Set whenever `estimator` is.
+    live: Live | None = None
+    # Whether the library rewrote spaces in the inputs' names as underscores.
+    spaces_as_underscores: bool = False

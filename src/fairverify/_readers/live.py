@@ -1,0 +1,193 @@
+"""Asks the live estimator itself, and proves that the reading decides as it does."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Bools, CellColumns
+from fairverify._ir.model import Model
+from fairverify._ir.variables import Numeric
+from fairverify._ir.walk import favoured_rows
+from fairverify._readers.features import (
+    HELD_AS_FLOAT32,
+    Feature,
+    Values,
+    is_missing,
+    raw_levels,
+    refused,
+)
+from fairverify._readers.probes import cells_of, probes
+from fairverify._readers.reading import Live, Reading
+
+Favoured = Callable[[Model, CellColumns], Bools]
+_MOST_NODES = 400
+# Above this many nodes, walking the trees costs more than the library's `predict`.
+_LARGE_MODEL = 30_000
+
+
+@dataclass(frozen=True)
+class ReadingCheck:
+    """How many table rows and made-up probes the estimator and the reading agreed on."""
+
+    rows: int
+    probes: int
+
+
+def live_second_class(reading: Reading, inputs: Mapping[str, Values]) -> Bools:
+    """Whether the live estimator gives each row the second class.
+
+    `inputs` has a column for each variable of `reading.model`: float64 for a numeric one, and
+    objects with NaN for missing for a categorical one.
+    """
+    live = _live(reading)
+    if not len(next(iter(inputs.values()))):
+        return np.zeros(0, np.bool_)
+    rows = _container(reading, inputs)
+    try:
+        return _decide(live, rows)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"The model's own predict fails on these rows ({type(error).__name__}: {reason}). "
+            "Check that the table holds the values and types that the model was trained on."
+        ) from error
+
+
+def prove_reading(
+    reading: Reading,
+    inputs: Mapping[str, Values],
+    second: Bools,
+    original: Any = None,
+    *,
+    favoured: Favoured = favoured_rows,
+) -> ReadingCheck:
+    """Stop unless the estimator agrees with `second` on the rows, and with the IR on probes.
+
+    `original` is the user's own frame or array of the same rows, whose types may matter.
+    """
+    if not len(second):
+        return ReadingCheck(0, 0)
+    model = replace(reading.model, favourable=1)
+    own = None if original is None else _on_original(reading, original, len(second))
+    theirs = live_second_class(reading, inputs) if own is None else own
+    _compare(model, inputs, second, theirs, is_probe=False)
+
+    is_large = sum(len(tree.left) for tree in model.trees) > _LARGE_MODEL
+    nodes = max(4, min(_MOST_NODES, 2_000 // len(model.trees))) if is_large else _MOST_NODES
+    made = _accepted(reading, probes(model, inputs, nodes))
+    cells = [cells_of(variable, made[variable.name]) for variable in model.variables]
+    if len(cells[0]):
+        _compare(
+            model, made, favoured(model, cells), live_second_class(reading, made), is_probe=True
+        )
+    return ReadingCheck(len(second), len(cells[0]))
+
+
+def _live(reading: Reading) -> Live:
+    if reading.live is None:
+        raise ValueError("This reading has no live estimator.")
+    return reading.live
+
+
+def _decide(live: Live, rows: Any) -> Bools:
+    from joblib import parallel_config
+
+    # Threads would add a forest's trees in any order, so ties could differ from run to run.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        np.errstate(all="ignore"),
+        parallel_config(backend="sequential"),
+    ):
+        return live.decide(rows)
+
+
+def _on_original(reading: Reading, original: Any, count: int) -> Bools | None:
+    """The estimator's decisions on the user's own rows, or None if it cannot take them."""
+    live = _live(reading)
+    try:
+        if isinstance(original, np.ndarray):
+            rows = original.copy()
+        else:
+            rows = original[list(reading.inputs)]
+            rows = rows if live.labels else np.array(rows.to_numpy())
+        fits = rows.shape == (count, len(reading.inputs))
+        return _decide(live, rows) if fits else None
+    except Exception:
+        # The table may be one that only matches the model after renaming or encoding.
+        return None
+
+
+def _container(reading: Reading, inputs: Mapping[str, Values]) -> Any:
+    """The frame or array that the estimator expects."""
+    live, count = _live(reading), len(next(iter(inputs.values())))
+    columns = [
+        _column(inputs.get(name), live.features.get(name, ()), count) for name in reading.inputs
+    ]
+    if live.labels is None:
+        return np.column_stack(columns)
+
+    import pandas as pd
+
+    series = {}
+    for label, name, column in zip(live.labels, reading.inputs, columns, strict=True):
+        if name in live.category_typed:
+            present = column[~is_missing(column)].tolist()
+            categories = list(dict.fromkeys([*raw_levels(live.features[name]), *present]))
+            series[label] = pd.Series(pd.Categorical(column, categories=categories))
+        else:
+            series[label] = pd.Series(column, dtype=column.dtype)
+    return pd.DataFrame(series)
+
+
+def _column(values: Values | None, features: Sequence[Feature], count: int) -> Values:
+    levels = raw_levels(features)
+    if values is None:
+        values = np.repeat(_filler(features), count)
+    if features and features[0].steps[:1] == (HELD_AS_FLOAT32,):
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+    if values.dtype == object and None in levels:
+        values = values.copy()
+        values[is_missing(values)] = None
+    return values
+
+
+def _filler(features: Sequence[Feature]) -> Values:
+    """One value that the pipeline accepts for an input that no tree depends on."""
+    encoded = [feature for feature in features if feature.role == "lookup"]
+    return np.array(raw_levels(encoded)[:1], object) if raw_levels(encoded) else np.ones(1)
+
+
+def _accepted(reading: Reading, rows: dict[str, Values]) -> dict[str, Values]:
+    """The rows without the numbers, such as those that overflow, which the library refuses."""
+    features = _live(reading).features
+    keep = np.ones(len(next(iter(rows.values()))), np.bool_)
+    for variable in reading.model.variables:
+        if isinstance(variable, Numeric):
+            values = rows[variable.name]
+            keep &= ~refused(features[variable.name], values)
+            keep &= variable.takes_infinite | ~np.isinf(values)
+    return {name: values[keep] for name, values in rows.items()}
+
+
+def _compare(
+    model: Model, rows: Mapping[str, Values], ours: Bools, theirs: Bools, *, is_probe: bool
+) -> None:
+    differing = np.flatnonzero(ours != theirs)
+    if not differing.size:
+        return
+    row = int(differing[0])
+    names = [model.variables[index].name for index in model.tested]
+    shown = ", ".join(f"{name}={rows[name][row : row + 1].item()!r}" for name in names[:30])
+    which = "a probe" if is_probe else f"row {row + 1:,} of those checked"
+    raise InputError(
+        f"The model as read differs from its own predict on {len(differing):,} of {len(ours):,} "
+        f"{'probes' if is_probe else 'rows'}, so nothing was verified. On {which} ({shown}"
+        f"{', ...' if len(names) > 30 else ''}), predict gives {model.classes[int(theirs[row])]!r} "
+        f"and the reading {model.classes[int(ours[row])]!r}. Check that the table has the column "
+        "types and the missing-value marker (None or NaN) used in training; if so, report this."
+    )

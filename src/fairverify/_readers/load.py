@@ -1,0 +1,129 @@
+"""Recognises a model by its content and hands it to the reader for its format."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from fairverify._errors import InputError
+from fairverify._files import StrPath, read_bytes
+from fairverify._readers import serialized
+from fairverify._readers.estimator import read_estimator
+from fairverify._readers.reading import Reading, ReadOptions
+
+Document = dict[str, Any]
+
+# A test of the content, and `module.function` for a reader that takes it with the options.
+_FILE_FORMATS: tuple[tuple[Callable[[bytes], bool], str], ...] = ()
+_JSON_FORMATS: tuple[tuple[Callable[[Document], bool], str], ...] = (
+    (lambda document: document.get("format") == "fairverify-rules", "rules.read_rules"),
+    (
+        lambda document: bool({"children_left", "children_right"} & {*document}),
+        "json_tree.read_json_tree",
+    ),
+)
+_FORMAT_NAMES = (
+    "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost or ONNX"
+)
+# What reading raises when a stored field is absent, or has the wrong type or size.
+_SIGNS_OF_DAMAGE = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
+
+
+def read_model(source: object, options: ReadOptions) -> Reading:
+    """Read a model from a path, or from a fitted estimator."""
+    if options.threshold is not None and not 0 <= options.threshold <= 1:
+        raise InputError(f"The threshold must be from 0 to 1, not {options.threshold}.")
+    if not isinstance(source, str | os.PathLike):
+        with _explained(None):
+            return _read_object(source, options)
+    content = read_bytes(source, "model")
+    with _explained(source):
+        reading = _read_content(content, options)
+    return replace(reading, sha256=hashlib.sha256(content).hexdigest())
+
+
+def load_estimator(path: StrPath, *, trust_pickle: bool) -> Any:
+    """The Python object in a skops, pickle or joblib file, whatever kind of model it is."""
+    content = read_bytes(path, "model")
+    with _explained(path):
+        if not _holds_object(content):
+            raise InputError("It is not a skops, pickle or joblib file.")
+        return _load_object(content, trust_pickle)
+
+
+def holds_estimator(path: StrPath) -> bool:
+    """Whether the file is one for `load_estimator`."""
+    return _holds_object(read_bytes(path, "model"))
+
+
+def _holds_object(content: bytes) -> bool:
+    return serialized.is_skops(content) or serialized.is_pickle(content)
+
+
+def _load_object(content: bytes, trust_pickle: bool) -> Any:
+    if serialized.is_skops(content):
+        return serialized.load_skops(content)
+    return serialized.load_pickle(content, trusted=trust_pickle)
+
+
+def _read_object(source: object, options: ReadOptions) -> Reading:
+    if isinstance(source, dict):
+        return _read_document(source, options)
+    return read_estimator(source, options)
+
+
+def _read_content(content: bytes, options: ReadOptions) -> Reading:
+    if _holds_object(content):
+        return _read_object(_load_object(content, options.trust_pickle), options)
+    for recognises, reader in _FILE_FORMATS:
+        if recognises(content):
+            return _run(reader, content, options)
+    # The byte-order marks and zero bytes of UTF-8, UTF-16 and UTF-32 may come first.
+    if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
+        try:
+            document = json.loads(content)
+        except ValueError as error:
+            raise InputError(f"It is not valid JSON ({error}). Export it again.") from error
+        return _read_document(document, options)
+    state = "is not a model in a known format" if content.strip() else "is empty"
+    raise InputError(f"It {state}. Give a file of {_FORMAT_NAMES}.")
+
+
+def _read_document(document: Document, options: ReadOptions) -> Reading:
+    for recognises, reader in _JSON_FORMATS:
+        if recognises(document):
+            return _run(reader, document, options)
+    raise InputError(f"This JSON is not a model in a known format. Give {_FORMAT_NAMES}.")
+
+
+def _run(reader: str, content: object, options: ReadOptions) -> Reading:
+    module, _, function = reader.rpartition(".")
+    reading: Reading = getattr(import_module(f"{__package__}.{module}"), function)(content, options)
+    return reading
+
+
+@contextmanager
+def _explained(path: StrPath | None) -> Iterator[None]:
+    """Name the file in every error, and report damage as bad input."""
+    start = "" if path is None else f"Cannot use the model {os.fspath(path)!r}. "
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{start}{error}") from error.__cause__
+    except _SIGNS_OF_DAMAGE as error:
+        detail = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise InputError(
+            f"{start}The model is damaged, or stored in a layout that is not supported ({detail}). "
+            "Export it again."
+        ) from error

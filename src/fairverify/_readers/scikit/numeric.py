@@ -1,0 +1,161 @@
+"""Transformers that change numbers one column at a time, and the imputer."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats
+from fairverify._readers import features as steps
+from fairverify._readers.features import REFUSE_INFINITE, REFUSE_MISSING, Level, Step, as_level
+from fairverify._readers.matrix import Matrix
+
+Operation = tuple[np.ufunc, Any]
+# Stands for a zero that a sparse matrix stores, which XGBoost does not read as missing.
+_STORED_ZERO = math.ulp(0.0)
+# Increasing functions, each with the number below which it gives NaN.
+_INCREASING = {np.log1p: -1.0, np.log: 0.0, np.log2: 0.0, np.log10: 0.0, np.sqrt: 0.0}
+
+
+def read_standard_scaler(scaler: Any, matrix: Matrix) -> Matrix:
+    if matrix.sparse:
+        return _scaled(matrix, [] if scaler.scale_ is None else [(np.multiply, 1 / scaler.scale_)])
+    # Alone among the scalers, this one casts its statistics to the type of the data.
+    dtype = matrix.float_dtype
+    centre = [(np.subtract, scaler.mean_.astype(dtype))] if scaler.with_mean else []
+    scale = [(np.divide, scaler.scale_.astype(dtype))] if scaler.with_std else []
+    return _scaled(matrix, [*centre, *scale])
+
+
+def read_robust_scaler(scaler: Any, matrix: Matrix) -> Matrix:
+    centre = [(np.subtract, scaler.center_)] if scaler.with_centering else []
+    scale = [_division(scaler.scale_, matrix)] if scaler.with_scaling else []
+    return _scaled(matrix, scale if matrix.sparse else [*centre, *scale])
+
+
+def read_min_max_scaler(scaler: Any, matrix: Matrix) -> Matrix:
+    clip = _clip(*scaler.feature_range, matrix) if scaler.clip else []
+    return _scaled(matrix, [(np.multiply, scaler.scale_), (np.add, scaler.min_), *clip])
+
+
+def read_max_abs_scaler(scaler: Any, matrix: Matrix) -> Matrix:
+    clip = _clip(-1, 1, matrix) if getattr(scaler, "clip", False) else []
+    return _scaled(matrix, [_division(scaler.scale_, matrix), *clip])
+
+
+def read_binarizer(binarizer: Any, matrix: Matrix) -> Matrix:
+    _refuse_sparse(binarizer, matrix)
+    dtype = matrix.float_dtype
+    above = Step(lambda values: (values.astype(dtype) > binarizer.threshold).astype(np.float64))
+    return matrix.as_array().then(REFUSE_MISSING, REFUSE_INFINITE, above)
+
+
+def read_function(transformer: Any, matrix: Matrix) -> Matrix:
+    function = transformer.func
+    if transformer.validate:
+        matrix = matrix.as_array().then(REFUSE_MISSING, REFUSE_INFINITE)
+    if function is None:
+        return matrix
+    if not isinstance(function, np.ufunc) or function not in _INCREASING or transformer.kw_args:
+        name = getattr(function, "__name__", type(function).__name__)
+        raise InputError(
+            f"The pipeline has a FunctionTransformer of {name!r}. Only numpy's log, log1p, log2, "
+            "log10 and sqrt are supported. Apply it to the table and verify the steps after it."
+        )
+    _refuse_sparse(transformer, matrix)
+    made = {dtype: _increasing(function, dtype) for dtype in set(matrix.dtypes)}
+    pairs = zip(matrix.features, matrix.dtypes, strict=True)
+    return replace(matrix, features=tuple(feature.then(made[dtype]) for feature, dtype in pairs))
+
+
+def read_imputer(imputer: Any, matrix: Matrix) -> Matrix:
+    blank = _blank(imputer.missing_values)
+    matrix = matrix.then(REFUSE_INFINITE, *(() if steps.is_nan(blank) else (REFUSE_MISSING,)))
+    keeps_type = imputer.strategy in ("most_frequent", "constant")
+    dtype = matrix.dtype if keeps_type else matrix.float_dtype
+    dtype = np.dtype(object) if imputer._fit_dtype.kind == "O" else dtype
+    statistics = imputer.statistics_
+    kept = [
+        index
+        for index, statistic in enumerate(statistics)
+        if imputer.keep_empty_features or not steps.is_nan(statistic)
+    ]
+    fills = statistics[kept].astype(imputer._fill_dtype)
+    if dtype == np.float32:
+        fills, blank = fills.astype(dtype), _in_float32(blank)
+    features = [
+        matrix.features[index].then(
+            steps.replace(blank, _STORED_ZERO if matrix.sparse and fill == 0 else as_level(fill))
+        )
+        for index, fill in zip(kept, fills, strict=True)
+    ]
+    if imputer.add_indicator:
+        flagged = imputer.indicator_.features_
+        features += (matrix.features[index].then(steps.flag(blank)) for index in flagged)
+    output = matrix.becomes(features, dtype, sparse=matrix.sparse)
+    return replace(output, unused=matrix.without(kept))
+
+
+def _blank(missing_values: Any) -> Level:
+    return math.nan if type(missing_values).__name__ == "NAType" else as_level(missing_values)
+
+
+def _in_float32(level: Level) -> Level:
+    return float(np.float32(level)) if isinstance(level, int | float) else level
+
+
+def _division(scale: Floats, matrix: Matrix) -> Operation:
+    return (np.multiply, 1.0 / scale) if matrix.sparse else (np.divide, scale)
+
+
+def _clip(low: float, high: float, matrix: Matrix) -> list[Operation]:
+    lows, highs = (np.full(len(matrix.features), end, matrix.float_dtype) for end in (low, high))
+    return [(np.maximum, lows), (np.minimum, highs)]
+
+
+def _scaled(matrix: Matrix, operations: Iterable[Operation]) -> Matrix:
+    """Apply each operation in place, with one operand per column."""
+    listed, dtype = list(operations), matrix.float_dtype
+    features = []
+    for index, feature in enumerate(matrix.features):
+        apply = _in_place([(ufunc, operands[index]) for ufunc, operands in listed], dtype)
+        step = Step(_keeping_entries(apply) if matrix.sparse else apply)
+        features.append(feature.then(REFUSE_INFINITE, step))
+    return matrix.becomes(features, dtype, sparse=matrix.sparse)
+
+
+def _in_place(operations: list[Operation], dtype: np.dtype[Any]) -> Callable[[Floats], Floats]:
+    def apply(values: Floats) -> Floats:
+        result = values.astype(dtype)
+        for ufunc, operand in operations:
+            ufunc(result, operand, out=result)
+        return result.astype(np.float64, copy=False)
+
+    return apply
+
+
+def _keeping_entries(apply: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+    def kept(values: Floats) -> Floats:
+        result = apply(values)
+        return np.where(result == 0, np.sign(values) * _STORED_ZERO, result)
+
+    return kept
+
+
+def _increasing(function: np.ufunc, dtype: np.dtype[Any]) -> Step:
+    computed = np.float32 if dtype == np.float32 else np.float64
+    return Step(
+        lambda values: function(values.astype(computed)).astype(np.float64),
+        breaks=(math.nextafter(_INCREASING[function], -math.inf),),
+    )
+
+
+def _refuse_sparse(transformer: Any, matrix: Matrix) -> None:
+    if matrix.sparse:
+        raise InputError(
+            f"A {type(transformer).__name__} after a sparse step is not supported. Move it before "
+            "that step, or make the step dense."
+        )
