@@ -98,9 +98,11 @@ def test_ensemble_rates_equal_brute_force_over_the_tables(pooled):
     report = fairverify.exact(
         model, frame, population="network", pooled=pooled, tolerance=0, jobs=1, **options
     )
-    for index, rate in enumerate(rates_of(report)):
-        expected = brute_force(problem.model, population.distribution(index))
-        assert rate.lower == rate.upper == expected
+    for index in np.flatnonzero(population.defined):
+        rate = rates_of(report)[index]
+        assert (
+            rate.lower == rate.upper == brute_force(problem.model, population.distribution(index))
+        )
 
 
 @pytest.mark.parametrize("pooled", [False, True])

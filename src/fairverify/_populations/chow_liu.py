@@ -85,7 +85,8 @@ def _states(counts: Ints, *, ordered: bool) -> Ints:
 
 def _starts(below: Ints, least: int) -> list[int]:
     """Where each state after the first begins, if each closes once it has `least` rows."""
-    starts, start = [], 0
+    starts: list[int] = []
+    start = 0
     while len(starts) < MOST_STATES:
         start = int(below.searchsorted(below[start] + least))
         if start >= len(below) or below[-1] - below[start] < least:

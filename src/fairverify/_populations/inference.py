@@ -1,4 +1,4 @@
-"""The exact probability of boxes under a forest-shaped network, by passing messages to its roots."""
+"""The exact probability of boxes under a network, by passing messages up to its roots."""
 
 import math
 from collections.abc import Iterable
@@ -60,14 +60,13 @@ class Inference:
 
     def _message(self, variable: int, cells: CellSet | None, children: tuple[int, ...]) -> BigInts:
         counts = self._counts(variable, cells)
-        message: BigInts
         if children:
             below = np.multiply.reduce([self.messages[number] for number in children])
             message = counts.dot(below)
         else:
             message = counts.sum(axis=1)
-        message *= self._scale(variable)[1]
-        return message
+        scaled: BigInts = message * self._scale(variable)[1]
+        return scaled
 
     def _counts(self, variable: int, cells: CellSet | None) -> BigInts:
         """The table's allowed cells, added up by the state that they give its children."""

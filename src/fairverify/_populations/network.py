@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from sympy import Rational, S
@@ -41,9 +41,7 @@ class ChowLiuNetwork(BoxPopulation):
 
     def probability(self, boxes: Sequence[Box], reach: Bools) -> list[Rational | None]:
         return [
-            Inference(self.distribution(index)).total(boxes[at] for at in np.flatnonzero(reached))
-            if defined
-            else None
+            Inference(self.distribution(index)).total(compress(boxes, reached)) if defined else None
             for index, (defined, reached) in enumerate(zip(self.defined, reach.T, strict=True))
         ]
 
