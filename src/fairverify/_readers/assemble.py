@@ -23,33 +23,6 @@ _INFINITIES = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
-    """What a reader found: trees over features, not yet traced back to raw columns."""
-
-    features: Sequence[Feature]
-    trees: Sequence[RawTree]
-    scoring: Scoring
-    description: str
-    classes: tuple[Value, Value]
-    kind: Kind = "ensemble"
-    takes_infinite: bool = False
-    notes: Sequence[str] = ()
-
-    def assembled(self, unused: Sequence[Feature] = ()) -> Model:
-        return assemble(
-            self.features,
-            self.trees,
-            self.scoring,
-            kind=self.kind,
-            description=self.description,
-            classes=self.classes,
-            takes_infinite=self.takes_infinite,
-            notes=self.notes,
-            unused=unused,
-        )
-
-
-@dataclass(frozen=True, eq=False)
 class _Tests:
     """One feature's distinct tests in order of threshold, numbered from `first`."""
 

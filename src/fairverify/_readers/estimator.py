@@ -1,35 +1,48 @@
 """Reads a live estimator: the steps before the classifier, and then the classifier."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools
-from fairverify._readers.assemble import Draft
+from fairverify._readers import catboost, lightgbm, xgboost
 from fairverify._readers.cutoff import Threshold
-from fairverify._readers.features import Feature
+from fairverify._readers.draft import Draft
 from fairverify._readers.known_types import known_type
 from fairverify._readers.matrix import Matrix
-from fairverify._readers.reading import Live, Reading, ReadOptions, are_real
+from fairverify._readers.reading import Reading, ReadOptions, are_real
 from fairverify._readers.scikit import boosting, forests
 from fairverify._readers.scikit.transformers import check_fitted, transformed
 from fairverify._readers.scikit.wrappers import first_step, unwrapped
 
-_CLASSIFIERS: dict[str, Callable[[Any, Matrix, Threshold | None], Draft]] = {
-    "sklearn.DecisionTreeClassifier": forests.read_single_tree,
-    "sklearn.ExtraTreeClassifier": forests.read_single_tree,
-    "sklearn.RandomForestClassifier": forests.read_forest,
-    "sklearn.ExtraTreesClassifier": forests.read_forest,
-    "sklearn.BaggingClassifier": forests.read_bagging,
-    "sklearn.GradientBoostingClassifier": boosting.read_gradient_boosting,
-    "sklearn.HistGradientBoostingClassifier": boosting.read_histogram_boosting,
-    "sklearn.AdaBoostClassifier": boosting.read_adaboost,
+_BOOSTERS: dict[str, Callable[[Any, ReadOptions], Reading]] = {
+    "xgboost.Booster": xgboost.read_booster,
+    "lightgbm.Booster": lightgbm.read_booster,
 }
+
+
+def _classifier_readers(
+    options: ReadOptions,
+) -> dict[str, Callable[[Any, Matrix, Threshold | None], Draft]]:
+    return {
+        "sklearn.DecisionTreeClassifier": forests.read_single_tree,
+        "sklearn.ExtraTreeClassifier": forests.read_single_tree,
+        "sklearn.RandomForestClassifier": forests.read_forest,
+        "sklearn.ExtraTreesClassifier": forests.read_forest,
+        "sklearn.BaggingClassifier": forests.read_bagging,
+        "sklearn.GradientBoostingClassifier": boosting.read_gradient_boosting,
+        "sklearn.HistGradientBoostingClassifier": boosting.read_histogram_boosting,
+        "sklearn.AdaBoostClassifier": boosting.read_adaboost,
+        "xgboost.XGBClassifier": partial(xgboost.read_classifier, options=options),
+        "xgboost.XGBRFClassifier": partial(xgboost.read_classifier, options=options),
+        "lightgbm.LGBMClassifier": lightgbm.read_classifier,
+        "catboost.CatBoostClassifier": catboost.read_classifier,
+    }
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,8 @@ class FinalStage:
     # The labels of the frame that the estimator was fitted on, or None for an array.
     labels: tuple[str, ...] | None
     threshold: Threshold | None
+    # Whether no transformer comes before the classifier.
+    is_first: bool
 
 
 def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
@@ -50,39 +65,49 @@ def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
     steps = [step for step in map(first_step, parts.transformers) if step is not None]
     first = steps[0] if steps else parts.classifier
     check_fitted(first)
-    stored = getattr(first, "feature_names_in_", None)
-    labels = None if stored is None else tuple(map(str, stored))
-    if not hasattr(first, "n_features_in_"):
-        transformed(first, Matrix((), ()))
-        raise InputError(f"The {type(first).__name__} does not know its inputs. Fit it first.")
-    inputs = options.input_names(labels, int(first.n_features_in_))
-    is_scikit = type(first).__module__.startswith("sklearn")
-    labels = labels if labels and (is_scikit or are_real(labels)) else None
+    stored, count = _stored_inputs(first)
+    inputs = options.input_names(stored, count)
+    labels = inputs if stored and are_real(stored) else None
+    if hasattr(first, "feature_names_in_"):
+        labels = stored
     matrix = Matrix.of_inputs(inputs, options, frame=labels is not None)
     for transformer in parts.transformers:
         matrix = transformed(transformer, matrix)
     check_fitted(parts.classifier, len(matrix.features))
     threshold = Threshold.asked(options) or parts.threshold
-    return FinalStage(parts.classifier, matrix, inputs, labels, threshold)
+    return FinalStage(parts.classifier, matrix, inputs, labels, threshold, not steps)
+
+
+def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
+    """The names of the columns that a step was fitted on, if it has any, and their number."""
+    names = getattr(step, "feature_names_in_", getattr(step, "feature_names_", None))
+    if names is not None:
+        return tuple(map(str, names)), len(names)
+    if not hasattr(step, "n_features_in_"):
+        # This refuses an unsupported step by name, which says more than the message below.
+        transformed(step, Matrix((), ()))
+        raise InputError(f"The {type(step).__name__} does not know its inputs. Fit it first.")
+    return None, int(step.n_features_in_)
 
 
 def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
+    if name := known_type(estimator, _BOOSTERS):
+        return _BOOSTERS[name](estimator, options)
+    options.refuse_missing()
+    readers = _classifier_readers(options)
     classifier = unwrapped(estimator).classifier
-    name = known_type(classifier, _CLASSIFIERS) or _refuse(classifier)
+    name = known_type(classifier, readers) or _refuse(classifier)
     stage = final_stage(estimator, options)
     with warnings.catch_warnings(action="ignore"):
-        draft = _CLASSIFIERS[name](classifier, stage.matrix, stage.threshold)
-    model = draft.assembled(stage.matrix.unused)
-    features: dict[str, list[Feature]] = defaultdict(list)
-    for feature in (*draft.features, *stage.matrix.unused):
-        features[feature.column].append(feature)
+        draft = readers[name](classifier, stage.matrix, stage.threshold)
 
     def decide(rows: Any) -> Bools:
         if options.threshold is None:
-            return np.asarray(estimator.predict(rows)).reshape(-1) == model.classes[1]
+            return np.asarray(np.ravel(estimator.predict(rows)) == np.ravel(classifier.classes_)[1])
         return np.asarray(estimator.predict_proba(rows)[:, 1] >= float(options.threshold))
 
-    return Reading(model, stage.inputs, estimator, live=Live(decide, features, stage.labels))
+    reading = draft.live_reading(stage.inputs, stage.labels, estimator, decide, stage.matrix.unused)
+    return replace(reading, spaces_as_underscores=name.startswith("lightgbm") and stage.is_first)
 
 
 def _refuse(classifier: Any) -> NoReturn:

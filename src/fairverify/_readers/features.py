@@ -185,3 +185,8 @@ def lookup(codes: Mapping[Any, float], *, unseen: float | None, missing: float |
         levels=tuple(codes),
         refuses=lambda values: np.array([code(value) is None for value in values.tolist()], bool),
     )
+
+
+def code_indicator(code: int) -> Step:
+    """1 for one code of a lookup. That is constant between its levels, so this needs no breaks."""
+    return Step(lambda codes: (codes == code).astype(np.float64))

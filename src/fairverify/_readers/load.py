@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,13 +19,19 @@ from fairverify._readers.reading import Reading, ReadOptions
 Document = dict[str, Any]
 
 # A test of the content, and `module.function` for a reader that takes it with the options.
-_FILE_FORMATS: tuple[tuple[Callable[[bytes], bool], str], ...] = ()
-_JSON_FORMATS: tuple[tuple[Callable[[Document], bool], str], ...] = (
+_FILE_FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
+    (re.compile(rb"\{[iUIlL#]").match, "xgboost.read_ubjson"),
+    (re.compile(rb"binf|bs64").match, "xgboost.refuse_old_binary"),
+    (re.compile(rb"(\xef\xbb\xbf)?tree\r?\n").match, "lightgbm.read_text"),
+    (re.compile(rb"CBM1").match, "catboost.read_binary"),
+    (re.compile(rb"\x08[\x01-\x1f]").match, "onnx.ensemble.read_onnx"),
+)
+_JSON_FORMATS: tuple[tuple[Callable[[Document], object], str], ...] = (
     (lambda document: document.get("format") == "fairverify-rules", "rules.read_rules"),
-    (
-        lambda document: bool({"children_left", "children_right"} & {*document}),
-        "json_tree.read_json_tree",
-    ),
+    (lambda document: "learner" in document, "xgboost.read_document"),
+    (lambda document: "tree_info" in document, "lightgbm.refuse_dump"),
+    (lambda document: "features_info" in document, "catboost.read_document"),
+    (lambda document: {"children_left", "threshold"} & {*document}, "json_tree.read_json_tree"),
 )
 _FORMAT_NAMES = (
     "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost or ONNX"
@@ -109,6 +116,8 @@ def _read_document(document: Document, options: ReadOptions) -> Reading:
 
 def _run(reader: str, content: object, options: ReadOptions) -> Reading:
     module, _, function = reader.rpartition(".")
+    if module != "xgboost":
+        options.refuse_missing()
     reading: Reading = getattr(import_module(f"{__package__}.{module}"), function)(content, options)
     return reading
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fairverify._errors import InputError, listing
@@ -31,6 +31,8 @@ class ReadOptions:
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
     # Whether the table holds a column as float32, in which scalers then compute.
     is_float32: Callable[[str], bool] = lambda column: False
+    # A column's categories in training order, for models that store their names wrongly.
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def input_names(self, stored: Sequence[str] | None, count: int) -> tuple[str, ...]:
         """The names that a model stores, or else names for that many inputs."""
@@ -45,11 +47,19 @@ class ReadOptions:
             raise InputError(f"The model has more than one input named {listing(repeated)}.")
         return tuple(str(name) for name in names)
 
+    def refuse_missing(self) -> None:
+        """For every model but an XGBoost file or `Booster`, which do not store the marker."""
+        if self.missing is not None:
+            raise InputError(
+                "--missing is only for XGBoost's own files, since other models store how they "
+                "treat missing values. Leave it out."
+            )
+
 
 def are_real(names: Sequence[str]) -> bool:
     """Whether stored names say more than each input's position."""
     matches = (_PLACEHOLDER.fullmatch(name) for name in names)
-    return not all(match and match[1] == str(at) for at, match in enumerate(matches))
+    return not all(match and match[1] == str(at) for at, match in enumerate(matches)) and any(names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import Sum
-from fairverify._readers.assemble import Draft
 from fairverify._readers.category_sets import CategorySets
 from fairverify._readers.cutoff import Threshold, sigmoid
+from fairverify._readers.draft import Draft
 from fairverify._readers.features import TO_FLOAT64
 from fairverify._readers.floats import least_passing
 from fairverify._readers.known_types import known_type

@@ -14,6 +14,8 @@ from fairverify._readers.features import (
     Feature,
     Step,
     as_level,
+    code_indicator,
+    flag,
     is_nan,
     lookup,
 )
@@ -34,7 +36,7 @@ def read_one_hot(encoder: Any, matrix: Matrix) -> Matrix:
         drop = None if encoder.drop_idx_ is None else encoder.drop_idx_[index]
         kept = sorted(set(groups) - ({groups[drop]} if drop is not None else set()))
         coded.append(_coded(feature, categories, groups, unseen))
-        features += (coded[-1].then(_indicator(group)) for group in kept)
+        features += (coded[-1].then(code_indicator(group)) for group in kept)
     output = matrix.becomes(features, encoder.dtype, sparse=bool(encoder.sparse_output))
     return replace(output, unused=(*output.unused, *coded))
 
@@ -70,7 +72,7 @@ def read_bins(discretizer: Any, matrix: Matrix) -> Matrix:
         if discretizer.encode == "ordinal":
             features.append(binned)
         else:
-            features += (binned.then(_bin_indicator(number)) for number in range(len(edges) - 1))
+            features += (binned.then(flag(number)) for number in range(len(edges) - 1))
     return matrix.becomes(features, dtype, sparse=discretizer.encode == "onehot")
 
 
@@ -103,15 +105,6 @@ def _coded(
         )
     missing = next((code for level, code in pairs if is_nan(level)), unseen)
     return feature.then(REFUSE_INFINITE, lookup(known, unseen=unseen, missing=missing))
-
-
-def _indicator(group: int) -> Step:
-    # It follows a lookup, which is constant between its levels, so it needs no breaks.
-    return Step(lambda codes: (codes == group).astype(np.float64))
-
-
-def _bin_indicator(number: int) -> Step:
-    return replace(_indicator(number), levels=(number,))
 
 
 def _bin_number(edges: Any, dtype: np.dtype[Any]) -> Step:

@@ -9,9 +9,9 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._ir.model import ONE_TREE, Scoring, SoftVote, Sum
 from fairverify._ir.variables import Value
-from fairverify._readers.assemble import Draft
 from fairverify._readers.category_sets import CategorySets
 from fairverify._readers.cutoff import Threshold
+from fairverify._readers.draft import Draft
 from fairverify._readers.features import REFUSE_INFINITE, REFUSE_MISSING, TO_FLOAT32
 from fairverify._readers.floats import least_passing
 from fairverify._readers.known_types import known_type

@@ -50,10 +50,14 @@ def check_fitted(estimator: Any, columns: int | None = None) -> None:
 
     name = type(estimator).__name__
     try:
-        check_is_fitted(estimator)
+        if hasattr(estimator, "is_fitted") and not estimator.is_fitted():
+            raise NotFittedError
+        if hasattr(estimator, "__sklearn_tags__") and not hasattr(estimator, "is_fitted"):
+            check_is_fitted(estimator)
     except NotFittedError:
         raise InputError(f"The {name} is not fitted. Call its `fit` first.") from None
-    expected = getattr(estimator, "n_features_in_", columns)
+    # A CatBoost model that was loaded from a file reports 0.
+    expected = getattr(estimator, "n_features_in_", None) or columns
     if columns is not None and expected != columns:
         raise InputError(
             f"The {name} was fitted on {expected} columns, but the steps before it give {columns}. "

@@ -1,0 +1,177 @@
+"""CatBoost with numeric features, from its own JSON dump."""
+
+import json
+import math
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.model import LEAF, Sum
+from fairverify._ir.variables import Value
+from fairverify._readers.cutoff import Threshold, sigmoid
+from fairverify._readers.draft import Draft
+from fairverify._readers.features import TO_FLOAT32
+from fairverify._readers.floats import least_passing
+from fairverify._readers.matrix import Matrix
+from fairverify._readers.raw_tree import RawTree, check_size, malformed
+from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._readers.single_tree import two_classes
+from fairverify._readers.stored import numbers
+
+_LOSSES = ("Logloss", "CrossEntropy", "Focal")
+_MISSING_LEFT = {"AsIs": True, "AsFalse": True, "AsTrue": False}
+_CONVERT = (
+    "import sys, catboost; "
+    "catboost.CatBoost().load_model(sys.argv[1]).save_model(sys.argv[2], format='json')"
+)
+_CONVERT_SECONDS = 600
+
+
+def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
+    columns = _columns(document)
+    inputs = options.input_names([column.get("feature_id", "") for column in columns], len(columns))
+    matrix = Matrix.of_inputs(inputs, options, frame=True)
+    return _draft(document, matrix, Threshold.asked(options)).reading(inputs)
+
+
+def read_binary(content: bytes, options: ReadOptions) -> Reading:
+    """A .cbm file. CatBoost converts it in a process of its own, which damage cannot take down."""
+    advice = "Save the model with save_model(path, format='json')."
+    if find_spec("catboost") is None:
+        raise InputError(f"Reading a .cbm file needs the catboost package. {advice}")
+    with TemporaryDirectory() as folder:
+        source, target = Path(folder, "model.cbm"), Path(folder, "model.json")
+        source.write_bytes(content)
+        command = [sys.executable, "-P", "-c", _CONVERT, str(source), str(target)]
+        try:
+            subprocess.run(command, capture_output=True, check=True, timeout=_CONVERT_SECONDS)
+        except subprocess.SubprocessError as error:
+            raise InputError(
+                f"CatBoost cannot convert it, so it may be damaged. {advice}"
+            ) from error
+        return read_document(json.loads(target.read_bytes()), options)
+
+
+def read_classifier(classifier: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
+    for kind in ("cat", "text", "embedding"):
+        if getattr(classifier, f"get_{kind}_feature_indices")():
+            raise _not_numeric("categorical" if kind == "cat" else kind)
+    classes = two_classes(classifier.classes_)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        classifier.save_model(str(path), format="json")
+        document = json.loads(path.read_bytes())
+    return replace(_draft(document, matrix, threshold), classes=classes)
+
+
+def _not_numeric(kind: str) -> InputError:
+    return InputError(
+        f"CatBoost's {kind} features are not supported. Encode them in a pipeline step, or test "
+        "the model with `fairverify probe`."
+    )
+
+
+def _columns(document: dict[str, Any]) -> list[dict[str, Any]]:
+    for key, listed in document["features_info"].items():
+        if key != "float_features" and listed:
+            raise _not_numeric("categorical" if "cat" in key or "ctr" in key else key.split("_")[0])
+    columns: list[dict[str, Any]] = document["features_info"]["float_features"]
+    for at, column in enumerate(columns):
+        if not column["feature_index"] == column["flat_feature_index"] == at:
+            malformed("its features are out of order")
+    return columns
+
+
+def _draft(document: dict[str, Any], matrix: Matrix, threshold: Threshold | None) -> Draft:
+    info = document["model_info"]
+    classes = _classes(info)
+    missing_left = np.array(
+        [
+            _MISSING_LEFT[column["nan_value_treatment"]] or not column["has_nans"]
+            for column in _columns(document)
+        ]
+    )
+    if "oblivious_trees" in document:
+        stored = document["oblivious_trees"]
+        check_size(len(stored), sum(2 * len(tree["leaf_values"]) for tree in stored))
+        trees = [_symmetric_tree(tree, missing_left) for tree in stored]
+    else:
+        trees = [_nested_tree(tree, missing_left) for tree in document["trees"]]
+    scale, (bias,) = document["scale_and_bias"]
+    if not (0 < scale < math.inf and math.isfinite(bias)):
+        raise InputError(f"A CatBoost scale of {scale} with a bias of {bias} is not supported.")
+    if threshold:
+        cutoff = threshold.cutoff(lambda total: sigmoid(scale * total + bias))
+    else:
+        border = _logit(float(info.get("binclass_probability_threshold", 0.5)))
+        cutoff = least_passing(lambda total: scale * total + bias > border)
+    features = matrix.then(TO_FLOAT32).features
+    return Draft(features, trees, Sum(0.0, cutoff), "CatBoost", classes, takes_infinite=True)
+
+
+def _classes(info: dict[str, Any]) -> tuple[Value, Value]:
+    loss = info["params"]["loss_function"]["type"]
+    if loss not in _LOSSES:
+        kind = "multiclass or multi-output" if loss.startswith("Multi") else "regression or ranking"
+        raise InputError(
+            f"It is a {kind} model ({loss}); only binary classifiers can be verified. Train it "
+            "with the Logloss objective."
+        )
+    return two_classes(info.get("class_params", {}).get("class_names") or (0, 1))
+
+
+def _logit(probability: float) -> float:
+    if probability in (0, 1):
+        return math.inf if probability else -math.inf
+    return -math.log(1 / probability - 1)
+
+
+def _test(split: dict[str, Any], feature_count: int) -> tuple[int, float]:
+    if split["split_type"] != "FloatFeature":
+        raise InputError(
+            f"A tree has a split of kind {split['split_type']!r}, which is not supported."
+        )
+    feature, border = split["float_feature_index"], split["border"]
+    if (
+        type(feature) is not int
+        or not 0 <= feature < feature_count
+        or type(border) not in (int, float)
+    ):
+        malformed("a split's feature or border is out of range")
+    with np.errstate(over="ignore"):
+        return feature, float(np.float32(border))
+
+
+def _symmetric_tree(tree: dict[str, Any], missing_left: Bools) -> RawTree:
+    """Every level has one test. The last split is the highest bit of a leaf's number."""
+    tests = [_test(split, len(missing_left)) for split in reversed(tree["splits"] or [])]
+    values = numbers(tree, "leaf_values")
+    if len(values) != 2 ** len(tests):
+        malformed("its leaves do not match its depth")
+    widths = 2 ** np.arange(len(tests) + 1)
+    feature, threshold = (np.repeat(part, widths) for part in zip(*tests, (0, 0.0), strict=True))
+    nodes = np.arange(len(feature))
+    left, right = (np.where(nodes < len(values) - 1, 2 * nodes + side, LEAF) for side in (1, 2))
+    value: Floats = np.concatenate([np.zeros(len(values) - 1), values])
+    return RawTree(left, right, feature, threshold, missing_left[feature], value[:, None])
+
+
+def _nested_tree(root: dict[str, Any], missing_left: Bools) -> RawTree:
+    nodes, rows = [root], []
+    for node in nodes:
+        if "split" in node:
+            rows.append((len(nodes), len(nodes) + 1, *_test(node["split"], len(missing_left)), 0.0))
+            nodes += (node["left"], node["right"])
+        else:
+            rows.append((LEAF, LEAF, 0, 0.0, node["value"]))
+    left, right, feature, threshold, values = map(np.array, zip(*rows, strict=True))
+    value = numbers({"value": values}, "value")[:, None]
+    return RawTree(left, right, feature, threshold, missing_left[feature], value)

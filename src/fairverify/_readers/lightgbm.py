@@ -1,0 +1,248 @@
+"""LightGBM, from its own text dump."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.model import LEAF, Sum
+from fairverify._readers.category_sets import SET_THRESHOLD, CategorySets, bitset_members
+from fairverify._readers.cutoff import Threshold, sigmoid
+from fairverify._readers.draft import Draft
+from fairverify._readers.features import TO_FLOAT64, Step, as_level, lookup
+from fairverify._readers.floats import least_passing
+from fairverify._readers.matrix import Matrix
+from fairverify._readers.raw_tree import RawTree, check_size, malformed
+from fairverify._readers.reading import Reading, ReadOptions, are_real
+from fairverify._readers.single_tree import two_classes
+
+Fields = dict[str, str]
+_VERSIONS = ("v2", "v3", "v4")
+# A node's `decision_type` holds these two flags, and above them its kind of missing value.
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2
+_NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 1, 2
+_TINY = float(np.float32(1e-35))
+_TINY_TO_ZERO = Step(lambda values: np.where(np.abs(values) <= _TINY, 0.0, values))
+_ZERO_TO_MISSING = Step(
+    lambda values: np.where(np.abs(values) <= _TINY, math.nan, values),
+    breaks=(math.nextafter(-_TINY, -math.inf), _TINY),
+)
+
+
+@dataclass(frozen=True)
+class _Dump:
+    header: Fields
+    trees: list[Fields]
+    # What follows the trees: importances, training parameters and pandas categories.
+    tail: str
+
+    @property
+    def names(self) -> list[str]:
+        return self.header["feature_names"].split(" ")
+
+
+def read_text(content: bytes, options: ReadOptions) -> Reading:
+    inputs, draft = _read_bare(_parsed(content.decode("utf-8-sig")), options)
+    return replace(draft.reading(inputs), spaces_as_underscores=True)
+
+
+def refuse_dump(document: dict[str, Any], options: ReadOptions) -> NoReturn:
+    raise InputError("It comes from LightGBM's `dump_model`. Save the model with `save_model`.")
+
+
+def read_booster(booster: Any, options: ReadOptions) -> Reading:
+    options.refuse_missing()
+    dump, threshold = _parsed(booster.model_to_string()), Threshold.asked(options)
+    inputs, draft = _read_bare(dump, options)
+
+    def decide(rows: Any) -> Bools:
+        shares: Floats = booster.predict(rows)
+        return threshold.second_wins(shares) if threshold else shares > 0.5
+
+    reading = draft.live_reading(inputs, inputs if are_real(dump.names) else None, booster, decide)
+    return replace(reading, spaces_as_underscores=True)
+
+
+def read_classifier(classifier: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
+    classes = two_classes(classifier.classes_)
+    if classifier.get_params().get("pred_early_stop"):
+        raise InputError("LightGBM's `pred_early_stop` is not supported. Turn it off.")
+    draft = _draft(_parsed(classifier.booster_.model_to_string()), matrix, threshold)
+    return replace(draft, classes=classes)
+
+
+def _read_bare(dump: _Dump, options: ReadOptions) -> tuple[tuple[str, ...], Draft]:
+    inputs = options.input_names(dump.names, int(dump.header["max_feature_idx"]) + 1)
+    matrix = Matrix.of_inputs(inputs, options, frame=True)
+    return inputs, _draft(dump, matrix, Threshold.asked(options))
+
+
+def _parsed(text: str) -> _Dump:
+    body, _, tail = text.replace("\r\n", "\n").partition("\nend of trees\n")
+    _, closed, last = tail.partition("\nend of parameters\n")
+    if not closed or not (last.strip().startswith("pandas_categorical:") or not last.strip()):
+        raise InputError("The LightGBM text is cut short. Save the model again.")
+    check_size(body.count("\nTree="))
+    header, *trees = (
+        {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
+        for block in body.split("\nTree=")
+    )
+    if (version := header.get("version")) not in _VERSIONS:
+        raise InputError(
+            f"LightGBM format version {version!r} is not supported, only {listing(_VERSIONS)}."
+        )
+    if len(header["tree_sizes"].split()) != len(trees):
+        malformed("the number of trees is not the one stated")
+    return _Dump(header, trees, tail)
+
+
+def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None) -> Draft:
+    slope = _slope(dump.header)
+    named = _named_categories(dump)
+    features = []
+    for index, feature in enumerate(matrix.features):
+        if index in named:
+            codes = {as_level(name): code for code, name in enumerate(named[index])}
+            feature = feature.then(lookup(codes, unseen=math.nan, missing=math.nan))
+        features.append(feature.then(TO_FLOAT64 if matrix.sparse else _TINY_TO_ZERO))
+    # A second copy of each feature serves the nodes that treat zero as missing.
+    sets = CategorySets([*features, *(feature.then(_ZERO_TO_MISSING) for feature in features)])
+    trees = [_tree(fields, sets, len(features)) for fields in dump.trees]
+    divisor = len(trees) if "average_output" in dump.header else 1
+
+    def probability(total: Floats) -> Floats:
+        return sigmoid(slope * (total / divisor))
+
+    if threshold:
+        cutoff = threshold.cutoff(probability, lambda total: total / divisor)
+    else:
+        cutoff = least_passing(lambda total: probability(total) > 0.5)
+    return Draft(
+        sets.features(),
+        trees,
+        Sum(0.0, cutoff),
+        "LightGBM",
+        (0, 1),
+        takes_infinite=True,
+        category_typed=frozenset(features[index].column for index in named),
+    )
+
+
+def _slope(header: Fields) -> float:
+    """What the raw score is multiplied by before the sigmoid."""
+    objective = header.get("objective", "custom")
+    if int(header["num_class"]) != 1 or int(header["num_tree_per_iteration"]) != 1:
+        raise InputError(
+            "The model is multiclass; only binary classifiers can be verified. Train it with the "
+            "binary objective on the favourable class against the rest."
+        )
+    if objective == "cross_entropy":
+        return 1.0
+    if (match := re.fullmatch(r"binary sigmoid:(\S+)", objective)) and 0 < float(
+        match[1]
+    ) < math.inf:
+        return float(match[1])
+    raise InputError(
+        f"It is a regression, ranking or custom model (objective {objective!r}); only binary "
+        "classifiers can be verified. Train it with the binary objective."
+    )
+
+
+def _named_categories(dump: _Dump) -> dict[int, list[Any]]:
+    """Each pandas category list by feature. LightGBM stores their order, but not their columns."""
+    lists = json.loads(dump.tail.partition("\npandas_categorical:")[2] or "null") or []
+    if not all(isinstance(names, list) for names in lists):
+        malformed("its pandas categories are damaged")
+    ranges = dump.header["feature_infos"].split()
+    stated = re.search(r"\[categorical_feature: ([\d,]+)\]", dump.tail)
+    categorical = {int(index) for index in stated[1].split(",")} if stated else set()
+    categorical |= {at for at, text in enumerate(ranges) if text != "none" and text[0] != "["}
+
+    def first_fit(wanted: list[list[Any]], indices: list[int]) -> list[int | None]:
+        remaining = iter(indices)
+        return [
+            next((at for at in remaining if _holds_codes(ranges[at], len(names))), None)
+            for names in wanted
+        ]
+
+    everywhere = list(range(len(ranges)))
+    chosen = first_fit(lists, everywhere)
+    if len(categorical) == len(lists):
+        chosen = first_fit(lists, sorted(categorical))
+    elif chosen != first_fit(lists[::-1], everywhere[::-1])[::-1]:
+        chosen = [None]
+    if None in chosen:
+        raise InputError(
+            "LightGBM does not store which columns its pandas categories belong to, and here that "
+            "is ambiguous. Train it with exactly the `category` columns as categorical features."
+        )
+    return {at: names for at, names in zip(chosen, lists, strict=True) if at is not None}
+
+
+def _holds_codes(seen: str, count: int) -> bool:
+    """Whether the values seen in training could be the codes of that many categories."""
+    if seen == "none":
+        return True
+    values = [float(text) for text in seen.strip("[]").split(":")]
+    return all(value.is_integer() and -1 <= value < count for value in values)
+
+
+def _tree(fields: Fields, sets: CategorySets, feature_count: int) -> RawTree:
+    if fields.get("is_linear", "0") != "0":
+        raise InputError("LightGBM's linear leaves (`linear_tree`) are not supported. Turn it off.")
+    leaves = int(fields["num_leaves"])
+    values = _numbers(fields, "leaf_value", leaves, np.float64)
+    left, right, feature, kinds = (
+        _numbers(fields, key, leaves - 1, np.int64)
+        for key in ("left_child", "right_child", "split_feature", "decision_type")
+    )
+    threshold = _numbers(fields, "threshold", leaves - 1, np.float64)
+    if ((feature < 0) | (feature >= feature_count) | (np.maximum(left, right) >= leaves - 1)).any():
+        malformed("a node's feature or child is out of range")
+    missing = kinds >> 2
+    if unknown := set(kinds[(missing < 0) | (missing > _NAN_MISSING)].tolist()):
+        raise InputError(f"A tree has a split of kind {min(unknown)}, which is not supported.")
+    is_set = kinds & _CATEGORICAL != 0
+    missing_left = np.where(missing == _NONE_MISSING, threshold >= 0, kinds & _DEFAULT_LEFT != 0)
+    feature[~is_set & (missing == _ZERO_MISSING)] += feature_count
+    if is_set.any():
+        bitsets = _bitsets(fields)
+        for node in np.flatnonzero(is_set).tolist():
+            members = bitset_members(bitsets[threshold[node]])
+            feature[node] = sets.feature_for(int(feature[node]), members)
+        threshold[is_set] = SET_THRESHOLD
+
+    def padded(inner: Any, at_leaves: float) -> Any:
+        return np.concatenate([inner, np.full(leaves, at_leaves, inner.dtype)])
+
+    # A negative child is a leaf. They are numbered after the inner nodes.
+    left, right = (np.where(side < 0, leaves - 1 + ~side, side) for side in (left, right))
+    return RawTree(
+        left=padded(left, LEAF),
+        right=padded(right, LEAF),
+        feature=padded(feature, LEAF),
+        threshold=padded(threshold, 0.0),
+        missing_left=padded(missing_left & ~is_set, False),
+        value=np.concatenate([np.zeros(leaves - 1), values])[:, None],
+    )
+
+
+def _bitsets(fields: Fields) -> dict[float, Ints]:
+    """The category sets, by the number that a node stores as its threshold."""
+    ends = _numbers(fields, "cat_boundaries", int(fields["num_cat"]) + 1, np.int64)
+    if ends[0] != 0 or (np.diff(ends) < 0).any():
+        malformed("its category sets are damaged")
+    words = _numbers(fields, "cat_threshold", int(ends[-1]), np.uint32)
+    return dict(enumerate(np.split(words, ends[1:-1])))
+
+
+def _numbers(fields: Fields, key: str, count: int, dtype: type) -> Any:
+    texts = fields.get(key, "").split()
+    if len(texts) != count:
+        malformed(f"{key!r} has {len(texts)} entries where {count} are needed")
+    return np.array(texts, dtype)

@@ -1,0 +1,1 @@
+"""ONNX tree ensembles, as ONNX Runtime evaluates them."""

@@ -1,0 +1,216 @@
+"""XGBoost, from its own JSON or UBJSON dump."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.model import Sum
+from fairverify._readers import ubjson
+from fairverify._readers.cutoff import Scores, Threshold, exp
+from fairverify._readers.draft import Draft
+from fairverify._readers.floats import least_passing
+from fairverify._readers.matrix import Matrix
+from fairverify._readers.raw_tree import RawTree, check_size, malformed
+from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._readers.stored import numbers, whole_numbers
+from fairverify._readers.xgboost_trees import Inputs, read_inputs, read_tree
+
+_NEWEST_MAJOR_VERSION = 3
+_F32 = np.float32
+
+
+def _sigmoid(margin: Scores) -> Scores:
+    return 1 / (exp(np.minimum(-margin, _F32(88.7))).astype(_F32) + 1)
+
+
+# What each objective's `predict` makes of the float32 margin.
+_OUTPUTS: dict[str, Callable[[Scores], Scores]] = {
+    "binary:logistic": _sigmoid,
+    "reg:logistic": _sigmoid,
+    "binary:logitraw": lambda margin: margin,
+    "binary:hinge": lambda margin: (margin > 0).astype(_F32),
+}
+
+
+def read_ubjson(content: bytes, options: ReadOptions) -> Reading:
+    return read_document(ubjson.decode(content), options)
+
+
+def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
+    inputs, draft = _read_bare(document, options, stops_early=True)
+    return draft.reading(inputs)
+
+
+def refuse_old_binary(content: bytes, options: ReadOptions) -> NoReturn:
+    raise InputError(
+        "It is in XGBoost's old binary format. Load it in XGBoost and save it as .json or .ubj."
+    )
+
+
+def read_booster(booster: Any, options: ReadOptions) -> Reading:
+    """A `Booster` predicts with every tree, even after early stopping."""
+    inputs, draft = _read_bare(_dump(booster), options, stops_early=False)
+    missing = math.nan if options.missing is None else options.missing
+
+    def decide(rows: Any) -> Bools:
+        return _second_wins(
+            booster.inplace_predict(rows, missing=missing), Threshold.asked(options)
+        )
+
+    labels = tuple(booster.feature_names) if booster.feature_names else None
+    return draft.live_reading(inputs, labels, booster, decide)
+
+
+def read_classifier(
+    classifier: Any, matrix: Matrix, threshold: Threshold | None, *, options: ReadOptions
+) -> Draft:
+    document = _dump(classifier.get_booster())
+    _check_supported(document)
+    missing = math.nan if classifier.missing is None else float(classifier.missing)
+    inputs = read_inputs(document, matrix, missing, options.categories)
+    return _draft(document["learner"], inputs, threshold, stops_early=True)
+
+
+def _dump(booster: Any) -> Any:
+    return ubjson.decode(bytes(booster.save_raw("ubj")))
+
+
+def _read_bare(
+    document: dict[str, Any], options: ReadOptions, *, stops_early: bool
+) -> tuple[tuple[str, ...], Draft]:
+    _check_supported(document)
+    learner = document["learner"]
+    count = int(learner["learner_model_param"]["num_feature"])
+    names = options.input_names(learner.get("feature_names"), count)
+    missing = math.nan if options.missing is None else options.missing
+    matrix = Matrix.of_inputs(names, options, frame=True)
+    inputs = read_inputs(document, matrix, missing, options.categories)
+    draft = _draft(learner, inputs, Threshold.asked(options), stops_early=stops_early)
+    if options.missing is None:
+        note = (
+            "XGBoost does not save `missing=`, so only empty values are read as missing. If the "
+            "model is given another marker, or sparse data with 0 as the marker, pass --missing."
+        )
+        draft = replace(draft, notes=[*draft.notes, note])
+    return names, draft
+
+
+def _check_supported(document: dict[str, Any]) -> None:
+    version, learner = whole_numbers(document, "version").tolist(), document["learner"]
+    if not 1 <= version[0] <= _NEWEST_MAJOR_VERSION:
+        raise InputError(
+            f"XGBoost format version {'.'.join(map(str, version))} is not supported. Save the "
+            f"model with XGBoost 1 to {_NEWEST_MAJOR_VERSION}."
+        )
+    sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
+    if objective.startswith("multi:") or int(sizes["num_class"]) > 1:
+        raise InputError(
+            f"The model is multiclass ({objective}); only binary classifiers can be verified. "
+            "Train it with binary:logistic on the favourable class against the rest."
+        )
+    if int(sizes.get("num_target", 1)) != 1:
+        raise InputError("The model predicts several outputs. Train a model for each output.")
+    wrapper = json.loads(learner["attributes"].get("scikit_learn", "{}"))
+    if objective not in _OUTPUTS or wrapper.get("_estimator_type", "classifier") != "classifier":
+        raise InputError(
+            f"It is a regression or ranking model ({objective}); only binary classifiers can be "
+            "verified. Train an XGBClassifier."
+        )
+    if (name := learner["gradient_booster"]["name"]) not in ("gbtree", "dart"):
+        raise InputError(f"XGBoost's {name} booster has no trees. Test it with `fairverify probe`.")
+
+
+def _draft(
+    learner: dict[str, Any], inputs: Inputs, threshold: Threshold | None, *, stops_early: bool
+) -> Draft:
+    booster, objective = learner["gradient_booster"], learner["objective"]["name"]
+    model = booster.get("gbtree", booster)["model"]
+    stored = model["trees"]
+    check_size(len(stored))
+    if len(stored) != int(model["gbtree_model_param"]["num_trees"]):
+        malformed("the number of trees is not the one stated")
+    count, notes = _trees_used(learner, model, stops_early)
+    base = _base_margin(learner)
+    trees = [read_tree(tree, inputs.sets) for tree in stored[:count]]
+    if holder := next((part for part in (booster, model) if "weight_drop" in part), None):
+        weights = numbers(holder, "weight_drop")
+        if len(weights) != len(stored):
+            malformed("the DART weights do not match the trees")
+        trees = _weighted(trees, weights, base if holder is booster else 0.0)
+    elif booster["name"] == "dart":
+        malformed("the DART weights are absent")
+    if objective == "binary:logitraw":
+        notes.append("With binary:logitraw, XGBoost compares the margin itself with the threshold.")
+    cutoff = _cutoff(_OUTPUTS[objective], threshold)
+    return Draft(
+        inputs.sets.features(members_left=False),
+        trees,
+        Sum(base, cutoff, "float32"),
+        "XGBoost",
+        (0, 1),
+        notes=[*notes, *inputs.notes],
+        category_typed=inputs.category_typed,
+    )
+
+
+def _trees_used(
+    learner: dict[str, Any], model: dict[str, Any], stops_early: bool
+) -> tuple[int, list[str]]:
+    stored = len(model["trees"])
+    if "best_iteration" not in learner["attributes"]:
+        return stored, []
+    rounds = int(learner["attributes"]["best_iteration"]) + 1
+    per_round = int(model["gbtree_model_param"]["num_parallel_tree"])
+    if not 0 < rounds * per_round <= stored:
+        malformed(f"its best iteration, {rounds - 1}, is not among those stored")
+    if rounds * per_round == stored:
+        return stored, []
+    first, every = f"the first {rounds} rounds", f"all {stored // per_round} rounds"
+    if stops_early:
+        used = f"{first} are used, as by XGBClassifier; Booster.predict would use {every}"
+    else:
+        used = f"{every} are used, as by Booster.predict; XGBClassifier would use {first}"
+    return rounds * per_round if stops_early else stored, [f"After early stopping, {used}."]
+
+
+def _base_margin(learner: dict[str, Any]) -> float:
+    # Since XGBoost 3.1 the text is a bracketed list.
+    score = _F32(float(learner["learner_model_param"]["base_score"].strip("[]")))
+    is_logistic = _OUTPUTS[learner["objective"]["name"]] is _sigmoid
+    if not (0 <= score <= 1 if is_logistic else math.isfinite(score)):
+        malformed(f"its base score is {score}")
+    if not is_logistic:
+        return float(score)
+    score = np.clip(score, _F32(1e-6), 1 - _F32(1e-6))
+    return float(_F32(-math.log(1 / score - 1)))
+
+
+def _weighted(trees: Sequence[RawTree], weights: Floats, base: float) -> list[RawTree]:
+    """DART's leaves. The older `dart` booster adds the base to each and takes it off again."""
+    offset = _F32(base)
+    return [
+        replace(tree, value=((tree.value.astype(_F32) + offset - offset) * weight).astype(float))
+        for tree, weight in zip(trees, weights.astype(_F32), strict=False)
+    ]
+
+
+def _cutoff(output: Callable[[Scores], Scores], threshold: Threshold | None) -> float:
+    def scores(total: Floats) -> Scores:
+        return output(total.astype(_F32))
+
+    if threshold:
+        cutoff = threshold.cutoff(scores)
+    else:
+        cutoff = least_passing(lambda total: _second_wins(scores(total), None))
+    with np.errstate(over="ignore"):
+        return float(_F32(cutoff))
+
+
+def _second_wins(scores: Scores, threshold: Threshold | None) -> Bools:
+    return threshold.second_wins(scores) if threshold else scores > 0.5
