@@ -1,0 +1,159 @@
+"""The box that a descent is in: narrowing it, weighing it and drawing points from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.jit import Array, kernel
+from fairverify._engines.search.measure import TINY, Measure
+
+INSIDE = 2**31 - 1
+
+
+class Region(NamedTuple):
+    # Per slot: the depth at which it left the box, or INSIDE.
+    left_at: Array
+    # Per slot: the weight of the variable's earlier cells inside the box.
+    before: Array
+    # Per variable: its weight in the box, how many cells it has there, and the heaviest one's slot.
+    total: Array
+    cells: Array
+    heaviest: Array
+    # Per slot: the mass of its variable's descendants, given that cell.
+    below: Array
+    # One slot per variable.
+    point: Array
+
+
+def new_region(forest: Forest) -> Region:
+    slots, variables = int(forest.first_slot[-1]), len(forest.categorical)
+    return Region(
+        left_at=np.zeros(slots, np.int32),
+        before=np.zeros(slots),
+        total=np.zeros(variables),
+        cells=np.zeros(variables, np.int64),
+        heaviest=np.zeros(variables, np.int64),
+        below=np.zeros(slots),
+        point=np.zeros(variables, np.int64),
+    )
+
+
+@kernel
+def reset(first_slot: Array, weights: Array, region: Region) -> None:
+    """Make the box hold every cell that has weight."""
+    for slot in range(len(weights)):
+        region.left_at[slot] = INSIDE if weights[slot] > 0 else NONE
+    for variable in range(len(region.total)):
+        _recount(first_slot, weights, region, variable)
+
+
+@kernel
+def widen(first_slot: Array, weights: Array, region: Region, variable: int, depth: int) -> None:
+    """Take back the variable's cells that left at this depth."""
+    for slot in range(first_slot[variable], first_slot[variable + 1]):
+        if region.left_at[slot] == depth:
+            region.left_at[slot] = INSIDE
+    _recount(first_slot, weights, region, variable)
+
+
+@kernel
+def narrow(
+    forest: Forest, weights: Array, region: Region, variable: int, cut: int, side: bool, depth: int
+) -> None:
+    """Keep the cells on one side of a cut: a test, or `~slot` to set one cell apart."""
+    for slot in range(forest.first_slot[variable], forest.first_slot[variable + 1]):
+        if region.left_at[slot] >= depth:
+            left = slot == ~cut if cut < 0 else holds(forest.first_run, forest.runs, cut, slot)
+            region.left_at[slot] = INSIDE if left != side else depth
+    _recount(forest.first_slot, weights, region, variable)
+
+
+@kernel
+def holds(first_run: Array, runs: Array, cell_set: int, slot: int) -> bool:
+    found = False
+    for run in range(first_run[cell_set], first_run[cell_set + 1]):
+        found |= (runs[run, 0] <= slot) & (slot < runs[run, 1])
+    return found
+
+
+@kernel
+def _recount(first_slot: Array, weights: Array, region: Region, variable: int) -> None:
+    total, cells, most = 0.0, 0, 0.0
+    for slot in range(first_slot[variable], first_slot[variable + 1]):
+        region.before[slot] = total
+        if region.left_at[slot] == INSIDE:
+            total += weights[slot]
+            cells += 1
+            if weights[slot] > most:
+                most = weights[slot]
+                region.heaviest[variable] = slot
+    region.total[variable], region.cells[variable] = total, cells
+
+
+@kernel
+def reduced(value: float, modulus: float) -> float:
+    """The residue of a whole number below 2**53. In channel 0, a mass kept from underflowing."""
+    if modulus == 0:
+        return max(value, TINY) if value > 0 else 0.0
+    rest: float = value - np.floor(value / modulus) * modulus
+    return rest + modulus if rest < 0 else rest
+
+
+@kernel
+def box_mass(
+    first_slot: Array, measure: Measure, region: Region, channel: int, skipped: Array
+) -> float:
+    """Sum out each variable, children first. Those not NONE in `skipped` must be independent."""
+    table, modulus, below = measure.tables[channel], measure.moduli[channel], region.below
+    for slot in range(len(below)):
+        below[slot] = region.left_at[slot] == INSIDE
+    mass = 1.0
+    for position in range(len(measure.order) - 1, -1, -1):
+        variable = measure.order[position]
+        start, stop = first_slot[variable], first_slot[variable + 1] - 1
+        parent = measure.parents[variable]
+        if parent == NONE:
+            if skipped[variable] == NONE:
+                own = _dot(table, measure.first_entry[variable], below, start, stop, modulus)
+                mass = reduced(mass * own, modulus)
+            continue
+        row, own = -1, 0.0
+        shift = measure.first_state[variable] - first_slot[parent]
+        for slot in range(first_slot[parent], first_slot[parent + 1] - 1):
+            if below[slot] != 0:
+                if measure.row_starts[slot + shift] != row:
+                    row = measure.row_starts[slot + shift]
+                    own = _dot(table, row, below, start, stop, modulus)
+                below[slot] = reduced(below[slot] * own, modulus)
+    return mass
+
+
+@kernel
+def _dot(table: Array, row: int, below: Array, start: int, stop: int, modulus: float) -> float:
+    total = 0.0
+    for block in range(start, stop, 64):
+        for slot in range(block, min(block + 64, stop)):
+            total += table[np.uint64(row + slot - start)] * below[np.uint64(slot)]
+        total = reduced(total, modulus)
+    return total
+
+
+@kernel
+def draw(first_slot: Array, measure: Measure, region: Region) -> None:
+    """Put a random point of the box in `region.point`. `box_mass` must have run, in channel 0."""
+    table = measure.tables[0]
+    for variable in measure.order:
+        start, stop = first_slot[variable], first_slot[variable + 1] - 1
+        parent, row = measure.parents[variable], measure.first_entry[variable]
+        if parent != NONE:
+            cell = region.point[parent] - first_slot[parent]
+            row = measure.row_starts[measure.first_state[variable] + cell]
+        rest = np.random.random() * _dot(table, row, region.below, start, stop, 0.0)
+        for slot in range(start, stop):
+            mass = table[row + slot - start] * region.below[slot]
+            if mass > 0:
+                region.point[variable] = slot
+                rest -= mass
+                if rest < 0:
+                    break

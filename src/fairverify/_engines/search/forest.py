@@ -1,0 +1,158 @@
+"""A model flattened into the arrays that kernels read.
+
+All variables' cells are numbered in one sequence of *slots*, with an empty slot after each
+variable. A set of cells is stored as its runs of slots. A *reference* below the number of leaves
+names a leaf; any other, less that number, is the position of an inner node.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairverify._engines.search.jit import Array
+from fairverify._ir.cells import CellSet, runs
+from fairverify._ir.margin import integer_margin
+from fairverify._ir.model import LEAF, Model, Sum, Tree
+from fairverify._ir.variables import Categorical, all_cells
+
+NONE = -1
+SUM_64, SUM_32, SOFT_VOTE = range(3)
+
+# A side's set holds the cells of the variable that its whole path allows. Its weight is that of
+# those cells within the current box. A test's index is also the index of its left set.
+NODE = np.dtype(
+    [(name, np.uint32) for name in ("left", "right", "test", "left_set", "right_set")]
+    + [("variable", np.uint16), ("is_root", np.bool_)]
+    + [("left_weight", np.float64), ("right_weight", np.float64)],
+    align=True,
+)
+
+
+class Forest(NamedTuple):
+    # Children come before their parents.
+    nodes: Array
+    roots: Array
+    # Per leaf: its whole-number score, and the library's own values.
+    scores: Array
+    values: Array
+    first_slot: Array
+    categorical: Array
+    first_run: Array
+    runs: Array
+    # Margin's limits, and the summed score of the trees that are a single leaf.
+    accept: float
+    reject: float
+    constant: float
+    arithmetic: int
+    base: float
+    cutoff: float
+    favourable: bool
+    # If this names a variable, the event is that its cells do not all get the same class.
+    varied: int
+
+
+class _Sets:
+    """Numbers each distinct set of one variable's cells, the tests' left sets first."""
+
+    def __init__(self, model: Model) -> None:
+        self.listed = [(split.variable, split.left) for split in model.splits]
+        self.whole = [self._add(v, all_cells(each)) for v, each in enumerate(model.variables)]
+        self._numbers: dict[tuple[int, CellSet], int] = {}
+        self._sides: dict[tuple[int, int], tuple[int, int]] = {}
+
+    def sides(self, within: int, test: int) -> tuple[int, int]:
+        found = self._sides.get((within, test))
+        if found is None:
+            (variable, cells), (_, left) = self.listed[within], self.listed[test]
+            found = self._number(variable, cells & left), self._number(variable, cells & ~left)
+            self._sides[within, test] = found
+        return found
+
+    def _number(self, variable: int, cells: CellSet) -> int:
+        if (variable, cells) not in self._numbers:
+            self._numbers[variable, cells] = self._add(variable, cells)
+        return self._numbers[variable, cells]
+
+    def _add(self, variable: int, cells: CellSet) -> int:
+        self.listed.append((variable, cells))
+        return len(self.listed) - 1
+
+
+def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
+    """Scores are scaled so that every total fits in `bits` bits."""
+    margin = integer_margin(model, bits)
+    sets = _Sets(model)
+    variable_of = np.array([split.variable for split in model.splits], np.int64)
+    leaves = [np.flatnonzero(tree.split == LEAF) for tree in model.trees]
+    next_leaf, next_node = 0, sum(map(len, leaves))
+    nodes, roots = [], []
+    for tree, own in zip(model.trees, leaves, strict=True):
+        inner = np.flatnonzero(tree.split != LEAF)[::-1]
+        reference = np.empty(len(tree.split), np.int64)
+        reference[own] = next_leaf + np.arange(len(own))
+        reference[inner] = next_node + np.arange(len(inner))
+        next_leaf, next_node = next_leaf + len(own), next_node + len(inner)
+        block = np.zeros(len(inner), NODE)
+        block["left"], block["right"] = reference[tree.left[inner]], reference[tree.right[inner]]
+        block["test"], block["variable"] = tree.split[inner], variable_of[tree.split[inner]]
+        block["left_set"], block["right_set"] = _side_sets(tree, sets)[inner].T
+        block["is_root"] = inner == 0
+        nodes.append(block)
+        roots.append(reference[0])
+
+    first_slot = np.cumsum([0, *(variable.size + 1 for variable in model.variables)])
+    stretches = [list(runs(cells)) for _, cells in sets.listed]
+    lengths = [len(own) for own in stretches]
+    offsets = np.repeat(first_slot[[variable for variable, _ in sets.listed]], lengths)
+    slots = np.array([run for own in stretches for run in own], np.int64).reshape(-1, 2)
+    scoring = model.scoring
+    summed = scoring if isinstance(scoring, Sum) else Sum(0.0, 0.0)
+    values = [tree.value[own] for tree, own in zip(model.trees, leaves, strict=True)]
+    scores = [score[own] for score, own in zip(margin.scores, leaves, strict=True)]
+    return Forest(
+        nodes=np.concatenate(nodes, dtype=NODE),
+        roots=np.array(roots, np.int64),
+        scores=np.concatenate(scores, dtype=np.float64),
+        values=np.ascontiguousarray(np.concatenate(values, dtype=np.float64)),
+        first_slot=first_slot.astype(np.int64),
+        categorical=np.array([isinstance(each, Categorical) for each in model.variables], np.bool_),
+        first_run=np.cumsum([0, *lengths]).astype(np.uint32),
+        runs=(slots + offsets[:, None]).astype(np.uint32),
+        accept=float(margin.accept),
+        reject=float(margin.reject),
+        constant=float(sum(int(own[0]) for own in scores if len(own) == 1)),
+        arithmetic=(
+            SOFT_VOTE
+            if summed is not scoring
+            else SUM_32
+            if summed.precision == "float32"
+            else SUM_64
+        ),
+        base=float(summed.base),
+        cutoff=float(summed.cutoff),
+        favourable=bool(model.favourable),
+        varied=varied,
+    )
+
+
+def _side_sets(tree: Tree, sets: _Sets) -> Array:
+    """For each inner node, the sets of its left and right sides."""
+    left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+    found = [(0, 0)] * len(tests)
+    allowed: dict[int, int] = {}
+    # A node to visit, or LEAF for none, after giving a variable a set.
+    pending = [(0, NONE, NONE)] if tests[0] != LEAF else []
+    while pending:
+        node, changed, cells = pending.pop()
+        allowed[changed] = cells
+        if node == LEAF:
+            continue
+        variable = sets.listed[tests[node]][0]
+        within = allowed.get(variable, sets.whole[variable])
+        found[node] = sides = sets.sides(within, tests[node])
+        pending.append((LEAF, variable, within))
+        if tests[left[node]] != LEAF:
+            pending.append((left[node], variable, sides[0]))
+        if tests[right[node]] != LEAF:
+            pending.append((right[node], variable, sides[1]))
+    return np.array(found, np.int64)

@@ -1,0 +1,206 @@
+"""Decides every point of a grid, at a fraction of a nanosecond each.
+
+A tree is the sum of one term per test: a constant on the box that leads to one of its sides. Each
+term is written at the corners of that box only, and running sums along the axes fill in the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairverify._engines.search.box import Region
+from fairverify._engines.search.choice import Census
+from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.grid_layout import MAX_DIMENSIONS, MAX_ROWS, Layout, first_bits
+from fairverify._engines.search.jit import Array, kernel
+from fairverify._engines.search.points import favours
+from fairverify._engines.search.simd import (
+    LANES,
+    add_row,
+    clear_row,
+    copy_row,
+    fill_lanes,
+    lanes_above,
+    lowest_bit,
+    negate_row,
+)
+
+MAX_NODES = 8192
+# Spare rows: a term, its negation, and a running sum.
+_TERM, _RUNNING = MAX_ROWS, MAX_ROWS + 2
+
+
+class Grid(NamedTuple):
+    rows: Array
+    # Rows that are not marked count as zeros, and are never cleared or read.
+    written: Array
+    # Per row: the lanes in which the event happens.
+    outcomes: Array
+    # Per inner node: the score reached by always following class 0.
+    anchors: Array
+    # Per inner node: the axes that its path constrains, as bits, and what it allows on each.
+    constrained: Array
+    allowed: Array
+    # A term's corners: twice the row, plus one where it is subtracted.
+    corners: Array
+
+
+def new_grid() -> Grid:
+    memory = np.zeros((_RUNNING + 2) * LANES, np.int32)
+    # Vectors that straddle cache lines are slower.
+    aligned = memory[-memory.ctypes.data % 64 // 4 :]
+    return Grid(
+        rows=aligned,
+        written=np.zeros(MAX_ROWS, np.bool_),
+        outcomes=np.zeros(MAX_ROWS, np.int64),
+        anchors=np.zeros(MAX_NODES),
+        constrained=np.zeros(MAX_NODES + 1, np.int64),
+        allowed=np.zeros((MAX_NODES + 1, MAX_DIMENSIONS + 1), np.int64),
+        corners=np.zeros(MAX_ROWS, np.int64),
+    )
+
+
+@kernel
+def _anchor(scores: Array, anchors: Array, reference: int) -> float:
+    anchor: float = (
+        scores[reference] if reference < len(scores) else anchors[reference - len(scores)]
+    )
+    return anchor
+
+
+@kernel
+def write_terms(
+    scores: Array, nodes: Array, settled: float, census: Census, layout: Layout, grid: Grid
+) -> None:
+    for position in range(len(nodes)):
+        node = nodes[position]
+        usual = node.left if census.tests[node.test].lanes & 1 else node.right
+        grid.anchors[position] = _anchor(scores, grid.anchors, usual)
+        settled += grid.anchors[position] * node.is_root
+    for row in range(layout.shape[3]):
+        grid.written[row] = row == 0
+    fill_lanes(grid.rows, 0, -1, int(settled))
+
+    for position in range(len(nodes) - 1, -1, -1):
+        node = nodes[position]
+        if node.is_root:
+            grid.constrained[position] = 0
+            for axis in range(layout.shape[1]):
+                grid.allowed[position, axis] = -1
+        axis = layout.dimensions[layout.dimension_of[node.variable]].axis
+        lanes = census.tests[node.test].lanes
+        usual, other = (node.left, node.right) if lanes & 1 else (node.right, node.left)
+        lanes = lanes if lanes & 1 else ~lanes
+        if usual >= len(scores):
+            _inherit(grid, layout.shape[1], position, usual - len(scores), axis, lanes)
+        child = other - len(scores) if other >= len(scores) else MAX_NODES
+        _inherit(grid, layout.shape[1], position, child, axis, ~lanes)
+        step = _anchor(scores, grid.anchors, other) - grid.anchors[position]
+        _write_term(layout, grid, child, int(step))
+
+
+@kernel
+def _inherit(grid: Grid, axes: int, parent: int, child: int, axis: int, lanes: int) -> None:
+    for each in range(axes):
+        grid.allowed[np.uint64(child), each] = grid.allowed[np.uint64(parent), each]
+    grid.allowed[np.uint64(child), axis] &= lanes
+    grid.constrained[np.uint64(child)] = grid.constrained[np.uint64(parent)] | 1 << axis
+
+
+@kernel
+def _write_term(layout: Layout, grid: Grid, path: int, step: int) -> None:
+    corners, count = grid.corners, 1
+    corners[0] = 0
+    axes = grid.constrained[path] & ~1
+    while axes:
+        axis = lowest_bit(axes)
+        axes &= axes - 1
+        dimension, allowed = layout.dimensions[layout.on_axis[axis]], grid.allowed[path, axis]
+        edges = (allowed ^ allowed << 1) & first_bits(dimension.size)
+        if edges == 0:
+            return
+        first, earlier = lowest_bit(edges), count
+        edges &= edges - 1
+        while edges:
+            edge = lowest_bit(edges)
+            edges &= edges - 1
+            for corner in range(earlier):
+                moved = corners[corner] + 2 * edge * dimension.stride
+                corners[np.uint64(count)] = moved ^ (~allowed >> edge & 1)
+                count += 1
+        for corner in range(earlier):
+            corners[corner] += 2 * first * dimension.stride
+    fill_lanes(grid.rows, _TERM, grid.allowed[path, 0], step)
+    if count > 1:
+        negate_row(grid.rows, _TERM + 1, _TERM)
+    for corner in corners[:count]:
+        _accumulate(grid.rows, grid.written, corner >> 1, _TERM + (corner & 1))
+
+
+@kernel
+def _accumulate(rows: Array, written: Array, target: int, source: int) -> None:
+    if written[np.uint64(target)]:
+        add_row(rows, target, source)
+    else:
+        copy_row(rows, target, source)
+        written[np.uint64(target)] = True
+
+
+@kernel
+def sum_along_axes(layout: Layout, grid: Grid) -> None:
+    """Take running sums along every axis but the last, which `decide_points` does as it goes."""
+    for axis in range(1, layout.shape[1] - 1):
+        dimension = layout.dimensions[layout.on_axis[axis]]
+        stride, span = dimension.stride, dimension.stride * dimension.size
+        for start in range(0, layout.shape[3], span):
+            for row in range(start, start + span - stride):
+                if grid.written[np.uint64(row)]:
+                    _accumulate(grid.rows, grid.written, row + stride, row)
+
+
+@kernel
+def decide_points(forest: Forest, region: Region, layout: Layout, grid: Grid, stop: Array) -> int:
+    """Fill in `outcomes`. Returns how many near-ties were left to the library's arithmetic."""
+    rows, used, ties = layout.shape[3], first_bits(layout.shape[2]), 0
+    stride = layout.dimensions[layout.on_axis[layout.shape[1] - 1]].stride if rows > 1 else 1
+    accept, reject = int(forest.accept), int(forest.reject)
+    for column in range(stride):
+        clear_row(grid.rows, _RUNNING)
+        sure, possible = -int(accept <= 0), -int(reject < 0)
+        for row in range(column, rows, stride):
+            if grid.written[np.uint64(row)]:
+                add_row(grid.rows, _RUNNING, row)
+                sure = lanes_above(grid.rows, _RUNNING, accept - 1)
+                possible = lanes_above(grid.rows, _RUNNING, reject)
+            outcome, doubtful = sure & used, possible & ~sure & used
+            while doubtful and not stop[0]:
+                lane = lowest_bit(doubtful)
+                doubtful &= doubtful - 1
+                _locate(region, layout, row, lane)
+                outcome |= int(favours(forest, region.point)) << lane
+                ties += 1
+            grid.outcomes[np.uint64(row)] = outcome
+    if forest.varied != NONE:
+        _compare_variants(layout, grid.outcomes, stride)
+    return ties
+
+
+@kernel
+def _locate(region: Region, layout: Layout, row: int, lane: int) -> None:
+    for variable in range(len(region.point)):
+        region.point[variable] = region.heaviest[variable]
+    for index in range(layout.shape[0]):
+        dimension = layout.dimensions[index]
+        member = (row if dimension.axis else lane) // dimension.stride % dimension.size
+        region.point[dimension.variable] = layout.members[index, member]
+
+
+@kernel
+def _compare_variants(layout: Layout, outcomes: Array, stride: int) -> None:
+    """Mark the points whose class changes along the last axis, which is the varied variable's."""
+    for column in range(stride):
+        differing = 0
+        for row in range(column, layout.shape[3], stride):
+            differing |= outcomes[row] ^ outcomes[column]
+        for row in range(column, layout.shape[3], stride):
+            outcomes[row] = differing

@@ -1,0 +1,155 @@
+"""A distribution as the arrays that kernels read, and exact masses from their residues.
+
+Masses are computed in one *channel* at a time. Channel 0 holds probabilities as floats. Each
+other channel holds whole-number weights modulo a prime, small enough that float64 is exact.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import gmpy2
+import numpy as np
+
+from fairverify._engines.search.forest import NONE
+from fairverify._engines.search.jit import Array
+from fairverify._ir.distributions import Counts, Network, Product
+
+# A sum of 64 products of two residues stays below 2**53.
+_PRIMES_BELOW = 2**23
+# Larger counts are scaled down to about this total in channel 0, so that floats add them exactly.
+_LARGEST_TOTAL = 2**50
+# No positive probability is rounded below this, so a mass of zero is truly zero.
+TINY = 1e-100
+
+
+class Measure(NamedTuple):
+    # Per slot, a whole number that is 0 only for a cell without mass. It is the cell's weight if
+    # the variables are independent, and else only a guide.
+    weights: Array
+    independent: bool
+    # The variables, parents first.
+    order: Array
+    parents: Array
+    # Per variable, and per slot of its parent, where in `tables` the row to draw from starts.
+    first_state: Array
+    row_starts: Array
+    first_entry: Array
+    # One row per channel.
+    tables: Array
+    moduli: Array
+
+
+def as_network(distribution: Product | Network) -> Network:
+    if isinstance(distribution, Network):
+        return distribution
+    count = len(distribution.counts)
+    return Network((None,) * count, ((),) * count, tuple((row,) for row in distribution.counts))
+
+
+def parents_first(network: Network) -> list[int]:
+    children: dict[int | None, list[int]] = {}
+    for variable, parent in enumerate(network.parents):
+        children.setdefault(parent, []).append(variable)
+    order = children.get(None, [])
+    for variable in order:
+        order.extend(children.get(variable, ()))
+    return order
+
+
+def whole_tables(network: Network) -> tuple[list[list[list[int]]], int]:
+    """Tables in which all of a variable's rows have one sum, and the product of those sums."""
+    tables, denominator = [], 1
+    for rows in network.tables:
+        reduced = [_lowest_terms(row) for row in rows]
+        total = math.lcm(*map(sum, reduced))
+        factors = [total // sum(row) for row in reduced]
+        tables.append([[n * by for n in row] for row, by in zip(reduced, factors, strict=True)])
+        denominator *= total
+    return tables, denominator
+
+
+def measure_of(network: Network, *, exact: bool) -> Measure:
+    """Only an exact measure has channels beyond the first."""
+    order = parents_first(network)
+    scaled = [[_scaled(row) for row in rows] for rows in network.tables]
+    shares = [np.array(rows, np.float64) for rows in scaled]
+    shares = [table / table.sum(axis=1, keepdims=True) for table in shares]
+    channels, moduli = [np.concatenate([[], *(table.ravel() for table in shares)])], [0]
+    if exact:
+        tables, denominator = whole_tables(network)
+        entries = np.array([n for rows in tables for row in rows for n in row], object)
+        moduli += _primes(denominator)
+        channels += [(entries % prime).astype(np.float64) for prime in moduli[1:]]
+
+    independent = all(parent is None for parent in network.parents)
+    weights = [rows[0] for rows in scaled] if independent else _guides(network, order, shares)
+    first_entry = np.cumsum([0, *(table.size for table in shares)])
+    row_starts = [
+        start + table.shape[1] * np.array(states, np.int64)
+        for start, table, states in zip(first_entry, shares, network.states, strict=False)
+    ]
+    return Measure(
+        weights=np.array([weight for own in weights for weight in (*own, 0)], np.float64),
+        independent=independent,
+        order=np.array(order, np.int64),
+        parents=np.array([NONE if each is None else each for each in network.parents], np.int64),
+        first_state=np.cumsum([0, *map(len, row_starts)]).astype(np.int64),
+        row_starts=np.concatenate([np.empty(0, np.int64), *row_starts]),
+        first_entry=first_entry.astype(np.int64),
+        tables=np.array(channels),
+        moduli=np.array(moduli, np.float64),
+    )
+
+
+def scaling_error(network: Network) -> Fraction:
+    """The most by which scaling down large counts changes any event's probability."""
+    # Rounding n weights up, by under 1 each, moves less than n of their total of over 2**49.
+    sizes = [len(rows[0]) for rows in network.tables if max(map(sum, rows)) > _LARGEST_TOTAL]
+    return Fraction(2 * sum(sizes), _LARGEST_TOTAL)
+
+
+def from_residues(residues: Sequence[int], network: Network) -> Fraction:
+    """The probability whose numerator has these residues, by the Chinese remainder theorem."""
+    _, denominator = whole_tables(network)
+    numerator, modulus = 0, 1
+    for residue, prime in zip(residues, _primes(denominator), strict=True):
+        numerator += modulus * ((residue - numerator) * pow(modulus, -1, prime) % prime)
+        modulus *= prime
+    return Fraction(numerator, denominator)
+
+
+def _lowest_terms(row: Counts) -> list[int]:
+    divisor = math.gcd(*row)
+    return [int(count) // divisor for count in row]
+
+
+def _scaled(row: Counts) -> Sequence[int]:
+    total = sum(row)
+    if total <= _LARGEST_TOTAL:
+        return row
+    return [-(-int(count) * _LARGEST_TOTAL // total) for count in row]
+
+
+def _primes(denominator: int) -> list[int]:
+    """Primes whose product exceeds `denominator`."""
+    primes, product = [_PRIMES_BELOW], 1
+    while product <= denominator:
+        primes.append(int(gmpy2.prev_prime(primes[-1])))
+        product *= primes[-1]
+    return primes[1:]
+
+
+def _guides(network: Network, order: list[int], shares: list[Array]) -> list[Sequence[int]]:
+    """Each variable's marginal as whole numbers, rounded up."""
+    guides: list[Sequence[int]] = [()] * len(order)
+    for variable in order:
+        parent, table = network.parents[variable], shares[variable]
+        if parent is None:
+            marginal = table[0]
+        else:
+            above = np.array(guides[parent], np.float64)
+            marginal = above / above.sum() @ table[list(network.states[variable])]
+        guides[variable] = np.ceil(marginal * 2**30).astype(np.int64).tolist()
+    return guides

@@ -1,0 +1,116 @@
+"""Small random ensembles and distributions, and their rates by enumeration."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from fairverify._ir.distributions import Network, Product
+from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
+from fairverify._ir.variables import Categorical, Numeric
+from fairverify._ir.walk import favoured_rows
+
+
+def random_model(rng, sizes, trees=6, depth=4):
+    """Leaves are mostly tenths, so that the library's rounding decides many near-ties."""
+    variables = tuple(
+        Categorical(f"v{at}", tuple(range(size - 2)))
+        if rng.random() < 0.5
+        else Numeric(f"v{at}", tuple(map(float, range(size - 2))))
+        for at, size in enumerate(sizes)
+    )
+    scoring = [SoftVote(), Sum(0.1, 0.1), Sum(float(np.float32(0.3)), 0.2, "float32")][
+        rng.integers(3)
+    ]
+    steps = rng.choice([2, 10, 10, 2**20])
+    splits = {}
+
+    def random_split():
+        variable = int(rng.integers(len(sizes)))
+        size, style = sizes[variable], rng.random()
+        if isinstance(variables[variable], Numeric):
+            left = (1 << int(rng.integers(1, size))) - 1 | int(style < 0.3) << size - 1
+        elif style < 0.6:
+            left = (1 << size) - 1 ^ 1 << int(rng.integers(size))
+        else:
+            left = sum(int(bit) << cell for cell, bit in enumerate(rng.integers(2, size=size)))
+        return splits.setdefault(Split(variable, left), len(splits))
+
+    def random_tree():
+        depths, left, split = [0], [], []
+        for level in depths:
+            inner = level < depth and rng.random() < 0.85
+            left.append(len(depths) if inner else LEAF)
+            split.append(random_split() if inner else LEAF)
+            depths += [level + 1] * 2 * inner
+        shares = rng.integers(steps + 1, size=(len(left), 1)) / steps
+        if isinstance(scoring, SoftVote):
+            value = np.hstack([1 - shares, shares])
+        else:
+            value = (shares - 0.5).astype(scoring.precision).astype(np.float64)
+        left = np.array(left)
+        return Tree(left, np.where(left == LEAF, LEAF, left + 1), np.array(split), value)
+
+    built = tuple(random_tree() for _ in range(trees))
+    favourable = int(rng.integers(2))
+    return Model("ensemble", "random", (0, 1), variables, tuple(splits), built, scoring, favourable)
+
+
+def random_counts(rng, size, huge=False):
+    counts = (rng.integers(1, 6, size) ** 3 * (rng.random(size) < 0.8)).tolist()
+    counts[rng.integers(size)] += int(rng.choice([1, 500]))
+    return tuple(count ** int(rng.integers(1, 14)) if huge else count for count in counts)
+
+
+def random_product(rng, sizes, huge=False):
+    return Product(tuple(random_counts(rng, size, huge) for size in sizes))
+
+
+def random_network(rng, sizes, huge=False):
+    order = rng.permutation(len(sizes)).tolist()
+    parents = {
+        variable: order[rng.integers(at)] if at and rng.random() < 0.85 else None
+        for at, variable in enumerate(order)
+    }
+    states, tables = [], []
+    for variable, size in enumerate(sizes):
+        root = parents[variable] is None
+        states.append(
+            () if root else tuple(rng.integers(3, size=sizes[parents[variable]]).tolist())
+        )
+        tables.append(tuple(random_counts(rng, size, huge) for _ in range(1 if root else 3)))
+    return Network(tuple(parents[at] for at in range(len(sizes))), tuple(states), tuple(tables))
+
+
+def every_point(sizes):
+    return list(np.array(list(itertools.product(*map(range, sizes)))).T)
+
+
+def mass_of(distribution, points, chosen):
+    """The probability of the chosen points, one product of fractions at a time."""
+    if isinstance(distribution, Product):
+        count = len(distribution.counts)
+        rows = tuple((own,) for own in distribution.counts)
+        distribution = Network((None,) * count, ((),) * count, rows)
+    numerators, denominator = np.ones(int(chosen.sum()), object), 1
+    for variable, rows in enumerate(distribution.tables):
+        parent, common = distribution.parents[variable], math.prod(map(sum, rows))
+        table = np.array([[count * common // sum(row) for count in row] for row in rows], object)
+        states = np.array(distribution.states[variable], int)
+        state = 0 if parent is None else states[points[parent][chosen]]
+        numerators, denominator = (
+            numerators * table[state, points[variable][chosen]],
+            denominator * common,
+        )
+    return Fraction(int(numerators.sum()), denominator)
+
+
+def true_rates(model, distributions):
+    points = every_point([variable.size for variable in model.variables])
+    favoured = favoured_rows(model, points)
+    return [mass_of(distribution, points, favoured) for distribution in distributions]
+
+
+def ends(bound):
+    return tuple(Fraction(int(end.p), int(end.q)) for end in (bound.lower, bound.upper))
