@@ -53,6 +53,8 @@ SAVED = {
     "xz": (lzma.compress(CLEAN.encode()), None),
     "spaces": (CLEAN.replace(",", ", "), "Spaces"),
     "spaces before quotes": (QUOTED.replace(",", ", "), "Spaces"),
+    "spaces except before quotes": (CLEAN.replace(",", ", ").replace(" Bern", '"Bern"'), "Spaces"),
+    "code fence": (f"```csv\n{CLEAN}```\n", "line 2"),
     "title": ("Applicants, spring\n\n" + CLEAN, "line 3"),
     "title with the width of a row": ("Applicants;;;\n;;;\n" + EUROPEAN, "line 3"),
     "comments": ("# one\n# two\n# three\n# four\n# five\n" + CLEAN, "line 6"),

@@ -67,10 +67,12 @@ def test_a_sheet_keeps_digits_codes_and_row_numbers(read):
 def test_a_sheet_is_chosen_only_when_there_is_no_doubt(read):
     first, second = [["a", "b"], [1, 1]], [["a", "b"], [2, 2]]
     assert numbers(read(workbook(empty=[], data=second)), "a") == [2]
+    explained = workbook(notes=[["About"], ["Made up"]], data=second)
+    assert numbers(read(explained, expected=["b"]), "a") == [2]
     both = workbook(train=first, test=second)
     assert numbers(read(both, sheet="test"), "a") == numbers(read(both, sheet="2"), "a") == [2]
     with pytest.raises(InputError, match=r"'train', 'test'.*--sheet"):
-        read(both)
+        read(both, expected=["b"])
     with pytest.raises(InputError, match="Did you mean 'test'"):
         read(both, sheet="tset")
     with pytest.raises(InputError, match="no rows"):

@@ -1,5 +1,6 @@
 """One sheet of a workbook, read as the text table that it shows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,15 @@ import polars as pl
 
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._tables.archive import check_archive
+from fairverify._tables.layout import hits_among
 from fairverify._tables.names import no_rows
 from fairverify._tables.source import Source, damaged
 from fairverify._tables.text import TextOptions, TextTable
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
+
+_TOP_ROWS = 120
 
 
 class SheetTable(TextTable):
@@ -23,7 +27,7 @@ class SheetTable(TextTable):
         self._workbook = source
         if source.start.startswith(b"PK") and check_archive(source):
             self.note(f"Cells of {source.name} with errors such as #N/A were read as missing.")
-        name, cells = self._load(sheet)
+        name, cells = self._load(sheet, options.expected)
         if cells.is_empty():
             raise no_rows(name)
         breaks = pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\r|\n"))
@@ -38,7 +42,7 @@ class SheetTable(TextTable):
     def _place_of_line(self, line: int) -> str:
         return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"
 
-    def _load(self, sheet: str | int | None) -> tuple[str, pl.DataFrame]:
+    def _load(self, sheet: str | int | None, expected: Sequence[str]) -> tuple[str, pl.DataFrame]:
         name = self._workbook.name
         try:
             import fastexcel
@@ -50,7 +54,7 @@ class SheetTable(TextTable):
         try:
             with self._workbook.open() as file:
                 book = fastexcel.read_excel(file.read())
-            chosen = self._choose(book, sheet)
+            chosen = self._only_table(book, expected) if sheet is None else self._named(book, sheet)
             return f"sheet {chosen!r} of {name}", _cells(book, chosen)
         except BaseException as error:
             # Each Rust extension has a panic class of its own, which cannot be imported.
@@ -58,24 +62,33 @@ class SheetTable(TextTable):
                 raise damaged(name, error) from error
             raise
 
-    def _choose(self, book: "ExcelReader", sheet: str | int | None) -> str:
-        names, file = book.sheet_names, self._workbook.name
-        if sheet is not None:
-            if sheet in names:
-                return str(sheet)
-            if str(sheet) in map(str, range(1, len(names) + 1)):
-                return names[int(sheet) - 1]
-            raise InputError(f"{file} has no sheet {sheet!r}. {suggestion(str(sheet), names)}")
-        if len(names) == 1:
-            return names[0]
-        loaded = [book.load_sheet(name, header_row=None, dtypes="string") for name in names]
-        filled = [sheet.name for sheet in loaded if sheet.height > 1 and sheet.visible == "visible"]
-        if not filled:
+    def _named(self, book: "ExcelReader", sheet: str | int) -> str:
+        names = book.sheet_names
+        if sheet in names:
+            return str(sheet)
+        if str(sheet) in map(str, range(1, len(names) + 1)):
+            return names[int(sheet) - 1]
+        raise InputError(
+            f"{self._workbook.name} has no sheet {sheet!r}. {suggestion(str(sheet), names)}"
+        )
+
+    def _only_table(self, book: "ExcelReader", expected: Sequence[str]) -> str:
+        """The one visible sheet with rows, or the only one that has any of the expected columns."""
+        file = self._workbook.name
+        if len(book.sheet_names) == 1:
+            return book.sheet_names[0]
+        tops = {}
+        for name in book.sheet_names:
+            sheet = book.load_sheet(name, header_row=None, n_rows=_TOP_ROWS, dtypes="string")
+            if sheet.height > 1 and sheet.visible == "visible":
+                tops[name] = [cell for row in sheet.to_polars().rows() for cell in row if cell]
+        fitting = [name for name in tops if hits_among(tops[name], expected)] or list(tops)
+        if not fitting:
             raise no_rows(file)
-        if len(filled) > 1:
-            raise InputError(f"{file} has the sheets {listing(filled)}. Choose one with --sheet.")
-        self.note(f"Of the sheets in {file}, only {filled[0]!r} shows a table, and it was read.")
-        return filled[0]
+        if len(fitting) > 1:
+            raise InputError(f"{file} has the sheets {listing(fitting)}. Choose one with --sheet.")
+        self.note(f"Sheet {fitting[0]!r} of {file} was read, as no other fits (see --sheet).")
+        return fitting[0]
 
 
 def _cells(book: "ExcelReader", sheet: str) -> pl.DataFrame:

@@ -12,7 +12,7 @@ _TOTAL = re.compile(
     r"|suma|total général|итого|合计|合計):?",
     re.I,
 )
-_REMARK = re.compile(r"#\s|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
+_REMARK = re.compile(r"#\s|```|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
 
 
 def split_footer(text: bytes, layout: Layout) -> tuple[bytes, list[str]]:

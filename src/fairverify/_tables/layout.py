@@ -119,8 +119,7 @@ def _attempt(lines: list[str], separator: str, expected: Sequence[str]) -> _Atte
     fullest = min(width, max(row.filled for row in rows))
     # A title fills few cells. The empty name of a saved index does not count against a header.
     wide = [row for row in rows if 2 * row.filled + (not row.cells[0]) > fullest]
-    folded = [name.strip().casefold() for name in expected]
-    hits = [_hits(row, folded) for row in wide[:20]]
+    hits = [hits_among(row.cells, expected) for row in wide[:20]]
     header = wide[hits.index(max(hits))] if any(hits) else _likely_header(wide, width)
     at = rows.index(header)
     return _Attempt(separator, rows[:at], header, rows[at + 1 :], max(hits))
@@ -145,10 +144,11 @@ def _usual_width(rows: list[_Row]) -> int:
     return max(counts, key=lambda width: (counts[width] * min(width, 4), width))
 
 
-def _hits(row: _Row, expected: list[str]) -> int:
-    """How many of the expected names are in the row, as columns or as one-hot prefixes."""
-    cells = "\0" + "\0".join(cell.strip() for cell in row.cells).casefold() + "\0"
-    return sum(f"\0{name}\0" in cells or f"\0{name}_" in cells for name in expected)
+def hits_among(names: Sequence[str], expected: Sequence[str]) -> int:
+    """How many of the expected names are there, as columns or as one-hot prefixes."""
+    cells = "\0" + "\0".join(cell.strip() for cell in names).casefold() + "\0"
+    folded = (name.strip().casefold() for name in expected)
+    return sum(f"\0{name}\0" in cells or f"\0{name}_" in cells for name in folded)
 
 
 def _likely_header(wide: list[_Row], width: int) -> _Row:
@@ -182,7 +182,7 @@ def _refuse_headerless(attempt: _Attempt, name: str) -> None:
 def _is_padded(attempt: _Attempt, lines: list[str]) -> bool:
     if attempt.separator == " " or not attempt.rows:
         return False
-    text = re.sub(r'"[^"]*"', "q", "".join(lines[attempt.rows[0].start : attempt.rows[-1].stop]))
+    text = re.sub(r'"[^"]*"', "", "".join(lines[attempt.rows[0].start : attempt.rows[-1].stop]))
     mark = re.escape(attempt.separator)
     return f"{attempt.separator} " in text and not re.search(rf"{mark}[^ \r\n{mark}]", text)
 
