@@ -1,0 +1,1 @@
+"""Tests any model, as a black box, for individual discrimination."""

@@ -1,0 +1,108 @@
+"""Inputs in the column types that the model expects, and as plain rows for reports."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairverify._binding.asked import Asked
+from fairverify._binding.inputs import Columns
+from fairverify._binding.names import Source
+from fairverify._ir.variables import Value
+from fairverify._tables.table import Table
+
+Row = dict[str, Value | None]
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    dtype: Any
+    # What stands for a missing value among objects. Encoders tell None from NaN.
+    missing: object = math.nan
+
+    def cast(self, values: NDArray[Any]) -> Any:
+        if not isinstance(self.dtype, np.dtype):
+            return pd.Series(values, dtype=values.dtype).astype(self.dtype)
+        if self.dtype.kind == "O":
+            marked = values.astype(object)
+            marked[pd.isna(values)] = self.missing
+            return pd.Series(marked, dtype=object)
+        return values.astype(self.dtype)
+
+    def plain(self, values: NDArray[Any]) -> list[Value | None]:
+        """Values that JSON can hold."""
+        kind = self.dtype.kind if values.dtype != object else "O"
+        convert = {"b": bool, "i": int, "u": int}.get(kind, _finite_or_text)
+        return [None if value != value else convert(value) for value in values.tolist()]
+
+
+@dataclass(frozen=True)
+class Frames:
+    types: Mapping[str, ColumnType]
+    # Each input's label in the frame. None where the model takes an array.
+    labels: tuple[Hashable, ...] | None
+
+    def container(self, columns: Columns) -> Any:
+        cast = [kind.cast(columns[name]) for name, kind in self.types.items()]
+        if self.labels is None:
+            return pd.DataFrame(dict(enumerate(cast))).infer_objects().pipe(_array)
+        return pd.DataFrame(dict(zip(self.labels, cast, strict=True)))
+
+    def rows(self, columns: Columns) -> list[Row]:
+        plain = [kind.plain(columns[name]) for name, kind in self.types.items()]
+        return [dict(zip(self.types, row, strict=True)) for row in zip(*plain, strict=True)]
+
+
+def own_columns(asked: Asked) -> dict[str, Any]:
+    """The series of the user's pandas frame, by their names in the table."""
+    frame = asked.table.original(asked.table.head().size)
+    if not isinstance(frame, pd.DataFrame):
+        return {}
+    named = zip(asked.table.columns, frame.items(), strict=False)
+    return {column: series for column, (_, series) in named if column not in asked.added}
+
+
+def column_types(
+    columns: Columns, sources: Mapping[str, Source], asked: Asked
+) -> dict[str, ColumnType]:
+    """The types of the user's own frame, or else those that pandas would read from a file."""
+    own, types = own_columns(asked), {}
+    for name, source in sources.items():
+        values, series = columns[name], own.get(source.column)
+        if source.level is not None:
+            types[name] = ColumnType(np.dtype(np.int64))
+        elif series is not None and (values.dtype == object or series.dtype != object):
+            types[name] = ColumnType(series.dtype, next(iter(series[series.isna()]), math.nan))
+        elif values.dtype == object:
+            types[name] = ColumnType(pd.Series(values).infer_objects().dtype)
+        else:
+            types[name] = ColumnType(np.dtype(_number_type(values, source.column, asked.table)))
+    return types
+
+
+def _number_type(values: NDArray[Any], column: str, table: Table) -> type:
+    if column in table.float32_columns:
+        return np.float32
+    if not ((np.rint(values) == values) & (np.abs(values) < 2**63)).all():
+        return np.float64
+    if values.min() < 0 or values.max() > 1:
+        return np.int64
+    written = table.head().coded(column).values
+    are_truths = all(str(value).strip().lower() in ("true", "false") for value in written)
+    return np.bool_ if are_truths else np.int64
+
+
+def _array(frame: Any) -> NDArray[Any]:
+    if all(dtype == np.float32 for dtype in frame.dtypes):
+        return np.array(frame, np.float32)
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        return np.array(frame.to_numpy(np.float64, na_value=np.nan))
+    return np.array(frame, object)
+
+
+def _finite_or_text(value: Value) -> Value:
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
