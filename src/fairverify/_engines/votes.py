@@ -18,6 +18,7 @@ from fairverify._progress import progress
 # The size of one distribution, of which a few copies are held at a time.
 _MOST_BITS = 2**31
 _BITS_PER_ENTRY = 1_000
+_ROW_BITS = 2**18
 
 
 class _Coin(NamedTuple):
@@ -85,14 +86,27 @@ def _distribution(coins: Sequence[_Coin], below: int) -> list[tuple[int, mpz]]:
 
 
 def _packed(coins: Sequence[_Coin], below: int, width: int) -> list[tuple[int, mpz]]:
-    """The numerators lie side by side in one integer, so a coin costs a few passes of GMP."""
-    packed = mpz(1)
+    """Numerators lie side by side in long integers, so that GMP works on many at once.
+
+    Sum `s` is in row `s % count`, at place `s // count`. Each row is small enough for the cache.
+    """
+    count = min(below, below * width // _ROW_BITS + 1)
+    places = -(-below // count)
+    rows = [mpz(1), *[mpz(0)] * (count - 1)]
     for votes, fires, total in coins:
-        fired = gmpy2.f_mod_2exp(packed, max(below - votes, 0) * width) * fires
-        packed *= total - fires
-        if fired:
-            packed += fired << votes * width
-    return [(votes, weight) for votes, weight in enumerate(gmpy2.unpack(packed, width)) if weight]
+        before, misses = rows, total - fires
+        rows = [row * misses for row in before]
+        for at, row in enumerate(before):
+            shift, target = divmod(at + votes, count)
+            if row and shift < places:
+                kept = gmpy2.f_mod_2exp(row, (places - shift) * width)
+                rows[target] += kept * fires << shift * width
+    found = (
+        (place * count + at, weight)
+        for at, row in enumerate(rows)
+        for place, weight in enumerate(gmpy2.unpack(row, width))
+    )
+    return sorted((votes, weight) for votes, weight in found if weight and votes < below)
 
 
 def _sparse(coins: Sequence[_Coin], below: int, width: int) -> list[tuple[int, mpz]]:

@@ -1,0 +1,140 @@
+"""`fairverify.explain`."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Unpack, cast
+
+import numpy as np
+from sympy import Rational
+
+from fairverify._binding.inputs import Columns
+from fairverify._binding.load import Loaded, load
+from fairverify._config import resolved
+from fairverify._engines.rows import favoured
+from fairverify._errors import InputError
+from fairverify._files import refuse_overwrite, write_whole
+from fairverify._ir.arrays import Bools, CellColumns, Ints
+from fairverify._ir.bound import fraction_text, ratio
+from fairverify._ir.model import Model
+from fairverify._ir.problem import UNKNOWN
+from fairverify._options import InputOptions, count_of, share_of
+from fairverify._readers.load import read_model
+from fairverify._readers.probes import cells_of
+from fairverify._readers.reading import ReadOptions
+from fairverify._report.subject import Subject
+from fairverify._surrogate.accuracy import tree_accuracies
+from fairverify._surrogate.document import rules_document, rules_text
+from fairverify._surrogate.explanation import Explanation, Search
+from fairverify._surrogate.forest import live_forest, read_leaves
+from fairverify._surrogate.options import GENERATIONS, MAX_RULES, PARTICLES, ExplainOptions
+from fairverify._surrogate.tuning import PARAMETERS, Budget, Referee, tuned
+from fairverify._surrogate.wording import rule_texts
+
+_HELD_OUT_SHARE = 0.3
+_LEAST_ROWS, _MOST_SEARCH_ROWS = 10, 30_000
+_LEAST_PSI = 0.001
+
+
+def explain(model: object, data: object, **options: Unpack[ExplainOptions]) -> Explanation:
+    """The paper's explanation model of a forest: a short list of weighted rules.
+
+    `model` is a scikit-learn random forest, extra trees or bagged trees, alone or in a pipeline.
+    Particle swarm search tunes whichever of `theta`, `phi`, `psi` and `k` are not given, on 70% of
+    `data`; the fidelity is measured on the rest. `out` names a file for the rule list.
+
+        rules = fairverify.explain(forest, train, label="income")
+        rules.fidelity, rules.baseline
+        fairverify.exact(rules.model, test, sensitive="sex", population="per-split")
+
+    Raises InputError if the model, the table or an option cannot be used.
+    """
+    options = resolved(options, ExplainOptions)
+    out = options.get("out")
+    refuse_overwrite(out, model, data, options.get("config"))
+    fixed = _fixed(options)
+    budget = _budget(options, fixed)
+    chance = np.random.default_rng(count_of(options, "seed", 0) or 0)
+    loaded = load(model, data, cast(InputOptions, options), needs_groups=False)
+    forest, read = live_forest(loaded.reading), loaded.reading.model
+
+    inputs = loaded.inputs.all()
+    cells = _cells(read, inputs)
+    second = favoured(read, cells)
+    searched = _search_rows(len(second), chance)
+    labelled = loaded.problem.labels is not None
+    accuracies, basis = tree_accuracies(
+        forest, read, cells, _truth(loaded, second), searched, labelled=labelled
+    )
+    referee = Referee(read, [column[searched] for column in cells], second[searched])
+    leaves = read_leaves(read, forest.estimators_, accuracies)
+    parameters, rules = tuned(leaves, referee, fixed, budget, chance)
+
+    # Fidelity is that of the rules as they are stored and read back.
+    document = rules_document(read, rules, referee.otherwise, inputs)
+    stored = read_model(json.loads(rules_text(document)), ReadOptions()).model
+    agrees = favoured(stored, _cells(stored, inputs)) == second
+    fidelity = _share(agrees[~searched])
+    about = {"forest": read.description, **asdict(parameters), "fidelity": fraction_text(fidelity)}
+    document = (
+        {key: document.pop(key) for key in ("format", "version")} | {"about": about} | document
+    )
+    if out is not None:
+        write_whole(out, rules_text(document))
+    return Explanation(
+        document,
+        fidelity,
+        _share(second[~searched] == referee.otherwise),
+        asdict(parameters),
+        _search=Search(referee.rows, len(second) - referee.rows, _share(agrees[searched]), basis),
+        _subject=Subject.of(loaded),
+        _texts=rule_texts(stored, loaded.problem.model, inputs),
+        _out=None if out is None else os.fspath(out),
+    )
+
+
+def _fixed(options: ExplainOptions) -> dict[str, float]:
+    shares = {name: share_of(options, name) for name in ("theta", "phi", "psi")}
+    fixed = {name: float(share) for name, share in shares.items() if share is not None}
+    if fixed.get("psi", 1) < _LEAST_PSI:
+        raise InputError(f"--psi takes a number from {_LEAST_PSI} to 1, not {options['psi']!r}.")
+    return fixed | ({"k": k} if (k := count_of(options, "k", 1)) else {})
+
+
+def _budget(options: ExplainOptions, fixed: Mapping[str, Any]) -> Budget:
+    default_cap = MAX_RULES if len(fixed) < len(PARAMETERS) else None
+    return Budget(
+        count_of(options, "max_rules", 1) or default_cap,
+        count_of(options, "particles", 1) or PARTICLES,
+        count_of(options, "generations", 1) or GENERATIONS,
+    )
+
+
+def _cells(model: Model, inputs: Columns) -> CellColumns:
+    return [cells_of(variable, inputs[variable.name]) for variable in model.variables]
+
+
+def _search_rows(count: int, chance: np.random.Generator) -> Bools:
+    if count < _LEAST_ROWS:
+        raise InputError(
+            f"The table needs at least {_LEAST_ROWS} rows, so that some can be held out to measure "
+            f"fidelity, but has {count}."
+        )
+    return chance.permutation(count) < min(round(count * (1 - _HELD_OUT_SHARE)), _MOST_SEARCH_ROWS)
+
+
+def _truth(loaded: Loaded, second: Bools) -> Ints:
+    """Each row's class index: from its label, or without labels from the forest."""
+    labels = loaded.problem.labels
+    if labels is None:
+        return second.astype(np.int8)
+    return (
+        labels
+        if loaded.problem.model.favourable
+        else np.where(labels == UNKNOWN, labels, 1 - labels)
+    )
+
+
+def _share(flags: Bools) -> Rational:
+    return ratio(int(flags.sum()), len(flags))

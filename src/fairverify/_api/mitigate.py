@@ -1,0 +1,123 @@
+"""`fairverify.mitigate`."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, Literal, Unpack, cast
+
+import numpy as np
+import pandas as pd
+
+from fairverify._binding.asked import Asked, open_asked
+from fairverify._binding.blocks import named_block
+from fairverify._binding.findings import Findings
+from fairverify._binding.scan import Scan, scan
+from fairverify._binding.sensitive import bind_attribute, report_unknown
+from fairverify._errors import InputError, listing, suggestion
+from fairverify._ir.arrays import Ints
+from fairverify._ir.problem import UNKNOWN, Attribute
+from fairverify._options import InputOptions, check_names, count_of
+from fairverify._report.text import group_name
+from fairverify._surrogate.frames import as_frame
+from fairverify._surrogate.mitigation import augmented, recalibrated
+from fairverify._surrogate.options import MitigateOptions
+
+_METHODS = ("recalibration", "augmentation")
+
+
+def mitigate(
+    data: object,
+    *,
+    method: Literal["recalibration", "augmentation"],
+    sensitive: str | Iterable[str],
+    label: str | None = None,
+    **options: Unpack[MitigateOptions],
+) -> pd.DataFrame:
+    """A new training table, changed by one of the paper's two mitigations.
+
+    `recalibration` resamples each group, at its present size, to the whole table's share of
+    positive labels. `augmentation` adds a copy of every row for each other group, with only the
+    sensitive columns changed; it needs no label. Retrain on the result, and verify on rows that
+    were not changed.
+
+        fairer = fairverify.mitigate(train, method="augmentation", sensitive="sex")
+
+    Raises InputError if the table or an option cannot be used.
+    """
+    check_names(options, MitigateOptions)
+    if method not in _METHODS:
+        raise InputError(f"Unknown --method {method!r}. {suggestion(str(method), _METHODS)}")
+    if method == "recalibration" and label is None:
+        raise InputError("Recalibration needs the true outcomes. Name their column with --label.")
+    chance = np.random.default_rng(count_of(options, "seed", 0) or 0)
+    asked = open_asked(
+        data, cast(InputOptions, {**options, "sensitive": sensitive, "label": label})
+    )
+    columns = _sensitive_columns(asked)
+    findings = Findings()
+    attributes, scanned = _attributes(asked, findings)
+    combinations, groups = _groups(attributes)
+    frame = data if isinstance(data, pd.DataFrame) else as_frame(asked.table)
+
+    if method == "recalibration":
+        rows, stuck = recalibrated(groups, _labels(cast(str, asked.label), scanned), chance)
+        result = frame.take(rows).reset_index(drop=True)
+        if stuck:
+            names = (
+                group_name({a.name: a.values[at] for a, at in zip(attributes, codes, strict=True)})
+                for codes in combinations[stuck]
+            )
+            findings.warnings.append(f"Left as they are, having only one label: {listing(names)}.")
+    else:
+        rows, donors = augmented(attributes, groups, chance)
+        result = frame.take(rows).reset_index(drop=True)
+        for own, source in zip(columns, donors, strict=True):
+            for at in map(asked.table.columns.index, own):
+                result.isetitem(at, frame.iloc[source, at].reset_index(drop=True))
+    for warning in findings.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return result
+
+
+def _sensitive_columns(asked: Asked) -> list[list[str]]:
+    """The columns that hold each attribute."""
+    if not asked.requests:
+        raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
+    if asked.added:
+        raise InputError("Give the sensitive attributes and the label as columns of the table.")
+    columns = [[r.column] if r.column else list(asked.blocks[r.name]) for r in asked.requests]
+    if any(asked.label in own for own in columns):
+        raise InputError(f"{asked.label!r} cannot be both the label and a sensitive attribute.")
+    return columns
+
+
+def _attributes(asked: Asked, findings: Findings) -> tuple[list[Attribute], Scan]:
+    numbers = [(r.column, r.bands) for r in asked.requests if r.column and r.edges]
+    coded = [r.column for r in asked.requests if r.column and not r.edges]
+    coded += [column for block in asked.blocks.values() for column in block]
+    scanned = scan(asked.table, numbers, [*coded, *([asked.label] if asked.label else [])])
+    named = {name: named_block(name, levels, scanned) for name, levels in asked.blocks.items()}
+    attributes = [bind_attribute(each, named, [], scanned, findings) for each in asked.requests]
+    report_unknown(attributes, findings)
+    return attributes, scanned
+
+
+def _groups(attributes: list[Attribute]) -> tuple[Ints, Ints]:
+    """The combinations of values that occur, and each row's index among them or UNKNOWN."""
+    codes = np.column_stack([attribute.codes for attribute in attributes])
+    combinations, groups = np.unique(codes, axis=0, return_inverse=True)
+    return combinations, np.where((codes == UNKNOWN).any(axis=1), UNKNOWN, groups)
+
+
+def _labels(column: str, scanned: Scan) -> Ints:
+    coded, spelling = scanned.coded[column], scanned.table.spelling
+    # `1` and `1.0` are one label.
+    keys: list[Any] = [
+        None if spelling.is_missing(value) else value if number is None else number
+        for value, number in zip(coded.values, map(spelling.number, coded.values), strict=True)
+    ]
+    distinct = sorted({key for key in keys if key is not None}, key=str)
+    if len(distinct) != 2:
+        raise InputError(
+            f"The label column {column!r} must hold two values, but has [{listing(distinct)}]."
+        )
+    return np.array([UNKNOWN if key is None else distinct.index(key) for key in keys])[coded.codes]

@@ -1,0 +1,134 @@
+"""What the explanation model needs of a forest: each node's gain and each leaf's statistics."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.model import LEAF, Model, Tree
+from fairverify._readers.known_types import known_type
+from fairverify._readers.reading import Reading
+from fairverify._readers.scikit.wrappers import unwrapped
+
+_FORESTS = (
+    "sklearn.RandomForestClassifier",
+    "sklearn.ExtraTreesClassifier",
+    "sklearn.BaggingClassifier",
+)
+# A split's index in the model, and whether the path goes left there.
+Test = tuple[int, bool]
+
+
+def live_forest(reading: Reading) -> Any:
+    """The forest at the end of any pipeline, or an error that names what is there instead."""
+    classifier = None if reading.estimator is None else unwrapped(reading.estimator).classifier
+    if classifier is None or known_type(classifier, _FORESTS) is None:
+        raise InputError(
+            f"The explanation model is defined for scikit-learn's random forests, extra trees and "
+            f"bagged trees, not for this {reading.model.description}. `fairverify exact` verifies "
+            "it directly."
+        )
+    return classifier
+
+
+def class_shares(member: Any) -> Floats:
+    """Each node's share of either class. A bagged tree may have met only one of them."""
+    shares = np.zeros((member.tree_.node_count, 2))
+    stored = member.tree_.value[:, 0, :]
+    shares[:, slice(None) if stored.shape[1] == 2 else member.classes_.astype(np.intp)] = stored
+    return shares
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """One tree's nodes, each with the way back to the root."""
+
+    tree: Tree
+    parent: Ints
+    # The information gain of each inner node's test, in bits.
+    gain: Floats
+
+    def tests(self, leaf: int, theta: float) -> Iterator[Test]:
+        """The tests on the way to a leaf that gain at least theta, deepest first."""
+        node = leaf
+        while node:
+            above = int(self.parent[node])
+            if self.gain[above] >= theta:
+                yield int(self.tree.split[above]), bool(self.tree.left[above] == node)
+            node = above
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """Every leaf, heaviest first; equal weights keep the order of trees, and left before right."""
+
+    paths: Sequence[Paths]
+    tree: Ints
+    node: Ints
+    weight: Ints
+    shares: Floats
+    # One minus the leaf's entropy, times its tree's accuracy.
+    quality: Floats
+    # The largest gain on the leaf's path; -1 for a tree without tests.
+    best_gain: Floats
+
+
+def read_leaves(model: Model, members: Sequence[Any], accuracies: Sequence[float]) -> Leaves:
+    paths, columns = [], []
+    for index, (tree, member) in enumerate(zip(model.trees, members, strict=True)):
+        shares, weight = class_shares(member), _weights(member)
+        if len(shares) != len(tree.left):
+            raise InputError("A tree of the forest has nodes that its root does not reach.")
+        # Forests are usually grown by Gini impurity, so the stored impurity will not do.
+        entropy = entr(shares).sum(axis=1) / np.log(2)
+        paths.append(_paths(tree, entropy, weight))
+        leaves, best_gain = _left_to_right(paths[-1])
+        quality = np.maximum(1 - entropy[leaves], 0) * accuracies[index]
+        whole = np.maximum(np.rint(weight[leaves]), 1).astype(np.int64)
+        columns.append(
+            (np.full(len(leaves), index), leaves, whole, shares[leaves], quality, best_gain)
+        )
+    joined = [np.concatenate(parts) for parts in zip(*columns, strict=True)]
+    order = np.argsort(-joined[2], kind="stable")
+    return Leaves(paths, *(column[order] for column in joined))
+
+
+def _weights(member: Any) -> Floats:
+    """Each node's rows, counting bootstrap repeats and the weights used in training."""
+    weight: Floats = member.tree_.weighted_n_node_samples
+    if not (np.isfinite(weight) & (weight > 0)).all():
+        raise InputError("A node of the forest has no positive weight. Export the model again.")
+    if (weight == np.rint(weight)).all():
+        return weight
+    # Fractional weights have no natural unit, and would vanish in rounding if they were small.
+    scaled: Floats = weight * (member.tree_.n_node_samples[0] / weight[0])
+    return scaled
+
+
+def _paths(tree: Tree, entropy: Floats, weight: Floats) -> Paths:
+    inner = np.flatnonzero(tree.split != LEAF)
+    left, right = tree.left[inner], tree.right[inner]
+    parent, gain = np.zeros(len(weight), np.int32), np.zeros(len(weight))
+    parent[left] = parent[right] = inner
+    after = (weight[left] * entropy[left] + weight[right] * entropy[right]) / weight[inner]
+    gain[inner] = np.maximum(entropy[inner] - after, 0)
+    return Paths(tree, parent, gain)
+
+
+def _left_to_right(paths: Paths) -> tuple[Ints, Floats]:
+    """The leaves depth first, and the largest gain above each."""
+    left, right, gain = paths.tree.left.tolist(), paths.tree.right.tolist(), paths.gain.tolist()
+    found, pending = [], [(0, -1.0)]
+    while pending:
+        node, best = pending.pop()
+        if left[node] == LEAF:
+            found.append((node, best))
+        else:
+            best = max(best, gain[node])
+            pending += (right[node], best), (left[node], best)
+    leaves, best_gains = zip(*found, strict=True)
+    return np.array(leaves), np.array(best_gains)
