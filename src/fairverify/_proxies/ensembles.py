@@ -1,0 +1,133 @@
+"""Gaps for ensembles and rule lists: certified bounds from the search, ranked by sampling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sympy import Rational, S
+
+from fairverify._engines.rows import favoured
+from fairverify._engines.search_options import SearchOptions, Stop
+from fairverify._ir.arrays import Bools, Ints, narrow
+from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.distributions import Counts, Product
+from fairverify._ir.model import Model
+from fairverify._proxies.scenarios import Amount, Change, Gaps, Pair
+
+_FEWEST_DRAWS, _MOST_DRAWS, _TREE_WALKS = 4_000, 50_000, 5_000_000
+# The search's time goes to the changes that matter most. Others keep the bound that needs none.
+_MOST_SEARCHED = 12
+_ANY_RATE = Bound(S.Zero, S.One)
+
+
+class Sampler:
+    """Draws every distribution from the same random numbers, so that noise cancels in a gap."""
+
+    def __init__(self, model: Model, options: SearchOptions, *, shared_by: int = 1) -> None:
+        self.model, self.options, self.tested = model, options, model.tested
+        draws = min(max(_TREE_WALKS // len(model.trees), _FEWEST_DRAWS), _MOST_DRAWS)
+        self.draws = max(draws // shared_by, 200)
+
+    def rate(self, product: Product) -> float:
+        return float(self._decide(self._rows(product)).mean())
+
+    def shifts(self, product: Product, changes: Sequence[tuple[int, Counts]]) -> list[float]:
+        """How much each change raises the rate. Only the rows that it moves are scored again."""
+        rows = self._rows(product)
+        before, shifts = self._decide(rows), []
+        for variable, counts in changes:
+            redrawn = self._cells(variable, counts)
+            moved = np.flatnonzero(redrawn != rows[variable])
+            cells = [column[moved] for column in (*rows[:variable], redrawn, *rows[variable + 1 :])]
+            gained = int(self._decide(cells).sum()) - int(before[moved].sum()) if len(moved) else 0
+            shifts.append(gained / self.draws)
+        return shifts
+
+    def _rows(self, product: Product) -> list[Ints]:
+        rows: list[Ints] = [np.zeros(self.draws, np.uint8)] * len(product.counts)
+        for variable in self.tested:
+            rows[variable] = self._cells(variable, product.counts[variable])
+        return rows
+
+    def _cells(self, variable: int, counts: Counts) -> Ints:
+        numbers = np.random.default_rng([self.options.seed, variable]).random(self.draws)
+        tops = np.array(counts, object).cumsum()
+        cells = (tops / tops[-1]).astype(np.float64).searchsorted(numbers, side="right")
+        return narrow(cells, len(counts))
+
+    def _decide(self, cells: Sequence[Ints]) -> Bools:
+        return np.broadcast_to(favoured(self.model, cells, self.options.jobs), len(cells[0]))
+
+
+def ensemble_gaps(
+    model: Model, pair: Pair, pooled: Pair, changes: Sequence[Change], options: SearchOptions
+) -> tuple[Gaps, Stop]:
+    sampler = Sampler(model, options)
+    high, low, pooled_high, pooled_low = map(sampler.rate, (*pair, *pooled))
+    shifts = [
+        sampler.shifts(product, [(change.variable, change.counts[side]) for change in changes])
+        for side, product in enumerate(pair)
+    ]
+    guesses = [of_low - of_high for of_high, of_low in zip(*shifts, strict=True)]
+    largest = sorted(range(len(changes)), key=lambda at: -abs(guesses[at]))[:_MOST_SEARCHED]
+    rates = _Rates(model, [pair, pooled, *(changes[at].applied(pair) for at in largest)], options)
+    total, direct = rates.gap(pair), rates.gap(pooled)
+    gaps = Gaps(
+        (_amount(rates.rate(pair[0]), high), _amount(rates.rate(pair[1]), low)),
+        _amount(total, high - low),
+        _amount(direct, pooled_high - pooled_low),
+        _amount(rates.removed(pair, pooled), high - low - (pooled_high - pooled_low)),
+        [
+            _amount(rates.removed(pair, change.applied(pair)), guess)
+            for change, guess in zip(changes, guesses, strict=True)
+        ],
+    )
+    return gaps, rates.stop
+
+
+class _Rates:
+    """Bounds on rates, and on their differences."""
+
+    def __init__(self, model: Model, pairs: Sequence[Pair], options: SearchOptions) -> None:
+        # Imported here so that a single tree does not pay for numba.
+        from fairverify._engines.search import bound_rates
+
+        self.tested = model.tested
+        products = list(dict.fromkeys(product for pair in pairs for product in pair))
+        found = bound_rates(model, products, options)
+        self.bounds, self.stop = dict(zip(products, found.bounds, strict=True)), found.stop
+
+    def rate(self, product: Product) -> Bound:
+        return self.bounds.get(product, _ANY_RATE)
+
+    def gap(self, pair: Pair) -> Bound:
+        """Rates differ by no more than the frequencies do, so equal ones give exactly 0."""
+        first, second = pair
+        most = sum((_distance(first.counts[at], second.counts[at]) for at in self.tested), S.Zero)
+        searched = _minus(self.rate(first), self.rate(second))
+        return Bound(max(searched.lower, -most), min(searched.upper, most))
+
+    def removed(self, before: Pair, after: Pair) -> Bound:
+        """The gap before less the gap after. Open bounds make the two ways to take it differ."""
+        by_gap = _minus(self.gap(before), self.gap(after))
+        by_group = _minus(self.gap((before[0], after[0])), self.gap((before[1], after[1])))
+        return Bound(max(by_gap.lower, by_group.lower), min(by_gap.upper, by_group.upper))
+
+
+def _minus(first: Bound, second: Bound) -> Bound:
+    return Bound(first.lower - second.upper, first.upper - second.lower)
+
+
+def _distance(first: Counts, second: Counts) -> Rational:
+    """The total variation distance."""
+    if first == second:
+        return S.Zero
+    sizes = sum(first), sum(second)
+    apart = sum(abs(a * sizes[1] - b * sizes[0]) for a, b in zip(first, second, strict=True))
+    return ratio(apart, 2 * sizes[0] * sizes[1])
+
+
+def _amount(bound: Bound, estimate: float) -> Amount:
+    if bound.is_exact:
+        return Amount(bound)
+    # Adding 0.0 turns -0.0 into 0.0.
+    return Amount(bound, round(min(max(estimate, float(bound.lower)), float(bound.upper)), 6) + 0.0)
