@@ -1,0 +1,206 @@
+"""One run of `individual`: the real rows, the verdict, the witnesses, and then the share."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+
+import numpy as np
+
+from fairverify._analysis import search_options
+from fairverify._binding.load import Loaded
+from fairverify._errors import InputError
+from fairverify._individual import nearest, proof
+from fairverify._individual.asking import ask
+from fairverify._individual.clock import Clock
+from fairverify._individual.ensemble_share import EnsembleShare
+from fairverify._individual.flips import Flips, Kinds
+from fairverify._individual.frequencies import Frequencies, stratify
+from fairverify._individual.nearest import Anchored
+from fairverify._individual.options import IndividualOptions
+from fairverify._individual.question import Pair
+from fairverify._individual.regions import Regions, seed_of
+from fairverify._individual.result import Basis, GroupFlips, IndividualResult
+from fairverify._individual.sampling import sample_witness
+from fairverify._individual.scope import scope_notes, scope_of
+from fairverify._individual.space import Space
+from fairverify._individual.tree_share import Seed, TreeShare
+from fairverify._individual.witness import witness_of
+from fairverify._ir.bound import Bound, ratio
+from fairverify._options import count_of, switch_of
+from fairverify._progress import progress
+from fairverify._report.subject import Subject
+from fairverify._verdict import Verdict
+
+_WITNESSES, _ROW_SEEDS = 3, 40
+_MOST_VARIANTS = 100_000
+
+
+def run(loaded: Loaded, options: IndividualOptions, started: float | None) -> IndividualResult:
+    return Run(loaded, options, time.monotonic() if started is None else started).result()
+
+
+class Run:
+    def __init__(self, loaded: Loaded, options: IndividualOptions, started: float) -> None:
+        self.loaded, self.budget = loaded, search_options(options)
+        self.clock = Clock(started + self.budget.time_limit)
+        self.most_witnesses = count_of(options, "witnesses", 1) or _WITNESSES
+        self.skips_rows = switch_of(options, "no_row_search")
+        self.space = Space(loaded)
+        question = self.question = ask(self.space, options)
+        if question.variant_count > _MOST_VARIANTS:
+            raise InputError(
+                f"The sensitive attributes have {question.variant_count:,} combinations of values, "
+                f"and the limit is {_MOST_VARIANTS:,}. Check fewer attributes at once."
+            )
+        self.scope = scope_of(question, options)
+        self.notes = scope_notes(question, self.scope)
+        self.kinds = Kinds.of(question)
+        self.rows = Flips(question, question.table, self.kinds)
+        self.frequencies = Frequencies(question, loaded.problem.weights)
+        self.regions = Regions(self.frequencies)
+        self.found: list[Anchored] = []
+        self.basis: Basis = "time-limit"
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.found:
+            return "violated"
+        return "holds" if self.basis in ("solver", "unaware") else "undecided"
+
+    def result(self) -> IndividualResult:
+        self.decide()
+        witnesses = tuple(witness_of(each, self.question, self.space) for each in self.found)
+        if self.skips_rows and self.verdict != "holds":
+            self._search_rows()
+        independent = Fraction(0), Fraction(0)
+        if self.verdict != "holds":
+            independent = self._measure()
+        if self.clock.interrupted and self.verdict == "undecided":
+            self.basis = "interrupted"
+        is_counted = self.rows.is_complete or self.verdict == "holds"
+        flipped = Fraction(self.frequencies.weight_of(self.rows.flipped), self.frequencies.total)
+        observed = flipped, flipped if is_counted else Fraction(1)
+        return IndividualResult(
+            self.verdict,
+            int(self.rows.flipped.sum()) if is_counted else None,
+            witnesses,
+            {"independent": _bound(*independent), "observed": _bound(*observed)},
+            self.basis,
+            self._by_group() if is_counted else (),
+            self.regions.largest,
+            self.scope,
+            Subject.of(self.loaded),
+            tuple(self.notes),
+        )
+
+    def decide(self) -> None:
+        if not self.skips_rows:
+            self._search_rows()
+        if self.rows.flipped.any():
+            self.basis = "rows"
+            self.found = [Anchored(self.rows.pair(r), r) for r in self._spread(self.most_witnesses)]
+        else:
+            with self._stage("Searching all inputs"):
+                if (pair := self._search_inputs()) is not None:
+                    self.found = nearest.anchors(self.question, pair)
+        with self._stage("Moving witnesses nearer to real rows"):
+            nearest.approach(self.question, self.found, self.clock.part(0.5))
+        if self.found and self.basis != "rows":
+            costs = [nearest.remoteness(self.question, f.pair[None], f.row)[0] for f in self.found]
+            self.found = [self.found[int(np.argmin(costs))]]
+
+    @contextmanager
+    def _stage(self, description: str | None = None) -> Iterator[None]:
+        """A stage that a time-out or Ctrl-C ends with what it has."""
+        try:
+            if description is None:
+                yield
+            else:
+                with progress(description, None):
+                    yield
+        except TimeoutError:
+            pass
+        except KeyboardInterrupt:
+            self.clock.interrupt()
+
+    def _search_rows(self) -> None:
+        with self._stage("Trying the table's rows"):
+            self.clock.check()
+            self.rows.search(self.clock.part(0.7))
+
+    def _search_inputs(self) -> Pair | None:
+        question, clock = self.question, self.clock
+        is_unaware = not question.varying.intersection(question.model.tested)
+        if question.assumption.parts or question.is_one_way or not is_unaware:
+            has_pairs = proof.has_pairs(question, clock)
+            if has_pairs is False:
+                raise proof.why_no_pairs(question, clock)
+            if has_pairs is None:
+                self.basis = "unknown"
+                return None
+        if is_unaware:
+            self.basis = "unaware"
+            return None
+        if (pair := sample_witness(question, self.budget.seed, clock)) is not None:
+            self.basis = "sampling"
+            return pair
+        answer = proof.decide(question, clock.part(0.9))
+        self.basis = "solver" if answer.proved or answer.pair is not None else "unknown"
+        return answer.pair
+
+    def _spread(self, most: int) -> list[int]:
+        """Flipped rows from all over the table, the refused and the accepted in turn."""
+        picks = []
+        for chosen in (~self.rows.favoured, self.rows.favoured):
+            rows = np.flatnonzero(self.rows.flipped & chosen)
+            picks.append(rows[:: max(len(rows) // most, 1)].tolist())
+        turns = itertools.chain.from_iterable(itertools.zip_longest(*picks))
+        return [row for row in turns if row is not None][:most]
+
+    def _measure(self) -> tuple[Fraction, Fraction]:
+        """The share in the `independent` population. It also finds the regions."""
+        question, clock = self.question, self.clock
+        share: TreeShare | EnsembleShare | None = None
+        pairs = [self.rows.pair(row) for row in self._spread(_ROW_SEEDS)]
+        seeds: list[Seed] = [seed_of(question, p) for p in (*pairs, *(f.pair for f in self.found))]
+        with self._stage("Measuring the share"):
+            clock.check()
+            strata = stratify(self.frequencies, self.kinds, clock)
+            if strata is not None and len(question.model.trees) == 1:
+                share = TreeShare(self.frequencies, strata, self.kinds)
+                share.run(clock.part(0.8))
+            else:
+                share = EnsembleShare(self.frequencies, strata, self.kinds)
+        with self._stage("Describing the regions"):
+            clock.check()
+            largest = share.seeds if isinstance(share, TreeShare) else []
+            self.regions.grow([*largest, *seeds], clock.part(0.5))
+        if isinstance(share, EnsembleShare):
+            if share.is_ceiling:
+                self.notes.append(
+                    "The columns in the question have too many combinations of values, so the "
+                    "independent share is only bounded by what it is without restrictions."
+                )
+            with self._stage():
+                share.run(self.budget, clock)
+        return share.bounds if share else (Fraction(0), Fraction(1))
+
+    def _by_group(self) -> tuple[GroupFlips, ...]:
+        traits, rows = self.question.traits, self.rows
+        sizes = [len(trait.names) for trait in traits]
+        codes = [trait.groups[own] for trait, own in zip(traits, rows.own, strict=True)]
+        groups = np.ravel_multi_index(codes, sizes)
+        outcomes = np.where(rows.flipped, 1 + rows.favoured, 0) if rows.flipped.any() else 0
+        counts = np.bincount(groups * 3 + outcomes, minlength=3 * np.prod(sizes)).reshape(-1, 3)
+        names = itertools.product(*(trait.names for trait in traits))
+        return tuple(
+            GroupFlips(dict(zip(self.scope.groups, group, strict=True)), sum(own), *own[1:])
+            for group, own in zip(names, counts.tolist(), strict=True)
+            if any(own)
+        )
+
+
+def _bound(lower: Fraction, upper: Fraction) -> Bound:
+    return Bound(ratio(*lower.as_integer_ratio()), ratio(*upper.as_integer_ratio()))

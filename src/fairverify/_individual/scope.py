@@ -1,0 +1,58 @@
+"""What a verdict covers, put into words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fairverify._individual.asking import settings_of_option
+from fairverify._individual.column import Column
+from fairverify._individual.decisions import trees_reading
+from fairverify._individual.formula import holds
+from fairverify._individual.question import Question
+from fairverify._individual.result import Scope
+from fairverify._individual.traits import KEPT
+from fairverify._ir.variables import Categorical
+from fairverify._options import names_of
+from fairverify._report.text import counted
+
+
+def scope_of(question: Question, options: Mapping[str, Any]) -> Scope:
+    traits = question.traits
+    return Scope(
+        list(names_of(options, "assume")),
+        *(settings_of_option(options, option) for option in ("similar", "refused", "accepted")),
+        groups={trait.name: list(trait.names) for trait in traits},
+        trees_reading={t.name: len(trees_reading(question.model, t.columns)) for t in traits},
+        domains={column.name: _domain(column) for column in question.columns},
+        rows_outside_assumptions=int((~holds(question.assumption, question.table)).sum()),
+    )
+
+
+def scope_notes(question: Question, scope: Scope) -> list[str]:
+    notes = []
+    if unread := [name for name, trees in scope.trees_reading.items() if not trees]:
+        notes.append(
+            f"The model never reads {' or '.join(unread)} (fairness through unawareness). That "
+            "says nothing about proxies: see `fairverify exact` and `fairverify proxies`."
+        )
+    if outside := scope.rows_outside_assumptions:
+        notes.append(
+            f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in the "
+            "population, and count as not treated differently."
+        )
+    if question.similar:
+        notes.append("The row count, the share and the regions change only sensitive attributes.")
+    if kept := [t.name for t in question.traits if KEPT in t.groups and t.name not in unread]:
+        notes.append(
+            f"A missing {' or '.join(kept)} is not compared with any group: the table has none, "
+            "and the model does not test for one."
+        )
+    return notes
+
+
+def _domain(column: Column) -> str:
+    variable = column.variable
+    if isinstance(variable, Categorical):
+        values = counted(len(variable.categories), "known category", "known categories")
+    else:
+        values = "any whole number" if variable.whole else "any number"
+    return values + ", or missing" * variable.takes_missing
