@@ -1,7 +1,7 @@
 """Options from a TOML file: the whole file, or its `[tool.fairverify]` table."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,7 +12,9 @@ from fairverify._options import ExactOptions, check_names
 Options = TypeVar("Options", bound=Mapping[str, Any])
 
 _VERSIONS = (1,)
-_PATHS = ("baseline", "certificate", "html", "junit")
+_PATHS = ("baseline", "certificate", "html", "junit", "witnesses")
+_TEXTS = (*_PATHS, "label", "weight", "separator", "decimal", "encoding")
+_SINGLE = ("positive", "label_positive", "sheet")
 # A file that comes with a checkout must not be able to switch on running code, or reach a host.
 _ONLY_AS_FLAGS = ("trust_pickle", "scheduler", "config")
 
@@ -23,7 +25,11 @@ def resolved(options: Options, known: type) -> Options:
     The file may hold any option of `exact`; other commands take from it those that they know.
     """
     check_names(options, known)
-    given = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {
+        name: list(value) if isinstance(value, Iterator) else value
+        for name, value in options.items()
+        if value is not None
+    }
     if "config" in given:
         stored = _read(given["config"], known)
         given = {**{k: v for k, v in stored.items() if k in known.__annotations__}, **given}
@@ -57,11 +63,11 @@ def _read(path: StrPath, known: type) -> dict[str, Any]:
             raise InputError(f"Unknown key {written!r} in {name!r}. {hint}")
         if key in options:
             raise InputError(f"The key {written!r} is given twice in {name!r}.")
-        if key in _PATHS:
-            if not isinstance(value, str):
-                raise InputError(f"The key {written!r} in {name!r} takes a path.")
-            value = Path(path).parent / value
-        options[key] = value
+        if key in _TEXTS and not isinstance(value, str):
+            raise InputError(f"The key {written!r} in {name!r} takes text in quotes.")
+        if key in _SINGLE and not isinstance(value, str | int | float):
+            raise InputError(f"The key {written!r} in {name!r} takes a single value.")
+        options[key] = Path(path).parent / value if key in _PATHS else value
     return options
 
 

@@ -20,6 +20,11 @@ def read_bytes(path: StrPath, what: str) -> bytes:
         ) from error
 
 
+def file_name(source: object) -> str | None:
+    """The name of a file without its folders, or None for an object in memory."""
+    return Path(source).name if isinstance(source, str | os.PathLike) else None
+
+
 def file_sha256(path: StrPath) -> str:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,10 +4,12 @@ import os
 from dataclasses import replace
 from typing import Unpack
 
-from fairverify._analysis import Analysis
+from fairverify._analysis import Analysis, search_options
 from fairverify._binding.load import load
+from fairverify._certificate.writer import RecordingEngine, certificate_text
 from fairverify._config import resolved
 from fairverify._engines.path_listing import list_paths
+from fairverify._engines.rates import Engine
 from fairverify._errors import InputError
 from fairverify._files import refuse_overwrite, write_whole
 from fairverify._options import ExactOptions, switch_of
@@ -36,12 +38,15 @@ def exact(model: object, data: object, **options: Unpack[ExactOptions]) -> Repor
     wants_paths = switch_of(options, "paths")
     if wants_paths and loaded.problem.model.kind != "tree":
         raise InputError(f"--paths needs a single tree, not a {loaded.problem.model.description}.")
-    analysis = Analysis(loaded, options)
+    engine = RecordingEngine if options.get("certificate") else Engine
+    analysis = Analysis(loaded, options, engine(loaded.problem, search_options(options)))
     report = analysis.report
     if wants_paths:
         report = replace(report, _paths=list_paths(analysis.engine.paths, analysis.populations))
     if baseline:
         report = replace(report, _baseline=baseline.compare(report.populations, report.to_dict()))
+    if path := options.get("certificate"):
+        write_whole(path, certificate_text(analysis, report))
     if path := options.get("junit"):
         write_whole(path, junit_xml(report))
     return report

@@ -1,8 +1,9 @@
 """From a model, a table and options to a Problem. Every command starts here."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fairverify._binding.asked import Asked, open_asked
 from fairverify._binding.blocks import Block, find_blocks, named_block
@@ -15,6 +16,7 @@ from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._binding.variables import bind_variables, with_cuts
 from fairverify._engines.rows import favoured
 from fairverify._errors import InputError, listing
+from fairverify._files import file_name
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
@@ -32,8 +34,9 @@ class Loaded:
     problem: Problem
     # The model as it was read, before its inputs were merged into the table's variables.
     reading: Reading
-    # The model file's name, if it came from one.
+    # The files' names without their folders, if they came from files.
     model_name: str | None
+    table_name: str | None
     table: Table
     # The rows as the estimator takes them.
     inputs: Inputs
@@ -43,6 +46,11 @@ class Loaded:
     findings: Findings
     # None where there is no live estimator to compare with.
     reading_check: ReadingCheck | None
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the table is a frame or an array rather than a file."""
+        return self.table.original(0) is not None
 
 
 def load(
@@ -54,16 +62,17 @@ def load(
         raise InputError("--label-positive needs --label.")
     findings = Findings()
     asked = open_asked(data, options)
-    read_options = _read_options(asked, options, findings)
+    read_options = read_options_of(asked, options, findings)
     reading = read_model(model, read_options)
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
-    problem = _bind(reading, sources, asked, options, findings)
+    problem = bind(reading, sources, asked, options, findings)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
     inputs = Inputs(reading.model, sources, problem, asked.table)
     return Loaded(
         problem,
         reading,
-        os.fspath(model) if isinstance(model, str | os.PathLike) else None,
+        file_name(model),
+        file_name(data),
         asked.table,
         inputs,
         asked.label,
@@ -82,7 +91,7 @@ def _compare_with_predict(reading: Reading, inputs: Inputs) -> ReadingCheck:
     return prove_reading(reading, inputs.head(rows), second, inputs.table.original(rows))
 
 
-def _read_options(asked: Asked, options: InputOptions, findings: Findings) -> ReadOptions:
+def read_options_of(asked: Asked, options: InputOptions, findings: Findings) -> ReadOptions:
     def name_inputs(count: int) -> Sequence[str]:
         if features := names_of(options, "features"):
             if not count == len(features) == len(set(features)):
@@ -109,7 +118,7 @@ def _read_options(asked: Asked, options: InputOptions, findings: Findings) -> Re
     )
 
 
-def _bind(
+def bind(
     reading: Reading,
     sources: Mapping[str, Source],
     asked: Asked,
@@ -166,6 +175,12 @@ def _other_blocks(
         if (column := sources[variable.name].column) not in taken
         and (ones := scanned.numbers[column, variable].ones) is not None
     }
+    # A sensitive dummy that the model does not read still fixes its siblings, which it may.
+    for column in (r.column for r in asked.requests if r.column and not r.edges):
+        coded = scanned.coded[column]
+        numbers = [asked.table.spelling.number(value) for value in coded.values]
+        if column not in taken and set(numbers) <= {0, 1}:
+            flags[column] = np.array(numbers, np.bool_).take(coded.codes)
     kept_apart = names_of(options, "no_one_hot")
     for name in kept_apart:
         if name != "*" and not asked.names.under(name):

@@ -14,8 +14,8 @@ from fairverify._ir.variables import Variable
 def reachable(variables: Sequence[Variable], paths: Sequence[Box], groups: Sequence[Box]) -> Bools:
     """For each path and group, whether some valid input lies in both.
 
-    A box constrains each variable apart from the others, so z3 is asked once per distinct
-    constraint on one variable instead of once per path and group.
+    A box constrains each variable apart from the others, so z3 is asked at most once per
+    distinct constraint on one variable, instead of once per path and group.
     """
     allowed = {
         index: [group.get(index, -1) for group in groups]
@@ -45,6 +45,16 @@ def reachable(variables: Sequence[Variable], paths: Sequence[Box], groups: Seque
 
 
 def _satisfiable(
+    variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
+) -> set[tuple[int, CellSet]]:
+    """Constraints share cells, and one possible cell settles every constraint that allows it."""
+    probes = {(index, cells): (index, cells & -cells) for index, cells in constraints}
+    possible_cells = _solve(variables, set(probes.values()))
+    settled = {constraint for constraint, probe in probes.items() if probe in possible_cells}
+    return settled | _solve(variables, constraints - settled - set(probes.values()))
+
+
+def _solve(
     variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
 ) -> set[tuple[int, CellSet]]:
     asked = sorted(constraints)

@@ -10,6 +10,7 @@ from sympy import Rational
 from fairverify._engines.paths import Paths
 from fairverify._engines.rows import favoured
 from fairverify._engines.search_options import Estimate, Searched, SearchOptions, Steer, Stop
+from fairverify._engines.votes import vote_rates
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import Bound
@@ -94,6 +95,8 @@ class Engine:
 
     def _per_split(self, population: PerSplit) -> Rates:
         require_per_split(self.problem.model)
+        if self.problem.model.kind == "rules":
+            return Rates(exact_bounds(vote_rates(self.problem, population)))
         return Rates(
             exact_bounds(self.paths.per_split_rates(population)),
             impossible=exact_bounds(self.paths.per_split_impossible(population)),

@@ -31,7 +31,7 @@ class Bound:
 
     @property
     def is_exact(self) -> bool:
-        return bool(self.lower == self.upper)
+        return self.lower is self.upper or bool(self.lower == self.upper)
 
     def to_dict(self) -> dict[str, str]:
         return {"lower": fraction_text(self.lower), "upper": fraction_text(self.upper)}

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from sympy import Rational, S
+from sympy import QQ, Rational, S
+from sympy.external.gmpy import MPQ
 
-from fairverify._ir.bound import Bound
+from fairverify._ir.bound import Bound, ratio
 
 
 def complement(value: Bound | None) -> Bound | None:
-    return value and Bound(1 - value.upper, 1 - value.lower)
+    if value and value.is_exact:
+        return Bound.exactly(S.One - value.lower)
+    return value and Bound(S.One - value.upper, S.One - value.lower)
 
 
 def weighted_sum(terms: Iterable[tuple[Rational, Bound | None]]) -> Bound | None:
@@ -56,27 +59,36 @@ def gap(values: Sequence[Bound]) -> Bound | None:
     """The largest value minus the smallest."""
     if len(values) < 2:
         return None
-    least = max(value.lower for value in values) - min(value.upper for value in values)
-    return Bound(max(least, S.Zero), max(high - low for low, high in _farthest(values)))
+    lows, highs = _ends(values)
+    most = max(high - low for low, high in _farthest(lows, highs))
+    return _bound(max(max(lows) - min(highs), QQ.zero), most)
 
 
 def smallest_over_largest(values: Sequence[Bound]) -> Bound | None:
     """Undefined while every value may be 0."""
-    largest = max((value.lower for value in values), default=S.Zero)
-    if len(values) < 2 or not largest:
+    lows, highs = _ends(values)
+    if len(values) < 2 or not any(lows):
         return None
-    most = min(value.upper for value in values) / largest
-    return Bound(min(low / high for low, high in _farthest(values) if high), min(most, S.One))
+    least = min(low / high for low, high in _farthest(lows, highs) if high)
+    return _bound(least, min(min(highs) / max(lows), QQ.one))
 
 
-def _farthest(values: Sequence[Bound]) -> Iterator[tuple[Rational, Rational]]:
+def _ends(values: Sequence[Bound]) -> tuple[list[MPQ], list[MPQ]]:
+    """In sympy's ground type, which compares fifty times faster than `Rational`."""
+    lows = [MPQ(value.lower.p, value.lower.q) for value in values]
+    exact = all(value.lower is value.upper for value in values)
+    return lows, lows if exact else [MPQ(value.upper.p, value.upper.q) for value in values]
+
+
+def _bound(lower: MPQ, upper: MPQ) -> Bound:
+    return Bound(*(ratio(end.numerator, end.denominator) for end in (lower, upper)))
+
+
+def _farthest(lows: list[MPQ], highs: list[MPQ]) -> Iterator[tuple[MPQ, MPQ]]:
     """Candidates for one value's lower end and another's upper end that lie farthest apart."""
-    indices = range(len(values))
-    lowest = min(indices, key=lambda index: values[index].lower)
-    highest = max(indices, key=lambda index: values[index].upper)
+    lowest, highest = lows.index(min(lows)), highs.index(max(highs))
     if lowest != highest:
-        yield values[lowest].lower, values[highest].upper
+        yield lows[lowest], highs[highest]
         return
-    others = [value for index, value in enumerate(values) if index != lowest]
-    yield values[lowest].lower, max(value.upper for value in others)
-    yield min(value.lower for value in others), values[highest].upper
+    yield lows[lowest], max(highs[:lowest] + highs[lowest + 1 :])
+    yield min(lows[:lowest] + lows[lowest + 1 :]), highs[highest]

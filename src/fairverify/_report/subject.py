@@ -1,7 +1,6 @@
 """What a result is about: the model, the table, and what was assumed in reading them."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ class ModelFacts:
 
 @dataclass(frozen=True)
 class TableFacts:
-    name: str
+    name: str | None
     sha256: str | None
     rows: int
     # Rows left out because a sensitive value is missing.
@@ -63,7 +62,7 @@ class Subject:
             notes.insert(0, "This result describes the rules, not the model they were made from.")
         return cls(
             ModelFacts(
-                loaded.model_name and Path(loaded.model_name).name,
+                loaded.model_name,
                 loaded.reading.sha256,
                 model.kind,
                 model.description,
@@ -73,9 +72,9 @@ class Subject:
                 loaded.threshold,
             ),
             TableFacts(
-                Path(loaded.table.name).name,
+                loaded.table_name,
                 # A digest helps to find a file again; for a frame it would only cost time.
-                loaded.table.sha256() if loaded.table.original(0) is None else None,
+                None if loaded.in_memory else loaded.table.sha256(),
                 problem.size,
                 int(np.count_nonzero(unknown)),
                 0 if problem.labels is None else int((problem.labels == UNKNOWN).sum()),
@@ -105,10 +104,10 @@ class Subject:
             outcome += f"; predicts {model.classes[1]} from probability {model.threshold} up"
         roles = (("label", table.label), ("weight", table.weight))
         facts = [counted(table.rows, "row"), *(f"{role} {name}" for role, name in roles if name)]
-        named = f"{model.name}: " if model.name else ""
+        model_name, table_name = (f"{name}: " if name else "" for name in (model.name, table.name))
         return [
-            labelled("Model", f"{named}{model.description}, {size}; {outcome}"),
-            labelled("Table", f"{table.name}: {', '.join(facts)}"),
+            labelled("Model", f"{model_name}{model.description}, {size}; {outcome}"),
+            labelled("Table", f"{table_name}{', '.join(facts)}"),
         ]
 
     def remarks(self) -> list[str]:

@@ -1,0 +1,66 @@
+"""Every check that a change must pass. Run `nox`, or one of them with `nox -s NAME`."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests", "readers", "wheel"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+# Python 3.11 and 3.12 install different releases of scikit-learn and XGBoost, with other formats.
+OTHER_PYTHON = "3.12" if sys.version_info[:2] == (3, 11) else "3.11"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".[all]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, strict mypy on the source, and the order of the layers."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The whole suite. Arguments after `--` go to pytest."""
+    install(session, "test")
+    session.run(
+        "pytest", "-q", "-n", "auto", "--dist", "loadfile", *session.posargs, env=ONE_THREAD
+    )
+
+
+@nox.session(python=OTHER_PYTHON)
+def readers(session: nox.Session) -> None:
+    """The model readers and the stored formats again, under the other library releases."""
+    install(session, "test")
+    paths = ["tests/readers", "tests/test_formats.py"]
+    session.run("pytest", "-q", "-n", "auto", "--dist", "loadfile", *paths, env=ONE_THREAD)
+
+
+@nox.session(reuse_venv=False)
+def wheel(session: nox.Session) -> None:
+    """Build the wheel, install it without extras, and run it away from the checkout."""
+    with TemporaryDirectory() as folder:
+        session.install("build")
+        session.run("python", "-m", "build", "--outdir", folder, ".", silent=True)
+        session.install(*map(str, Path(folder).glob("*.whl")))
+        with session.chdir(folder):
+            session.run("fairverify", "demo", "--out", ".", silent=True)
+            files = ["tree.skops", "adult.csv"]
+            outputs = ["--certificate=proof.json", "--html=audit.html"]
+            for command, code in (
+                (["exact", *files, "--sensitive=sex", "--label=income", *outputs], 1),
+                (["check", "proof.json", *files], 0),
+                (["export", *files, "--sensitive=sex", "--format=pcsp", "--out=pat"], 0),
+            ):
+                session.run("fairverify", *command, success_codes=[code], silent=True)

@@ -1,0 +1,125 @@
+"""`fairverify.check`."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from fairverify._binding.load import Loaded, load
+from fairverify._certificate.checker.claims import Refuted, compare, require
+from fairverify._certificate.checker.verify import verify
+from fairverify._certificate.format import FORMAT, VERSION, digest
+from fairverify._errors import InputError, printable
+from fairverify._files import file_sha256, read_bytes
+from fairverify._ir.describe import value_text
+from fairverify._options import InputOptions, PathLike
+from fairverify._report.result import Result
+
+
+@dataclass(frozen=True)
+class Check(Result):
+    verdict: Literal["valid", "invalid"]
+    # What was confirmed, or the first claim that was not.
+    reason: str
+    # The fairness verdict that a valid certificate proves.
+    certified_verdict: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.verdict == "valid" else 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": 1, **vars(self)}
+
+    def _render(self) -> list[RenderableType]:
+        style = "bold green" if self.verdict == "valid" else "bold red"
+        return [Text(self.verdict.upper(), style), Text(f"  {printable(self.reason)}")]
+
+
+def check(
+    certificate: PathLike | Mapping[str, Any],
+    model: object,
+    data: object,
+    *,
+    trust_pickle: bool = False,
+) -> Check:
+    """Recompute every claim of a certificate from the model and the table.
+
+    The result's `verdict` is "valid" or "invalid". A valid certificate may well prove that the
+    model is unfair: `certified_verdict` says.
+    """
+    document = _document(certificate)
+    try:
+        loaded = _load_as_certified(document, model, data, trust_pickle)
+        parts = verify(document, loaded.problem)
+    except Refuted as refutation:
+        return Check("invalid", f"The certificate fails: {refutation}.")
+    report = document["report"]
+    policy = report["policy"]
+    return Check(
+        "valid",
+        f"The verdict '{report['verdict']}' follows from the model and {loaded.problem.size:,} "
+        f"rows, for {', '.join(report['sensitive'])} under {' and '.join(report['populations'])}"
+        f"{' (pooled)' if report['pooled'] else ''}, on {', '.join(policy['metrics'])} with gap "
+        f"{policy['max_gap']} and ratio {policy['min_ratio']}. Parts checked: {parts:,}.",
+        report["verdict"],
+    )
+
+
+def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
+    document: Any = certificate
+    name = "The certificate"
+    if not isinstance(certificate, Mapping):
+        name, content = repr(os.fspath(certificate)), read_bytes(certificate, "certificate")
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{name} is not JSON ({error}). Give the certificate first."
+            ) from error
+    if not isinstance(document, Mapping) or document.get("format") != FORMAT:
+        raise InputError(f"{name} is not a certificate. Make one with `exact --certificate FILE`.")
+    if document.get("version") != VERSION:
+        raise InputError(f"{name} has version {document.get('version')!r}. Upgrade FairVerify.")
+    return document
+
+
+def _load_as_certified(
+    document: Mapping[str, Any], model: object, data: object, trust_pickle: bool
+) -> Loaded:
+    sections = [document.get(key) for key in ("model", "table", "options", "report")]
+    require(all(isinstance(section, dict) for section in sections), "a section is absent")
+    stored, table = document["options"], document["table"]
+    # Whether to run a pickle's code is for the person checking to say, never for the file.
+    require(
+        stored.keys() <= InputOptions.__annotations__.keys() - {"trust_pickle"}, "unknown option"
+    )
+    # Hashes come first, since another model or table may not even load with these options.
+    hashes = {"model": document["model"].get("sha256")}
+    hashes["table"] = None if table.get("in_memory") else table.get("sha256")
+    for (what, claimed), source in zip(hashes.items(), (model, data), strict=True):
+        if claimed and isinstance(source, str | os.PathLike) and Path(source).is_file():
+            require(claimed == file_sha256(source), f"it was made for another {what}")
+
+    options: Any = {**stored, "trust_pickle": trust_pickle}
+    try:
+        loaded = load(model, data, options)
+    except InputError:
+        # Options that were edited into nonsense are the certificate's fault, not the files'.
+        require(document.get("digest") == digest(document), "its digest does not match")
+        raise
+    if loaded.in_memory == table.get("in_memory"):
+        require(table.get("sha256") == loaded.table.sha256(), "it was made for another table")
+    read = loaded.problem.model
+    expected = {
+        "positive": value_text(read.classes[read.favourable]),
+        "model": {"sha256": hashes["model"], "kind": read.kind, "threshold": loaded.threshold},
+        "table": {"sha256": hashes["table"], "label": loaded.label, "weight": loaded.weight},
+    }
+    compare(document["report"], expected, "report")
+    return loaded

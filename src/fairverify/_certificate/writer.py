@@ -1,0 +1,146 @@
+"""Writes down the evidence for a report."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairverify._analysis import Analysis
+from fairverify._certificate import format
+from fairverify._engines.rates import Engine
+from fairverify._engines.search_options import Searched, SearchOptions, Steer
+from fairverify._errors import InputError
+from fairverify._ir.cells import runs
+from fairverify._ir.distributions import Network, Product
+from fairverify._ir.model import LEAF, Tree
+from fairverify._ir.partition import FAVOURABLE, OPEN, UNFAVOURABLE, Partition
+from fairverify._ir.problem import Problem
+from fairverify._options import AnalysisOptions, InputOptions, names_of
+from fairverify._populations.base import BoxPopulation
+from fairverify._report.report import Report
+
+# Sizes that the checker, in plain Python, gets through in well under a minute.
+_MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000
+_MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
+
+
+class RecordingEngine(Engine):
+    """Takes an ensemble's bounds from partitions alone, since those are what can be re-checked."""
+
+    def __init__(self, problem: Problem, options: SearchOptions) -> None:
+        super().__init__(problem, options)
+        self.partitions: dict[str, Partition] = {}
+
+    def search(
+        self,
+        population: BoxPopulation,
+        distributions: Sequence[Product | Network],
+        steer: Steer | None,
+    ) -> Searched:
+        from fairverify._engines.search import partition_space
+
+        most = _MOST_NETWORK_PARTS if isinstance(distributions[0], Network) else _MOST_PARTS
+        self.partitions[population.name], found = partition_space(
+            self.problem.model, distributions, self.options, steer, max_parts=most
+        )
+        return found
+
+
+def input_options(options: AnalysisOptions) -> dict[str, Any]:
+    """The options with which `check` reads the model and the table again, as JSON."""
+    given: Mapping[str, Any] = options
+    outcomes = [given.get("label"), given.get("weight")]
+    if isinstance(given.get("sensitive"), Mapping) or any(map(_is_array, outcomes)):
+        raise InputError(
+            "A certificate refers to columns by name. Put the sensitive attributes, the label and "
+            "the weights in the table."
+        )
+    stored: dict[str, Any] = {}
+    for name in sorted(InputOptions.__annotations__.keys() & given.keys() - {"trust_pickle"}):
+        value = given[name].item() if isinstance(given[name], np.generic) else given[name]
+        if isinstance(value, Mapping):
+            stored[name] = {key: list(names_of(value, key)) for key in value}
+        elif name == "threshold":
+            stored[name] = str(value)
+        else:
+            stored[name] = value if np.isscalar(value) else list(names_of(given, name))
+    return stored
+
+
+def _is_array(column: Any) -> bool:
+    return bool(np.ndim(column))
+
+
+def certificate_text(analysis: Analysis, report: Report) -> str:
+    loaded, tally, engine = analysis.loaded, analysis.tally, analysis.engine
+    assert isinstance(engine, RecordingEngine)
+    model = loaded.problem.model
+    partitions = [*engine.partitions.values()]
+    if model.kind == "tree":
+        (tree,) = model.trees
+        outcomes = np.where(model.favours([tree.value]), FAVOURABLE, UNFAVOURABLE)[:, None]
+        partitions = [Partition(model.splits, Tree(tree.left, tree.right, tree.split, outcomes))]
+
+    evidence: dict[str, dict[str, Any]] = {}
+    for population in analysis.populations:
+        entry = evidence[population.name] = {}
+        if isinstance(population, BoxPopulation) and population.defined.any():
+            recorded = [*engine.partitions]
+            entry["partition"] = recorded.index(population.name) if recorded else 0
+            if networks := _networks(population):
+                entry["networks"] = networks
+
+    certificate = {
+        "format": format.FORMAT,
+        "version": format.VERSION,
+        "model": {"sha256": loaded.reading.sha256},
+        "table": {"sha256": loaded.table.sha256(), "in_memory": loaded.in_memory},
+        "options": input_options(analysis.options),
+        "variables": [format.variable_entry(variable) for variable in model.variables],
+        "counts": {
+            "rows": tally.rows.tolist(),
+            "weight": tally.weight.tolist(),
+            "cells": [counts.tolist() for counts in tally.cells],
+        },
+        "partitions": [_partition_entry(partition) for partition in partitions],
+        "populations": evidence,
+        "report": report.to_dict(),
+    }
+    certificate["digest"] = format.digest(certificate)
+    # One line for each part of the certificate: indenting a partition would triple its size.
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in certificate.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _networks(population: BoxPopulation) -> list[dict[str, Any] | None]:
+    """Each slice's structure, if it is a network. The checker counts its tables afresh."""
+    entries: list[dict[str, Any] | None] = []
+    for index, defined in enumerate(population.defined):
+        if not defined:
+            entries.append(None)
+        elif isinstance(network := population.distribution(index), Network):
+            entries.append({"parents": network.parents, "states": network.states})
+        else:
+            return []
+    return entries
+
+
+def _partition_entry(partition: Partition) -> dict[str, Any]:
+    tree = partition.tree
+    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+    used: dict[int, int] = {}
+    nodes: list[int | str] = []
+    pending = [0]
+    while pending:
+        node = pending.pop()
+        if split[node] == LEAF:
+            nodes.append(_MARKS[tree.value[node, 0]])
+        else:
+            nodes.append(used.setdefault(split[node], len(used)))
+            pending += [right[node], left[node]]
+    splits = [partition.splits[index] for index in used]
+    return {
+        "splits": [{"variable": int(s.variable), "left": list(runs(s.left))} for s in splits],
+        "nodes": nodes,
+    }

@@ -1,0 +1,151 @@
+"""Groups, labels, weights and categories, in every container."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+import fairverify
+from fairverify import InputError
+from tests.support.trees import json_tree, rates_of
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return json_tree(tmp_path, ("x", 0.5, 0, 1))
+
+
+def csv(folder, text):
+    (folder / "t.csv").write_text(text)
+    return folder / "t.csv"
+
+
+def test_a_missing_group_is_one_unknown_in_every_container(tree, tmp_path):
+    x, groups = [1, 0, 1, 0], ["a", "a", "b", None]
+    containers = [
+        pd.DataFrame({"g": groups, "x": x}),
+        pd.DataFrame({"g": pd.Categorical(groups), "x": x}),
+        pd.DataFrame({"g": np.array(["a", "a", "b", np.nan], object), "x": x}),
+        pl.DataFrame({"g": groups, "x": x}),
+        {"g": groups, "x": x},
+        *[f"g,x\na,1\na,0\nb,1\n{marker},0\n" for marker in ("", "NaN", "NA")],
+    ]
+    for data in containers:
+        report = fairverify.exact(
+            tree, csv(tmp_path, data) if isinstance(data, str) else data, sensitive="g"
+        )
+        assert rates_of(report) == {"a": 0.5, "b": 1}
+        assert report.to_dict()["table"]["unknown_group_rows"] == 1
+        assert "'g' is unknown in 1 row" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("values", "groups"),
+    [
+        ("1 1.0 True 0", ["0", "1"]),
+        ("TRUE false true False", ["False", "True"]),
+        ("10 9 2.5 9", ["2.5", "9", "10"]),
+        ("01 1 001 1", ["001", "01", "1"]),
+        ("None ? None b", ["?", "None", "b"]),
+    ],
+)
+def test_how_group_values_are_spelt(tree, tmp_path, values, groups):
+    table = csv(tmp_path, "g,x\n" + "".join(f"{value},1\n" for value in values.split()))
+    assert list(rates_of(fairverify.exact(tree, table, sensitive="g"))) == groups
+
+
+def test_an_edge_belongs_to_the_band_above(tree):
+    table = {"age": [24.999999, 25, 61.9, 62, np.nan], "x": [1, 0, 1, 0, 1]}
+    report = fairverify.exact(tree, table, sensitive="age:25,62,90")
+    assert rates_of(report) == {"<25": 1, "25 to <62": 0.5, "62 to <90": 0, ">=90": None}
+
+
+def test_weights_are_exact_decimals_of_any_size(tree):
+    table = {"g": list("aaabb"), "x": [1, 1, 0, 1, 0], "w": [0.1, 0.2, 0.3, 1e-30, 1e30]}
+    report = fairverify.exact(tree, table, sensitive="g", weight="w")
+    expected = {"a": Fraction(1, 2), "b": Fraction(1, 10**60 + 1)}
+    assert rates_of(report) == rates_of(report, "independent") == expected
+
+
+@pytest.mark.parametrize("weight", [-1, np.nan, np.inf, "heavy"])
+def test_a_bad_weight_is_an_error(tree, weight):
+    with pytest.raises(InputError, match=r"Row 2 .*weight column 'w'"):
+        fairverify.exact(
+            tree,
+            pd.DataFrame({"g": list("ab"), "x": [1, 0], "w": [1, weight]}),
+            sensitive="g",
+            weight="w",
+        )
+
+
+def test_labels_that_are_not_the_classes(tree):
+    table = pd.DataFrame({"g": list("aaabb"), "x": [1, 0, 0, 1, 1], "y": [1, 2, None, 2, 1]})
+    with pytest.raises(InputError, match="--label-positive"):
+        fairverify.exact(tree, table, sensitive="g", label="y")
+    report = fairverify.exact(tree, table, sensitive="g", label="y", label_positive="2")
+    assert rates_of(report, rate="true_positive") == {"a": 0, "b": 1}
+    assert rates_of(report) == {"a": Fraction(1, 3), "b": 1}
+    assert "label is missing in 1 row" in str(report)
+
+
+def test_columns_match_in_any_order_and_case(tree):
+    report = fairverify.exact(tree, {"X": [1, 0], "other": [0, 0], "G": ["a", "b"]}, sensitive="g")
+    assert rates_of(report) == {"a": 1, "b": 0}
+
+
+def test_numpy_data_and_a_model_without_names():
+    data = np.array([[0, 5.0], [0, 1.0], [1, 6.0], [1, 7.0]])
+    model = DecisionTreeClassifier().fit(data, [1, 0, 1, 1])
+    expected = {"0": 0.5, "1": 1}
+    assert rates_of(fairverify.exact(model, data, sensitive="x0")) == expected
+    assert (
+        rates_of(fairverify.exact(model, data, columns=["sex", "pay"], sensitive="sex")) == expected
+    )
+    beside = fairverify.exact(model, data, sensitive={"sex": data[:, 0]}, label=[1, 0, 0, 1])
+    assert rates_of(beside, rate="false_positive") == {"0": 0, "1": 1}
+    table = {"pay": data[:, 1], "id": [1, 2, 3, 4], "other": [0] * 4, "sex": data[:, 0]}
+    with pytest.raises(InputError, match="--features"):
+        fairverify.exact(model, table, sensitive="sex")
+    assert (
+        rates_of(fairverify.exact(model, table, sensitive="sex", features=["sex", "pay"]))
+        == expected
+    )
+
+
+def by_country(handle_unknown):
+    table = pd.DataFrame({"country": ["NA", "None", "?", "Peru"]})
+    steps = make_column_transformer((OneHotEncoder(handle_unknown=handle_unknown), ["country"]))
+    return make_pipeline(steps, DecisionTreeClassifier()).fit(table, [1, 1, 0, 0])
+
+
+def test_a_known_category_stays_one_however_missing_it_looks(tmp_path):
+    table = csv(tmp_path, "country,n\nNA,1\nNone,2\n?,3\nPeru,4\n")
+    report = fairverify.exact(by_country("error"), table, sensitive="country")
+    assert rates_of(report) == {"?": 0, "NA": 1, "None": 1, "Peru": 0}
+    assert report.warnings == ()
+
+
+def test_unseen_values_are_reported_with_their_likely_twin():
+    table = pd.DataFrame({"g": list("aabb"), "country": ["Chile", "Chile", "peru ", "NA"]})
+    report = fairverify.exact(by_country("ignore"), table, sensitive="g")
+    assert report.to_dict()["unseen"] == [
+        {"column": "country", "value": "peru ", "rows": 1, "resembles": "Peru"},
+        {"column": "country", "value": "Chile", "rows": 2, "resembles": None},
+    ]
+    with pytest.raises(InputError, match="never seen and refuses"):
+        fairverify.exact(by_country("error"), table, sensitive="g")
+
+
+@pytest.mark.parametrize(("side", "rate"), [(0, 0), (1, 1)])
+def test_the_learned_side_for_missing_values_is_followed(side, rate):
+    model = DecisionTreeClassifier().fit(
+        pd.DataFrame({"x": [0, 1, np.nan] * 50}), [0, 1, side] * 50
+    )
+    report = fairverify.exact(model, {"g": ["a", "b"], "x": [np.nan, 1]}, sensitive="g")
+    assert rates_of(report) == rates_of(report, "independent") == {"a": rate, "b": 1}

@@ -1,0 +1,118 @@
+"""Encoded tables, raw tables and dummies all describe the same variables."""
+
+from fractions import Fraction
+
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import fairverify
+from fairverify import InputError
+from tests.support.trees import INPUTS, frequencies, json_tree, over_grid, random_table, rates_of
+
+BOTH = ("a_x", 0.5, 0, ("a_y", 0.5, 0, 1))
+
+
+class OnRawRows:
+    def __init__(self, model):
+        self.model = model
+
+    def predict(self, rows):
+        return self.model.predict(
+            pd.get_dummies(rows).reindex(columns=self.model.feature_names_in_, fill_value=0)
+        )
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_dummies_model_reads_the_raw_table_and_the_encoded_one(drop_first, encoded, pooled):
+    table = random_table(3, 80)
+    dummies = pd.get_dummies(table[INPUTS], drop_first=drop_first)
+    model = DecisionTreeClassifier(random_state=0).fit(dummies, table["y"])
+    report = fairverify.exact(model, dummies if encoded else table, sensitive="sex", pooled=pooled)
+    expected = {}
+    for sex, rows in table.groupby("sex"):
+        marginals = {name: frequencies(table if pooled else rows, name) for name in INPUTS}
+        name = "(other)" if drop_first and encoded and sex == "F" else sex
+        expected[name] = over_grid(OnRawRows(model), {**marginals, "sex": {sex: Fraction(1)}})
+    assert rates_of(report, "independent") == expected
+    found = {block["name"]: block["dropped_level"] for block in report.to_dict()["one_hot"]}
+    assert found == ({"sex": drop_first, "job": drop_first} if encoded else {})
+
+
+def test_blocks_are_found_under_the_right_prefix(tmp_path):
+    table = pd.DataFrame(
+        {
+            "g": list("aabb"),
+            "day_of_week_mon": [1, 0, 1, 0],
+            "day_of_week_tue": [0, 1, 0, 1],
+            "loan_type_car": [1, 0, 0, 0],
+            "loan_type_new_home": [0, 1, 0, 0],
+            "loan_paid_yes": [1, 1, 0, 0],
+            "loan_paid_no": [0, 0, 1, 1],
+            "loan_amount": [1, 0, 2, 0],
+            "has_car": [1, 1, 0, 0],
+            "has_home": [1, 0, 1, 0],
+        }
+    )
+    report = fairverify.exact(json_tree(tmp_path, 1, table.columns[1:]), table, sensitive="g")
+    found = {block["name"]: block["dropped_level"] for block in report.to_dict()["one_hot"]}
+    assert found == {"day_of_week": False, "loan_type": True, "loan_paid": False}
+    assert "'has' are not exclusive" in str(report)
+
+
+def test_the_user_can_split_a_block_or_name_one(tmp_path):
+    table = pd.DataFrame({"g": list("aabb"), "a_x": [1, 0, 1, 0], "a_y": [0, 1, 0, 1]})
+
+    def rate(tree, table, **options):
+        return rates_of(fairverify.exact(tree, table, sensitive="g", **options), "independent")["a"]
+
+    tree = json_tree(tmp_path, BOTH)
+    assert [rate(tree, table, no_one_hot=apart) for apart in (None, "a", "*")] == [0, 0.25, 0.25]
+    tree = json_tree(tmp_path, ("red", 0.5, 0, ("blue", 0.5, 0, 1)))
+    table = table.rename(columns={"a_x": "red", "a_y": "blue"})
+    named = (None, "colour=red,blue", {"colour": ["red", "blue"]})
+    assert [rate(tree, table, one_hot=block) for block in named] == [0.25, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "sensitive", "expected"),
+    [
+        (["sex_F", "sex_M"], "sex", {"F": 0, "M": 1}),
+        (["sex", "sex_M"], "sex", {"F": 0, "M": 1}),
+        (["sex", "sex_F", "sex_M"], "sex", {"F": 0, "M": 1}),
+        (["sex_F", "sex_M"], "sex_F", {"0": 1, "1": 0}),
+        (["sex_M"], "sex_M", {"0": 0, "1": 1}),
+    ],
+)
+def test_pooling_never_hides_direct_use_through_a_dummy(tmp_path, columns, sensitive, expected):
+    table = pd.DataFrame({"sex": list("FFMM"), "sex_F": [1, 1, 0, 0], "sex_M": [0, 0, 1, 1]})[
+        columns
+    ]
+    tree = json_tree(tmp_path, ("sex_M", 0.5, 0, 1), names=["sex_M"])
+    report = fairverify.exact(
+        tree, table, sensitive=sensitive, population="independent", pooled=True
+    )
+    assert rates_of(report, "independent") == expected
+
+
+def test_a_sensitive_block_that_is_not_exclusive_is_refused(tmp_path):
+    table = pd.DataFrame({"a_x": [1, 0, 1], "a_y": [0, 1, 1]})
+    with pytest.raises(InputError, match=r"Row 3 .* set together"):
+        fairverify.exact(json_tree(tmp_path, BOTH), table, sensitive="a")
+
+
+def test_band_dummies_are_not_guessed_from_raw_numbers(tmp_path):
+    tree = json_tree(tmp_path, ("age_0", 0.5, 0, ("age_1", 0.5, 0, 1)))
+    with pytest.raises(InputError, match="none of its values"):
+        fairverify.exact(tree, pd.DataFrame({"g": list("ab"), "age": [30, 50]}), sensitive="g")
+
+
+def test_dummies_of_numbers_and_of_missing_values(tmp_path):
+    table = pd.DataFrame({"g": list("aabb"), "n": [1, 2, None, 2], "y": [1, 0, 1, 0]})
+    dummies = pd.get_dummies(table[["n"]], columns=["n"], dummy_na=True)
+    model = DecisionTreeClassifier().fit(dummies, table["y"])
+    (tmp_path / "t.csv").write_text("g,n\na,1\na,2\nb,\nb,2\n")
+    for data in (table, tmp_path / "t.csv"):
+        assert rates_of(fairverify.exact(model, data, sensitive="g")) == {"a": 0.5, "b": 0.5}

@@ -1,0 +1,234 @@
+"""Honest certificates pass; any changed claim is refuted by recomputation, not by the digest."""
+
+import copy
+import json
+import subprocess
+import sys
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestClassifier
+
+import fairverify
+from fairverify._certificate.format import digest
+from tests.support.cli import run
+from tests.support.data import DATA, JUSTICIA, adult
+from tests.support.models import FAMILIES, fitted_pipeline, people
+from tests.support.trees import json_tree, random_pipeline, random_table
+
+EVERY = ["independent", "observed", "network", "per-split"]
+
+
+def certify(folder, model, data, **options):
+    report = fairverify.exact(model, data, certificate=folder / "proof.json", **options)
+    certificate = json.loads((folder / "proof.json").read_text())
+    assert certificate["report"] == report.to_dict()
+    return certificate
+
+
+def resealed(certificate):
+    return {**certificate, "digest": digest(certificate)}
+
+
+def places(value, path=()):
+    """The path of every number, string, truth value and null."""
+    if not isinstance(value, dict | list):
+        yield path
+        return
+    for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from places(each, (*path, key))
+
+
+def changed(certificate, path):
+    result = holder = copy.deepcopy(certificate)
+    for key in path[:-1]:
+        holder = holder[key]
+    value = holder[path[-1]]
+    swaps = {"F": "U", "U": "F", "holds": "violated", "violated": "holds", None: "1/2"}
+    if isinstance(value, bool):
+        holder[path[-1]] = not value
+    elif isinstance(value, int | float):
+        holder[path[-1]] = value + 1
+    else:
+        holder[path[-1]] = swaps.get(value) or value + "1"
+    return result
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    tree = json_tree(
+        folder, ("age", 30, ("score", 0.05, 0, 1), ("job_a", 0.5, 1, ("job_b", 0.5, 0, 0)))
+    )
+    random_table(5, 60).to_csv(folder / "t.csv", index=False)
+    options = {"sensitive": "sex", "label": "y", "population": EVERY, "reference": "M"}
+    return certify(folder, tree, folder / "t.csv", **options), tree, folder / "t.csv"
+
+
+@settings(max_examples=20)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([["sex"], ["region", "age:25,62,90"], ["sex", "job"]]),
+    st.fixed_dictionaries(
+        {
+            "pooled": st.booleans(),
+            "weight": st.sampled_from([None, "weight"]),
+            "label": st.sampled_from([None, "y"]),
+            "positive": st.sampled_from([0, 1]),
+            "min_group_size": st.sampled_from([0, 8]),
+            "threshold": st.sampled_from([None, 0.3]),
+        }
+    ),
+)
+def test_an_honest_certificate_of_a_tree_is_valid(tmp_path_factory, seed, sensitive, options):
+    model, table = random_pipeline(seed, True), random_table(seed, 50, True)
+    folder = tmp_path_factory.mktemp("tree")
+    certificate = certify(folder, model, table, sensitive=sensitive, population=EVERY, **options)
+    result = fairverify.check(certificate, model, table)
+    assert (result.verdict, result.certified_verdict) == (
+        "valid",
+        certificate["report"]["verdict"],
+    ), result.reason
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_honest_certificate_of_each_family_is_valid(tmp_path, family):
+    model, (frame, label) = fitted_pipeline(family), people()
+    table = frame.assign(y=label)
+    options = {"sensitive": "sex", "label": "y", "positive": len(family) % 2, "tolerance": 0}
+    certificate = certify(tmp_path, model, table, **options)
+    assert fairverify.check(certificate, model, table).verdict == "valid"
+    rates = [g["rates"] for g in certificate["report"]["populations"]["independent"]["groups"]]
+    uncertified = fairverify.exact(model, table, **options).to_dict()["populations"]["independent"]
+    assert rates == [group["rates"] for group in uncertified["groups"]]
+
+
+@pytest.mark.parametrize("population", ["independent", "network"])
+def test_open_bounds_are_certified_and_cannot_be_narrowed(tmp_path, population):
+    model = random_pipeline(1, classifier=RandomForestClassifier(12, random_state=0))
+    table = random_table(2, 200)
+    options = {"sensitive": "sex", "population": population}
+    certificate = certify(tmp_path, model, table, tolerance=0, **options)
+    truth = copy.deepcopy(certificate["report"]["populations"][population]["groups"][0]["rates"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fairverify._certificate.writer._MOST_PARTS", 25)
+        patch.setattr("fairverify._certificate.writer._MOST_NETWORK_PARTS", 25)
+        certificate = certify(tmp_path, model, table, tolerance=0, **options)
+    bound = certificate["report"]["populations"][population]["groups"][0]["rates"]["positive"]
+    assert (
+        Fraction(bound["lower"]) <= Fraction(truth["positive"]["lower"]) <= Fraction(bound["upper"])
+    )
+    assert bound["lower"] != bound["upper"]
+    assert fairverify.check(certificate, model, table).verdict == "valid"
+
+    nodes = certificate["partitions"][0]["nodes"]
+    for position in [at for at, node in enumerate(nodes) if node in ("F", "U")]:
+        forged = resealed(changed(certificate, ("partitions", 0, "nodes", position)))
+        assert "does not have the class" in fairverify.check(forged, model, table).reason
+    bound["upper"] = bound["lower"]
+    assert "upper" in fairverify.check(resealed(certificate), model, table).reason
+
+
+def test_a_rule_list_is_certified_under_every_population(tmp_path):
+    rules, table = DATA / "formats" / "rules-v1.json", adult().head(400)
+    certificate = certify(tmp_path, rules, table, sensitive="sex", label="income", population=EVERY)
+    assert fairverify.check(certificate, rules, table).verdict == "valid"
+
+
+def test_adult_with_forty_groups(tmp_path):
+    files = JUSTICIA / "trees" / "adult_d8.json", JUSTICIA / "tables" / "adult.csv.gz"
+    flags = [
+        *(f"--sensitive={name}" for name in ("race", "sex", "age")),
+        "--label=target",
+        "--certificate",
+    ]
+    assert run("exact", *files, *flags, tmp_path / "proof.json").code == 1
+    outcome = run("check", tmp_path / "proof.json", *files, "--json")
+    assert (outcome.code, outcome.json["verdict"]) == (0, "valid")
+
+
+def is_recomputed(path):
+    if path[0] == "report":
+        results = path[1] == "populations" and not {"statistical", "impossible", "small"} & {*path}
+        return results or path[1] in ("verdict", "positive", "sensitive", "pooled")
+    return path[0] in ("counts", "variables", "model", "table")
+
+
+def test_any_one_changed_count_cell_rate_or_verdict_is_refuted(small):
+    certificate, tree, table = small
+    # Every kind of place once, and the first two entries of each list.
+    paths = [p for p in places(certificate) if is_recomputed(p) and not {*p} & set(range(2, 9))]
+    assert len(paths) > 300
+    for path in paths:
+        result = fairverify.check(resealed(changed(certificate, path)), tree, table)
+        assert result.verdict == "invalid", path
+
+
+def test_a_partition_must_be_whole_and_truthful(small):
+    certificate, tree, table = small
+    (partition,) = certificate["partitions"]
+    nodes = partition["nodes"]
+    assert nodes == [0, 1, "U", "F", 2, "F", 3, "U", "U"]
+    moved = [{**partition["splits"][0], "left": [[1, 2]]}, *partition["splits"][1:]]
+    for forged, reason in [
+        ({"nodes": nodes[:-1]}, "does not cover"),
+        ({"nodes": [*nodes, "F"]}, "overlaps"),
+        ({"nodes": ["F"]}, "does not have the class"),
+        ({"nodes": [0, 1, "F", *nodes[3:]]}, "does not have the class"),
+        ({"nodes": [0, 1, "?", *nodes[3:]]}, "upper"),
+        ({"nodes": [9, *nodes[1:]]}, "no split"),
+        ({"splits": moved}, "does not have the class"),
+    ]:
+        document = resealed({**certificate, "partitions": [{**partition, **forged}]})
+        assert reason in fairverify.check(document, tree, table).reason
+
+
+def test_the_digest_catches_every_other_change(small):
+    certificate, tree, table = small
+    others = [
+        p for p in places(certificate) if not is_recomputed(p) and p[0] not in ("format", "version")
+    ]
+    for path in others[::5]:
+        assert fairverify.check(changed(certificate, path), tree, table).verdict == "invalid", path
+
+
+def test_another_model_or_table_exits_1(small, tmp_path):
+    certificate, tree, table = small
+    (proof := tmp_path / "proof.json").write_text(json.dumps(certificate))
+    (other := tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    assert run("check", proof, tree, table).code == 0
+    assert run("check", proof, tree, other).code == 1
+    assert run("check", proof, json_tree(tmp_path, ("z", 0, 0, 1)), table).code == 1
+    assert fairverify.check(proof, tree, random_table(6, 60)).verdict == "invalid"
+
+
+def test_a_certificate_cannot_switch_on_pickles(small):
+    certificate, tree, table = small
+    forged = {**certificate, "options": {**certificate["options"], "trust_pickle": True}}
+    assert "unknown option" in fairverify.check(resealed(forged), tree, table).reason
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", "{}", '{"format": "fairverify-certificate", "version": 2}']
+)
+def test_what_is_no_certificate_exits_2(small, tmp_path, text):
+    (tmp_path / "proof.json").write_text(text)
+    assert run("check", tmp_path / "proof.json", *small[1:]).code == 2
+
+
+def test_checking_loads_no_engine_population_or_metric(small, tmp_path):
+    (tmp_path / "proof.json").write_text(json.dumps(small[0]))
+    script = "import sys, fairverify; print(fairverify.check(*sys.argv[1:]).verdict, *sys.modules)"
+    command = [sys.executable, "-c", script, tmp_path / "proof.json", *small[1:]]
+    verdict, *modules = subprocess.run(command, capture_output=True, text=True).stdout.split()
+    assert verdict == "valid"
+    unwanted = (
+        "fairverify._engines",
+        "fairverify._populations",
+        "fairverify._metrics",
+        "z3",
+        "sympy",
+    )
+    assert [name for name in modules if name.startswith(unwanted)] == []

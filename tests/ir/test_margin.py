@@ -1,0 +1,43 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from fairverify._ir.margin import integer_margin
+from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
+from fairverify._ir.variables import Numeric
+
+
+def stumps(leaves, scoring, favourable=1):
+    arrays = [np.array([child, LEAF, LEAF]) for child in (1, 2, 0)]
+    trees = tuple(Tree(*arrays, np.array([pair[0], *pair], float)) for pair in leaves)
+    return Model(
+        "ensemble", "", (0, 1), (Numeric("x", (0.0,)),), (Split(0, 1),), trees, scoring, favourable
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_margin_never_contradicts_the_librarys_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    # Tenths tie on paper and round in floats.
+    tenths = rng.integers(0, 11, (8, 2)) / 10
+    if seed % 3 == 0:
+        leaves, scoring = np.stack([1 - tenths, tenths], axis=2), SoftVote()
+    else:
+        precision = ["float32", "float64"][seed % 3 - 1]
+        leaves, scoring = (tenths - 0.5).astype(precision)[:, :, None], Sum(0.25, 0.25, precision)
+    model = stumps(leaves, scoring, seed % 2)
+    margin = integer_margin(model)
+    chosen = np.array(list(itertools.product([1, 2], repeat=8))).T
+    totals = sum(scores[nodes] for scores, nodes in zip(margin.scores, chosen, strict=True))
+    favoured = model.favours(
+        tree.value[nodes] for tree, nodes in zip(model.trees, chosen, strict=True)
+    )
+    assert favoured[totals >= margin.accept].all()
+    assert not favoured[totals <= margin.reject].any()
+    assert 0 < margin.accept - margin.reject < 2**30
+
+
+def test_whole_votes_leave_no_doubt():
+    margin = integer_margin(stumps([[[3], [0]], [[-3], [0]]], Sum(0.0, 1.0)))
+    assert margin.accept == margin.reject + 1

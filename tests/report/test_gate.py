@@ -1,0 +1,139 @@
+"""Config files, JUnit, baselines and the assertion."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import fairverify
+from tests.support.cli import run
+from tests.support.trees import json_tree
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Runs `exact` on a table where group a has rate 1 and group b has `tenths`/10."""
+    tree, table = json_tree(tmp_path, ("x", 0.5, 0, 1)), tmp_path / "t.csv"
+
+    def gate(tenths, *flags, name="g"):
+        table.write_text(f"{name},x\n" + "a,1\n" + "b,1\n" * tenths + "b,0\n" * (10 - tenths))
+        return run("exact", tree, table, *flags)
+
+    gate.files = tree, table
+    return gate
+
+
+def written(folder, name, text):
+    (folder / name).write_text(text)
+    return folder / name
+
+
+@pytest.mark.parametrize("heading", ["", "[project]\nname = 'p'\n[tool.fairverify]\n"])
+def test_config_supplies_options_and_flags_win(gate, tmp_path, heading):
+    options = "sensitive = ['g']\nmax-gap = 0.5\nmin_ratio = 0.5\njunit = 'out/j.xml'\n"
+    config = written(tmp_path, "c.toml", heading + options)
+    assert gate(5, "--config", config).code == 0
+    assert (tmp_path / "out" / "j.xml").exists()
+    assert gate(5, "--config", config, "--min-ratio", "0.6").code == 1
+
+
+def test_a_limit_in_a_config_keeps_every_digit(gate, tmp_path):
+    config = written(
+        tmp_path, "c.toml", "sensitive = 'g'\nmax-gap = 1\nmin-ratio = 0.50000000000000000001"
+    )
+    assert gate(5, "--config", config).code == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("max-gapp = 0.2", "Did you mean 'max-gap'?"),
+        ("[tool.fairverfy]\nmax-gap = 0.2", "no [tool.fairverify]"),
+        ("trust-pickle = true", "Pass it as a flag"),
+        ("pooled = 'false'", "true or false"),
+        ("max-gap = true", "from 0 to 1"),
+        ("min-group-size = 1.5", "whole number"),
+        ("metric = 3.5", "name"),
+        ("separator = 3", "text"),
+        ("label = ['a']", "'label'"),
+        ("positive = [1]", "'positive'"),
+        ("version = 2", "Upgrade"),
+        ("max-gap =", "not valid TOML"),
+    ],
+)
+def test_a_bad_config_is_an_error(gate, tmp_path, text, cause):
+    outcome = gate(5, "--sensitive", "g", "--config", written(tmp_path, "c.toml", text))
+    assert outcome.code == 2
+    assert cause in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "code", "trend"),
+    [
+        (5, 5, 0, "same"),
+        (5, 6, 0, "better"),
+        (5, 4, 1, "worse"),
+        (10, 9, 0, "worse"),
+        (10, 7, 1, "worse"),
+    ],
+)
+def test_a_baseline_fails_only_what_is_over_its_limit_and_worse(
+    gate, tmp_path, before, now, code, trend
+):
+    baseline = written(tmp_path, "b.json", gate(before, "--sensitive", "g", "--json").out)
+    outcome = gate(now, "--sensitive", "g", "--baseline", baseline, "--json")
+    assert outcome.code == code
+    assert {change["trend"] for change in outcome.json["baseline"]["changes"]} == {trend}
+    assert outcome.json["verdict"] == ("holds" if now >= 9 else "violated")
+    assert trend in gate(now, "--sensitive", "g", "--baseline", baseline).out
+
+
+def test_a_violation_that_the_baseline_never_measured_fails(gate, tmp_path):
+    earlier = gate(5, "--sensitive", "g", "--population", "observed", "--json")
+    assert (
+        gate(5, "--sensitive", "g", "--baseline", written(tmp_path, "b.json", earlier.out)).code
+        == 1
+    )
+
+
+def test_overlapping_bounds_leave_the_gate_undecided(gate, tmp_path):
+    earlier = gate(4, "--sensitive", "g", "--json").json
+    for result in earlier["populations"].values():
+        for metric in result["metrics"].values():
+            metric.update(lower="1/4", upper="3/4")
+    baseline = written(tmp_path, "b.json", json.dumps(earlier))
+    assert gate(5, "--sensitive", "g", "--baseline", baseline).code == 3
+
+
+def test_a_baseline_of_another_question_or_no_report_is_an_error(gate, tmp_path):
+    other = gate(5, "--sensitive", "g", "--positive", "0", "--json").out
+    for text in (other, "[]", "{}", "{", other.replace('"schema": 1', '"schema": 9')):
+        assert (
+            gate(5, "--sensitive", "g", "--baseline", written(tmp_path, "b.json", text)).code == 2
+        )
+
+
+@pytest.mark.parametrize(
+    ("tenths", "size", "counts"), [(10, 0, "400"), (8, 0, "420"), (8, 5, "404")]
+)
+def test_junit(gate, tmp_path, tenths, size, counts):
+    name, path = "<g>&\x01", tmp_path / "j.xml"
+    gate(tenths, "--sensitive", name, "--junit", path, "--min-group-size", size, name=name)
+    suite = ElementTree.parse(path).find("testsuite")
+    assert "".join(suite.get(key) for key in ("tests", "failures", "errors")) == counts
+    assert "<g>&" in suite.get("name")
+
+
+def test_an_output_never_replaces_an_input(gate):
+    before = gate.files[0].read_bytes()
+    assert gate(5, "--sensitive", "g", "--junit", gate.files[0]).code == 2
+    assert gate.files[0].read_bytes() == before
+
+
+def test_the_assertion(gate):
+    gate(5)
+    fairverify.exact(*gate.files, sensitive="g", max_gap=0.5, min_ratio=0.5).assert_holds()
+    with pytest.raises(AssertionError, match=r"disparate_impact is 0\.500"):
+        fairverify.exact(*gate.files, sensitive="g").assert_holds()
+    with pytest.raises(AssertionError, match="UNDECIDED"):
+        fairverify.exact(*gate.files, sensitive="g", min_group_size=5).assert_holds()
