@@ -136,6 +136,12 @@ def test_rows_that_only_look_like_totals_are_kept(read):
     assert column(read("firm,sex\nShell,f\nTotal,m\n"), "firm") == ["Shell", "Total"]
 
 
+def test_expected_names_find_the_header_but_never_a_row_of_values(read):
+    assert read("Who,Where,Money,Who\n" + CLEAN, expected=["sex"]).columns[0] == "age"
+    assert read(CLEAN, expected=["Male"]).columns[0] == "age"
+    assert read("a,b\nx,Male\ny,Male\n", expected=["Male"]).columns == ("a", "b")
+
+
 def test_cells_keep_their_text(read):
     table = read('x^,b\nx^1,NA\n007,?\n"a ""b""\nc",None\n5\'10", x\n')
     assert column(table, "x^") == ["x^1", "007", 'a "b"\nc', "5'10\""]

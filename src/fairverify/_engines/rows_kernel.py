@@ -6,6 +6,7 @@ Indices are unsigned, which spares numba's test for negative ones.
 import numpy as np
 from numba import njit
 
+from fairverify._engines.search.jit import entry_point
 from fairverify._ir.arrays import Floats, Ints
 
 Index = int | np.uint64
@@ -16,11 +17,12 @@ DE_BRUIJN = 0x03F79D71B4CB0A89
 _1, _2, _4, _6, _58, _63 = (np.uint64(number) for number in (1, 2, 4, 6, 58, 63))
 
 
-@njit(cache=True, nogil=True)
-def add_masked_leaves(cells: Ints, masks: Ints, values: Floats, totals: Floats) -> None:
-    """`cells` holds, for each variable and row, an index into `masks`."""
+@entry_point
+def add_masked_leaves(
+    cells: Ints, masks: Ints, values: Floats, totals: Floats, leaves: Ints
+) -> None:
+    """`cells` holds an index into `masks` for each variable and row. `leaves` is scratch."""
     trees = np.uint64(masks.shape[1])
-    leaves = np.empty(trees, np.uint64)
     for row in range(cells.shape[1]):
         leaves[:] = ~np.uint64(0)
         for variable in range(len(cells)):
@@ -57,14 +59,20 @@ def _finish(cells: Ints, nodes: Ints, bits: Ints, at: Ints, moving: Ints) -> Non
             count += np.uint64(nodes[_4 * node + _2] != node)
 
 
-@njit(cache=True, nogil=True)
+@entry_point
 def add_walked_leaves(
-    cells: Ints, roots: Ints, depths: Ints, nodes: Ints, bits: Ints, values: Floats, totals: Floats
+    cells: Ints,
+    roots: Ints,
+    depths: Ints,
+    nodes: Ints,
+    bits: Ints,
+    values: Floats,
+    totals: Floats,
+    scratch: Ints,
 ) -> None:
     """Rows descend together a level at a time, so the processor overlaps their memory reads."""
     rows = np.uint64(totals.shape[1])
-    at = np.empty(rows, np.uint32)
-    moving = np.empty(rows, np.uint32)
+    at, moving = scratch[0], scratch[1]
     for tree in range(len(roots)):
         root = roots[tree]
         for row in range(rows):

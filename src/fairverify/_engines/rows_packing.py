@@ -48,7 +48,7 @@ class LeafMasks:
         block = np.stack([cells[variable][rows] for variable in self.variables]).astype(np.uint32)
         block += self.starts[:, None]
         totals = _bases(model, len(self.values), block.shape[1])
-        add_masked_leaves(block, self.masks, self.values, totals)
+        add_masked_leaves(block, self.masks, self.values, totals, np.empty_like(self.masks[0]))
         return totals.T
 
     def _add_tree(self, model: Model, tree: Tree, masks: Ints, values: Floats) -> None:
@@ -107,7 +107,7 @@ class PackedTrees:
                 target[target == model.variables[variable].size] = 0
         totals = _bases(model, len(self.values), count)
         trees = self.roots, self.depths, self.nodes, self.bits, self.values
-        add_walked_leaves(block.ravel(), *trees, totals)
+        add_walked_leaves(block.ravel(), *trees, totals, np.empty((2, count), np.uint32))
         return totals.T
 
     def _pack_tests(self, model: Model) -> Ints:

@@ -123,13 +123,13 @@ def encode(values: Column) -> Coded:
 def _encode_numbers(values: Column) -> Coded:
     low, high = values.min().item(), values.max().item()
     if abs(low) < EXACT_WHOLE and high - low < _COUNTABLE_SPAN:
-        whole: Ints = values.astype(np.intp)
+        whole = values.astype(np.intp)
         if values.dtype.kind != "f" or np.array_equal(whole, values):
             whole -= int(low)
             occurs = np.bincount(whole) > 0
             distinct = (np.flatnonzero(occurs) + int(low)).astype(values.dtype)
-            code_of: Ints = np.cumsum(occurs) - 1
-            return Coded(code_of[whole], distinct.tolist())
+            code_of = np.cumsum(occurs) - 1
+            return Coded(np.asarray(code_of.take(whole)), distinct.tolist())
     distinct = np.unique(values)
     codes = np.searchsorted(distinct, values)
     listed = distinct.astype(np.float64).tolist() if values.dtype.kind == "f" else distinct.tolist()
@@ -152,12 +152,12 @@ def _encode_polars(series: Column) -> Coded:
 
 def _encode_text(series: Column) -> Coded:
     pl = sys.modules["polars"]
-    distinct = series.drop_nulls().unique().sort()
+    distinct = sorted(set(series.unique().to_list()) - {None})
     codes = series.cast(pl.Enum(distinct)).to_physical()
     if not series.has_nulls():
-        return Coded(codes.to_numpy().astype(np.intp), distinct.to_list())
+        return Coded(codes.to_numpy().astype(np.intp), distinct)
     codes = codes.cast(pl.Int64).fill_null(len(distinct))
-    return Coded(codes.to_numpy(writable=True), [*distinct.to_list(), None])
+    return Coded(codes.to_numpy(writable=True), [*distinct, None])
 
 
 def _tidy(codes: Ints, cells: Iterable[object]) -> Coded:

@@ -119,10 +119,14 @@ def _attempt(lines: list[str], separator: str, expected: Sequence[str]) -> _Atte
     fullest = min(width, max(row.filled for row in rows))
     # A title fills few cells. The empty name of a saved index does not count against a header.
     wide = [row for row in rows if 2 * row.filled + (not row.cells[0]) > fullest]
-    hits = [hits_among(row.cells, expected) for row in wide[:20]]
-    header = wide[hits.index(max(hits))] if any(hits) else _likely_header(wide, width)
+    header = _likely_header(wide, width)
+    hits = hits_among(header.cells, expected)
+    # A name in many rows, or beside numbers, is a value that the user took for a column.
+    naming = [row for row in wide[:20] if hits_among(row.cells, expected) > hits]
+    if len(naming) == 1 and not _numbers(naming[0]):
+        header, hits = naming[0], hits_among(naming[0].cells, expected)
     at = rows.index(header)
-    return _Attempt(separator, rows[:at], header, rows[at + 1 :], max(hits))
+    return _Attempt(separator, rows[:at], header, rows[at + 1 :], hits)
 
 
 def _split(lines: list[str], separator: str) -> list[_Row]:
