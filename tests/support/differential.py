@@ -52,6 +52,8 @@ def edge_rows(model, frame, repeats=6, unseen=True):
         values += [math.nan] * variable.takes_missing
         part = frame.iloc[rng.integers(len(frame), size=len(values) * repeats)].copy()
         kind = column.dtype if column.dtype in (np.float32, object) else None
+        if column.dtype == "category":
+            kind = pd.CategoricalDtype(pd.Index([v for v in values if v == v]).unique())
         part[variable.name] = pd.Series(values * repeats, index=part.index, dtype=kind)
         parts.append(part)
     rows = pd.concat(parts, ignore_index=True)

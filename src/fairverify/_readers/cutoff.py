@@ -33,16 +33,12 @@ class Threshold:
         reached = scores >= self.value
         return reached if self.positive else ~reached
 
-    def cutoff(
-        self,
-        probability: Callable[[Floats], Scores],
-        margin: Callable[[Floats], Scores] = lambda total: total,
-    ) -> float:
-        """The least sum that wins, given the second class's probability and margin for a sum."""
+    def cutoff(self, probability: Callable[[Floats], Scores]) -> float:
+        """The least sum that wins, given the second class's probability for a sum."""
 
         def scores(total: Floats) -> Scores:
             if self.response == "decision_function":
-                return margin(total) if self.positive else -margin(total)
+                return total if self.positive else -total
             return probability(total) if self.positive else 1 - probability(total)
 
         return least_passing(lambda total: self.second_wins(scores(total)))

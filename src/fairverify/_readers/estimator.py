@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from fairverify._readers.scikit import boosting, forests
 from fairverify._readers.scikit.transformers import check_fitted, transformed
 from fairverify._readers.scikit.wrappers import first_step, unwrapped
 
+_XGBOOST_CLASSIFIERS = ("xgboost.XGBClassifier", "xgboost.XGBRFClassifier")
 _BOOSTERS: dict[str, Callable[[Any, ReadOptions], Reading]] = {
     "xgboost.Booster": xgboost.read_booster,
     "lightgbm.Booster": lightgbm.read_booster,
@@ -38,8 +40,7 @@ def _classifier_readers(
         "sklearn.GradientBoostingClassifier": boosting.read_gradient_boosting,
         "sklearn.HistGradientBoostingClassifier": boosting.read_histogram_boosting,
         "sklearn.AdaBoostClassifier": boosting.read_adaboost,
-        "xgboost.XGBClassifier": partial(xgboost.read_classifier, options=options),
-        "xgboost.XGBRFClassifier": partial(xgboost.read_classifier, options=options),
+        **dict.fromkeys(_XGBOOST_CLASSIFIERS, partial(xgboost.read_classifier, options=options)),
         "lightgbm.LGBMClassifier": lightgbm.read_classifier,
         "catboost.CatBoostClassifier": catboost.read_classifier,
     }
@@ -93,7 +94,11 @@ def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
 def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
     if name := known_type(estimator, _BOOSTERS):
         return _BOOSTERS[name](estimator, options)
-    options.refuse_missing()
+    if options.missing is not None and known_type(estimator, _XGBOOST_CLASSIFIERS):
+        estimator = copy(estimator)
+        estimator.missing = options.missing
+    else:
+        options.refuse_missing()
     readers = _classifier_readers(options)
     classifier = unwrapped(estimator).classifier
     name = known_type(classifier, readers) or _refuse(classifier)

@@ -10,7 +10,7 @@ from fairverify._ir.model import LEAF, ONE_TREE
 from fairverify._readers.assemble import assemble
 from fairverify._readers.features import REFUSE_MISSING, TO_FLOAT32, Feature
 from fairverify._readers.raw_tree import RawTree
-from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._readers.reading import Reading, ReadOptions, check_input_count
 from fairverify._readers.single_tree import leaf_classes, two_classes
 
 _KEYS = (
@@ -30,6 +30,7 @@ def read_json_tree(document: dict[str, Any], options: ReadOptions) -> Reading:
     names = document["feature_names"]
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InputError("The tree's 'feature_names' must be distinct strings.")
+    check_input_count(len(names))
     classes = two_classes(document["classes"])
     left, right, feature = (
         _array(document, key, "i", 1) for key in ("children_left", "children_right", "feature")

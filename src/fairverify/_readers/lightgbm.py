@@ -119,7 +119,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None) -> Draft:
         return sigmoid(slope * (total / divisor))
 
     if threshold:
-        cutoff = threshold.cutoff(probability, lambda total: total / divisor)
+        cutoff = threshold.cutoff(probability)
     else:
         cutoff = least_passing(lambda total: probability(total) > 0.5)
     return Draft(

@@ -66,7 +66,7 @@ def load_estimator(path: StrPath, *, trust_pickle: bool) -> Any:
     with _explained(path):
         if not _holds_object(content):
             raise InputError("It is not a skops, pickle or joblib file.")
-        return _load_object(content, trust_pickle)
+        return serialized.load_object(content, trust_pickle=trust_pickle)[0]
 
 
 def holds_estimator(path: StrPath) -> bool:
@@ -78,12 +78,6 @@ def _holds_object(content: bytes) -> bool:
     return serialized.is_skops(content) or serialized.is_pickle(content)
 
 
-def _load_object(content: bytes, trust_pickle: bool) -> Any:
-    if serialized.is_skops(content):
-        return serialized.load_skops(content)
-    return serialized.load_pickle(content, trusted=trust_pickle)
-
-
 def _read_object(source: object, options: ReadOptions) -> Reading:
     if isinstance(source, dict):
         return _read_document(source, options)
@@ -92,7 +86,9 @@ def _read_object(source: object, options: ReadOptions) -> Reading:
 
 def _read_content(content: bytes, options: ReadOptions) -> Reading:
     if _holds_object(content):
-        return _read_object(_load_object(content, options.trust_pickle), options)
+        loaded, notes = serialized.load_object(content, trust_pickle=options.trust_pickle)
+        reading = _read_object(loaded, options)
+        return replace(reading, model=replace(reading.model, notes=reading.model.notes + notes))
     for recognises, reader in _FILE_FORMATS:
         if recognises(content):
             return _run(reader, content, options)

@@ -61,7 +61,8 @@ def _chosen_nodes(
         tree, node = model.trees[index], int(inner[index][pick - ends[index]])
         if index not in parents:
             parents[index] = _parents(tree, inner[index])
-        tested, box = model.splits[tree.split[node]], {}
+        tested = model.splits[tree.split[node]]
+        box: dict[int, CellSet] = {}
         while node:
             parent = int(parents[index][node])
             split = model.splits[tree.split[parent]]

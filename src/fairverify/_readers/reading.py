@@ -31,16 +31,19 @@ class ReadOptions:
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
     # Whether the table holds a column as float32, in which scalers then compute.
     is_float32: Callable[[str], bool] = lambda column: False
+    # Whether the table has this column, in which case a name such as `f0` is a real one.
+    has_column: Callable[[str], bool] = lambda column: False
     # A column's categories in training order, for models that store their names wrongly.
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def input_names(self, stored: Sequence[str] | None, count: int) -> tuple[str, ...]:
         """The names that a model stores, or else names for that many inputs."""
-        if not 0 < count <= MAX_COLUMNS:
-            raise InputError(f"The model has {count:,} inputs; the limit is 1 to {MAX_COLUMNS:,}.")
+        check_input_count(count)
         if stored is not None and len(stored) not in (0, count):
             raise InputError(f"The model has {count} inputs but {len(stored)} names for them.")
-        names = list(stored if stored is not None and are_real(stored) else self.name_inputs(count))
+        names = list(() if stored is None else stored)
+        if not (are_real(names) or (names and all(map(self.has_column, names)))):
+            names = list(self.name_inputs(count))
         if len(names) != count or not all(isinstance(name, str) for name in names):
             raise InputError(f"The model needs {count} input names, but has {listing(names)}.")
         if repeated := [name for name, times in Counter(names).items() if times > 1]:
@@ -48,12 +51,17 @@ class ReadOptions:
         return tuple(str(name) for name in names)
 
     def refuse_missing(self) -> None:
-        """For every model but an XGBoost file or `Booster`, which do not store the marker."""
+        """For every model but XGBoost's, whose files do not store the marker."""
         if self.missing is not None:
             raise InputError(
-                "--missing is only for XGBoost's own files, since other models store how they "
-                "treat missing values. Leave it out."
+                "--missing is only for an XGBoost model outside a pipeline, since others store "
+                "how they treat missing values. Leave it out."
             )
+
+
+def check_input_count(count: int) -> None:
+    if not 0 < count <= MAX_COLUMNS:
+        raise InputError(f"The model has {count:,} inputs; the limit is 1 to {MAX_COLUMNS:,}.")
 
 
 def are_real(names: Sequence[str]) -> bool:

@@ -14,6 +14,7 @@ from fairverify._ir.model import Sum
 from fairverify._readers import ubjson
 from fairverify._readers.cutoff import Scores, Threshold, exp
 from fairverify._readers.draft import Draft
+from fairverify._readers.features import HELD_AS_FLOAT32
 from fairverify._readers.floats import least_passing
 from fairverify._readers.matrix import Matrix
 from fairverify._readers.raw_tree import RawTree, check_size, malformed
@@ -74,7 +75,16 @@ def read_classifier(
     _check_supported(document)
     missing = math.nan if classifier.missing is None else float(classifier.missing)
     inputs = read_inputs(document, matrix, missing, options.categories)
-    return _draft(document["learner"], inputs, threshold, stops_early=True)
+    draft = _draft(document["learner"], inputs, threshold, stops_early=True)
+    is_bare = all(feature.steps in ((), (HELD_AS_FLOAT32,)) for feature in matrix.features)
+    if (
+        is_bare
+        and math.isnan(missing)
+        and not (document["learner"]["feature_names"] or matrix.sparse)
+    ):
+        note = "The input is taken to be dense. If it is a sparse matrix, pass --missing 0."
+        draft = replace(draft, notes=[*draft.notes, note])
+    return draft
 
 
 def _dump(booster: Any) -> Any:

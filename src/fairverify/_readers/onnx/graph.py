@@ -32,7 +32,7 @@ _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.
 class Tensor:
     """The features of one row, in the tensor's shape without its first axis."""
 
-    features: NDArray[np.object_]
+    features: NDArray[Any]
     element: int
 
     def each(self, steps: Iterable[Step], element: int | None = None) -> "Tensor":

@@ -27,8 +27,7 @@ def read_single_tree(estimator: Any, matrix: Matrix, threshold: Threshold | None
     classes = classes_of(estimator)
     sets = tree_inputs(estimator, matrix, takes_missing(estimator, matrix))
     tree = read_tree(estimator, sets)
-    if tree.value.shape[1] != 2 or not np.isfinite(tree.value).all():
-        malformed("a node does not have two finite class shares")
+    _check_shares(tree)
     if threshold is None:
         value = leaf_classes(tree.value, None)
     else:
@@ -104,9 +103,19 @@ def tree_inputs(encoding: Any, matrix: Matrix, allows_missing: bool) -> Category
     return CategorySets([feature.then(*steps) for feature in with_native_codes(encoding, matrix)])
 
 
+def _check_shares(tree: RawTree) -> None:
+    if tree.value.shape[1] != 2 or not np.isfinite(tree.value).all():
+        malformed("a node does not have two finite class shares")
+    if tree.value.max() > 1 + 1e-9:
+        raise InputError(
+            "The trees hold class counts, as before scikit-learn 1.4, which the installed version "
+            "misreads. Train the model again with this version."
+        )
+
+
 def _averaged(trees: list[RawTree], threshold: Threshold | None) -> tuple[list[RawTree], Scoring]:
-    if any(tree.value.shape[1] != 2 for tree in trees):
-        malformed("a node does not have two class shares")
+    for tree in trees:
+        _check_shares(tree)
     if threshold is None:
         return trees, SoftVote()
     # Negating the first class's shares is exact, and makes the second class win on high sums.

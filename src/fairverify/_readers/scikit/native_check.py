@@ -22,12 +22,24 @@ def check_native_trees(loaded: Any) -> None:
             _check_tree(item, width)
         elif is_scikit and type(item).__name__ == "TreePredictor":
             _check_predictor(item, width)
-        elif hasattr(type(item), "get_params") and not isinstance(item, type):
+        elif (is_scikit or hasattr(type(item), "get_params")) and not isinstance(item, dict):
             state = getattr(item, "__dict__", {})
             width = state.get("n_features_in_", width)
+            _check_owner(state, width)
             pending += ((part, width) for part in state.values())
         else:
             pending += ((part, width) for part in _contents(item))
+
+
+def _check_owner(state: dict[str, Any], width: int) -> None:
+    # Gradient boosting hands its own input straight to its trees' native code.
+    members = state.get("estimators_")
+    if isinstance(members, np.ndarray) and any(m.n_features_in_ != width for m in members.flat):
+        malformed("it expects other inputs than its ensemble does")
+    # A neighbour index is easier to build again than to check.
+    if (index := state.get("_tree")) is not None and "effective_metric_" in state:
+        settings = {"metric": state["effective_metric_"], **state["effective_metric_params_"]}
+        state["_tree"] = type(index)(state["_fit_X"], state["leaf_size"], **settings)
 
 
 def _contents(item: Any) -> list[Any]:

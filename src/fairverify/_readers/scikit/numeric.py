@@ -17,7 +17,13 @@ Operation = tuple[np.ufunc, Any]
 # Stands for a zero that a sparse matrix stores, which XGBoost does not read as missing.
 _STORED_ZERO = math.ulp(0.0)
 # Increasing functions, each with the number below which it gives NaN.
-_INCREASING = {np.log1p: -1.0, np.log: 0.0, np.log2: 0.0, np.log10: 0.0, np.sqrt: 0.0}
+_INCREASING: dict[np.ufunc, float] = {
+    np.log1p: -1.0,
+    np.log: 0.0,
+    np.log2: 0.0,
+    np.log10: 0.0,
+    np.sqrt: 0.0,
+}
 
 
 def read_standard_scaler(scaler: Any, matrix: Matrix) -> Matrix:
@@ -37,7 +43,8 @@ def read_robust_scaler(scaler: Any, matrix: Matrix) -> Matrix:
 
 
 def read_min_max_scaler(scaler: Any, matrix: Matrix) -> Matrix:
-    clip = _clip(*scaler.feature_range, matrix) if scaler.clip else []
+    low, high = scaler.feature_range
+    clip = _clip(low, high, matrix) if scaler.clip else []
     return _scaled(matrix, [(np.multiply, scaler.scale_), (np.add, scaler.min_), *clip])
 
 

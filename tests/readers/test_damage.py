@@ -1,0 +1,137 @@
+"""Damaged model files give a clean error or the right answer."""
+
+import copy
+import json
+import random
+
+import numpy as np
+import pytest
+import skops.io
+from skl2onnx import to_onnx
+
+from fairverify._errors import InputError
+from fairverify._readers.load import load_estimator, read_model
+from fairverify._readers.reading import ReadOptions
+from tests.support.differential import second_class
+from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, people
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+FRAME, LABEL = people()
+TYPED = FRAME.astype(dict.fromkeys(TEXTS, "category"))
+ODD_VALUES = [None, "text", [], {}, [[1]], True, -1, -7, 0, 1.5, 10**6, 10**30, 1e300, float("nan")]
+
+
+def json_tree():
+    tree = fitted_bare("tree").tree_
+    keys = ("children_left", "children_right", "feature", "threshold", "value")
+    arrays = {key: getattr(tree, key).tolist() for key in keys}
+    return json.dumps({"feature_names": NUMBERS, "classes": [0, 1], **arrays}).encode()
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    path = tmp_path_factory.mktemp("catboost") / "model.json"
+    fitted_bare("catboost").save_model(str(path), format="json")
+    catboost = json.loads(path.read_text())
+    catboost["model_info"] = {"params": {"loss_function": {"type": "Logloss"}}}
+    xgboost = FAMILIES["xgboost"]().set_params(enable_categorical=True, n_estimators=2)
+    booster = xgboost.fit(TYPED, LABEL).get_booster()
+    lightgbm = FAMILIES["lightgbm"]().set_params(min_data_per_group=5, cat_smooth=1)
+    array = FRAME[NUMBERS].to_numpy(np.float32)
+    onnx = to_onnx(FAMILIES["tree"]().set_params(max_depth=2).fit(array, LABEL), array[:1])
+    return {
+        "tree": json_tree(),
+        "xgboost": bytes(booster.save_raw("json")),
+        "catboost": json.dumps(catboost).encode(),
+        "ubjson": bytes(booster.save_raw("ubj")),
+        "lightgbm": lightgbm.fit(TYPED, LABEL).booster_.model_to_string().encode(),
+        "onnx": onnx.SerializeToString(),
+        "skops": skops.io.dumps(fitted_bare("tree")),
+    }
+
+
+def decisions(content, folder):
+    """What the file's model decides for the table, or None if it is refused."""
+    (folder / "model").write_bytes(content)
+    try:
+        model = read_model(folder / "model", ReadOptions(name_inputs=lambda n: NUMBERS[:n])).model
+    except InputError:
+        return None
+    if not all(variable.name in FRAME for variable in model.variables):
+        return "renamed"
+    try:
+        return second_class(model, FRAME).tolist()
+    except ValueError:
+        return "retyped"
+
+
+every_format = pytest.mark.parametrize(
+    "name", ["tree", "xgboost", "catboost", "ubjson", "lightgbm", "onnx", "skops"]
+)
+
+
+@every_format
+def test_a_file_cut_short(name, files, tmp_path):
+    content = files[name]
+    right = decisions(content, tmp_path)
+    assert 0 < sum(right) < len(right)
+    for length in [*random.Random(0).sample(range(len(content)), 40), len(content) - 1]:
+        assert decisions(content[:length], tmp_path) in (None, right)
+
+
+@every_format
+def test_changed_bytes(name, files, tmp_path):
+    """A changed digit can leave a valid model, so here the mark is that nothing else is raised."""
+    chance, outcomes = random.Random(1), []
+    for _ in range(150):
+        content = bytearray(files[name])
+        content[chance.randrange(len(content))] = chance.choice(b"\x00\xff\x7f-09 \n")
+        outcomes.append(decisions(bytes(content), tmp_path))
+    assert None in outcomes
+
+
+@pytest.mark.parametrize("name", ["tree", "xgboost", "catboost"])
+def test_fields_of_the_wrong_type_or_range(name, files, tmp_path):
+    chance, outcomes = random.Random(2), []
+    for _ in range(300):
+        holder = document = json.loads(files[name])
+        while True:
+            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if not (
+                isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.93
+            ):
+                break
+            holder = holder[key]
+        holder[key] = chance.choice(ODD_VALUES)
+        outcomes.append(decisions(json.dumps(document).encode(), tmp_path))
+    assert outcomes.count(None) > 30
+
+
+@pytest.mark.parametrize("child", [0, 10**6, -9999])
+def test_cycles_and_indices_out_of_range(child, files, tmp_path):
+    tree, xgboost = json.loads(files["tree"]), json.loads(files["xgboost"])
+    tree["children_left"][1] = child
+    xgboost["learner"]["gradient_booster"]["model"]["trees"][0]["left_children"][1] = child
+    head, _, tail = files["lightgbm"].decode().partition("left_child=")
+    lightgbm = f"{head}left_child={child} {tail.partition(' ')[2]}"
+    for text in (json.dumps(tree), json.dumps(xgboost), lightgbm):
+        (tmp_path / "model").write_text(text)
+        with pytest.raises(InputError, match="malformed"):
+            read_model(tmp_path / "model", ReadOptions())
+
+
+@pytest.mark.parametrize("family", ["tree", "forest", "gradient_boosting", "histogram_boosting"])
+@pytest.mark.parametrize(("field", "value"), [("left", 0), ("left", 10**6), ("feature", 3)])
+def test_node_arrays_are_checked_before_native_code_runs(family, field, value, tmp_path):
+    estimator = copy.deepcopy(fitted_bare(family))
+    if family == "histogram_boosting":
+        estimator._predictors[1][0].nodes[field.replace("feature", "feature_idx")][0] = value
+    else:
+        tree = np.ravel(getattr(estimator, "estimators_", [estimator]))[-1].tree_
+        getattr(tree, field.replace("left", "children_left"))[0] = value
+    path = tmp_path / "model"
+    skops.io.dump(estimator, path)
+    with pytest.raises(InputError, match="malformed"):
+        load_estimator(path, trust_pickle=False)
+    with pytest.raises(InputError, match="malformed"):
+        read_model(estimator, ReadOptions())
