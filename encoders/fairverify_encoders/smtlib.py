@@ -1,0 +1,79 @@
+"""SMT-LIB: for each path, whether any valid input takes it, with the expected answer."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from fairverify._ir import smt
+from fairverify._ir.cells import Box
+from fairverify._ir.describe import describe, value_text
+from fairverify._ir.model import LEAF, Model, Tree
+from fairverify._ir.variables import Categorical, Numeric, Variable, all_cells
+from fairverify_encoders.comments import comment
+from fairverify_encoders.process import Encoded
+
+_LEGEND = "One query per path, left first. The :status before each is the expected answer."
+
+
+def encode(
+    model: Model, group: Box, feasible: Sequence[Mapping[int, bool]], heading: Sequence[str]
+) -> Encoded:
+    """`feasible` says, for each tree and leaf, whether a member of the group can end there."""
+    lines = [*(comment(";", note) for note in (*heading, _LEGEND)), "", "(set-logic ALL)"]
+    for index in sorted({*model.tested, *group}):
+        variable = model.variables[index]
+        lines += [comment(";", f"x{index} is {_meaning(variable)}")]
+        lines += [smt.declaration(index, variable)]
+    lines += ["", "; The group", *(_assertion(model, *each) for each in group.items())]
+    for number, (tree, expected) in enumerate(zip(model.trees, feasible, strict=True), 1):
+        lines += ["", f"; {'Rule' if model.kind == 'rules' else 'Tree'} {number}"]
+        lines += _queries(model, tree, group, expected)
+    return Encoded("\n".join([*lines, ""]), "(check-sat)")
+
+
+def _meaning(variable: Variable) -> str:
+    if not isinstance(variable, Categorical):
+        return variable.name
+    names = [*map(value_text, variable.categories), "(unseen)", "(missing)"]
+    codes = [f"{cell} = {name}" for cell, name in enumerate(names) if variable.domain >> cell & 1]
+    return f"{variable.name}: {', '.join(codes)}"
+
+
+def _queries(model: Model, tree: Tree, group: Box, expected: Mapping[int, bool]) -> Iterator[str]:
+    """A walk that asserts each test on the way down, so the solver finds the contradictions."""
+    pending: list[str | tuple[int, Box]] = [(0, group)]
+    while pending:
+        step = pending.pop()
+        if isinstance(step, str):
+            yield step
+            continue
+        node, box = step
+        if tree.split[node] == LEAF:
+            yield f"; Leaf {node}{_outcome(model, tree, node)}"
+            yield f"(set-info :status {'sat' if expected[node] else 'unsat'})\n(check-sat)"
+            continue
+        split = model.splits[tree.split[node]]
+        index, variable = split.variable, model.variables[split.variable]
+        others = all_cells(variable) & ~split.left
+        for child, cells in ((tree.right[node], others), (tree.left[node], split.left)):
+            narrowed = box.get(index, cells) & cells
+            test = _assertion(model, index, narrowed if _cuts_at_infinity(variable) else cells)
+            pending += ["(pop 1)", (child, {**box, index: narrowed}), f"(push 1)\n{test}"]
+
+
+def _outcome(model: Model, tree: Tree, leaf: int) -> str:
+    if model.kind == "tree":
+        return ": favourable" if model.favours([tree.value[[leaf]]])[0] else ": unfavourable"
+    return ": the rule votes" if model.kind == "rules" and tree.value[leaf, 0] else ""
+
+
+def _cuts_at_infinity(variable: Variable) -> bool:
+    """No real number stands for such a cell, so its tests must be intersected beforehand."""
+    return isinstance(variable, Numeric) and any(
+        map(math.isinf, variable.cuts[:1] + variable.cuts[-1:])
+    )
+
+
+def _assertion(model: Model, index: int, cells: int) -> str:
+    variable = model.variables[index]
+    note = comment(";", describe(variable, cells))
+    return f"(assert {smt.within(index, variable, cells)})  {note}"

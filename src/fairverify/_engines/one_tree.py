@@ -1,0 +1,77 @@
+"""An ensemble or a rule list as a single tree, where its partition closes."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from fairverify._engines.search_options import SearchOptions
+from fairverify._errors import InputError
+from fairverify._ir.cells import members
+from fairverify._ir.distributions import Product
+from fairverify._ir.model import LEAF, Model, Split, Tree
+from fairverify._ir.partition import OPEN, Partition
+from fairverify._ir.problem import Problem
+
+MAX_LEAVES = 100_000
+
+
+def as_one_tree(problem: Problem, options: SearchOptions) -> Model:
+    """A tree that decides as the model does, on every input that any population can draw."""
+    model = problem.model
+    if model.kind == "tree":
+        return model
+    # Imported here so that a single tree does not pay for numba.
+    from fairverify._engines.search import partition_space
+
+    exact = replace(options, tolerance=Fraction(0))
+    partition, searched = partition_space(model, [_support(problem)], exact, max_parts=MAX_LEAVES)
+    if searched.stop == "interrupted":
+        raise KeyboardInterrupt
+    if searched.stop != "closed":
+        limit, remedy = f"{MAX_LEAVES:,} leaves", "Use a smaller model"
+        if searched.stop == "time-limit":
+            limit, remedy = f"{options.time_limit:g} seconds", "Raise --time-limit"
+        other = (
+            "use --population per-split" if model.kind == "rules" else "run `fairverify explain`"
+        )
+        raise InputError(
+            f"This {model.description} does not close into one tree within {limit}. {remedy}, "
+            f"{other}, or get certified bounds from `fairverify exact`."
+        )
+    return _without_open_parts(partition).as_tree(model, open_is_favourable=False)
+
+
+def _support(problem: Problem) -> Product:
+    """Weight on each cell that a row has, or that a group without rows could fix."""
+    pairs = zip(problem.cells, problem.model.variables, strict=True)
+    counts = [np.bincount(cells, minlength=variable.size) for cells, variable in pairs]
+    for attribute in problem.attributes:
+        for variable in attribute.variables:
+            for cells in {box[variable] for box in attribute.boxes}:
+                counts[variable][members(cells)] += 1
+    return Product(tuple(tuple(each.tolist()) for each in counts))
+
+
+def _without_open_parts(partition: Partition) -> Partition:
+    """Drop the tests that set apart cells of no weight, which a free choice could still take."""
+    tree = partition.tree
+    is_open = ((tree.split == LEAF) & (tree.value[:, 0] == OPEN)).tolist()
+    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+
+    def first_real(node: int) -> int:
+        while split[node] != LEAF and (is_open[left[node]] or is_open[right[node]]):
+            node = right[node] if is_open[left[node]] else left[node]
+        return node
+
+    kept, rows = [first_real(0)], []
+    splits: dict[Split, int] = {}
+    for node in kept:
+        if split[node] == LEAF:
+            rows.append((LEAF, LEAF, LEAF))
+        else:
+            number = splits.setdefault(partition.splits[split[node]], len(splits))
+            rows.append((len(kept), len(kept) + 1, number))
+            kept += [first_real(left[node]), first_real(right[node])]
+    lefts, rights, numbers = np.array(rows, np.int32).T.copy()
+    return Partition(tuple(splits), Tree(lefts, rights, numbers, tree.value[kept]))

@@ -1,0 +1,1 @@
+"""The least and greatest rate over all groups, found without listing the groups."""

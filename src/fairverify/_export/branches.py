@@ -1,0 +1,72 @@
+"""The weights of each test's two branches, slice by slice, under any population."""
+
+from collections.abc import Callable, Sequence
+
+import gmpy2
+import numpy as np
+
+from fairverify._envelope.coins import Coins, Sensitive
+from fairverify._ir.arrays import BigInts
+from fairverify._ir.model import LEAF, Model
+from fairverify._ir.walk import leaf_boxes, leaves_reached
+from fairverify._populations.base import BoxPopulation, Population
+from fairverify._populations.observed import Observed
+from fairverify._populations.per_split import PerSplit
+from fairverify_encoders.process import Branch, Process, branch_of
+
+
+def processes(model: Model, population: Population) -> Callable[[int], Process]:
+    """The process of each defined slice. Except under per-split, `model` is a single tree."""
+    if isinstance(population, PerSplit):
+        return _fresh_coins(model, population)
+    masses = _leaf_masses(model, population)
+    return lambda index: Process(model, [_given_path(model, masses[:, index].tolist())])
+
+
+def with_choices(model: Model, coins: Sequence[Coins]) -> Process:
+    """The paper's Algorithm 4: sensitive tests are left open."""
+
+    def branch(coin: "gmpy2.mpq | Sensitive") -> Branch:
+        return None if isinstance(coin, Sensitive) else branch_of(coin.numerator, coin.denominator)
+
+    return Process(model, [{node: branch(coin) for node, coin in own.items()} for own in coins])
+
+
+def _fresh_coins(model: Model, population: PerSplit) -> Callable[[int], Process]:
+    """The paper's Algorithms 1 and 2, which write every node, whether or not a slice reaches it."""
+    counts = [population.left_count(split) for split in model.splits]
+    tests = [
+        {node: split for node, split in enumerate(tree.split.tolist()) if split != LEAF}
+        for tree in model.trees
+    ]
+
+    def process(index: int) -> Process:
+        coins = [branch_of(count[index], population.total[index]) for count in counts]
+        return Process(model, [{node: coins[at] for node, at in own.items()} for own in tests])
+
+    return process
+
+
+def _leaf_masses(model: Model, population: Population) -> BigInts:
+    """By node and slice: a leaf's probability, up to a factor per slice, and 0 at inner nodes."""
+    (tree,) = model.trees
+    if isinstance(population, Observed):
+        reached = leaves_reached(model, tree, population.problem.cells)
+        return population.tally.count(reached, len(tree.split)).T
+    assert isinstance(population, BoxPopulation)
+    masses = np.zeros((len(tree.split), len(population.defined)), object)
+    for leaf, box in leaf_boxes(model, tree):
+        shares = population.probability([box], population.defined[None, :])
+        masses[leaf] = [gmpy2.mpq(p.numerator, p.denominator) if p else 0 for p in shares]
+    return masses
+
+
+def _given_path(model: Model, masses: list[gmpy2.mpq]) -> dict[int, Branch]:
+    """Each branch's share of its node's probability. A node that has none is left out."""
+    (tree,) = model.trees
+    left, right = tree.left.tolist(), tree.right.tolist()
+    inner = np.flatnonzero(tree.split != LEAF).tolist()
+    for node in reversed(inner):
+        masses[node] = masses[left[node]] + masses[right[node]]
+    shares = {node: gmpy2.mpq(masses[left[node]]) / masses[node] for node in inner if masses[node]}
+    return {node: branch_of(share.numerator, share.denominator) for node, share in shares.items()}
