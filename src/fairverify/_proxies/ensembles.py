@@ -88,13 +88,16 @@ class _Rates:
     """Bounds on rates, and on their differences."""
 
     def __init__(self, model: Model, pairs: Sequence[Pair], options: SearchOptions) -> None:
-        # Imported here so that a single tree does not pay for numba.
-        from fairverify._engines.search import bound_rates
-
         self.tested = model.tested
-        products = list(dict.fromkeys(product for pair in pairs for product in pair))
-        found = bound_rates(model, products, options)
-        self.bounds, self.stop = dict(zip(products, found.bounds, strict=True)), found.stop
+        self.bounds: dict[Product, Bound] = {}
+        self.stop: Stop = "time-limit"
+        if options.time_limit:
+            # Imported here so that a single tree does not pay for numba.
+            from fairverify._engines.search import bound_rates
+
+            products = list(dict.fromkeys(product for pair in pairs for product in pair))
+            found = bound_rates(model, products, options)
+            self.bounds, self.stop = dict(zip(products, found.bounds, strict=True)), found.stop
 
     def rate(self, product: Product) -> Bound:
         return self.bounds.get(product, _ANY_RATE)

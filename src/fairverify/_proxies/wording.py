@@ -116,16 +116,20 @@ def _idle(proxies: Sequence[Proxy], attribute: str) -> list[str]:
 def caveats(explanation: Explanation | None) -> list[str]:
     if explanation is None:
         return []
-    sentences = []
-    if explanation.stop not in (None, "closed"):
-        sentences.append(
-            "~ marks an estimate from sampling, which sets the order; [a, b] are certified bounds. "
-            "A longer --time-limit narrows those of the largest parts."
-        )
+    if explanation.stop in (None, "closed"):
+        return distance_caveat(explanation)
+    return [
+        "~ marks an estimate from sampling, which sets the order; [a, b] are certified bounds. "
+        "A longer --time-limit narrows those of the largest parts.",
+        *distance_caveat(explanation),
+    ]
+
+
+def distance_caveat(explanation: Explanation) -> list[str]:
     modelled, observed = explanation.gaps.total.best, explanation.observed_gap.lower
-    if abs(modelled - observed) > max(abs(observed) / 4, Rational(1, 50)):
-        sentences.append(
-            "The gap split here is far from the observed one, because independent leaves out the "
-            "correlations between columns. Read the parts as a ranking."
-        )
-    return sentences
+    if abs(modelled - observed) <= max(abs(observed) / 4, Rational(1, 50)):
+        return []
+    return [
+        "The gap split here is far from the observed one, because independent leaves out the "
+        "correlations between columns. Read the parts as a ranking."
+    ]

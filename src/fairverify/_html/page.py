@@ -1,0 +1,115 @@
+"""Gathers what the page shows, and fills in its templates."""
+
+import platform
+from importlib.metadata import version
+from typing import Any, cast
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+import fairverify
+from fairverify import _individual, _proxies
+from fairverify._analysis import Analysis
+from fairverify._binding.load import Loaded
+from fairverify._errors import InputError, printable
+from fairverify._html.charts import charts_of
+from fairverify._html.commands import check_command, exact_command, is_from_files
+from fairverify._html.gap_paths import gap_paths
+from fairverify._individual.options import IndividualOptions
+from fairverify._individual.terminal import reasons as individual_reasons
+from fairverify._ir.bound import Bound, fraction_text
+from fairverify._ir.describe import value_text
+from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.results import SMALL_GROUP
+from fairverify._options import ExactOptions, InputOptions
+from fairverify._populations import POPULATIONS
+from fairverify._proxies import wording
+from fairverify._report import summary, text
+from fairverify._report.report import Report
+
+_LIBRARIES = ("numpy", "scikit-learn", "sympy", "z3-solver", "numba")
+_WITNESS_SECONDS = 10
+_LONGEST_FRACTION = 21
+
+
+def audit_page(analysis: Analysis, report: Report, options: ExactOptions) -> str:
+    loaded = analysis.loaded
+    shared = (*InputOptions.__annotations__, "jobs", "seed")
+    inputs = {name: value for name, value in options.items() if name in shared}
+    # With no time to search, an ensemble's proxies are the same on every run.
+    no_search = {"time_limit": 0, "min_group_size": options.get("min_group_size")}
+    page = _environment().get_template("page.html")
+    return page.render(
+        report=report,
+        subject=report._subject,
+        groups=next(iter(report.populations.values())).groups,
+        charts=charts_of(report),
+        paths=gap_paths(analysis, report),
+        proxies=_proxies.analyse(loaded, cast(_proxies.ProxiesOptions, inputs | no_search)),
+        **_witnesses(loaded, inputs),
+        exact_command=exact_command(loaded, options),
+        check_command=check_command(loaded, options),
+        from_files=is_from_files(loaded, options),
+        versions={
+            "FairVerify": fairverify.__version__,
+            "Python": platform.python_version(),
+            **{library: version(library) for library in _LIBRARIES},
+        },
+    )
+
+
+def _witnesses(loaded: Loaded, inputs: dict[str, object]) -> dict[str, Any]:
+    # The page leaves out the share of all inputs, so any bounds on it will do.
+    budget = {"time_limit": _WITNESS_SECONDS, "tolerance": 1, "witnesses": 3}
+    try:
+        result = _individual.analyse(loaded, cast(IndividualOptions, inputs | budget))
+    except InputError as error:
+        return {"individual": None, "individual_reasons": [f"This was not checked. {error}"]}
+    reasons = individual_reasons(result)
+    if result.verdict == "undecided":
+        reasons[0] = (
+            f"Neither a witness nor a proof was found in {_WITNESS_SECONDS} seconds. "
+            "`fairverify individual` can search for longer."
+        )
+    return {"individual": result, "individual_reasons": reasons}
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("fairverify._html"),
+        autoescape=True,
+        finalize=_spelt_out,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(
+        METRICS=METRICS,
+        POPULATIONS=POPULATIONS,
+        SMALL_GROUP=SMALL_GROUP,
+        summary=summary,
+        wording=wording,
+        counted=text.counted,
+        exactly=Bound.exactly,
+    )
+    environment.filters.update(
+        decimal=text.decimal,
+        fraction=_short_fraction,
+        group_name=text.group_name,
+        group_values=lambda group: ", ".join(group.values()),
+        grouped="{:,}".format,
+        value=lambda value: "(missing)" if value is None else value_text(value),
+    )
+    return environment
+
+
+def _spelt_out(value: object) -> object:
+    """Escaping stops markup, but not control and direction characters."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _short_fraction(bound: Bound | None) -> str:
+    """An exact value as a fraction, where that is short enough to read."""
+    written = fraction_text(bound.lower) if bound and bound.is_exact else ""
+    return written if "/" in written and len(written) <= _LONGEST_FRACTION else ""
