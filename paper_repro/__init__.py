@@ -1,0 +1,1 @@
+"""The experiments of the FairVerify paper, run through the public API."""
