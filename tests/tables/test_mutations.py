@@ -80,11 +80,16 @@ def test_a_file_with_a_checksum_is_right_or_refused(read, data):
 
 
 @pytest.mark.parametrize(
-    "data",
-    [TEXT[:90], TEXT[:90].decode().encode("utf-16"), saved(FRAME.write_parquet)],
+    ("data", "rounds"),
+    [
+        (TEXT[:90], ROUNDS),
+        (TEXT[:90].decode().encode("utf-16"), ROUNDS),
+        # Each of these starts a process.
+        (saved(FRAME.write_parquet), ROUNDS // 12),
+    ],
     ids=["short", "utf-16", "parquet"],
 )
-def test_other_damage_raises_nothing_but_input_errors(read, data):
+def test_other_damage_raises_nothing_but_input_errors(read, data, rounds):
     rng = random.Random(3)
-    refusals = [rows_or_refusal(read, mutate(data, rng)) for _ in range(ROUNDS)].count(None)
-    assert 0 < refusals < ROUNDS
+    refusals = [rows_or_refusal(read, mutate(data, rng)) for _ in range(rounds)].count(None)
+    assert 0 < refusals < rounds

@@ -23,7 +23,7 @@ def workbook(**sheets):
 
 
 def test_parquet_is_streamed_from_the_path_as_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("fairverify._tables.lazy.BATCH_ROWS", 7)
+    monkeypatch.setattr("fairverify._tables.parquet.BATCH_ROWS", 7)
     path = tmp_path / "sex=Male" / "a[1].data"
     path.parent.mkdir()
     frame = pl.DataFrame({"^a.*$": range(50), "ab": pl.Series([0.5] * 50, dtype=pl.Float32)})
@@ -43,6 +43,16 @@ def test_parquet_from_pandas_marks_its_index_and_keeps_text(read):
     assert column(table, "g") == ["NA", None, "b"]
     assert not table.spelling.is_missing("NA")
     assert table.unnamed == {"__index_level_0__"}
+
+
+def test_parquet_that_aborts_polars_is_refused_quietly(read, capfd):
+    file = io.BytesIO()
+    pl.DataFrame({"a": [1, None] * 30}).write_parquet(file, compression="uncompressed")
+    # In Thrift's compact form, a data page's header gives its 60 values as 0x78, and -60 is 0x77.
+    assert b"\x2c\x15\x78" in file.getvalue()
+    with pytest.raises(InputError, match="damaged"):
+        read(file.getvalue().replace(b"\x2c\x15\x78", b"\x2c\x15\x77"))
+    assert not capfd.readouterr().err
 
 
 def test_a_sheet_keeps_digits_codes_and_row_numbers(read):

@@ -129,9 +129,9 @@ def _encode_numbers(values: Column) -> Coded:
             occurs = np.bincount(whole) > 0
             distinct = (np.flatnonzero(occurs) + int(low)).astype(values.dtype)
             code_of = np.cumsum(occurs) - 1
-            return Coded(np.asarray(code_of.take(whole)), distinct.tolist())
+            return Coded(code_of.take(whole), distinct.tolist())
     distinct = np.unique(values)
-    codes = np.searchsorted(distinct, values)
+    codes = np.searchsorted(distinct, np.asarray(values))
     listed = distinct.astype(np.float64).tolist() if values.dtype.kind == "f" else distinct.tolist()
     return Coded(codes, [*listed[:-1], as_value(listed[-1])])
 

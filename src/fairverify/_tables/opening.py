@@ -68,7 +68,7 @@ def _file_table(
     if sheet is not None:
         raise InputError(f"The table {source.name} is not a workbook. Leave out --sheet.")
     if source.start.startswith(b"PAR1") and not source.start[4:5].decode("latin-1").isprintable():
-        from fairverify._tables.lazy import ParquetTable
+        from fairverify._tables.parquet import ParquetTable
 
         return ParquetTable(source)
     return text.TextTable(source, options)

@@ -98,7 +98,7 @@ def local_source(path: StrPath) -> Source:
     return Source(name, Path(text).absolute())
 
 
-def damaged(name: str, error: BaseException) -> InputError:
+def damaged(name: str, error: BaseException | str) -> InputError:
     reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
     return InputError(
         f"The table {name} is damaged or cut short ({reason}). Save or copy it again."
