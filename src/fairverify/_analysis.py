@@ -23,7 +23,7 @@ from fairverify._options import (
     switch_of,
 )
 from fairverify._populations import POPULATIONS
-from fairverify._populations.base import Population
+from fairverify._populations.base import BoxPopulation, Population
 from fairverify._populations.observed import Observed
 from fairverify._populations.tally import Tally
 from fairverify._report.report import Report
@@ -57,13 +57,15 @@ def chosen_populations(
 
 class Analysis:
     def __init__(
-        self, loaded: Loaded, options: AnalysisOptions, engine: Engine | None = None
+        self, loaded: Loaded, options: AnalysisOptions, engine: type[Engine] = Engine
     ) -> None:
         problem = loaded.problem
         self.loaded, self.options, self.tally = loaded, options, Tally(problem)
         self.policy = Policy.of(options, labelled=problem.labels is not None)
         self.populations = chosen_populations(loaded, self.tally, options, DEFAULT_POPULATIONS)
-        self.engine = engine or Engine(problem, search_options(options))
+        budget = search_options(options)
+        searches = max(sum(isinstance(each, BoxPopulation) for each in self.populations), 1)
+        self.engine = engine(problem, replace(budget, time_limit=budget.time_limit / searches))
         named = options.get("reference")
         self.reference = None if named is None else find_reference(named, problem.groups)
 

@@ -26,6 +26,7 @@ class ReadingOptions(TypedDict, total=False):
     threshold: Exact | None
     missing: float | None
     features: Names | None
+    categories: Names | Mapping[str, Iterable[str]] | None
     one_hot: Names | Mapping[str, Iterable[str]] | None
     no_one_hot: Names | None
     columns: Iterable[str] | None
@@ -104,6 +105,15 @@ def names_of(options: Mapping[str, Any], option: str) -> tuple[str, ...]:
     if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in names):
         raise InputError(f"{flag(option)} takes a name or a list of names.")
     return tuple(map(str, names))
+
+
+def lists_of(options: Mapping[str, Any], option: str) -> dict[str, tuple[str, ...]]:
+    """An option that takes `NAME=a,b,c` once or several times, or a mapping of names to lists."""
+    given = options.get(option)
+    if isinstance(given, Mapping):
+        return {name: names_of({option: given[name]}, option) for name in given}
+    parts = [text.partition("=") for text in names_of(options, option)]
+    return {name: tuple(listed.split(",")) if listed else () for name, _, listed in parts}
 
 
 def choices_of(options: Mapping[str, Any], option: str, known: Collection[str]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Unpack
 
-from fairverify._analysis import Analysis, search_options
+from fairverify._analysis import Analysis
 from fairverify._binding.load import load
 from fairverify._certificate.writer import RecordingEngine, certificate_text
 from fairverify._config import resolved
@@ -38,8 +38,7 @@ def exact(model: object, data: object, **options: Unpack[ExactOptions]) -> Repor
     wants_paths = switch_of(options, "paths")
     if wants_paths and loaded.problem.model.kind != "tree":
         raise InputError(f"--paths needs a single tree, not a {loaded.problem.model.description}.")
-    engine = RecordingEngine if options.get("certificate") else Engine
-    analysis = Analysis(loaded, options, engine(loaded.problem, search_options(options)))
+    analysis = Analysis(loaded, options, RecordingEngine if options.get("certificate") else Engine)
     report = analysis.report
     if wants_paths:
         report = replace(report, _paths=list_paths(analysis.engine.paths, analysis.populations))
@@ -47,6 +46,11 @@ def exact(model: object, data: object, **options: Unpack[ExactOptions]) -> Repor
         report = replace(report, _baseline=baseline.compare(report.populations, report.to_dict()))
     if path := options.get("certificate"):
         write_whole(path, certificate_text(analysis, report))
+    if path := options.get("html"):
+        # Imported here because the page also runs `proxies` and `individual`.
+        from fairverify._html import audit_page
+
+        write_whole(path, audit_page(analysis, report, options))
     if path := options.get("junit"):
         write_whole(path, junit_xml(report))
     return report

@@ -8,7 +8,7 @@ from typing import Any
 from fairverify._binding.names import Names, prefixes
 from fairverify._binding.sensitive import Request, parse_request
 from fairverify._errors import InputError
-from fairverify._options import InputOptions, names_of
+from fairverify._options import InputOptions, lists_of, names_of
 from fairverify._tables.opening import open_table, with_columns
 from fairverify._tables.table import Table
 
@@ -74,14 +74,8 @@ def _unbanded(text: str) -> str:
 
 def _declared_blocks(options: InputOptions, names: Names) -> dict[str, Mapping[str, str]]:
     """From `NAME=COLUMN,COLUMN`, from a bare prefix, or from a mapping."""
-    given = options.get("one_hot")
-    if isinstance(given, Mapping):
-        listed = {name: names_of({"one_hot": given[name]}, "one_hot") for name in given}
-    else:
-        parts = [text.partition("=") for text in names_of(options, "one_hot")]
-        listed = {name: tuple(filter(None, columns.split(","))) for name, _, columns in parts}
     blocks: dict[str, Mapping[str, str]] = {}
-    for name, members in listed.items():
+    for name, members in lists_of(options, "one_hot").items():
         columns = [names.require(member, "one-hot") for member in members]
         levels = {column: dict(prefixes(column)).get(name, column) for column in columns}
         blocks[name] = levels or _dummies_under(name, names, [])

@@ -20,7 +20,7 @@ from fairverify._files import file_name
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
-from fairverify._options import InputOptions, names_of, number_of, share_of, switch_of
+from fairverify._options import InputOptions, lists_of, names_of, number_of, share_of, switch_of
 from fairverify._readers.live import ReadingCheck, prove_reading
 from fairverify._readers.load import read_model
 from fairverify._readers.reading import Reading, ReadOptions
@@ -113,7 +113,9 @@ def read_options_of(asked: Asked, options: InputOptions, findings: Findings) -> 
         trust_pickle=switch_of(options, "trust_pickle"),
         threshold=None if threshold is None else float(threshold),
         missing=number_of(options, "missing"),
+        categories=lists_of(options, "categories"),
         name_inputs=name_inputs,
+        has_column=lambda name: asked.names.find(name) is not None,
         is_float32=lambda name: asked.names.find(name) in asked.table.float32_columns,
     )
 

@@ -1,7 +1,7 @@
 """Chooses the engine for a model and a population."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -76,6 +76,9 @@ class Engine:
         every = range(len(self.problem.slices))
         distributions = [population.distribution(index) for index in slices]
         found = self.search(population, distributions, steer_defined if steer else None)
+        if found.stop == "interrupted":
+            # One Ctrl-C ends the searches of the other populations too.
+            self.options = replace(self.options, time_limit=0)
         estimates = dict(zip(slices, found.estimates, strict=True))
         return Rates(
             by_slice(found.bounds), estimates=[*map(estimates.get, every)], stop=found.stop

@@ -1,6 +1,7 @@
 """Cells and boxes in words, in raw columns and units."""
 
 import math
+from collections.abc import Mapping
 
 from fairverify._ir.cells import Box, CellSet, members, runs
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
@@ -11,6 +12,12 @@ def value_text(value: Value) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return str(value)
+
+
+def group_name(group: Mapping[str, str]) -> str:
+    """`sex=Female, age>=62`: a band brings its own sign."""
+    signs = ("<", ">")
+    return ", ".join(n + ("" if v.startswith(signs) else "=") + v for n, v in group.items())
 
 
 def describe_box(variables: tuple[Variable, ...], box: Box) -> list[str]:

@@ -29,6 +29,10 @@ class Split:
     variable: int
     left: CellSet
 
+    def __hash__(self) -> int:
+        # Python hashes all runs of low bits to just 61 values, which would make look-ups quadratic.
+        return hash((self.variable, self.left, self.left.bit_count()))
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.bound import ratio
-from fairverify._ir.describe import value_text
+from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.problem import Group
 from fairverify._ir.variables import Value
 from fairverify._metrics import intervals
@@ -18,7 +18,11 @@ def find_reference(given: str | Mapping[str, Value], groups: Sequence[Group]) ->
     else:
         text = value_text(given)
     spellings = [
-        (",".join(group.values.values()), ",".join(f"{n}={v}" for n, v in group.values.items()))
+        (
+            ",".join(group.values.values()),
+            ",".join(f"{n}={v}" for n, v in group.values.items()),
+            group_name(group.values),
+        )
         for group in groups
     ]
     # The parts may come in any order, but as written first, since two attributes can share values.
@@ -27,7 +31,7 @@ def find_reference(given: str | Mapping[str, Value], groups: Sequence[Group]) ->
         if len(found) == 1:
             return found[0]
     known = [
-        named if "=" in text or len(groups[0].values) > 1 else bare for bare, named in spellings
+        named if "=" in text or len(groups[0].values) > 1 else bare for bare, _, named in spellings
     ]
     raise InputError(f"--reference {text!r} does not name one group. {suggestion(text, known)}")
 

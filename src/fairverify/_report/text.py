@@ -1,13 +1,12 @@
 """Numbers and names for people to read."""
 
-from collections.abc import Mapping
-
 from rich.table import Table
 from rich.text import Text
 from sympy import Rational, S
 
 from fairverify._errors import printable
 from fairverify._ir.bound import Bound
+from fairverify._ir.describe import group_name as group_name
 from fairverify._verdict import Verdict
 
 VERDICT_STYLES: dict[Verdict, str] = {"holds": "green", "violated": "red", "undecided": "yellow"}
@@ -35,10 +34,6 @@ def grid(*headers: str, right: tuple[int, ...] = ()) -> Table:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def group_name(group: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in group.items())
 
 
 def decimal(bound: Bound | None, *, apart_from: Rational | None = None, places: int = 3) -> str:
