@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fairverify._errors import InputError
 from fairverify._ir.walk import leaves_reached
@@ -134,6 +137,10 @@ def test_xgboost_missing_marker(marker, tmp_path):
         ("lightgbm", {"boosting_type": "rf", "subsample": 0.7, "subsample_freq": 1}),
         ("catboost", {"nan_mode": "Max", "boost_from_average": True}),
         ("catboost", {"iterations": 60, "depth": 2}),
+        (
+            "catboost",
+            {"loss_function": "Focal:focal_alpha=0.5;focal_gamma=2", "learning_rate": 0.5},
+        ),
         ("catboost", {"grow_policy": "Lossguide"}),
         ("catboost", {"loss_function": "CrossEntropy"}),
     ],
@@ -237,3 +244,31 @@ def test_unknown_versions_and_split_kinds_are_refused(tmp_path):
         read_model(path, ReadOptions())
     with pytest.raises(InputError, match="save_model"):
         read_model(fitted_bare("lightgbm").booster_.dump_model(), ReadOptions())
+
+
+def test_names_for_an_xgboost_file_that_stores_none():
+    estimator = made("xgboost", enable_categorical=True).fit(TYPED, LABEL)
+    document = json.loads(estimator.get_booster().save_raw("json"))
+    del document["learner"]["gradient_booster"]["model"]["cats"]
+    assert_reads(estimator, TYPED, document, categories={"sex": ["F", "M"], "job": [*"abcdef"]})
+
+
+@pytest.mark.parametrize("family", ["xgboost", "lightgbm", "histogram_boosting"])
+def test_category_columns_passed_through_a_pipeline(family):
+    columns = make_column_transformer((StandardScaler(), ["hours"]), remainder="passthrough")
+    classifier = made(family, **({"enable_categorical": True} if family == "xgboost" else {}))
+    pipeline = make_pipeline(columns.set_output(transform="pandas"), classifier)
+    assert_reads(pipeline.fit(TYPED, LABEL), TYPED)
+
+
+@pytest.mark.parametrize("family", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "int64"])
+def test_whole_number_categories_of_any_width(family, dtype):
+    frame = ROWS.assign(
+        job=(CODED.job.fillna(9) * (25 if dtype == "uint8" else 3)).astype(dtype).astype("category")
+    )
+    estimator = made(family, **({"enable_categorical": True} if family == "xgboost" else {}))
+    reading = read_model(estimator.fit(frame, LABEL), ReadOptions())
+    second = estimator.predict(frame) == 1
+    np.testing.assert_array_equal(second_class(reading.model, frame), second)
+    assert prove_reading(reading, inputs_of(reading.model, frame), second).probes

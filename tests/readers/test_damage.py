@@ -1,13 +1,14 @@
 """Damaged model files give a clean error or the right answer."""
 
 import copy
+import io
 import json
 import random
+import zipfile
 
 import numpy as np
 import pytest
 import skops.io
-from skl2onnx import to_onnx
 
 from fairverify._errors import InputError
 from fairverify._readers.load import load_estimator, read_model
@@ -37,15 +38,15 @@ def files(tmp_path_factory):
     xgboost = FAMILIES["xgboost"]().set_params(enable_categorical=True, n_estimators=2)
     booster = xgboost.fit(TYPED, LABEL).get_booster()
     lightgbm = FAMILIES["lightgbm"]().set_params(min_data_per_group=5, cat_smooth=1)
-    array = FRAME[NUMBERS].to_numpy(np.float32)
-    onnx = to_onnx(FAMILIES["tree"]().set_params(max_depth=2).fit(array, LABEL), array[:1])
+    small = FAMILIES["catboost"]().set_params(iterations=2, depth=2).fit(FRAME[NUMBERS], LABEL)
+    small.save_model(str(path), format="onnx")
     return {
         "tree": json_tree(),
         "xgboost": bytes(booster.save_raw("json")),
         "catboost": json.dumps(catboost).encode(),
         "ubjson": bytes(booster.save_raw("ubj")),
         "lightgbm": lightgbm.fit(TYPED, LABEL).booster_.model_to_string().encode(),
-        "onnx": onnx.SerializeToString(),
+        "onnx": path.read_bytes(),
         "skops": skops.io.dumps(fitted_bare("tree")),
     }
 
@@ -135,3 +136,19 @@ def test_node_arrays_are_checked_before_native_code_runs(family, field, value, t
         load_estimator(path, trust_pickle=False)
     with pytest.raises(InputError, match="malformed"):
         read_model(estimator, ReadOptions())
+
+
+@pytest.mark.parametrize("count", ["100000000", "3", "0", "-1"])
+def test_a_node_count_that_is_not_the_stored_nodes(count, tmp_path):
+    estimator = fitted_bare("tree")
+    source = zipfile.ZipFile(io.BytesIO(skops.io.dumps(estimator)))
+    schema = json.loads(source.read("schema.json"))
+    state = schema["content"]["content"]["tree_"]["content"]["content"]
+    state["node_count"] |= {"content": count, "__id__": 1}
+    with zipfile.ZipFile(tmp_path / "model", "w") as target:
+        for name in source.namelist():
+            target.writestr(
+                name, json.dumps(schema) if name == "schema.json" else source.read(name)
+            )
+    right = (estimator.predict(FRAME[NUMBERS]) == 1).tolist()
+    assert decisions((tmp_path / "model").read_bytes(), tmp_path) in (None, right)

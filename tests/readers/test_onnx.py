@@ -6,7 +6,6 @@ import onnxmltools
 import onnxruntime
 import pytest
 from onnxmltools.convert.common.data_types import FloatTensorType
-from skl2onnx import to_onnx
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -23,6 +22,12 @@ FRAME, LABEL = people()
 ROWS = FRAME[NUMBERS]
 ARRAY = ROWS.to_numpy(np.float32)
 TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int64)": np.int64}
+
+
+def to_onnx(estimator, sample):
+    reason = "skl2onnx does not import with this scikit-learn"
+    converter = pytest.importorskip("skl2onnx", reason=reason, exc_type=ImportError)
+    return converter.to_onnx(estimator, sample)
 
 
 def export(family, path, rows=ARRAY, **fitting):

@@ -50,15 +50,19 @@ def test_both_spellings_of_the_base_score(spelling):
     assert base == pytest.approx(np.log(0.40466666 / 0.59533334), abs=1e-6)
 
 
-def test_early_stopping_uses_the_best_round():
+@pytest.mark.parametrize("per_round", [1, 2])
+def test_early_stopping_uses_the_best_round(per_round):
     estimator = xgboost.XGBClassifier(n_estimators=99, early_stopping_rounds=20, n_jobs=1)
+    estimator.set_params(num_parallel_tree=per_round)
     estimator.fit(ROWS[:200], LABEL[:200], eval_set=[(ROWS[200:], LABEL[200:])], verbose=False)
     booster = estimator.get_booster()
     assert ((booster.inplace_predict(ROWS) > 0.5) != estimator.predict(ROWS)).any()
-    for source in (estimator, document_of(estimator)):
+    older = document_of(estimator)
+    del older["learner"]["gradient_booster"]["model"]["iteration_indptr"]
+    for source in (estimator, document_of(estimator), older):
         model = assert_reads(estimator, ROWS, source).model
-        assert len(model.trees) == estimator.best_iteration + 1
-        assert f"first {len(model.trees)} rounds are used" in model.notes[0]
+        assert len(model.trees) == (estimator.best_iteration + 1) * per_round
+        assert f"first {estimator.best_iteration + 1} rounds are used" in model.notes[0]
     whole = read_model(booster, ReadOptions()).model
     assert_same(whole, ROWS, lambda rows: booster.inplace_predict(rows) > 0.5)
 

@@ -62,7 +62,8 @@ def assemble(
         dropped[feature.column].append(feature)
 
     variables: list[Variable] = []
-    splits: dict[tuple[int, CellSet], int] = {}
+    # Python hashes runs of set bits to only 61 values, so each key also holds their number.
+    splits: dict[tuple[int, CellSet, int], int] = {}
     # The extra last entry serves the leaves, whose test is -1.
     split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
     all_notes = list(notes)
@@ -79,7 +80,8 @@ def assemble(
         for tests in tests_here:
             if len(tests.thresholds):
                 for test, left in enumerate(_left_cells(tests, samples), tests.first):
-                    split_of_test[test] = splits.setdefault((len(variables), left), len(splits))
+                    key = (len(variables), left, left.bit_count())
+                    split_of_test[test] = splits.setdefault(key, len(splits))
         variables.append(variable)
 
     ends = np.cumsum([len(tree.left) for tree in trees])
@@ -87,7 +89,7 @@ def assemble(
         Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
         for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends[:-1]), strict=True)
     )
-    listed = tuple(Split(*split) for split in splits)
+    listed = tuple(Split(variable, left) for variable, left, _ in splits)
     return Model(
         kind, description, classes, tuple(variables), listed, built, scoring, 1, tuple(all_notes)
     )

@@ -1,8 +1,8 @@
 """What a format's reader finds, and how it becomes a `Reading`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fairverify._ir.arrays import Bools
@@ -26,8 +26,8 @@ class Draft:
     kind: Kind = "ensemble"
     takes_infinite: bool = False
     notes: Sequence[str] = ()
-    # The inputs that the library wants with the pandas `category` type.
-    category_typed: frozenset[str] = frozenset()
+    # As in `Live`.
+    category_typed: Mapping[str, str | None] = field(default_factory=dict)
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
         model = assemble(

@@ -129,7 +129,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None) -> Draft:
         "LightGBM",
         (0, 1),
         takes_infinite=True,
-        category_typed=frozenset(features[index].column for index in named),
+        category_typed=dict.fromkeys(features[index].column for index in named),
     )
 
 

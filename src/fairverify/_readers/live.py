@@ -24,7 +24,7 @@ from fairverify._readers.probes import cells_of, probes
 from fairverify._readers.reading import Live, Reading
 
 Favoured = Callable[[Model, CellColumns], Bools]
-_MOST_NODES = 400
+_MOST_NODES = 300
 # Above this many nodes, walking the trees costs more than the library's `predict`.
 _LARGE_MODEL = 30_000
 
@@ -137,7 +137,8 @@ def _container(reading: Reading, inputs: Mapping[str, Values]) -> Any:
         if name in live.category_typed:
             present = column[~is_missing(column)].tolist()
             categories = list(dict.fromkeys([*raw_levels(live.features[name]), *present]))
-            series[label] = pd.Series(pd.Categorical(column, categories=categories))
+            index = pd.Index(categories, live.category_typed[name])
+            series[label] = pd.Series(pd.Categorical(column, categories=index))
         else:
             series[label] = pd.Series(column, dtype=column.dtype)
     return pd.DataFrame(series)

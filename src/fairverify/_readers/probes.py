@@ -43,7 +43,8 @@ def cells_of(variable: Variable, values: Values) -> Ints:
     if isinstance(variable, Numeric):
         return variable.cells_of(values)
     position = {category: cell for cell, category in enumerate(variable.categories)}
-    cells = np.array([position.get(value, variable.unseen) for value in values.tolist()], np.int32)
+    unseen = variable.unseen
+    cells = np.array([position.get(value, unseen) for value in values.tolist()], np.int32)
     return np.where(is_missing(values), variable.missing, cells)
 
 

@@ -80,8 +80,9 @@ class Live:
     features: Mapping[str, Sequence[Feature]]
     # The labels of the frame that the library expects, or None where it expects an array.
     labels: tuple[str, ...] | None
-    # The inputs that must have the pandas `category` type.
-    category_typed: frozenset[str] = frozenset()
+    # The inputs that must have the pandas `category` type, each with the type that its
+    # categories must have, or None for any.
+    category_typed: Mapping[str, str | None]
 
 
 @dataclass(frozen=True)

@@ -176,17 +176,23 @@ def _trees_used(
     if "best_iteration" not in learner["attributes"]:
         return stored, []
     rounds = int(learner["attributes"]["best_iteration"]) + 1
-    per_round = int(model["gbtree_model_param"]["num_parallel_tree"])
-    if not 0 < rounds * per_round <= stored:
+    if "iteration_indptr" in model:
+        ends = whole_numbers(model, "iteration_indptr").tolist()
+    else:
+        # Before XGBoost 1.6 only the tree limit shows how many trees a round has.
+        limit = int(learner["attributes"].get("best_ntree_limit", rounds))
+        per_round = int(model["gbtree_model_param"].get("num_parallel_tree", limit // rounds))
+        ends = list(range(0, stored + 1, per_round))
+    if not 0 < rounds < len(ends) or not 0 < ends[rounds] <= stored == ends[-1]:
         malformed(f"its best iteration, {rounds - 1}, is not among those stored")
-    if rounds * per_round == stored:
+    if ends[rounds] == stored:
         return stored, []
-    first, every = f"the first {rounds} rounds", f"all {stored // per_round} rounds"
+    first, every = f"the first {rounds} rounds", f"all {len(ends) - 1} rounds"
     if stops_early:
         used = f"{first} are used, as by XGBClassifier; Booster.predict would use {every}"
     else:
         used = f"{every} are used, as by Booster.predict; XGBClassifier would use {first}"
-    return rounds * per_round if stops_early else stored, [f"After early stopping, {used}."]
+    return ends[rounds] if stops_early else stored, [f"After early stopping, {used}."]
 
 
 def _base_margin(learner: dict[str, Any]) -> float:

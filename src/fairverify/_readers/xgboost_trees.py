@@ -19,6 +19,8 @@ from fairverify._readers.stored import numbers, whole_numbers
 
 # Earlier versions count a name's characters where they should count its bytes.
 _STORES_UNICODE = [3, 4]
+# XGBoost's numbers for the types of whole-number categories.
+_INDEX_TYPES = dict(enumerate((f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")), 9))
 # XGBoost gives no category to a negative number, although truncating -0.5 would give 0.
 _NEGATIVE_TO_NO_CODE = Step(lambda values: np.where(values < 0, -1.0, values))
 
@@ -26,7 +28,7 @@ _NEGATIVE_TO_NO_CODE = Step(lambda values: np.where(values < 0, -1.0, values))
 @dataclass(frozen=True)
 class Inputs:
     sets: CategorySets
-    category_typed: frozenset[str]
+    category_typed: Mapping[str, str | None]
     notes: list[str]
 
 
@@ -45,21 +47,22 @@ def read_inputs(
     steps += [TO_FLOAT32, REFUSE_INFINITE]
     if not math.isnan(missing):
         steps.append(replace(float(np.float32(missing)), math.nan))
-    features, named, unnamed = [], [], []
+    features, unnamed = [], []
+    named: dict[str, str | None] = {}
     for index, feature in enumerate(matrix.features):
-        column = feature.column
+        column, is_categorical = feature.column, bool(types) and types[index] == "c"
+        names: Sequence[Value] = given.get(column, ()) if is_categorical else ()
         if encodings and len(encodings[index]["values"]):
             names = _names(encodings[index], column, trusts_bytes, given.get(column))
+        if names:
             codes = {name: code for code, name in enumerate(names)}
             if len(codes) < len(names):
                 malformed(f"a category of {column!r} is listed twice")
             feature = feature.then(lookup(codes, unseen=None, missing=math.nan))
-            named.append(column)
-        elif types and types[index] == "c" and feature.role != "lookup":
+            named[column] = _INDEX_TYPES.get(encodings[index].get("type")) if encodings else None
+        elif is_categorical and feature.role != "lookup":
             unnamed.append(column)
-        features.append(feature.then(*steps))
-        if types and types[index] == "c":
-            features[-1] = features[-1].then(_NEGATIVE_TO_NO_CODE)
+        features.append(feature.then(*steps, *[_NEGATIVE_TO_NO_CODE] * is_categorical))
 
     notes = [
         "The pipeline's output is sparse, so XGBoost reads its zeros as missing."
@@ -67,9 +70,9 @@ def read_inputs(
     if unnamed:
         notes.append(
             f"The model stores no category names for {listing(unnamed)}, so the table's values "
-            "there are read as its category codes."
+            "there are read as its category codes. To name them, pass --categories."
         )
-    return Inputs(CategorySets(features), frozenset(named), notes)
+    return Inputs(CategorySets(features), named, notes)
 
 
 def _names(
@@ -77,7 +80,9 @@ def _names(
 ) -> Sequence[Value]:
     values = whole_numbers(encoding, "values")
     if "offsets" not in encoding:
-        return list(values.tolist())
+        if encoding["type"] not in _INDEX_TYPES:
+            raise InputError(f"The categories of {column!r} are neither text nor whole numbers.")
+        return list(values.astype(_INDEX_TYPES[encoding["type"]]).tolist())
     text, offsets = values.astype(np.uint8).tobytes(), whole_numbers(encoding, "offsets").tolist()
     if offsets[:1] != [0] or offsets[-1] != len(text) or offsets != sorted(offsets):
         malformed(f"the category names of {column!r} are damaged")

@@ -123,7 +123,7 @@ def _leaf_weights(node: Node, fields: dict[str, Any], dtype: type) -> dict[tuple
         by_class[index][tree, leaf] = weight
     if sum(map(len, by_class.values())) != len(weights) or not set(by_class) <= {0, 1}:
         raise node.refuse(" with repeated or unknown class weights")
-    if len(by_class) == 1:
+    if set(by_class) == {0} or (set(by_class) == {1} and not np.any(fields.get("base_values", 0))):
         return by_class[ids[0]]
     # Runtimes agree on two scores only where one is the other's negative.
     mirrored = {leaf: -weight for leaf, weight in by_class[0].items()} == by_class[1]

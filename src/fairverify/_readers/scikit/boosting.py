@@ -21,6 +21,7 @@ from fairverify._readers.scikit.forests import (
     classes_of,
     member_trees,
     refuse_own_encoding,
+    takes_missing,
     tree_inputs,
 )
 from fairverify._readers.scikit.nodes import read_histogram_tree, read_tree, with_native_codes
@@ -34,7 +35,7 @@ def read_gradient_boosting(booster: Any, matrix: Matrix, threshold: Threshold | 
     (members,) = booster.estimators_.T
     check_size(len(members))
     refuse_own_encoding(booster, members)
-    sets = tree_inputs(booster, matrix, booster.__sklearn_tags__().input_tags.allow_nan)
+    sets = tree_inputs(booster, matrix, takes_missing(booster, matrix))
     trees = [read_tree(member, sets) for member in members]
     trees = [replace(tree, value=booster.learning_rate * tree.value[:, :1]) for tree in trees]
     cutoff = threshold.cutoff(lambda raw: sigmoid(slope * raw)) if threshold else 0.0

@@ -93,8 +93,8 @@ def refuse_own_encoding(ensemble: Any, members: Sequence[Any]) -> None:
         )
 
 
-def takes_missing(tree: Any, matrix: Matrix) -> bool:
-    return not matrix.sparse and bool(tree.__sklearn_tags__().input_tags.allow_nan)
+def takes_missing(estimator: Any, matrix: Matrix) -> bool:
+    return not matrix.sparse and bool(estimator.__sklearn_tags__().input_tags.allow_nan)
 
 
 def tree_inputs(encoding: Any, matrix: Matrix, allows_missing: bool) -> CategorySets:

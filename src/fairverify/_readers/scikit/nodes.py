@@ -22,7 +22,7 @@ _KNOWN_FIELDS = {
 
 def stored_nodes(tree: Any) -> tuple[Any, Floats]:
     """The node records and values of a `Tree`."""
-    # The count comes from the file, and the library reads that many nodes without checking.
+    # The count comes from the file, and the library makes its arrays that long.
     if not 0 < tree.node_count <= tree.capacity:
         malformed("its node count does not match its arrays")
     state = tree.__getstate__()
