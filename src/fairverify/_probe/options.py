@@ -44,7 +44,7 @@ class Settings:
     directed: bool = True
     undirected: bool = True
     # How many neighbours of an input its surrogate is fitted to.
-    samples: int = 200
+    samples: int = 100
 
 
 def settings_of(options: ProbeOptions) -> Settings:

@@ -11,12 +11,14 @@ from sklearn.tree import DecisionTreeClassifier
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._probe.space import Points, Space
 
-# How many variables of a neighbour differ from the input, on average.
-_CHANGED = 4
+# How many variables of a neighbour differ from the input on average, and at most what share.
+_CHANGED, _MOST_CHANGED = 8, 2 / 3
 # The share of new values that come from the whole range, where the table may have no row.
 _UNIFORM_SHARE = 0.25
 # LIME's kernel width, per square root of the number of variables.
 _KERNEL_WIDTH = 0.75
+# Sums of weights round, which would let the tree split nodes that hold one class.
+_NOISE = 1e-12
 
 
 class Condition(NamedTuple):
@@ -53,7 +55,7 @@ class Surrogates:
         drawn = np.where(chance.random(shape) < _UNIFORM_SHARE, anywhere, drawn)
         way = (drawn - point) * np.where(self._ordered, chance.random(shape), 1)
         moves = (np.sign(way) * np.ceil(np.abs(way))).astype(np.int64)
-        moved = point + moves * (chance.random(shape) < _CHANGED / len(point))
+        moved = point + moves * (chance.random(shape) < min(_CHANGED / len(point), _MOST_CHANGED))
         moved[:, -1] = anywhere[:, -1]
         moved[0] = point
         return moved
@@ -63,7 +65,9 @@ class Surrogates:
         if (decisions == decisions[0]).all():
             return []
         point, features = neighbours[0], self._features(neighbours)
-        learner = DecisionTreeClassifier(random_state=int(self._chance.integers(2**31)))
+        learner = DecisionTreeClassifier(
+            min_impurity_decrease=_NOISE, random_state=int(self._chance.integers(2**31))
+        )
         with config_context(skip_parameter_validation=True):
             learner.fit(features, decisions, self._weights(neighbours), check_input=False)
         tree, node, steps = learner.tree_, 0, []

@@ -1,9 +1,11 @@
 """Symbolic generation, after Agarwal et al. (arXiv 1809.03260).
 
 One queue holds the inputs to test, smallest rank first. With r the mean confidence of a list of
-conditions, directed inputs rank 1 + r, seeds 5 and undirected inputs 10 - r. A surrogate costs
-hundreds of model calls, so fitting it waits in the same queue, behind the inputs of the kind that
-it would add to, and often never happens.
+conditions, directed inputs rank 1 + r, seeds 5 and undirected inputs 10 - r.
+
+Two things are added. A surrogate costs many model calls, so fitting it waits in the same queue,
+behind the inputs of the kind that it would add to, and often never happens. And a directed step of
+a kind that has mostly failed is postponed to 3 + r, behind the surrogates of other finds.
 """
 
 import heapq
@@ -16,17 +18,18 @@ from numpy.random import Generator
 
 from fairverify._ir.arrays import Ints
 from fairverify._probe.options import Settings
+from fairverify._probe.record import TrackRecord, kind_of
 from fairverify._probe.seeds import clustered_rows
 from fairverify._probe.solver import AxisSolver
 from fairverify._probe.surrogate import Condition, Step, Surrogates
 from fairverify._probe.trials import Origin, Trials
 
-_DIRECTED, _EXPLAIN_HIT, _SEED, _UNDIRECTED, _EXPLAIN_MISS = 1, 3, 5, 10, 11
+_DIRECTED, _EXPLAIN_HIT, _POSTPONED, _SEED, _UNDIRECTED, _EXPLAIN_MISS = 1, 2.5, 3, 5, 10, 11
 _LEAST_CONFIDENCE = 0.3
 # Seeds outrank undirected inputs, which would never get a turn if all rows were queued at once.
 _SEED_SHARE = 0.1
 # Inputs are tested in about this many calls, and a surrogate gives about so many inputs.
-_ROUNDS, _INPUTS_PER_PATH = 30, 4
+_ROUNDS, _INPUTS_PER_PATH = 15, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,7 @@ class SymbolicSearch:
         self._queue: list[tuple[float, int, _Test | _Explain]] = []
         self._arrivals = count()
         self._solved: set[tuple[Condition, ...]] = set()
+        self._record = TrackRecord()
         self._batch = min(max(settings.budget // _ROUNDS, 8), trials.batch_size, 256)
 
     def run(self) -> None:
@@ -72,24 +76,33 @@ class SymbolicSearch:
         heapq.heappush(self._queue, (rank, next(self._arrivals), task))
 
     def _test_next(self) -> None:
-        points: list[Ints] = []
-        origins: list[Origin] = []
-        while self._queue and self._trials.remaining and len(points) < self._batch:
-            task = self._queue[0][2]
-            if not isinstance(task, _Test):
-                break
-            heapq.heappop(self._queue)
-            if (point := self._solve(task)) is not None and self._trials.claim(point):
-                points.append(point)
-                origins.append(task.origin)
+        tasks, points = self._next_batch()
         if not points:
             return
-        _, hits = self._trials.test(np.array(points), origins)
-        for point, is_hit in zip(points, hits, strict=True):
+        _, hits = self._trials.test(np.array(points), [task.origin for task in tasks])
+        for task, point, is_hit in zip(tasks, points, hits.tolist(), strict=True):
+            if task.origin == "directed":
+                self._record.add(kind_of(task.point, task.conditions[0]), is_hit)
             if is_hit and self._settings.directed:
                 self._push(_EXPLAIN_HIT, _Explain(point, is_hit=True))
             elif self._settings.undirected:
                 self._push(_EXPLAIN_MISS, _Explain(point, is_hit=False))
+
+    def _next_batch(self) -> tuple[list[_Test], list[Ints]]:
+        tasks: list[_Test] = []
+        points: list[Ints] = []
+        poor = self._record.poor_kinds()
+        while self._queue and self._trials.remaining and len(points) < self._batch:
+            rank, _, task = self._queue[0]
+            if not isinstance(task, _Test):
+                break
+            heapq.heappop(self._queue)
+            if rank < _EXPLAIN_HIT and kind_of(task.point, task.conditions[0]) in poor:
+                self._push(rank - _DIRECTED + _POSTPONED, task)
+            elif (point := self._solve(task)) is not None and self._trials.claim(point):
+                tasks.append(task)
+                points.append(point)
+        return tasks, points
 
     def _solve(self, task: _Test) -> Ints | None:
         if not task.conditions:

@@ -1,0 +1,136 @@
+"""The symbolic search, and each of its parts."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairverify
+from fairverify._probe.opening import open_target
+from fairverify._probe.seeds import clustered_rows
+from fairverify._probe.solver import AxisSolver
+from fairverify._probe.surrogate import Condition, Step, Surrogates
+from fairverify._probe.symbolic import directed, undirected
+
+
+def table(rows=300):
+    chance = np.random.default_rng(0)
+    frame = pd.DataFrame(chance.integers(0, 100, (rows, 3)), columns=["x", "y", "z"])
+    return frame.assign(job=chance.choice(list("abc"), rows), sex=chance.choice(["F", "M"], rows))
+
+
+def thin_band(rows):
+    """Treats about 3% of all inputs differently."""
+    return rows.x + rows.y + 3 * (rows.sex == "M") > 100
+
+
+def test_it_finds_many_times_what_random_does():
+    found = [
+        fairverify.probe(thin_band, table(), sensitive="sex", budget=400, **options).discriminatory
+        for options in ({}, {"directed": False}, {"method": "random"})
+    ]
+    assert min(found[:2]) >= 3.72 * found[2] > 0
+
+
+@pytest.mark.parametrize(("on", "around"), list(itertools.product([True, False], repeat=2)))
+def test_each_search_can_be_switched_off(on, around):
+    frame = table()
+    result = fairverify.probe(
+        thin_band, frame, sensitive="sex", budget=350, undirected=on, directed=around
+    )
+    searches = result.to_dict()["searches"]
+    assert ("directed" in searches) == around
+    assert "undirected" not in searches or on
+    if not around:
+        assert ("undirected" in searches) == on
+    if not on and not around:
+        assert result.generated == 300
+        assert result.discriminatory == frame.x.add(frame.y).between(98, 100).sum()
+        assert "ran out of new inputs" in str(result)
+
+
+def test_it_reaches_a_region_that_holds_no_row():
+    frame = table().query("x < 80 or y > 20")
+
+    def model(rows):
+        return (rows.x >= 80) & ((rows.y > 20) | (rows.sex == "M"))
+
+    result = fairverify.probe(model, frame, sensitive="sex", budget=200)
+    assert result.witnesses
+    assert all(w.a["x"] >= 80 and w.a["y"] <= 20 for w in result.witnesses)
+
+
+@pytest.mark.parametrize("method", ["symbolic", "random"])
+def test_a_seed_fixes_the_bytes(method):
+    first, again, other = (
+        fairverify.probe(thin_band, table(), sensitive="sex", method=method, budget=150, seed=seed)
+        for seed in (1, 1, 2)
+    )
+    assert first.to_json() == again.to_json()
+    assert first.witnesses != other.witnesses
+
+
+@pytest.mark.parametrize("method", ["symbolic", "random"])
+def test_calls_are_batched_and_counted(method):
+    sizes = []
+
+    def model(rows):
+        sizes.append(len(rows))
+        return thin_band(rows)
+
+    result = fairverify.probe(model, table(), sensitive="sex", method=method, budget=300)
+    assert result.generated == 300
+    assert result.model_calls == sum(sizes)
+    assert len(sizes) < 100
+
+
+def test_seeds_take_the_clusters_in_turn():
+    corners = np.repeat([[0, 0], [0, 900], [900, 0], [900, 900]], [200, 10, 10, 10], axis=0)
+    points = corners + np.random.default_rng(0).integers(0, 30, corners.shape)
+    frame = pd.DataFrame(points, columns=["x", "y"]).assign(sex=["F", "M"] * 115)
+    space = open_target(thin_band, frame, {"sensitive": "sex"}).space
+    seeds = clustered_rows(space, 100, np.random.default_rng(0))
+    for start in range(0, 32, 4):
+        assert len({tuple(seed) for seed in seeds[start : start + 4, :2] > 450}) == 4
+
+
+def test_the_surrogates_path_is_the_models_own_test_where_the_model_is_a_stump():
+    frame = pd.DataFrame({"x": range(10), "y": range(10), "sex": ["F", "M"] * 5})
+    target = open_target(lambda rows: rows.x > 5, frame, {"sensitive": "sex"})
+    surrogates = Surrogates(target.space, np.random.default_rng(0))
+    for x in (3, 8):
+        neighbours = surrogates.neighbours(np.array([x, 4, 0]), 500)
+        (step,) = surrogates.path(neighbours, target.box.decide(target.space.columns(neighbours)))
+        assert step.condition == Condition(0, "<=", 5, x <= 5)
+        assert 0.5 < step.confidence < 1
+
+
+def test_the_lists_of_conditions_and_their_confidence():
+    low, sex = Condition(0, "<=", 9, True), Condition(2, "==", 0, True)
+    high, job = Condition(0, "<=", 3, False), Condition(1, "==", 2, True)
+    path = [Step(low, 0.75), Step(sex, 0.5), Step(high, 0.5), Step(job, 0.25)]
+    assert list(directed(path, axes=2)) == [
+        (1.5 / 4, (low.negated(), high)),
+        (2 / 4, (high.negated(), low)),
+        (2.5 / 4, (job.negated(),)),
+    ]
+    assert list(undirected(path, axes=2)) == [
+        (0.25, (low.negated(),)),
+        (1.25 / 2, (high.negated(), low)),
+    ]
+
+
+def test_the_solver_agrees_with_trying_every_code():
+    chance, solver = np.random.default_rng(0), AxisSolver()
+    for _ in range(200):
+        drawn = chance.integers([2, 7, 2], size=(3, 3)).tolist()
+        conditions = [Condition(0, ("<=", "==")[r], value, bool(h)) for r, value, h in drawn]
+        fitting = [
+            code
+            for code in range(6)
+            if all((code == value if r else code <= value) == h for r, value, h in drawn)
+        ]
+        preferred = int(chance.integers(7))
+        code = solver.solve(6, conditions, preferred)
+        assert code in ([preferred] if preferred in fitting else fitting or [None])
