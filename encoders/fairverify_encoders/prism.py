@@ -51,7 +51,8 @@ def _rules(process: Process) -> tuple[list[str], str]:
     starts = [0, *accumulate(map(len, votes.added))]
     lines = [
         f"s : [0..{starts[-1]}] init 0;",
-        f"d : [{low}..{high}] init {votes.start};  // The favourable class's lead in votes.",
+        "// The favourable class's lead in votes.",
+        f"d : [{low}..{max(high, low + 1)}] init {votes.start};",
     ]
     for index, added in enumerate(votes.added):
         lines += _rule(process, index, starts[index], added)

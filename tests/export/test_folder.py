@@ -79,6 +79,7 @@ def test_a_users_file_in_the_way_stops_everything(tmp_path, export, name):
         (["--population", "observed", "--envelope"], "per-split or independent"),
         (["--out", ""], "Name a folder"),
         (["--out", __file__], "is a file"),
+        (["--out", "x" * 300], "Cannot"),
     ],
 )
 def test_bad_options(tmp_path, export, flags, message):

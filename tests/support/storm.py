@@ -2,7 +2,13 @@
 
 from fractions import Fraction
 
+import gmpy2
 import stormpy
+
+
+def _fraction(value):
+    # Through GMP, which has no limit on digits.
+    return Fraction(*map(int, gmpy2.mpq(str(value)).as_integer_ratio()))
 
 
 def storm_range(path):
@@ -14,7 +20,7 @@ def storm_range(path):
     model = stormpy.build_model[stormpy.Rational](program, properties)
     start = model.initial_states[0]
     values = [stormpy.model_checking(model, each).get_value(start) for each in properties]
-    return Fraction(str(values[0])), Fraction(str(values[-1]))
+    return _fraction(values[0]), _fraction(values[-1])
 
 
 def storm_faults(path):
@@ -22,7 +28,7 @@ def storm_faults(path):
     model = stormpy.build_model[stormpy.Rational](stormpy.parse_prism_program(str(path)))
     matrix = model.transition_matrix
     sums = [
-        sum(Fraction(str(entry.value)) for entry in matrix.get_row(row))
+        sum(_fraction(entry.value) for entry in matrix.get_row(row))
         for row in range(matrix.nr_rows)
     ]
     faults = [f"a row sums to {total}" for total in sums if total != 1]

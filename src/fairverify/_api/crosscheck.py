@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fairverify._errors import InputError, listing
-from fairverify._export.folder import sealed_digest
+from fairverify._export.folder import sealed_digest, usable
 from fairverify._export.manifest import Entry, read_manifest
 from fairverify._files import read_bytes, write_whole
 from fairverify._options import PathLike, number_of
@@ -27,18 +27,19 @@ def crosscheck(
     Raises InputError if an output is missing, empty or about another model.
     """
     limit = number_of({"time_limit": time_limit}, "time_limit", least=0)
-    place = Path(folder)
-    entries = _unchanged_models(place)
-    if pat is None:
-        _require_outputs(place, entries)
-        return Crosscheck(tuple(_compare(place, entry) for entry in entries))
-    command = pat_command(pat)
-    found: list[Comparison] = []
-    with progress("Running PAT", len(entries)) as advance:
-        for entry in entries:
-            advance(len(found), entry.file)
-            found.append(_run(place, entry, command, _TIME_LIMIT if limit is None else limit))
-    return Crosscheck(tuple(found))
+    limit = _TIME_LIMIT if limit is None else limit
+    with usable(place := Path(folder)):
+        entries = _unchanged_models(place)
+        if pat is None:
+            _require_outputs(place, entries)
+            return Crosscheck(tuple(_compare(place, entry) for entry in entries))
+        command = pat_command(pat)
+        found: list[Comparison] = []
+        with progress("Running PAT", len(entries)) as advance:
+            for entry in entries:
+                advance(len(found), entry.file)
+                found.append(_run(place, entry, command, limit))
+        return Crosscheck(tuple(found))
 
 
 def _unchanged_models(folder: Path) -> list[Entry]:

@@ -10,6 +10,7 @@ from fairverify._config import resolved
 from fairverify._envelope.options import one_population
 from fairverify._envelope.spans import FreeChoice
 from fairverify._errors import InputError
+from fairverify._export.folder import usable
 from fairverify._export.formats import FORMATS
 from fairverify._export.jobs import envelope_plan, group_plan
 from fairverify._export.options import ExportOptions
@@ -47,4 +48,5 @@ def export(model: object, data: object, **options: Unpack[ExportOptions]) -> Exp
         (population,) = chosen_populations(loaded, Tally(loaded.problem), options, [name])
         plan = group_plan(population, budget)
     settings = Settings(formats[0], name, pooled or is_envelope, is_envelope)
-    return write_export(Path(out), plan, settings, Subject.of(loaded))
+    with usable(Path(out)):
+        return write_export(Path(out), plan, settings, Subject.of(loaded))

@@ -102,7 +102,7 @@ class Envelope(Result):
         return table
 
     def _groups_table(self) -> RenderableType:
-        table = grid("Rate", "", "Rows", "Attained by", right=(2,))
+        table = grid("Rate", "", "Rows", "A group with that rate", right=(2,))
         for rate, span in self.rates.items():
             if span is not None:
                 table.add_row(rate.replace("_", " "), *self._group_row("lowest", span.min))

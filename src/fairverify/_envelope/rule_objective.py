@@ -6,7 +6,7 @@ So a free test's best side is known at once, whatever the votes so far.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,6 +82,9 @@ class RuleObjective:
             value = reaching(zip(votes, firing, strict=True), self._target)
             self._known[firing] = mpq(value.numerator, value.denominator)
         return self._known[firing]
+
+    def table(self, choice: Sequence[int], axes: Mapping[int, int], deadline: float) -> None:
+        """Rules' effects do not add up, so each group would need its own convolution."""
 
     def _units(self, votes: int) -> int:
         return -(-abs(votes) // self._unit)

@@ -1,8 +1,10 @@
 """A tree's probability of one outcome, reduced to its sensitive tests."""
 
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 from gmpy2 import mpq
@@ -15,6 +17,9 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Tree
 
 _VALUES_AT_ONCE = 2**19
+_SMALLEST_BATCH, _LARGEST_BATCH = 16, 4096
+# Some groups: a range of options for each factor.
+_Block = dict[int, slice]
 
 
 @dataclass
@@ -42,7 +47,7 @@ class TreeObjective:
         self._top = _Sums([self._root])
         count = sum(map(len, levels))
         self.parts: Sequence[Sequence[int]] = _parts(self._root)
-        self.batch = min(max(_VALUES_AT_ONCE // (count + 1), 16), 4096)
+        self.batch = min(max(_VALUES_AT_ONCE // (count + 1), _SMALLEST_BATCH), _LARGEST_BATCH)
         # All values are convex combinations within [0, 1], and a test adds under 8 roundings.
         self.slack = (count + 2) * 2.0**-50
 
@@ -75,6 +80,35 @@ class TreeObjective:
             else:
                 values[test] = coin * total(test.left) + (1 - coin) * total(test.right)
         return total(self._root)
+
+    def table(
+        self, choice: Sequence[int], axes: Mapping[int, int], deadline: float
+    ) -> Floats | None:
+        table = np.zeros(tuple(axes.values()))
+        pending = [(self._root, 1.0, {factor: slice(0, size) for factor, size in axes.items()})]
+        while pending:
+            if time.monotonic() > deadline:
+                return None
+            side, share, block = pending.pop()
+            if side.settled:
+                table[tuple(block.values())] += share * float(side.settled)
+            for weight, test in side.tests:
+                for coin, part in _blocks(test.coin, block, choice[test.coin.factor]):
+                    sides = ((test.left, coin), (test.right, 1 - coin))
+                    pending += [(each, share * float(weight * p), part) for each, p in sides if p]
+        return table
+
+
+def _blocks(coin: Sensitive, block: _Block, option: int) -> Iterator[tuple[mpq, _Block]]:
+    """A block cut where the coin changes. `option` counts if the block has no such axis."""
+    if coin.factor not in block:
+        yield coin.left[option], block
+        return
+    start = block[coin.factor].start
+    for chance, run in groupby(coin.left[block[coin.factor]]):
+        stop = start + len(list(run))
+        yield chance, {**block, coin.factor: slice(start, stop)}
+        start = stop
 
 
 def _reduced(tree: Tree, coins: Coins, counted: Bools) -> tuple[_Side, list[list[_Test]]]:

@@ -6,7 +6,8 @@ even after an interrupted export, and only such files are replaced or removed.
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from fairverify._errors import InputError
@@ -37,6 +38,16 @@ def sealed_digest(path: Path) -> str | None:
     first, _, rest = read_bytes(path, "model").replace(b"\r\n", b"\n").partition(b"\n")
     digest = hashlib.sha256(rest).hexdigest()
     return digest if first.partition(b" ")[2] == f"{_SEAL}{digest}".encode() else None
+
+
+@contextmanager
+def usable(folder: Path) -> Iterator[None]:
+    """Turn the system's refusals, such as a lack of permission, into a message."""
+    try:
+        yield
+    except OSError as error:
+        place = str(error.filename or folder)
+        raise InputError(f"Cannot use {place!r}: {error.strerror}. Check the path.") from error
 
 
 def require_room(folder: Path, names: Collection[str]) -> None:
