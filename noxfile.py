@@ -13,7 +13,8 @@ nox.options.sessions = ["lint", "tests", "readers", "wheel"]
 PROJECT = nox.project.load_toml("pyproject.toml")
 # Python 3.11 and 3.12 install different releases of scikit-learn and XGBoost, with other formats.
 OTHER_PYTHON = "3.12" if sys.version_info[:2] == (3, 11) else "3.11"
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# One thread for each worker, and bytecode cached for the many processes that tests start.
+TEST_ENV = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": None}
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -34,9 +35,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The whole suite. Arguments after `--` go to pytest."""
     install(session, "test")
-    session.run(
-        "pytest", "-q", "-n", "auto", "--dist", "loadfile", *session.posargs, env=ONE_THREAD
-    )
+    session.run("pytest", "-q", "-n", "auto", "--dist", "loadfile", *session.posargs, env=TEST_ENV)
 
 
 @nox.session(python=OTHER_PYTHON)
@@ -44,7 +43,7 @@ def readers(session: nox.Session) -> None:
     """The model readers and the stored formats again, under the other library releases."""
     install(session, "test")
     paths = ["tests/readers", "tests/test_formats.py"]
-    session.run("pytest", "-q", "-n", "auto", "--dist", "loadfile", *paths, env=ONE_THREAD)
+    session.run("pytest", "-q", "-n", "auto", "--dist", "loadfile", *paths, env=TEST_ENV)
 
 
 @nox.session(reuse_venv=False)

@@ -4,12 +4,12 @@ Only the names in `__all__` are public. They are imported on first use, so that 
 starts without the heavy libraries.
 """
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from fairverify._errors import FairVerifyError, InputError
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from fairverify._api.check import check
     from fairverify._api.crosscheck import crosscheck
     from fairverify._api.demo import demo
@@ -49,7 +49,7 @@ _TYPES = {"Bound": "_ir.bound", "Report": "_report.report"}
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'fairverify' has no attribute {name!r}")
-    return getattr(_import_module(f"fairverify.{_TYPES.get(name, f'_api.{name}')}"), name)
+    return getattr(import_module(f"fairverify.{_TYPES.get(name, f'_api.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

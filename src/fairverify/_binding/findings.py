@@ -20,7 +20,7 @@ class UnseenValue:
     column: str
     value: str
     rows: int
-    # A known category that differs only by case or spaces.
+    # A known category that differs only by case, spaces or Unicode form.
     resembles: str | None
 
 

@@ -14,13 +14,13 @@ from fairverify._binding.outcomes import favourable_class, read_labels, read_wei
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._binding.variables import bind_variables, with_cuts
-from fairverify._engines.rows import favoured
 from fairverify._errors import InputError, listing
 from fairverify._files import file_name
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
 from fairverify._options import InputOptions, lists_of, names_of, number_of, share_of, switch_of
+from fairverify._prediction.rows import favoured
 from fairverify._readers.live import ReadingCheck, prove_reading
 from fairverify._readers.load import read_model
 from fairverify._readers.reading import Reading, ReadOptions

@@ -1,5 +1,6 @@
 """Which column of the table each name refers to."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,8 +21,8 @@ class Source:
 
 
 def folded(name: str) -> str:
-    """A name without what saving a table or a model may change: case, padding, spaces."""
-    return name.strip().casefold().replace(" ", "_")
+    """A name without what saving a table or a model may change: case, spaces, Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold().replace(" ", "_")
 
 
 def prefixes(name: str) -> Iterator[tuple[str, str]]:

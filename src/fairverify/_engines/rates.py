@@ -8,7 +8,6 @@ import numpy as np
 from sympy import Rational
 
 from fairverify._engines.paths import Paths
-from fairverify._engines.rows import favoured
 from fairverify._engines.search_options import Estimate, Searched, SearchOptions, Steer, Stop
 from fairverify._engines.votes import vote_rates
 from fairverify._errors import InputError
@@ -20,6 +19,7 @@ from fairverify._ir.problem import Problem
 from fairverify._populations.base import BoxPopulation, Population
 from fairverify._populations.observed import Observed
 from fairverify._populations.per_split import PerSplit
+from fairverify._prediction.rows import favoured
 
 # Like Steer, over every slice, including those with no rate.
 SliceSteer = Callable[[Sequence[Bound | None]], Collection[int]]

@@ -6,8 +6,8 @@ Indices are unsigned, which spares numba's test for negative ones.
 import numpy as np
 from numba import njit
 
-from fairverify._engines.search.jit import entry_point
 from fairverify._ir.arrays import Floats, Ints
+from fairverify._jit import entry_point
 
 Index = int | np.uint64
 # Levels that all rows take before those at a leaf are set aside.

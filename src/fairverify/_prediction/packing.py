@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fairverify._engines.rows_kernel import (
+from fairverify._ir.arrays import CellColumns, Floats, Ints
+from fairverify._ir.cells import cell_flags
+from fairverify._ir.model import LEAF, Model, Sum, Tree
+from fairverify._prediction.kernel import (
     DE_BRUIJN,
     LEVELS_TOGETHER,
     add_masked_leaves,
     add_walked_leaves,
 )
-from fairverify._ir.arrays import CellColumns, Floats, Ints
-from fairverify._ir.cells import cell_flags
-from fairverify._ir.model import LEAF, Model, Sum, Tree
 
 BLOCK_ROWS = 4_000
 _WORD = 2**64 - 1

@@ -1,0 +1,31 @@
+"""How numba kernels are compiled.
+
+They allocate nothing, so reference counting is off: threads would contend for the counts of the
+arrays they share. Fast-math is off too, since a pass must repeat the last one's floats bit for bit.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Inside a kernel, numba checks the element types.
+Array = NDArray[Any]
+Record = Any
+
+_SHARED: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """A function that only other kernels call."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_SHARED)(function))
+
+
+def entry_point(function: Function) -> Function:
+    """A kernel that Python calls. It releases the GIL, and is cached with all that it calls."""
+    try:
+        return cast(Function, njit(cache=True, nogil=True, **_SHARED)(function))
+    except RuntimeError:  # No folder can hold the cache.
+        return cast(Function, njit(nogil=True, **_SHARED)(function))

@@ -1,0 +1,1 @@
+"""Running a model on many rows of cells."""
