@@ -1,7 +1,7 @@
 """The paths of a tree, or the rules of a list, that two groups' rows take most unequally."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Rational, S
@@ -13,6 +13,7 @@ from fairverify._ir.cells import Box
 from fairverify._ir.describe import describe_box
 from fairverify._ir.model import Model, Tree
 from fairverify._ir.problem import Problem
+from fairverify._ir.variables import Variable
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._populations.observed import Observed
 from fairverify._report.report import Report
@@ -78,6 +79,7 @@ def gap_paths(analysis: Analysis, report: Report) -> GapPaths | None:
 
 def _paths(problem: Problem, *groups: int) -> Iterator[GapPath]:
     model = problem.model
+    variables = tuple(map(_as_in_the_table, model.variables, problem.cells))
     members = [np.flatnonzero(problem.row_groups == group) for group in groups]
     cells = [[column[rows] for column in problem.cells] for rows in members]
     for tree in model.trees:
@@ -88,7 +90,12 @@ def _paths(problem: Problem, *groups: int) -> Iterator[GapPath]:
         sizes = sum(high), sum(low)
         for leaf, box, votes in _voting_leaves(model, tree):
             shares = ratio(high[leaf], sizes[0]), ratio(low[leaf], sizes[1])
-            yield GapPath(describe_box(model.variables, box), *shares, votes)
+            yield GapPath(describe_box(variables, box), *shares, votes)
+
+
+def _as_in_the_table(variable: Variable, cells: Ints) -> Variable:
+    """Spares every condition an "or is missing" that no row meets."""
+    return replace(variable, takes_missing=bool((cells == variable.missing).any()))
 
 
 def _weight_by_leaf(problem: Problem, rows: Ints, leaves: Ints, size: int) -> list[int]:

@@ -12,7 +12,7 @@ from fairverify._ir.variables import Numeric
 
 MOST_STATES = 16
 LEAST_STATE_ROWS = 10
-MOST_LINKED = 128
+MOST_LINKED = 64
 _MOST_ROWS = 50_000
 _ROWS_AT_ONCE = 4096
 _WEIGHT_STEPS = 1 << 24

@@ -22,10 +22,11 @@ from fairverify._populations.observed import Observed
 from fairverify._populations.tally import Tally
 from fairverify._proxies import ProxiesOptions
 from fairverify._proxies.columns import Column, read_columns
-from fairverify._proxies.ensembles import Sampler, ensemble_gaps
+from fairverify._proxies.ensembles import ensemble_gaps
 from fairverify._proxies.findings import Explanation, Proxy, Side, ValueProxy, rank, use_of
 from fairverify._proxies.report import ProxyReport
 from fairverify._proxies.revealing import lean, revealed
+from fairverify._proxies.sampler import Sampler
 from fairverify._proxies.scenarios import (
     NOTHING,
     Amount,
@@ -87,6 +88,19 @@ def _small_groups(explanation: Explanation) -> list[str]:
     ]
 
 
+def _tails(variable: Numeric, table: BigInts) -> dict[CellSet, BigInts]:
+    """The sides of a cut that hold at most half the weight, and missing, with their weights."""
+    below, present = table.cumsum(axis=1), (1 << variable.missing) - 1
+    sides = {}
+    for cell in range(variable.missing - 1):
+        lower = (2 << cell) - 1
+        sides[lower] = below[:, cell]
+        sides[present & ~lower] = below[:, variable.missing - 1] - below[:, cell]
+    total = table.sum()
+    tails = {cells: inside for cells, inside in sides.items() if 2 * inside.sum() <= total}
+    return {**tails, 1 << variable.missing: table[:, variable.missing]}
+
+
 class _Study:
     def __init__(self, loaded: Loaded, options: ProxiesOptions) -> None:
         self.problem = replace(loaded.problem, labels=None)
@@ -106,7 +120,9 @@ class _Study:
             rates = {group: exact[group] or S.Zero for group in groups}
         else:
             sampler = Sampler(self.model, self.engine.options, shared_by=max(len(groups) // 16, 1))
-            rates = {group: sampler.rate(self.own.distribution(group)) for group in groups}
+            rates = dict(
+                zip(groups, sampler.rates(map(self.own.distribution, groups)), strict=True)
+            )
         most = max(rates, key=rates.__getitem__)
         del rates[most]
         return most, min(rates, key=rates.__getitem__)
@@ -121,8 +137,7 @@ class _Study:
             variable, table = self.model.variables[index], self.tally.cells[index]
             sets = {1 << cell: table[:, cell] for cell in range(variable.size)}
             if isinstance(variable, Numeric):
-                below, most = table.cumsum(axis=1), 1
-                sets = {(2 << cell) - 1: below[:, cell] for cell in range(variable.missing)}
+                sets, most = _tails(variable, table), 1
             found = [_Value(column, describe(variable, at), sets[at], at) for at in sets]
         found = [each for each in found if 0 < each.inside.sum() < self.tally.weight.sum()]
         # Of two values, either says all that the other does.

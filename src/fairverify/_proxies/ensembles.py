@@ -2,67 +2,25 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from sympy import Rational, S
 
-from fairverify._engines.rows import favoured
 from fairverify._engines.search_options import SearchOptions, Stop
-from fairverify._ir.arrays import Bools, Ints, narrow
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Counts, Product
 from fairverify._ir.model import Model
+from fairverify._proxies.sampler import Sampler
 from fairverify._proxies.scenarios import Amount, Change, Gaps, Pair
 
-_FEWEST_DRAWS, _MOST_DRAWS, _TREE_WALKS = 4_000, 50_000, 5_000_000
 # The search's time goes to the changes that matter most. Others keep the bound that needs none.
 _MOST_SEARCHED = 12
 _ANY_RATE = Bound(S.Zero, S.One)
-
-
-class Sampler:
-    """Draws every distribution from the same random numbers, so that noise cancels in a gap."""
-
-    def __init__(self, model: Model, options: SearchOptions, *, shared_by: int = 1) -> None:
-        self.model, self.options, self.tested = model, options, model.tested
-        draws = min(max(_TREE_WALKS // len(model.trees), _FEWEST_DRAWS), _MOST_DRAWS)
-        self.draws = max(draws // shared_by, 200)
-
-    def rate(self, product: Product) -> float:
-        return float(self._decide(self._rows(product)).mean())
-
-    def shifts(self, product: Product, changes: Sequence[tuple[int, Counts]]) -> list[float]:
-        """How much each change raises the rate. Only the rows that it moves are scored again."""
-        rows = self._rows(product)
-        before, shifts = self._decide(rows), []
-        for variable, counts in changes:
-            redrawn = self._cells(variable, counts)
-            moved = np.flatnonzero(redrawn != rows[variable])
-            cells = [column[moved] for column in (*rows[:variable], redrawn, *rows[variable + 1 :])]
-            gained = int(self._decide(cells).sum()) - int(before[moved].sum()) if len(moved) else 0
-            shifts.append(gained / self.draws)
-        return shifts
-
-    def _rows(self, product: Product) -> list[Ints]:
-        rows: list[Ints] = [np.zeros(self.draws, np.uint8)] * len(product.counts)
-        for variable in self.tested:
-            rows[variable] = self._cells(variable, product.counts[variable])
-        return rows
-
-    def _cells(self, variable: int, counts: Counts) -> Ints:
-        numbers = np.random.default_rng([self.options.seed, variable]).random(self.draws)
-        tops = np.array(counts, object).cumsum()
-        cells = (tops / tops[-1]).astype(np.float64).searchsorted(numbers, side="right")
-        return narrow(cells, len(counts))
-
-    def _decide(self, cells: Sequence[Ints]) -> Bools:
-        return np.broadcast_to(favoured(self.model, cells, self.options.jobs), len(cells[0]))
 
 
 def ensemble_gaps(
     model: Model, pair: Pair, pooled: Pair, changes: Sequence[Change], options: SearchOptions
 ) -> tuple[Gaps, Stop]:
     sampler = Sampler(model, options)
-    high, low, pooled_high, pooled_low = map(sampler.rate, (*pair, *pooled))
+    high, low, pooled_high, pooled_low = sampler.rates([*pair, *pooled])
     shifts = [
         sampler.shifts(product, [(change.variable, change.counts[side]) for change in changes])
         for side, product in enumerate(pair)

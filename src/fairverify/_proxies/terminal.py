@@ -23,7 +23,7 @@ def render_proxies(
     values: Sequence[ValueProxy],
     subject: Subject,
 ) -> list[RenderableType]:
-    first, *rest = wording.answer(explanation, proxies, values, " and ".join(subject.sensitive))
+    first, *rest = wording.answer(explanation, proxies, values, wording.joined(subject.sensitive))
     parts: list[RenderableType] = [plain(first, "bold"), *(plain(f"  {each}") for each in rest)]
     parts += [_GAP, *subject.heading()]
     for title, ranked, most in (

@@ -22,12 +22,12 @@ _REVEALING = Rational(1, 10)
 
 
 def amount_text(amount: Amount | None) -> str:
-    """The exact value, or an estimate marked with `~`."""
+    """The exact value, or an estimate marked with `≈`."""
     if amount is None:
         return "-"
     if amount.bound.is_exact:
         return decimal(amount.bound) if amount.best else "0"
-    return f"~{round(float(amount.best), 3) + 0.0:.3f}"
+    return f"≈{round(float(amount.best), 3) + 0.0:.3f}"
 
 
 def bounds_text(amount: Amount | None) -> str:
@@ -46,6 +46,10 @@ def percent(share: Rational) -> str:
     whole, _, places = decimal(Bound.exactly(share), places=2).lstrip("~").partition(".")
     places = places.ljust(2, "0")
     return f"{int(whole + places[:2])}.{places[2:]}".rstrip(".") + "%"
+
+
+def joined(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def leaning(value: ValueProxy) -> str:
@@ -119,7 +123,7 @@ def caveats(explanation: Explanation | None) -> list[str]:
     if explanation.stop in (None, "closed"):
         return distance_caveat(explanation)
     return [
-        "~ marks an estimate from sampling, which sets the order; [a, b] are certified bounds. "
+        "≈ marks an estimate from sampling, which sets the order; [a, b] are certified bounds. "
         "A longer --time-limit narrows those of the largest parts.",
         *distance_caveat(explanation),
     ]
