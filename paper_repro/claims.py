@@ -1,7 +1,7 @@
 """The paper's claims, each put as checks on the results.
 
-A claim held if all of its checks pass, did not hold if none does, and otherwise held partly. The
-paper states most of them in words, so each one's evidence says how it was read.
+A claim held if all of its checks pass, and held partly if at least half do. The paper states most
+of them in words, so each one's evidence says how it was read.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,7 +33,8 @@ def judge(results: Results) -> list[Claim]:
     for section, statement, examine in _CLAIMS:
         found, evidence = examine(results)
         checks = list(found)
-        outcome = "held" if all(checks) else "partly" if any(checks) else "not held"
+        short_of_all = "partly" if 2 * sum(checks) >= len(checks) else "not held"
+        outcome = "held" if all(checks) else short_of_all
         claims.append(Claim(section, statement, outcome if checks else "not tested", evidence))
     return claims
 
@@ -112,12 +113,19 @@ def _augmentation(results: Results) -> Finding:
             f"For {kind}s it gives the lower figure in {wins} of {size} cases, and improves on the "
             f"original in {copied}, against re-calibration's {resampled}."
         )
-    pooled = results.table2.groupby("method").pooled_sp.mean()
-    parts.append(
-        f"Counting direct use alone, the mean SP is {pooled['original']:.3f} at first, "
-        f"{pooled['recalibration']:.3f} after re-calibration and {pooled['augmentation']:.3f} "
-        "after augmentation."
-    )
+    return checks, " ".join(parts)
+
+
+def _augmentation_pooled(results: Results) -> Finding:
+    means = results.table2.groupby(["model", "method"]).pooled_sp.mean()
+    checks, parts = [], []
+    for kind in _KINDS:
+        original, resampled, copied = (means[kind, m] for m in ("original", *_MITIGATIONS))
+        checks += [copied < resampled, copied < original]
+        parts.append(
+            f"For {kind}s the mean pooled SP is {original:.4f} at first, {resampled:.4f} after "
+            f"re-calibration and {copied:.4f} after augmentation."
+        )
     return checks, " ".join(parts)
 
 
@@ -167,7 +175,7 @@ def _lowest_group(results: Results) -> Finding:
     at = ranked.index[(ranked.age_band == 1) & (ranked.sex == "Female")][0]
     named = ranked.loc[at]
     lower = [f"{g.sex}, {g.ages} ({g.rows} in the test rows)" for g in ranked[:at].itertuples()]
-    return [at == 0], (
+    return ranked.per_split.drop(at) > named.per_split, (
         f"Women aged {named.ages} have the rate {named.per_split:.3f}, against at most "
         f"{ranked.per_split.max():.3f}. Lower: {'; '.join(lower) or 'none'}. The positive class "
         "is reoffending, so a low rate is no disadvantage."
@@ -222,7 +230,8 @@ _CLAIMS: tuple[tuple[str, str, Callable[[Results], Finding]], ...] = (
     ("2.3", "For direct discrimination, both algorithms give the same result.", _same_result),
     ("3.1", "The data sets have the sizes in Table 1.", _counts),
     ("3.2", "Augmentation is more effective and steadier than re-calibration.", _augmentation),
-    ("3.2", "That advantage is clearer for trees than for forests.", _clearer_for_trees),
+    ("3.2", "It is so if only direct use of the attribute counts.", _augmentation_pooled),
+    ("3.2", "Its advantage is clearer for trees than for forests.", _clearer_for_trees),
     ("3.2", "Re-calibration can add bias, as for marital status in Bank.", _bank_marital),
     ("3.2", "For trees, the mitigations work better on two groups than on more.", _two_groups),
     ("3.2", "For forests, the mitigations hardly improve E.Opp and E.Odds.", _forest_odds),

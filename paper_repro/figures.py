@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from paper_repro.compound import ATTRIBUTE_SETS
 from paper_repro.measures import METRICS, TITLES
@@ -64,6 +65,10 @@ def figure7(times: pd.DataFrame) -> Figure:
                 axes.loglog(own.nodes, own[column], marker=marker, color=colour, label=label)
         axes.set(title=f"{name}, {own.groups.iloc[0]} groups", xlabel="nodes in the tree")
         axes.grid(alpha=0.25)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
     panels[0].set_ylabel("CPU seconds")
     entries = panels[0].get_legend_handles_labels()
     figure.legend(*entries, loc="outside lower center", ncols=3, frameon=False)

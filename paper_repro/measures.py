@@ -24,7 +24,9 @@ def measure(
     population: str = "per-split",
 ) -> Metrics:
     report = fairverify.exact(model, test, sensitive=sensitive, label=LABEL, population=population)
-    return metrics_of(report, population)
+    groups = report.populations[population].groups
+    favoured = sum(each.rows * _number(each.rates["positive"]) for each in groups if each.rows)
+    return metrics_of(report, population) | {"positive_rate": favoured / len(test)}
 
 
 def pooled_parity(model: object, test: pd.DataFrame, sensitive: Sequence[str]) -> float:
@@ -67,9 +69,9 @@ def fidelity(rules: object, forest: Any, test: pd.DataFrame, attribute: str) -> 
 
 
 def prefixed(prefix: str, values: Mapping[str, float] | Sequence[float]) -> Metrics:
-    """Four metrics, by name or in order, as columns such as `paper_sp`."""
-    ordered = [values[key] for key in METRICS] if isinstance(values, Mapping) else values
-    return {f"{prefix}_{key}": value for key, value in zip(METRICS, ordered, strict=True)}
+    """Named values, or the four metrics in order, as columns such as `paper_sp`."""
+    named = values.items() if isinstance(values, Mapping) else zip(METRICS, values, strict=True)
+    return {f"{prefix}_{key}": value for key, value in named}
 
 
 def _number(bound: fairverify.Bound | None) -> float:

@@ -12,7 +12,6 @@ from sympy import Rational
 from fairverify._binding.inputs import Columns
 from fairverify._binding.load import Loaded, load
 from fairverify._config import resolved
-from fairverify._engines.rows import favoured
 from fairverify._errors import InputError
 from fairverify._files import refuse_overwrite, write_whole
 from fairverify._ir.arrays import Bools, CellColumns, Ints
@@ -20,6 +19,7 @@ from fairverify._ir.bound import fraction_text, ratio
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._options import InputOptions, count_of, share_of
+from fairverify._prediction.rows import favoured
 from fairverify._readers.load import read_model
 from fairverify._readers.probes import cells_of
 from fairverify._readers.reading import ReadOptions
