@@ -1,5 +1,6 @@
 """`fairverify individual`."""
 
+import json
 from typing import Annotated, Any
 
 import typer
@@ -52,4 +53,12 @@ def individual(
     """
     options.update(assume=assume, similar=similar, refused=refused, accepted=accepted)
     options.update(witnesses=witnesses, no_row_search=no_row_search)
-    finish(fairverify.individual(model, data, **options), as_json=as_json)
+    try:
+        result = fairverify.individual(model, data, **options)
+    except KeyboardInterrupt:
+        # Once the search is under way it answers for itself. This is for the reading before it.
+        nothing = {"schema": 1, "verdict": "undecided", "basis": "interrupted", "witnesses": []}
+        nothing |= {"rows_flipped": None, "share": {"independent": None, "observed": None}}
+        print(json.dumps(nothing) if as_json else "UNDECIDED\n  Interrupted before any answer.")
+        raise typer.Exit(3) from None
+    finish(result, as_json=as_json)

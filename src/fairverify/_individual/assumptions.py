@@ -178,12 +178,10 @@ class _Reader:
         terms, bound = tuple(total.weights.items()), -total.constant
         if not terms:
             return TRUE if compares(Fraction(), sign, bound) else Not(TRUE)
-        if len(terms) == 1:
-            return _on_one_column(*terms[0], sign, bound)
         sizes = [abs(number) for number in (bound, *total.weights.values()) if number]
-        if any(not 1 / _LARGEST < size < _LARGEST for size in sizes):
-            raise self.refuse("a sum's numbers must lie between 1e-100 and 1e100. Rescale it.")
-        return Linear(terms, sign, bound)
+        if any(not Fraction(1, _LARGEST) < size < _LARGEST for size in sizes):
+            raise self.refuse("its numbers must be from 1e-99 to 1e99 in size. Rescale it.")
+        return Linear(terms, sign, bound) if terms[1:] else _on_one_column(*terms[0], sign, bound)
 
 
 def _on_one_column(term: Term, weight: Fraction, sign: Sign, bound: Fraction) -> Among:

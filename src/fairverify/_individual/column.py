@@ -96,6 +96,10 @@ class Column:
         return np.unique(self.values[~np.isnan(self.values)])
 
     @cached_property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.values).any())
+
+    @cached_property
     def typical(self) -> Floats:
         """A value from each cell: the table's if it has one there, or else one near the table's."""
         middle = self.held[len(self.held) // 2] if len(self.held) else 0.0

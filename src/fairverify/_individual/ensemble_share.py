@@ -14,7 +14,7 @@ from fairverify._ir.distributions import Product
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Tree
 from fairverify._ir.variables import Numeric
 
-_MOST_SEARCHES = 200
+_MOST_SEARCHES, _FLOOR_SEARCHES = 200, 8
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,27 @@ class EnsembleShare:
 
     def __init__(self, frequencies: Frequencies, strata: Strata | None, kinds: Kinds) -> None:
         self.question, self.kinds = frequencies.question, kinds
-        parts = None if strata is None else _parts(frequencies, strata)
-        # Without the parts, all that is known is that restrictions can only lower the share.
-        self.is_ceiling = parts is None
-        everyone = Product(tuple(tuple(counts) for counts in frequencies.cells))
-        whole = _Part(tuple(range(len(kinds.boxes))), None, everyone, Fraction(1))
-        self.parts = [whole] if parts is None else parts
-        self._found = [(Fraction(0), Fraction(1))] * len(self.parts)
+        parts = None if strata is None else _parts(frequencies, strata, with_own=True)
+        self.is_loose = parts is None
+        if parts is None:
+            # Whoever's partners disagree is treated differently, and nobody is where all agree.
+            has_floor = strata is not None and not self.question.is_one_way
+            floor = _parts(frequencies, strata, with_own=False) if strata and has_floor else None
+            everyone = Product(tuple(tuple(counts) for counts in frequencies.cells))
+            ceiling = _Part(tuple(range(len(kinds.boxes))), None, everyone, Fraction(1))
+            parts = [*(floor or [])[-_FLOOR_SEARCHES:], ceiling]
+        self.parts = parts
+        self._found = [(Fraction(0), Fraction(1))] * len(parts)
 
     @property
     def bounds(self) -> tuple[Fraction, Fraction]:
-        lower, upper = (
-            sum(
-                (p.weight * f[end] for p, f in zip(self.parts, self._found, strict=True)),
-                Fraction(),
-            )
+        lowers, uppers = (
+            [part.weight * found[end] for part, found in zip(self.parts, self._found, strict=True)]
             for end in (0, 1)
         )
-        return Fraction(0) if self.is_ceiling else lower, upper
+        if self.is_loose:
+            lowers, uppers = lowers[:-1], uppers[-1:]
+        return sum(lowers, Fraction()), sum(uppers, Fraction())
 
     def run(self, options: SearchOptions, clock: Clock) -> None:
         # The lightest go first, so that time they leave over goes to those that matter most.
@@ -96,13 +99,13 @@ def _search(
     return Fraction(int(lower.p), int(lower.q)), Fraction(int(upper.p), int(upper.q))
 
 
-def _parts(frequencies: Frequencies, strata: Strata) -> list[_Part] | None:
+def _parts(frequencies: Frequencies, strata: Strata, *, with_own: bool) -> list[_Part] | None:
     """Strata that differ in one column only can share a search."""
     question = frequencies.question
     by_variety = sorted(strata.cells, key=lambda index: len(np.unique(strata.cells[index])))
     merged: dict[tuple[tuple[int, ...], int | None, tuple[int, ...]], list[int]] = {}
     for at, own in enumerate(strata.kind.tolist()):
-        kinds = tuple(sorted({own, *np.flatnonzero(strata.partners[at]).tolist()}))
+        kinds = tuple(sorted({*[own] * with_own, *np.flatnonzero(strata.partners[at]).tolist()}))
         if len(kinds) > 1 and strata.weights[at]:
             fixed = tuple(int(strata.cells[index][at]) for index in by_variety[:-1])
             merged.setdefault((kinds, own if question.is_one_way else None, fixed), []).append(at)

@@ -75,7 +75,11 @@ class Flips(Moves):
         self.kinds = kinds
         # For each row, a variant under which its decision changes.
         self.partner: Ints = np.full(len(rows[0]), NONE)
-        self.is_complete = False
+        self._searched = 0
+
+    @property
+    def is_complete(self) -> bool:
+        return self._searched == len(self.kinds.boxes)
 
     @cached_property
     def favoured(self) -> Bools:
@@ -87,16 +91,16 @@ class Flips(Moves):
         return flipped
 
     def search(self, clock: Clock) -> None:
-        """What was found before a time-out is kept."""
-        for members, favoured in zip(self.kinds.members, self._decisions(), strict=True):
+        """After a time-out, another call goes on from where this one stopped."""
+        for favoured in self._decisions():
             changed = favoured != self.favoured
-            for at in members:
+            for at in self.kinds.members[self._searched]:
                 clock.check()
                 if not (changed := changed & ~self.flipped).any():
                     break
                 up, down = self.to(self.kinds.variants[at])
                 self.partner[changed & np.where(favoured, up, down)] = at
-        self.is_complete = True
+            self._searched += 1
 
     def pair(self, row: int) -> Pair:
         values = np.array([column[row] for column in self.rows])[:, None]
@@ -106,9 +110,9 @@ class Flips(Moves):
         return pair[::-1] if self.favoured[row] else pair
 
     def _decisions(self) -> Iterator[Bools]:
-        """Every row's decision under each kind."""
-        size, boxes = len(self.partner), iter(self.kinds.boxes)
-        if len(self.kinds.boxes) == 1:
+        """Every row's decision under each kind that is still to be searched."""
+        size, boxes = len(self.partner), iter(self.kinds.boxes[self._searched :])
+        if len(self.kinds.boxes) == 1 and not self.is_complete:
             yield self.favoured
             return
         while batch := list(itertools.islice(boxes, max(_ROWS_AT_ONCE // size, 1))):

@@ -1,5 +1,6 @@
 """Moves a witness towards a real row for as long as it stays a witness."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from fairverify._ir.variables import Categorical
 _ANCHORS = 8
 _CELLS_TRIED = 12
 _MOST_ROUNDS = 60
+_DECIMALS = 5
 
 
 @dataclass
@@ -58,7 +60,11 @@ def remoteness(question: Question, pairs: Floats, row: int) -> Floats:
     for index, column in enumerate(question.columns):
         apart += _gaps(question, index, pairs[:, REFUSED, index], pairs[:, ACCEPTED, index])
         away += _gaps(question, index, pairs[:, :, index], column.values[row])
-    total: Floats = 2 * apart + away.min(axis=1)
+    # A value on the very edge of a cell is long to write, and nearer only by a hair.
+    real = np.array([values[row] for values in question.table])
+    with np.errstate(all="ignore"):
+        long = ~alike(pairs, real) & ~alike(pairs, pairs.round(_DECIMALS))
+    total: Floats = 2 * apart + away.min(axis=1) + 0.3 * long.sum(axis=(1, 2))
     return total
 
 
@@ -116,6 +122,9 @@ def _towards(question: Question, index: int, now: float, aim: float) -> Iterator
     if now == aim:
         return
     yield aim
+    if np.isfinite(now) and round(now, _DECIMALS) != now:
+        for digits, step in itertools.product(range(_DECIMALS + 1), (-1, 0, 1)):
+            yield round(now + step * 10.0**-digits, digits) + 0.0
     if isinstance(column.variable, Categorical) or np.isnan(aim):
         return
     start, stop = column.cells_of(np.array([now, aim])).tolist()

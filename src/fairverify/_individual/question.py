@@ -94,7 +94,7 @@ class Question:
 
     def may_pair(self, refused: list[Ints], accepted: list[Ints]) -> Bools:
         """Whether inputs with these settings are in different groups, and in those asked about."""
-        fits, differs = np.True_, np.False_
+        fits, differs = np.array(True), np.array(False)
         for at, trait in enumerate(self.traits):
             low, high = trait.groups[refused[at]], trait.groups[accepted[at]]
             fits = fits & (refused[at] >= 0) & (accepted[at] >= 0)
@@ -117,7 +117,7 @@ class Question:
                 valid &= np.isnan(values) | (np.rint(values) == values) | (not column.whole)
         for index in set(range(len(self.columns))) - set(self.sensitive):
             if (distance := self.similar.get(index, Fraction())) is not None:
-                valid &= _within(*sides[:, index], distance)
+                valid &= _within(sides[REFUSED, index], sides[ACCEPTED, index], distance)
         return valid
 
     def are_witnesses(self, pairs: Floats) -> Bools:

@@ -21,7 +21,7 @@ from fairverify._ir.variables import Categorical
 
 _MOST_REGIONS = 5
 # Nodes visited before no further seed is grown. Unlike seconds, this is the same on every run.
-_MOST_STEPS = 3_000_000
+_MOST_STEPS = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Regions:
 
     def _widen_all(self, box: Seed) -> None:
         narrowest = sorted(box[0], key=lambda index: self.frequencies.within(index, box[0][index]))
-        kept = [i for i in narrowest if not self._admit(box, 0, i, self._ordinary(i))]
+        kept = [i for i in narrowest if not self._admit(box, 0, i, _ordinary(self.question, i))]
         for index in kept:
             self._widen(box, 0, index, self.question.columns[index].valid)
         for side, allowed in enumerate(self.question.allowed):
@@ -132,7 +132,7 @@ class Regions:
             lower, others = (cells & -cells) - 1, valid & present & ~cells
             self._extend(box, part, index, members(others & lower)[::-1], valid)
             self._extend(box, part, index, members(others & ~lower), valid)
-        if self._has_gaps(index):
+        if self.question.columns[index].has_gaps:
             self._admit(box, part, index, valid & ~present)
 
     def _extend(self, box: Seed, part: int, index: int, ahead: list[int], valid: int) -> None:
@@ -146,14 +146,6 @@ class Regions:
             else:
                 most = middle - 1
 
-    def _has_gaps(self, index: int) -> bool:
-        """Rules speak of missing values only in columns where the table has some."""
-        return bool(np.isnan(self.question.table[index]).any())
-
-    def _ordinary(self, index: int) -> int:
-        column = self.question.columns[index]
-        return column.valid & ~((not self._has_gaps(index)) << column.variable.missing)
-
     def _described(self, box: Seed) -> Region:
         columns, inside = self.question.columns, np.ones(len(self.question.table[0]), np.bool_)
         for index, cells in box[0].items():
@@ -161,21 +153,33 @@ class Regions:
         weights = [self.frequencies.within(*each) for each in box[0].items()]
         share = ratio(math.prod(weights), self.frequencies.total ** len(weights))
         when, refused, accepted = (
-            tuple(filter(None, (self._condition(*each) for each in sorted(part.items()))))
+            tuple(filter(None, (condition(self.question, *each) for each in sorted(part.items()))))
             for part in box
         )
         return Region(when, refused, accepted, int(inside.sum()), share)
 
-    def _condition(self, index: int, cells: int) -> str | None:
-        column = self.question.columns[index]
-        is_missing = cells >> column.variable.missing == 1
-        variable = replace(column.variable, takes_missing=is_missing or self._has_gaps(index))
-        if not self._ordinary(index) & ~cells:
-            return None
-        # Cells without a valid value join their neighbours, so that a range reads as one.
-        for cell in members(((1 << column.variable.missing) - 1) & ~column.valid):
-            cells |= (cells >> cell - 1 & 1) << cell if cell else 0
-        return describe(variable, cells)
+
+def condition(question: Question, index: int, cells: int) -> str | None:
+    """Some cells of a column in words, or None if they are all that a rule speaks of."""
+    column = question.columns[index]
+    if not _ordinary(question, index) & ~cells:
+        return None
+    missing = column.variable.missing
+    variable = replace(column.variable, takes_missing=cells >> missing == 1 or column.has_gaps)
+    # Cells without a valid value join their neighbours, so that a range reads as one.
+    for cell in members(((1 << missing) - 2) & ~column.valid):
+        cells |= (cells >> cell - 1 & 1) << cell
+    return describe(variable, cells)
+
+
+def _ordinary(question: Question, index: int) -> int:
+    """The cells that rules speak of: the missing one only if the table has it."""
+    column = question.columns[index]
+    cells = column.valid & ~((not column.has_gaps) << column.variable.missing)
+    for trait in question.traits:
+        if index in trait.columns:
+            cells &= sum(1 << c for c in set(trait.cells[:, trait.columns.index(index)].tolist()))
+    return cells
 
 
 def _covers(outer: Box, inner: Box) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rich.console import RenderableType
 
+from fairverify._individual.hotspots import Hotspot
 from fairverify._individual.regions import Region
 from fairverify._individual.witness import Witness
 from fairverify._ir.bound import Bound
@@ -55,6 +56,7 @@ class IndividualResult(Result):
     _basis: Basis
     _flips: tuple[GroupFlips, ...]
     _regions: tuple[Region, ...]
+    _hotspots: tuple[Hotspot, ...]
     _scope: Scope
     _subject: Subject
     _notes: tuple[str, ...]
@@ -79,6 +81,7 @@ class IndividualResult(Result):
             "witnesses": [witness.to_dict() for witness in self.witnesses],
             "share": {name: bound.to_dict() for name, bound in self.share.items()},
             "regions": [region.to_dict() for region in self._regions],
+            "hotspots": [asdict(each) for each in self._hotspots],
             "scope": asdict(self._scope),
             **subject,
             "notes": [*self._notes, *subject["notes"]],

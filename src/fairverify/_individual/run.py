@@ -17,6 +17,7 @@ from fairverify._individual.clock import Clock
 from fairverify._individual.ensemble_share import EnsembleShare
 from fairverify._individual.flips import Flips, Kinds
 from fairverify._individual.frequencies import Frequencies, stratify
+from fairverify._individual.hotspots import Hotspot, hotspots
 from fairverify._individual.nearest import Anchored
 from fairverify._individual.options import IndividualOptions
 from fairverify._individual.question import Pair
@@ -60,6 +61,7 @@ class Run:
         self.rows = Flips(question, question.table, self.kinds)
         self.frequencies = Frequencies(question, loaded.problem.weights)
         self.regions = Regions(self.frequencies)
+        self.hotspots: tuple[Hotspot, ...] = ()
         self.found: list[Anchored] = []
         self.basis: Basis = "time-limit"
 
@@ -71,12 +73,12 @@ class Run:
 
     def result(self) -> IndividualResult:
         self.decide()
-        witnesses = tuple(witness_of(each, self.question, self.space) for each in self.found)
-        if self.skips_rows and self.verdict != "holds":
-            self._search_rows()
-        independent = Fraction(0), Fraction(0)
         if self.verdict != "holds":
-            independent = self._measure()
+            self._search_rows(self.clock)
+            if not self.found:
+                self._take_rows()
+        witnesses = tuple(witness_of(each, self.question, self.space) for each in self.found)
+        independent = (Fraction(0), Fraction(0)) if self.verdict == "holds" else self._measure()
         if self.clock.interrupted and self.verdict == "undecided":
             self.basis = "interrupted"
         is_counted = self.rows.is_complete or self.verdict == "holds"
@@ -90,6 +92,7 @@ class Run:
             self.basis,
             self._by_group() if is_counted else (),
             self.regions.largest,
+            self.hotspots,
             self.scope,
             Subject.of(self.loaded),
             tuple(self.notes),
@@ -97,11 +100,9 @@ class Run:
 
     def decide(self) -> None:
         if not self.skips_rows:
-            self._search_rows()
-        if self.rows.flipped.any():
-            self.basis = "rows"
-            self.found = [Anchored(self.rows.pair(r), r) for r in self._spread(self.most_witnesses)]
-        else:
+            self._search_rows(self.clock.part(0.5))
+            self._take_rows()
+        if not self.found:
             with self._stage("Searching all inputs"):
                 if (pair := self._search_inputs()) is not None:
                     self.found = nearest.anchors(self.question, pair)
@@ -125,10 +126,15 @@ class Run:
         except KeyboardInterrupt:
             self.clock.interrupt()
 
-    def _search_rows(self) -> None:
+    def _search_rows(self, clock: Clock) -> None:
         with self._stage("Trying the table's rows"):
-            self.clock.check()
-            self.rows.search(self.clock.part(0.7))
+            clock.check()
+            self.rows.search(clock)
+
+    def _take_rows(self) -> None:
+        self.found = [Anchored(self.rows.pair(r), r) for r in self._spread(self.most_witnesses)]
+        if self.found:
+            self.basis = "rows"
 
     def _search_inputs(self) -> Pair | None:
         question, clock = self.question, self.clock
@@ -152,6 +158,8 @@ class Run:
 
     def _spread(self, most: int) -> list[int]:
         """Flipped rows from all over the table, the refused and the accepted in turn."""
+        if not self.rows.flipped.any():
+            return []
         picks = []
         for chosen in (~self.rows.favoured, self.rows.favoured):
             rows = np.flatnonzero(self.rows.flipped & chosen)
@@ -170,22 +178,27 @@ class Run:
             strata = stratify(self.frequencies, self.kinds, clock)
             if strata is not None and len(question.model.trees) == 1:
                 share = TreeShare(self.frequencies, strata, self.kinds)
-                share.run(clock.part(0.8))
+                share.run(clock)
             else:
                 share = EnsembleShare(self.frequencies, strata, self.kinds)
         with self._stage("Describing the regions"):
             clock.check()
+            if len(question.model.trees) > 1 and self.rows.is_complete:
+                self.hotspots = tuple(hotspots(question, self.rows.flipped))
             largest = share.seeds if isinstance(share, TreeShare) else []
             self.regions.grow([*largest, *seeds], clock.part(0.5))
         if isinstance(share, EnsembleShare):
-            if share.is_ceiling:
+            if share.is_loose:
                 self.notes.append(
-                    "The columns in the question have too many combinations of values, so the "
-                    "independent share is only bounded by what it is without restrictions."
+                    "The columns in the question have too many combinations of values for the "
+                    "bounds on the independent share to meet."
                 )
             with self._stage():
                 share.run(self.budget, clock)
-        return share.bounds if share else (Fraction(0), Fraction(1))
+        lower, upper = share.bounds if share else (Fraction(0), Fraction(1))
+        if lower < upper and not clock.left and not clock.interrupted and self.found:
+            self.notes.append("Time ran out while measuring. A higher --time-limit narrows bounds.")
+        return lower, upper
 
     def _by_group(self) -> tuple[GroupFlips, ...]:
         traits, rows = self.question.traits, self.rows

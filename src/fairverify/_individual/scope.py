@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from fairverify._individual.asking import settings_of_option
-from fairverify._individual.column import Column
 from fairverify._individual.decisions import trees_reading
 from fairverify._individual.formula import holds
 from fairverify._individual.question import Question
@@ -19,10 +18,12 @@ def scope_of(question: Question, options: Mapping[str, Any]) -> Scope:
     traits = question.traits
     return Scope(
         list(names_of(options, "assume")),
-        *(settings_of_option(options, option) for option in ("similar", "refused", "accepted")),
+        settings_of_option(options, "similar"),
+        settings_of_option(options, "refused"),
+        settings_of_option(options, "accepted"),
         groups={trait.name: list(trait.names) for trait in traits},
         trees_reading={t.name: len(trees_reading(question.model, t.columns)) for t in traits},
-        domains={column.name: _domain(column) for column in question.columns},
+        domains={column.name: _domain(question, at) for at, column in enumerate(question.columns)},
         rows_outside_assumptions=int((~holds(question.assumption, question.table)).sum()),
     )
 
@@ -49,10 +50,15 @@ def scope_notes(question: Question, scope: Scope) -> list[str]:
     return notes
 
 
-def _domain(column: Column) -> str:
-    variable = column.variable
-    if isinstance(variable, Categorical):
+def _domain(question: Question, index: int) -> str:
+    variable = question.columns[index].variable
+    trait = next((each for each in question.traits if each.columns[0] == index), None)
+    if trait and trait.is_coded:
+        values = counted(len(trait.names), "code")
+    elif isinstance(variable, Categorical):
         values = counted(len(variable.categories), "known category", "known categories")
     else:
         values = "any whole number" if variable.whole else "any number"
-    return values + ", or missing" * variable.takes_missing
+    return values + ", or missing" * (
+        variable.takes_missing and not (trait and KEPT in trait.groups)
+    )

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from fractions import Fraction
 
 import numpy as np
@@ -14,7 +15,7 @@ from fairverify._individual.column import exact, float_at_most
 from fairverify._individual.inputs import Inputs
 from fairverify._individual.question import ACCEPTED, REFUSED, SIDES, Pair
 
-_LONGEST_MILLISECONDS = 2**31
+_LINES_AT_ONCE, _POLL_SECONDS = 20_000, 0.05
 _DECIMALS = (0, 2, 6, 10)
 
 
@@ -27,26 +28,32 @@ class Solver:
         self._solver = (
             z3.SolverFor(logic, ctx=self._context) if logic else z3.Solver(ctx=self._context)
         )
-        clock.check()
-        self._solver.from_string("\n".join(inputs.lines))
+        for start in range(0, len(inputs.lines), _LINES_AT_ONCE):
+            clock.check()
+            self._solver.from_string("\n".join(inputs.lines[start : start + _LINES_AT_ONCE]))
 
     def check(self, *assumed: z3.BoolRef, effort: int = 0) -> bool | None:
         """Whether there is a solution. None if z3 gave up, or spent the effort allowed."""
         self.clock.check()
-        milliseconds = math.ceil(min(self.clock.left * 1000, _LONGEST_MILLISECONDS))
-        self._solver.set(timeout=max(milliseconds, 1), rlimit=effort)
-        answer = self._solver.check(*assumed)
+        self._solver.set(rlimit=effort, ctrl_c=False)
+        # z3 works in a thread, so that this one can watch the clock and take Ctrl-C.
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._solver.check, *assumed)
+            try:
+                while not wait([running], _POLL_SECONDS).done:
+                    self.clock.check()
+            finally:
+                while not running.done():
+                    self._solver.interrupt()
+                    wait([running], _POLL_SECONDS)
+        answer = running.result()
         if answer != z3.unknown:
-            self._model = self._solver.model() if answer == z3.sat else None
+            self._model: z3.ModelRef = self._solver.model() if answer == z3.sat else None
             return bool(answer == z3.sat)
-        if self.clock.left < 0.01:
-            raise TimeoutError
-        if "interrupted" in self._solver.reason_unknown():
-            raise KeyboardInterrupt
         return None
 
     def is_true(self, literal: int) -> bool:
-        return z3.is_true(self._model.eval(self._term(literal), model_completion=True))
+        return bool(z3.is_true(self._model.eval(self._term(literal), model_completion=True)))
 
     def exclude(self, literals: list[int]) -> None:
         self._solver.add(z3.Or([self._term(-literal) for literal in literals]))

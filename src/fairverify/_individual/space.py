@@ -135,7 +135,7 @@ class Space:
             of_value = np.array(value_cells(variable, coded.values, table.spelling), np.float64)
             for code in np.flatnonzero(of_value == variable.unseen).tolist():
                 number = table.spelling.number(coded.values[code]) if has_numbers else None
-                value = coded.values[code] if number is None else number
+                value = (coded.values[code] or "") if number is None else number
                 of_value[code] = levels.setdefault(value, len(levels))
             values = np.where(cells == variable.unseen, of_value[coded.codes], values)
         return Column(replace(variable, categories=tuple(levels), takes_unseen=False), values)

@@ -28,8 +28,14 @@ def render(result: IndividualResult) -> list[RenderableType]:
         parts += [_GAP, *_flips(result)]
     for number, witness in enumerate(result.witnesses, 1):
         parts += [_GAP, *_witness(number, witness)]
+    if result._hotspots:
+        parts += [_GAP, plain("Where flipped rows are dense", "bold")]
+        for number, spot in enumerate(result._hotspots, 1):
+            count = f" ({spot.flipped:,} of {counted(spot.rows, 'row')} flip)"
+            parts.append(plain(f"{number}. {' and '.join(spot.when)}").append(count, "dim"))
     if result._regions:
-        parts += [_GAP, plain("Largest regions found", "bold"), *_regions(result)]
+        parts += [_GAP, plain("Largest regions found in which every input flips", "bold")]
+        parts += _regions(result)
     parts += [_GAP, labelled("Inputs", _domains(result))]
     return [*parts, *(labelled("Note", note) for note in result._notes), *result._subject.footer()]
 
@@ -120,7 +126,7 @@ def _values(row: Row, names: list[str]) -> str:
 
 def _regions(result: IndividualResult) -> list[Text]:
     lines = []
-    for number, region in enumerate(result._regions, 1):
+    for number, region in enumerate(result._regions[: 1 if result._hotspots else None], 1):
         refused, accepted = (" and ".join(side) for side in (region.refused, region.accepted))
         share = decimal(Bound.exactly(region.share), places=4)
         lines += [

@@ -26,6 +26,7 @@ UNKNOWN_GROUP = "(unknown)"
 KEPT = -1
 # Past this many distinct values, a number's groups are the ranges that the model tells apart.
 _MOST_VALUES = 200
+_MOST_CODES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Trait:
     values: Floats
     # By setting: an index into `names`, or KEPT.
     groups: Ints
+    # Whether the attribute is a number that stands for categories.
+    is_coded: bool
 
     def settings_of(self, cells: CellColumns) -> Ints:
         """Each row's setting, or -1 if its cells form none."""
@@ -78,8 +81,17 @@ def _is_of(source: Source, request: Request, indicators: Sequence[str | None]) -
     return source.column == request.column and (source.level is not None) == bool(indicators)
 
 
+def is_coded(column: Column, request: Request) -> bool:
+    """Whether a number is a code for a category, as 0 and 1 are, and as -1 then is not."""
+    held = column.held
+    is_short = column.whole and not request.edges and 0 < len(held) <= _MOST_CODES
+    return is_short and held[0] in (0, 1) and bool(held[-1] - held[0] < len(held))
+
+
 def group_cuts(column: Column, request: Request, *, is_linked: bool) -> list[float]:
     """Cuts that keep bands apart, and the table's values wherever those matter."""
+    if is_coded(column, request):
+        return [*column.held.tolist(), *np.nextafter(column.held, -math.inf).tolist()]
     held = column.held[:-1]
     if len(held) >= _MOST_VALUES:
         held = held[[len(held) // 2]]
@@ -92,10 +104,10 @@ def trait_of(attribute: Attribute, request: Request, own: int, space: Space, mod
     codes = np.full(column.variable.size, UNKNOWN)
     np.maximum.at(codes, column.cells, attribute.codes)
     named: dict[tuple[int, ...], str | None] = {}
-    for cell in np.flatnonzero(column.is_valid).tolist():
-        name = _group_name(attribute, request, column, cell, int(codes[cell]))
-        if cell == column.variable.missing and not _knows_missing(column, own, model):
-            name = None
+    coded = isinstance(column.variable, Numeric) and is_coded(column, request)
+    for cell in np.flatnonzero(_code_cells(own, space) if coded else column.is_valid).tolist():
+        is_kept = cell == column.variable.missing and not _knows_missing(column, own, model)
+        name = None if is_kept else _group_name(attribute, request, column, cell, int(codes[cell]))
         code = attribute.values.index(name) if others and name in attribute.values else None
         options = [_allowed(attribute, code, index, space) for index in others]
         for cells in itertools.product(*(np.flatnonzero(each).tolist() for each in options)):
@@ -111,8 +123,19 @@ def trait_of(attribute: Attribute, request: Request, own: int, space: Space, mod
     ]
     groups = np.array([KEPT if name is None else position[name] for name in named.values()])
     return Trait(
-        attribute.name, indices, (*position,), np.array([*named]), np.array(values), groups
+        attribute.name, indices, (*position,), np.array([*named]), np.array(values), groups, coded
     )
+
+
+def _code_cells(index: int, space: Space) -> Bools:
+    """The cells of the table's codes, and of numbers that the model treats unlike any of them."""
+    column = space.columns[index]
+    own, coarse = column.cells_of(column.held), np.zeros(column.variable.size, np.intp)
+    if index < len(space.loaded.problem.model.variables):
+        coarse[:] = space.model_cells(index)
+    wanted = ~np.isin(coarse, coarse[own])
+    wanted[own] = wanted[-1] = True
+    return wanted & column.is_valid
 
 
 def _group_name(
@@ -138,7 +161,7 @@ def _group_name(
 def _knows_missing(column: Column, index: int, model: Model) -> bool:
     """Whether the table holds a missing value here, or the model tests for one."""
     missing = 1 << column.variable.missing
-    return bool(np.isnan(column.values).any()) or any(
+    return column.has_gaps or any(
         split.left & column.valid in (missing, column.valid ^ missing)
         for split in model.splits
         if split.variable == index
