@@ -1,15 +1,18 @@
 """Small random ensembles and distributions, and their rates by enumeration."""
 
-import itertools
 import math
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
+from fairverify._engines.search_options import SearchOptions
 from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.walk import favoured_rows
+
+EXACT = SearchOptions(time_limit=120, tolerance=Fraction(0), jobs=1)
 
 
 def random_model(rng, sizes, trees=6, depth=4):
@@ -84,15 +87,16 @@ def random_network(rng, sizes, huge=False):
 
 
 def every_point(sizes):
-    return list(np.array(list(itertools.product(*map(range, sizes)))).T)
+    return list(np.indices(sizes, np.uint8).reshape(len(sizes), -1))
 
 
 def mass_of(distribution, points, chosen):
-    """The probability of the chosen points, one product of fractions at a time."""
+    """The probability of the chosen ones among `every_point`, in Python's integers."""
     if isinstance(distribution, Product):
-        count = len(distribution.counts)
-        rows = tuple((own,) for own in distribution.counts)
-        distribution = Network((None,) * count, ((),) * count, rows)
+        weights = chosen.astype(object)
+        for counts in reversed(distribution.counts):
+            weights = weights.reshape(-1, len(counts)).dot(np.array(counts, object))
+        return Fraction(int(weights[0]), math.prod(map(sum, distribution.counts)))
     numerators, denominator = np.ones(int(chosen.sum()), object), 1
     for variable, rows in enumerate(distribution.tables):
         parent, common = distribution.parents[variable], math.prod(map(sum, rows))
@@ -114,3 +118,20 @@ def true_rates(model, distributions):
 
 def ends(bound):
     return tuple(Fraction(int(end.p), int(end.q)) for end in (bound.lower, bound.upper))
+
+
+@cache
+def larger_problem(seed):
+    """One that takes several passes and many cuts: a model, two distributions and their rates."""
+    rng = np.random.default_rng(seed)
+    sizes = [[2] * 19, [110, 90, 8, 6], [9, 8, 7, 6, 5, 4, 3, 3]][seed % 3]
+    model = random_model(rng, sizes, trees=30, depth=5)
+    flat = Product(tuple(tuple(rng.integers(1, 9, size).tolist()) for size in sizes))
+    distributions = [flat, random_product(rng, sizes, huge=True)]
+    return model, distributions, true_rates(model, distributions)
+
+
+def hard_problem():
+    """One that no search closes."""
+    rng, sizes = np.random.default_rng(5), [10] * 40
+    return random_model(rng, sizes, trees=60, depth=5), [Product(((1,) * 10,) * 40)]

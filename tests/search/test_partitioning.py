@@ -1,15 +1,14 @@
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from fairverify._engines.search import partition_space
-from fairverify._engines.search_options import SearchOptions
 from fairverify._ir.model import LEAF
 from fairverify._ir.partition import FAVOURABLE, OPEN, UNFAVOURABLE
 from fairverify._ir.walk import favoured_rows, leaves_reached
 from tests.search.random_problems import (
+    EXACT,
     ends,
     every_point,
     mass_of,
@@ -17,8 +16,6 @@ from tests.search.random_problems import (
     random_network,
     random_product,
 )
-
-EXACT = SearchOptions(time_limit=120, tolerance=Fraction(0))
 
 
 @pytest.mark.parametrize("max_parts", [1, 3, 25, 10**6])

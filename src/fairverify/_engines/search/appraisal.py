@@ -1,11 +1,9 @@
 """One box on its own: whether it is decided, and else where to cut it."""
 
-import numpy as np
-
 from fairverify._engines.search.box import Region, reset
 from fairverify._engines.search.choice import Census, choose_cut, take_census
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, entry_point
+from fairverify._engines.search.jit import Array, as_int, entry_point
 from fairverify._engines.search.points import favours
 from fairverify._engines.search.residual import Scratch, restrict, summarise
 
@@ -19,8 +17,8 @@ def appraise(
     The box holds the slots that have weight.
     """
     reset(forest.first_slot, weights, region)
-    count, settled = restrict(forest, region.before, scratch, forest.nodes, np.int64(NONE), nodes)
-    low, high, _, _ = summarise(nodes[:count], len(forest.scores), scratch.summary)
+    count, settled = restrict(forest, region.before, scratch, forest.nodes, as_int(NONE), nodes)
+    _, low, high, _ = summarise(nodes[:count], len(forest.scores), scratch)
     settled += forest.constant
     if low + settled >= forest.accept or high + settled <= forest.reject:
         return NONE, int(low + settled >= forest.accept)

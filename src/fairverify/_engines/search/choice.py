@@ -9,6 +9,10 @@ from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.residual import Scratch
 
+# Tuned on Adult. The share from which one cell is set apart, and how much that is preferred.
+_DOMINANT, _ISOLATION = 2 / 3, 0.8
+_GRID_POINTS, _GRID_POINTS_PER_NODE = 60_000, 1500
+
 _TEST = np.dtype([("gain", np.float64), ("variable", np.int64), ("lanes", np.int64)])
 _VARIABLE = np.dtype(
     [("gain", np.float64), ("best_gain", np.float64), ("best", np.int64), ("tests", np.int64)]
@@ -24,10 +28,6 @@ class Census(NamedTuple):
     listed_variables: Array
     # How many of each are listed.
     counts: Array
-    knobs: Array
-
-
-KNOBS = np.array([0.3, 0.5, 1.0, 0, 20000, 200, 0, 0, 0, 0, 0, 0.0])
 
 
 def new_census(forest: Forest) -> Census:
@@ -38,7 +38,6 @@ def new_census(forest: Forest) -> Census:
         np.zeros(tests + 1, np.uint32),
         np.zeros(variables, np.uint32),
         np.zeros(2, np.int64),
-        KNOBS,
     )
 
 
@@ -53,7 +52,7 @@ def take_census(nodes: Array, leaves: int, scratch: Scratch, census: Census) -> 
     tests = 0
     for position in range(len(nodes) - 1, -1, -1):
         node = nodes[np.uint64(position)]
-        reach = 1.0 if node.is_root else scratch.reach[np.uint64(leaves + position)]
+        reach = max(scratch.reach[np.uint64(leaves + position)], np.float64(node.is_root))
         scale = 1 / (node.left_weight + node.right_weight)
         p, q = node.left_weight * scale, node.right_weight * scale
         scratch.reach[node.left], scratch.reach[node.right] = reach * p, reach * q
@@ -61,7 +60,8 @@ def take_census(nodes: Array, leaves: int, scratch: Scratch, census: Census) -> 
         entry = census.tests[node.test]
         census.listed_tests[np.uint64(tests)] = node.test
         tests += entry.gain == 0
-        entry.gain += reach * np.sqrt(p * q) * abs(gap) + 1e-9
+        # The fourth root favours lopsided tests, whose rare sides widen the tail bounds most.
+        entry.gain += reach * np.sqrt(np.sqrt(np.float32(p * q))) * abs(gap) + 1e-9
         entry.variable = node.variable
 
     variables = 0
@@ -83,19 +83,30 @@ def take_census(nodes: Array, leaves: int, scratch: Scratch, census: Census) -> 
 def choose_cut(census: Census, weights: Array, region: Region, varied: int) -> tuple[int, int]:
     """A variable and a cut for `narrow`. The variable is NONE if there is nothing to cut."""
     chosen, cut, most = NONE, 0, -1.0
-    knobs = census.knobs
     for variable in census.listed_variables[: census.counts[1]]:
         own = census.variables[variable]
-        if variable == varied:
-            continue
-        merit, candidate = own.best_gain + knobs[0] * own.gain, own.best
-        classes = min(own.tests + 1, region.cells[variable])
-        heaviest = region.heaviest[variable]
-        share = weights[heaviest] / region.total[variable]
-        if share > knobs[1]:
-            candidate = ~heaviest
-            merit *= 1 + knobs[2] * share * share * np.log(classes)
-        merit *= classes ** knobs[3]
-        if merit > most:
+        merit, candidate = own.gain, own.best
+        share = weights[region.heaviest[variable]] / region.total[variable]
+        if share > _DOMINANT:
+            # Setting that cell apart settles all of the variable's tests for most of the mass.
+            classes = min(own.tests + 1, region.cells[variable])
+            merit *= 1 + _ISOLATION * share * share * np.sqrt(classes)
+            candidate = ~region.heaviest[variable]
+        if merit > most and variable != varied:
             chosen, cut, most = variable, candidate, merit
     return chosen, cut
+
+
+@kernel
+def priority_of(undecided: float, nodes: int) -> float:
+    """The mass that a box leaves undecided, for the work that a cut takes."""
+    return undecided / (1 + nodes / 200)
+
+
+@kernel
+def suits_grid(census: Census, region: Region, nodes: int) -> bool:
+    """Whether deciding every point would cost no more than a few further cuts."""
+    points = 1.0
+    for variable in census.listed_variables[: census.counts[1]]:
+        points *= min(census.variables[variable].tests + 1, region.cells[variable])
+    return bool(points <= _GRID_POINTS + _GRID_POINTS_PER_NODE * nodes)

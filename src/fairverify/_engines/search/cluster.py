@@ -91,8 +91,9 @@ def cluster(forest: Forest, networks: list[Network], address: str) -> Iterator[S
 
 
 def _connect(address: str) -> Any:
+    connect: Any = distributed.Client
     try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return connect(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address!r} ({error}). "

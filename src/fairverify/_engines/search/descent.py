@@ -1,59 +1,38 @@
 """One stretch of a depth-first pass over the boxes of one distribution.
 
-The tree of boxes is a fixed function of the model and the distribution. A pass opens the boxes
-whose undecided mass reaches its threshold, and reports only what it adds to the pass before: it
-takes back what a box was credited with when it opens that box, and credits the parts instead.
+The tree of boxes is a fixed function of the model and the distribution. A pass cuts the boxes
+whose priority reaches its threshold, and reports only what it adds to the pass before: when it is
+the first to cut a box, it takes back what that box was credited with, and credits the parts.
 """
 
 import numpy as np
 
-from fairverify._engines.search.box import box_mass, draw, narrow, reduced, reset, widen
-from fairverify._engines.search.choice import choose_cut, take_census
+from fairverify._engines.search.box import box_mass, narrow, reset, widen
+from fairverify._engines.search.choice import choose_cut, priority_of, suits_grid, take_census
+from fairverify._engines.search.closing import close_box, close_grid, sample_box
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.grid import MAX_NODES, decide_points, sum_along_axes, write_terms
-from fairverify._engines.search.grid_layout import index_classes, lay_out, likely_points
-from fairverify._engines.search.grid_mass import grid_mass
-from fairverify._engines.search.jit import Array, Record, entry_point, kernel
+from fairverify._engines.search.grid import MAX_NODES
+from fairverify._engines.search.grid_layout import lay_out
+from fairverify._engines.search.jit import Array, Record, as_int, entry_point, kernel
+from fairverify._engines.search.ledger import FINISHED, ONE, credit
 from fairverify._engines.search.measure import TINY, Measure
 from fairverify._engines.search.points import happens
-from fairverify._engines.search.residual import restrict, share_beyond, summarise
+from fairverify._engines.search.residual import restrict, summarise
+from fairverify._engines.search.tails import share_short_of
 from fairverify._engines.search.workspace import Workspace
-
-# Masses are added up as whole numbers of 1 / ONE.
-ONE = 2**61
-FINISHED = -1
-
-LEDGER = np.dtype(
-    # The orders. The stretch starts at the box that the path leads to after `depth` cuts, and
-    # stays inside the one that it leads to after `floor`.
-    [(name, np.int64) for name in ("depth", "floor", "budget", "seed")]
-    + [(name, np.float64) for name in ("threshold", "previous", "slack", "sample_rate")]
-    # The change in the mass where the event surely happens, where it surely does not, and where it
-    # happens in boxes that are closed.
-    + [(name, np.int64) for name in ("yes", "no", "closed_yes")]
-    # Work is counted in about the time that one node takes.
-    + [(name, np.int64) for name in ("work", "samples", "hits")]
-    + [(name, np.float64) for name in ("open_mass", "largest_open", "until_sample")]
-)
 
 
 @entry_point
-def descend(
-    forest: Forest, measure: Measure, space: Workspace, ledgers: Array, residues: Array, stop: Array
-) -> None:
-    """Go on until the budget is spent, and leave in `depth` where to resume, or FINISHED.
-
-    `residues` gains the event's mass in closed boxes, per channel. Once `stop[0]` is set, the
-    results are meaningless.
-    """
-    ledger, levels, path = ledgers[0], space.levels, space.path
+def descend(forest: Forest, measure: Measure, space: Workspace) -> None:
+    """Go on until the budget is spent, and leave in `depth` where to resume, or FINISHED."""
+    ledger, levels, path = space.ledgers[0], space.levels, space.path
     np.random.seed(ledger.seed)
     ledger.until_sample = -np.log(1 - np.random.random())
     reset(forest.first_slot, measure.weights, space.region)
-    depth, resume = np.int64(0), ledger.depth
-    while not stop[0]:
-        _enter(forest, measure, space, ledger, depth)
-        if _visit(forest, measure, space, ledger, residues, stop, depth, depth < resume):
+    depth, resume = as_int(0), ledger.depth
+    while not space.stop[0]:
+        _enter(forest, measure, space, depth)
+        if _visit(forest, measure, space, depth, depth < resume):
             if depth >= resume:
                 path[depth] = 0
             depth += 1
@@ -66,7 +45,7 @@ def descend(
         while depth > ledger.floor and path[depth - 1]:
             depth -= 1
             widen(forest.first_slot, measure.weights, space.region, levels[depth].variable, depth)
-        if depth == ledger.floor:
+        if depth <= ledger.floor:
             ledger.depth = FINISHED
             return
         path[depth - 1] = 1
@@ -76,10 +55,10 @@ def descend(
 
 
 @kernel
-def _enter(forest: Forest, measure: Measure, space: Workspace, ledger: Record, depth: int) -> None:
+def _enter(forest: Forest, measure: Measure, space: Workspace, depth: int) -> None:
     """Narrow the box to the side that the path names, and find its residual and its mass."""
-    level, region = space.levels[depth], space.region
-    source, changed = forest.nodes, np.int64(NONE)
+    level, region, ledger = space.levels[depth], space.region, space.ledgers[0]
+    source, changed = forest.nodes, as_int(NONE)
     level.start, level.kept, level.settled, level.mass = 0, 0, forest.constant, 1.0
     if depth:
         parent = space.levels[depth - 1]
@@ -98,163 +77,77 @@ def _enter(forest: Forest, measure: Measure, space: Workspace, ledger: Record, d
         level.kept = depth
     ledger.work += len(source) + 30
     if not measure.independent:
-        first = np.int64(0)
-        level.mass = box_mass(forest.first_slot, measure, region, first, space.layout.dimension_of)
+        skipped = space.layout.dimension_of
+        level.mass = box_mass(forest.first_slot, measure, region, as_int(0), skipped)
         ledger.work += measure.tables.shape[1] // 16
 
 
 @kernel
-def _visit(
-    forest: Forest,
-    measure: Measure,
-    space: Workspace,
-    ledger: Record,
-    residues: Array,
-    stop: Array,
-    depth: int,
-    retracing: bool,
-) -> bool:
+def _visit(forest: Forest, measure: Measure, space: Workspace, depth: int, retracing: bool) -> bool:
     """Close the box, leave it open or choose its cut. Returns whether it is cut."""
-    level, region, census = space.levels[depth], space.region, space.census
-    nodes, leaves = space.stack[level.start : level.stop], len(forest.scores)
+    level, ledger = space.levels[depth], space.ledgers[0]
+    nodes = space.stack[level.start : level.stop]
     new = space.levels[depth - 1].fresh != 0 if depth else ledger.previous == np.inf
-    if level.mass == 0:
-        return False
-    low, high, mean, spread = summarise(nodes, leaves, space.scratch.summary)
-    low, high, mean = low + level.settled, high + level.settled, mean + level.settled
-    if low >= forest.accept or high <= forest.reject:
+    roots, low, high, mean = summarise(nodes, len(forest.scores), space.scratch)
+    accepted = low + level.settled >= forest.accept
+    if accepted or high + level.settled <= forest.reject or level.mass == 0:
         if new:
-            event = low >= forest.accept and forest.varied == NONE
-            _close(forest, measure, space, ledger, residues, level.mass, event)
+            close_box(forest, measure, space, level, accepted and forest.varied == NONE)
         return False
 
     yes = no = 0.0
     if measure.independent:
-        yes = share_beyond(mean - forest.accept + 1, high - forest.accept + 1, spread)
-        no = share_beyond(forest.reject + 1 - mean, forest.reject + 1 - low, spread)
-        if forest.varied != NONE:
-            # Wherever the variants differ, at least one of them is in the minority.
-            minority = 1 - max(yes, no) + ledger.slack
-            yes, no = 0.0, max(1 - region.cells[forest.varied] * minority, 0.0)
-    undecided = max(level.mass * (1 - yes - no), TINY)
-    if census.knobs[7]:
-        undecided *= (100 / (len(nodes) + 100)) ** census.knobs[7]
-    if undecided < ledger.threshold:
-        if new:
-            ledger.yes += _credit(level.mass, yes, ledger.slack)
-            ledger.no += _credit(level.mass, no, ledger.slack)
-        ledger.largest_open = max(ledger.largest_open, undecided)
-        _sample(forest, measure, space, ledger, stop, level.mass)
+        yes, no = _sure_shares(forest, space, roots, mean + level.settled)
+    priority = max(priority_of(level.mass * (1 - yes - no), len(nodes)), TINY)
+    inherited = not new and not retracing and priority < ledger.previous
+    ledger.inherited += int(level.mass * ONE) * inherited
+    if priority < ledger.threshold:
+        credit(ledger, level.mass, yes, no, as_int(new))
+        ledger.open_mass += int(level.mass * ONE)
+        ledger.top_priority = max(ledger.top_priority, priority)
+        sample_box(forest, measure, space, level, roots)
         return False
-    level.fresh = new or undecided < ledger.previous
-    if level.fresh and not new and not retracing:
-        ledger.yes -= _credit(level.mass, yes, ledger.slack)
-        ledger.no -= _credit(level.mass, no, ledger.slack)
+    credit(ledger, level.mass, yes, no, -as_int(inherited))
+    level.fresh = new or priority < ledger.previous
+    return _open_up(forest, measure, space, level)
 
-    take_census(nodes, leaves, space.scratch, census)
-    ledger.work += len(nodes)
+
+@kernel
+def _sure_shares(
+    forest: Forest, space: Workspace, roots: Array, mean: float
+) -> tuple[float, float]:
+    """Shares of the box in which the event surely happens, and surely does not."""
+    upwards = mean < forest.accept - 1
+    gap = forest.reject + 1 - mean if upwards else mean - (forest.accept - 1)
+    share = share_short_of(gap, upwards, roots, space.scratch.summary, space.scratch.spreads)
+    if forest.varied != NONE:
+        # Wherever the variants differ, at least one of them is on the far side.
+        far = 1 - share + space.ledgers[0].slack
+        return 0.0, max(1 - space.region.cells[forest.varied] * far, 0.0)
+    return (0.0, share) if upwards else (share, 0.0)
+
+
+@kernel
+def _open_up(forest: Forest, measure: Measure, space: Workspace, level: Record) -> bool:
+    """Close a single point or a small grid, or else choose a cut. Returns whether it is cut."""
+    region, census, nodes = space.region, space.census, space.stack[level.start : level.stop]
+    take_census(nodes, len(forest.scores), space.scratch, census)
+    space.ledgers[0].work += len(nodes)
     level.variable, level.cut = choose_cut(census, measure.weights, region, forest.varied)
     unvaried = forest.varied != NONE and census.variables[forest.varied].tests == 0
     if level.variable == NONE or unvaried:
         if level.fresh:
-            event = not unvaried and happens(forest, _heaviest_point(region.heaviest, region.point))
-            _close(forest, measure, space, ledger, residues, level.mass, event)
-            ledger.work += 2 * len(forest.roots)
+            for variable in range(len(region.point)):
+                region.point[variable] = region.heaviest[variable]
+            close_box(forest, measure, space, level, not unvaried and happens(forest, region.point))
+            space.ledgers[0].work += 4 * len(forest.roots)
         return False
-    if (
-        measure.independent
-        and len(nodes) <= MAX_NODES
-        and likely_points(census, region) <= census.knobs[4] + census.knobs[5] * len(nodes)
-        and lay_out(forest, region, census, space.layout)
-    ):
+    small = (
+        measure.independent and len(nodes) <= MAX_NODES and suits_grid(census, region, len(nodes))
+    )
+    if small and lay_out(forest, region, census, space.layout):
         if level.fresh:
-            _close_grid(forest, measure, space, ledger, residues, stop, level)
+            close_grid(forest, measure, space, level)
         return False
     level.total = region.total[level.variable]
     return True
-
-
-@kernel
-def _credit(mass: float, share: float, slack: float) -> int:
-    """A share of a box's mass, rounded down by more than floats can have added to either."""
-    return int(mass * max(share - slack, 0.0) * ONE)
-
-
-@kernel
-def _heaviest_point(heaviest: Array, point: Array) -> Array:
-    for variable in range(len(point)):
-        point[variable] = heaviest[variable]
-    return point
-
-
-@kernel
-def _close(
-    forest: Forest,
-    measure: Measure,
-    space: Workspace,
-    ledger: Record,
-    residues: Array,
-    mass: float,
-    event: bool,
-) -> None:
-    credit = _credit(mass, 1.0, ledger.slack)
-    if not event:
-        ledger.no += credit
-        return
-    ledger.yes += credit
-    ledger.closed_yes += credit
-    for channel in range(1, len(residues)):
-        own = box_mass(forest.first_slot, measure, space.region, channel, space.layout.dimension_of)
-        residues[channel] = reduced(residues[channel] + own, measure.moduli[channel])
-        ledger.work += measure.tables.shape[1] // 8
-
-
-@kernel
-def _close_grid(
-    forest: Forest,
-    measure: Measure,
-    space: Workspace,
-    ledger: Record,
-    residues: Array,
-    stop: Array,
-    level: Record,
-) -> None:
-    layout, grid, region, slots = space.layout, space.grid, space.region, forest.first_slot
-    nodes = space.stack[level.start : level.stop]
-    index_classes(slots, region.left_at, space.census, layout)
-    write_terms(forest.scores, nodes, level.settled, space.census, layout, grid)
-    sum_along_axes(layout, grid)
-    ties = decide_points(forest, region, layout, grid, stop)
-    ledger.work += 6 * len(nodes) + 3 * layout.shape[3] + 4 * ties * len(forest.roots) + 400
-    for channel in range(len(residues)):
-        own = grid_mass(
-            slots, measure, channel, region.left_at, layout, grid.outcomes, space.scales
-        )
-        if channel == 0:
-            ledger.yes += _credit(level.mass, own, ledger.slack)
-            ledger.closed_yes += _credit(level.mass, own, ledger.slack)
-            ledger.no += _credit(level.mass, 1 - own, ledger.slack)
-            if own == 0:
-                break
-        else:
-            own *= box_mass(slots, measure, region, channel, layout.dimension_of)
-            residues[channel] = reduced(residues[channel] + own, measure.moduli[channel])
-            ledger.work += measure.tables.shape[1] // 8 + layout.shape[3]
-    for index in range(layout.shape[0]):
-        layout.dimension_of[layout.dimensions[index].variable] = NONE
-
-
-@kernel
-def _sample(
-    forest: Forest, measure: Measure, space: Workspace, ledger: Record, stop: Array, mass: float
-) -> None:
-    """Points fall on the open boxes as a Poisson process, so each is an independent draw."""
-    ledger.open_mass += mass
-    ledger.until_sample -= mass * ledger.sample_rate
-    if ledger.until_sample < 0:
-        box_mass(forest.first_slot, measure, space.region, np.int64(0), space.layout.dimension_of)
-    while ledger.until_sample < 0 and not stop[0]:
-        draw(forest.first_slot, measure, space.region)
-        ledger.samples += 1
-        ledger.hits += happens(forest, space.region.point)
-        ledger.until_sample -= np.log(1 - np.random.random())

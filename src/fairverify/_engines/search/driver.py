@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from fairverify._engines.search.descent import ONE
+import numpy as np
+
 from fairverify._engines.search.executors import Awaited, Submit, executor
 from fairverify._engines.search.forest import NONE, flatten
+from fairverify._engines.search.ledger import ONE
 from fairverify._engines.search.measure import as_network
 from fairverify._engines.search.stopping import Clock, Goal, describe
 from fairverify._engines.search.survey import Survey
+from fairverify._engines.search.tasks import Outcome
 from fairverify._engines.search_options import Searched, SearchOptions, Steer, Stop
 from fairverify._ir.bound import Bound
 from fairverify._ir.distributions import Network, Product
@@ -48,7 +51,7 @@ def search(
         return Searched((), (), "closed")
     networks = [as_network(distribution) for distribution in distributions]
     cells = sum(variable.size for variable in model.variables)
-    sample_cost = 4 * len(model.trees) * (1 if varied == NONE else model.variables[varied].size)
+    sample_cost = len(model.trees) * (2 if varied == NONE else 4 * model.variables[varied].size)
     surveys = [Survey(at, each, sample_cost + cells // 4) for at, each in enumerate(networks)]
     driver = _Driver(surveys, Goal(options, steer, patience=_PATIENCE), options.seed)
     limit = options.time_limit
@@ -67,50 +70,55 @@ def search(
 class _Driver:
     def __init__(self, surveys: list[Survey], goal: Goal, seed: int) -> None:
         self._surveys, self._goal, self._seed = surveys, goal, seed
-        self._in_flight: deque[tuple[Survey, Awaited]] = deque()
+        self._in_flight: deque[tuple[int, Awaited]] = deque()
         self._issued = self._work = 0
+        # Per survey, as arrays since there can be thousands.
+        self._widths = np.full(len(surveys), ONE, np.int64)
+        self._worked = np.zeros(len(surveys), np.int64)
+        self._ready = np.ones(len(surveys), np.bool_)
 
     def run(self, submit: Submit, clock: Clock, advance: Advance) -> Stop:
-        shown = 0.0
         while clock.left > 0:
             self._issue(submit)
-            survey, awaited = self._in_flight[0]
+            index, awaited = self._in_flight[0]
             outcome = awaited(max(min(clock.left, _POLL_SECONDS), 0.0))
             if outcome is not None:
                 self._in_flight.popleft()
-                survey.record(outcome)
-                self._work += outcome.work
-            widest = max(self._surveys, key=lambda each: each.width)
-            width = Fraction(widest.width, ONE)
-            if clock.spent > shown + _POLL_SECONDS:
-                shown, bound = clock.spent, widest.bound
-                ends = f"{float(bound.lower):.6f} to {float(bound.upper):.6f}"
-                advance(shown, f"{describe(width)} (the widest: {ends})")
-            if stop := self._goal.reached(self._work, width, self._bounds):
+                self._record(index, outcome)
+            widest = self._surveys[int(self._widths.argmax())]
+            advance(clock.spent, describe(widest.lower / ONE, widest.upper / ONE))
+            if stop := self._goal.reached(self._work, Fraction(widest.width, ONE), self._bounds):
                 return stop
         return "time-limit"
 
     def _bounds(self) -> list[Bound]:
         return [survey.bound for survey in self._surveys]
 
+    def _record(self, index: int, outcome: Outcome) -> None:
+        survey = self._surveys[index]
+        survey.record(outcome)
+        self._widths[index], self._ready[index] = survey.width, bool(survey.waiting)
+        self._worked[index] += outcome.work
+        self._work += outcome.work
+
     def _issue(self, submit: Submit) -> None:
         """Tasks grow in number and size as the search goes on, so that many cores stay busy."""
-        room = min(4 + self._work // (8 * _SMALLEST_TASK), _MOST_IN_FLIGHT)
+        room = min(6 + self._work // (16 * _SMALLEST_TASK), _MOST_IN_FLIGHT)
         budget = min(max(self._work // 2048, _SMALLEST_TASK), _LARGEST_TASK)
-        while len(self._in_flight) < room and (survey := self._most_deserving()):
+        while len(self._in_flight) < room and self._ready.any():
+            index = self._most_deserving()
+            waiting = self._surveys[index].waiting
             seed = zlib.crc32(f"{self._seed} {self._issued}".encode())
-            task = replace(survey.waiting.popleft(), budget=budget, seed=seed)
-            self._in_flight.append((survey, submit(task)))
+            task = replace(waiting.popleft(), budget=budget, seed=seed)
+            self._in_flight.append((index, submit(task)))
+            self._ready[index] = bool(waiting)
             self._issued += 1
 
-    def _most_deserving(self) -> Survey | None:
-        """The widest rate that can change the verdict; but now and then the least worked on."""
-        ready = [(at, survey) for at, survey in enumerate(self._surveys) if survey.waiting]
-        if not ready:
-            return None
-        if self._issued % 8 == 7:
-            return min((survey for _, survey in ready), key=lambda survey: survey.work)
-        decisive = self._goal.decisive or ()
-        if self._issued % 8 == 3:
-            decisive = ()
-        return max(ready, key=lambda pair: (pair[0] in decisive, pair[1].width))[1]
+    def _most_deserving(self) -> int:
+        """Mostly the widest rate that can change the verdict, yet no rate is starved."""
+        ready, turn = np.flatnonzero(self._ready), self._issued % 8
+        if turn == 7:
+            return int(ready[self._worked[ready].argmin()])
+        decisive = np.intersect1d(ready, self._goal.decisive or [], assume_unique=True).astype(int)
+        among = decisive if len(decisive) and turn != 3 else ready
+        return int(among[self._widths[among].argmax()])

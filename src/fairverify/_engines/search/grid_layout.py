@@ -57,15 +57,6 @@ def first_bits(count: int) -> int:
 
 
 @kernel
-def likely_points(census: Census, region: Region) -> float:
-    """About how many points the grid would have."""
-    points = 1.0
-    for variable in census.listed_variables[: census.counts[1]]:
-        points *= min(census.variables[variable].tests + 1, region.cells[variable])
-    return points
-
-
-@kernel
 def lay_out(forest: Forest, region: Region, census: Census, layout: Layout) -> bool:
     """Returns whether the grid fits. If so, each test's `lanes` holds its left side on its axis."""
     count, tests = census.counts[1], census.listed_tests[: census.counts[0]]

@@ -7,6 +7,7 @@ arrays they share. Fast-math is off too, since a pass must repeat the last one's
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
@@ -14,13 +15,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Inside a kernel, numba checks the element types.
 Array = NDArray[Any]
 Record = Any
+# Hides a constant's value from numba, which would compile the callee again for each one.
+as_int = cast(Callable[[int], int], np.int64)
 
 _SHARED: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {**_SHARED, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_SHARED)(function))
+    return cast(Function, njit(**_INNER)(function))
 
 
 def entry_point(function: Function) -> Function:

@@ -84,7 +84,7 @@ def measure_of(network: Network, *, exact: bool) -> Measure:
         channels += [(entries % prime).astype(np.float64) for prime in moduli[1:]]
 
     independent = all(parent is None for parent in network.parents)
-    weights = [rows[0] for rows in scaled] if independent else _guides(network, order, shares)
+    weights = [rows[0] for rows in scaled] if independent else _guides(network, order)
     first_entry = np.cumsum([0, *(table.size for table in shares)])
     row_starts = [
         start + table.shape[1] * np.array(states, np.int64)
@@ -141,15 +141,19 @@ def _primes(denominator: int) -> list[int]:
     return primes[1:]
 
 
-def _guides(network: Network, order: list[int], shares: list[Array]) -> list[Sequence[int]]:
-    """Each variable's marginal as whole numbers, rounded up."""
+def _guides(network: Network, order: list[int]) -> list[Sequence[int]]:
+    """Each variable's marginal, rounded up. Integers make it the same on every machine."""
     guides: list[Sequence[int]] = [()] * len(order)
     for variable in order:
-        parent, table = network.parents[variable], shares[variable]
-        if parent is None:
-            marginal = table[0]
-        else:
-            above = np.array(guides[parent], np.float64)
-            marginal = above / above.sum() @ table[list(network.states[variable])]
-        guides[variable] = np.ceil(marginal * 2**30).astype(np.int64).tolist()
+        parent, rows = network.parents[variable], network.tables[variable]
+        by_state = [1] if parent is None else [0] * len(rows)
+        if parent is not None:
+            for state, weight in zip(network.states[variable], guides[parent], strict=True):
+                by_state[state] += weight
+        whole = sum(by_state)
+        parts = [
+            -(np.array(row, object) * -(weight << 30) // (sum(row) * whole))
+            for weight, row in zip(by_state, rows, strict=True)
+        ]
+        guides[variable] = np.sum(parts, axis=0).tolist()
     return guides

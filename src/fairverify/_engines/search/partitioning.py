@@ -99,7 +99,8 @@ class _Cutter:
         # Cells without mass are set apart first, so that they hold up no other part.
         part, box = 0, [all_cells(variable) for variable in model.variables]
         for variable in model.tested:
-            held = cell_set(guides[:, self._starts[variable] : self._starts[variable + 1]].any(0))
+            own = guides[:, self._starts[variable] : self._starts[variable + 1]]
+            held = cell_set(own.sum(axis=0) > 0)
             if held != box[variable] and len(parts) < most:
                 part, box[variable] = parts.cut(part, Split(variable, held)), held
         self._add(part, tuple(box), self._weights.whole)
@@ -111,10 +112,7 @@ class _Cutter:
     def run(self, goal: Goal, clock: Clock, advance: Advance) -> Stop:
         with deferred_interrupt() as interrupted:
             while True:
-                whole = self._weights.whole
-                undecided = whole - self._favourable - self._unfavourable
-                widest = max(map(Fraction, undecided, whole))
-                advance(clock.spent, describe(widest))
+                widest = self._show_widest(clock, advance)
                 if stop := goal.reached(len(self._parts), widest, self.bounds):
                     return stop
                 if len(self._parts) >= self._most:
@@ -126,6 +124,14 @@ class _Cutter:
                         return "time-limit"
                     if self._open:
                         self._cut_heaviest()
+
+    def _show_widest(self, clock: Clock, advance: Advance) -> Fraction:
+        whole = self._weights.whole
+        widths = list(map(Fraction, whole - self._favourable - self._unfavourable, whole))
+        widest = widths.index(max(widths))
+        lower = self._favourable[widest] / whole[widest]
+        advance(clock.spent, describe(lower, lower + float(widths[widest])))
+        return widths[widest]
 
     def _cut_heaviest(self) -> None:
         _, part, box, weights, split = heapq.heappop(self._open)

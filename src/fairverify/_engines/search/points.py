@@ -41,3 +41,17 @@ def happens(forest: Forest, point: Array) -> bool:
         if favours(forest, point) != outcome:
             return True
     return False
+
+
+@kernel
+def residual_score(forest: Forest, nodes: Array, roots: Array, point: Array) -> float:
+    """The whole-number score that a residual's trees give a point of its box."""
+    leaves, score = len(forest.scores), 0.0
+    for root in roots:
+        reference = root
+        while reference >= leaves:
+            node = nodes[reference - leaves]
+            goes_left = holds(forest.first_run, forest.runs, node.test, point[node.variable])
+            reference = node.left if goes_left else node.right
+        score += forest.scores[reference]
+    return score

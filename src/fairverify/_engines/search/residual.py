@@ -1,4 +1,8 @@
-"""The residual of a box: the tests that it leaves undecided, and the scores that they can give."""
+"""The residual of a box: the tests that it leaves undecided, and the scores that they can give.
+
+These loops take most of the search's time. They avoid branches, which the processor would often
+mispredict, and index with unsigned numbers, which spares numba's test for negative ones.
+"""
 
 from typing import NamedTuple
 
@@ -6,20 +10,22 @@ import numpy as np
 
 from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.jit import Array, kernel
+from fairverify._engines.search.simd import select
 
 _SUMMARY = np.dtype([(name, np.float64) for name in ("mean", "variance", "low", "high")])
-# In units of score, more than floats can lose from a mean or a spread of 30-bit scores.
-_BLUR = 4.0
 
 
 class Scratch(NamedTuple):
-    """One entry per reference."""
-
+    # Per reference.
     reached: Array
     renamed: Array
     summary: Array
-    # The probability of arriving at the node, within the box.
     reach: Array
+    # Positions of the nodes to weigh again, and references to the roots.
+    stale: Array
+    roots: Array
+    # Per root, for `tails`.
+    spreads: Array
 
 
 def new_scratch(forest: Forest) -> Scratch:
@@ -27,16 +33,15 @@ def new_scratch(forest: Forest) -> Scratch:
     references = leaves + len(forest.nodes)
     summary = np.zeros(references, _SUMMARY)
     summary["mean"][:leaves] = summary["low"][:leaves] = summary["high"][:leaves] = forest.scores
-    renamed = np.arange(references, dtype=np.uint32)
-    return Scratch(np.zeros(references, np.bool_), renamed, summary, np.zeros(references))
-
-
-@kernel
-def _weight(first_run: Array, runs: Array, before: Array, cell_set: int) -> float:
-    weight = 0.0
-    for run in range(first_run[cell_set], first_run[cell_set + 1]):
-        weight += before[runs[run, 1]] - before[runs[run, 0]]
-    return weight
+    return Scratch(
+        reached=np.zeros(references, np.bool_),
+        renamed=np.arange(references, dtype=np.uint32),
+        summary=summary,
+        reach=np.zeros(references),
+        stale=np.zeros(len(forest.nodes) + 1, np.uint32),
+        roots=np.zeros(len(forest.roots) + 1, np.uint32),
+        spreads=np.zeros((len(forest.roots), 3)),
+    )
 
 
 @kernel
@@ -48,43 +53,63 @@ def restrict(
     The boxes differ in the variable `changed`, or in any if that is NONE. Returns how many nodes
     are left, and the summed score of the trees that have just come down to one leaf.
     """
-    leaves, reached, renamed = len(forest.scores), scratch.reached, scratch.renamed
-    for position in range(len(source) - 1, -1, -1):
-        node, copy = source[np.uint64(position)], target[np.uint64(position)]
-        live = reached[np.uint64(leaves + position)] | node.is_root
-        left, right = node.left_weight * live, node.right_weight * live
-        if live & ((node.variable == changed) | (changed == NONE)):
-            left = _weight(forest.first_run, forest.runs, before, node.left_set)
-            right = _weight(forest.first_run, forest.runs, before, node.right_set)
-        copy.left_weight, copy.right_weight = left, right
-        reached[node.left], reached[node.right] = left > 0, right > 0
+    stale = 0
+    for position in range(np.uint64(len(source))):
+        node, copy = source[position], target[position]
+        copy.left_weight, copy.right_weight = node.left_weight, node.right_weight
+        scratch.stale[np.uint64(stale)] = position
+        stale += (node.variable == changed) | (changed == NONE)
+    for position in scratch.stale[:stale]:
+        node, copy = source[position], target[position]
+        copy.left_weight = _weight(forest.first_run, forest.runs, before, node.left_set)
+        copy.right_weight = _weight(forest.first_run, forest.runs, before, node.right_set)
 
-    count, settled = 0, 0.0
-    for position in range(len(source)):
-        node, copy = source[np.uint64(position)], target[np.uint64(count)]
-        left = target[np.uint64(position)].left_weight
-        right = target[np.uint64(position)].right_weight
-        first, second = renamed[node.left], renamed[node.right]
-        copy.left, copy.right, copy.left_weight, copy.right_weight = first, second, left, right
-        copy.test, copy.variable, copy.is_root = node.test, node.variable, False
-        copy.left_set, copy.right_set = node.left_set, node.right_set
-        kept = (left > 0) & (right > 0)
-        passed = first if left > 0 else second
-        name = np.uint32(leaves + count) if kept else passed
-        renamed[np.uint64(leaves + position)] = name
-        count += kept
-        if node.is_root:
-            if name < leaves:
-                settled += forest.scores[name]
-            else:
-                target[np.uint64(name - leaves)].is_root = True
-    return count, settled
+    leaves, reached = len(forest.scores), scratch.reached
+    for back in range(len(source) - 1, -1, -1):
+        node, copy = source[np.uint64(back)], target[np.uint64(back)]
+        live = reached[np.uint64(leaves + back)] | node.is_root
+        reached[node.left] = live & (copy.left_weight > 0)
+        reached[node.right] = live & (copy.right_weight > 0)
+    return _compact(forest.scores, reached, scratch.renamed, source, target)
 
 
 @kernel
-def summarise(nodes: Array, leaves: int, summary: Array) -> tuple[float, float, float, float]:
-    """The trees' least, greatest and mean total, and a bound on its standard deviation."""
-    low = high = mean = spread = 0.0
+def _weight(first_run: Array, runs: Array, before: Array, cell_set: int) -> float:
+    weight = 0.0
+    for run in range(first_run[cell_set], first_run[np.uint64(cell_set + 1)]):
+        weight += before[runs[run, 1]] - before[runs[run, 0]]
+    return weight
+
+
+@kernel
+def _compact(
+    scores: Array, reached: Array, renamed: Array, source: Array, target: Array
+) -> tuple[int, float]:
+    """A node that is reached on one side only takes the name of the child on that side."""
+    leaves, count, settled = len(scores), 0, 0
+    for position in range(len(source)):
+        node, weighed = source[np.uint64(position)], target[np.uint64(position)]
+        left, right = renamed[node.left], renamed[node.right]
+        goes_left, goes_right, is_root = reached[node.left], reached[node.right], node.is_root
+        copy = target[np.uint64(count)]
+        copy.left_weight, copy.right_weight = weighed.left_weight, weighed.right_weight
+        copy.left_set, copy.right_set, copy.test = node.left_set, node.right_set, node.test
+        copy.left, copy.right, copy.variable, copy.is_root = left, right, node.variable, False
+        kept = goes_left & goes_right
+        name = select(kept, leaves + count, select(goes_left, left, right))
+        renamed[np.uint64(leaves + position)] = name
+        count += kept
+        is_leaf = name < leaves
+        settled += int(scores[np.uint64(select(is_leaf, name, 0))]) & -int(is_root & is_leaf)
+        # What is left of a tree ends with its root.
+        target[np.uint64(count - (count > 0))].is_root |= is_root & ~is_leaf
+    return count, float(settled)
+
+
+@kernel
+def summarise(nodes: Array, leaves: int, scratch: Scratch) -> tuple[Array, float, float, float]:
+    """The trees' roots, and their least, greatest and mean total."""
+    summary, trees = scratch.summary, 0
     for position in range(len(nodes)):
         node, own = nodes[np.uint64(position)], summary[np.uint64(leaves + position)]
         left, right = summary[node.left], summary[node.right]
@@ -93,19 +118,10 @@ def summarise(nodes: Array, leaves: int, summary: Array) -> tuple[float, float, 
         own.mean = p * left.mean + q * right.mean
         own.variance = p * left.variance + q * right.variance + p * q * gap * gap
         own.low, own.high = min(left.low, right.low), max(left.high, right.high)
-        root = np.float64(node.is_root)
-        low, high, mean = low + root * own.low, high + root * own.high, mean + root * own.mean
-        spread += root * np.sqrt(own.variance)
-    return low, high, mean, spread
-
-
-@kernel
-def share_beyond(lead: float, most: float, spread: float) -> float:
-    """A lower bound on P(X > 0), where X has mean `lead` and is at most `most`.
-
-    It is the better of Cantelli's inequality and Markov's.
-    """
-    lead, spread = lead - _BLUR, spread + _BLUR
-    if lead <= 0:
-        return 0.0
-    return max(lead * lead / (lead * lead + spread * spread), lead / most)
+        scratch.roots[np.uint64(trees)] = leaves + position
+        trees += node.is_root
+    low = high = mean = 0.0
+    for root in scratch.roots[:trees]:
+        own = summary[root]
+        low, high, mean = low + own.low, high + own.high, mean + own.mean
+    return scratch.roots[:trees], low, high, mean

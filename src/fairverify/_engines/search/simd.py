@@ -94,3 +94,11 @@ def lanes_above(builder: Any, rows: Any, row: Any, limit: Any) -> Any:
 @_operation(types.int64(types.int64))
 def lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@_operation(types.int64(types.boolean, types.int64, types.int64))
+def select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between two numbers, marked so that it does not become a branch."""
+    chosen = builder.select(condition, if_true, if_false)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen

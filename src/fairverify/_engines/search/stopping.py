@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 
@@ -11,7 +11,7 @@ from fairverify._engines.search_options import SearchOptions, Steer, Stop
 from fairverify._ir.bound import Bound
 
 # Without a tolerance, a search whose verdict is known goes on until its bounds are this close.
-ENOUGH = Fraction(1, 1000)
+_ENOUGH = Fraction(1, 1000)
 
 
 class Goal:
@@ -20,10 +20,9 @@ class Goal:
     def __init__(self, options: SearchOptions, steer: Steer | None, *, patience: int) -> None:
         """Work up to `patience` is spent on trying to close, even if the verdict is known."""
         self._tolerance, self._steer, self._patience = options.tolerance, steer, patience
-        self.width = ENOUGH if options.tolerance is None else options.tolerance
         self._next_steer = patience // 64
         # The rates that can still change the verdict, or None before that has been asked.
-        self.decisive: Collection[int] | None = None if steer else ()
+        self.decisive: list[int] | None = None if steer else []
 
     def reached(
         self, work: int, widest: Fraction, bounds: Callable[[], Sequence[Bound]]
@@ -33,10 +32,10 @@ class Goal:
         if self._tolerance is not None and widest <= self._tolerance:
             return "tolerance"
         if self._steer and work >= self._next_steer:
-            self.decisive = frozenset(self._steer(bounds()))
+            self.decisive = sorted(set(self._steer(bounds())))
             self._next_steer = work + max(work // 16, self._patience // 64)
         decided = self.decisive is not None and not self.decisive
-        if self._tolerance is None and decided and widest <= ENOUGH and work >= self._patience:
+        if self._tolerance is None and decided and widest <= _ENOUGH and work >= self._patience:
             return "decided"
         return None
 
@@ -54,8 +53,8 @@ class Clock:
         return self._limit - self.spent
 
 
-def describe(widest: Fraction) -> str:
-    return f"every rate is within {float(widest):.1e}"
+def describe(lower: float, upper: float) -> str:
+    return f"widest rate: {lower:.6f} to {upper:.6f} (width {upper - lower:.1e})"
 
 
 @contextmanager

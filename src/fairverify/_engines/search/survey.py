@@ -4,7 +4,7 @@ import math
 from collections import deque
 from fractions import Fraction
 
-from fairverify._engines.search.descent import ONE
+from fairverify._engines.search.ledger import ONE
 from fairverify._engines.search.measure import from_residues, scaling_error
 from fairverify._engines.search.tasks import Outcome, Task
 from fairverify._engines.search_options import Estimate
@@ -14,7 +14,7 @@ from fairverify._ir.distributions import Network
 # Each pass should take about this many times the work of the one before.
 _GROWTH = 4.0
 # The share of a pass's work that goes to sampling, and limits on its number of samples.
-_SAMPLING, _FEWEST_SAMPLES, _MOST_SAMPLES = 0.04, 200, 200_000
+_SAMPLING, _FEWEST_SAMPLES, _MOST_SAMPLES = 0.1, 200, 1_000_000
 
 
 class _Pass:
@@ -22,8 +22,8 @@ class _Pass:
 
     def __init__(self, first: Task) -> None:
         self.first = first
-        self.work = self.samples = self.hits = 0
-        self.open_mass = self.largest_open = 0.0
+        self.work = self.samples = self.hits = self.open_mass = self.inherited = 0
+        self.top_priority = 0.0
         self.residues: list[int] = []
 
     def add(self, outcome: Outcome) -> None:
@@ -31,7 +31,8 @@ class _Pass:
         self.samples += outcome.samples
         self.hits += outcome.hits
         self.open_mass += outcome.open_mass
-        self.largest_open = max(self.largest_open, outcome.largest_open)
+        self.inherited += outcome.inherited
+        self.top_priority = max(self.top_priority, outcome.top_priority)
         before = self.residues or [0] * len(outcome.residues)
         self.residues = [a + b for a, b in zip(before, outcome.residues, strict=True)]
 
@@ -42,26 +43,25 @@ class Survey:
     def __init__(self, index: int, network: Network, sample_cost: int) -> None:
         self._network, self._sample_cost = network, sample_cost
         self._error = math.ceil(scaling_error(network) * ONE)
-        self._yes = self._no = self._closed_yes = self._unfinished = 0
+        self._yes = self._no = self._closed_yes = self._left_open = self._unfinished = 0
         # In units of 1 / ONE. A pass under way can have taken back more than it has credited yet.
-        self._lower, self._upper = 0, ONE
+        self.lower, self.upper = 0, ONE
         self._step, self._earlier_work = 8.0, 0
         self._sampled: tuple[float, _Pass] | None = None
         self.value: Fraction | None = None
-        self.work = 0
         self.waiting: deque[Task] = deque()
         self._begin(Task(index, threshold=0.25, previous=math.inf, sample_rate=_FEWEST_SAMPLES))
 
     @property
     def width(self) -> int:
         """In units of 1 / ONE."""
-        return 0 if self.value is not None else self._upper - self._lower
+        return 0 if self.value is not None else self.upper - self.lower
 
     @property
     def bound(self) -> Bound:
         if self.value is not None:
             return Bound.exactly(ratio(self.value.numerator, self.value.denominator))
-        return Bound(ratio(self._lower, ONE), ratio(self._upper, ONE))
+        return Bound(ratio(self.lower, ONE), ratio(self.upper, ONE))
 
     def estimate(self) -> Estimate | None:
         """A Clopper-Pearson interval for the open boxes of the last whole pass, plus the closed."""
@@ -74,21 +74,20 @@ class Survey:
         least = float(betaincinv(hits, misses + 1, 0.005)) if hits else 0.0
         most = float(betaincinv(hits + 1, misses, 0.995)) if misses else 1.0
         lower, upper = (
-            min(max(closed + done.open_mass * share, self._lower / ONE), self._upper / ONE)
+            min(max(closed + done.open_mass / ONE * share, self.lower / ONE), self.upper / ONE)
             for share in (least, most)
         )
         return Estimate(lower, upper, done.samples)
 
     def record(self, outcome: Outcome) -> None:
-        self.work += outcome.work
         self._pass.add(outcome)
         if not self._pass.first.exact:
             self._yes += outcome.yes
             self._no += outcome.no
             self._closed_yes += outcome.closed_yes
-            self._lower = max(self._lower, self._yes - self._error)
-            self._upper = min(self._upper, ONE - self._no + self._error)
-            self._check(self._lower)
+            self.lower = max(self.lower, self._yes - self._error)
+            self.upper = min(self.upper, ONE - self._no + self._error)
+            self._check(self.lower)
         self.waiting.extend(outcome.rest)
         self._unfinished += len(outcome.rest) - 1
         if not self._unfinished:
@@ -104,21 +103,26 @@ class Survey:
             self.value = from_residues(done.residues, self._network)
             self._check(self.value * ONE)
             return
-        if not done.largest_open:
+        if done.inherited != self._left_open:
+            raise AssertionError("A pass did not meet the boxes that the last one left open.")
+        self._left_open = done.open_mass
+        if not done.top_priority:
             self._sampled = None
             self._begin(Task(index, threshold=0.0, previous=math.inf, exact=True))
             return
-        if done.samples:
+        if done.samples and done.open_mass:
             self._sampled = self._closed_yes / ONE, done
         if self._earlier_work:
             growth = max(done.work / self._earlier_work, 1.5)
             self._step = min(max(self._step ** math.log(_GROWTH, growth), 1.5), 64.0)
         self._earlier_work = done.work
-        threshold = min(done.first.threshold, done.largest_open) / self._step
+        threshold = min(done.first.threshold, done.top_priority) / self._step
         samples = done.work * _GROWTH * _SAMPLING / self._sample_cost
-        rate = min(max(samples, _FEWEST_SAMPLES), _MOST_SAMPLES) / done.open_mass
+        # The floor keeps mass too small to count from drawing samples without end.
+        open_mass = max(done.open_mass / ONE, 1e-9)
+        rate = min(max(samples, _FEWEST_SAMPLES), _MOST_SAMPLES) / open_mass
         self._begin(Task(index, threshold, previous=done.first.threshold, sample_rate=rate))
 
     def _check(self, value: Fraction | int) -> None:
-        if not self._lower <= value <= self._upper:
+        if not self.lower <= value <= self.upper:
             raise AssertionError("The search's bounds contradict each other.")

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from fairverify._engines.search.descent import FINISHED, LEDGER, descend
+from fairverify._engines.search.descent import descend
 from fairverify._engines.search.forest import Forest
+from fairverify._engines.search.ledger import FINISHED, LEDGER
 from fairverify._engines.search.measure import Measure, measure_of
 from fairverify._engines.search.workspace import new_workspace
 from fairverify._ir.distributions import Network
@@ -39,10 +40,15 @@ class Outcome:
     work: int
     samples: int
     hits: int
-    open_mass: float
-    largest_open: float
+    open_mass: int
+    inherited: int
+    top_priority: float
     residues: tuple[int, ...]
     rest: tuple[Task, ...]
+
+
+_ORDERS = [field.name for field in fields(Task) if field.name in (LEDGER.names or ())]
+_RESULTS = [field.name for field in fields(Outcome) if field.name in (LEDGER.names or ())]
 
 
 class Runner:
@@ -59,43 +65,32 @@ class Runner:
 
     def compile(self) -> None:
         """Load the kernels, or build them if they are not cached."""
-        self._descend(Task(0, threshold=0.0, previous=0.0), np.ones(1, np.bool_))
+        stopped = new_workspace(self._forest, np.ones(1, np.bool_))
+        descend(self._forest, measure_of(self._networks[0], exact=False), stopped)
 
     def abandon(self) -> None:
         """Make running tasks return at once."""
         self._stop[0] = True
 
     def run(self, task: Task) -> Outcome:
-        outcome = self._descend(task, self._stop)
-        if self._stop[0]:
-            raise InterruptedError("The search was abandoned.")
-        return outcome
-
-    def _descend(self, task: Task, stop: np.ndarray) -> Outcome:
         if not hasattr(self._threads, "space"):
-            self._threads.space = new_workspace(self._forest)
-        space, measure = self._threads.space, self._measure(task)
+            self._threads.space = new_workspace(self._forest, self._stop)
+        measure, ledgers = self._measure(task), np.zeros(1, LEDGER)
+        space = self._threads.space._replace(
+            ledgers=ledgers, residues=np.zeros(len(measure.moduli))
+        )
         space.path[: len(task.path)] = np.frombuffer(task.path, np.uint8)
-        ledgers, residues = np.zeros(1, LEDGER), np.zeros(len(measure.moduli))
         ledger = ledgers[0]
         ledger["depth"], ledger["slack"] = len(task.path), self._slack
-        for name in ("floor", "budget", "seed", "threshold", "previous", "sample_rate"):
+        for name in _ORDERS:
             ledger[name] = getattr(task, name)
-        descend(self._forest, measure, space, ledgers, residues, stop)
+        descend(self._forest, measure, space)
+        if self._stop[0]:
+            raise InterruptedError("The search was abandoned.")
         depth = int(ledger["depth"])
-        results = (
-            "yes",
-            "no",
-            "closed_yes",
-            "work",
-            "samples",
-            "hits",
-            "open_mass",
-            "largest_open",
-        )
         return Outcome(
-            **{name: ledger[name].item() for name in results},
-            residues=tuple(int(residue) for residue in residues[1:]),
+            **{name: ledger[name].item() for name in _RESULTS},
+            residues=tuple(int(residue) for residue in space.residues[1:]),
             rest=() if depth == FINISHED else _share_out(task, space.path[:depth].tobytes()),
         )
 

@@ -11,6 +11,7 @@ from fairverify._engines.search.grid import Grid, new_grid
 from fairverify._engines.search.grid_layout import Layout, new_layout
 from fairverify._engines.search.grid_mass import Scales, new_scales
 from fairverify._engines.search.jit import Array
+from fairverify._engines.search.ledger import LEDGER
 from fairverify._engines.search.residual import Scratch, new_scratch
 
 # Room for the residuals of the boxes around the current one. Those that do not fit are rebuilt.
@@ -29,6 +30,11 @@ LEVEL = np.dtype(
 
 
 class Workspace(NamedTuple):
+    # One ledger, and per channel the event's weight in the boxes closed so far.
+    ledgers: Array
+    residues: Array
+    # Once its one entry is set, kernels return at once with meaningless results.
+    stop: Array
     stack: Array
     levels: Array
     # Per level: 0 while in its first side, and 1 in its second.
@@ -41,10 +47,13 @@ class Workspace(NamedTuple):
     scales: Scales
 
 
-def new_workspace(forest: Forest) -> Workspace:
+def new_workspace(forest: Forest, stop: Array) -> Workspace:
     # Every cut takes at least one cell away.
     deepest = int(forest.first_slot[-1]) + 1
     return Workspace(
+        ledgers=np.zeros(1, LEDGER),
+        residues=np.zeros(1),
+        stop=stop,
         stack=np.zeros(max(STACK_NODES, 3 * len(forest.nodes)), NODE),
         levels=np.zeros(deepest, LEVEL),
         path=np.zeros(deepest, np.uint8),
