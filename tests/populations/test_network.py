@@ -96,7 +96,14 @@ def test_ensemble_rates_equal_brute_force_over_the_tables(pooled):
     problem = load(model, frame, options).problem
     population = ChowLiuNetwork(Tally(problem), pooled=pooled)
     report = fairverify.exact(
-        model, frame, population="network", pooled=pooled, tolerance=0, jobs=1, **options
+        model,
+        frame,
+        population="network",
+        pooled=pooled,
+        tolerance=0,
+        time_limit=600,
+        jobs=1,
+        **options,
     )
     for index in np.flatnonzero(population.defined):
         rate = rates_of(report)[index]

@@ -66,7 +66,9 @@ def bound_of(entry):
 def test_parts_equal_brute_force_with_predict(kind, seed):
     frame, label = planted(seed)
     model = MODELS[kind]().fit(frame[INPUTS], label)
-    found = fairverify.proxies(model, frame, sensitive="g", weight="w", tolerance=0, jobs=1)
+    found = fairverify.proxies(
+        model, frame, sensitive="g", weight="w", tolerance=0, time_limit=600, jobs=1
+    )
     pair = [frequencies(frame[frame["g"] == g]) for g in (1, 0)]
     everyone, gap = frequencies(frame), found.to_dict()["gap"]
     total = gap_by_predict(model, *pair)
@@ -88,13 +90,14 @@ def test_parts_equal_brute_force_with_predict(kind, seed):
 def test_open_bounds_hold_the_exact_parts(time_limit):
     frame, label = planted(0)
     model = MODELS["ensemble"]().fit(frame[INPUTS], label)
-    exact = fairverify.proxies(model, frame, sensitive="g", tolerance=0, jobs=1)
+    exact = fairverify.proxies(model, frame, sensitive="g", tolerance=0, time_limit=600, jobs=1)
     hurried = fairverify.proxies(model, frame, sensitive="g", time_limit=time_limit, jobs=1)
     truth = {each.variable: each.carries.lower for each in exact.proxies}
     for each in hurried.proxies:
         assert each.carries.lower <= truth[each.variable] <= each.carries.upper
         assert abs(each._carried.best - truth[each.variable]) < 0.01
     assert hurried.proxies[0].variable == "proxy"
+    assert time_limit or "Certified: the gap is [" in str(hurried)
 
 
 @pytest.mark.parametrize("kind", MODELS)

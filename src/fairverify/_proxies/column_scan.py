@@ -6,12 +6,12 @@ import numpy as np
 
 from fairverify._analysis import search_options
 from fairverify._binding.load import Loaded
-from fairverify._engines.rows import favoured
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import ratio
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import count_of
 from fairverify._populations.tally import Tally
+from fairverify._prediction.rows import favoured
 from fairverify._proxies import ProxiesOptions
 from fairverify._proxies.columns import Column, read_columns
 from fairverify._proxies.findings import Band, Disparity, use_of

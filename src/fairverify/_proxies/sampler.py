@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from fairverify._engines.rows import favoured
 from fairverify._engines.search_options import SearchOptions
 from fairverify._ir.arrays import Bools, CellColumns, Ints, narrow
 from fairverify._ir.distributions import Counts, Product
 from fairverify._ir.model import Model
+from fairverify._prediction.rows import favoured
 
 _FEWEST_DRAWS, _MOST_DRAWS, _TREE_WALKS = 4_000, 50_000, 5_000_000
 _FEWEST_SHARED_DRAWS = 200

@@ -25,7 +25,7 @@ def render_proxies(
 ) -> list[RenderableType]:
     first, *rest = wording.answer(explanation, proxies, values, wording.joined(subject.sensitive))
     parts: list[RenderableType] = [plain(first, "bold"), *(plain(f"  {each}") for each in rest)]
-    parts += [_GAP, *subject.heading()]
+    parts += [*_certified(explanation), _GAP, *subject.heading()]
     for title, ranked, most in (
         ("Column", proxies, _MOST_COLUMNS),
         ("Value", values, _MOST_VALUES),
@@ -35,6 +35,18 @@ def render_proxies(
     parts += [_GAP, *(plain(meaning, "dim") for meaning in wording.MEANINGS)]
     parts += [labelled("Note", text) for text in wording.caveats(explanation)]
     return [*parts, *subject.footer()]
+
+
+def _certified(explanation: Explanation | None) -> list[Text]:
+    if explanation is None or explanation.stop in (None, "closed"):
+        return []
+    gaps = explanation.gaps
+    return [
+        plain(
+            f"  Certified: the gap is {decimal(gaps.total.bound)}, direct use "
+            f"{decimal(gaps.direct.bound)}, other columns {decimal(gaps.through_proxies.bound)}."
+        )
+    ]
 
 
 def _ranking(title: str, rows: Sequence[Proxy], explanation: Explanation | None) -> Table:
