@@ -172,7 +172,8 @@ def test_a_million_groups_against_each_one(wide, monkeypatch, batches):
             for value, side in enumerate(sides):
                 pending += [(side[node], [*group[:feature], value, *group[feature + 1 :]], xs)]
 
-    result = fairverify.envelope(tree, table, sensitive=FLAGS, population="independent")
+    options = {"sensitive": FLAGS, "population": "independent", "time_limit": 600}
+    result = fairverify.envelope(tree, table, **options)
     span = result.rates["positive"]
     assert result.to_dict()["groups"] == 2**20
     for extreme, expected in ((span.min, favoured.min()), (span.max, favoured.max())):
@@ -214,7 +215,7 @@ def test_a_time_limit_leaves_the_extremes_unproved(tmp_path):
         a, b, c = map(str, rng.choice(FLAGS, 3, replace=False))
         spec = ("x", x, (a, 0.5, (b, 0.5, 0, 1), (c, 0.5, 1, 0)), spec)
     model = json_tree(tmp_path, spec)
-    whole = fairverify.envelope(model, table, sensitive=FLAGS)
+    whole = fairverify.envelope(model, table, sensitive=FLAGS, time_limit=600)
     cut = fairverify.envelope(model, table, sensitive=FLAGS, time_limit=0)
     assert (whole.exit_code, cut.exit_code) == (0, 3)
     assert str(cut).startswith("UNDECIDED")

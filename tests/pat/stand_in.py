@@ -1,9 +1,7 @@
 """Stands in for PAT's console, with its habits. The file `habit` beside it picks a fault."""
 
 import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 from tests.support.pcsp import evaluate
@@ -17,10 +15,6 @@ def main(home, arguments):
     out.write_text("")
     if len(arguments) != 3 or arguments[0] != "-pcsp":
         habit = "Invalid arguments."
-    if habit == "hang":
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(30)"])
-        (home / "child").write_text(str(child.pid))
-        time.sleep(30)
     if habit[0].isupper():
         print(habit)
     elif habit != "silent":

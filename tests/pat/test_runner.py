@@ -72,10 +72,13 @@ def is_running(pid):
 
 def test_a_hang_is_undecided_and_leaves_no_process(tmp_path, check):
     assert check("good").code == 0
-    outcome = check("hang", "--time-limit", "1.5", "--json")
+    hang = tmp_path / "hang"
+    hang.write_text(f"#!/bin/sh\nsleep 30 &\necho $! > '{tmp_path}/child'\nwait\n")
+    hang.chmod(0o755)
+    outcome = run("crosscheck", "pcsp", "--pat", hang, "--time-limit", "1", "--json")
     assert (outcome.code, outcome.json["verdict"]) == (3, "undecided")
     assert "--time-limit" in outcome.json["models"][0]["reason"]
-    child, deadline = (tmp_path / "my pat" / "child").read_text(), time.monotonic() + 5
+    child, deadline = int((tmp_path / "child").read_text()), time.monotonic() + 5
     while is_running(child):
         assert time.monotonic() < deadline
         time.sleep(0.05)

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 
 import gmpy2
 import numpy as np
+from sympy import Rational
 
 from fairverify._envelope.coins import Coins, Sensitive
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._populations.base import BoxPopulation, Population
+from fairverify._populations.inference import Inference
+from fairverify._populations.network import ChowLiuNetwork
 from fairverify._populations.observed import Observed
 from fairverify._populations.per_split import PerSplit
 from fairverify_encoders.process import Branch, Process, branch_of
@@ -19,6 +22,8 @@ def processes(model: Model, population: Population) -> Callable[[int], Process]:
     """The process of each defined slice. Except under per-split, `model` is a single tree."""
     if isinstance(population, PerSplit):
         return _fresh_coins(model, population)
+    if isinstance(population, ChowLiuNetwork):
+        return _slice_by_slice(model, population)
     masses = _leaf_masses(model, population)
     return lambda index: Process(model, [_given_path(model, masses[:, index].tolist())])
 
@@ -47,6 +52,23 @@ def _fresh_coins(model: Model, population: PerSplit) -> Callable[[int], Process]
     return process
 
 
+def _slice_by_slice(model: Model, population: ChowLiuNetwork) -> Callable[[int], Process]:
+    """As `_leaf_masses` would give, but one slice's leaves share their network's messages."""
+    (tree,) = model.trees
+    boxes = dict(leaf_boxes(model, tree))
+
+    def process(index: int) -> Process:
+        inference = Inference(population.distribution(index))
+        shares = (inference.total([boxes[n]]) if n in boxes else 0 for n in range(len(tree.split)))
+        return Process(model, [_given_path(model, [*map(_mass, shares)])])
+
+    return process
+
+
+def _mass(share: Rational | None) -> gmpy2.mpq:
+    return gmpy2.mpq(share.numerator, share.denominator) if share else 0
+
+
 def _leaf_masses(model: Model, population: Population) -> BigInts:
     """By node and slice: a leaf's probability, up to a factor per slice, and 0 at inner nodes."""
     (tree,) = model.trees
@@ -57,7 +79,7 @@ def _leaf_masses(model: Model, population: Population) -> BigInts:
     masses = np.zeros((len(tree.split), len(population.defined)), object)
     for leaf, box in leaf_boxes(model, tree):
         shares = population.probability([box], population.defined[None, :])
-        masses[leaf] = [gmpy2.mpq(p.numerator, p.denominator) if p else 0 for p in shares]
+        masses[leaf] = [*map(_mass, shares)]
     return masses
 
 
