@@ -13,6 +13,8 @@ from fairverify._proxies.scenarios import Amount, Change, Gaps, Pair
 
 # The search's time goes to the changes that matter most. Others keep the bound that needs none.
 _MOST_SEARCHED = 12
+# Two rates each for the gap, for direct use and for the largest part.
+_LEADING, _NARROW = 6, Rational(1, 200)
 _ANY_RATE = Bound(S.Zero, S.One)
 
 
@@ -54,7 +56,7 @@ class _Rates:
             from fairverify._engines.search import bound_rates
 
             products = list(dict.fromkeys(product for pair in pairs for product in pair))
-            found = bound_rates(model, products, options)
+            found = bound_rates(model, products, options, _leading)
             self.bounds, self.stop = dict(zip(products, found.bounds, strict=True)), found.stop
 
     def rate(self, product: Product) -> Bound:
@@ -72,6 +74,11 @@ class _Rates:
         by_gap = _minus(self.gap(before), self.gap(after))
         by_group = _minus(self.gap((before[0], after[0])), self.gap((before[1], after[1])))
         return Bound(max(by_gap.lower, by_group.lower), min(by_gap.upper, by_group.upper))
+
+
+def _leading(bounds: Sequence[Bound]) -> list[int]:
+    """The rates to narrow first. Spread evenly, a short search would say nothing about any."""
+    return [at for at, bound in enumerate(bounds[:_LEADING]) if bound.upper - bound.lower > _NARROW]
 
 
 def _minus(first: Bound, second: Bound) -> Bound:
