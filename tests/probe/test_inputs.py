@@ -59,6 +59,11 @@ def test_a_frames_own_types_ranges_and_categories_are_kept(method):
         codes=pd.Categorical(chance.choice([1, 5, 9], 200), categories=[9, 5, 1, 0]),
         objects=pd.Series(chance.choice(np.array(["u", None]), 200), dtype=object),
         day=pd.to_datetime(chance.choice(["2020-01-01", "2021-06-01"], 200)),
+        bins=pd.cut(frame.whole, [-9, 20, 99]),
+        truths=pd.Categorical(frame.flag),
+        unsure=frame.flag.astype(object).mask(frame.gaps.isna(), None),
+        wait=pd.to_timedelta(chance.choice([1, 2], 200), unit="D"),
+        key=chance.choice([5, 2**63 - 1], 200),
         huge=chance.choice([-1e300, 3.0, 1e300], 200),
     )
     result, frames = given(frame, method, by_whole)
@@ -67,7 +72,8 @@ def test_a_frames_own_types_ranges_and_categories_are_kept(method):
     for name in ("whole", "cents", "real", "gaps", "small", "single", "nullable", "huge"):
         assert seen[name].dropna().between(frame[name].min(), frame[name].max()).all()
         assert seen[name].isna().any() == frame[name].isna().any()
-    for name in ("sex", "text", "codes", "objects", "day", "constant", "flag"):
+    listed = "sex text codes objects day constant flag bins truths unsure wait key"
+    for name in listed.split():
         assert set(map(repr, seen[name])) == set(map(repr, frame[name]))
     assert seen.cents.round(2).equals(seen.cents)
     assert seen.gaps.round().equals(seen.gaps)

@@ -158,3 +158,13 @@ def test_a_pair_that_does_not_replay_is_dropped():
     result = fairverify.probe(model, FRAME, sensitive="sex", method="random", budget=250)
     assert result.verdict == "undecided"
     assert "decided 250 pairs otherwise" in result.warnings[0]
+
+
+def test_a_model_may_print_and_squeeze_its_output(capsys):
+    def model(rows):
+        print("deciding")
+        return (rows[["sex"]] == "M").to_numpy().squeeze()
+
+    result = fairverify.probe(model, FRAME[:2].assign(sex=["F", "M"]), sensitive="sex", budget=5)
+    assert result.discriminatory == 5
+    assert capsys.readouterr().out == ""

@@ -134,3 +134,11 @@ def test_the_solver_agrees_with_trying_every_code():
         preferred = int(chance.integers(7))
         code = solver.solve(6, conditions, preferred)
         assert code in ([preferred] if preferred in fitting else fitting or [None])
+
+
+def test_a_small_table_does_not_end_the_search():
+    frame = pd.DataFrame({"x": [0, 59], "sex": ["F", "M"]})
+    result = fairverify.probe(
+        lambda rows: (rows.x == 17) & (rows.sex == "M"), frame, sensitive="sex", samples=10
+    )
+    assert (result.generated, [w.a["x"] for w in result.witnesses]) == (60, [17])

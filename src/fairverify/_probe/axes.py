@@ -48,9 +48,9 @@ class Steps:
     ordered: bool = True
 
     def values(self, codes: Ints) -> Columns:
-        numbers = ((codes + (self.first - self.has_missing)) / self.scale).astype(self.precision)
+        numbers = (codes + (self.first - self.has_missing)) / self.scale
         numbers[codes < self.has_missing] = np.nan
-        return {self.name: numbers.astype(np.float64)}
+        return {self.name: numbers.astype(self.precision).astype(np.float64)}
 
 
 Axis = Levels | Steps

@@ -1,7 +1,9 @@
 """A model that can only be called: in batches, counted, and with its answers checked."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -88,8 +90,13 @@ def answers(function: Callable[[Any], Any], rows: Any, widths: Sequence[int]) ->
     """Call the user's code for a value per row: its last column, if it has one of these widths."""
     count = len(rows)
     try:
-        # Threads would add a forest's trees in any order, so ties could differ from run to run.
-        with warnings.catch_warnings(action="ignore"), parallel_config(backend="sequential"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            # Threads would add a forest's trees in any order, so ties could differ between runs.
+            parallel_config(backend="sequential"),
+            # What a model prints must not end up in the JSON.
+            redirect_stdout(sys.stderr),
+        ):
             returned = function(rows)
             result = np.asarray(returned)
     except Exception as error:
@@ -99,8 +106,9 @@ def answers(function: Callable[[Any], Any], rows: Any, widths: Sequence[int]) ->
             "rows at once, in the table's types and with any values within its ranges. List "
             "numeric codes with --categorical."
         ) from error
-    if result.shape == (count,):
-        return result
+    # A model that squeezes its output gives a scalar for one row.
+    if result.shape == (count,) or (count == 1 and not result.ndim):
+        return result.reshape(count)
     if result.shape in [(count, width) for width in widths]:
         return result[:, -1]
     found = f"the shape {result.shape}" if result.ndim else f"one {type(returned).__name__}"

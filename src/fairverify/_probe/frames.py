@@ -1,6 +1,7 @@
 """Inputs in the column types that the model expects, and as plain rows for reports."""
 
 import math
+import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,30 +15,48 @@ from fairverify._binding.inputs import Columns
 from fairverify._binding.names import Source
 from fairverify._ir.variables import Value
 from fairverify._tables.table import Table
+from fairverify._tables.values import EXACT_WHOLE, as_value
 
 Row = dict[str, Value | None]
 
 
 @dataclass(frozen=True)
-class ColumnType:
+class Converted:
+    """A column whose values are cast to its type."""
+
     dtype: Any
-    # What stands for a missing value among objects. Encoders tell None from NaN.
-    missing: object = math.nan
 
     def cast(self, values: NDArray[Any]) -> Any:
-        if not isinstance(self.dtype, np.dtype):
-            return pd.Series(values, dtype=values.dtype).astype(self.dtype)
-        if self.dtype.kind == "O":
-            marked = values.astype(object)
-            marked[pd.isna(values)] = self.missing
-            return pd.Series(marked, dtype=object)
-        return values.astype(self.dtype)
+        if isinstance(self.dtype, np.dtype) and self.dtype.kind != "O":
+            return values.astype(self.dtype)
+        return pd.Series(values, dtype=values.dtype).astype(self.dtype)
 
     def plain(self, values: NDArray[Any]) -> list[Value | None]:
         """Values that JSON can hold."""
         kind = self.dtype.kind if values.dtype != object else "O"
         convert = {"b": bool, "i": int, "u": int}.get(kind, _finite_or_text)
         return [None if value != value else convert(value) for value in values.tolist()]
+
+
+class LookedUp:
+    """A column whose values are copied from the user's frame, since no cast would restore them."""
+
+    def __init__(self, values: NDArray[Any], series: Any) -> None:
+        index = pd.Index(values, dtype=values.dtype)
+        first = ~index.duplicated()
+        self._index, self._cells, self.dtype = index[first], series.array[first], series.dtype
+
+    def cast(self, values: NDArray[Any]) -> Any:
+        positions = self._index.get_indexer_for(pd.Index(values, dtype=values.dtype))
+        assert (positions >= 0).all(), "such a column takes only the table's values"
+        return pd.Series(self._cells.take(positions), dtype=self.dtype)
+
+    def plain(self, values: NDArray[Any]) -> list[Value | None]:
+        cells = (None if pd.isna(cell) else as_value(cell) for cell in self.cast(values))
+        return [None if cell is None else _finite_or_text(cell) for cell in cells]
+
+
+ColumnType = Converted | LookedUp
 
 
 @dataclass(frozen=True)
@@ -59,9 +78,9 @@ class Frames:
 
 def own_columns(asked: Asked) -> dict[str, Any]:
     """The series of the user's pandas frame, by their names in the table."""
-    frame = asked.table.original(asked.table.head().size)
-    if not isinstance(frame, pd.DataFrame):
+    if not isinstance(asked.table.original(0), pd.DataFrame):
         return {}
+    frame: Any = asked.table.original(sys.maxsize)
     named = zip(asked.table.columns, frame.items(), strict=False)
     return {column: series for column, (_, series) in named if column not in asked.added}
 
@@ -74,14 +93,26 @@ def column_types(
     for name, source in sources.items():
         values, series = columns[name], own.get(source.column)
         if source.level is not None:
-            types[name] = ColumnType(np.dtype(np.int64))
-        elif series is not None and (values.dtype == object or series.dtype != object):
-            types[name] = ColumnType(series.dtype, next(iter(series[series.isna()]), math.nan))
+            types[name] = Converted(np.dtype(np.int64))
+        elif series is not None and _needs_own_cells(values, series.dtype):
+            types[name] = LookedUp(values, series)
+        elif series is not None and series.dtype != object:
+            types[name] = Converted(series.dtype)
         elif values.dtype == object:
-            types[name] = ColumnType(pd.Series(values).infer_objects().dtype)
+            types[name] = Converted(pd.Series(values).infer_objects().dtype)
         else:
-            types[name] = ColumnType(np.dtype(_number_type(values, source.column, asked.table)))
+            types[name] = Converted(np.dtype(_number_type(values, source.column, asked.table)))
     return types
+
+
+def _needs_own_cells(values: NDArray[Any], dtype: Any) -> bool:
+    if values.dtype == object or isinstance(dtype, pd.CategoricalDtype):
+        return True
+    present = values[~np.isnan(values)]
+    if dtype.kind == "O":
+        # Truth values with gaps.
+        return bool(np.isin(present, (0, 1)).all())
+    return dtype.kind in "iu" and bool((np.abs(present) >= EXACT_WHOLE).any())
 
 
 def _number_type(values: NDArray[Any], column: str, table: Table) -> type:

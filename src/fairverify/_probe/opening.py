@@ -13,11 +13,11 @@ from fairverify._binding.asked import Asked, open_asked
 from fairverify._binding.findings import Findings
 from fairverify._binding.inputs import Columns, Inputs
 from fairverify._binding.load import bind, read_options_of
-from fairverify._engines.rows import favoured
 from fairverify._errors import InputError, suggestion
 from fairverify._files import file_sha256
 from fairverify._ir.variables import Value
 from fairverify._options import InputOptions, names_of
+from fairverify._prediction.rows import favoured
 from fairverify._probe.black_box import BlackBox, Predict, answers, reaches
 from fairverify._probe.estimators import encoded_categories, stored_inputs
 from fairverify._probe.frames import Frames, column_types, own_columns
@@ -65,6 +65,8 @@ def open_target(model: object, data: object, options: ProbeOptions) -> Target:
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
     problem = bind(reading, sources, replace(asked, label=None), shared, findings)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
+    if reading.model.kind == "rules":
+        findings.notes.append("This result describes the rules, not the model they were made from.")
 
     columns = Inputs(reading.model, sources, problem, asked.table).all()
     frames = Frames(column_types(columns, sources, asked), _labels(source, reading, asked))
@@ -84,8 +86,8 @@ def open_target(model: object, data: object, options: ProbeOptions) -> Target:
         frames,
         reading.model.description,
         tuple(attribute.name for attribute in problem.attributes),
-        path and path.name,
-        path and file_sha256(path),
+        path.name if path else None,
+        file_sha256(path) if path else None,
         read_options.threshold,
         asked.table,
         findings,

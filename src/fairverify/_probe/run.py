@@ -79,7 +79,7 @@ def _circumstances(
     if exhaustive:
         notes.append("Every input within the table's ranges and categories was tried.")
     elif trials.remaining:
-        notes.append("The search ran out of new inputs. --method random reaches others.")
+        notes.append("The search ran out of new inputs. Undirected search would reach others.")
     if settings.method == "random" and favourable is None:
         notes.append("For a group score, name the favourable class with --positive.")
     if dropped := len(trials.finds) - confirmed:

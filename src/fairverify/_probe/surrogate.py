@@ -55,7 +55,8 @@ class Surrogates:
         drawn = np.where(chance.random(shape) < _UNIFORM_SHARE, anywhere, drawn)
         way = (drawn - point) * np.where(self._ordered, chance.random(shape), 1)
         moves = (np.sign(way) * np.ceil(np.abs(way))).astype(np.int64)
-        moved = point + moves * (chance.random(shape) < min(_CHANGED / len(point), _MOST_CHANGED))
+        changed = chance.random(shape) < min(_CHANGED / len(point), _MOST_CHANGED)
+        moved: Points = point + moves * changed
         moved[:, -1] = anywhere[:, -1]
         moved[0] = point
         return moved

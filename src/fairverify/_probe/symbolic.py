@@ -23,6 +23,7 @@ from fairverify._probe.seeds import clustered_rows
 from fairverify._probe.solver import AxisSolver
 from fairverify._probe.surrogate import Condition, Step, Surrogates
 from fairverify._probe.trials import Origin, Trials
+from fairverify._probe.uniform import uniform_points
 
 _DIRECTED, _EXPLAIN_HIT, _POSTPONED, _SEED, _UNDIRECTED, _EXPLAIN_MISS = 1, 2.5, 3, 5, 10, 11
 _LEAST_CONFIDENCE = 0.3
@@ -60,17 +61,28 @@ class SymbolicSearch:
 
     def run(self) -> None:
         """Search until the budget is spent, or the queue and the seeds are."""
-        seeds = clustered_rows(self._space, self._settings.budget, self._chance)
-        at_once = max(int(self._settings.budget * _SEED_SHARE), 4)
-        while self._trials.remaining and (self._queue or len(seeds)):
+        seeds = self._seeds()
+        while self._trials.remaining:
             if not self._queue:
-                for seed in seeds[:at_once]:
-                    self._push(_SEED, _Test(seed, "seed"))
-                seeds = seeds[at_once:]
+                if not (fresh := next(seeds, None)):
+                    return
+                for seed in fresh:
+                    self._push(_SEED, seed)
             elif isinstance(self._queue[0][2], _Test):
                 self._test_next()
             else:
                 self._explain_next()
+
+    def _seeds(self) -> Iterator[list[_Test]]:
+        """The table's rows, and then uniform inputs, so that a small table is no limit."""
+        budget = self._settings.budget
+        at_once = max(int(budget * _SEED_SHARE), 4)
+        rows = clustered_rows(self._space, budget, self._chance)
+        for start in range(0, len(rows), at_once):
+            yield [_Test(row, "seed") for row in rows[start : start + at_once]]
+        if self._settings.undirected:
+            for points in uniform_points(self._space, budget, at_once, self._chance):
+                yield [_Test(point, "random") for point in points]
 
     def _push(self, rank: float, task: _Test | _Explain) -> None:
         heapq.heappush(self._queue, (rank, next(self._arrivals), task))
@@ -121,8 +133,10 @@ class SymbolicSearch:
         return point
 
     def _explain_next(self) -> None:
-        rank, tasks = self._queue[0][0], []
-        most = max(min(self._batch, self._trials.remaining) // _INPUTS_PER_PATH, 1)
+        rank = self._queue[0][0]
+        tasks: list[_Explain] = []
+        wanted = min(self._batch, self._trials.remaining) // _INPUTS_PER_PATH
+        most = max(min(wanted, self._trials.batch_rows // self._settings.samples), 1)
         while self._queue and self._queue[0][0] == rank and len(tasks) < most:
             task = heapq.heappop(self._queue)[2]
             assert isinstance(task, _Explain)

@@ -13,7 +13,7 @@ from fairverify._progress import Advance
 
 Origin = Literal["seed", "directed", "undirected", "random"]
 # Bounds the memory of one call to the model.
-_BATCH_ROWS = 20_000
+_BATCH_ROWS, _BATCH_CELLS = 20_000, 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,8 @@ class Find:
 class Trials:
     def __init__(self, space: Space, box: BlackBox, budget: int, advance: Advance) -> None:
         self.space, self._box, self._budget, self._advance = space, box, budget, advance
+        width = len(space.columns(space.rows[:1]))
+        self.batch_rows = min(_BATCH_ROWS, _BATCH_CELLS // width)
         self._claimed: set[bytes] = set()
         self.tested: Counter[Origin] = Counter()
         self.finds: list[Find] = []
@@ -40,7 +42,7 @@ class Trials:
     @property
     def batch_size(self) -> int:
         """How many inputs fill one call, with all their variants."""
-        return max(1, _BATCH_ROWS // self.space.variants.size)
+        return max(1, self.batch_rows // self.space.variants.size)
 
     def claim(self, point: Ints) -> bool:
         """Take one test from the budget, unless the same non-sensitive values had one already."""
@@ -50,8 +52,8 @@ class Trials:
         return is_new
 
     def decide(self, points: Points) -> Ints:
-        starts = range(0, len(points), _BATCH_ROWS)
-        batches = (self.space.columns(points[start : start + _BATCH_ROWS]) for start in starts)
+        starts = range(0, len(points), self.batch_rows)
+        batches = (self.space.columns(points[at : at + self.batch_rows]) for at in starts)
         return np.concatenate([np.zeros(0, np.int32), *map(self._box.decide, batches)])
 
     def test(self, points: Points, origins: list[Origin]) -> tuple[Ints, Bools]:

@@ -35,7 +35,7 @@ def sample_uniformly(trials: Trials, chance: Generator) -> Counter[tuple[int, in
     variants = trials.space.variants
     members = [np.flatnonzero(variants.group == group) for group in range(len(variants.groups))]
     tally: Counter[tuple[int, int]] = Counter()
-    for drawn in _draws(trials.space, trials.remaining, trials.batch_size, chance):
+    for drawn in uniform_points(trials.space, trials.remaining, trials.batch_size, chance):
         points = drawn[[trials.remaining > 0 and trials.claim(point) for point in drawn]]
         decisions, _ = trials.test(points, ["random"] * len(points))
         for group, own in enumerate(members):
@@ -47,7 +47,7 @@ def sample_uniformly(trials: Trials, chance: Generator) -> Counter[tuple[int, in
     return tally
 
 
-def _draws(space: Space, count: int, batch: int, chance: Generator) -> Iterator[Points]:
+def uniform_points(space: Space, count: int, batch: int, chance: Generator) -> Iterator[Points]:
     """Without replacement where the inputs can be numbered. Among more, repeats are too rare."""
     sizes = [*(axis.size for axis in space.axes), space.variants.size]
     while space.size > _LARGEST_NUMBERED:
