@@ -109,6 +109,18 @@ def test_all_leaves_of_one_tree_decide_as_it_does_on_missing_and_unseen_values()
         ]
 
 
+def test_the_unit_of_the_sample_weights_does_not_matter():
+    frame, label = people()
+    weights = np.random.default_rng(0).integers(1, 9, len(frame))
+    small, large = (
+        ExtraTreesClassifier(3, max_depth=3, random_state=0).fit(frame[NUMBERS], label, scaled)
+        for scaled in (weights * 2.0**-20, weights * 2.0**70)
+    )
+    rules = fairverify.explain(small, frame, **EVERY_LEAF).model["rules"]
+    assert rules == fairverify.explain(large, frame, **EVERY_LEAF).model["rules"]
+    assert 40 < max(rule["weight"] for rule in rules) < 400
+
+
 def test_rules_refuse_the_values_that_their_forest_refuses():
     frame, label = people()
     encoder = make_column_transformer((OneHotEncoder(), TEXTS), remainder="passthrough")

@@ -56,6 +56,12 @@ def test_augmentation_puts_every_row_in_every_group_once():
     assert after.age[same_band].equals(source.age[same_band])
 
 
+def test_dummies_beside_a_raw_column_change_with_it():
+    before = {"sex": ["F", "M"], "sex_M": [0, 1], "sex_ratio": [5, 6]}
+    after = fairverify.mitigate(before, method="augmentation", sensitive="sex")
+    assert after.to_numpy().tolist() == [["F", 0, 5], ["M", 1, 6], ["F", 0, 6], ["M", 1, 5]]
+
+
 def test_a_tree_trained_on_an_augmented_block_makes_no_direct_use_of_it():
     before = pd.get_dummies(table().drop(columns="row"))
     after = fairverify.mitigate(before, method="augmentation", sensitive="job")

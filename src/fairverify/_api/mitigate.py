@@ -10,6 +10,7 @@ import pandas as pd
 from fairverify._binding.asked import Asked, open_asked
 from fairverify._binding.blocks import named_block
 from fairverify._binding.findings import Findings
+from fairverify._binding.names import folded
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._errors import InputError, listing, suggestion
@@ -52,9 +53,9 @@ def mitigate(
     asked = open_asked(
         data, cast(InputOptions, {**options, "sensitive": sensitive, "label": label})
     )
-    columns = _sensitive_columns(asked)
     findings = Findings()
     attributes, scanned = _attributes(asked, findings)
+    columns = _sensitive_columns(asked, attributes)
     combinations, groups = _groups(attributes)
     frame = data if isinstance(data, pd.DataFrame) else as_frame(asked.table)
 
@@ -78,19 +79,25 @@ def mitigate(
     return result
 
 
-def _sensitive_columns(asked: Asked) -> list[list[str]]:
-    """The columns that hold each attribute."""
-    if not asked.requests:
-        raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
-    if asked.added:
-        raise InputError("Give the sensitive attributes and the label as columns of the table.")
-    columns = [[r.column] if r.column else list(asked.blocks[r.name]) for r in asked.requests]
+def _sensitive_columns(asked: Asked, attributes: list[Attribute]) -> list[list[str]]:
+    """The columns that hold each attribute, including any dummies that stand beside a raw one."""
+    columns = []
+    for request, attribute in zip(asked.requests, attributes, strict=True):
+        if request.column is None:
+            columns.append(list(asked.blocks[request.name]))
+        else:
+            levels, beside = set(map(folded, attribute.values)), asked.names.under(request.column)
+            columns.append([request.column, *(c for c in beside if folded(beside[c]) in levels)])
     if any(asked.label in own for own in columns):
         raise InputError(f"{asked.label!r} cannot be both the label and a sensitive attribute.")
     return columns
 
 
 def _attributes(asked: Asked, findings: Findings) -> tuple[list[Attribute], Scan]:
+    if not asked.requests:
+        raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
+    if asked.added:
+        raise InputError("Give the sensitive attributes and the label as columns of the table.")
     numbers = [(r.column, r.bands) for r in asked.requests if r.column and r.edges]
     coded = [r.column for r in asked.requests if r.column and not r.edges]
     coded += [column for block in asked.blocks.values() for column in block]

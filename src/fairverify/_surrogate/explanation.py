@@ -92,7 +92,7 @@ class Explanation(Result):
             f"{counted(search.held_out_rows, 'row')} that the search did not see"
         )
         otherwise = value_text(self.model["otherwise"])
-        settings = " ".join(f"--{name} {value:g}" for name, value in self.parameters.items())
+        settings = " ".join(f"--{key} {value_text(each)}" for key, each in self.parameters.items())
         notes = [
             f"Each rule that fires adds its weight times its votes. The class with more votes "
             f"wins; on a tie, or when no rule fires, {otherwise} does.",

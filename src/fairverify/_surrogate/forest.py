@@ -19,6 +19,7 @@ _FORESTS = (
     "sklearn.ExtraTreesClassifier",
     "sklearn.BaggingClassifier",
 )
+_MOST_REPEATS = 10
 # A split's index in the model, and whether the path goes left there.
 Test = tuple[int, bool]
 
@@ -102,10 +103,12 @@ def _weights(member: Any) -> Floats:
     weight: Floats = member.tree_.weighted_n_node_samples
     if not (np.isfinite(weight) & (weight > 0)).all():
         raise InputError("A node of the forest has no positive weight. Export the model again.")
-    if (weight == np.rint(weight)).all():
+    rows = member.tree_.n_node_samples[0]
+    if (weight == np.rint(weight)).all() and weight[0] <= _MOST_REPEATS * rows:
         return weight
-    # Fractional weights have no natural unit, and would vanish in rounding if they were small.
-    scaled: Floats = weight * (member.tree_.n_node_samples[0] / weight[0])
+    # Other weights have no natural unit. Small ones would vanish in rounding, and large ones make
+    # the votes costly to convolve.
+    scaled: Floats = weight * (rows / weight[0])
     return scaled
 
 
