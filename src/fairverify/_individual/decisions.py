@@ -20,8 +20,8 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, SoftVote, Tree
 
-# z3 holds pseudo-Boolean weights, and their sums, in 32 bits.
-_BITS = 28
+# z3 holds the sum of all weights of a pseudo-Boolean constraint in 32 bits.
+_MOST_BITS, _SUM_BITS = 28, 29
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,17 @@ class Scores:
 
     @classmethod
     def of(cls, model: Model) -> "Scores":
-        margin = integer_margin(model, _BITS)
+        bits = _MOST_BITS
+        while True:
+            scores = cls._with_bits(model, bits)
+            excess = sum(int(score.sum()) for score in scores.leaves).bit_length() - _SUM_BITS
+            if excess <= 0:
+                return scores
+            bits -= excess
+
+    @classmethod
+    def _with_bits(cls, model: Model, bits: int) -> "Scores":
+        margin = integer_margin(model, bits)
         pairs = list(zip(model.trees, margin.scores, strict=True))
         floors = [int(score[tree.split == LEAF].min()) for tree, score in pairs]
         raised = [

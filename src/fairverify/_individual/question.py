@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._engines.rows import favoured
 from fairverify._individual.column import Column, exact
 from fairverify._individual.formula import All, Rows, holds
 from fairverify._individual.traits import KEPT, Trait
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Model
+from fairverify._prediction.rows import favoured
 
 # The two inputs of a pair. A pair is a matrix by side and column.
 REFUSED, ACCEPTED = SIDES = 0, 1
