@@ -89,7 +89,8 @@ def column_types(
     columns: Columns, sources: Mapping[str, Source], asked: Asked
 ) -> dict[str, ColumnType]:
     """The types of the user's own frame, or else those that pandas would read from a file."""
-    own, types = own_columns(asked), {}
+    own = own_columns(asked)
+    types: dict[str, ColumnType] = {}
     for name, source in sources.items():
         values, series = columns[name], own.get(source.column)
         if source.level is not None:
