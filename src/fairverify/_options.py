@@ -18,6 +18,10 @@ Exact = float | str | Fraction
 Class = str | int | float | bool
 PathLike = str | os.PathLike[str]
 
+PATH_OPTIONS = ("baseline", "certificate", "config", "html", "junit")
+TEXT_OPTIONS = ("separator", "decimal", "encoding", "scheduler")
+VALUE_OPTIONS = ("positive", "label_positive", "sheet")
+
 
 class ReadingOptions(TypedDict, total=False):
     """How the model and the table are read."""
@@ -96,6 +100,20 @@ def check_names(options: Iterable[str], known: type) -> None:
             raise InputError(f"Unknown option {name!r}. {suggestion(name, known.__annotations__)}")
 
 
+def check_kind(option: str, given: object) -> None:
+    """Refuse a file, a text or a single value that is given as something else."""
+    if option in PATH_OPTIONS:
+        # An unset variable in a script must not quietly switch an output or a baseline off.
+        path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        fits, wanted = isinstance(path, str) and path != "" and "\0" not in path, "a file's path"
+    elif option in VALUE_OPTIONS:
+        fits, wanted = isinstance(given, Class), "a single value"
+    else:
+        fits, wanted = option not in TEXT_OPTIONS or isinstance(given, str), "text"
+    if not fits:
+        raise InputError(f"{flag(option)} takes {wanted}, not {given!r:.60}.")
+
+
 def names_of(options: Mapping[str, Any], option: str) -> tuple[str, ...]:
     """An option that takes one name or several."""
     given = options.get(option)
@@ -111,7 +129,7 @@ def lists_of(options: Mapping[str, Any], option: str) -> dict[str, tuple[str, ..
     """An option that takes `NAME=a,b,c` once or several times, or a mapping of names to lists."""
     given = options.get(option)
     if isinstance(given, Mapping):
-        return {name: names_of({option: given[name]}, option) for name in given}
+        return {str(name): names_of({option: given[name]}, option) for name in given}
     parts = [text.partition("=") for text in names_of(options, option)]
     return {name: tuple(listed.split(",")) if listed else () for name, _, listed in parts}
 
@@ -159,7 +177,8 @@ def number_of(options: Mapping[str, Any], option: str, least: float = -math.inf)
     given = options.get(option)
     if given is None:
         return None
-    if not isinstance(given, int | float) or isinstance(given, bool) or not given >= least:
+    is_number = isinstance(given, float) or (isinstance(given, int) and abs(given) < 2**1023)
+    if not is_number or isinstance(given, bool) or not given >= least:
         floor = f" from {least:g} up" if math.isfinite(least) else ""
         raise InputError(f"{flag(option)} takes a number{floor}, not {given!r}.")
     return float(given)
@@ -168,6 +187,6 @@ def number_of(options: Mapping[str, Any], option: str, least: float = -math.inf)
 def switch_of(options: Mapping[str, Any], option: str) -> bool:
     """An option that is on or off. Text such as "false" must not switch it on."""
     given = options.get(option)
-    if given not in (None, True, False):
+    if isinstance(given, Iterable) or given not in (None, True, False):
         raise InputError(f"{flag(option)} is true or false, not {given!r}.")
     return bool(given)

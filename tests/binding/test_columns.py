@@ -149,3 +149,59 @@ def test_the_learned_side_for_missing_values_is_followed(side, rate):
     )
     report = fairverify.exact(model, {"g": ["a", "b"], "x": [np.nan, 1]}, sensitive="g")
     assert rates_of(report) == rates_of(report, "independent") == {"a": rate, "b": 1}
+
+
+def test_an_array_never_changes_what_the_model_reads(tree, tmp_path):
+    table = csv(tmp_path, "x\n0\n0.7\n0.7\n2\n")
+    with pytest.raises(InputError, match="array 'x' differs"):
+        fairverify.exact(tree, table, sensitive={"x": [0, 0, 0, 1]})
+    report = fairverify.exact(tree, table, sensitive={"x:1": [0, 0.7, 0.7, 2]})
+    assert rates_of(report) == {"<1": Fraction(2, 3), ">=1": 1}
+
+
+def test_an_array_of_an_unnamed_models_input_keeps_its_position():
+    table = pd.DataFrame({"sex": [0, 0, 1, 1], "pay": [5, 1, 6, 7]})
+    model = DecisionTreeClassifier().fit(table.to_numpy(), [1, 0, 1, 1])
+    report = fairverify.exact(model, table, sensitive={"sex": table["sex"]})
+    assert rates_of(report) == {"0": 0.5, "1": 1}
+
+
+def test_float32_edges_and_weights_are_what_they_print_as(tree):
+    table = pd.DataFrame(
+        {"x": [1, 0, 1], "s": np.float32([0.7, 0.7, 0.1]), "w": np.float32([0.1, 0.3, 1])}
+    )
+    assert (table["s"] >= 0.7).tolist() == [True, True, False]
+    report = fairverify.exact(tree, table, sensitive="s:0.7", weight="w")
+    assert rates_of(report) == {"<0.7": 1, ">=0.7": Fraction(1, 4)}
+
+
+def test_text_codes_that_spell_one_number_stay_apart(tree):
+    report = fairverify.exact(tree, {"g": ["1.1", "1.10"], "x": [1, 0]}, sensitive="g")
+    assert rates_of(report) == {"1.1": 1, "1.10": 0}
+
+
+def test_a_pooled_band_between_whole_numbers_gets_the_models_answer(tree):
+    report = fairverify.exact(tree, {"x": [0, 1]}, sensitive="x:0.6,0.9", pooled=True)
+    assert rates_of(report, "independent") == {"<0.6": 0, "0.6 to <0.9": 1, ">=0.9": 1}
+
+
+def test_a_class_may_be_a_numpy_scalar():
+    table = pd.DataFrame({"g": [0, 1]})
+    model = DecisionTreeClassifier().fit(table, [False, True])
+    report = fairverify.exact(model, table, sensitive="g", positive=model.classes_[0])
+    assert rates_of(report) == {"0": 1, "1": 0}
+
+
+@pytest.mark.parametrize(("positive", "warnings"), [(1, 1), (0, 0)])
+def test_a_favourable_label_that_is_the_other_class_is_pointed_out(tree, positive, warnings):
+    table = {"g": list("ab"), "x": [1, 0], "y": [1, 0]}
+    options = {"sensitive": "g", "label": "y", "label_positive": 0, "positive": positive}
+    assert len(fairverify.exact(tree, table, **options).warnings) == warnings
+
+
+def test_an_unnamed_label_does_not_shift_an_unnamed_models_inputs():
+    table = pd.DataFrame({"sex": [0, 0, 1, 1], "age": [30, 50, 30, 50], "y": [0, 0, 1, 1]})
+    model = DecisionTreeClassifier().fit(table[["sex", "age"]].to_numpy(), table["y"])
+    with pytest.raises(InputError, match="'y', which looks like the label"):
+        fairverify.exact(model, table, sensitive="sex")
+    assert rates_of(fairverify.exact(model, table, sensitive="sex", label="y")) == {"0": 0, "1": 1}

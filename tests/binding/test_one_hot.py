@@ -116,3 +116,47 @@ def test_dummies_of_numbers_and_of_missing_values(tmp_path):
     (tmp_path / "t.csv").write_text("g,n\na,1\na,2\nb,\nb,2\n")
     for data in (table, tmp_path / "t.csv"):
         assert rates_of(fairverify.exact(model, data, sensitive="g")) == {"a": 0.5, "b": 0.5}
+
+
+@pytest.mark.parametrize("mark", ".:-")
+def test_blocks_with_rarer_separators(tmp_path, mark):
+    x, y = f"a{mark}x", f"a{mark}y"
+    tree = json_tree(tmp_path, (x, 0.5, 0, (y, 0.5, 0, 1)))
+    table = {"g": list("aabb"), x: [1, 0, 1, 0], y: [0, 1, 0, 1]}
+    assert rates_of(fairverify.exact(tree, table, sensitive="g"), "independent") == {"a": 0, "b": 0}
+    assert rates_of(fairverify.exact(tree, table, sensitive="a")) == {"x": 0, "y": 0}
+
+
+@pytest.mark.parametrize("level", ["nan", "null", "<NA>"])
+def test_a_level_that_only_looks_missing_keeps_its_dummy(level):
+    table = pd.DataFrame({"g": list("aabb"), "job": [level, level, "u", "v"]})
+    model = DecisionTreeClassifier().fit(pd.get_dummies(table[["job"]]), [1, 1, 0, 0])
+    assert rates_of(fairverify.exact(model, table, sensitive="g")) == {"a": 1, "b": 0}
+
+
+def test_an_absent_number_is_not_taken_for_a_dummy(tmp_path):
+    tree = json_tree(tmp_path, ("age", 90, ("age_2", 900.5, 1, 0), 0))
+    with pytest.raises(InputError, match="needs the feature 'age_2'"):
+        fairverify.exact(tree, {"g": list("aabb"), "age": [2, 10, 40, 50]}, sensitive="g")
+
+
+@pytest.mark.parametrize(
+    ("read", "sensitive"),
+    [("sex_code", "sex"), ("cat__Sex_Male", "sex"), ("sex", "sex_code"), ("sex", "sex group")],
+)
+def test_pooling_never_hides_direct_use_through_a_recoding(tmp_path, read, sensitive):
+    table = {read: [0, 0, 1, 1], sensitive: list("FFMM")}
+    tree = json_tree(tmp_path, (read, 0.5, 0, 1))
+    report = fairverify.exact(tree, table, sensitive=sensitive, pooled=True)
+    assert rates_of(report, "independent") == {"F": 0, "M": 1}
+
+
+@pytest.mark.parametrize(
+    ("read", "values", "warned"), [("male", [0, 0, 1, 1], True), ("sex_ed", [0, 1, 0, 1], False)]
+)
+def test_any_other_column_is_pooled_and_a_copy_is_pointed_out(tmp_path, read, values, warned):
+    tree, table = json_tree(tmp_path, (read, 0.5, 0, 1)), {read: values, "sex": list("FFMM")}
+    report = fairverify.exact(tree, table, sensitive="sex", pooled=True)
+    assert rates_of(report, "independent") == {"F": 0.5, "M": 0.5}
+    assert ["recoding of 'sex'" in warning for warning in report.warnings] == [True] * warned
+    assert "never tests 'sex'" in str(report)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from fairverify._binding.names import Names, prefixes
+from fairverify._binding.scan import scan
 from fairverify._binding.sensitive import Request, parse_request
 from fairverify._errors import InputError
 from fairverify._options import InputOptions, lists_of, names_of
@@ -23,6 +26,8 @@ class Asked:
     blocks: Mapping[str, Mapping[str, str]]
     # Columns that came as arrays beside the table.
     added: tuple[str, ...]
+    # The table's own columns that such an array hides, each with whether its values are the same.
+    hidden: Mapping[str, bool]
 
     @property
     def table(self) -> Table:
@@ -33,8 +38,8 @@ def open_asked(data: object, options: InputOptions) -> Asked:
     sensitive = options.get("sensitive")
     added: dict[str, Any] = {}
     if isinstance(sensitive, Mapping):
-        texts = tuple(sensitive)
-        added = {_unbanded(text): values for text, values in sensitive.items()}
+        texts = tuple(map(str, sensitive))
+        added = {_unbanded(str(text)): values for text, values in sensitive.items()}
     else:
         texts = names_of(options, "sensitive")
     outcomes: dict[str, str] = {}
@@ -65,7 +70,20 @@ def open_asked(data: object, options: InputOptions) -> Asked:
         if request.column is None and request.name not in blocks:
             blocks[request.name] = _dummies_under(request.name, names, list(found.values()))
     _refuse_overlaps(blocks)
-    return Asked(names, requests, found.get("label"), found.get("weight"), blocks, tuple(added))
+    hidden = {n: _same_values(table, names.table, n) for n in added if n in table.columns}
+    label, weight = found.get("label"), found.get("weight")
+    return Asked(names, requests, label, weight, blocks, tuple(added), hidden)
+
+
+def _same_values(table: Table, extended: Table, column: str) -> bool:
+    own, given = (scan(each, [], [column]).coded[column] for each in (table, extended))
+    size, spelling = len(given.values), table.spelling
+    pairs = np.unique(own.codes.astype(np.int64) * size + given.codes).tolist()
+    return all(
+        (spelling.is_missing(first) and spelling.is_missing(second))
+        or (second is not None and spelling.match([first], [second]) == [0])
+        for first, second in ((own.values[at // size], given.values[at % size]) for at in pairs)
+    )
 
 
 def _unbanded(text: str) -> str:

@@ -67,7 +67,7 @@ def find_blocks(
         return []
     apart = {folded(name) for name in kept_apart}
     splits = {
-        column: list(prefixes(column))
+        column: prefixes(column)
         for column in flags
         if apart.isdisjoint([folded(column), *(folded(start) for start, _ in prefixes(column))])
     }

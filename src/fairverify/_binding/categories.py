@@ -11,6 +11,7 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value
+from fairverify._tables.table import Coded
 from fairverify._tables.values import Spelling
 
 # What pandas and polars append to the dummy for missing values.
@@ -65,6 +66,9 @@ def dummy_variable(
     coded, spelling = scan.coded[column], scan.table.spelling
     for_missing = next((levels[level] for level in _MISSING_LEVELS if level in levels), None)
     known = [level for level in levels if levels[level] != for_missing]
+    if for_missing and any(levels.get(str(v)) == for_missing for v in _present(coded, spelling)):
+        # The text "nan", as `astype(str)` leaves it, is a level like any other.
+        for_missing, known = None, list(levels)
     matched = _match_levels(coded.values, known, spelling, underscored=underscored)
     others = [
         code
@@ -101,6 +105,10 @@ def dummy_variable(
     if None in matched:
         note_missing(column, int((cells == variable.missing).sum()), findings)
     return variable, cells
+
+
+def _present(coded: Coded, spelling: Spelling) -> list[Value | None]:
+    return [value for value in coded.values if not spelling.is_missing(value)]
 
 
 def _match_levels(

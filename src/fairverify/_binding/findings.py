@@ -31,6 +31,8 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     blocks: list[FoundBlock] = field(default_factory=list)
     unseen: list[UnseenValue] = field(default_factory=list)
+    # The columns that were taken, in order, for a model whose features have no names.
+    by_position: list[str] = field(default_factory=list)
 
 
 def rows_text(count: int) -> str:

@@ -66,6 +66,7 @@ def load(
     reading = read_model(model, read_options)
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
     problem = bind(reading, sources, asked, options, findings)
+    _refuse_label_as_input(problem, asked, findings.by_position)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
     inputs = Inputs(reading.model, sources, problem, asked.table)
     return Loaded(
@@ -81,6 +82,23 @@ def load(
         findings,
         None if reading.estimator is None else _compare_with_predict(reading, inputs),
     )
+
+
+def _refuse_label_as_input(problem: Problem, asked: Asked, by_position: Sequence[str]) -> None:
+    """An unnamed label makes one column too many, and dropping the attribute shifts the rest."""
+    if not by_position or asked.label is not None:
+        return
+    dropped = [r.name for r in asked.requests if r.column not in (*by_position, *asked.added)]
+    # Shifted columns seldom reach the model's cuts.
+    misfit = any(np.ptp(problem.cells[index]) == 0 for index in problem.model.tested)
+    for column in (by_position[-1], by_position[0]) if dropped and misfit else ():
+        values = asked.table.head().coded(column).values
+        if set(asked.table.spelling.match(values, problem.model.classes)) == {0, 1}:
+            raise InputError(
+                f"The model's features have no names. Taken by position they would include "
+                f"{column!r}, which looks like the label, and do not fit the model's cuts. Name "
+                "the label with --label, or the features in order with --features."
+            )
 
 
 def _compare_with_predict(reading: Reading, inputs: Inputs) -> ReadingCheck:
@@ -100,8 +118,9 @@ def read_options_of(asked: Asked, options: InputOptions, findings: Findings) -> 
         outcomes = [column for column in (asked.label, asked.weight) if column]
         sensitive = [request.column for request in asked.requests if request.column]
         sensitive += [column for block in asked.blocks.values() for column in block]
-        not_inputs = [*outcomes, *asked.added, *asked.table.unnamed]
-        columns = asked.names.by_position(count, not_inputs, sensitive)
+        beside = [name for name in asked.added if name not in asked.hidden]
+        not_inputs = [*outcomes, *beside, *asked.table.unnamed]
+        columns = findings.by_position = asked.names.by_position(count, not_inputs, sensitive)
         findings.warnings.append(
             f"The model's features have no names and were taken by position: {listing(columns)}."
             " If that is wrong, name them with --features."
@@ -127,6 +146,12 @@ def bind(
     options: InputOptions,
     findings: Findings,
 ) -> Problem:
+    read = {source.column for source in sources.values()}
+    if altered := [name for name, same in asked.hidden.items() if name in read and not same]:
+        raise InputError(
+            f"The sensitive array {altered[0]!r} differs from the column of that name, which the "
+            "model reads. Give the array another name, or name the column instead."
+        )
     band_cuts = {Source(r.column): r.bands.cuts for r in asked.requests if r.column and r.edges}
     model = with_cuts(reading.model, {name: band_cuts.get(sources[name], ()) for name in sources})
     model = replace(model, favourable=favourable_class(model, options.get("positive")))
@@ -157,7 +182,14 @@ def _scan(model: Model, sources: Mapping[str, Source], asked: Asked) -> Scan:
             numbers.append((source.column, variable))
         else:
             coded.append(source.column)
-    return scan(asked.table, numbers, coded)
+    scanned = scan(asked.table, numbers, coded)
+    # Pooling draws from a band that has no rows, so whole numbers must not rule that band out.
+    fractional = {r.column for r in asked.requests if not r.bands_hold_whole_numbers}
+    read = {
+        key: replace(each, whole=False) if key[0] in fractional else each
+        for key, each in scanned.numbers.items()
+    }
+    return replace(scanned, numbers=read)
 
 
 def _other_blocks(

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fairverify._errors import InputError, listing, suggestion
@@ -10,6 +10,8 @@ from fairverify._tables.table import Table
 
 # pandas and scikit-learn's encoders write `sex_Male`; DictVectorizer writes `sex=Male`.
 _SEPARATORS = "_="
+# R, patsy and `prefix_sep` write these. Levels hold them too, so they count only as a last resort.
+_RARE_SEPARATORS = ".:-"
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,15 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold().replace(" ", "_")
 
 
-def prefixes(name: str) -> Iterator[tuple[str, str]]:
+def prefixes(name: str) -> list[tuple[str, str]]:
     """Every way to read a name as a prefix and a level, shortest prefix first."""
-    for at, character in enumerate(name):
-        if character in _SEPARATORS and at:
-            yield name[:at], name[at + 1 :]
+    return _divided(name, _SEPARATORS) or _divided(name, _RARE_SEPARATORS)
+
+
+def _divided(name: str, separators: str) -> list[tuple[str, str]]:
+    return [
+        (name[:at], name[at + 1 :]) for at, mark in enumerate(name) if at and mark in separators
+    ]
 
 
 class Names:
@@ -93,7 +99,7 @@ class Names:
         """Read a name such as `sex_Male` as `get_dummies` would have made it from a raw column."""
         options = [
             Source(column, level)
-            for prefix, level in prefixes(name)
+            for prefix, level in _divided(name, _SEPARATORS)
             if (column := self.find(prefix)) is not None
         ]
         if len(options) == 1 and options[0].column not in claimed:

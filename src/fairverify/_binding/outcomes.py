@@ -36,6 +36,17 @@ def read_labels(
         labels = [None if at is None else int(at == model.favourable) for at in classes]
     else:
         labels = _against_one_value(column, label_positive, classes, scan, findings)
+        opposite = zip(labels, classes, strict=True)
+        if all(
+            at is not None and label != (at == model.favourable)
+            for label, at in opposite
+            if label is not None
+        ):
+            findings.warnings.append(
+                f"The favourable label is {label_positive!r}, but the favourable class is "
+                f"{model.classes[model.favourable]!r}. If the labels are the model's classes, "
+                "use --positive instead of --label-positive."
+            )
     strangers = [
         value
         for value, label in zip(coded.values, labels, strict=True)
@@ -81,6 +92,7 @@ def _against_one_value(
 def read_weights(column: str, scan: Scan) -> BigInts:
     """Each row's weight, read as the decimal that it prints as and scaled to a whole number."""
     coded = scan.coded[column]
+    printed = np.float32 if column in scan.table.float32_columns else float
     ratios = []
     for code, value in enumerate(coded.values):
         number = scan.table.spelling.number(value)
@@ -90,7 +102,7 @@ def read_weights(column: str, scan: Scan) -> BigInts:
                 f"{scan.table.place(int((coded.codes == code).argmax()))}: the weight column "
                 f"{column!r} {found}. Weights must be finite numbers, and not negative."
             )
-        ratios.append(Decimal(repr(number)).as_integer_ratio())
+        ratios.append(Decimal(str(printed(number))).as_integer_ratio())
     if not any(numerator for numerator, _ in ratios):
         raise InputError(f"Every weight in {column!r} is 0, so nobody is left to compare.")
     scale = math.lcm(*{denominator for _, denominator in ratios})

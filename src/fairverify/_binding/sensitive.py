@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.names import Names, folded, prefixes
+from fairverify._binding.recodings import are_recodings, share_a_name
 from fairverify._binding.scan import Scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
@@ -32,12 +34,20 @@ class Request:
     # None for a block.
     column: str | None
     edges: tuple[float, ...] = ()
+    is_float32: bool = False
 
     @property
     def bands(self) -> Numeric:
         """A variable with one cell per band. An edge belongs to the band above it."""
-        cuts = tuple(math.nextafter(edge, -math.inf) for edge in self.edges)
+        # The float32 that prints as 0.7 is a little below 0.7, and still lies on that edge.
+        with np.errstate(over="ignore"):
+            edges = np.array(self.edges, np.float32 if self.is_float32 else np.float64).tolist()
+        cuts = tuple(math.nextafter(edge, -math.inf) for edge in edges)
         return Numeric(self.name, cuts, takes_missing=True, takes_infinite=True)
+
+    @property
+    def bands_hold_whole_numbers(self) -> bool:
+        return all(math.ceil(low) < high for low, high in pairwise(self.edges))
 
 
 def parse_request(text: str, names: Names, declared_blocks: Sequence[str]) -> Request:
@@ -49,14 +59,15 @@ def parse_request(text: str, names: Names, declared_blocks: Sequence[str]) -> Re
         return Request(text, None)
     name, colon, edges = text.rpartition(":")
     if not colon:
-        starts = [start for column in names.table.columns for start, _ in prefixes(column)]
-        known = [*names.table.columns, *(start for start in starts if starts.count(start) > 1)]
+        starts = Counter(start for column in names.table.columns for start, _ in prefixes(column))
+        known = [*names.table.columns, *(start for start in starts if starts[start] > 1)]
         raise InputError(
             f"The sensitive column {text!r} is not in {names.table.name}. {suggestion(text, known)}"
         )
     if names.find(name) is None and names.under(name):
         raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
-    return Request(name, names.require(name, "sensitive"), _edges(text, edges))
+    column = names.require(name, "sensitive")
+    return Request(name, column, _edges(text, edges), column in names.table.float32_columns)
 
 
 def _edges(text: str, edges: str) -> tuple[float, ...]:
@@ -129,7 +140,7 @@ def _column_values(
     markers = [value for code, value in enumerate(coded.values) if code not in present and value]
     if markers:
         findings.warnings.append(f"In {column!r}, {listing(markers)} is read as an unknown group.")
-    texts = _group_names(present, spelling)
+    texts = _group_names(present, matched, spelling)
     values = tuple(dict.fromkeys(texts.values()))
     _warn_of_twins(column, values, findings)
     position = {value: code for code, value in enumerate(values)}
@@ -137,7 +148,9 @@ def _column_values(
     return values, _recoded(new_codes, coded.codes)
 
 
-def _group_names(values: Mapping[int, Value], spelling: Spelling) -> dict[int, str]:
+def _group_names(
+    values: Mapping[int, Value], matched: Sequence[int | None], spelling: Spelling
+) -> dict[int, str]:
     """Each distinct value's group, in display order. `True`, `1` and `1.0` are one group."""
     numbers = {
         code: number
@@ -146,7 +159,12 @@ def _group_names(values: Mapping[int, Value], spelling: Spelling) -> dict[int, s
         and abs(number) < 2**53
         and not (isinstance(value, str) and _LEADING_ZERO.match(value))
     }
-    if len(numbers) < len(values):
+    # The codes "1.1" and "1.10" are two where the model or the column's type says they are text.
+    distinct = {
+        (number, matched[code], None if spelling.untyped else values[code])
+        for code, number in numbers.items()
+    }
+    if len(numbers) < len(values) or len(distinct) > len(set(numbers.values())):
         texts = {code: value_text(value) for code, value in values.items()}
         return dict(sorted(texts.items(), key=lambda item: item[1]))
     truths = all(str(value).strip().lower() in ("true", "false") for value in values.values())
@@ -173,16 +191,19 @@ def _allowed_cells(
 ) -> list[CellSet] | None:
     """The cells that each value allows, if the model reads the attribute through this variable."""
     variable, origin = bound.variable, bound.origin
-    if request.column is None:
-        is_block = origin is blocks[request.name]
-        return [1 << code for code in range(len(values))] if is_block else None
+    if request.column is None and origin is blocks[request.name]:
+        return [1 << code for code in range(len(values))]
     if origin == request.column and request.edges and isinstance(variable, Numeric):
         bands = request.bands.cells_of(variable.representatives())
         return [cell_set(bands == code) for code in range(len(values))]
     if isinstance(origin, Block) and request.column in origin.columns and not request.edges:
         one = 1 << origin.columns.index(request.column)
         return [one if Spelling().number(value) else variable.domain & ~one for value in values]
-    if not _encodes(origin, request.column, values):
+    is_named = request.column is not None and _encodes(origin, request.column, values)
+    origin_name = origin.name if isinstance(origin, Block) else origin
+    if not is_named and not (
+        share_a_name(origin_name, request.name) and are_recodings(codes, bound.cells)
+    ):
         return None
     known = codes != UNKNOWN
     pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])

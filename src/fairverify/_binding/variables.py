@@ -77,6 +77,7 @@ def bind_variables(
             merged = _block_variable(key, {sources[name].column: name for name in names})
             findings.blocks.append(FoundBlock(key.name, key.columns, key.has_dropped_level))
         else:
+            _refuse_numbers([model.variables[index] for index in indices], key.column, scan)
             origin, levels = key.column, {sources[name].level or "": name for name in names}
             merged, cells = dummy_variable(origin, levels, scan, findings, underscored=underscored)
         if merged.name in taken - set(names):
@@ -94,6 +95,17 @@ def _plain(variable: Variable, column: str, scan: Scan, findings: Findings) -> B
     if numbers.missing:
         note_missing(column, numbers.missing, findings)
     return BoundVariable(replace(variable, whole=numbers.whole), numbers.cells, column)
+
+
+def _refuse_numbers(dummies: Sequence[Variable], column: str, scan: Scan) -> None:
+    """An absent `age_2` that the model cuts at 900 is no dummy of `age`, whatever its name."""
+    for dummy in dummies:
+        # Libraries set missing values apart with cuts a little outside 0 to 1, or near infinity.
+        if isinstance(dummy, Numeric) and any(2 < abs(cut - 0.5) < 1e30 for cut in dummy.cuts):
+            raise InputError(
+                f"The model needs the feature {dummy.name!r}, missing from {scan.table.name}. The "
+                f"model reads it as a number, so it is no dummy of {column!r}. Add the column."
+            )
 
 
 def _block_variable(block: Block, input_of: Mapping[str, str]) -> Categorical:
