@@ -137,3 +137,78 @@ def test_the_assertion(gate):
         fairverify.exact(*gate.files, sensitive="g").assert_holds()
     with pytest.raises(AssertionError, match="UNDECIDED"):
         fairverify.exact(*gate.files, sensitive="g", min_group_size=5).assert_holds()
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "cause"),
+    [
+        ({"sensitive": "age:25"}, {"sensitive": "age:45"}, "bands of age"),
+        ({"sensitive": "age"}, {"sensitive": "age:45"}, "bands of age"),
+        ({}, {"min_group_size": 2}, "min-group-size"),
+        ({}, {"weight": "age"}, "weight"),
+        ({"label": "x"}, {"label": "y"}, "label"),
+    ],
+)
+def test_other_options_cannot_pass_for_an_improvement(gate, tmp_path, before, now, cause):
+    table = {"g": list("abbcc"), "age": [20, 30, 40, 50, 60], "x": [0, 1, 0, 1, 1], "y": [1] * 5}
+    earlier = fairverify.exact(gate.files[0], table, **{"sensitive": "g", **before})
+    baseline = written(tmp_path, "b.json", earlier.to_json())
+    with pytest.raises(fairverify.InputError, match=cause):
+        fairverify.exact(gate.files[0], table, baseline=baseline, **{"sensitive": "g", **now})
+
+
+def test_a_group_that_left_the_comparison_is_named(gate, tmp_path):
+    table = {"g": list("abbcc"), "x": [0, 1, 0, 1, 1]}
+    earlier = fairverify.exact(gate.files[0], table, sensitive="g")
+    baseline = written(tmp_path, "b.json", earlier.to_json())
+    table = {name: values[1:] for name, values in table.items()}
+    report = fairverify.exact(gate.files[0], table, sensitive="g", baseline=baseline)
+    assert report.to_dict()["baseline"]["lost_groups"] == ["g=a"]
+    assert "baseline compared 'g=a'" in report.warnings[0]
+    assert report.warnings[0] in str(report)
+
+
+@pytest.mark.parametrize("groups", [[], [1], None, [{"group": {"g": 1}}]])
+def test_a_damaged_baseline_is_bad_input(gate, tmp_path, groups):
+    earlier = gate(5, "--sensitive", "g", "--json").json
+    earlier["populations"]["independent"]["groups"] = groups
+    baseline = written(tmp_path, "b.json", json.dumps(earlier))
+    assert gate(5, "--sensitive", "g", "--baseline", baseline).code == 2
+
+
+def test_a_limit_above_the_table_heading_is_not_ignored(gate, tmp_path):
+    config = written(tmp_path, "c.toml", "max-gap = 0.01\n[tool.fairverify]\nsensitive = 'g'")
+    outcome = gate(9, "--config", config)
+    assert (outcome.code, "'max-gap'" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"junit": ""},
+        {"baseline": {"schema": 1}},
+        {"certificate": True},
+        {"config": 3},
+        {"positive": [1]},
+        {"separator": 3},
+        {"time_limit": 10**400},
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_bad_input(gate, option):
+    gate(5)
+    with pytest.raises(fairverify.InputError, match="takes"):
+        fairverify.exact(*gate.files, sensitive="g", **option)
+
+
+def test_a_verdict_that_holds_says_at_once_who_is_left_out(gate):
+    table = {"g": [*"aabbc", None], "x": [1, 1, 1, 1, 0, 0]}
+    lines = str(fairverify.exact(gate.files[0], table, sensitive="g", min_group_size=2)).split("\n")
+    assert lines[0] == "HOLDS"
+    assert "1 row in 1 group under --min-group-size and 1 row of unknown group" in lines[2]
+
+
+def test_a_sentence_names_its_population_where_they_differ(gate):
+    table = {"g": [1, 1], "x": [1, 0]}
+    text = str(fairverify.exact(gate.files[0], table, sensitive="g:5", pooled=True))
+    assert "statistical_parity is undefined under observed" in text
+    assert "Not compared: 1 group with 0 rows (no rate). (observed)" in text

@@ -8,19 +8,18 @@ from typing import Any, Literal
 
 from rich.console import RenderableType
 
-from fairverify._errors import InputError
+from fairverify._errors import InputError, listing
 from fairverify._files import StrPath, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import MetricResult, PopulationResult, bound_dict
-from fairverify._report.text import VERDICT_STYLES, decimal, grid, plain
+from fairverify._report.question import Question
+from fairverify._report.text import VERDICT_STYLES, decimal, grid, labelled, plain
 from fairverify._verdict import Verdict, overall
 
 Trend = Literal["better", "same", "worse", "new", "unclear"]
 _READABLE_SCHEMAS = (1,)
 _GATE_WORDS: dict[Verdict, str] = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
-# Results that differ in these answer different questions.
-_SAME_QUESTION = ("sensitive", "positive", "pooled")
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,17 @@ class Change:
 class Comparison:
     name: str
     changes: tuple[Change, ...]
+    # Groups that the baseline compared and this run does not. Losing one can narrow a gap.
+    lost_groups: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if not self.lost_groups:
+            return ()
+        return (
+            f"The baseline compared {listing(self.lost_groups)}, and this run does not. A metric "
+            "may look better for that reason alone.",
+        )
 
     @property
     def verdict(self) -> Verdict:
@@ -61,7 +71,12 @@ class Comparison:
             }
             for change in self.changes
         ]
-        return {"name": self.name, "gate": _GATE_WORDS[self.verdict], "changes": changes}
+        return {
+            "name": self.name,
+            "gate": _GATE_WORDS[self.verdict],
+            "changes": changes,
+            "lost_groups": list(self.lost_groups),
+        }
 
     def render(self) -> list[RenderableType]:
         why = {
@@ -80,13 +95,14 @@ class Comparison:
                 plain(change.trend, VERDICT_STYLES[change.gate]),
                 change.now.verdict,
             )
-        return [plain(headline, f"bold {VERDICT_STYLES[self.verdict]}"), table]
+        warnings = [labelled("Warning", text, "yellow") for text in self.warnings]
+        return [plain(headline, f"bold {VERDICT_STYLES[self.verdict]}"), table, *warnings]
 
 
 @dataclass(frozen=True)
 class Baseline:
     name: str
-    document: Mapping[str, Any]
+    question: Question
     metrics: Mapping[tuple[str, str], Bound | None]
 
     @classmethod
@@ -96,32 +112,36 @@ class Baseline:
             document = json.loads(content)
             # A certificate holds its report.
             document = document.get("report", document)
-            schema = document["schema"]
+            if (schema := document["schema"]) not in _READABLE_SCHEMAS:
+                raise InputError(
+                    f"The baseline {name!r} has schema {schema!r}. Upgrade FairVerify."
+                )
+            question = Question.of(document)
             metrics = {
                 (population, metric): _bound(entry)
                 for population, result in document["populations"].items()
                 for metric, entry in result["metrics"].items()
             }
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"The baseline {name!r} is not a report. Make one with `fairverify exact --json`."
             ) from error
-        if schema not in _READABLE_SCHEMAS:
-            raise InputError(f"The baseline {name!r} has schema {schema!r}. Upgrade FairVerify.")
-        return cls(name, document, metrics)
+        return cls(name, question, metrics)
 
     def compare(
         self, populations: Mapping[str, PopulationResult], document: Mapping[str, Any]
     ) -> Comparison:
         """`document` is the new report's JSON form."""
-        for key in _SAME_QUESTION:
-            before, now = self.document.get(key), document[key]
-            if _unordered(before) != _unordered(now):
-                raise InputError(
-                    f"The baseline {self.name!r} has {key} = {before!r}, but this run has {now!r}. "
-                    "Make a new baseline with the same options."
-                )
-        unchanged = _same_inputs(self.document, document)
+        question = Question.of(document)
+        if differences := self.question.differences(question):
+            key, was, has = differences[0]
+            raise InputError(
+                f"The baseline {self.name!r} has {key} = {was!r}, but this run has {has!r}. "
+                "Make a new baseline with the same options."
+            )
+        unchanged = question.inputs is not None and question.inputs == self.question.inputs
         changes = []
         for population, result in populations.items():
             for name, now in result.metrics.items():
@@ -129,11 +149,7 @@ class Baseline:
                     before = self.metrics.get((population, name))
                     trend = _trend(name, before, now.value, unchanged=unchanged)
                     changes.append(Change(population, name, before, now, trend))
-        return Comparison(self.name, tuple(changes))
-
-
-def _unordered(value: object) -> object:
-    return sorted(map(str, value)) if isinstance(value, list) else value
+        return Comparison(self.name, tuple(changes), self.question.groups_lost_in(question))
 
 
 def _bound(entry: Mapping[str, Any]) -> Bound | None:
@@ -143,24 +159,6 @@ def _bound(entry: Mapping[str, Any]) -> Bound | None:
     if bound.lower > bound.upper:
         raise ValueError("the ends are the wrong way round")
     return bound
-
-
-def _same_inputs(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Whether both reports bound the very same numbers, however far their searches got."""
-
-    def slices(document: Mapping[str, Any]) -> list[Any]:
-        groups: list[Any] = next(
-            (each.get("groups", []) for each in document["populations"].values()), []
-        )
-        return [[g.get(key) for key in ("group", "slice_rows", "compared")] for g in groups]
-
-    keys = ("model", "table", "one_hot", "notes", "warnings")
-    hashed = now["model"]["sha256"] and now["table"]["sha256"]
-    return (
-        bool(hashed)
-        and all(before.get(k) == now[k] for k in keys)
-        and slices(before) == slices(now)
-    )
 
 
 def _trend(metric: str, before: Bound | None, now: Bound | None, *, unchanged: bool) -> Trend:

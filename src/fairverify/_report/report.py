@@ -38,7 +38,7 @@ class Report(Result):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self._subject.warnings
+        return self._subject.warnings + (self._baseline.warnings if self._baseline else ())
 
     @property
     def exit_code(self) -> int:

@@ -1,9 +1,10 @@
 """A report's findings in sentences, for the terminal and for pages."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fairverify._metrics.definitions import METRICS
-from fairverify._metrics.results import SMALL_GROUP, MetricResult, PopulationResult
+from fairverify._metrics.results import SMALL_GROUP, GroupResult, MetricResult, PopulationResult
 from fairverify._report.text import counted, decimal, group_name, limit_text
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def reasons(report: "Report") -> list[str]:
     if report.verdict == "holds":
         return [
             f"Every deciding metric ({', '.join(deciding)}) is within its limit under "
-            f"{' and '.join(populations)}."
+            f"{' and '.join(populations)}.",
+            *_not_covered(report),
         ]
     sentences = []
     for name in deciding:
@@ -39,18 +41,31 @@ def reasons(report: "Report") -> list[str]:
         }
         if not behind:
             continue
-        population, first = next(iter(behind.items()))
-        if first.value is None:
-            sentences.append(
-                f"{name} is undefined: {_why_undefined(name, populations[population])}."
-            )
-            continue
-        values = " and ".join(
+        if undefined := [population for population in behind if behind[population].value is None]:
+            where = f" under {' and '.join(undefined)}" * (len(undefined) < len(populations))
+            why = _why_undefined(name, populations[undefined[0]])
+            sentences.append(f"{name} is undefined{where}: {why}.")
+        if values := " and ".join(
             f"{decimal(metric.value, apart_from=metric.limit)} {population}"
             for population, metric in behind.items()
-        )
-        sentences.append(f"{name} is {values}; it must be {limit_phrase(name, first)}.")
+            if metric.value
+        ):
+            limit = limit_phrase(name, next(iter(behind.values())))
+            sentences.append(f"{name} is {values}; it must be {limit}.")
     return sentences
+
+
+def _not_covered(report: "Report") -> list[str]:
+    """Beside a verdict that holds, the people it says nothing about."""
+    groups = next(iter(report.populations.values())).groups
+    parts = []
+    if small := [g.rows for g in groups if 0 < g.rows < report._policy.min_group_size]:
+        parts.append(
+            f"{counted(sum(small), 'row')} in {counted(len(small), 'group')} under --min-group-size"
+        )
+    if unknown := report._subject.table.unknown_group_rows:
+        parts.append(f"{counted(unknown, 'row')} of unknown group")
+    return [f"That leaves out {' and '.join(parts)}."] if parts else []
 
 
 def _why_undefined(name: str, result: PopulationResult) -> str:
@@ -103,7 +118,18 @@ def _disagreements(report: "Report") -> list[str]:
 
 
 def _exclusions(report: "Report") -> list[str]:
-    groups = next(iter(report.populations.values())).groups
+    """Pooling gives a rate to a group without rows, so the populations can differ in these."""
+    names: dict[str, list[str]] = {}
+    for name, result in report.populations.items():
+        for sentence in _exclusions_among(result.groups, report):
+            names.setdefault(sentence, []).append(name)
+    return [
+        sentence if len(own) == len(report.populations) else f"{sentence} ({', '.join(own)})"
+        for sentence, own in names.items()
+    ]
+
+
+def _exclusions_among(groups: Sequence[GroupResult], report: "Report") -> list[str]:
     sentences = []
     if small := sum(group.compared and group.rows < SMALL_GROUP for group in groups):
         sentences.append(

@@ -93,7 +93,8 @@ def _rates(populations: Mapping[str, PopulationResult], rate: str) -> list[Rende
     table = grid(*headers, right=(1,))
     for row in shown:
         first = row[0]
-        mark = "*" if first.compared and first.rows < SMALL_GROUP else " "
+        compared = any(group.compared for group in row)
+        mark = "*" if compared and first.rows < SMALL_GROUP else " "
         cells = [plain(", ".join(first.group.values())), Text(f"{first._slice_rows[rate]:,}{mark}")]
         for column, group in enumerate(row):
             bound = group.rates[rate]
@@ -101,7 +102,7 @@ def _rates(populations: Mapping[str, PopulationResult], rate: str) -> list[Rende
             cells.append(Text.assemble(f"{decimal(bound)} ", (drawn, "cyan")))
             if intervals[column]:
                 cells.append(_interval(group, rate))
-        table.add_row(*cells, style="" if first.compared else "dim")
+        table.add_row(*cells, style="" if compared else "dim")
     title = f"{rate.replace('_', ' ').capitalize()} rate"
     if len(shown) < len(by_group):
         title += f": the extremes of {counted(len(by_group), 'group')}; --json lists them all"
