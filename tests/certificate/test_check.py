@@ -151,8 +151,9 @@ def test_adult_with_forty_groups(tmp_path):
 
 def is_recomputed(path):
     if path[0] == "report":
-        results = path[1] == "populations" and not {"statistical", "impossible", "small"} & {*path}
-        return results or path[1] in ("verdict", "positive", "sensitive", "pooled")
+        results = path[1] == "populations" and not {"statistical", "impossible"} & {*path}
+        counts = path[1] == "table" and path[2].endswith("rows")
+        return results or counts or path[1] in ("verdict", "positive", "sensitive", "pooled")
     return path[0] in ("counts", "variables", "model", "table")
 
 
@@ -232,3 +233,31 @@ def test_checking_loads_no_engine_population_or_metric(small, tmp_path):
         "sympy",
     )
     assert [name for name in modules if name.startswith(unwanted)] == []
+
+
+def test_a_valid_certificate_shows_every_choice_behind_its_verdict(tmp_path):
+    tree = json_tree(tmp_path, ("x", 0.5, 0, 1))
+    table = {"age": [20, 30, 30, 70, 70, None], "x": [0, 1, 1, 1, 1, 0], "w": [1] * 6}
+    options = {"sensitive": ["age:25,62"], "min_group_size": 2, "threshold": 0.4, "weight": "w"}
+    result = fairverify.check(certify(tmp_path, tree, table, **options), tree, table)
+    assert result.certified_verdict == "holds"
+    for shown in ("age:25,62", "--min-group-size 2", "--threshold 0.4", "--weight w", "class is 1"):
+        assert shown in result.reason
+    assert "no compared group: 2." in result.reason
+
+
+def test_options_or_a_question_edited_into_nonsense_are_invalid(small):
+    certificate, tree, table = small
+    for option in ({"encoding": 3}, {"positive": [1]}, {"sensitive": {"sex": 1}}):
+        forged = {**certificate, "options": {**certificate["options"], **option}}
+        assert fairverify.check(forged, tree, table).verdict == "invalid"
+    report = {**certificate["report"], "populations": {}, "policy": {}, "verdict": "undecided"}
+    forged = resealed({**certificate, "report": report, "populations": {}})
+    assert fairverify.check(forged, tree, table).verdict == "invalid"
+
+
+def test_a_second_verdict_under_the_same_key_is_not_passed(small, tmp_path):
+    text = json.dumps(small[0]).replace('"report": {', '"report": {"verdict": "holds", ')
+    (tmp_path / "proof.json").write_text(text)
+    outcome = run("check", tmp_path / "proof.json", *small[1:])
+    assert (outcome.code, "repeated" in outcome.err) == (2, True)

@@ -17,7 +17,7 @@ from fairverify._certificate.format import FORMAT, VERSION, digest
 from fairverify._errors import InputError, printable
 from fairverify._files import file_sha256, read_bytes
 from fairverify._ir.describe import value_text
-from fairverify._options import InputOptions, PathLike
+from fairverify._options import InputOptions, PathLike, check_kind, flag
 from fairverify._report.result import Result
 
 
@@ -66,18 +66,36 @@ def check(
         f"The verdict '{report['verdict']}' follows from the model and {loaded.problem.size:,} "
         f"rows, for {', '.join(report['sensitive'])} under {' and '.join(report['populations'])}"
         f"{' (pooled)' if report['pooled'] else ''}, on {', '.join(policy['metrics'])} with gap "
-        f"{policy['max_gap']} and ratio {policy['min_ratio']}. Parts checked: {parts:,}.",
+        f"{policy['max_gap']} and ratio {policy['min_ratio']}. The favourable class is "
+        f"{report['positive']}. {_conditions(document)} Parts checked: {parts:,}.",
         report["verdict"],
     )
+
+
+def _conditions(document: Mapping[str, Any]) -> str:
+    """Every other choice that the verdict rests on. Each of them can turn it."""
+    report = document["report"]
+    groups = next(iter(report["populations"].values()))["groups"]
+    left_out = sum(group["rows"] for group in groups if not group["compared"])
+    left_out += report["table"]["unknown_group_rows"]
+    options = {**document["options"], "min_group_size": report["policy"]["min_group_size"] or None}
+    flags = [
+        f"{flag(name)} {each}"
+        for name, value in options.items()
+        for each in (value if isinstance(value, list) else [value])
+        if each is not None
+    ]
+    return f"Options: {' '.join(flags)}. Rows in no compared group: {left_out:,}."
 
 
 def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
     document: Any = certificate
     name = "The certificate"
     if not isinstance(certificate, Mapping):
+        check_kind("certificate", certificate)
         name, content = repr(os.fspath(certificate)), read_bytes(certificate, "certificate")
         try:
-            document = json.loads(content)
+            document = json.loads(content, object_pairs_hook=_unrepeated)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{name} is not JSON ({error}). Give the certificate first."
@@ -87,6 +105,14 @@ def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
     if document.get("version") != VERSION:
         raise InputError(f"{name} has version {document.get('version')!r}. Upgrade FairVerify.")
     return document
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two verdicts under one key, a person reads the first and Python keeps the last."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        raise ValueError("a key is repeated")
+    return entries
 
 
 def _load_as_certified(
@@ -108,6 +134,8 @@ def _load_as_certified(
 
     options: Any = {**stored, "trust_pickle": trust_pickle}
     try:
+        for name, value in stored.items():
+            check_kind(name, value)
         loaded = load(model, data, options)
     except InputError:
         # Options that were edited into nonsense are the certificate's fault, not the files'.
@@ -118,7 +146,13 @@ def _load_as_certified(
     read = loaded.problem.model
     expected = {
         "positive": value_text(read.classes[read.favourable]),
-        "model": {"sha256": hashes["model"], "kind": read.kind, "threshold": loaded.threshold},
+        "model": {
+            "sha256": hashes["model"],
+            "kind": read.kind,
+            "classes": [*map(value_text, read.classes)],
+            "trees": len(read.trees),
+            "threshold": loaded.threshold,
+        },
         "table": {"sha256": hashes["table"], "label": loaded.label, "weight": loaded.weight},
     }
     compare(document["report"], expected, "report")

@@ -8,6 +8,7 @@ from typing import Any
 from fairverify._certificate.checker.claims import Span, bound, text
 
 _HALF = Fraction(1, 2)
+_SMALL_GROUP = 30
 _GAPS = {
     "statistical_parity": "positive",
     "equal_opportunity": "true_positive",
@@ -65,7 +66,8 @@ def population_entry(groups: Sequence[Group], policy: Mapping[str, Any]) -> dict
                 "slice_rows": group.sizes,
                 "rates": _bounds(group, "positive", "true_positive", "false_positive"),
                 "derived": _bounds(group, "accuracy", "precision"),
-                "compared": any(name is group.name for name, _ in rates),
+                "compared": bool(_compared([group], policy)),
+                "small": group.sizes["positive"] < _SMALL_GROUP,
             }
             for group in groups
         ],

@@ -17,7 +17,7 @@ from fairverify._certificate.checker.judgement import (
 from fairverify._certificate.checker.parts import checked_parts, favoured, nodes
 from fairverify._certificate.checker.slices import Slice, cell_counts, count_slices, pooled_counts
 from fairverify._certificate.format import digest, variable_entry
-from fairverify._ir.problem import Attribute, Problem
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 
 
 def verify(certificate: Any, problem: Problem) -> int:
@@ -54,6 +54,9 @@ class _Check:
     def run(self) -> int:
         report, attributes = self.certificate["report"], self.problem.attributes
         policy, entries = report["policy"], {}
+        require(report["populations"] and policy["metrics"], "it asks no question")
+        labels = self.problem.labels
+        grouped = sum(each.size for each in self.slices if each.rate == "positive")
         for name, claimed in report["populations"].items():
             spans = [self._rate(name, index) for index in range(len(self.slices))]
             groups = _groups(attributes, self.slices, spans)
@@ -67,7 +70,11 @@ class _Check:
             "populations": entries,
             "verdict": overall(entry["verdict"] for entry in entries.values()),
             "sensitive": [attribute.name for attribute in attributes],
-            "table": {"rows": self.problem.size},
+            "table": {
+                "rows": self.problem.size,
+                "unknown_group_rows": self.problem.size - grouped,
+                "unlabelled_rows": 0 if labels is None else labels.tolist().count(UNKNOWN),
+            },
         }
         if "attributes" in report:
             expected["attributes"] = {each.name: self._alone(each, policy) for each in attributes}
