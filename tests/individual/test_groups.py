@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify import InputError, individual
+from tests.individual.small import booster
 
 AGES = {"age": [20, 30, 50, 70]}
 THIRTIES = ("age", 29.5, 0, ("age", 39.5, 1, 0))
@@ -150,3 +151,23 @@ def test_compound_groups_are_named_in_one_text_or_several():
     assert individual(model, frame, refused=["race=A", "race=B"], **both).verdict == "holds"
     with pytest.raises(InputError, match=r"--refused 'sex=f' .* Did you mean 'sex=F'"):
         individual(model, frame, refused="sex=f", **both)
+
+
+def test_a_recoding_beside_a_block_moves_with_it():
+    frame = people()
+    table = pd.get_dummies(frame, dtype=int)
+    table.insert(0, "race_code", frame.race.map({"A": 10, "B": 20, "C": 30}))
+    trees = [("race_code", 15, -3, ("race_code", 25, -2, -1)), ("race_C", 0.5, 0, 1.5)]
+    model = booster(trees, list(table))
+    result = individual(model, table, sensitive="race", refused="race=B")
+    (refused, accepted) = result.witnesses[0].a, result.witnesses[0].b
+    assert result.rows_flipped == 4
+    assert (refused["race_code"], refused["race_B"]) == (20, 1)
+    assert (accepted["race_code"], accepted["race_C"]) == (30, 1)
+
+
+def test_a_named_value_is_not_its_neighbours_when_a_sum_reads_it(ask):
+    table = {**AGES, "x": [0, 0, 0, 0]}
+    options = {"sensitive": "age", "accepted": "age=50", "assume": ["age + x <= 45", "x >= 0"]}
+    with pytest.raises(InputError, match="No two valid inputs"):
+        ask(("age", 25, 0, 1), table, **options)

@@ -128,9 +128,11 @@ class Column:
     def tidy(self, cell: int) -> float:
         """Like `typical`, but short to write."""
         value = float(self.typical[cell])
-        if not len(self.held) or value in self.held:
+        above = int(self.held.searchsorted(value))
+        around = self.held[max(above - 1, 0) : above + 1].tolist()
+        if not around or value in around:
             return value
-        return self.value_in(cell, float(self.held[np.abs(self.held - value).argmin()]))
+        return self.value_in(cell, min(around, key=lambda each: abs(each - value)))
 
     def shown(self, value: float) -> Value | None:
         """The value as a user would write it. None is missing."""

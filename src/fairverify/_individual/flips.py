@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fairverify._individual.question import Pair, Question, Variant
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.cells import cell_flags
 
-_ROWS_AT_ONCE = 400_000
+_ROWS_AT_ONCE, _MOST_COMPARISONS = 400_000, 1_000_000
 NONE = -1
 
 
@@ -42,8 +43,13 @@ class Kinds:
 def _alike_cells(question: Question, index: int) -> list[int]:
     """For each cell, a number that it shares with those that every test sends the same way."""
     size = question.columns[index].variable.size
+    tests = {split.left for split in question.model.splits if split.variable == index}
+    if len(tests) * size > _MOST_COMPARISONS:
+        # Only neighbours are compared, which may leave some alike cells apart.
+        changes = reduce(or_, (left ^ left << 1 for left in tests))
+        return list(cell_flags(changes, size + 1).cumsum().tolist())
     labels = np.zeros(size, np.intp)
-    for left in {split.left for split in question.model.splits if split.variable == index}:
+    for left in tests:
         labels = np.unique(labels * 2 + cell_flags(left, size), return_inverse=True)[1]
     return list(labels.tolist())
 

@@ -122,6 +122,11 @@ def _towards(question: Question, index: int, now: float, aim: float) -> Iterator
     if now == aim:
         return
     yield aim
+    for trait in question.traits:
+        if index in trait.columns and not (trait.is_ranged and index == trait.columns[0]):
+            # Any other number in the cell would not be the value that names the group.
+            yield from np.unique(trait.values[:, trait.columns.index(index)]).tolist()
+            return
     if np.isfinite(now) and round(now, _DECIMALS) != now:
         for digits, step in itertools.product(range(_DECIMALS + 1), (-1, 0, 1)):
             yield round(now + step * 10.0**-digits, digits) + 0.0

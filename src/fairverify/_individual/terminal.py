@@ -142,7 +142,7 @@ def _domains(result: IndividualResult) -> str:
     domains = result._scope.domains
     columns: dict[str, list[str]] = {}
     for name, domain in domains.items():
-        kind = domain.partition(",")[0] if domain.startswith("any") else "the known categories"
+        kind = domain.partition(",")[0] if "categor" not in domain else "the known categories"
         columns.setdefault(kind + " or missing" * domain.endswith("missing"), []).append(name)
     parts = (
         f"{kind} in {', '.join(names) if len(names) <= _MOST_NAMES else f'{len(names):,} columns'}"

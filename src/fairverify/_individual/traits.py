@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +43,8 @@ class Trait:
     groups: Ints
     # Whether the attribute is a number that stands for categories.
     is_coded: bool
+    # Whether its groups are ranges of numbers, rather than single values.
+    is_ranged: bool
 
     def settings_of(self, cells: CellColumns) -> Ints:
         """Each row's setting, or -1 if its cells form none."""
@@ -63,12 +65,15 @@ class Trait:
 
 def own_column(attribute: Attribute, request: Request, space: Space) -> int:
     """The column that is the attribute itself, added to the space if the model lacks it."""
-    loaded = space.loaded
+    loaded, cells = space.loaded, space.loaded.problem.cells
     for index in attribute.variables:
         variable = loaded.problem.model.variables[index]
         inputs = variable.indicators if isinstance(variable, Categorical) else ()
         sources = [loaded.inputs.sources[name] for name in inputs or [variable.name] if name]
-        if request.column is None or all(_is_of(source, request, inputs) for source in sources):
+        is_block = isinstance(variable, Categorical) and variable.categories == attribute.values
+        if request.column is None and is_block and np.array_equal(cells[index], attribute.codes):
+            return index
+        if all(_is_of(source, request, inputs) for source in sources):
             return index
     if request.column is not None:
         return space.add(space.from_table(request.column))
@@ -90,7 +95,8 @@ def is_coded(column: Column, request: Request) -> bool:
 
 def group_cuts(column: Column, request: Request, *, is_linked: bool) -> list[float]:
     """Cuts that keep bands apart, and the table's values wherever those matter."""
-    if is_coded(column, request):
+    is_exact = is_linked and not request.edges and len(column.held) <= _MOST_VALUES
+    if is_exact or is_coded(column, request):
         return [*column.held.tolist(), *np.nextafter(column.held, -math.inf).tolist()]
     held = column.held[:-1]
     if len(held) >= _MOST_VALUES:
@@ -122,9 +128,9 @@ def trait_of(attribute: Attribute, request: Request, own: int, space: Space, mod
         [space.columns[i].tidy(c) for i, c in zip(indices, cells, strict=True)] for cells in named
     ]
     groups = np.array([KEPT if name is None else position[name] for name in named.values()])
-    return Trait(
-        attribute.name, indices, (*position,), np.array([*named]), np.array(values), groups, coded
-    )
+    ranged = bool(request.edges) or len(column.held) > _MOST_VALUES
+    settings = np.array([*named]), np.array(values)
+    return Trait(attribute.name, indices, (*position,), *settings, groups, coded, ranged)
 
 
 def _code_cells(index: int, space: Space) -> Bools:
@@ -146,7 +152,7 @@ def _group_name(
         number = Spelling().number(value)
         if number is None or math.isnan(number):
             return UNKNOWN_GROUP if code == UNKNOWN else attribute.values[code]
-        return attribute.values[bisect_right(request.edges, number)]
+        return attribute.values[bisect_left(request.bands.cuts, number)]
     if (
         isinstance(column.variable, Numeric)
         and value is not None

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fairverify._ir.model import LEAF
 Seed = tuple[dict[int, int], dict[int, int], dict[int, int]]
 # A node, and the kinds that are at it as the bits of an integer.
 Place = tuple[int, int]
-_SEEDS = 40
+_SEEDS, _REMEMBERED = 40, 20_000
 _MIXED = 2
 
 
@@ -44,8 +44,12 @@ class TreeShare:
         self._whole = frequencies.total ** len(free)
         self._flipped, self._open = 0, self._whole * strata.total
         self._largest: list[tuple[int, int, Seed]] = []
-        self._status = cache(self._status_of)
-        self._weigh = cache(self._weigh_strata)
+        self._everyone = (1 << len(kinds.boxes)) - 1
+        # Where everyone may be compared with every other kind, any disagreement flips them all.
+        compared = strata.partners | (strata.kind[:, None] == np.arange(len(kinds.boxes)))
+        self._is_unrestricted = compared.all() and not (strata.cells or question.is_one_way)
+        self._status = lru_cache(_REMEMBERED)(self._status_of)
+        self._weigh = lru_cache(_REMEMBERED)(self._weigh_strata)
 
     @property
     def bounds(self) -> tuple[Fraction, Fraction]:
@@ -57,9 +61,8 @@ class TreeShare:
         return [seed for _, _, seed in sorted(self._largest, reverse=True)]
 
     def run(self, clock: Clock) -> None:
-        everyone = (1 << len(self.kinds.boxes)) - 1
         pending: list[tuple[dict[int, int], int, list[Place], tuple[int, int]]]
-        pending, step = [({}, self._whole, [(0, everyone)], (0, 0))], 0
+        pending, step = [({}, self._whole, [(0, self._everyone)], (0, 0))], 0
         while pending:
             if not (step := step + 1) % 256:
                 clock.check()
@@ -125,6 +128,9 @@ class TreeShare:
         return inside
 
     def _weigh_strata(self, ended: tuple[int, int], cells: tuple[int, ...]) -> list[int]:
+        if self._is_unrestricted:
+            total, is_mixed = self.strata.total, all(ended)
+            return [total, total * is_mixed, total * (is_mixed or self._everyone not in ended)]
         inside, (sure, possible) = self._inside(cells), self._status(ended)
         return [self.strata.weights[c].sum() for c in (inside, inside & sure, inside & possible)]
 

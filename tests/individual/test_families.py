@@ -1,0 +1,71 @@
+"""Every model family, behind a pipeline, against its own `predict`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+from fairverify import individual
+from fairverify._individual import flips
+from tests.support.models import FAMILIES, fitted_pipeline, people
+
+
+def pair_of(witness, like):
+    pair = pd.DataFrame([witness.a, witness.b]).fillna(np.nan)
+    return pair.astype({name: like[name].dtype for name in pair})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rows_and_the_solver_agree_with_predict(family, solver_only):
+    model, (frame, _) = fitted_pipeline(family, missing=True), people(missing=True)
+    options = {"sensitive": "job", "tolerance": 1, "no_row_search": True, "time_limit": 600}
+    result = individual(model, frame, **options)
+    jobs = [
+        model.predict(frame.assign(job=pd.Series(job, frame.index, "str")))
+        for job in frame.job.unique()
+    ]
+    assert result.rows_flipped == (np.array(jobs) != model.predict(frame)).any(axis=0).sum() > 0
+    pair = pair_of(result.witnesses[0], frame)
+    assert list(model.predict(pair)) == [0, 1]
+    assert list(pair.columns[pair.nunique(dropna=False) > 1]) == ["job"]
+
+
+def test_native_categories(solver_only):
+    frame, label = people()
+    frame = frame.astype({"sex": "category", "job": "category"})
+    model = LGBMClassifier(n_estimators=8, min_data_per_group=5, n_jobs=1, verbose=-1)
+    options = {"sensitive": "sex", "tolerance": 1, "similar": "job=any", "no_row_search": True}
+    result = individual(model.fit(frame, label), frame, assume="hours + gain > 70.5", **options)
+    pair = pair_of(result.witnesses[0], frame)
+    assert list(model.predict(pair)) == [0, 1]
+    assert (pair.hours + pair.gain > 70.5).all()
+
+
+def test_bands_apply_to_numbers_that_the_model_takes_as_categories():
+    frame = pd.DataFrame({"age": [20, 30, 40, 70]})
+    model = make_pipeline(OrdinalEncoder(), DecisionTreeClassifier()).fit(frame, [0, 0, 1, 0])
+    table = frame[frame.age != 40]
+    assert individual(model, table, sensitive="age:35,62", accepted="age<35").verdict == "holds"
+    assert individual(model, table, sensitive="age:45", accepted="age<45").rows_flipped == 1
+
+
+def test_infinity_in_the_table_is_a_valid_input():
+    frame = pd.DataFrame({"sex": [0, 1] * 40, "x": [1, 1, 9, 9] * 20})
+    model = LGBMClassifier(
+        n_estimators=9, learning_rate=0.5, min_child_samples=1, n_jobs=1, verbose=-1
+    )
+    model.fit(frame, [0, 0, 0, 1] * 20)
+    table = frame.replace({"x": {9: np.inf}})
+    result = individual(model, table, sensitive="sex", assume="x + sex > 5", tolerance=1)
+    assert (result.rows_flipped, result.to_dict()["witnesses"][0]["a"]["x"]) == (40, "inf")
+
+
+def test_comparing_only_neighbouring_cells_gives_the_same_answer(monkeypatch):
+    model, (frame, _) = fitted_pipeline("tree"), people()
+    full = individual(model, frame, sensitive="hours:35")
+    monkeypatch.setattr(flips, "_MOST_COMPARISONS", 0)
+    quick = individual(model, frame, sensitive="hours:35")
+    assert (quick.rows_flipped, quick.share) == (full.rows_flipped, full.share)
