@@ -5,6 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify._engines.feasibility import reachable
@@ -118,3 +120,18 @@ def test_z3_is_given_exact_cuts():
         [False, False],
         [True, False],
     ]
+
+
+@pytest.mark.parametrize(("last", "condition"), [(0, "x >= 1"), (None, "(x >= 1 or x is missing)")])
+def test_a_path_mentions_missing_values_only_if_the_table_has_them(last, condition):
+    model = DecisionTreeClassifier().fit(pd.DataFrame({"x": [0, 1, 1]}), [0, 1, 1])
+    report = fairverify.exact(model, {"g": list("ab"), "x": [1, last]}, sensitive="g", paths=True)
+    assert [path["conditions"] for path in report.to_dict()["paths"]] == [[condition]]
+
+
+def test_a_pooled_slice_that_is_empty_in_several_variables_has_no_rate(tmp_path):
+    tree = json_tree(tmp_path, ("x", 0.5, 0, ("z", 0.5, 0, 1)))
+    table = {"g": list("ab"), "x": [1, 0], "z": [2, 2], "y": [1, 1]}
+    report = fairverify.exact(tree, table, sensitive="g", label="y", pooled=True)
+    assert rates_of(report, "independent", "false_positive") == {"a": None, "b": None}
+    assert rates_of(report, "independent") == {"a": 0.5, "b": 0.5}

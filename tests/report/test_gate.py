@@ -212,3 +212,9 @@ def test_a_sentence_names_its_population_where_they_differ(gate):
     text = str(fairverify.exact(gate.files[0], table, sensitive="g:5", pooled=True))
     assert "statistical_parity is undefined under observed" in text
     assert "Not compared: 1 group with 0 rows (no rate). (observed)" in text
+
+
+def test_three_populations_are_listed_with_commas(gate):
+    flags = [f"--population={name}" for name in ("independent", "observed", "per-split")]
+    text = gate(5, "--sensitive", "g", *flags).out
+    assert "0.500 independent, 0.500 observed and 0.500 per-split;" in text

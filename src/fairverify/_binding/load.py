@@ -136,6 +136,9 @@ def read_options_of(asked: Asked, options: InputOptions, findings: Findings) -> 
         name_inputs=name_inputs,
         has_column=lambda name: asked.names.find(name) is not None,
         is_float32=lambda name: asked.names.find(name) in asked.table.float32_columns,
+        short_type=lambda name: asked.table.short_types.get(asked.names.find(name) or ""),
+        share_among=lambda name, known: asked.table.share_among(asked.names.find(name), known),
+        columns=asked.table.columns,
     )
 
 

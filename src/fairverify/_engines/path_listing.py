@@ -9,8 +9,9 @@ from sympy import Rational
 from fairverify._engines.paths import Paths
 from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box
-from fairverify._ir.describe import describe_box
+from fairverify._ir.describe import describe
 from fairverify._ir.model import LEAF
+from fairverify._ir.variables import Numeric
 from fairverify._populations.base import BoxPopulation, Population
 from fairverify._populations.observed import Observed
 from fairverify._populations.per_split import PerSplit
@@ -30,12 +31,26 @@ def list_paths(paths: Paths, populations: Sequence[Population]) -> tuple[ListedP
     variables = paths.problem.model.variables
     inner = np.flatnonzero(paths.tree.split != LEAF).tolist()
     parents = {int(side[n]): n for side in (paths.tree.left, paths.tree.right) for n in inner}
+    never_missing = {
+        at: 1 << variable.missing
+        for at, variable in enumerate(variables)
+        if isinstance(variable, Numeric) and variable.missing not in paths.problem.cells[at]
+    }
+
+    def narrowing(box: Box) -> Box:
+        return {at: cells for at, cells in box.items() if variables[at].domain & ~cells}
+
+    def conditions(box: Box) -> tuple[str, ...]:
+        """Without an "or is missing" that no row meets."""
+        return tuple(
+            describe(variables[at], cells & ~never_missing.get(at, 0) or cells)
+            for at, cells in narrowing(box).items()
+        )
 
     def factors(population: Population, leaf: int, box: Box) -> list[list[Rational] | None]:
         if isinstance(population, BoxPopulation):
             # One factor for each condition shown.
-            shown = {at: cells for at, cells in box.items() if variables[at].domain & ~cells}
-            return population.factors(shown)
+            return population.factors(narrowing(box))
         if isinstance(population, PerSplit):
             return _coins(paths, population, leaf, parents)
         assert isinstance(population, Observed)
@@ -45,7 +60,7 @@ def list_paths(paths: Paths, populations: Sequence[Population]) -> tuple[ListedP
     return tuple(
         ListedPath(
             leaf,
-            tuple(describe_box(variables, box)),
+            conditions(box),
             tuple(reach.tolist()),
             {population.name: factors(population, leaf, box) for population in populations},
         )

@@ -1,5 +1,6 @@
 """Each variable's frequencies in each slice, from the slice's own rows or pooled across groups."""
 
+import math
 from collections import defaultdict
 from functools import cached_property
 
@@ -16,13 +17,14 @@ class Marginals:
     """Cell `c` of variable `v` has probability `counts[v][s, c] / total[s]` in slice `s`."""
 
     def __init__(self, tally: Tally, *, pooled: bool) -> None:
+        self.total: BigInts
         if not pooled:
             self.counts, self.total = tally.cells, tally.weight
             return
         counts = [_pooled(tally.problem, index, own) for index, own in enumerate(tally.cells)]
         sums = [table.sum(axis=1) for table in counts]
         # Sensitive variables are counted on fewer rows, so all are put over one denominator.
-        self.total = np.lcm.reduce(sums)
+        self.total = np.array([math.lcm(*own) for own in zip(*sums, strict=True)], object)
         self.counts = [
             table * (self.total // np.maximum(own, 1))[:, None]
             for table, own in zip(counts, sums, strict=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import SMALL_GROUP, GroupResult, MetricResult, PopulationResult
-from fairverify._report.text import counted, decimal, group_name, limit_text
+from fairverify._report.text import counted, decimal, group_name, in_words, limit_text
 
 if TYPE_CHECKING:
     from fairverify._report.report import Report
@@ -29,7 +29,7 @@ def reasons(report: "Report") -> list[str]:
     if report.verdict == "holds":
         return [
             f"Every deciding metric ({', '.join(deciding)}) is within its limit under "
-            f"{' and '.join(populations)}.",
+            f"{in_words(populations)}.",
             *_not_covered(report),
         ]
     sentences = []
@@ -42,10 +42,10 @@ def reasons(report: "Report") -> list[str]:
         if not behind:
             continue
         if undefined := [population for population in behind if behind[population].value is None]:
-            where = f" under {' and '.join(undefined)}" * (len(undefined) < len(populations))
+            where = f" under {in_words(undefined)}" * (len(undefined) < len(populations))
             why = _why_undefined(name, populations[undefined[0]])
             sentences.append(f"{name} is undefined{where}: {why}.")
-        if values := " and ".join(
+        if values := in_words(
             f"{decimal(metric.value, apart_from=metric.limit)} {population}"
             for population, metric in behind.items()
             if metric.value

@@ -1,5 +1,7 @@
 """Numbers and names for people to read."""
 
+from collections.abc import Iterable
+
 from rich.table import Table
 from rich.text import Text
 from sympy import Rational, S
@@ -34,6 +36,12 @@ def grid(*headers: str, right: tuple[int, ...] = ()) -> Table:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def in_words(items: Iterable[str]) -> str:
+    """`a`, `a and b`, or `a, b and c`."""
+    listed = list(items)
+    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
 
 
 def decimal(bound: Bound | None, *, apart_from: Rational | None = None, places: int = 3) -> str:
