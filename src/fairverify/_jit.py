@@ -4,9 +4,12 @@ They allocate nothing, so reference counting is off: threads would contend for t
 arrays they share. Fast-math is off too, since a pass must repeat the last one's floats bit for bit.
 """
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
@@ -14,18 +17,30 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Inside a kernel, numba checks the element types.
 Array = NDArray[Any]
 Record = Any
+# Hides a constant's value from numba, which would compile the callee again for each one.
+as_int = cast(Callable[[int], int], np.int64)
 
 _SHARED: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {**_SHARED, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_SHARED)(function))
+    return cast(Function, njit(**_INNER)(function))
 
 
 def entry_point(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL, and is cached with all that it calls."""
+    # numba would miss a change in a callee's file, so the cache is named after all of them.
+    function.__qualname__ += f"_{source_digest(function.__code__.co_filename)}"
     try:
         return cast(Function, njit(cache=True, nogil=True, **_SHARED)(function))
     except RuntimeError:  # No folder can hold the cache.
         return cast(Function, njit(nogil=True, **_SHARED)(function))
+
+
+def source_digest(file: str) -> str:
+    """Changes whenever a source file in the same folder does."""
+    sources = sorted(Path(file).parent.glob("*.py"))
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

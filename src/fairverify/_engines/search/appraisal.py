@@ -3,9 +3,9 @@
 from fairverify._engines.search.box import Region, reset
 from fairverify._engines.search.choice import Census, choose_cut, take_census
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, as_int, entry_point
 from fairverify._engines.search.points import favours
 from fairverify._engines.search.residual import Scratch, restrict, summarise
+from fairverify._jit import Array, as_int, entry_point
 
 
 @entry_point
@@ -18,11 +18,11 @@ def appraise(
     """
     reset(forest.first_slot, weights, region)
     count, settled = restrict(forest, region.before, scratch, forest.nodes, as_int(NONE), nodes)
-    _, low, high, _ = summarise(nodes[:count], len(forest.scores), scratch)
+    _, low, high, mean = summarise(nodes[:count], len(forest.scores), scratch)
     settled += forest.constant
     if low + settled >= forest.accept or high + settled <= forest.reject:
         return NONE, int(low + settled >= forest.accept)
     if count == 0:
         return NONE, int(favours(forest, region.heaviest))
-    take_census(nodes[:count], len(forest.scores), scratch, census)
+    take_census(nodes[:count], len(forest.scores), scratch, mean + settled < forest.accept, census)
     return choose_cut(census, weights, region, forest.varied)

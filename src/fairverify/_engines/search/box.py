@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.measure import TINY, Measure
+from fairverify._jit import Array, kernel
 
 INSIDE = 2**31 - 1
 

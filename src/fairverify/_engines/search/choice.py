@@ -6,11 +6,11 @@ import numpy as np
 
 from fairverify._engines.search.box import Region
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.residual import Scratch
+from fairverify._jit import Array, kernel
 
 # Tuned on Adult. The share from which one cell is set apart, and how much that is preferred.
-_DOMINANT, _ISOLATION = 2 / 3, 0.8
+_DOMINANT, _ISOLATION = 0.75, 0.8
 _GRID_POINTS, _GRID_POINTS_PER_NODE = 60_000, 1500
 
 _TEST = np.dtype([("gain", np.float64), ("variable", np.int64), ("lanes", np.int64)])
@@ -42,30 +42,41 @@ def new_census(forest: Forest) -> Census:
 
 
 @kernel
-def take_census(nodes: Array, leaves: int, scratch: Scratch, census: Census) -> None:
-    """List the tests, each with how far it moves the score. `summarise` must have run."""
+def take_census(nodes: Array, leaves: int, scratch: Scratch, upwards: bool, census: Census) -> None:
+    """List the tests, each with how far it can pull in the extreme score that keeps the box open.
+
+    That is the greatest score if the cut-off lies upwards of the mean. `summarise` must have run.
+    """
     for test in census.listed_tests[: census.counts[0]]:
         census.tests[test].gain = 0.0
-    for variable in census.listed_variables[: census.counts[1]]:
-        census.variables[variable].tests = 0
-
     tests = 0
     for position in range(len(nodes) - 1, -1, -1):
         node = nodes[np.uint64(position)]
-        reach = max(scratch.reach[np.uint64(leaves + position)], np.float64(node.is_root))
-        scale = 1 / (node.left_weight + node.right_weight)
-        p, q = node.left_weight * scale, node.right_weight * scale
-        scratch.reach[node.left], scratch.reach[node.right] = reach * p, reach * q
-        gap = scratch.summary[node.left].mean - scratch.summary[node.right].mean
+        sway = max(scratch.sway[np.uint64(leaves + position)], np.float64(node.is_root))
+        left, right = scratch.summary[node.left], scratch.summary[node.right]
+        lead = left.high - right.high if upwards else right.low - left.low
+        # In full-depth trees both sides often reach the same extreme, and only their means differ.
+        drop = abs(lead) + abs(left.mean - right.mean) / 2
+        p = node.left_weight / (node.left_weight + node.right_weight)
+        q, on_left, on_right = 1 - p, np.float64(lead > 0), np.float64(lead <= 0)
+        # A node counts by its probability, and for more on the way to the extreme leaf.
+        scratch.sway[node.left] = sway * (p + on_left * q / 2)
+        scratch.sway[node.right] = sway * (q + on_right * p / 2)
         entry = census.tests[node.test]
         census.listed_tests[np.uint64(tests)] = node.test
         tests += entry.gain == 0
-        # The fourth root favours lopsided tests, whose rare sides widen the tail bounds most.
-        entry.gain += reach * np.sqrt(np.sqrt(np.float32(p * q))) * abs(gap) + 1e-9
+        entry.gain += sway * np.sqrt(on_left * q + on_right * p) * drop + 1e-9
         entry.variable = node.variable
+    census.counts[0] = tests
+    _total_by_variable(census)
 
+
+@kernel
+def _total_by_variable(census: Census) -> None:
+    for variable in census.listed_variables[: census.counts[1]]:
+        census.variables[variable].tests = 0
     variables = 0
-    for test in census.listed_tests[:tests]:
+    for test in census.listed_tests[: census.counts[0]]:
         entry = census.tests[test]
         own = census.variables[entry.variable]
         if own.tests == 0:
@@ -76,7 +87,7 @@ def take_census(nodes: Array, leaves: int, scratch: Scratch, census: Census) -> 
         own.gain += entry.gain
         if entry.gain > own.best_gain:
             own.best_gain, own.best = entry.gain, test
-    census.counts[0], census.counts[1] = tests, variables
+    census.counts[1] = variables
 
 
 @kernel
@@ -85,7 +96,7 @@ def choose_cut(census: Census, weights: Array, region: Region, varied: int) -> t
     chosen, cut, most = NONE, 0, -1.0
     for variable in census.listed_variables[: census.counts[1]]:
         own = census.variables[variable]
-        merit, candidate = own.gain, own.best
+        merit, candidate = own.gain + own.best_gain, own.best
         share = weights[region.heaviest[variable]] / region.total[variable]
         if share > _DOMINANT:
             # Setting that cell apart settles all of the variable's tests for most of the mass.

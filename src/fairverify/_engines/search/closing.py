@@ -7,11 +7,11 @@ from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.grid import decide_points, sum_along_axes, write_terms
 from fairverify._engines.search.grid_layout import index_classes
 from fairverify._engines.search.grid_mass import grid_mass
-from fairverify._engines.search.jit import Array, Record, as_int, kernel
 from fairverify._engines.search.ledger import credit_closed
 from fairverify._engines.search.measure import Measure
 from fairverify._engines.search.points import happens, residual_score
 from fairverify._engines.search.workspace import Workspace
+from fairverify._jit import Array, Record, as_int, kernel
 
 
 @kernel

@@ -5,11 +5,9 @@ once, by the client. The model reaches workers as a plugin, which those that joi
 """
 
 import asyncio
-import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from fairverify._engines.search.executors import Awaited, Submit
@@ -17,6 +15,7 @@ from fairverify._engines.search.forest import Forest
 from fairverify._engines.search.tasks import Outcome, Runner, Task
 from fairverify._errors import InputError
 from fairverify._ir.distributions import Network
+from fairverify._jit import source_digest
 
 try:
     import distributed
@@ -25,22 +24,16 @@ except ImportError:
         "--scheduler needs Dask. Install it with `pip install 'fairverify[cluster]'`."
     ) from None
 
-_CONNECT_SECONDS = 10
-
-
-def _fingerprint() -> str:
-    """Passes add up only if every machine builds the very same tree of boxes."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    text = "".join(source.read_text(encoding="utf-8") for source in sources)
-    return hashlib.sha256(text.encode()).hexdigest()
+_CONNECT_SECONDS, _FETCH_SECONDS = 10, 2
 
 
 class _Search(distributed.WorkerPlugin):
     def __init__(self, forest: Forest, networks: list[Network]) -> None:
-        self._problem, self._expected = (forest, networks), _fingerprint()
+        self._problem, self._expected = (forest, networks), source_digest(__file__)
 
     async def setup(self, worker: Any) -> None:
-        if _fingerprint() != self._expected:
+        # Passes add up only if every machine builds the very same tree of boxes.
+        if source_digest(__file__) != self._expected:
             raise RuntimeError("it has another version of FairVerify")
         self.runner = Runner(*self._problem)
         await asyncio.to_thread(self.runner.compile)
@@ -71,7 +64,9 @@ def cluster(forest: Forest, networks: list[Network], address: str) -> Iterator[S
 
             def awaited(seconds: float) -> Outcome | None:
                 try:
-                    outcome = future.result(max(seconds, 1e-3)) if future else None
+                    # Fetching a finished outcome may take longer than a poll on a slow network.
+                    patience = _FETCH_SECONDS if future and future.done() else max(seconds, 1e-3)
+                    outcome = future.result(patience) if future else None
                 except TimeoutError:
                     return None
                 except Exception:

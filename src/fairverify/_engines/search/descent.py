@@ -13,13 +13,13 @@ from fairverify._engines.search.closing import close_box, close_grid, sample_box
 from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.grid import MAX_NODES
 from fairverify._engines.search.grid_layout import lay_out
-from fairverify._engines.search.jit import Array, Record, as_int, entry_point, kernel
 from fairverify._engines.search.ledger import FINISHED, ONE, credit
 from fairverify._engines.search.measure import TINY, Measure
 from fairverify._engines.search.points import happens
 from fairverify._engines.search.residual import restrict, summarise
 from fairverify._engines.search.tails import share_short_of
 from fairverify._engines.search.workspace import Workspace
+from fairverify._jit import Array, Record, as_int, entry_point, kernel
 
 
 @entry_point
@@ -89,15 +89,16 @@ def _visit(forest: Forest, measure: Measure, space: Workspace, depth: int, retra
     nodes = space.stack[level.start : level.stop]
     new = space.levels[depth - 1].fresh != 0 if depth else ledger.previous == np.inf
     roots, low, high, mean = summarise(nodes, len(forest.scores), space.scratch)
-    accepted = low + level.settled >= forest.accept
-    if accepted or high + level.settled <= forest.reject or level.mass == 0:
+    low, high, mean = low + level.settled, high + level.settled, mean + level.settled
+    accepted = low >= forest.accept
+    if accepted or high <= forest.reject or level.mass == 0:
         if new:
             close_box(forest, measure, space, level, accepted and forest.varied == NONE)
         return False
 
     yes = no = 0.0
     if measure.independent:
-        yes, no = _sure_shares(forest, space, roots, mean + level.settled)
+        yes, no = _sure_shares(forest, space, roots, mean)
     priority = max(priority_of(level.mass * (1 - yes - no), len(nodes)), TINY)
     inherited = not new and not retracing and priority < ledger.previous
     ledger.inherited += int(level.mass * ONE) * inherited
@@ -109,6 +110,8 @@ def _visit(forest: Forest, measure: Measure, space: Workspace, depth: int, retra
         return False
     credit(ledger, level.mass, yes, no, -as_int(inherited))
     level.fresh = new or priority < ledger.previous
+    take_census(nodes, len(forest.scores), space.scratch, mean < forest.accept, space.census)
+    ledger.work += len(nodes)
     return _open_up(forest, measure, space, level)
 
 
@@ -131,8 +134,6 @@ def _sure_shares(
 def _open_up(forest: Forest, measure: Measure, space: Workspace, level: Record) -> bool:
     """Close a single point or a small grid, or else choose a cut. Returns whether it is cut."""
     region, census, nodes = space.region, space.census, space.stack[level.start : level.stop]
-    take_census(nodes, len(forest.scores), space.scratch, census)
-    space.ledgers[0].work += len(nodes)
     level.variable, level.cut = choose_cut(census, measure.weights, region, forest.varied)
     unvaried = forest.varied != NONE and census.variables[forest.varied].tests == 0
     if level.variable == NONE or unvaried:

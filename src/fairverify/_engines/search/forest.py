@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._engines.search.jit import Array
 from fairverify._ir.cells import CellSet, runs
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, Sum, Tree
 from fairverify._ir.variables import Categorical, all_cells
+from fairverify._jit import Array
 
 NONE = -1
 SUM_64, SUM_32, SOFT_VOTE = range(3)

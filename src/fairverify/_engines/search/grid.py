@@ -12,7 +12,6 @@ from fairverify._engines.search.box import Region
 from fairverify._engines.search.choice import Census
 from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.grid_layout import MAX_DIMENSIONS, MAX_ROWS, Layout, first_bits
-from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.points import favours
 from fairverify._engines.search.simd import (
     LANES,
@@ -24,6 +23,7 @@ from fairverify._engines.search.simd import (
     lowest_bit,
     negate_row,
 )
+from fairverify._jit import Array, kernel
 
 MAX_NODES = 8192
 # Spare rows: a term, its negation, and a running sum.

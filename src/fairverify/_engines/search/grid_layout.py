@@ -12,8 +12,8 @@ import numpy as np
 from fairverify._engines.search.box import INSIDE, Region
 from fairverify._engines.search.choice import Census
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, Record, kernel
 from fairverify._engines.search.simd import LANES
+from fairverify._jit import Array, Record, kernel
 
 MAX_ROWS = 8192
 MAX_DIMENSIONS = 16

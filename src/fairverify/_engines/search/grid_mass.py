@@ -6,9 +6,9 @@ import numpy as np
 
 from fairverify._engines.search.box import INSIDE, reduced
 from fairverify._engines.search.grid_layout import MAX_DIMENSIONS, MAX_ROWS, Layout
-from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.measure import Measure
 from fairverify._engines.search.simd import LANES
+from fairverify._jit import Array, kernel
 
 
 class Scales(NamedTuple):

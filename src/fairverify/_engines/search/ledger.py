@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairverify._engines.search.jit import Record, as_int, kernel
+from fairverify._jit import Record, as_int, kernel
 
 # Masses are added up as whole numbers of 1 / ONE, so their order does not matter.
 ONE = 2**61

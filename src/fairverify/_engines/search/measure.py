@@ -13,8 +13,8 @@ import gmpy2
 import numpy as np
 
 from fairverify._engines.search.forest import NONE
-from fairverify._engines.search.jit import Array
 from fairverify._ir.distributions import Counts, Network, Product
+from fairverify._jit import Array
 
 # A sum of 64 products of two residues stays below 2**53.
 _PRIMES_BELOW = 2**23

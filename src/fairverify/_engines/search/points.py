@@ -4,7 +4,7 @@ import numpy as np
 
 from fairverify._engines.search.box import holds
 from fairverify._engines.search.forest import NONE, SOFT_VOTE, SUM_32, Forest
-from fairverify._engines.search.jit import Array, kernel
+from fairverify._jit import Array, kernel
 
 
 @kernel

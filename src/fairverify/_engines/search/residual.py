@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fairverify._engines.search.forest import NONE, Forest
-from fairverify._engines.search.jit import Array, kernel
 from fairverify._engines.search.simd import select
+from fairverify._jit import Array, kernel
 
 _SUMMARY = np.dtype([(name, np.float64) for name in ("mean", "variance", "low", "high")])
 
@@ -20,7 +20,7 @@ class Scratch(NamedTuple):
     reached: Array
     renamed: Array
     summary: Array
-    reach: Array
+    sway: Array
     # Positions of the nodes to weigh again, and references to the roots.
     stale: Array
     roots: Array
@@ -37,7 +37,7 @@ def new_scratch(forest: Forest) -> Scratch:
         reached=np.zeros(references, np.bool_),
         renamed=np.arange(references, dtype=np.uint32),
         summary=summary,
-        reach=np.zeros(references),
+        sway=np.zeros(references),
         stale=np.zeros(len(forest.nodes) + 1, np.uint32),
         roots=np.zeros(len(forest.roots) + 1, np.uint32),
         spreads=np.zeros((len(forest.roots), 3)),

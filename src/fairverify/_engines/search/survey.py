@@ -13,7 +13,7 @@ from fairverify._ir.distributions import Network
 
 # Each pass should take about this many times the work of the one before.
 _GROWTH = 4.0
-# The share of a pass's work that goes to sampling, and limits on its number of samples.
+# The least share of a pass's work that goes to sampling, and limits on its number of samples.
 _SAMPLING, _FEWEST_SAMPLES, _MOST_SAMPLES = 0.1, 200, 1_000_000
 
 
@@ -105,6 +105,7 @@ class Survey:
             return
         if done.inherited != self._left_open:
             raise AssertionError("A pass did not meet the boxes that the last one left open.")
+        shrink = done.open_mass / (self._left_open or ONE)
         self._left_open = done.open_mass
         if not done.top_priority:
             self._sampled = None
@@ -112,16 +113,22 @@ class Survey:
             return
         if done.samples and done.open_mass:
             self._sampled = self._closed_yes / ONE, done
+        threshold, rate = self._next_threshold(done), self._sample_rate(done, shrink)
+        self._begin(Task(index, threshold, previous=done.first.threshold, sample_rate=rate))
+
+    def _next_threshold(self, done: _Pass) -> float:
         if self._earlier_work:
             growth = max(done.work / self._earlier_work, 1.5)
             self._step = min(max(self._step ** math.log(_GROWTH, growth), 1.5), 64.0)
         self._earlier_work = done.work
-        threshold = min(done.first.threshold, done.top_priority) / self._step
-        samples = done.work * _GROWTH * _SAMPLING / self._sample_cost
-        # The floor keeps mass too small to count from drawing samples without end.
-        open_mass = max(done.open_mass / ONE, 1e-9)
-        rate = min(max(samples, _FEWEST_SAMPLES), _MOST_SAMPLES) / open_mass
-        self._begin(Task(index, threshold, previous=done.first.threshold, sample_rate=rate))
+        return min(done.first.threshold, done.top_priority) / self._step
+
+    def _sample_rate(self, done: _Pass, shrink: float) -> float:
+        """Samples per unit of mass. The more stays open, the more the estimate is worth."""
+        # The floors keep a wrong guess from drawing samples without end.
+        expected = max(done.open_mass / ONE * max(shrink, 0.25), 1e-9)
+        effort = _SAMPLING * (1 + 4 * expected) * _GROWTH * done.work
+        return min(max(effort / self._sample_cost, _FEWEST_SAMPLES), _MOST_SAMPLES) / expected
 
     def _check(self, value: Fraction | int) -> None:
         if not self.lower <= value <= self.upper:

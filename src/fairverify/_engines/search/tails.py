@@ -13,7 +13,7 @@ reaches it.
 
 import numpy as np
 
-from fairverify._engines.search.jit import Array, kernel
+from fairverify._jit import Array, kernel
 
 # In units of score, more than floats can lose from any sum of means or deviations of 30-bit scores.
 _BLUR = 4.0

@@ -10,9 +10,9 @@ from fairverify._engines.search.forest import NODE, Forest
 from fairverify._engines.search.grid import Grid, new_grid
 from fairverify._engines.search.grid_layout import Layout, new_layout
 from fairverify._engines.search.grid_mass import Scales, new_scales
-from fairverify._engines.search.jit import Array
 from fairverify._engines.search.ledger import LEDGER
 from fairverify._engines.search.residual import Scratch, new_scratch
+from fairverify._jit import Array
 
 # Room for the residuals of the boxes around the current one. Those that do not fit are rebuilt.
 STACK_NODES = 2**21
