@@ -50,10 +50,11 @@ class Draft:
         estimator: Any,
         decide: Callable[[Any], Bools],
         unused: Sequence[Feature] = (),
+        short_types: Mapping[str, str] | None = None,
     ) -> Reading:
         features: dict[str, list[Feature]] = defaultdict(list)
         for feature in (*self.features, *unused):
             features[feature.column].append(feature)
         labels = labels or (inputs if self.category_typed else None)
-        live = Live(decide, dict(features), labels, self.category_typed)
+        live = Live(decide, dict(features), labels, self.category_typed, short_types or {})
         return replace(self.reading(inputs, unused), estimator=estimator, live=live)

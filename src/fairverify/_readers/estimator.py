@@ -41,7 +41,7 @@ def _classifier_readers(
         "sklearn.HistGradientBoostingClassifier": boosting.read_histogram_boosting,
         "sklearn.AdaBoostClassifier": boosting.read_adaboost,
         **dict.fromkeys(_XGBOOST_CLASSIFIERS, partial(xgboost.read_classifier, options=options)),
-        "lightgbm.LGBMClassifier": lightgbm.read_classifier,
+        "lightgbm.LGBMClassifier": partial(lightgbm.read_classifier, options=options),
         "catboost.CatBoostClassifier": catboost.read_classifier,
     }
 
@@ -111,7 +111,11 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
             return np.asarray(np.ravel(estimator.predict(rows)) == np.ravel(classifier.classes_)[1])
         return np.asarray(estimator.predict_proba(rows)[:, 1] >= float(options.threshold))
 
-    reading = draft.live_reading(stage.inputs, stage.labels, estimator, decide, stage.matrix.unused)
+    short = {
+        n: kind for n in stage.inputs if not stage.is_first and (kind := options.short_type(n))
+    }
+    unused = stage.matrix.unused
+    reading = draft.live_reading(stage.inputs, stage.labels, estimator, decide, unused, short)
     return replace(reading, spaces_as_underscores=name.startswith("lightgbm") and stage.is_first)
 
 

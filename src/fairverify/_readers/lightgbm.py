@@ -1,6 +1,5 @@
 """LightGBM, from its own text dump."""
 
-import json
 import math
 import re
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from fairverify._readers.cutoff import Threshold, sigmoid
 from fairverify._readers.draft import Draft
 from fairverify._readers.features import TO_FLOAT64, Step, as_level, lookup
 from fairverify._readers.floats import least_passing
+from fairverify._readers.lightgbm_categories import named_categories
 from fairverify._readers.matrix import Matrix
 from fairverify._readers.raw_tree import RawTree, check_size, malformed
 from fairverify._readers.reading import Reading, ReadOptions, are_real
@@ -68,18 +68,20 @@ def read_booster(booster: Any, options: ReadOptions) -> Reading:
     return replace(reading, spaces_as_underscores=True)
 
 
-def read_classifier(classifier: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
+def read_classifier(
+    classifier: Any, matrix: Matrix, threshold: Threshold | None, *, options: ReadOptions
+) -> Draft:
     classes = two_classes(classifier.classes_)
     if classifier.get_params().get("pred_early_stop"):
         raise InputError("LightGBM's `pred_early_stop` is not supported. Turn it off.")
-    draft = _draft(_parsed(classifier.booster_.model_to_string()), matrix, threshold)
+    draft = _draft(_parsed(classifier.booster_.model_to_string()), matrix, threshold, options)
     return replace(draft, classes=classes)
 
 
 def _read_bare(dump: _Dump, options: ReadOptions) -> tuple[tuple[str, ...], Draft]:
     inputs = options.input_names(dump.names, int(dump.header["max_feature_idx"]) + 1)
     matrix = Matrix.of_inputs(inputs, options, frame=True)
-    return inputs, _draft(dump, matrix, Threshold.asked(options))
+    return inputs, _draft(dump, matrix, Threshold.asked(options), options)
 
 
 def _parsed(text: str) -> _Dump:
@@ -101,9 +103,10 @@ def _parsed(text: str) -> _Dump:
     return _Dump(header, trees, tail)
 
 
-def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None) -> Draft:
+def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None, options: ReadOptions) -> Draft:
     slope = _slope(dump.header)
-    named = _named_categories(dump)
+    ranges = dump.header["feature_infos"]
+    named, notes = named_categories(ranges, dump.tail, matrix.features, options)
     features = []
     for index, feature in enumerate(matrix.features):
         if index in named:
@@ -129,6 +132,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None) -> Draft:
         "LightGBM",
         (0, 1),
         takes_infinite=True,
+        notes=notes,
         category_typed=dict.fromkeys(features[index].column for index in named),
     )
 
@@ -151,45 +155,6 @@ def _slope(header: Fields) -> float:
         f"It is a regression, ranking or custom model (objective {objective!r}); only binary "
         "classifiers can be verified. Train it with the binary objective."
     )
-
-
-def _named_categories(dump: _Dump) -> dict[int, list[Any]]:
-    """Each pandas category list by feature. LightGBM stores their order, but not their columns."""
-    lists = json.loads(dump.tail.partition("\npandas_categorical:")[2] or "null") or []
-    if not all(isinstance(names, list) for names in lists):
-        malformed("its pandas categories are damaged")
-    ranges = dump.header["feature_infos"].split()
-    stated = re.search(r"\[categorical_feature: ([\d,]+)\]", dump.tail)
-    categorical = {int(index) for index in stated[1].split(",")} if stated else set()
-    categorical |= {at for at, text in enumerate(ranges) if text != "none" and text[0] != "["}
-
-    def first_fit(wanted: list[list[Any]], indices: list[int]) -> list[int | None]:
-        remaining = iter(indices)
-        return [
-            next((at for at in remaining if _holds_codes(ranges[at], len(names))), None)
-            for names in wanted
-        ]
-
-    everywhere = list(range(len(ranges)))
-    chosen = first_fit(lists, everywhere)
-    if len(categorical) == len(lists):
-        chosen = first_fit(lists, sorted(categorical))
-    elif chosen != first_fit(lists[::-1], everywhere[::-1])[::-1]:
-        chosen = [None]
-    if None in chosen:
-        raise InputError(
-            "LightGBM does not store which columns its pandas categories belong to, and here that "
-            "is ambiguous. Train it with exactly the `category` columns as categorical features."
-        )
-    return {at: names for at, names in zip(chosen, lists, strict=True) if at is not None}
-
-
-def _holds_codes(seen: str, count: int) -> bool:
-    """Whether the values seen in training could be the codes of that many categories."""
-    if seen == "none":
-        return True
-    values = [float(text) for text in seen.strip("[]").split(":")]
-    return all(value.is_integer() and -1 <= value < count for value in values)
 
 
 def _tree(fields: Fields, sets: CategorySets, feature_count: int) -> RawTree:

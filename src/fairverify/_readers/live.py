@@ -78,7 +78,7 @@ def prove_reading(
 
     is_large = sum(len(tree.left) for tree in model.trees) > _LARGE_MODEL
     nodes = max(4, min(_MOST_NODES, 2_000 // len(model.trees))) if is_large else _MOST_NODES
-    made = _accepted(reading, probes(model, inputs, nodes))
+    made = _accepted(reading, _representable(reading, probes(model, inputs, nodes)))
     cells = [cells_of(variable, made[variable.name]) for variable in model.variables]
     if len(cells[0]):
         _compare(
@@ -127,6 +127,10 @@ def _container(reading: Reading, inputs: Mapping[str, Values]) -> Any:
     columns = [
         _column(inputs.get(name), live.features.get(name, ()), count) for name in reading.inputs
     ]
+    columns = [
+        _shortened(column, live.short_types.get(name))
+        for name, column in zip(reading.inputs, columns, strict=True)
+    ]
     if live.labels is None:
         return np.column_stack(columns)
 
@@ -155,6 +159,31 @@ def _column(values: Values | None, features: Sequence[Feature], count: int) -> V
         values = values.copy()
         values[is_missing(values)] = None
     return values
+
+
+def _shortened(values: Values, dtype: str | None) -> Values:
+    """The numbers in the type that the table holds them in, if it can hold these."""
+    if dtype is None or values.dtype == object:
+        return values
+    with np.errstate(all="ignore"):
+        short = values.astype(dtype)
+    return short if np.array_equal(short, values, equal_nan=True) else values
+
+
+def _representable(reading: Reading, rows: dict[str, Values]) -> dict[str, Values]:
+    """The rows with each number moved to one that its column's type can hold."""
+    moved = dict(rows)
+    for name, dtype in _live(reading).short_types.items():
+        if name not in rows or (values := rows[name]).dtype == object:
+            continue
+        if dtype == "float16":
+            largest = np.finfo(np.float16).max
+            moved[name] = values.clip(-largest, largest).astype(dtype).astype(np.float64)
+        else:
+            # Rounding both ways in turn reaches the whole numbers on either side of the cuts.
+            whole = np.where(np.arange(len(values)) % 2, np.ceil(values), np.floor(values))
+            moved[name] = np.nan_to_num(whole).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return moved
 
 
 def _filler(features: Sequence[Feature]) -> Values:

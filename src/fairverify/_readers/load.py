@@ -23,6 +23,7 @@ _FILE_FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
     (re.compile(rb"\{[iUIlL#]").match, "xgboost.read_ubjson"),
     (re.compile(rb"binf|bs64").match, "xgboost.refuse_old_binary"),
     (re.compile(rb"(\xef\xbb\xbf)?tree\r?\n").match, "lightgbm.read_text"),
+    (re.compile(rb'booster\[0\]:|\[\s*\{\s*"nodeid"').match, "xgboost.refuse_dump"),
     (re.compile(rb"CBM1").match, "catboost.read_binary"),
     (re.compile(rb"\x08[\x01-\x1f]").match, "onnx.ensemble.read_onnx"),
 )

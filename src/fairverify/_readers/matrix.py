@@ -13,7 +13,7 @@ from fairverify._readers.reading import ReadOptions
 @dataclass(frozen=True)
 class Matrix:
     features: tuple[Feature, ...]
-    # One per feature. They decide whether the next step computes in float32.
+    # One per feature. They decide in which float type the next step computes.
     dtypes: tuple[np.dtype[Any], ...]
     # A sparse matrix leaves its zeros out, and XGBoost reads those as missing.
     sparse: bool = False
@@ -27,7 +27,10 @@ class Matrix:
             Feature(name, (HELD_AS_FLOAT32,) if is_narrow else ())
             for name, is_narrow in zip(names, narrow, strict=True)
         )
-        dtypes = tuple(np.dtype(np.float32 if is_narrow else np.float64) for is_narrow in narrow)
+        dtypes = tuple(
+            np.dtype("float32" if is_narrow else options.short_type(name) or "float64")
+            for name, is_narrow in zip(names, narrow, strict=True)
+        )
         matrix = cls(features, dtypes)
         return matrix if frame else matrix.as_array()
 
@@ -39,7 +42,7 @@ class Matrix:
     @property
     def float_dtype(self) -> np.dtype[Any]:
         """The type in which scikit-learn computes on these columns."""
-        return self.dtype if self.dtype == np.float32 else np.dtype(np.float64)
+        return self.dtype if self.dtype in (np.float16, np.float32) else np.dtype(np.float64)
 
     def as_array(self) -> "Matrix":
         return replace(self, dtypes=(self.dtype,) * len(self.dtypes))

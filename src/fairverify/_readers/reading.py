@@ -9,6 +9,7 @@ from typing import Any
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.model import Model
+from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._readers.features import Feature
 
@@ -31,6 +32,12 @@ class ReadOptions:
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
     # Whether the table holds a column as float32, in which scalers then compute.
     is_float32: Callable[[str], bool] = lambda column: False
+    # The numpy type of a column held in 8 or 16 bits, which numpy promotes to less than float64.
+    short_type: Callable[[str], str | None] = lambda column: None
+    # The share of a column's distinct values that are among some categories. None if unknown.
+    share_among: Callable[[str, Sequence[Value]], float | None] = lambda column, known: None
+    # The table's columns, for formats that rewrite their names.
+    columns: Sequence[str] = ()
     # Whether the table has this column, in which case a name such as `f0` is a real one.
     has_column: Callable[[str], bool] = lambda column: False
     # A column's categories in training order, for models that store their names wrongly.
@@ -83,6 +90,8 @@ class Live:
     # The inputs that must have the pandas `category` type, each with the type that its
     # categories must have, or None for any.
     category_typed: Mapping[str, str | None]
+    # As `ReadOptions.short_type`, for the inputs of a pipeline, whose steps compute in those types.
+    short_types: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

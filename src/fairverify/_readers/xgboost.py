@@ -19,6 +19,7 @@ from fairverify._readers.floats import least_passing
 from fairverify._readers.matrix import Matrix
 from fairverify._readers.raw_tree import RawTree, check_size, malformed
 from fairverify._readers.reading import Reading, ReadOptions
+from fairverify._readers.single_tree import two_classes
 from fairverify._readers.stored import numbers, whole_numbers
 from fairverify._readers.xgboost_trees import Inputs, read_inputs, read_tree
 
@@ -54,6 +55,13 @@ def refuse_old_binary(content: bytes, options: ReadOptions) -> NoReturn:
     )
 
 
+def refuse_dump(content: bytes, options: ReadOptions) -> NoReturn:
+    raise InputError(
+        "It comes from XGBoost's `dump_model`, which leaves out the base score. Save the model "
+        "with `save_model`."
+    )
+
+
 def read_booster(booster: Any, options: ReadOptions) -> Reading:
     """A `Booster` predicts with every tree, even after early stopping."""
     inputs, draft = _read_bare(_dump(booster), options, stops_early=False)
@@ -74,7 +82,7 @@ def read_classifier(
     document = _dump(classifier.get_booster())
     _check_supported(document)
     missing = math.nan if classifier.missing is None else float(classifier.missing)
-    inputs = read_inputs(document, matrix, missing, options.categories)
+    inputs = read_inputs(document, matrix, missing, options)
     draft = _draft(document["learner"], inputs, threshold, stops_early=True)
     is_bare = all(feature.steps in ((), (HELD_AS_FLOAT32,)) for feature in matrix.features)
     if (
@@ -98,17 +106,29 @@ def _read_bare(
     learner = document["learner"]
     count = int(learner["learner_model_param"]["num_feature"])
     names = options.input_names(learner.get("feature_names"), count)
-    missing = math.nan if options.missing is None else options.missing
+    # XGBoost 1 saved the classifier's settings, which a `Booster` ignores.
+    wrapper = _wrapper(learner) if stops_early else {}
+    marker = wrapper.get("missing") if options.missing is None else options.missing
+    missing = math.nan if marker is None else float(marker)
     matrix = Matrix.of_inputs(names, options, frame=True)
-    inputs = read_inputs(document, matrix, missing, options.categories)
+    inputs = read_inputs(document, matrix, missing, options)
     draft = _draft(learner, inputs, Threshold.asked(options), stops_early=stops_early)
-    if options.missing is None:
+    draft = replace(draft, classes=two_classes(wrapper.get("classes_", draft.classes)))
+    if options.missing is None and not math.isnan(missing):
+        note = f"The value {missing:g} is read as missing, as the model file says."
+        draft = replace(draft, notes=[*draft.notes, note])
+    elif options.missing is None:
         note = (
             "XGBoost does not save `missing=`, so only empty values are read as missing. If the "
             "model is given another marker, or sparse data with 0 as the marker, pass --missing."
         )
         draft = replace(draft, notes=[*draft.notes, note])
     return names, draft
+
+
+def _wrapper(learner: dict[str, Any]) -> Any:
+    """What the scikit-learn class that saved the model added to it."""
+    return json.loads(learner["attributes"].get("scikit_learn", "{}"))
 
 
 def _check_supported(document: dict[str, Any]) -> None:
@@ -126,7 +146,7 @@ def _check_supported(document: dict[str, Any]) -> None:
         )
     if int(sizes.get("num_target", 1)) != 1:
         raise InputError("The model predicts several outputs. Train a model for each output.")
-    wrapper = json.loads(learner["attributes"].get("scikit_learn", "{}"))
+    wrapper = _wrapper(learner)
     if objective not in _OUTPUTS or wrapper.get("_estimator_type", "classifier") != "classifier":
         raise InputError(
             f"It is a regression or ranking model ({objective}); only binary classifiers can be "

@@ -12,15 +12,17 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.model import LEAF
 from fairverify._ir.variables import Value
 from fairverify._readers.category_sets import SET_THRESHOLD, CategorySets
-from fairverify._readers.features import REFUSE_INFINITE, TO_FLOAT32, Step, lookup, replace
+from fairverify._readers.features import REFUSE_INFINITE, TO_FLOAT32, Feature, Step, lookup, replace
 from fairverify._readers.matrix import Matrix
 from fairverify._readers.raw_tree import RawTree, malformed
+from fairverify._readers.reading import ReadOptions
 from fairverify._readers.stored import numbers, whole_numbers
 
 # Earlier versions count a name's characters where they should count its bytes.
 _STORES_UNICODE = [3, 4]
 # XGBoost's numbers for the types of whole-number categories.
 _INDEX_TYPES = dict(enumerate((f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")), 9))
+_LIKELY_CODES = range(-1, 1 << 16)
 # XGBoost gives no category to a negative number, although truncating -0.5 would give 0.
 _NEGATIVE_TO_NO_CODE = Step(lambda values: np.where(values < 0, -1.0, values))
 
@@ -33,9 +35,9 @@ class Inputs:
 
 
 def read_inputs(
-    document: dict[str, Any], matrix: Matrix, missing: float, given: Mapping[str, Sequence[str]]
+    document: dict[str, Any], matrix: Matrix, missing: float, options: ReadOptions
 ) -> Inputs:
-    learner = document["learner"]
+    learner, given = document["learner"], options.categories
     booster = learner["gradient_booster"]
     encodings = booster.get("gbtree", booster)["model"].get("cats", {}).get("enc", [])
     types = learner.get("feature_types", [])
@@ -61,6 +63,7 @@ def read_inputs(
             feature = feature.then(lookup(codes, unseen=None, missing=math.nan))
             named[column] = _INDEX_TYPES.get(encodings[index].get("type")) if encodings else None
         elif is_categorical and feature.role != "lookup":
+            _check_holds_codes(feature, options)
             unnamed.append(column)
         features.append(feature.then(*steps, *[_NEGATIVE_TO_NO_CODE] * is_categorical))
 
@@ -73,6 +76,15 @@ def read_inputs(
             "there are read as its category codes. To name them, pass --categories."
         )
     return Inputs(CategorySets(features), named, notes)
+
+
+def _check_holds_codes(feature: Feature, options: ReadOptions) -> None:
+    if not feature.steps and options.share_among(feature.column, _LIKELY_CODES) == 0:
+        raise InputError(
+            f"The model stores no category names for {feature.column!r}, and the table holds no "
+            "codes there. List the categories in training order, as in "
+            f"--categories {feature.column}=A,B,C"
+        )
 
 
 def _names(

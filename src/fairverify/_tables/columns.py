@@ -20,6 +20,11 @@ Column = Any
 # Whole numbers that span no more than this are coded by counting, with no sort.
 _COUNTABLE_SPAN = 1 << 16
 _FEW_VALUES = 100
+# Truth values are promoted as `uint8` is.
+_SHORT_TYPES = {
+    **{name: name for name in ("int8", "uint8", "int16", "uint16", "float16")},
+    **dict.fromkeys(("bool", "boolean"), "uint8"),
+}
 
 
 def is_a(value: object, library: str, *types: str) -> bool:
@@ -51,6 +56,19 @@ def is_float32(dtype: object) -> bool:
     return str(dtype).lower() in ("float32", "float[pyarrow]") or str(dtype).startswith(
         "Sparse[float32"
     )
+
+
+def short_types(columns: Mapping[str, Column]) -> dict[str, str]:
+    """As `Table.short_types`. Whole numbers with gaps reach a model as wider floats."""
+    names = {
+        column: str(values.dtype).lower()
+        for column, values in columns.items()
+        if isinstance(values, np.ndarray)
+        or (
+            is_a(values, "polars", "Series") and (values.dtype.is_float() or not values.has_nulls())
+        )
+    }
+    return {column: _SHORT_TYPES[name] for column, name in names.items() if name in _SHORT_TYPES}
 
 
 class ColumnBatch(Batch):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats
-from fairverify._tables.columns import ColumnBatch, as_column, is_float32
+from fairverify._tables.columns import ColumnBatch, as_column, is_float32, short_types
 from fairverify._tables.memory import memory_table
 from fairverify._tables.table import Batch, Coded, Table
 
@@ -21,6 +21,8 @@ class ExtendedTable(Table):
         self.float32_columns = base.float32_columns.difference(extra).union(
             name for name, array in self._extra.items() if is_float32(array.dtype)
         )
+        kept = {name: kind for name, kind in base.short_types.items() if name not in extra}
+        self.short_types = kept | short_types(self._extra)
         self._take_notes()
 
     def head(self) -> Batch:

@@ -8,7 +8,7 @@ import polars as pl
 
 from fairverify._errors import InputError
 from fairverify._progress import progress
-from fairverify._tables.columns import ColumnBatch
+from fairverify._tables.columns import ColumnBatch, short_types
 from fairverify._tables.memory import digest_of_values
 from fairverify._tables.names import ColumnNames, no_rows
 from fairverify._tables.table import BATCH_ROWS, Batch, Table
@@ -26,6 +26,7 @@ class FrameStream(Table):
         self.columns, self.unnamed = self._names.names, self._names.unnamed
         types = zip(self.columns, first.dtypes, strict=True)
         self.float32_columns = frozenset(name for name, dtype in types if dtype == pl.Float32)
+        self.short_types = short_types(dict(zip(self.columns, first.get_columns(), strict=True)))
         if not first.height:
             raise no_rows(self.name)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.describe import value_text
-from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a, is_float32
+from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a, is_float32, short_types
 from fairverify._tables.names import ColumnNames, no_rows
 from fairverify._tables.table import BATCH_ROWS, Batch, Table
 
@@ -38,6 +38,7 @@ class MemoryTable(Table):
         self.float32_columns = frozenset(
             name for name, array in self._arrays.items() if is_float32(array.dtype)
         )
+        self.short_types = short_types(self._arrays)
 
     def head(self) -> Batch:
         return self._batch(0, self.columns)

@@ -1,8 +1,10 @@
 """A table, read a batch of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
 
 import numpy as np
 
@@ -65,6 +67,8 @@ class Table(ABC):
     columns: tuple[str, ...]
     spelling: Spelling = Spelling()
     float32_columns: frozenset[str] = frozenset()
+    # The numpy type of each column of truth values, or of numbers in 8 or 16 bits.
+    short_types: Mapping[str, str] = MappingProxyType({})
     # The columns that had no name, such as a saved index. They are named as pandas names them.
     unnamed: frozenset[str] = frozenset()
     # What reading skipped or assumed. Complete once the batches have been read.
@@ -89,6 +93,24 @@ class Table(ABC):
     def original(self, rows: int) -> object | None:
         """The first rows of the user's own frame or array, in its own type. None for a file."""
         return None
+
+    def share_among(self, column: str | None, known: Sequence[Value]) -> float | None:
+        """The share of a column's distinct values, in the head, that are known. None if empty."""
+        if column is None:
+            return None
+        if column not in self._head_values:
+            self._head_values[column] = self.head().coded(column).values
+        values = self._head_values[column]
+        found = [
+            at is not None
+            for value, at in zip(values, self.spelling.match(values, known), strict=True)
+            if at is not None or not self.spelling.is_missing(value)
+        ]
+        return sum(found) / len(found) if found else None
+
+    @cached_property
+    def _head_values(self) -> dict[str, Sequence[Value | None]]:
+        return {}
 
     def note(self, text: str) -> None:
         """Add a note, once however often the table is read."""

@@ -102,6 +102,14 @@ def _draft(node: Node, threshold: Threshold | None) -> Draft:
     if not isinstance(tensor, Tensor) or tensor.element == STRING or tensor.features.ndim != 1:
         raise node.refuse(" on anything but rows of numbers")
     classes = two_classes(fields.get("classlabels_strings") or fields["classlabels_int64s"])
+    notes = [_NOTE]
+    has_two_scores = len(set(whole_numbers(fields, "class_ids").tolist())) > 1
+    if has_two_scores and not fields.get("classlabels_strings") and classes != (0, 1):
+        notes.append(
+            f"The graph lists the classes {classes[0]} and {classes[1]}, but ONNX Runtime gives "
+            "them as 0 and 1, and so does this report."
+        )
+        classes = (0, 1)
     is_double = tensor.element == DOUBLE
     features = list((tensor if is_double else tensor.then(TO_FLOAT32)).features)
     dtype = np.float64 if is_double else np.float32
@@ -109,7 +117,7 @@ def _draft(node: Node, threshold: Threshold | None) -> Draft:
     cutoff = _cutoff(node, fields, dtype, threshold)
     scoring = Sum(0.0, cutoff, "float64" if is_double else "float32")
     description = "ONNX tree ensemble"
-    return Draft(features, trees, scoring, description, classes, takes_infinite=True, notes=[_NOTE])
+    return Draft(features, trees, scoring, description, classes, takes_infinite=True, notes=notes)
 
 
 def _leaf_weights(node: Node, fields: dict[str, Any], dtype: type) -> dict[tuple[int, int], float]:

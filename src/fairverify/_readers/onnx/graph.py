@@ -1,6 +1,8 @@
 """Follows a graph's inputs through its preprocessing operators."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +68,8 @@ def read_inputs(
     widths = [math.prod(shape) for shape in shapes]
     if any(len(shape) > 1 for shape in shapes) or min(widths, default=0) < 1:
         raise InputError("Every input of the graph needs a fixed number of columns.")
-    stored = [item.name for item in declared] if len(declared) > 1 and max(widths) == 1 else None
+    are_named = len(declared) > 1 and max(widths) == 1
+    stored = _original_names([item.name for item in declared], options) if are_named else None
     names = options.input_names(stored, sum(widths))
     remaining, tensors = iter(names), {}
     for item, shape, width in zip(declared, shapes, widths, strict=True):
@@ -77,6 +80,18 @@ def read_inputs(
         tensor = Tensor(features.reshape(shape), element)
         tensors[item.name] = tensor.then(_CASTS.get(element, REFUSE_MISSING))
     return names, tensors
+
+
+def _original_names(stored: list[str], options: ReadOptions) -> list[str]:
+    """Undo skl2onnx's rewriting of `hours-per-week` as `hours_per_week`, where one column fits."""
+    rewritten = defaultdict(list)
+    for column in options.columns:
+        if column not in stored:
+            rewritten[re.sub(r"^(?=\d)|[^\w+]", "_", column)].append(column)
+    return [
+        rewritten[name][0] if len(rewritten[name]) == 1 and not options.has_column(name) else name
+        for name in stored
+    ]
 
 
 def evaluate(node: Node) -> Tensor:

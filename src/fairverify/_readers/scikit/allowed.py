@@ -5,11 +5,13 @@ execute text from their saved state.
 """
 
 _BY_MODULE = {
+    "builtins": "object range",
     "collections": "OrderedDict defaultdict",
     "functools": "partial",
-    "numpy": "dtype",
+    "numpy": "dtype floating integer number object_",
     "lightgbm.basic": "Booster",
     "lightgbm.sklearn": "LGBMClassifier",
+    "xgboost.callback": "EarlyStopping EvaluationMonitor",
     "xgboost.core": "Booster",
     "xgboost.sklearn": "XGBClassifier XGBRFClassifier",
     "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration",

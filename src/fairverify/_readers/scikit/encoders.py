@@ -65,7 +65,7 @@ def read_target_encoder(encoder: Any, matrix: Matrix) -> Matrix:
 
 
 def read_bins(discretizer: Any, matrix: Matrix) -> Matrix:
-    dtype = np.dtype(discretizer.dtype or matrix.float_dtype)
+    dtype = np.dtype(discretizer.dtype or (np.float32 if matrix.dtype == np.float32 else float))
     features = []
     for feature, edges in zip(matrix.features, discretizer.bin_edges_, strict=True):
         binned = feature.then(REFUSE_MISSING, REFUSE_INFINITE, _bin_number(edges[1:-1], dtype))

@@ -73,9 +73,12 @@ def read_function(transformer: Any, matrix: Matrix) -> Matrix:
             "log10 and sqrt are supported. Apply it to the table and verify the steps after it."
         )
     _refuse_sparse(transformer, matrix)
-    made = {dtype: _increasing(function, dtype) for dtype in set(matrix.dtypes)}
-    pairs = zip(matrix.features, matrix.dtypes, strict=True)
-    return replace(matrix, features=tuple(feature.then(made[dtype]) for feature, dtype in pairs))
+    # numpy computes in the smallest float type that holds the input: float16 for int8.
+    dtypes = tuple(np.result_type(np.float16, t if t.kind != "O" else float) for t in matrix.dtypes)
+    made = {dtype: _increasing(function, dtype) for dtype in set(dtypes)}
+    pairs = zip(matrix.features, dtypes, strict=True)
+    features = tuple(feature.then(made[dtype]) for feature, dtype in pairs)
+    return replace(matrix, features=features, dtypes=dtypes)
 
 
 def read_imputer(imputer: Any, matrix: Matrix) -> Matrix:
@@ -91,8 +94,8 @@ def read_imputer(imputer: Any, matrix: Matrix) -> Matrix:
         if imputer.keep_empty_features or not steps.is_nan(statistic)
     ]
     fills = statistics[kept].astype(imputer._fill_dtype)
-    if dtype == np.float32:
-        fills, blank = fills.astype(dtype), _in_float32(blank)
+    if dtype in (np.float16, np.float32):
+        fills, blank = fills.astype(dtype), _rounded(blank, dtype)
     features = [
         matrix.features[index].then(
             steps.replace(blank, _STORED_ZERO if matrix.sparse and fill == 0 else as_level(fill))
@@ -110,8 +113,8 @@ def _blank(missing_values: Any) -> Level:
     return math.nan if type(missing_values).__name__ == "NAType" else as_level(missing_values)
 
 
-def _in_float32(level: Level) -> Level:
-    return float(np.float32(level)) if isinstance(level, int | float) else level
+def _rounded(level: Level, dtype: np.dtype[Any]) -> Level:
+    return float(dtype.type(level)) if isinstance(level, int | float) else level
 
 
 def _division(scale: Floats, matrix: Matrix) -> Operation:
@@ -153,9 +156,8 @@ def _keeping_entries(apply: Callable[[Floats], Floats]) -> Callable[[Floats], Fl
 
 
 def _increasing(function: np.ufunc, dtype: np.dtype[Any]) -> Step:
-    computed = np.float32 if dtype == np.float32 else np.float64
     return Step(
-        lambda values: function(values.astype(computed)).astype(np.float64),
+        lambda values: function(values.astype(dtype)).astype(np.float64),
         breaks=(math.nextafter(_INCREASING[function], -math.inf),),
     )
 

@@ -1,0 +1,132 @@
+"""Which column each of LightGBM's pandas category lists belongs to.
+
+LightGBM stores the lists in column order, but not their columns: `predict` finds those from the
+types in the frame. Its categorical features are only a hint, since by default they leave out
+ordered categories, and the user can name any.
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fairverify._errors import InputError, listing
+from fairverify._ir.describe import value_text
+from fairverify._readers.features import HELD_AS_FLOAT32, Feature
+from fairverify._readers.raw_tree import malformed
+from fairverify._readers.reading import ReadOptions
+
+Names = list[Any]
+# Whether a list could belong to the feature at an index.
+Fits = Callable[[Names, int], bool]
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    # For each feature, the values seen in training: "[low:high]", codes such as "0:2", or "none".
+    ranges: Sequence[str]
+    features: Sequence[Feature]
+    options: ReadOptions
+
+    def model_allows(self, names: Names, at: int) -> bool:
+        given = self.options.categories.get(self.features[at].column)
+        if given is not None and not _are_same(given, names):
+            return False
+        # Once the user names columns for a list, no other column has that list.
+        if given is None and any(_are_same(g, names) for g in self.options.categories.values()):
+            return False
+        texts = [] if self.ranges[at] == "none" else self.ranges[at].strip("[]").split(":")
+        return all(code.is_integer() and -1 <= code < len(names) for code in map(float, texts))
+
+    def table_allows(self, names: Names, at: int) -> bool:
+        return self.model_allows(names, at) and self._share(names, at) != 0
+
+    def fits_fully(self, names: Names, at: int) -> bool:
+        """Whether a numeric feature looks just as this list's codes and column would."""
+        return self.ranges[at] == f"[0:{len(names) - 1}]" and self._share(names, at) == 1
+
+    def _share(self, names: Names, at: int) -> float | None:
+        feature = self.features[at]
+        is_raw = feature.steps in ((), (HELD_AS_FLOAT32,))
+        return self.options.share_among(feature.column, names) if is_raw else None
+
+
+def named_categories(
+    feature_infos: str, tail: str, features: Sequence[Feature], options: ReadOptions
+) -> tuple[dict[int, Names], list[str]]:
+    """Each list by its feature's index, and notes on what was assumed."""
+    lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []
+    if not all(isinstance(names, list) for names in lists):
+        malformed("its pandas categories are damaged")
+    ranges = feature_infos.split()
+    if lists and len(ranges) != len(features):
+        malformed("its feature ranges do not match its features")
+    stated = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
+    categorical = {int(index) for index in stated[1].split(",")} if stated else set()
+    categorical |= {at for at, text in enumerate(ranges) if text != "none" and text[0] != "["}
+    chosen, notes = _owners(lists, sorted(categorical), _Evidence(ranges, features, options))
+    return dict(zip(chosen, lists, strict=True)), notes
+
+
+def _owners(
+    lists: list[Names], categorical: list[int], evidence: _Evidence
+) -> tuple[list[int], list[str]]:
+    everywhere = range(len(evidence.ranges))
+    ends = _extremes(lists, everywhere, evidence.model_allows)
+    if ends and ends[0] == ends[1]:
+        return ends[0], []
+    fits = evidence.table_allows
+    if not (ends := _extremes(lists, everywhere, fits)):
+        fits = evidence.model_allows
+        ends = _extremes(lists, everywhere, fits)
+    if not ends:
+        raise _ambiguous(lists, "no columns fit them")
+    first, last = ends
+    is_usual = len(categorical) == len(lists) and all(map(fits, lists, categorical))
+    chosen = categorical if is_usual else first
+    # A list of 0, 1, 2... changes no value, so it does not matter which column has it.
+    rivals = [
+        (names, at)
+        for names, own, low, high in zip(lists, chosen, first, last, strict=True)
+        for at in range(low, high + 1)
+        if at != own and fits(names, at) and not (is_usual and names == list(range(len(names))))
+    ]
+    unsettled = [(n, at) for n, at in rivals if not is_usual or evidence.fits_fully(n, at)]
+    if unsettled:
+        names, at = unsettled[0]
+        columns = [evidence.features[i].column for i in (chosen[lists.index(names)], at)]
+        raise _ambiguous([names], f"here that is ambiguous: {listing(columns)} both fit one list")
+    if is_usual and not rivals:
+        return chosen, []
+    owners = listing(evidence.features[at].column for at in chosen)
+    return chosen, [
+        "LightGBM does not store which columns had the `category` type. They are taken to be "
+        f"{owners}. If that is wrong, name them with --categories."
+    ]
+
+
+def _extremes(
+    lists: list[Names], indices: Sequence[int], fits: Fits
+) -> tuple[list[int], list[int]] | None:
+    """The earliest and the latest features that the lists could belong to, in order."""
+
+    def first_fit(step: int) -> list[int]:
+        remaining = iter(indices[::step])
+        found = (next((at for at in remaining if fits(n, at)), None) for n in lists[::step])
+        return [at for at in found if at is not None][::step]
+
+    earliest = first_fit(1)
+    return (earliest, first_fit(-1)) if len(earliest) == len(lists) else None
+
+
+def _are_same(given: Sequence[str], names: Names) -> bool:
+    return list(given) in ([str(name) for name in names], [value_text(name) for name in names])
+
+
+def _ambiguous(lists: list[Names], reason: str) -> InputError:
+    example = "COLUMN=" + ",".join(map(str, lists[0][:12])) + (",..." * (len(lists[0]) > 12))
+    return InputError(
+        f"LightGBM does not store which columns its pandas categories belong to, and {reason}. "
+        f"Name each `category` column with its categories in order, as in --categories {example}"
+    )

@@ -1,0 +1,188 @@
+"""Readings that depend on the table's types, names or values, from the file to each decision."""
+
+import json
+
+import catboost
+import lightgbm
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import skops.io
+import xgboost
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
+
+from fairverify._binding.load import load
+from fairverify._errors import InputError
+from fairverify._ir.walk import favoured_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+RANDOM = np.random.default_rng(0)
+ROWS = pd.DataFrame(
+    {
+        "age": RANDOM.integers(18, 70, 400),
+        "kids": RANDOM.integers(0, 3, 400),
+        "grade": RANDOM.integers(1, 4, 400),
+        "flag": RANDOM.integers(0, 2, 400),
+        "job": RANDOM.choice(["clerk", "nurse", "smith"], 400),
+        "sex": RANDOM.choice(["F", "M"], 400),
+    }
+)
+LABEL = (ROWS.age // 4 + ROWS.kids + (ROWS.grade == 2) + (ROWS.job == "nurse") > 12).astype(int)
+
+
+def assert_decides(model, table, expected, **options):
+    loaded = load(model, table, {"sensitive": "sex", **options})
+    assert 0 < expected.sum() < len(expected)
+    np.testing.assert_array_equal(
+        favoured_rows(loaded.problem.model, loaded.problem.cells), expected
+    )
+    return loaded
+
+
+def booster(**settings):
+    return xgboost.XGBClassifier(n_estimators=8, n_jobs=1, **settings)
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        ("float32", "int8"),
+        ("float32", "bool"),
+        ("int16", "uint8"),
+        ("int8", "float16"),
+        ("float32", "int32"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [StandardScaler()],
+        [SimpleImputer(), MinMaxScaler()],
+        [FunctionTransformer(np.log1p), RobustScaler()],
+        [KBinsDiscretizer(7, encode="ordinal", strategy="uniform")],
+    ],
+    ids=lambda steps: type(steps[-1]).__name__,
+)
+def test_steps_compute_in_the_type_that_numpy_promotes_to(types, steps, tmp_path):
+    frame = ROWS.astype(dict(zip(["age", "flag"], types, strict=True)))
+    columns = make_column_transformer((make_pipeline(*steps), ["age", "flag"]))
+    estimator = make_pipeline(columns, booster()).fit(frame, ROWS.age % 2)
+    # With a file, the live check has no frame of the user's to show it the types.
+    frame.to_parquet(tmp_path / "rows.parquet")
+    loaded = assert_decides(estimator, tmp_path / "rows.parquet", estimator.predict(frame))
+    assert loaded.reading_check.probes > 0
+
+
+def saved_lightgbm(frame, folder, **settings):
+    estimator = lightgbm.LGBMClassifier(
+        n_estimators=15, n_jobs=1, verbose=-1, min_child_samples=5, min_data_per_group=5
+    ).fit(frame, LABEL, **settings)
+    estimator.booster_.save_model(folder / "model.txt")
+    frame.assign(sex=ROWS.sex).to_csv(folder / "rows.csv", index=False)
+    return folder / "model.txt", folder / "rows.csv", estimator.predict(frame)
+
+
+def test_ordered_lightgbm_categories_among_flags(tmp_path):
+    frame = ROWS[["kids", "job", "flag", "sex", "age"]].astype({"sex": "category"})
+    frame["job"] = pd.Categorical(frame.job, ["smith", "clerk", "nurse"], ordered=True)
+    loaded = assert_decides(*saved_lightgbm(frame, tmp_path))
+    assert any("taken to be 'job', 'sex'" in note for note in loaded.findings.notes)
+
+
+def test_a_lightgbm_category_column_that_is_no_categorical_feature(tmp_path):
+    frame = ROWS[["age", "kids", "grade"]].astype({"grade": "category"})
+    files = saved_lightgbm(frame, tmp_path, categorical_feature=["kids"])
+    with pytest.raises(InputError, match=r"'kids', 'grade' both fit.*--categories COLUMN=1,2,3"):
+        assert_decides(*files)
+    assert_decides(*files, categories={"grade": ["1", "2", "3"]})
+
+
+def test_whole_number_lightgbm_categories_beside_a_count(tmp_path):
+    frame = ROWS[["age", "kids", "grade"]].astype({"grade": "category"})
+    loaded = assert_decides(*saved_lightgbm(frame, tmp_path))
+    assert any("taken to be 'grade'" in note for note in loaded.findings.notes)
+
+
+def test_the_marker_and_classes_that_xgboost_1_saved():
+    frame = ROWS[["age", "kids"]].assign(age=ROWS.age.mask(ROWS.flag == 1, -1))
+    estimator = booster(missing=-1).fit(frame, (ROWS.age > 50) | (ROWS.flag == 1))
+    document = json.loads(estimator.get_booster().save_raw("json"))
+    settings = {"missing": -1, "classes_": [1, 2], "_estimator_type": "classifier"}
+    document["learner"]["attributes"]["scikit_learn"] = json.dumps(settings)
+    table = frame.assign(sex=ROWS.sex)
+    loaded = assert_decides(document, table, estimator.predict(frame), positive=2)
+    assert loaded.problem.model.classes == (1, 2)
+
+
+def test_text_where_an_xgboost_file_has_only_codes():
+    frame = ROWS[["age", "job"]].astype({"job": "category"})
+    estimator = booster(enable_categorical=True).fit(frame, LABEL)
+    document = json.loads(estimator.get_booster().save_raw("json"))
+    del document["learner"]["gradient_booster"]["model"]["cats"]
+    expected = estimator.predict(frame)
+    with pytest.raises(InputError, match=r"no category names for 'job'.*--categories job="):
+        assert_decides(document, ROWS, expected)
+    assert_decides(document, ROWS, expected, categories={"job": ["clerk", "nurse", "smith"]})
+
+
+@pytest.mark.parametrize("style", ["text", "json"])
+def test_an_xgboost_dump_is_refused_by_name(style, tmp_path):
+    booster().fit(ROWS[["age"]], LABEL).get_booster().dump_model(tmp_path / "d", dump_format=style)
+    with pytest.raises(InputError, match=r"XGBoost's `dump_model`.*`save_model`"):
+        load(tmp_path / "d", ROWS, {"sensitive": "sex"})
+
+
+def test_onnx_inputs_that_the_converter_renamed(tmp_path):
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
+    names = {"age": "age-in years", "kids": "2nd.count", "job": "job-title"}
+    frame = ROWS[[*names, "sex"]].astype({"age": "float32", "kids": "float32"})
+    frame = frame.astype({"job": object, "sex": object}).rename(columns=names)
+    columns = make_column_transformer((OneHotEncoder(), [2, 3]), (StandardScaler(), [0, 1]))
+    estimator = make_pipeline(columns, RandomForestClassifier(5, random_state=0)).fit(frame, LABEL)
+    path = tmp_path / "model.onnx"
+    path.write_bytes(skl2onnx.to_onnx(estimator, frame[:1]).SerializeToString())
+    session = onnxruntime.InferenceSession(path)
+    pairs = zip(session.get_inputs(), frame, strict=True)
+    labels, _ = session.run(None, {item.name: frame[[name]].to_numpy() for item, name in pairs})
+    assert_decides(path, frame, labels)
+
+
+def test_onnx_runtime_numbers_the_classes_of_two_scores(tmp_path):
+    frame, path = ROWS[["age", "kids"]], tmp_path / "model.onnx"
+    estimator = catboost.CatBoostClassifier(
+        10, verbose=0, thread_count=1, allow_writing_files=False
+    )
+    estimator.fit(frame, LABEL + 1).save_model(str(path), format="onnx")
+    labels, _ = onnxruntime.InferenceSession(path).run(
+        None, {"features": frame.to_numpy("float32")}
+    )
+    assert_decides(path, frame.assign(sex=ROWS.sex), labels == 1, positive=1)
+
+
+def test_skops_files_with_everyday_settings(tmp_path):
+    columns = make_column_transformer(
+        (StandardScaler(), make_column_selector(dtype_include=np.number)),
+        (OneHotEncoder(), make_column_selector(dtype_include=object)),
+    )
+    frame = ROWS.astype({"job": object, "sex": object})
+    stopping = booster(callbacks=[xgboost.callback.EarlyStopping(2)])
+    stopping.fit(ROWS[["age"]], LABEL, eval_set=[(ROWS[["age"]], LABEL)], verbose=False)
+    grid = {"xgbclassifier__max_depth": range(2, 4)}
+    search = GridSearchCV(make_pipeline(columns, booster()), grid, cv=2).fit(frame, LABEL)
+    for estimator, rows in ((search, frame), (stopping, ROWS[["age"]])):
+        skops.io.dump(estimator, tmp_path / "model.skops")
+        assert_decides(tmp_path / "model.skops", frame, estimator.predict(rows))
