@@ -13,6 +13,8 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
+from fairverify._binding.load import load
+from fairverify._html.commands import exact_command
 from tests.support.browser import Page, chromium
 from tests.support.cli import run
 from tests.support.data import DATA, JUSTICIA, adult
@@ -146,6 +148,59 @@ def test_a_baseline_shows_the_gate_beside_the_verdict(audit, tmp_path):
         "metrics"
     )
     assert page.texts["exact-command"].endswith("--baseline old.json")
+
+
+def test_a_group_that_the_baseline_compared_is_missed(audit, tmp_path):
+    tree, frame = hiring()
+    frame["g"] = ["a", "b"] * 7 + ["gone"] * 2
+    (tmp_path / "old.json").write_text(fairverify.exact(tree, frame, sensitive="g").to_json())
+    page = audit(tree, frame[:14], sensitive="g", baseline=tmp_path / "old.json")
+    assert re.search("The baseline compared .*gone", page.text("verdict"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_group_that_only_pooling_compares_is_not_called_left_out(audit, order):
+    """No row has a score of 5, yet that band's pooled rate of 1 makes the verdict."""
+    populations = ["observed", "independent"][::order]
+    page = audit(*hiring(), sensitive="score:5", pooled=True, population=populations)
+    assert page.text("verdict").startswith("Violated")
+    assert "not compared" not in page.text("groups")
+    assert "of which" not in page.text("verdict")
+    assert page.rows("exclusions")[1] == ["Groups listed but not compared", "0"]
+
+
+def test_level_groups_are_not_called_most_and_least_favoured(audit):
+    tree, frame = hiring()
+    page = audit(tree, pd.concat([frame.assign(g="a"), frame.assign(g="b")]), sensitive="g")
+    assert "favoured most" not in page.text("paths")
+    assert "same positive rate" in page.text("paths")
+
+
+def test_an_ensembles_proxies_start_from_the_reports_own_rates(audit):
+    """Sampling cannot tell these rates apart: 1/2, and 1/2 and a few in a million."""
+    rows = [(g, x, 10**6 + more * x) for g, more in enumerate((10, 20, 0)) for x in (0, 1)]
+    frame = pd.DataFrame(rows, columns=["g", "x", "w"])
+    model = GradientBoostingClassifier(n_estimators=3).fit(frame[["x"]], frame["x"])
+    page = audit(model, frame, sensitive="g", weight="w", time_limit=600, jobs=1)
+    assert "most g=1; least g=2" in page.text("verdict")
+    assert "0.500 for g=1 against 0.500 for g=2" in page.text("proxies")
+
+
+@pytest.mark.parametrize("categories", [["c=a,b"], {"c": ["a", "b"]}])
+def test_the_command_repeats_category_names(categories):
+    files = JUSTICIA / "trees/german_d3.json", JUSTICIA / "tables/german.csv.gz"
+    loaded = load(*files, {"sensitive": "sex"})
+    words = shlex.split(exact_command(loaded, {"sensitive": "sex", "categories": categories}))
+    assert words[-2:] == ["--categories", "c=a,b"]
+
+
+def test_the_page_is_written_when_proxies_cannot_be_ranked(audit, monkeypatch):
+    def refuse(*arguments):
+        raise fairverify.InputError("Too many counts.")
+
+    monkeypatch.setattr("fairverify._proxies.attribution.read_columns", refuse)
+    page = audit(*hiring(), sensitive="man")
+    assert "This was not checked. Too many counts." in page.text("proxies")
 
 
 def test_an_ensemble_with_open_bounds(audit):

@@ -67,6 +67,12 @@ class Chart:
         return any(bar.rate and not bar.rate.is_exact for _, bars in self.rows for bar in bars)
 
 
+def groups_of(report: Report) -> list[GroupResult]:
+    """A group counts as compared if any population compares it, as pooling does an empty one."""
+    by_group = zip(*(result.groups for result in report.populations.values()), strict=True)
+    return [max(each, key=lambda group: group.compared) for each in by_group]
+
+
 def charts_of(report: Report) -> list[Chart]:
     return [_chart(report, rate) for rate in RATES[: 3 if report._subject.table.label else 1]]
 
@@ -74,8 +80,9 @@ def charts_of(report: Report) -> list[Chart]:
 def _chart(report: Report, rate: Rate) -> Chart:
     columns = [result.groups for result in report.populations.values()]
     lines = [_lines(groups, rate, report._policy) for groups in columns]
+    named = groups_of(report)
     rows = [
-        (columns[0][at], [_bar(g[at], rate, own) for g, own in zip(columns, lines, strict=True)])
+        (named[at], [_bar(g[at], rate, own) for g, own in zip(columns, lines, strict=True)])
         for at in _shown(columns, rate)
     ]
     bars = [bar for _, each in rows for bar in each]

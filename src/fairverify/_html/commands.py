@@ -8,12 +8,12 @@ from typing import Any
 from fairverify._binding.load import Loaded
 from fairverify._files import file_name
 from fairverify._ir.describe import value_text
-from fairverify._options import AnalysisOptions, ExactOptions, flag, names_of
+from fairverify._options import AnalysisOptions, ExactOptions, flag, lists_of, names_of
 
 # These do not bear on the numbers, or have no flag.
 _LEFT_OUT = ("jobs", "scheduler", "columns")
 _SWITCHES = ("pooled", "trust_pickle")
-_LISTS = ("sensitive", "population", "metric", "features", "one_hot", "no_one_hot")
+_LISTS = ("sensitive", "population", "metric", "features", "categories", "one_hot", "no_one_hot")
 
 
 def exact_command(loaded: Loaded, options: ExactOptions) -> str:
@@ -61,8 +61,8 @@ def _values(options: Mapping[str, Any], name: str) -> Iterator[str]:
         yield name.upper()
     elif name == "reference" and isinstance(given, Mapping):
         yield ",".join(f"{attribute}={value_text(value)}" for attribute, value in given.items())
-    elif name == "one_hot" and isinstance(given, Mapping):
-        yield from (f"{block}={','.join(names_of(given, block))}" for block in given)
+    elif name in ("one_hot", "categories") and isinstance(given, Mapping):
+        yield from (f"{key}={','.join(names)}" for key, names in lists_of(options, name).items())
     elif name in _LISTS:
         yield from names_of(options, name)
     else:

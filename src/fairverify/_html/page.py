@@ -12,7 +12,7 @@ from fairverify import _individual, _proxies
 from fairverify._analysis import Analysis
 from fairverify._binding.load import Loaded
 from fairverify._errors import InputError, printable
-from fairverify._html.charts import charts_of
+from fairverify._html.charts import charts_of, groups_of
 from fairverify._html.commands import check_command, exact_command, is_from_files
 from fairverify._html.gap_paths import gap_paths
 from fairverify._individual.options import IndividualOptions
@@ -20,7 +20,7 @@ from fairverify._individual.terminal import reasons as individual_reasons
 from fairverify._ir.bound import Bound, fraction_text
 from fairverify._ir.describe import value_text
 from fairverify._metrics.definitions import METRICS
-from fairverify._metrics.results import SMALL_GROUP
+from fairverify._metrics.results import SMALL_GROUP, Interval
 from fairverify._options import ExactOptions, InputOptions
 from fairverify._populations import POPULATIONS
 from fairverify._proxies import wording
@@ -36,16 +36,14 @@ def audit_page(analysis: Analysis, report: Report, options: ExactOptions) -> str
     loaded = analysis.loaded
     shared = (*InputOptions.__annotations__, "jobs", "seed")
     inputs = {name: value for name, value in options.items() if name in shared}
-    # With no time to search, an ensemble's proxies are the same on every run.
-    no_search = {"time_limit": 0, "min_group_size": options.get("min_group_size")}
     page = _environment().get_template("page.html")
     return page.render(
         report=report,
         subject=report._subject,
-        groups=next(iter(report.populations.values())).groups,
+        groups=groups_of(report),
         charts=charts_of(report),
         paths=gap_paths(analysis, report),
-        proxies=_proxies.analyse(loaded, cast(_proxies.ProxiesOptions, inputs | no_search)),
+        **_ranked_proxies(loaded, report, inputs),
         **_witnesses(loaded, inputs),
         exact_command=exact_command(loaded, options),
         check_command=check_command(loaded, options),
@@ -56,6 +54,20 @@ def audit_page(analysis: Analysis, report: Report, options: ExactOptions) -> str
             **{library: version(library) for library in _LIBRARIES},
         },
     )
+
+
+def _ranked_proxies(loaded: Loaded, report: Report, inputs: dict[str, object]) -> dict[str, Any]:
+    # With no time to search, an ensemble's proxies are the same on every run.
+    no_search = {"time_limit": 0, "min_group_size": report._policy.min_group_size}
+    own = None if report._pooled else report.populations.get("independent")
+    rates = [group.rates["positive"] for group in own.groups] if own else []
+    known = {at: rate for at, rate in enumerate(rates) if rate}
+    try:
+        found = _proxies.analyse(loaded, cast(_proxies.ProxiesOptions, inputs | no_search), known)
+    except InputError as error:
+        return {"proxies": None, "proxy_notes": [f"This was not checked. {error}"]}
+    notes = [note for note in found._subject.notes if note not in report._subject.notes]
+    return {"proxies": found, "proxy_notes": notes}
 
 
 def _witnesses(loaded: Loaded, inputs: dict[str, object]) -> dict[str, Any]:
@@ -71,6 +83,8 @@ def _witnesses(loaded: Loaded, inputs: dict[str, object]) -> dict[str, Any]:
             f"Neither a witness nor a proof was found in {_WITNESS_SECONDS} seconds. "
             "`fairverify individual` can search for longer."
         )
+    if result.verdict == "holds":
+        reasons += result._notes
     return {"individual": result, "individual_reasons": reasons}
 
 
@@ -96,6 +110,7 @@ def _environment() -> Environment:
     environment.filters.update(
         decimal=text.decimal,
         fraction=_short_fraction,
+        interval=_interval_text,
         group_name=text.group_name,
         group_values=lambda group: ", ".join(group.values()),
         grouped="{:,}".format,
@@ -107,6 +122,11 @@ def _environment() -> Environment:
 def _spelt_out(value: object) -> object:
     """Escaping stops markup, but not control and direction characters."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _interval_text(interval: Interval) -> str:
+    places = 3 if interval.upper - interval.lower > 0.003 else 5
+    return f"{interval.lower:.{places}f} to {interval.upper:.{places}f}"
 
 
 def _short_fraction(bound: Bound | None) -> str:

@@ -1,7 +1,8 @@
 """Splits the gap between the most and the least favoured group among the columns."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from sympy import S
@@ -10,10 +11,8 @@ from fairverify._analysis import search_options
 from fairverify._binding.load import Loaded
 from fairverify._engines.rates import Engine
 from fairverify._engines.search_options import Stop
-from fairverify._ir.arrays import BigInts
-from fairverify._ir.cells import CellSet
-from fairverify._ir.describe import describe
-from fairverify._ir.variables import Numeric
+from fairverify._ir.arrays import BigInts, Floats
+from fairverify._ir.bound import Bound, ratio
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import count_of
 from fairverify._populations.independent import Independent
@@ -24,6 +23,7 @@ from fairverify._proxies import ProxiesOptions
 from fairverify._proxies.columns import Column, read_columns
 from fairverify._proxies.ensembles import ensemble_gaps
 from fairverify._proxies.findings import Explanation, Proxy, Side, ValueProxy, rank, use_of
+from fairverify._proxies.pairing import Pairing, ensemble_pairing
 from fairverify._proxies.report import ProxyReport
 from fairverify._proxies.revealing import lean, revealed
 from fairverify._proxies.sampler import Sampler
@@ -33,28 +33,20 @@ from fairverify._proxies.scenarios import (
     Change,
     Gaps,
     tree_gaps,
+    tree_profiles,
     with_pooled_share,
 )
+from fairverify._proxies.values import Value, tested_values, untested_values
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted, group_name
 
-_VALUES_PER_COLUMN = 4
 
-
-@dataclass(frozen=True, eq=False)
-class _Value:
-    column: Column
-    condition: str
-    # Each group's weight among the rows that meet the condition.
-    inside: BigInts
-    # None where the model does not test the column.
-    cells: CellSet | None
-
-
-def attribute_gap(loaded: Loaded, options: ProxiesOptions) -> ProxyReport:
+def attribute_gap(
+    loaded: Loaded, options: ProxiesOptions, known: Mapping[int, Bound]
+) -> ProxyReport:
     notes: list[str] = []
     columns = read_columns(loaded, notes)
-    study = _Study(loaded, options)
+    study = _Study(loaded, options, known)
     counts = [study.tally.count(each.codes, len(each.conditions)) for each in columns]
     values = [v for pair in zip(columns, counts, strict=True) for v in study.values(*pair)]
     changes = [*map(study.pooling, columns), *map(study.evening, values)]
@@ -88,67 +80,43 @@ def _small_groups(explanation: Explanation) -> list[str]:
     ]
 
 
-def _tails(variable: Numeric, table: BigInts) -> dict[CellSet, BigInts]:
-    """The sides of a cut that hold at most half the weight, and missing, with their weights."""
-    below, present = table.cumsum(axis=1), (1 << variable.missing) - 1
-    sides = {}
-    for cell in range(variable.missing - 1):
-        lower = (2 << cell) - 1
-        sides[lower] = below[:, cell]
-        sides[present & ~lower] = below[:, variable.missing - 1] - below[:, cell]
-    total = table.sum()
-    tails = {cells: inside for cells, inside in sides.items() if 2 * inside.sum() <= total}
-    return {**tails, 1 << variable.missing: table[:, variable.missing]}
-
-
 class _Study:
-    def __init__(self, loaded: Loaded, options: ProxiesOptions) -> None:
+    def __init__(self, loaded: Loaded, options: ProxiesOptions, known: Mapping[int, Bound]) -> None:
         self.problem = replace(loaded.problem, labels=None)
         self.model, self.tally = self.problem.model, Tally(self.problem)
-        self.engine = Engine(self.problem, search_options(options))
+        self.budget = search_options(options)
+        self.engine = Engine(self.problem, self.budget)
         self.own = Independent(self.tally, pooled=False)
         self.tested = set(self.model.tested)
-        self.pair = self._extremes(count_of(options, "min_group_size", 0) or 0)
+        self.pairing = self._pairing(count_of(options, "min_group_size", 0) or 0, known)
+        self.pair = (self.pairing.high, self.pairing.low) if self.pairing else None
 
-    def _extremes(self, least_rows: int) -> tuple[int, int] | None:
-        """The most and the least favoured group, the earlier where they tie."""
+    def _pairing(self, least_rows: int, known: Mapping[int, Bound]) -> Pairing | None:
         groups = np.flatnonzero(self.own.defined & (self.tally.rows >= least_rows)).tolist()
         if len(groups) < 2:
             return None
         if self.model.kind == "tree":
             exact = self.engine.paths.rates(self.own)
-            rates = {group: exact[group] or S.Zero for group in groups}
-        else:
-            sampler = Sampler(self.model, self.engine.options, shared_by=max(len(groups) // 16, 1))
-            rates = dict(
-                zip(groups, sampler.rates(map(self.own.distribution, groups)), strict=True)
-            )
-        most = max(rates, key=rates.__getitem__)
-        del rates[most]
-        return most, min(rates, key=rates.__getitem__)
+            return Pairing.of({at: Bound.exactly(exact[at] or S.Zero) for at in groups}, {})
+        products = {group: self.own.distribution(group) for group in groups}
+        pairing, self.budget = ensemble_pairing(self.model, products, known, self.budget)
+        return pairing
 
-    def values(self, column: Column, counts: BigInts) -> Iterator[_Value]:
-        """The values that tell the groups apart best. A tested number has one, its best cut."""
-        index, most = column.variable, _VALUES_PER_COLUMN
+    def values(self, column: Column, counts: BigInts) -> list[Value]:
+        index = column.variable
         if index is None or index not in self.tested:
-            named = [(at, text) for at, text in enumerate(column.conditions) if text]
-            found = [_Value(column, text, counts[:, at], None) for at, text in named]
-        else:
-            variable, table = self.model.variables[index], self.tally.cells[index]
-            sets = {1 << cell: table[:, cell] for cell in range(variable.size)}
-            if isinstance(variable, Numeric):
-                sets, most = _tails(variable, table), 1
-            found = [_Value(column, describe(variable, at), sets[at], at) for at in sets]
-        found = [each for each in found if 0 < each.inside.sum() < self.tally.weight.sum()]
-        # Of two values, either says all that the other does.
-        yield from sorted(found, key=self._contrast)[: 1 if len(found) == 2 else most]
+            return untested_values(column, counts, self.pair)
+        variable, profiles = self.model.variables[index], [each[index] for each in self._profiles]
+        return tested_values(column, variable, self.tally.cells[index], self.pair, profiles)
 
-    def _contrast(self, value: _Value) -> int:
-        """Lowest for the value whose share differs most between the two groups."""
+    @cached_property
+    def _profiles(self) -> Sequence[Mapping[int, Floats]]:
         if self.pair is None:
-            return -int(value.inside.sum())
-        (high, low), weight = self.pair, self.tally.weight
-        return -abs(int(value.inside[high] * weight[low] - value.inside[low] * weight[high]))
+            return []
+        high, low = map(self.own.distribution, self.pair)
+        if self.model.kind == "tree":
+            return tree_profiles(self.model, (high, low))
+        return Sampler(self.model, self.budget).profiles(high, low)
 
     def pooling(self, column: Column) -> Change | None:
         if column.variable is None or column.variable not in self.tested:
@@ -156,7 +124,7 @@ class _Study:
         pooled = tuple(self.tally.cells[column.variable].sum(axis=0).tolist())
         return Change(column.variable, (pooled, pooled))
 
-    def evening(self, value: _Value) -> Change | None:
+    def evening(self, value: Value) -> Change | None:
         whole = self.pooling(value.column)
         if whole is None or value.cells is None or self.pair is None:
             return None
@@ -167,25 +135,30 @@ class _Study:
         return Change(whole.variable, (high, low))
 
     def explanation(self, changes: Sequence[Change]) -> Explanation:
-        assert self.pair
-        gaps, stop = self._gaps(*self.pair, changes)
+        assert self.pairing
+        pairing = self.pairing
+        gaps, stop = self._gaps(pairing, changes)
         observed = Observed(self.tally, pooled=False).share(self.engine.favoured)
-        high, low = (
-            Side(self.problem.groups[at].values, self.tally.rows[at], observed[at] or S.Zero)
-            for at in self.pair
-        )
-        read = any(self.tested.intersection(each.variables) for each in self.problem.attributes)
-        return Explanation((high, low), gaps, read, stop)
+        sides = {
+            at: Side(self.problem.groups[at].values, self.tally.rows[at], observed[at] or S.Zero)
+            for at in pairing.bounds
+        }
+        lowest, *_, highest = sorted(sides.values(), key=lambda side: side.observed)
+        read = [a.name for a in self.problem.attributes if self.tested.intersection(a.variables)]
+        is_certain = not pairing.rivals or (len(sides) == 2 and gaps.total.bound.lower >= 0)
+        pair = sides[pairing.high], sides[pairing.low]
+        return Explanation(pair, bool(is_certain), (highest, lowest), gaps, tuple(read), stop)
 
-    def _gaps(self, high: int, low: int, changes: Sequence[Change]) -> tuple[Gaps, Stop | None]:
-        everyone = Marginals(self.tally, pooled=True)
+    def _gaps(self, pairing: Pairing, changes: Sequence[Change]) -> tuple[Gaps, Stop | None]:
+        everyone, high, low = Marginals(self.tally, pooled=True), pairing.high, pairing.low
         pair = self.own.distribution(high), self.own.distribution(low)
         pooled = everyone.product(high), everyone.product(low)
         if self.model.kind == "tree":
             return tree_gaps(self.model, pair, pooled, changes), None
-        return ensemble_gaps(self.model, pair, pooled, changes, self.engine.options)
+        known = {pair[0]: pairing.bounds[high], pair[1]: pairing.bounds[low]}
+        return ensemble_gaps(self.model, pair, pooled, changes, known, self.budget)
 
-    def value_proxy(self, value: _Value, carried: Amount | None) -> ValueProxy:
+    def value_proxy(self, value: Value, carried: Amount | None) -> ValueProxy:
         totals = self.tally.weight
         leaning = lean(value.inside, totals)
         return ValueProxy(
@@ -197,4 +170,5 @@ class _Study:
             self.problem.groups[leaning.group].values,
             leaning.share,
             leaning.overall,
+            tuple(ratio(value.inside[at], totals[at]) for at in self.pair or ()),
         )

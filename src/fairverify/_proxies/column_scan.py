@@ -27,7 +27,7 @@ def scan_columns(loaded: Loaded, options: ProxiesOptions) -> ProxyReport:
     notes = [f"Values with under {counted(least_rows, 'row')} are left out (--min-group-size)."]
     chosen = favoured(problem.model, problem.cells, search_options(options).jobs)
     tally, tested, found = Tally(problem), set(problem.model.tested), []
-    for column in read_columns(loaded, notes):
+    for column in read_columns(loaded, notes, least_rows):
         bands = [band for band in _bands(column, chosen, tally) if band.rows >= least_rows]
         if len(bands) > 1:
             least, *_, most = sorted(bands, key=lambda band: band.rate)

@@ -3,8 +3,8 @@
 A number's cells will not do here: they are as fine or as coarse as the model happens to cut them.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,10 +34,19 @@ class Column:
     variable: int | None
     # What `--sensitive` takes to make groups of these values.
     request: str
+    is_banded: bool = False
 
 
-def read_columns(loaded: Loaded, notes: list[str]) -> list[Column]:
-    """All but the label, the weight and the sensitive attributes. `notes` gains what is skipped."""
+def read_columns(loaded: Loaded, notes: list[str], least_rows: int | None = None) -> list[Column]:
+    """All but the label, the weight and the sensitive attributes. `notes` gains what is skipped.
+
+    With `least_rows`, every value with that many rows is kept apart, however many there are.
+    """
+    columns = _as_they_are(loaded, notes)
+    return [each if each.is_banded else _tidied(each, least_rows) for each in columns]
+
+
+def _as_they_are(loaded: Loaded, notes: list[str]) -> list[Column]:
     problem, columns = loaded.problem, []
     sensitive = {index for attribute in problem.attributes for index in attribute.variables}
     raw: dict[str, int | None] = {}
@@ -126,7 +135,7 @@ def _of_bands(request: Request, variable: int | None, scanned: Scan) -> Column:
     between = [f"{low} <= {name} < {high}" for low, high in pairwise(edges)]
     conditions = (f"{name} < {edges[0]}", *between, f"{name} >= {edges[-1]}", f"{name} is missing")
     codes = scanned.numbers[name, request.bands].cells
-    return Column(name, codes, conditions, variable, f"{name}:{','.join(edges)}")
+    return Column(name, codes, conditions, variable, f"{name}:{','.join(edges)}", is_banded=True)
 
 
 def _of_values(name: str, variable: int | None, scanned: Scan) -> Column:
@@ -137,24 +146,29 @@ def _of_values(name: str, variable: int | None, scanned: Scan) -> Column:
         else f"{name} = {value_text(value)}"
         for value in coded.values
     ]
-    return _tidied(name, coded.codes, conditions, variable)
+    return Column(name, coded.codes, tuple(conditions), variable, name)
 
 
 def _of_cells(variable: Categorical, index: int, cells: Ints) -> Column:
     name = variable.name
     conditions = [f"{name} = {value_text(category)}" for category in variable.categories]
-    return _tidied(name, cells, [*conditions, f"{name} is unseen", f"{name} is missing"], index)
+    return Column(
+        name, cells, (*conditions, f"{name} is unseen", f"{name} is missing"), index, name
+    )
 
 
-def _tidied(name: str, codes: Ints, conditions: Sequence[str], variable: int | None) -> Column:
+def _tidied(column: Column, least_rows: int | None) -> Column:
     """Sorted, with rare values joined, since an identifier would otherwise reveal everything."""
+    codes, conditions = column.codes, [each or "" for each in column.conditions]
     rows: dict[str, int] = {}
     counts = np.bincount(codes, minlength=len(conditions)).tolist()
     for condition, count in zip(conditions, counts, strict=True):
         rows[condition] = rows.get(condition, 0) + count
     common = sorted((each for each in rows if rows[each]), key=lambda each: (-rows[each], each))
-    if len(common) > _FEW_VALUES:
+    if least_rows is not None:
+        common = [each for each in common if rows[each] >= least_rows]
+    elif len(common) > _FEW_VALUES:
         common = [each for each in common[:_MOST_VALUES] if rows[each] >= _LEAST_VALUE_ROWS]
     place = {condition: at for at, condition in enumerate(sorted(common))}
     recoded = narrow(np.array([place.get(each, len(place)) for each in conditions]), len(place) + 1)
-    return Column(name, recoded.take(codes), (*place, None), variable, name)
+    return replace(column, codes=recoded.take(codes), conditions=(*place, None))

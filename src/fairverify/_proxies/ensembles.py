@@ -1,6 +1,6 @@
 """Gaps for ensembles and rule lists: certified bounds from the search, ranked by sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sympy import Rational, S
 
@@ -8,6 +8,7 @@ from fairverify._engines.search_options import SearchOptions, Stop
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Counts, Product
 from fairverify._ir.model import Model
+from fairverify._proxies.pairing import ANY_RATE
 from fairverify._proxies.sampler import Sampler
 from fairverify._proxies.scenarios import Amount, Change, Gaps, Pair
 
@@ -15,11 +16,15 @@ from fairverify._proxies.scenarios import Amount, Change, Gaps, Pair
 _MOST_SEARCHED = 12
 # Two rates each for the gap, for direct use and for the largest part.
 _LEADING, _NARROW = 6, Rational(1, 200)
-_ANY_RATE = Bound(S.Zero, S.One)
 
 
 def ensemble_gaps(
-    model: Model, pair: Pair, pooled: Pair, changes: Sequence[Change], options: SearchOptions
+    model: Model,
+    pair: Pair,
+    pooled: Pair,
+    changes: Sequence[Change],
+    known: Mapping[Product, Bound],
+    options: SearchOptions,
 ) -> tuple[Gaps, Stop]:
     sampler = Sampler(model, options)
     high, low, pooled_high, pooled_low = sampler.rates([*pair, *pooled])
@@ -29,7 +34,8 @@ def ensemble_gaps(
     ]
     guesses = [of_low - of_high for of_high, of_low in zip(*shifts, strict=True)]
     largest = sorted(range(len(changes)), key=lambda at: -abs(guesses[at]))[:_MOST_SEARCHED]
-    rates = _Rates(model, [pair, pooled, *(changes[at].applied(pair) for at in largest)], options)
+    searched = [pair, pooled, *(changes[at].applied(pair) for at in largest)]
+    rates = _Rates(model, searched, known, options)
     total, direct = rates.gap(pair), rates.gap(pooled)
     gaps = Gaps(
         (_amount(rates.rate(pair[0]), high), _amount(rates.rate(pair[1]), low)),
@@ -47,8 +53,14 @@ def ensemble_gaps(
 class _Rates:
     """Bounds on rates, and on their differences."""
 
-    def __init__(self, model: Model, pairs: Sequence[Pair], options: SearchOptions) -> None:
-        self.tested = model.tested
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[Pair],
+        known: Mapping[Product, Bound],
+        options: SearchOptions,
+    ) -> None:
+        self.tested, self.known = model.tested, known
         self.bounds: dict[Product, Bound] = {}
         self.stop: Stop = "time-limit"
         if options.time_limit:
@@ -60,7 +72,8 @@ class _Rates:
             self.bounds, self.stop = dict(zip(products, found.bounds, strict=True)), found.stop
 
     def rate(self, product: Product) -> Bound:
-        return self.bounds.get(product, _ANY_RATE)
+        found, known = (each.get(product, ANY_RATE) for each in (self.bounds, self.known))
+        return Bound(max(found.lower, known.lower), min(found.upper, known.upper))
 
     def gap(self, pair: Pair) -> Bound:
         """Rates differ by no more than the frequencies do, so equal ones give exactly 0."""

@@ -45,6 +45,8 @@ class ValueProxy(Proxy):
     group: Mapping[str, str]
     share: Rational
     overall_share: Rational
+    # The share of the most and of the least favoured group that has the value.
+    _among_pair: tuple[Rational, ...]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -73,13 +75,21 @@ class Explanation:
     """The gap between the most favoured group and the least, under `independent`."""
 
     sides: tuple[Side, Side]
+    # Whether bounds prove that no other group is favoured more, or less.
+    is_pair_certified: bool
+    # The two compared groups that lie furthest apart on the rows as they are.
+    widest: tuple[Side, Side]
     gaps: Gaps
-    tests_attribute: bool
+    tested_attributes: tuple[str, ...]
     stop: Stop | None
 
     @property
     def observed_gap(self) -> Bound:
         return Bound.exactly(self.sides[0].observed - self.sides[1].observed)
+
+    @property
+    def widest_observed_gap(self) -> Bound:
+        return Bound.exactly(self.widest[0].observed - self.widest[1].observed)
 
     def to_dict(self) -> dict[str, Any]:
         most, least = (
@@ -95,10 +105,12 @@ class Explanation:
             "population": "independent",
             "most_favoured": most,
             "least_favoured": least,
+            "pair_certified": self.is_pair_certified,
             "total": self.gaps.total.to_dict(),
             "direct": self.gaps.direct.to_dict(),
             "through_proxies": self.gaps.through_proxies.to_dict(),
             "observed": self.observed_gap.to_dict(),
+            "widest_observed": self.widest_observed_gap.to_dict(),
             "search_stop": self.stop,
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from fairverify._engines.search_options import SearchOptions
-from fairverify._ir.arrays import Bools, CellColumns, Ints, narrow
+from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints, narrow
 from fairverify._ir.distributions import Counts, Product
 from fairverify._ir.model import Model
 from fairverify._prediction.rows import favoured
@@ -25,6 +25,25 @@ class Sampler:
 
     def rates(self, products: Iterable[Product]) -> list[float]:
         return [float(each.mean()) for each in self._decide(map(self._rows, products))]
+
+    def profiles(self, first: Product, second: Product) -> list[dict[int, Floats]]:
+        """For each product and tested variable, how much each cell raises the rate.
+
+        Where one product never draws a cell, the other's figure stands in.
+        """
+        tables = [self._rows(first), self._rows(second)]
+        centred = [each - each.mean() for each in self._decide(tables)]
+        profiles: list[dict[int, Floats]] = [{}, {}]
+        for variable in self.tested:
+            size = len(first.counts[variable])
+            drawn = [np.bincount(rows[variable], minlength=size) for rows in tables]
+            means = [
+                np.bincount(rows[variable], decisions, size) / np.maximum(counts, 1)
+                for rows, decisions, counts in zip(tables, centred, drawn, strict=True)
+            ]
+            for side, profile in enumerate(profiles):
+                profile[variable] = np.where(drawn[side], means[side], means[1 - side])
+        return profiles
 
     def shifts(self, product: Product, changes: Sequence[tuple[int, Counts]]) -> list[float]:
         """How much each change raises the rate. Only the rows that it moves are scored again."""

@@ -9,6 +9,7 @@ import gmpy2
 import numpy as np
 from sympy import Rational, S
 
+from fairverify._ir.arrays import Floats
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.cells import Box, CellSet, cell_flags, runs
 from fairverify._ir.distributions import Counts, Product
@@ -77,10 +78,21 @@ def with_pooled_share(own: Counts, pooled: Counts, cells: CellSet) -> Counts:
     return tuple((among * share * outside.sum() + outside * rest * among.sum()).tolist())
 
 
-def tree_gaps(model: Model, pair: Pair, pooled: Pair, changes: Sequence[Change]) -> Gaps:
+def _favourable_boxes(model: Model) -> list[Box]:
     leaves, boxes = zip(*leaf_boxes(model, model.trees[0]), strict=True)
     favourable = model.favours([model.trees[0].value[list(leaves)]])
-    chosen = [boxes[at] for at in np.flatnonzero(favourable).tolist()]
+    return [boxes[at] for at in np.flatnonzero(favourable).tolist()]
+
+
+def tree_profiles(model: Model, pair: Pair) -> list[dict[int, Floats]]:
+    """For each group and tested variable, the rate given each cell, less some constant."""
+    boxes = _favourable_boxes(model)
+    rates = (_TreeRate(boxes, product) for product in pair)
+    return [{variable: rate.profile(variable) for variable in model.tested} for rate in rates]
+
+
+def tree_gaps(model: Model, pair: Pair, pooled: Pair, changes: Sequence[Change]) -> Gaps:
+    chosen = _favourable_boxes(model)
     high, low, pooled_high, pooled_low = (_TreeRate(chosen, each) for each in (*pair, *pooled))
     total, direct = high.rate - low.rate, pooled_high.rate - pooled_low.rate
     carried = [
@@ -112,6 +124,13 @@ class _TreeRate:
                 if zeros == (factor == 0):
                     slopes = self.slopes[variable]
                     slopes[cells] = slopes.get(cells, 0) + rest / (factor or 1)
+
+    def profile(self, variable: int) -> Floats:
+        profile = np.zeros(len(self.chances[variable].below) - 1)
+        for cells, slope in self.slopes[variable].items():
+            for start, stop in runs(cells):
+                profile[start:stop] += float(slope)
+        return profile
 
     def shift(self, variable: int, counts: Counts) -> Any:
         """How much the rate rises if the variable has these frequencies."""

@@ -38,9 +38,9 @@ def render_proxies(
 
 
 def _certified(explanation: Explanation | None) -> list[Text]:
-    if explanation is None or explanation.stop in (None, "closed"):
+    gaps = explanation.gaps if explanation else None
+    if gaps is None or (gaps.total.bound.is_exact and gaps.direct.bound.is_exact):
         return []
-    gaps = explanation.gaps
     return [
         plain(
             f"  Certified: the gap is {decimal(gaps.total.bound)}, direct use "
@@ -87,7 +87,7 @@ def render_scan(found: Sequence[Disparity], subject: Subject) -> list[Renderable
         f"The model treats the values of {first.variable} most unequally: a gap of "
         f"{decimal(first.gap)} in positive rate, on the rows as they are."
         if first.gap.lower
-        else "The model gives every value of every column the same positive rate.",
+        else "In every column, the values with enough rows have the same positive rate.",
         "bold",
     )
     table = grid("Column", "gap", "ratio", "least favoured", "most favoured", "")

@@ -38,7 +38,9 @@ def share_text(part: Amount | None, explanation: Explanation | None) -> str:
     """A part as a percentage of the gap."""
     if part is None or explanation is None or explanation.gaps.total.best <= 0:
         return ""
-    return f"{round(float(part.best / explanation.gaps.total.best * 100))}%"
+    total = explanation.gaps.total
+    is_exact = part.bound.is_exact and (total.bound.is_exact or not part.best)
+    return f"{'' if is_exact else '≈'}{round(float(part.best / total.best * 100))}%"
 
 
 def percent(share: Rational) -> str:
@@ -77,16 +79,31 @@ def answer(
     sentences = [
         f"The gap is {amount_text(gaps.total)} under independent: a positive rate of "
         f"{amount_text(gaps.rates[0])} for {high} against {amount_text(gaps.rates[1])} for {low}. "
-        f"On the rows as they are, it is {decimal(explanation.observed_gap)}."
+        f"On the rows as they are, it is {decimal(explanation.observed_gap)}.",
+        *_other_pairs(explanation),
     ]
-    if explanation.tests_attribute:
+    if tested := joined(explanation.tested_attributes):
         sentences.append(
-            f"Direct use of {attribute} makes {_part(gaps.direct, explanation)}, and other columns "
+            f"Direct use of {tested} makes {_part(gaps.direct, explanation)}, and other columns "
             f"make {_part(gaps.through_proxies, explanation)}."
         )
     else:
         sentences.append(f"The model never tests {attribute}: any gap comes through other columns.")
     return [*sentences, *_strongest(explanation, proxies, values), *_idle(proxies, attribute)]
+
+
+def _other_pairs(explanation: Explanation) -> list[str]:
+    """Where the two groups that are explained may not be the ones to worry about."""
+    sentences, widest = [], explanation.widest_observed_gap
+    if widest.lower > abs(explanation.observed_gap.lower):
+        high, low = (group_name(side.group) for side in explanation.widest)
+        sentences.append(
+            f"On the rows, other groups lie further apart: {decimal(widest)} between {high} "
+            f"and {low}."
+        )
+    if not explanation.is_pair_certified:
+        sentences.append("The most and the least favoured group were chosen by sampling.")
+    return sentences
 
 
 def _part(amount: Amount, explanation: Explanation) -> str:
@@ -104,7 +121,11 @@ def _strongest(
     sentence = f"{first.variable} carries the most, {_part(part, explanation)}"
     for value in values:
         if value.variable == first.variable:
-            return [f"{sentence}: rows with {value.condition} are {leaning(value)}."]
+            high, low = (
+                f"{percent(share)} of {group_name(side.group)}"
+                for share, side in zip(value._among_pair, explanation.sides, strict=True)
+            )
+            return [f"{sentence}: {value.condition} in {high}, against {low}."]
     return [f"{sentence}."]
 
 
@@ -117,14 +138,22 @@ def _idle(proxies: Sequence[Proxy], attribute: str) -> list[str]:
     ]
 
 
+def has_estimates(explanation: Explanation) -> bool:
+    """Even a search that closed leaves the smaller parts open, since it never takes them up."""
+    gaps = explanation.gaps
+    amounts = (*gaps.rates, gaps.total, gaps.direct, *gaps.carried)
+    return not all(amount.bound.is_exact for amount in amounts)
+
+
 def caveats(explanation: Explanation | None) -> list[str]:
     if explanation is None:
         return []
-    if explanation.stop in (None, "closed"):
+    if not has_estimates(explanation):
         return distance_caveat(explanation)
+    advice = " A longer --time-limit narrows those of the largest parts."
     return [
-        "≈ marks an estimate from sampling, which sets the order; [a, b] are certified bounds. "
-        "A longer --time-limit narrows those of the largest parts.",
+        "≈ marks an estimate from sampling, which sets the order; [a, b] are certified bounds."
+        + advice * (explanation.stop == "time-limit"),
         *distance_caveat(explanation),
     ]
 
