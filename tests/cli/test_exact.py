@@ -1,8 +1,10 @@
 """The command as users and scripts meet it."""
 
+import errno
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -140,8 +142,9 @@ def test_a_cycle_or_a_child_out_of_range(files, child):
     assert "malformed" in outcome.err
 
 
-def test_our_own_bug_is_exit_4(files, monkeypatch):
-    monkeypatch.setattr("fairverify._api.exact.load", lambda *_: 1 / 0)
+@pytest.mark.parametrize("fault", [ZeroDivisionError, EOFError, BrokenPipeError(errno.EPIPE, "")])
+def test_our_own_bug_is_exit_4(files, monkeypatch, fault):
+    monkeypatch.setattr("fairverify._api.exact.load", Mock(side_effect=fault))
     assert run("exact", *files, "--sensitive", "sex").code == 4
 
 

@@ -3,9 +3,10 @@
 import io
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import fairverify
 from fairverify._cli.check import check
@@ -23,7 +24,18 @@ from fairverify._errors import InputError, printable
 
 BAD_INPUT, OUR_BUG = 2, 4
 
+
+class _Program(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (EOFError, BrokenPipeError) as error:
+            # typer would exit 1 on these, which means "violated".
+            raise RuntimeError("a stream ended early") from error
+
+
 app = typer.Typer(
+    cls=_Program,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

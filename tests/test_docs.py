@@ -1,0 +1,102 @@
+"""The examples in the README and the manual run as written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fairverify import _limits
+from tests.support.cli import run
+from tests.support.data import DATA
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_examples(page):
+    """Run the Python blocks and the lines that call fairverify. Returns what those print."""
+    names, printed = {}, []
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "python":
+            exec(code, names)
+            for name in [name for name in names if name.startswith("test_")]:
+                names.pop(name)()
+        elif language == "toml":
+            Path("pyproject.toml").write_text(code)
+        elif language == "sh":
+            printed += map(run_command, re.findall(r"(?:^|&& )fairverify (.*)", code, re.M))
+    return printed
+
+
+def run_command(line):
+    command, _, expected = line.partition("  # exit ")
+    command, _, target = command.partition(" > ")
+    outcome = run(*shlex.split(command))
+    assert outcome.code == int(expected or 0), (line, outcome.out, outcome.err)
+    if target:
+        Path(target).write_text(outcome.out)
+    return outcome.out
+
+
+@pytest.fixture(scope="module")
+def demo_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    outcome = run("demo", "--out", folder)
+    assert outcome.code == 0
+    return folder, outcome.out
+
+
+def test_the_readme(demo_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
+    demo, *_ = run_examples(PAGES[0])
+    (shown,) = re.findall(r"^```text\n(.*?)^```", PAGES[0].read_text(), re.M | re.S)
+    assert set(shown.splitlines()) <= set(demo.splitlines())
+
+
+@pytest.mark.parametrize("name", ["commands", "gate", "certificates"])
+def test_a_reference_page(name, demo_files, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
+    printed = run_examples(ROOT / "docs" / f"{name}.md")
+    assert "VIOLATED" in "".join(printed) + capsys.readouterr().out
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    shutil.copy(DATA / "german.csv.gz", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    first, *_, comparison, _, check = run_examples(ROOT / "docs" / "tutorial.md")
+    assert "statistical_parity is" in first
+    assert comparison.startswith("GATE PASSES")
+    assert "better" in comparison
+    assert check.startswith("VALID")
+
+
+def test_the_commands_that_the_demo_suggests(demo_files):
+    commands = re.findall(r"^  fairverify (.*)", demo_files[1], re.M)
+    assert [run(*shlex.split(command)).code for command in commands] == [1, 1, 1, 1, 0, 0, 1]
+
+
+def test_the_demo_keeps_a_users_file(demo_files, tmp_path):
+    (tmp_path / "adult.csv").write_text("mine")
+    assert run("demo", "--out", tmp_path).code == 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert run("demo", "--out", demo_files[0]).code == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
+
+
+def test_the_stated_limits_are_the_real_ones():
+    stated = (ROOT / "docs" / "limits.md").read_text()
+    limits = [value for name, value in vars(_limits).items() if name.startswith("MAX_")]
+    assert [limit for limit in limits if f"| {limit:,} |" not in stated] == []

@@ -1,0 +1,46 @@
+"""What users stored with a release still opens. The samples are never regenerated."""
+
+import json
+
+import pytest
+
+import fairverify
+from tests.support.data import DATA
+
+FORMATS = DATA / "formats"
+TREE, BOOSTED, TABLE = (
+    FORMATS / "inputs" / name for name in ("tree.json", "boosted.txt", "people.csv")
+)
+
+
+def assert_contains(now, stored, place="report"):
+    """Later releases may add keys and reword notes, and nothing else."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"notes", "warnings"}:
+            assert_contains(now[key], stored[key], f"{place}.{key}")
+    elif isinstance(stored, list):
+        for index, pair in enumerate(zip(now, stored, strict=True)):
+            assert_contains(*pair, f"{place}[{index}]")
+    else:
+        assert now == stored, place
+
+
+def test_a_version_1_config_still_gives_every_key_of_a_version_1_report():
+    report = fairverify.exact(TREE, TABLE, config=FORMATS / "config-v1.toml")
+    assert_contains(report.to_dict(), json.loads((FORMATS / "report-v1.json").read_text()))
+
+
+@pytest.mark.parametrize("name", ["report-v1.json", "certificate-v1.json"])
+def test_a_version_1_report_serves_as_a_baseline(name):
+    report = fairverify.exact(
+        TREE, TABLE, config=FORMATS / "config-v1.toml", baseline=FORMATS / name
+    )
+    assert [change["trend"] for change in report.to_dict()["baseline"]["changes"]] == ["same"] * 8
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("certificate-v1.json", TREE), ("certificate-v1-ensemble.json", BOOSTED)]
+)
+def test_a_version_1_certificate_is_valid(name, model):
+    result = fairverify.check(FORMATS / name, model, TABLE)
+    assert result.verdict == "valid", result.reason
