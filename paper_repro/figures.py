@@ -30,6 +30,7 @@ def figure5(rates: pd.DataFrame) -> Figure:
         for row in rates.itertuples()
     ]
     axes.set_xticks(places, names)
+    axes.margins(y=0.12)
     axes.set(ylabel="positive rate", xlim=(-0.6, len(rates) - 0.4))
     axes.set_title(f"{rates.dataset[0]}: a decision tree's positive rate by age and sex")
     axes.legend(frameon=False)

@@ -72,6 +72,13 @@ def test_fidelity_is_the_share_of_equal_decisions():
     }
 
 
+def test_adult_rules_reach_the_published_fidelity():
+    data = dataset("Adult")
+    forest, rules = fit_forest(data.train, QUICK)
+    found = fidelity(rules, forest, data.test, "sex")
+    assert found["fidelity"] >= 0.879 > found["majority_baseline"]
+
+
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     """A run on part of Adult's training rows, with no other data at hand."""
@@ -113,7 +120,8 @@ def test_claims_follow_the_numbers(out):
     good = results.table2.method.map({"original": 0.5, "recalibration": 0.6, "augmentation": 0.1})
     for values, expected in ((good, "held"), (good.where(is_tree, 1 - good), "partly")):
         assert outcome("more effective", **dict.fromkeys(METRICS, values)) == expected
-    assert outcome("more effective", **dict.fromkeys(METRICS, 1 - good)) == "not held"
+    for values in (1 - good, good / 10_000):
+        assert outcome("more effective", **dict.fromkeys(METRICS, values)) == "not held"
 
 
 def test_only_the_public_api_is_used():
