@@ -8,6 +8,7 @@ import pytest
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
@@ -99,6 +100,19 @@ def test_other_preprocessing(encoder, tmp_path):
     sample = FRAME[:1].astype(dict.fromkeys(NUMBERS, "float32") | dict.fromkeys(TEXTS, object))
     onnx.save(to_onnx(pipeline, sample), tmp_path / "m.onnx")
     assert_runs_alike(tmp_path / "m.onnx", FRAME)
+
+
+@pytest.mark.parametrize("strategy", ["most_frequent", "constant"])
+@pytest.mark.parametrize("marker", ["?", ""])
+def test_an_imputer_of_text(strategy, marker, tmp_path):
+    frame = FRAME.astype(dict.fromkeys(TEXTS, object)).replace({"job": {"b": marker}})
+    imputer = SimpleImputer(missing_values=marker, strategy=strategy)
+    texts = make_pipeline(imputer, pre.OneHotEncoder(handle_unknown="ignore"))
+    columns = make_column_transformer((texts, TEXTS), ("passthrough", NUMBERS))
+    pipeline = make_pipeline(columns, FAMILIES["forest"]()).fit(frame, LABEL)
+    sample = frame[:1].astype(dict.fromkeys(NUMBERS, "float32"))
+    onnx.save(to_onnx(pipeline, sample), tmp_path / "m.onnx")
+    assert_runs_alike(tmp_path / "m.onnx", frame)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fairverify._readers.features import (
     Step,
     code_indicator,
     lookup,
+    raw_levels,
     replace,
 )
 from fairverify._readers.reading import ReadOptions
@@ -94,7 +96,9 @@ def _original_names(stored: list[str], options: ReadOptions) -> list[str]:
     ]
 
 
-def evaluate(node: Node) -> Tensor:
+def evaluate(node: Node) -> Tensor | NDArray[Any]:
+    if node.operator == "LabelEncoder" and not isinstance(node.inputs[0], Tensor):
+        return _constant_text(node)
     if node.operator not in _OPERATORS:
         raise node.refuse()
     if not isinstance(node.inputs[0], Tensor):
@@ -137,6 +141,8 @@ def _cast(node: Node, tensor: Tensor) -> Tensor:
     target = node.attributes["to"]
     if target == tensor.element or (target == INT64 and tensor.element in (INT32, BOOL)):
         return Tensor(tensor.features, target)
+    if target == BOOL and all(feature.role == "lookup" for feature in tensor.features.flat):
+        return tensor.then(Step(lambda codes: (codes != 0).astype(np.float64)), BOOL)
     if tensor.element == STRING or target not in (*_CASTS, INT64):
         raise node.refuse(f" from element type {tensor.element} to {target}")
     if target == INT64:
@@ -206,6 +212,32 @@ def _label_encode(node: Node, tensor: Tensor) -> Tensor:
     return tensor.then(lookup(codes, unseen=unseen, missing=None), element)
 
 
+def _constant_text(node: Node) -> NDArray[Any]:
+    """skl2onnx writes an imputer's text as the label of a constant number."""
+    if not {"keys_int64s", "values_strings"} <= node.attributes.keys():
+        raise node.refuse(" on a constant")
+    texts = dict(
+        zip(node.attributes["keys_int64s"], node.attributes["values_strings"], strict=True)
+    )
+    return np.array([texts[key] for key in node.inputs[0].reshape(-1).tolist()], object)
+
+
+def _fill_text(node: Node, condition: Tensor) -> Tensor:
+    """`Where`, as an imputer of text: a constant in place of some categories of one column."""
+    _, fill, tensor = node.inputs
+    is_text = isinstance(tensor, Tensor) and tensor.element == STRING
+    if not is_text or isinstance(fill, Tensor) or fill.size != 1 or tensor.features.size != 1:
+        raise node.refuse(" other than as an imputer of text")
+    (test,), (feature,) = condition.features.flat, tensor.features.flat
+    rest = Feature(test.column, test.steps[len(feature.steps) :])
+    levels = raw_levels([rest])
+    *filled, fills_unseen = rest.apply(np.array([*levels, object()], object)).tolist()
+    if feature.then(*rest.steps) != test or rest.role != "lookup" or fills_unseen:
+        raise node.refuse(" other than as an imputer of text")
+    fills = [replace(level, fill.item()) for level in compress(levels, filled)]
+    return Tensor(np.full(tensor.features.shape, feature.then(*fills), object), STRING)
+
+
 _OPERATORS: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "Identity": lambda node, tensor: tensor,
     "Concat": _concat,
@@ -217,5 +249,6 @@ _OPERATORS: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "Imputer": _impute,
     "OneHotEncoder": _one_hot,
     "LabelEncoder": _label_encode,
+    "Where": _fill_text,
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
 }
