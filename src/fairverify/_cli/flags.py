@@ -75,7 +75,11 @@ _FLAGS: dict[str, dict[str, tuple[Any, str | None, str]]] = {
         "threshold": (str, "P", "Predict the second class when its probability is at least P."),
         "missing": (float, "NUMBER", "What XGBoost was told means missing; its files omit that."),
         "features": (list[str], "A,B,...", "The columns, in order, of a model without names."),
-        "categories": (list[str], "COLUMN=A,B", "Category names that an XGBoost file garbled."),
+        "categories": (
+            list[str],
+            "COLUMN=A,B",
+            "Categories in training order, if a file lacks them.",
+        ),
     },
     "Reading the table": {
         "one_hot": (list[str], "NAME=A,B", "Read these 0/1 columns as one variable."),
