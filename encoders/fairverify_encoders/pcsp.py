@@ -4,14 +4,15 @@ The paper's own notation, with `;` between branches and an inline goal, does not
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from fairverify._ir.model import LEAF
 from fairverify_encoders.comments import LEGEND, comment, conditions
-from fairverify_encoders.process import INT32_MAX, Branch, Encoded, Process, Votes
+from fairverify_encoders.process import INT32_MAX, Branch, Encoded, Process, Votes, branch_of
 
 _RESCALED_SUM = 10**9
-# PAT's stack overflows on deep nesting, so long sequences are cut into parts.
+# PAT's stack overflows on deep nesting, so long sequences and chains of calls are cut into parts.
 _LONGEST_SEQUENCE = 100
 _RESCALED = (
     "Weights marked 'rescaled' passed PAT's 32-bit integers. Each such probability is rounded by "
@@ -90,8 +91,16 @@ def _sequence(calls: list[str]) -> Iterator[str]:
 def _tests(process: Process, index: int, call: Callable[[int], str]) -> Iterator[str]:
     tree, texts = process.model.trees[index], conditions(process.model)
     left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+    # By node: the most processes in a row above it that only call the next.
+    bare_calls: Counter[int] = Counter()
     for node, branch in process.branches[index].items():
         body = _step(branch, call(left[node]), call(right[node]))
+        if branch is not None and not all(branch):
+            if bare_calls[node] == _LONGEST_SEQUENCE:
+                body = f"pcase {{ 1 : {body}  0 : {body} }}"
+            else:
+                child = left[node] if branch[0] else right[node]
+                bare_calls[child] = max(bare_calls[child], bare_calls[node] + 1)
         note = "rescaled: " * _too_heavy(branch) + texts[split[node]]
         yield f"{call(node)} = {body};  {comment('//', note)}"
 
@@ -104,8 +113,7 @@ def _step(branch: Branch, left: str, right: str) -> str:
         return left if first else right
     if _too_heavy(branch):
         # Neither branch may become impossible.
-        first = max(first * _RESCALED_SUM // (first + second), 1)
-        second = _RESCALED_SUM - first
+        first, second = branch_of(max(first * _RESCALED_SUM // (first + second), 1), _RESCALED_SUM)
     return f"pcase {{ {first} : {left}  {second} : {right} }}"
 
 

@@ -161,9 +161,14 @@ def test_an_ensemble_that_does_not_close_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="per-split population is defined for single trees"):
         exported(tmp_path, model, random_table(3), "pcsp", sensitive="sex", population="per-split")
     monkeypatch.setattr("fairverify._engines.one_tree.MAX_LEAVES", 8)
+    monkeypatch.setattr("fairverify._engines.diagram.MAX_WORK", 8)
     with pytest.raises(InputError, match="does not close into one tree within 8 leaves"):
         exported(tmp_path, model, random_table(3), "pcsp", sensitive="sex")
     assert not (tmp_path / "pcsp").exists()
+    # SMT-LIB is about the model's own trees, so nothing has to close.
+    entries = exported(tmp_path, model, random_table(3), "smtlib", sensitive="sex", jobs=1)
+    rates = exact_rates(model, random_table(3), "independent", sensitive="sex")
+    assert [each["range"] for each in entries] == [*as_ranges(rates).values()]
 
 
 def test_heavy_weights_are_rescaled_for_pat_and_exact_for_storm(tmp_path):
@@ -175,6 +180,22 @@ def test_heavy_weights_are_rescaled_for_pat_and_exact_for_storm(tmp_path):
     (entry,) = exported(tmp_path, model, table, "pcsp", sensitive="g", weight="w")
     assert entry["rescaled"]
     assert "{ 1 : Yes()  999999999 : No() };  // rescaled: x" in entry["path"].read_text()
+
+
+def test_rescaled_weights_are_reduced(tmp_path):
+    table = pd.DataFrame({"x": [0, 0, 1], "g": "a", "w": [1e-30, 1.0, 3.0]})
+    model = json_tree(tmp_path, ("x", 0.5, 1, 0))
+    (entry,) = exported(tmp_path, model, table, "pcsp", sensitive="g", weight="w")
+    assert "{ 1 : Yes()  3 : No() };  // rescaled: x" in entry["path"].read_text()
+
+
+def test_a_long_run_of_certain_tests_is_not_one_chain_of_calls(tmp_path):
+    spec = ("y", 0.5, 1, 0)
+    for cut in range(1100, 0, -1):
+        spec = ("x", cut, 0, spec)
+    table = pd.DataFrame({"x": 2000, "y": [0, 1, 1], "g": "a"})
+    (entry,) = exported(tmp_path, json_tree(tmp_path, spec), table, "pcsp", sensitive="g")
+    assert pcsp_range(entry["path"]) == (Fraction(1, 3), Fraction(1, 3))
 
 
 @pytest.mark.parametrize("envelope", [False, True])

@@ -213,9 +213,16 @@ def _check_calls(program):
     if undefined := asserted.union(*program.calls.values()) - set(program.processes):
         raise Refused(f"undefined processes: {sorted(undefined)}")
     try:
-        TopologicalSorter(program.calls).prepare()
+        order = list(TopologicalSorter(program.calls).static_order())
     except CycleError as error:
         raise Refused("the model has a cycle") from error
+    # A process that only calls another takes no step, so such calls nest.
+    depths = {}
+    for name in order:
+        kind, *called = program.terms[program.processes[name]]
+        depths[name] = depths[called[0]] + 1 if kind == "call" else 0
+        if depths[name] > DEEPEST:
+            raise Refused("calls are nested too deeply")
 
 
 def _moves(program, state):

@@ -39,14 +39,14 @@ def export(model: object, data: object, **options: Unpack[ExportOptions]) -> Exp
     if not isinstance(out, str | os.PathLike) or not out:
         raise InputError("Name a folder for the files, as in --out models.")
     is_envelope, pooled = switch_of(options, "envelope"), switch_of(options, "pooled")
-    budget = search_options({"time_limit": options.get("time_limit")})
+    budget = search_options(options)
     loaded = load(model, data, options)
     name = one_population(options, POPULATIONS, loaded.problem.model.kind)
     if is_envelope:
         plan = envelope_plan(FreeChoice(loaded.problem, name, budget))
     else:
         (population,) = chosen_populations(loaded, Tally(loaded.problem), options, [name])
-        plan = group_plan(population, budget)
+        plan = group_plan(population, budget, weighted=FORMATS[formats[0]].weighted)
     settings = Settings(formats[0], name, pooled or is_envelope, is_envelope)
     with usable(Path(out)):
         return write_export(Path(out), plan, settings, Subject.of(loaded))

@@ -32,8 +32,7 @@ def export(
 ) -> None:
     """Write models for PAT, Storm, PRISM or an SMT solver, with the exact answer to each.
 
-    There is one file per group and rate. The default population is per-split, or independent for
-    an ensemble.
+    One file per group and rate. The default population is per-split, or independent for ensembles.
 
     Example: fairverify export tree.skops people.csv --sensitive sex --format pcsp --out models
     """

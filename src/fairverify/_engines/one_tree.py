@@ -25,7 +25,7 @@ def as_one_tree(problem: Problem, options: SearchOptions) -> Model:
     from fairverify._engines.search import partition_space
 
     exact = replace(options, tolerance=Fraction(0))
-    partition, searched = partition_space(model, [_support(problem)], exact, max_parts=MAX_LEAVES)
+    partition, searched = partition_space(model, [support(problem)], exact, max_parts=MAX_LEAVES)
     if searched.stop == "interrupted":
         raise KeyboardInterrupt
     if searched.stop != "closed":
@@ -42,7 +42,7 @@ def as_one_tree(problem: Problem, options: SearchOptions) -> Model:
     return _without_open_parts(partition).as_tree(model, open_is_favourable=False)
 
 
-def _support(problem: Problem) -> Product:
+def support(problem: Problem) -> Product:
     """Weight on each cell that a row has, or that a group without rows could fix."""
     pairs = zip(problem.cells, problem.model.variables, strict=True)
     counts = [np.bincount(cells, minlength=variable.size) for cells, variable in pairs]

@@ -31,7 +31,8 @@ def tree_coins(model: Model, tree: Tree, pool: Pool, *, given_path: bool) -> Coi
     pending: list[tuple[int, Box]] = [(0, {})]
     while pending:
         node, box = pending.pop()
-        if splits[node] == LEAF:
+        # In a diagram, all paths to a node give it the same coin.
+        if splits[node] == LEAF or node in coins:
             continue
         split = model.splits[splits[node]]
         index = split.variable
@@ -49,7 +50,7 @@ def tree_coins(model: Model, tree: Tree, pool: Pool, *, given_path: bool) -> Coi
                 pending.append((child, box))
             elif isinstance(coin, Sensitive) or coin != never:
                 pending.append((child, {**box, index: cells & side}))
-    return coins
+    return dict(sorted(coins.items()))
 
 
 def _chance(frequencies: Frequencies, cells: CellSet, given: CellSet) -> mpq:

@@ -1,5 +1,6 @@
 """Algorithm 4's outer bounds on each rate, and the extremes that groups attain."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 from gmpy2 import mpq
 from sympy import Rational
 
+from fairverify._engines.diagram import as_diagram
 from fairverify._engines.one_tree import as_one_tree
 from fairverify._engines.rates import require_per_split
 from fairverify._engines.search_options import SearchOptions
@@ -17,9 +19,11 @@ from fairverify._envelope.rule_objective import RuleObjective
 from fairverify._envelope.tree_objective import TreeObjective
 from fairverify._errors import InputError
 from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 
 _POPULATIONS = ("per-split", "independent")
+_MOST_UNFOLDED = 10_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class FreeChoice:
         self.tested = [each for each in problem.attributes if tested & {*each.variables}]
         self.original = problem.model
         if self._given_path:
-            problem = replace(problem, model=as_one_tree(problem, options))
+            problem = replace(problem, model=_as_one_model(problem, options))
         else:
             require_per_split(problem.model)
         self.problem = problem
@@ -106,6 +110,17 @@ class FreeChoice:
                 members &= attribute.codes == codes[position]
         group = self.problem.group(codes[position] for position in sorted(codes))
         return Extreme(_rational(best.value), group.values, int(members.sum()), best.proved)
+
+
+def _as_one_model(problem: Problem, options: SearchOptions) -> Model:
+    """One tree, or a diagram, that decides as the model does."""
+    model = problem.model
+    sensitive = {index for each in problem.attributes for index in each.variables}
+    cells = [model.variables[index].domain.bit_count() for index in sensitive & {*model.tested}]
+    # The search unfolds a diagram's sensitive tests, so they must come first and be few.
+    suits_diagram = model.kind != "tree" and math.prod(cells) <= _MOST_UNFOLDED
+    diagram = as_diagram(problem, options, first=sensitive) if suits_diagram else None
+    return diagram.model if diagram else as_one_tree(problem, options)
 
 
 def _outer(pool: Pool, *objectives: Objective) -> Bound:

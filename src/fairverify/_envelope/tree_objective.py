@@ -115,13 +115,13 @@ def _reduced(tree: Tree, coins: Coins, counted: Bools) -> tuple[_Side, list[list
     root = _Side()
     levels: defaultdict[int, list[_Test]] = defaultdict(list)
     left, right = tree.left.tolist(), tree.right.tolist()
+    settled = _settled(tree, coins, counted)
     pending = [(0, root, mpq(1), 0)]
     while pending:
         node, side, weight, depth = pending.pop()
-        coin = coins.get(node)
-        if coin is None:
-            side.settled += weight if counted[node] else 0
-        elif isinstance(coin, Sensitive):
+        if node in settled:
+            side.settled += weight * settled[node]
+        elif isinstance(coin := coins[node], Sensitive):
             test = _Test(coin, len(levels[depth]))
             levels[depth].append(test)
             side.tests.append((weight, test))
@@ -131,6 +131,16 @@ def _reduced(tree: Tree, coins: Coins, counted: Bools) -> tuple[_Side, list[list
             sides = ((right[node], 1 - coin), (left[node], coin))
             pending += [(child, side, weight * share, depth) for child, share in sides if share]
     return root, list(levels.values())
+
+
+def _settled(tree: Tree, coins: Coins, counted: Bools) -> dict[int, mpq]:
+    """The outcome's probability at each node that has no sensitive test at or below it."""
+    left, right = tree.left.tolist(), tree.right.tolist()
+    values = {node: mpq(flag) for node, flag in enumerate(counted.tolist()) if node not in coins}
+    for node, coin in reversed(coins.items()):
+        if not isinstance(coin, Sensitive) and left[node] in values and right[node] in values:
+            values[node] = coin * values[left[node]] + (1 - coin) * values[right[node]]
+    return values
 
 
 def _parts(root: _Side) -> list[list[int]]:

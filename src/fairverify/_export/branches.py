@@ -1,17 +1,21 @@
 """The weights of each test's two branches, slice by slice, under any population."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import compress
 
 import gmpy2
 import numpy as np
 from sympy import Rational
 
+from fairverify._engines.diagram import Diagram
 from fairverify._envelope.coins import Coins, Sensitive
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._populations.base import BoxPopulation, Population
 from fairverify._populations.inference import Inference
+from fairverify._populations.marginals import Marginals
 from fairverify._populations.network import ChowLiuNetwork
 from fairverify._populations.observed import Observed
 from fairverify._populations.per_split import PerSplit
@@ -26,6 +30,26 @@ def processes(model: Model, population: Population) -> Callable[[int], Process]:
         return _slice_by_slice(model, population)
     masses = _leaf_masses(model, population)
     return lambda index: Process(model, [_given_path(model, masses[:, index].tolist())])
+
+
+def diagram_processes(diagram: Diagram, marginals: Marginals) -> Callable[[int], Process]:
+    """Under `independent`, all paths to a node of the diagram give its test one probability."""
+    model, count = diagram.model, cache(marginals.count)
+    (tree,) = model.trees
+    left, right, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+
+    def process(index: int) -> Process:
+        branches: dict[int, Branch] = {}
+        reached = {0}
+        for node, among in enumerate(diagram.among):
+            if node in reached:
+                split = model.splits[splits[node]]
+                weights = (count(split.variable, cells)[index] for cells in (split.left, among))
+                branch = branches[node] = branch_of(*weights)
+                reached.update(compress((left[node], right[node]), branch))
+        return Process(model, [branches])
+
+    return process
 
 
 def with_choices(model: Model, coins: Sequence[Coins]) -> Process:

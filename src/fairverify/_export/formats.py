@@ -19,6 +19,8 @@ class Format:
     suffix: str
     comment_mark: str
     printer: Callable[[Plan], Printer]
+    # Whether its files hold probabilities.
+    weighted: bool = True
 
 
 def _pcsp(plan: Plan) -> Printer:
@@ -52,5 +54,5 @@ def _smtlib(plan: Plan) -> Printer:
 FORMATS = {
     "pcsp": Format("PCSP#", ".pcsp", "//", _pcsp),
     "prism": Format("PRISM", ".prism", "//", _prism),
-    "smtlib": Format("SMT-LIB", ".smt2", ";", _smtlib),
+    "smtlib": Format("SMT-LIB", ".smt2", ";", _smtlib, weighted=False),
 }

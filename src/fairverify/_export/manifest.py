@@ -22,7 +22,7 @@ class Entry:
     group: Mapping[str, str] | None
     rate: str
     assertion: str
-    # The exact rate, or an envelope's least and greatest probability.
+    # The exact rate, an envelope's least and greatest probability, or in SMT-LIB open bounds.
     value: Bound
     rescaled: bool
     sha256: str

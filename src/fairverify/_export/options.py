@@ -1,10 +1,10 @@
 """The options of `export`."""
 
 from fairverify._envelope.options import EnvelopeOptions
-from fairverify._options import PathLike
+from fairverify._options import BudgetOptions, PathLike
 
 
-class ExportOptions(EnvelopeOptions, total=False):
+class ExportOptions(EnvelopeOptions, BudgetOptions, total=False):
     format: str | None
     out: PathLike | None
     envelope: bool
