@@ -152,3 +152,8 @@ def test_a_model_without_splits_has_one_class():
     model = replace(stumps([1.0], Sum(0.0, 0.2)), splits=(), trees=(leaf, leaf))
     found = bound_rates(model, [Product(((1, 2, 0),))], EXACT)
     assert ends(found.bounds[0]) == (1, 1)
+
+
+def test_a_distribution_of_the_wrong_shape_never_reaches_a_kernel():
+    with pytest.raises(ValueError, match="does not fit"):
+        bound_rates(stumps([1.0], Sum(0.0, 0.5)), [Product(((1, 1),))], EXACT)

@@ -12,7 +12,7 @@ import numpy as np
 from fairverify._engines.search.executors import Awaited, Submit, executor
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.ledger import ONE
-from fairverify._engines.search.measure import as_network
+from fairverify._engines.search.measure import as_networks
 from fairverify._engines.search.stopping import Clock, Goal, describe
 from fairverify._engines.search.survey import Survey
 from fairverify._engines.search.tasks import Outcome
@@ -24,7 +24,7 @@ from fairverify._progress import Advance, progress
 
 # Grids add scores as int32.
 _SCORE_BITS = 30
-# In units of work, of which a core does about 10**8 a second.
+# In units of work, of which a core does somewhat under 10**8 a second.
 _PATIENCE, _SMALLEST_TASK, _LARGEST_TASK = 2 * 10**8, 2 * 10**6, 2 * 10**7
 _MOST_IN_FLIGHT = 256
 _POLL_SECONDS = 0.1
@@ -49,7 +49,7 @@ def search(
 ) -> Searched:
     if not distributions:
         return Searched((), (), "closed")
-    networks = [as_network(distribution) for distribution in distributions]
+    networks = as_networks(model, distributions)
     cells = sum(variable.size for variable in model.variables)
     sample_cost = len(model.trees) * (2 if varied == NONE else 4 * model.variables[varied].size)
     surveys = [Survey(at, each, sample_cost + cells // 4) for at, each in enumerate(networks)]
@@ -103,7 +103,7 @@ class _Driver:
 
     def _issue(self, submit: Submit) -> None:
         """Tasks grow in number and size as the search goes on, so that many cores stay busy."""
-        room = min(6 + self._work // (16 * _SMALLEST_TASK), _MOST_IN_FLIGHT)
+        room = min(6 + self._work // (8 * _SMALLEST_TASK), _MOST_IN_FLIGHT)
         budget = min(max(self._work // 2048, _SMALLEST_TASK), _LARGEST_TASK)
         while len(self._in_flight) < room and self._ready.any():
             index = self._most_deserving()

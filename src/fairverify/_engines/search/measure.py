@@ -14,6 +14,7 @@ import numpy as np
 
 from fairverify._engines.search.forest import NONE
 from fairverify._ir.distributions import Counts, Network, Product
+from fairverify._ir.model import Model
 from fairverify._jit import Array
 
 # A sum of 64 products of two residues stays below 2**53.
@@ -41,11 +42,34 @@ class Measure(NamedTuple):
     moduli: Array
 
 
-def as_network(distribution: Product | Network) -> Network:
-    if isinstance(distribution, Network):
-        return distribution
-    count = len(distribution.counts)
-    return Network((None,) * count, ((),) * count, tuple((row,) for row in distribution.counts))
+def as_networks(model: Model, distributions: Sequence[Product | Network]) -> list[Network]:
+    """Variables that cannot affect the class are fixed to one cell, which keeps numbers short."""
+    tested, sizes = set(model.tested), [variable.size for variable in model.variables]
+    fixed = [((1,) + (0,) * (size - 1),) for size in sizes]
+    networks = []
+    for each in distributions:
+        whole = each if isinstance(each, Network) else _unconnected(each)
+        _check_shape(whole, sizes)
+        needed = tested.union(whole.parents)
+        parts = zip(whole.parents, whole.states, whole.tables, strict=True)
+        kept = [own if at in needed else (None, (), fixed[at]) for at, own in enumerate(parts)]
+        networks.append(Network(*zip(*kept, strict=True)))
+    return networks
+
+
+def _unconnected(product: Product) -> Network:
+    count = len(product.counts)
+    return Network((None,) * count, ((),) * count, tuple((row,) for row in product.counts))
+
+
+def _check_shape(network: Network, sizes: list[int]) -> None:
+    """The kernels check no bounds."""
+    parts = zip(sizes, network.parents, network.states, network.tables, strict=True)
+    for size, parent, states, rows in parts:
+        rows_fit = all(len(row) == size and sum(row) > 0 for row in rows)
+        states_fit = len(states) == (0 if parent is None else sizes[parent])
+        if not (rows_fit and states_fit and max(states, default=0) < len(rows)):
+            raise ValueError("A distribution does not fit the model's variables.")
 
 
 def parents_first(network: Network) -> list[int]:

@@ -16,7 +16,7 @@ from fairverify._engines.search.box import new_region
 from fairverify._engines.search.box_weights import BoxWeights
 from fairverify._engines.search.choice import new_census
 from fairverify._engines.search.forest import NONE, flatten
-from fairverify._engines.search.measure import as_network, measure_of
+from fairverify._engines.search.measure import as_networks, measure_of
 from fairverify._engines.search.residual import new_scratch
 from fairverify._engines.search.stopping import Clock, Goal, deferred_interrupt, describe
 from fairverify._engines.search_options import Searched, SearchOptions, Steer, Stop
@@ -49,7 +49,7 @@ def partition_space(
     limit = options.time_limit
     with progress("Partitioning", limit if math.isfinite(limit) else None) as advance:
         advance(0, "preparing; the first run also compiles")
-        cutter = _Cutter(model, [as_network(each) for each in distributions], parts, max_parts)
+        cutter = _Cutter(model, as_networks(model, distributions), parts, max_parts)
         stop = cutter.run(Goal(options, steer, patience=_PATIENCE), Clock(limit), advance)
     return parts.partition(), Searched(cutter.bounds(), (None,) * len(distributions), stop)
 

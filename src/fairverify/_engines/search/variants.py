@@ -39,8 +39,5 @@ def bound_disagreement(
 
     splits = tuple(map(redirected, model.splits))
     joined = replace(model, variables=(*model.variables, picker), splits=splits)
-    counts = [
-        (1,) * len(own) if variable in sensitive else own
-        for variable, own in enumerate(distribution.counts)
-    ]
-    return search(joined, [Product((*counts, (1,) * len(distinct)))], options, None, varied)
+    uniform = Product((*distribution.counts, (1,) * len(distinct)))
+    return search(joined, [uniform], options, None, varied)
