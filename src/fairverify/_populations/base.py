@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from sympy import Rational
@@ -9,10 +10,11 @@ from sympy import Rational
 from fairverify._ir.arrays import Bools
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Network, Product
+from fairverify._populations.marginals import Marginals
 from fairverify._populations.tally import Tally
 
 
-class Population(ABC):
+class Population:
     """A way to draw the members of each slice."""
 
     name: ClassVar[str]
@@ -22,13 +24,17 @@ class Population(ABC):
     def __init__(self, tally: Tally, *, pooled: bool) -> None:
         self.tally, self.problem, self.pooled = tally, tally.problem, pooled
 
+    @cached_property
+    def marginals(self) -> Marginals:
+        return Marginals(self.tally, pooled=self.pooled)
+
     @property
-    @abstractmethod
     def defined(self) -> Bools:
         """Which slices have anyone to draw."""
+        return self.marginals.total.astype(bool)
 
 
-class BoxPopulation(Population):
+class BoxPopulation(Population, ABC):
     """A true distribution over cells, which serves single trees and ensembles alike."""
 
     @abstractmethod

@@ -1,7 +1,6 @@
 """The `independent` population: a box's probability is a product over its variables."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from sympy import Rational
@@ -11,7 +10,6 @@ from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Product
 from fairverify._populations.base import BoxPopulation
-from fairverify._populations.marginals import Marginals
 
 _PRODUCTS_AT_ONCE = 50_000
 
@@ -19,14 +17,6 @@ _PRODUCTS_AT_ONCE = 50_000
 class Independent(BoxPopulation):
     name = "independent"
     meaning = "each column drawn on its own from its frequencies"
-
-    @cached_property
-    def marginals(self) -> Marginals:
-        return Marginals(self.tally, pooled=self.pooled)
-
-    @property
-    def defined(self) -> Bools:
-        return self.marginals.defined
 
     def probability(self, boxes: Sequence[Box], reach: Bools) -> list[Rational | None]:
         total = self.marginals.total

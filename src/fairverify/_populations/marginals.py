@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._ir.arrays import BigInts, Bools
+from fairverify._ir.arrays import BigInts
 from fairverify._ir.cells import CellSet, runs
 from fairverify._ir.distributions import Product
 from fairverify._ir.problem import Problem
@@ -29,10 +29,6 @@ class Marginals:
             table * (self.total // np.maximum(own, 1))[:, None]
             for table, own in zip(counts, sums, strict=True)
         ]
-
-    @property
-    def defined(self) -> Bools:
-        return self.total.astype(np.bool_)
 
     def count(self, variable: int, cells: CellSet) -> BigInts:
         """The numerator of the probability of these cells, in each slice."""

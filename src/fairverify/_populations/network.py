@@ -15,7 +15,6 @@ from fairverify._ir.problem import UNKNOWN
 from fairverify._populations.base import BoxPopulation
 from fairverify._populations.chow_liu import ChowLiu
 from fairverify._populations.inference import Inference
-from fairverify._populations.marginals import Marginals
 from fairverify._populations.tally import Tally
 
 _LABEL_OF_RATE = {"true_positive": 1, "false_positive": 0}
@@ -34,10 +33,6 @@ class ChowLiuNetwork(BoxPopulation):
         self._apart = sorted(sensitive) if pooled else []
         self._networks: dict[int, Network] = {}
         self._inferences: dict[int, Inference] = {}
-
-    @property
-    def defined(self) -> Bools:
-        return self._marginals.defined
 
     def probability(self, boxes: Sequence[Box], reach: Bools) -> list[Rational | None]:
         return [
@@ -66,7 +61,7 @@ class ChowLiuNetwork(BoxPopulation):
         network = self._networks[source]
         tables = list(network.tables)
         for variable in self._apart:
-            tables[variable] = (tuple(self._marginals.counts[variable][slice_index].tolist()),)
+            tables[variable] = (tuple(self.marginals.counts[variable][slice_index].tolist()),)
         return replace(network, tables=tuple(tables))
 
     def _rows(self, slice_index: int) -> Ints:
@@ -103,10 +98,6 @@ class ChowLiuNetwork(BoxPopulation):
             counts = np.zeros(bins, self._weights.dtype)
             np.add.at(counts, places, self._weights[rows])
         return tuple(map(tuple, counts.reshape(-1, size).tolist()))
-
-    @cached_property
-    def _marginals(self) -> Marginals:
-        return Marginals(self.tally, pooled=self.pooled)
 
     @cached_property
     def _chow_liu(self) -> ChowLiu:

@@ -13,10 +13,6 @@ class Observed(Population):
     name = "observed"
     meaning = "the rows as they are"
 
-    @property
-    def defined(self) -> Bools:
-        return self.tally.weight.astype(np.bool_)
-
     def share(self, chosen: Bools) -> list[Rational | None]:
         """For each slice, the share of its weight on the chosen rows."""
         counts = self.tally.count(chosen.view(np.uint8), 2)
