@@ -109,6 +109,7 @@ def changed(path, value):
         (["rules", 0, "if", 0, "below"], 3, "has the key 'below'"),
         (["rules", 0, "if", 0, "in"], [3], "has the key 'in'"),
         (["rules", 0, "if", 0, "above"], math.nan, "not a finite number"),
+        pytest.param(["rules", 0, "if", 0, "above"], 10**400, "not a finite number", id="huge"),
         (["rules", 0, "if", 0, "at_most"], 7, "no number meets"),
         (["rules", 0, "if", 0, "or_missing"], "no", "true or false"),
         (["rules", 1, "if", 1, "in"], ["Uncle"], "'Uncle', not among"),

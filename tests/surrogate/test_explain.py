@@ -10,7 +10,7 @@ from scipy.stats import entropy
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
+from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler
 
 import fairverify
 from tests.support.cli import run
@@ -107,6 +107,18 @@ def test_all_leaves_of_one_tree_decide_as_it_does_on_missing_and_unseen_values()
         assert [g["rates"] for g in ours[name]["groups"]] == [
             g["rates"] for g in theirs[name]["groups"]
         ]
+
+
+@pytest.mark.parametrize("step", ["passthrough", StandardScaler()])
+@pytest.mark.parametrize(("scale", "kind"), [(1, "float64"), (10, "float64"), (10, "float32")])
+def test_a_new_value_on_a_cut_goes_the_way_that_the_forest_sends_it(step, scale, kind):
+    # The table has only even numbers, so every odd one is within rounding noise of a cut.
+    every = pd.DataFrame({"x": np.arange(-60, 61) / scale}, dtype=kind)
+    even = every[::2]
+    forest = make_pipeline(step, RandomForestClassifier(1, bootstrap=False, random_state=0))
+    forest.fit(even, np.arange(len(even)) % 2)
+    rules = fairverify.explain(forest, even, **EVERY_LEAF).model
+    assert decisions(rules, every) == forest.predict(every).tolist()
 
 
 def test_the_unit_of_the_sample_weights_does_not_matter():

@@ -5,6 +5,7 @@ votes wins, and the file's `otherwise` class takes ties, including 0 to 0 when n
 """
 
 import math
+import sys
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from fairverify._readers.single_tree import two_classes
 FORMAT, VERSION = "fairverify-rules", 1
 # Totals stay exact both in float64 and in the search's integer margins.
 _MOST_VOTES = 2**44
+_LARGEST = sys.float_info.max
 
 Entry = dict[str, Any]
 
@@ -150,7 +152,7 @@ def _end(end: object, place: str) -> float:
     # JSON has no number for the cut that parts minus infinity from everything else.
     if end == "-inf":
         return -math.inf
-    if isinstance(end, bool) or not isinstance(end, int | float) or not math.isfinite(end):
+    if isinstance(end, bool) or not isinstance(end, int | float) or not abs(end) <= _LARGEST:
         _malformed(f"{place} has the bound {end!r}, which is not a finite number")
     # Inputs are floats, so a whole number that is none parts them as the float below it does.
     return float(end) if float(end) <= end else math.nextafter(float(end), -math.inf)

@@ -17,6 +17,8 @@ from fairverify._surrogate.selection import Rule
 
 # A few float32 steps, relative to the size of a column's values.
 _ROUNDING_NOISE = 1e-6
+# Values with more decimals than this count as continuous.
+_MOST_DECIMALS = 6
 
 
 def rules_document(
@@ -120,7 +122,8 @@ def _short_cuts(
 ) -> dict[float, float]:
     """Each cut in use as a short decimal: 0.5 where the float32 cast made it 0.50000002980.
 
-    No row of the table changes sides, and no two cuts meet.
+    No row of the table changes sides, nor any value that another table is likely to hold, and no
+    two cuts meet.
     """
     ranges = (ends for cells in conditions for ends in _ends(variable, cells))
     used = sorted({end for ends in ranges for end in ends.values()})
@@ -128,11 +131,25 @@ def _short_cuts(
         return {}
     values = np.sort(inputs[variable.name][np.isfinite(inputs[variable.name])])
     size = float(np.abs(values).mean()) if len(values) else 0.0
+    values = np.union1d(values, _likely_values(values, used))
     short = {}
     for below, cut, above in zip([-math.inf, *used], used, [*used[1:], math.inf], strict=False):
         room = min(_ROUNDING_NOISE * max(abs(cut), size), (cut - below) / 3, (above - cut) / 3)
         short[cut] = _shortest(cut, room, values)
     return short
+
+
+def _likely_values(values: Floats, cuts: Sequence[float]) -> Floats:
+    """The numbers nearest the cuts that have the table's decimals, as float64 and as float32.
+
+    A cut halfway between 0.0 and 0.2 lies within noise of 0.1, on a side that must be kept.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        for decimals in range(_MOST_DECIMALS + 1):
+            if (values.round(decimals).astype(np.float32) == values.astype(np.float32)).all():
+                nearest = np.round(cuts, decimals)
+                return np.concatenate([nearest, nearest.astype(np.float32)])
+    return np.empty(0)
 
 
 def _shortest(cut: float, room: float, values: Floats) -> float:
