@@ -120,3 +120,28 @@ def test_the_command_writes_the_values_that_it_read(tmp_path):
         "M,007,2,1.5,9007199254740993,true",
     ]
     assert run(*command, data).code == 2
+
+
+def test_the_command_keeps_signed_codes_and_writes_only_csv(tmp_path):
+    data = tmp_path / "rows.csv"
+    data.write_text("sex,phone\nF,+4412\nM,+4413\n")
+    command = ("mitigate", data, "--method", "augmentation", "--sensitive", "sex", "--out")
+    assert run(*command, tmp_path / "more.csv").code == 0
+    assert (tmp_path / "more.csv").read_text().splitlines()[1:3] == ["F,+4412", "M,+4413"]
+    for name in ("more.parquet", "more.xlsx", "more.csv.gz"):
+        assert "written as CSV" in run(*command, tmp_path / name).err
+        assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize(("column", "block"), [("sex_M", "sex"), ("job_a", "job")])
+def test_one_dummy_of_a_block_is_not_changed_alone(column, block):
+    before = pd.get_dummies(table())
+    with pytest.raises(fairverify.InputError, match=f"Use --sensitive {block},"):
+        fairverify.mitigate(before, method="augmentation", sensitive=column)
+    assert len(fairverify.mitigate(before, method="recalibration", sensitive=column, label="y"))
+
+
+def test_a_flag_with_unrelated_namesakes_is_changed_alone():
+    before = {"is_female": [1, 0], "is_old": [1, 0], "is_from": ["here", "there"]}
+    after = fairverify.mitigate(before, method="augmentation", sensitive="is_female")
+    assert after.to_numpy().tolist()[2:] == [[0, 1, "here"], [1, 0, "there"]]

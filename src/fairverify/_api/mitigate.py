@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fairverify._binding.asked import Asked, open_asked
-from fairverify._binding.blocks import named_block
+from fairverify._binding.blocks import find_blocks, named_block
 from fairverify._binding.findings import Findings
-from fairverify._binding.names import folded
+from fairverify._binding.names import folded, prefixes
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._errors import InputError, listing, suggestion
@@ -56,6 +56,8 @@ def mitigate(
     findings = Findings()
     attributes, scanned = _attributes(asked, findings)
     columns = _sensitive_columns(asked, attributes)
+    if method == "augmentation":
+        _refuse_part_of_a_block(asked)
     combinations, groups = _groups(attributes)
     frame = data if isinstance(data, pd.DataFrame) else as_frame(asked.table)
 
@@ -91,6 +93,24 @@ def _sensitive_columns(asked: Asked, attributes: list[Attribute]) -> list[list[s
     if any(asked.label in own for own in columns):
         raise InputError(f"{asked.label!r} cannot be both the label and a sensitive attribute.")
     return columns
+
+
+def _refuse_part_of_a_block(asked: Asked) -> None:
+    """Changing one dummy alone makes impossible rows, and its siblings still give the group."""
+    for column in (request.column for request in asked.requests if request.column):
+        alike = {other for start, _ in prefixes(column) for other in asked.names.under(start)}
+        flags = {}
+        for name, coded in scan(asked.table, [], sorted(alike)).coded.items() if alike else ():
+            numbers = [asked.table.spelling.number(value) for value in coded.values]
+            if name != asked.label and {0, 1} <= set(numbers) <= {0, 1, None}:
+                flags[name] = np.array([number == 1 for number in numbers]).take(coded.codes)
+        for block in find_blocks(flags, (), Findings()):
+            if column in block.columns:
+                raise InputError(
+                    f"{column!r} is one of the one-hot columns {listing(block.columns)}, and "
+                    f"cannot change without them. Use --sensitive {block.name}, or rename it if "
+                    "they are unrelated."
+                )
 
 
 def _attributes(asked: Asked, findings: Findings) -> tuple[list[Attribute], Scan]:

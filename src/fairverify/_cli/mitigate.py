@@ -3,13 +3,14 @@
 import json
 import sys
 import warnings
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import fairverify
 from fairverify._cli.flags import Data, Json, takes
-from fairverify._errors import printable
+from fairverify._errors import InputError, printable
 from fairverify._files import refuse_overwrite, write_whole
 from fairverify._surrogate.options import MitigateOptions
 
@@ -40,6 +41,8 @@ def mitigate(
 
     Example: fairverify mitigate train.csv --method augmentation --sensitive sex --out fairer.csv
     """
+    if Path(out).suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")
     refuse_overwrite(out, data)
     options |= {"method": method, "sensitive": sensitive, "label": label}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

@@ -9,8 +9,8 @@ from fairverify._ir.variables import Value
 from fairverify._tables.table import Table
 from fairverify._tables.values import EXACT_WHOLE, Spelling
 
-# Codes such as 007, and truth values, would not be written back as they came.
-_KEPT_AS_TEXT = re.compile(r"\s*(0\d|true|false)", re.I)
+# Codes such as 007 and +44, and truth values, would not be written back as they came.
+_KEPT_AS_TEXT = re.compile(r"\s*(0\d|\+|true|false)", re.I)
 
 
 def as_frame(table: Table) -> pd.DataFrame:
