@@ -38,6 +38,10 @@ def individual(
         list[str] | None,
         _flag("--accepted", "GROUP", "One-way: only acceptances in this group."),
     ] = None,
+    dropped_level: Annotated[
+        list[str] | None,
+        _flag("--dropped-level", "BLOCK", "This one-hot block can be all 0, though no row is."),
+    ] = None,
     witnesses: Annotated[
         int | None, _flag("--witnesses", "N", "Show up to this many real rows. Default: 3.")
     ] = None,
@@ -52,7 +56,7 @@ def individual(
     Example: fairverify individual forest.skops people.csv --sensitive sex --assume "age >= 18"
     """
     options.update(assume=assume, similar=similar, refused=refused, accepted=accepted)
-    options.update(witnesses=witnesses, no_row_search=no_row_search)
+    options.update(witnesses=witnesses, no_row_search=no_row_search, dropped_level=dropped_level)
     try:
         result = fairverify.individual(model, data, **options)
     except KeyboardInterrupt:

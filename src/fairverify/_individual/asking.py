@@ -11,7 +11,7 @@ from fairverify._binding.names import folded
 from fairverify._binding.sensitive import Request, parse_request
 from fairverify._errors import InputError, suggestion
 from fairverify._individual.assumptions import read_assumption
-from fairverify._individual.formula import All, Among, atoms, linked_columns
+from fairverify._individual.formula import All, Among, atoms, linked_columns, named_columns
 from fairverify._individual.question import Question
 from fairverify._individual.space import Space
 from fairverify._individual.traits import Trait, group_cuts, own_column, trait_of
@@ -35,6 +35,11 @@ def ask(space: Space, options: Mapping[str, Any]) -> Question:
     for name in space.loaded.reading.inputs:
         space.find(name)
 
+    for index in sensitive.difference(owns):
+        # A dummy that restates an attribute has no other values, whatever its type.
+        space.columns[index] = space.columns[index].as_flag()
+    for index in filter(space.is_float32, named_columns(assumption) - sensitive):
+        space.columns[index] = space.columns[index].as_printed()
     for atom in atoms(assumption):
         if isinstance(atom, Among):
             space.cut(atom.column, atom.cuts)

@@ -165,13 +165,17 @@ class _Reader:
         """A category that does not exist is an error: a slip there would change what is proved."""
         levels = column.variable.categories
         if isinstance(wanted, str):
-            found = self.space.loaded.table.spelling.match([wanted], levels)
+            loaded = self.space.loaded
+            # LightGBM rewrites the names of dummies, from which the levels are taken.
+            joined = [wanted.replace(" ", "_")] * loaded.reading.spaces_as_underscores
+            matches = loaded.table.spelling.match([wanted, *joined], levels)
+            found = [at for at in matches if at is not None][:1]
         else:
             found = [at for at, number in enumerate(_numbers(column.variable)) if number == wanted]
-        if not found or found[0] is None:
+        if not found:
             hint = suggestion(str(wanted), map(value_text, levels))
             raise self.refuse(f"{column.variable.name!r} has no category {str(wanted)!r}. {hint}")
-        return Among(column.column, tuple((at, at) for at in found if at is not None))
+        return Among(column.column, tuple((at, at) for at in found))
 
     def at_most(self, total: _Sum, sign: Sign) -> Formula:
         """The formula for `total sign 0`."""

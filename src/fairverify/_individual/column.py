@@ -38,6 +38,8 @@ def float_at_most(number: Fraction) -> float:
 class Column:
     variable: Variable
     values: Floats
+    # Whether its type allows only 0 and 1.
+    is_flag: bool = False
 
     @property
     def name(self) -> str:
@@ -53,7 +55,20 @@ class Column:
         finer = tuple(sorted({*self.variable.cuts, *filter(math.isfinite, cuts)}))
         if finer == self.variable.cuts:
             return self
-        return Column(replace(self.variable, cuts=finer), self.values)
+        return replace(self, variable=replace(self.variable, cuts=finer))
+
+    def as_flag(self) -> "Column":
+        """The column held to 0 and 1, if it is a number and the table has no others."""
+        fits = isinstance(self.variable, Numeric) and len(self.held) and set(self.held) <= {0, 1}
+        return replace(self, is_flag=True) if fits else self
+
+    def as_printed(self) -> "Column":
+        """Float32 values as the decimals that they print as, unless that changes their cell."""
+        distinct, back = np.unique(self.values, return_inverse=True)
+        printed = distinct.astype(np.float32).astype(str).astype(np.float64)
+        is_alike = self.cells_of(printed) == self.cells_of(distinct)
+        is_alike &= (np.rint(distinct) != distinct) | (printed == distinct)
+        return replace(self, values=np.where(is_alike, printed, distinct)[back])
 
     def cells_of(self, values: Floats) -> Ints:
         return self._scale.cells_of(values)
@@ -68,6 +83,8 @@ class Column:
         """Each cell's least and greatest valid value. They cross where it has none."""
         if isinstance(self.variable, Categorical):
             least, most = 0.0, len(self.variable.categories) - 1.0
+        elif self.is_flag:
+            least, most = 0.0, 1.0
         else:
             most = sys.float_info.max if self.variable.takes_infinite else _FLOAT32_MAX
             most = math.inf if np.isinf(self.values).any() else most

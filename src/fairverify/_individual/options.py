@@ -10,5 +10,6 @@ class IndividualOptions(InputOptions, BudgetOptions, ConfigOptions, total=False)
     similar: Names | Mapping[str, Exact] | None
     refused: Names | Mapping[str, Class] | None
     accepted: Names | Mapping[str, Class] | None
+    dropped_level: Names | None
     witnesses: int | None
     no_row_search: bool

@@ -1,7 +1,7 @@
 """The result of `individual`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from rich.console import RenderableType
@@ -41,6 +41,10 @@ class Scope:
     # By column: the values that it takes.
     domains: dict[str, str]
     rows_outside_assumptions: int
+    # The attributes for which only a move to another band counts.
+    banded: list[str]
+    # The one-hot blocks for which a proof leaves out the input of all zeros.
+    zeros_not_covered: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)

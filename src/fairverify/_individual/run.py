@@ -3,17 +3,19 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from fairverify._analysis import search_options
 from fairverify._binding.load import Loaded
-from fairverify._errors import InputError
+from fairverify._errors import InputError, listing
 from fairverify._individual import nearest, proof
 from fairverify._individual.asking import ask
 from fairverify._individual.clock import Clock
+from fairverify._individual.dropped import lacks_zeros
 from fairverify._individual.ensemble_share import EnsembleShare
 from fairverify._individual.flips import Flips, Kinds
 from fairverify._individual.frequencies import Frequencies, stratify
@@ -29,7 +31,7 @@ from fairverify._individual.space import Space
 from fairverify._individual.tree_share import Seed, TreeShare
 from fairverify._individual.witness import witness_of
 from fairverify._ir.bound import Bound, ratio
-from fairverify._options import count_of, switch_of
+from fairverify._options import count_of, names_of, switch_of
 from fairverify._progress import progress
 from fairverify._report.subject import Subject
 from fairverify._verdict import Verdict
@@ -44,11 +46,11 @@ def run(loaded: Loaded, options: IndividualOptions, started: float | None) -> In
 
 class Run:
     def __init__(self, loaded: Loaded, options: IndividualOptions, started: float) -> None:
-        self.loaded, self.budget = loaded, search_options(options)
+        self.loaded, self.options, self.budget = loaded, options, search_options(options)
         self.clock = Clock(started + self.budget.time_limit)
         self.most_witnesses = count_of(options, "witnesses", 1) or _WITNESSES
         self.skips_rows = switch_of(options, "no_row_search")
-        self.space = Space(loaded)
+        self.space = Space(loaded, names_of(options, "dropped_level"))
         question = self.question = ask(self.space, options)
         if question.variant_count > _MOST_VARIANTS:
             raise InputError(
@@ -64,16 +66,20 @@ class Run:
         self.hotspots: tuple[Hotspot, ...] = ()
         self.found: list[Anchored] = []
         self.basis: Basis = "time-limit"
+        self.is_proved = False
+        self.warnings: list[str] = []
 
     @property
     def verdict(self) -> Verdict:
         if self.found:
             return "violated"
-        return "holds" if self.basis in ("solver", "unaware") else "undecided"
+        return "holds" if self.is_proved else "undecided"
 
     def result(self) -> IndividualResult:
         self.decide()
-        if self.verdict != "holds":
+        if self.verdict == "holds":
+            self._try_zeros()
+        else:
             self._search_rows(self.clock)
             if not self.found:
                 self._take_rows()
@@ -84,6 +90,7 @@ class Run:
         is_counted = self.rows.is_complete or self.verdict == "holds"
         flipped = Fraction(self.frequencies.weight_of(self.rows.flipped), self.frequencies.total)
         observed = flipped, flipped if is_counted else Fraction(1)
+        subject = Subject.of(self.loaded)
         return IndividualResult(
             self.verdict,
             int(self.rows.flipped.sum()) if is_counted else None,
@@ -94,7 +101,7 @@ class Run:
             self.regions.largest,
             self.hotspots,
             self.scope,
-            Subject.of(self.loaded),
+            replace(subject, warnings=(*self.warnings, *subject.warnings)),
             tuple(self.notes),
         )
 
@@ -105,6 +112,8 @@ class Run:
         if not self.found:
             with self._stage("Searching all inputs"):
                 if (pair := self._search_inputs()) is not None:
+                    # Ctrl-C during the search for near rows must not lose the witness.
+                    self.found = [Anchored(pair, 0)]
                     self.found = nearest.anchors(self.question, pair)
         with self._stage("Moving witnesses nearer to real rows"):
             nearest.approach(self.question, self.found, self.clock.part(0.5))
@@ -147,14 +156,39 @@ class Run:
                 self.basis = "unknown"
                 return None
         if is_unaware:
-            self.basis = "unaware"
+            self.basis, self.is_proved = "unaware", True
             return None
         if (pair := sample_witness(question, self.budget.seed, clock)) is not None:
             self.basis = "sampling"
             return pair
         answer = proof.decide(question, clock.part(0.9))
         self.basis = "solver" if answer.proved or answer.pair is not None else "unknown"
+        self.is_proved = answer.proved
         return answer.pair
+
+    def _try_zeros(self) -> None:
+        """Extend a proof to the levels that one-hot blocks may have dropped, or say that it omits
+        them. All zeros is no valid input for a block that dropped none, so the verdict stands."""
+        variables = [self.question.model.variables[index] for index in self.question.model.tested]
+        blocks = [variable.name for variable in variables if lacks_zeros(variable)]
+        if not blocks or self.basis == "unaware":
+            return
+        pair, is_covered = None, False
+        with self._stage("Trying one-hot blocks with no dummy set"), suppress(InputError):
+            self.clock.check()
+            every = [*names_of(self.options, "dropped_level"), *blocks]
+            wider = Run(self.loaded, {**self.options, "dropped_level": every}, time.monotonic())
+            wider.clock = self.clock.part(0.5)
+            pair, is_covered = wider._search_inputs(), wider.is_proved
+        if is_covered:
+            return
+        self.scope = replace(self.scope, zeros_not_covered=blocks)
+        outcome = "nothing was proved" if pair is None else "the model does discriminate"
+        self.warnings.append(
+            f"The proof sets one dummy in each of the blocks {listing(blocks)}, as every row does. "
+            f"Where one may be all 0, {outcome}. If a block has a dropped level that the table "
+            "lacks, name the block with --dropped-level."
+        )
 
     def _spread(self, most: int) -> list[int]:
         """Flipped rows from all over the table, the refused and the accepted in turn."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fairverify._errors import listing
 from fairverify._individual.asking import settings_of_option
 from fairverify._individual.decisions import trees_reading
 from fairverify._individual.formula import holds
@@ -25,6 +26,7 @@ def scope_of(question: Question, options: Mapping[str, Any]) -> Scope:
         trees_reading={t.name: len(trees_reading(question.model, t.columns)) for t in traits},
         domains={column.name: _domain(question, at) for at, column in enumerate(question.columns)},
         rows_outside_assumptions=int((~holds(question.assumption, question.table)).sum()),
+        banded=[trait.name for trait in traits if trait.is_banded],
     )
 
 
@@ -35,6 +37,12 @@ def scope_notes(question: Question, scope: Scope) -> list[str]:
             f"The model never reads {' or '.join(unread)} (fairness through unawareness). That "
             "says nothing about proxies: see `fairverify exact` and `fairverify proxies`."
         )
+    for trait in question.traits:
+        others = {question.columns[index].name for index in trait.columns[1:]} - {trait.name}
+        if others:
+            notes.append(
+                f"Read as restating {trait.name}, and changed with it: {listing(sorted(others))}."
+            )
     if outside := scope.rows_outside_assumptions:
         notes.append(
             f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in the "
@@ -57,6 +65,8 @@ def _domain(question: Question, index: int) -> str:
         values = counted(len(trait.names), "code")
     elif isinstance(variable, Categorical):
         values = counted(len(variable.categories), "known category", "known categories")
+    elif question.columns[index].is_flag:
+        values = "0 or 1"
     else:
         values = "any whole number" if variable.whole else "any number"
     return values + ", or missing" * (

@@ -12,24 +12,26 @@ from fairverify._binding.names import Names, folded, prefixes
 from fairverify._binding.scan import scan
 from fairverify._errors import InputError, suggestion
 from fairverify._individual.column import Column
+from fairverify._individual.dropped import with_dropped_levels
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model, Split
-from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 
 
 class Space:
     """Grows and is cut finer while a question is put together."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: Loaded, dropped_levels: Sequence[str] = ()) -> None:
         self.loaded, self.names = loaded, Names(loaded.table)
-        self.columns = self._model_columns()
+        variables = with_dropped_levels(loaded.problem.model.variables, dropped_levels)
+        self.columns = self._model_columns(variables)
         self._index = {column.name: at for at, column in enumerate(self.columns)}
         # The 0/1 columns that stand for one cell of a categorical column.
         self.dummies: dict[str, tuple[int, int]] = {}
         blocks = {block.name: block.columns for block in loaded.findings.blocks}
-        for at, variable in enumerate(loaded.problem.model.variables):
+        for at, variable in enumerate(variables):
             if isinstance(variable, Numeric) or not variable.indicators:
                 self._index.setdefault(loaded.inputs.sources[variable.name].column, at)
                 continue
@@ -43,6 +45,13 @@ class Space:
 
     def cut(self, index: int, cuts: Sequence[float]) -> None:
         self.columns[index] = self.columns[index].with_cuts(cuts)
+
+    def is_float32(self, index: int) -> bool:
+        column = self.columns[index]
+        in_table = self.names.find(column.name)
+        return (
+            isinstance(column.variable, Numeric) and in_table in self.loaded.table.float32_columns
+        )
 
     def find(self, name: str) -> tuple[int, int | None] | None:
         """The column that a name means, with a cell if the name is that cell's 0/1 dummy."""
@@ -76,7 +85,8 @@ class Space:
             distinct = np.array(numbers, np.float64)
             gaps = np.isnan(distinct)
             whole = bool((np.rint(distinct) == distinct)[~gaps].all())
-            return Column(Numeric(name, (), bool(gaps.any()), True, whole), distinct[coded.codes])
+            variable = Numeric(name, (), bool(gaps.any()), True, whole)
+            return self._typed(Column(variable, distinct[coded.codes]), name)
         texts = [
             None if value is None or _is_gap(self.loaded, value) else value_text(value)
             for value in coded.values
@@ -110,19 +120,33 @@ class Space:
             return old.cells_of(new.representatives())
         return np.array([*np.minimum(np.arange(new.size - 1), old.size - 2), old.missing])
 
-    def _model_columns(self) -> list[Column]:
+    def _model_columns(self, variables: Sequence[Variable]) -> list[Column]:
         problem, sources = self.loaded.problem, self.loaded.inputs.sources
         numeric = [v.name for v in problem.model.variables if isinstance(v, Numeric)]
         parts: dict[str, list[Floats]] = {sources[name].column: [] for name in numeric}
         for batch in self.loaded.table.batches(list(parts)) if parts else ():
             for name, pieces in parts.items():
                 pieces.append(batch.numbers(name))
-        return [
-            Column(variable, np.concatenate(parts[sources[variable.name].column]))
-            if isinstance(variable, Numeric)
-            else self._categories(variable, cells)
-            for variable, cells in zip(problem.model.variables, problem.cells, strict=True)
-        ]
+        columns = []
+        for variable, bound, cells in zip(
+            variables, problem.model.variables, problem.cells, strict=True
+        ):
+            if isinstance(bound, Categorical):
+                columns.append(self._categories(bound, cells))
+                if variable is not bound:
+                    columns[-1] = replace(columns[-1], variable=variable)
+            else:
+                name = sources[bound.name].column
+                columns.append(self._typed(Column(bound, np.concatenate(parts[name])), name))
+        return columns
+
+    def _typed(self, column: Column, name: str) -> Column:
+        """A column of numbers, with what the type of the table's column `name` says of it."""
+        table = self.loaded.table
+        if (flag := column.as_flag()).is_flag:
+            written = {str(value).strip().lower() for value in table.head().coded(name).values}
+            return flag if written & {"true", "false"} else column
+        return column
 
     def _categories(self, variable: Categorical, cells: Ints) -> Column:
         """The model's categories, followed by any others that the table holds."""

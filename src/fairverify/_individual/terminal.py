@@ -42,8 +42,8 @@ def render(result: IndividualResult) -> list[RenderableType]:
 
 def reasons(result: IndividualResult) -> list[str]:
     scope, rows = result._scope, result._subject.table.rows
-    change = " or ".join(scope.groups)
-    change += ", with the similar columns," if scope.similar else " alone"
+    names = " or ".join(f"the band of {n}" if n in scope.banded else n for n in scope.groups)
+    change = names + (", with the similar columns," if scope.similar else " alone")
     limits = ["in the direction asked"] * bool(scope.refused or scope.accepted)
     limits += ["under the assumptions"] * bool(scope.assume)
     where = "".join(f" {limit}" for limit in limits)
@@ -51,7 +51,10 @@ def reasons(result: IndividualResult) -> list[str]:
         if result._basis == "unaware":
             return [f"The model never reads {' or '.join(scope.groups)}, so the proof is trivial."]
         return [
-            f"Proved for every valid input: changing {change} never changes the decision{where}."
+            f"Proved for every valid input: changing {change} never changes the decision{where}.",
+            *(f"A change of {name} within one band does not count." for name in scope.banded),
+            *[f"Not covered: inputs with no dummy set in {' or '.join(scope.zeros_not_covered)}."]
+            * bool(scope.zeros_not_covered),
         ]
     if result.verdict == "undecided":
         cause = {
@@ -61,9 +64,7 @@ def reasons(result: IndividualResult) -> list[str]:
         return [cause, *["No row of the table changes its decision."] * (result.rows_flipped == 0)]
     if result.rows_flipped:
         flipped = f"{result.rows_flipped:,} of {counted(rows, 'row')}"
-        return [
-            f"Changing {' or '.join(scope.groups)} alone changes the decision{where} for {flipped}."
-        ]
+        return [f"Changing {names} alone changes the decision{where} for {flipped}."]
     spared = ["No row of the table is affected by a change of group alone."]
     return [
         f"Changing {change} can change the decision{where}.",

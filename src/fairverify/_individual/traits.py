@@ -45,6 +45,7 @@ class Trait:
     is_coded: bool
     # Whether its groups are ranges of numbers, rather than single values.
     is_ranged: bool
+    is_banded: bool
 
     def settings_of(self, cells: CellColumns) -> Ints:
         """Each row's setting, or -1 if its cells form none."""
@@ -128,9 +129,10 @@ def trait_of(attribute: Attribute, request: Request, own: int, space: Space, mod
         [space.columns[i].tidy(c) for i, c in zip(indices, cells, strict=True)] for cells in named
     ]
     groups = np.array([KEPT if name is None else position[name] for name in named.values()])
-    ranged = bool(request.edges) or len(column.held) > _MOST_VALUES
+    banded = bool(request.edges)
+    ranged = banded or len(column.held) > _MOST_VALUES
     settings = np.array([*named]), np.array(values)
-    return Trait(attribute.name, indices, (*position,), *settings, groups, coded, ranged)
+    return Trait(attribute.name, indices, (*position,), *settings, groups, coded, ranged, banded)
 
 
 def _code_cells(index: int, space: Space) -> Bools:

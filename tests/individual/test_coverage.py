@@ -1,0 +1,111 @@
+"""Which inputs a proof covers, and that the report says which it does not."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+from fairverify import InputError, individual
+from fairverify._individual import nearest
+
+PEOPLE = pd.DataFrame(itertools.product("ABC", "FM"), columns=["race", "sex"])
+
+
+def dropping_a(accepted):
+    dummies = pd.get_dummies(PEOPLE, dtype=int, drop_first=True)
+    return DecisionTreeClassifier(random_state=0).fit(dummies, accepted), dummies
+
+
+@pytest.mark.parametrize("layout", ["raw", "dummies"])
+def test_a_dropped_level_that_the_table_lacks_is_never_passed_in_silence(ask, layout):
+    dummies = pd.get_dummies(PEOPLE, dtype=int, drop_first=True)
+    table = (PEOPLE if layout == "raw" else dummies)[PEOPLE.race != "A"]
+    root = ("race_B", 0.5, ("race_C", 0.5, ("sex_M", 0.5, 0, 1), 1), 1)
+    result = ask(root, table)
+    assert result.verdict == "holds"
+    assert result.to_dict()["scope"]["zeros_not_covered"] == ["race"]
+    assert "Not covered: inputs with no dummy set in race" in str(result)
+    assert any("does discriminate" in warning for warning in result.warnings)
+
+    result = ask(root, table, dropped_level="race")
+    assert (result.verdict, result.rows_flipped) == ("violated", 0)
+    assert result.witnesses[0].a == {"race_B": 0, "race_C": 0, "sex_M": 0}
+    assert result.witnesses[0].b == {"race_B": 0, "race_C": 0, "sex_M": 1}
+
+
+@pytest.mark.parametrize("layout", ["raw", "dummies"])
+def test_a_dropped_level_can_be_the_group_that_is_refused(layout):
+    model, dummies = dropping_a(PEOPLE.race != "A")
+    table = (PEOPLE if layout == "raw" else dummies)[PEOPLE.race != "A"]
+    assert "does discriminate" in individual(model, table, sensitive="race").warnings[0]
+    result = individual(model, table, sensitive="race", dropped_level="race")
+    (witness, *_) = result.witnesses
+    assert (result.rows_flipped, witness.groups[0]) == (4, {"race": "(other)"})
+    assert list(model.predict(pd.DataFrame([witness.a, witness.b]))) == [False, True]
+
+
+def test_a_proof_that_extends_to_all_zeros_needs_no_warning(ask):
+    table = pd.get_dummies(PEOPLE, dtype=int)
+    result = ask(("sex_F", 0.5, ("sex_M", 0.5, 1, 1), 1), table)
+    assert (result.verdict, result.warnings) == ("holds", ())
+    assert result.to_dict()["scope"]["zeros_not_covered"] == []
+    with pytest.raises(InputError, match="'sx' is not a one-hot block"):
+        ask(("sex_F", 0.5, 0, 1), table, dropped_level="sx")
+
+
+def test_the_verdict_says_that_a_move_within_a_band_does_not_count(ask):
+    # At 20 and at 22 the decisions differ, and the assumption keeps those people in their band.
+    root = ("student", 0.5, 1, ("age", 21, 0, 1))
+    table = {"age": [20, 22, 40], "student": [1, 1, 0]}
+    options = {"assume": "student <= 0 or age < 25"}
+    assert ask(root, table, sensitive="age", **options).verdict == "violated"
+    result = ask(root, table, sensitive="age:25", **options)
+    assert (result.verdict, result.to_dict()["scope"]["banded"]) == ("holds", ["age"])
+    assert "changing the band of age alone" in str(result)
+    assert "within one band does not count" in str(result)
+
+
+def test_ctrl_c_just_after_the_solver_finds_a_witness_is_no_proof(ask, solver_only, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(nearest, "anchors", interrupt)
+    result = ask(("x", 9, 1, ("sex", 0.5, 0, 1)), {"sex": [0, 1], "x": [0, 1]})
+    assert result.verdict == "violated"
+    assert result.witnesses[0].a["x"] > 9
+
+
+@pytest.mark.parametrize("assume", ["not (a == True and b == True)", "a == False or b != 1"])
+def test_a_truth_value_is_never_2(ask, assume):
+    root = ("a", 0.5, 1, ("b", 0.5, 1, ("sex", 0.5, 0, 1)))
+    table = pd.DataFrame({"sex": [0, 1], "a": [True, False], "b": [False, True]})
+    assert ask(root, table, assume=assume).verdict == "holds"
+    assert ask(root, table.astype(int), assume=assume).verdict == "violated"
+
+
+def test_a_dummy_that_restates_the_attribute_is_0_or_1(ask):
+    root = ("husband", 0.5, 1, ("sex_M", 0.5, 0, 1))
+    table = {"sex": ["F", "M", "M"], "sex_M": [0, 1, 1], "husband": [0, 0, 1]}
+    result = ask(root, table, assume="not (husband >= 1 and sex_M == 0)")
+    assert (result.verdict, result.rows_flipped) == ("holds", 0)
+    assert "restating sex" in str(result)
+
+
+@pytest.mark.parametrize("text", ["x <= 0.1", "x == 0.7", "x >= 0.7", "u == 0.1", "x + u == 0.8"])
+def test_float32_values_are_the_decimals_that_they_print_as(ask, text):
+    table = pd.DataFrame({"sex": [0, 1, 0], "x": [0.1, 0.7, 0.4], "u": [0.7, 0.1, 0.9]})
+    narrow = table.astype({"x": np.float32, "u": np.float32})
+    result = ask(("x", 5, ("sex", 0.5, 0, 1), 0), narrow, assume=text)
+    assert result.rows_flipped == (2 if "+" in text else 1)
+
+
+def test_a_category_keeps_its_spaces_though_lightgbm_rewrites_them():
+    lightgbm = pytest.importorskip("lightgbm")
+    frame = pd.concat([PEOPLE.replace({"B": "B b"})] * 5, ignore_index=True)
+    model = lightgbm.LGBMClassifier(
+        n_estimators=1, learning_rate=1, min_child_samples=1, verbose=-1
+    )
+    model.fit(pd.get_dummies(frame), (frame.race != "B b") | (frame.sex == "M"))
+    assert individual(model, frame, sensitive="sex", assume='race != "B b"').verdict == "holds"
