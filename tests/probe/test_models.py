@@ -86,6 +86,29 @@ def test_native_categories_from_a_file_without_types(library, tmp_path):
     assert_replays(result, lambda rows: model.predict(rows.astype(types)))
 
 
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("wrapper", ["pipeline", "columns", "search"])
+def test_native_categories_inside_a_wrapper_from_a_file(library, wrapper, tmp_path):
+    frame = FRAME.assign(zone=np.resize([30, 10, 20], len(FRAME)))
+    # Not in the order in which a file's values would be sorted, so that wrong codes would show.
+    types = {n: pd.CategoricalDtype(sorted(set(frame[n]))[::-1]) for n in [*TEXTS, "zone"]}
+    module, size = pytest.importorskip(library), {"n_estimators": 8, "n_jobs": 1}
+    if library == "xgboost":
+        model = module.XGBClassifier(enable_categorical=True, **size)
+    else:
+        model = module.LGBMClassifier(verbose=-1, **size)
+    scaler = make_column_transformer((StandardScaler(), NUMBERS), remainder="passthrough")
+    model = {
+        "pipeline": make_pipeline(model),
+        "columns": make_pipeline(scaler.set_output(transform="pandas"), model),
+        "search": GridSearchCV(model, {}, cv=2),
+    }[wrapper].fit(frame.astype(types), (LABELS == "yes").astype(int))
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    result = fairverify.probe(model, tmp_path / "table.csv", sensitive="sex", budget=60)
+    assert_replays(result, lambda rows: model.predict(rows.astype(types)))
+    assert {witness.a["zone"] for witness in result.witnesses} <= {10, 20, 30}
+
+
 def test_a_threshold_applies_to_probabilities():
     model = pipeline(LogisticRegression()).fit(FRAME, LABELS)
     options = {"sensitive": "sex", "budget": 60, "threshold": 0.9}

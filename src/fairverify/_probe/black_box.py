@@ -101,10 +101,11 @@ def answers(function: Callable[[Any], Any], rows: Any, widths: Sequence[int]) ->
             result = np.asarray(returned)
     except Exception as error:
         reason = " ".join(str(error).split())[:300]
+        hint = " For `category` columns, call fairverify.probe with a pandas frame that has them."
         raise InputError(
             f"The model fails when called ({type(error).__name__}: {reason}). It must take many "
             "rows at once, in the table's types and with any values within its ranges. List "
-            "numeric codes with --categorical."
+            "numeric codes with --categorical." + hint * ("categor" in reason.lower())
         ) from error
     # A model that squeezes its output gives a scalar for one row.
     if result.shape == (count,) or (count == 1 and not result.ndim):

@@ -43,6 +43,15 @@ def encoded_categories(estimator: Any, inputs: Sequence[str]) -> dict[str, list[
     }
 
 
+def boosters(step: Any, depth: int = 0) -> Iterator[Any]:
+    """The fitted XGBoost and LightGBM classifiers in it, which may need `category` columns."""
+    if type(step).__module__.partition(".")[0] in ("xgboost", "lightgbm"):
+        yield from [step] * hasattr(step, "n_features_in_")
+    elif depth < MAX_NESTING:
+        for part, _ in _parts(step, ()):
+            yield from boosters(part, depth + 1)
+
+
 def _encoded(step: Any, names: Sequence[str], depth: int) -> Iterator[tuple[str, Any]]:
     """`names` says which inputs the step's columns still are."""
     if depth > MAX_NESTING:

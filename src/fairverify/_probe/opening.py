@@ -1,7 +1,7 @@
 """From any kind of model, a table and options to a black box and the inputs that it may get."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -15,12 +15,12 @@ from fairverify._binding.inputs import Columns, Inputs
 from fairverify._binding.load import bind, read_options_of
 from fairverify._errors import InputError, suggestion
 from fairverify._files import file_sha256
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Categorical, Value
 from fairverify._options import InputOptions, names_of
 from fairverify._prediction.rows import favoured
 from fairverify._probe.black_box import BlackBox, Predict, answers, reaches
-from fairverify._probe.estimators import encoded_categories, stored_inputs
-from fairverify._probe.frames import Frames, column_types, own_columns
+from fairverify._probe.estimators import boosters, encoded_categories, stored_inputs
+from fairverify._probe.frames import Converted, Frames, column_types, own_columns
 from fairverify._probe.options import ProbeOptions
 from fairverify._probe.outline import outline
 from fairverify._probe.space import Space, space_of
@@ -61,7 +61,8 @@ def open_target(model: object, data: object, options: ProbeOptions) -> Target:
     source = _loaded(model, read_options)
     reading = _read(source, read_options)
     is_read = reading is not None
-    reading = reading or _outlined(source, asked, options, read_options)
+    native = {} if is_read else _native_categories(source, read_options)
+    reading = reading or _outlined(source, asked, options, read_options, native)
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
     problem = bind(reading, sources, replace(asked, label=None), shared, findings)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
@@ -69,7 +70,14 @@ def open_target(model: object, data: object, options: ProbeOptions) -> Target:
         findings.notes.append("This result describes the rules, not the model they were made from.")
 
     columns = Inputs(reading.model, sources, problem, asked.table).all()
-    frames = Frames(column_types(columns, sources, asked), _labels(source, reading, asked))
+    types = column_types(columns, sources, asked)
+    for name in native.keys() & types.keys():
+        if not isinstance(types[name].dtype, pd.CategoricalDtype):
+            # The model's categories keep their codes, and any others follow them.
+            present = [value for value in pd.unique(columns[name]) if value == value]
+            levels = list(dict.fromkeys([*native[name], *present]))
+            types[name] = Converted(pd.CategoricalDtype(levels))
+    frames = Frames(types, _labels(source, reading, asked))
     if is_read:
         box = BlackBox(_through_reading(reading), reading.model.classes)
     else:
@@ -114,6 +122,33 @@ def _read(source: Any, options: ReadOptions) -> Reading | None:
         raise
 
 
+def _native_categories(source: Any, options: ReadOptions) -> dict[str, Sequence[Value]]:
+    """The columns that a booster inside the model takes as `category`, with their categories."""
+
+    def column(feature: str) -> str:
+        # A column transformer puts its step's name in front of a column that it passes on.
+        return feature if options.has_column(feature) else feature.partition("__")[2] or feature
+
+    inner = ReadOptions(
+        categories=options.categories,
+        columns=options.columns,
+        share_among=lambda feature, known: options.share_among(column(feature), known),
+    )
+    for booster in boosters(source):
+        try:
+            reading = read_model(booster, inner)
+        except InputError:
+            # It is called with the table's own types, and says so if those will not do.
+            continue
+        typed = reading.live.category_typed if reading.live else {}
+        return {
+            column(variable.name): variable.categories
+            for variable in reading.model.variables
+            if isinstance(variable, Categorical) and variable.name in typed
+        }
+    return {}
+
+
 def _through_reading(reading: Reading) -> Predict:
     model = replace(reading.model, favourable=1)
 
@@ -127,7 +162,13 @@ def _through_reading(reading: Reading) -> Predict:
     return predict
 
 
-def _outlined(source: Any, asked: Asked, options: ProbeOptions, read: ReadOptions) -> Reading:
+def _outlined(
+    source: Any,
+    asked: Asked,
+    options: ProbeOptions,
+    read: ReadOptions,
+    native: Mapping[str, Sequence[Value]],
+) -> Reading:
     if isinstance(source, type) or not (hasattr(source, "predict") or callable(source)):
         raise InputError(
             f"A {type(source).__name__} is not a model. Give a fitted estimator, a model file, or "
@@ -148,7 +189,7 @@ def _outlined(source: Any, asked: Asked, options: ProbeOptions, read: ReadOption
         for name in inputs
         if isinstance(getattr(own.get(sources[name].column), "dtype", None), pd.CategoricalDtype)
     }
-    known |= encoded_categories(source, inputs)
+    known |= {**native, **encoded_categories(source, inputs)}
     return Reading(outline(_description(source), sources, asked.table, known), inputs)
 
 
