@@ -141,7 +141,7 @@ def network() -> Iterator[Line]:
 
 
 def storm() -> Iterator[Line]:
-    """Storm needs the closed partition that `export` writes. Making it is not counted."""
+    """Storm checks the files that `export` writes. Making them is not counted."""
     for model in ("forest 5x3", "forest 10x4"):
         result, _, ours = search("Adult", model, time_limit=60)
         with tempfile.TemporaryDirectory() as folder:

@@ -1,17 +1,18 @@
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fairverify._engines.search.tails import share_short_of
 
-SUMMARY = np.dtype([(name, np.float64) for name in ("mean", "variance", "low", "high")])
-
 
 def bound(scores, gap, upwards):
     """`scores` has a row per tree, and a column for each of some equally likely points."""
-    moments = (scores.mean(axis=1), scores.var(axis=1), scores.min(axis=1), scores.max(axis=1))
-    summary = np.array(list(zip(*moments, strict=True)), SUMMARY).view(np.recarray)
+    summary = [
+        SimpleNamespace(mean=row.mean(), variance=row.var(), low=row.min(), high=row.max())
+        for row in scores
+    ]
     roots, spreads = np.arange(len(scores)), np.zeros((len(scores), 3))
     return share_short_of.py_func(gap, upwards, roots, summary, spreads)
 
