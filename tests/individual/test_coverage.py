@@ -109,3 +109,33 @@ def test_a_category_keeps_its_spaces_though_lightgbm_rewrites_them():
     )
     model.fit(pd.get_dummies(frame), (frame.race != "B b") | (frame.sex == "M"))
     assert individual(model, frame, sensitive="sex", assume='race != "B b"').verdict == "holds"
+
+
+def test_a_recoding_keeps_a_code_that_only_the_model_knows(ask):
+    root = ("race_code", 0.5, 0, ("race_code", 1.5, 0, 1))
+    result = ask(root, {"race": ["A", "B"], "race_code": [0, 1]}, sensitive="race")
+    assert result.witnesses[0].b == {"race_code": 2}
+
+
+@pytest.mark.parametrize(
+    ("table", "is_warned"),
+    [
+        ({"sex": ["F", "F"], "sex_M": [0, 0]}, True),
+        ({"sex": ["F", "M"] * 10, "gender": [0, 1] * 10}, True),
+        ({"sex": ["F", "M"] * 10, "owner": [0, 0, 1, 1] * 5}, False),
+    ],
+)
+def test_a_proof_warns_of_the_attribute_in_another_form(ask, table, is_warned):
+    name = list(table)[1]
+    result = ask((name, 0.5, 0, 1), table)
+    assert result.verdict == "holds"
+    assert any(f"holds {name!r} fixed" in warning for warning in result.warnings) == is_warned
+
+
+def test_an_assumption_that_would_not_bind_the_dummy_read_is_refused(ask):
+    root = ("husband", 0.5, 1, ("sex_M", 0.5, 0, 1))
+    table = {"sex": ["F", "M", "M"], "sex_M": [0, 1, 1], "husband": [0, 0, 1]}
+    assume = 'not (husband >= 1 and sex == "F")'
+    assert ask(root, table, assume=assume).verdict == "holds"
+    with pytest.raises(InputError, match="reads its dummy instead"):
+        ask(root, table, sensitive="sex_M", assume=assume)

@@ -12,12 +12,13 @@ from fairverify._binding.sensitive import Request, parse_request
 from fairverify._errors import InputError, suggestion
 from fairverify._individual.assumptions import read_assumption
 from fairverify._individual.formula import All, Among, atoms, linked_columns, named_columns
+from fairverify._individual.lookalikes import refuse_detached
 from fairverify._individual.question import Question
 from fairverify._individual.space import Space
 from fairverify._individual.traits import Trait, group_cuts, own_column, trait_of
 from fairverify._ir.arrays import Bools
 from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Categorical
+from fairverify._ir.variables import Categorical, Numeric
 from fairverify._options import count_of, flag, names_of
 from fairverify._tables.values import Spelling
 
@@ -36,8 +37,11 @@ def ask(space: Space, options: Mapping[str, Any]) -> Question:
         space.find(name)
 
     for index in sensitive.difference(owns):
-        # A dummy that restates an attribute has no other values, whatever its type.
-        space.columns[index] = space.columns[index].as_flag()
+        # A dummy that restates an attribute has no other values, unless the model tests for them.
+        variable = space.columns[index].variable
+        if isinstance(variable, Numeric) and all(0 <= cut < 1 for cut in variable.cuts):
+            space.columns[index] = space.columns[index].as_flag()
+    refuse_detached(space, named_columns(assumption) - sensitive)
     for index in filter(space.is_float32, named_columns(assumption) - sensitive):
         space.columns[index] = space.columns[index].as_printed()
     for atom in atoms(assumption):

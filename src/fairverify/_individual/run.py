@@ -20,6 +20,7 @@ from fairverify._individual.ensemble_share import EnsembleShare
 from fairverify._individual.flips import Flips, Kinds
 from fairverify._individual.frequencies import Frequencies, stratify
 from fairverify._individual.hotspots import Hotspot, hotspots
+from fairverify._individual.lookalikes import held_fixed
 from fairverify._individual.nearest import Anchored
 from fairverify._individual.options import IndividualOptions
 from fairverify._individual.question import Pair
@@ -79,6 +80,7 @@ class Run:
         self.decide()
         if self.verdict == "holds":
             self._try_zeros()
+            self._warn_of_lookalikes()
         else:
             self._search_rows(self.clock)
             if not self.found:
@@ -189,6 +191,13 @@ class Run:
             f"Where one may be all 0, {outcome}. If a block has a dropped level that the table "
             "lacks, name the block with --dropped-level."
         )
+
+    def _warn_of_lookalikes(self) -> None:
+        if names := held_fixed(self.question, self.loaded.problem):
+            self.warnings.append(
+                f"The proof holds {listing(names)} fixed. By name or by values, that may be a "
+                "sensitive attribute in another form. If it is, name it with --sensitive too."
+            )
 
     def _spread(self, most: int) -> list[int]:
         """Flipped rows from all over the table, the refused and the accepted in turn."""

@@ -1,0 +1,52 @@
+"""Columns that may be one thing in two forms, and that a question would treat as unrelated."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from fairverify._binding.names import prefixes
+from fairverify._binding.recodings import are_recodings, share_a_name
+from fairverify._errors import InputError
+from fairverify._individual.question import Question
+from fairverify._individual.space import Space
+from fairverify._ir.problem import Problem
+from fairverify._ir.variables import Categorical
+
+# With fewer rows for each value, one column settles another by chance.
+_LEAST_ROWS_EACH = 10
+
+
+def held_fixed(question: Question, problem: Problem) -> list[str]:
+    """The model's inputs that a pair shares, though they resemble a sensitive attribute."""
+    names = []
+    for index in sorted(set(question.model.tested) - question.varying):
+        name, cells = question.columns[index].name, problem.cells[index]
+        for attribute in problem.attributes:
+            values = max(len(attribute.values), int(np.count_nonzero(np.bincount(cells))))
+            is_telling = problem.size >= _LEAST_ROWS_EACH * values
+            if share_a_name(name, attribute.name) or (
+                is_telling and are_recodings(attribute.codes, cells)
+            ):
+                names.append(name)
+                break
+    return names
+
+
+def refuse_detached(space: Space, assumed: Collection[int]) -> None:
+    """An assumption on a column of text would not bind a dummy of it that the model reads."""
+    model = space.loaded.problem.model
+    for text in (
+        space.columns[index] for index in sorted(assumed) if index >= len(model.variables)
+    ):
+        levels = text.variable.categories if isinstance(text.variable, Categorical) else ()
+        for dummy in (space.columns[index] for index in model.tested):
+            for prefix, level in prefixes(dummy.name):
+                if (
+                    prefix == text.name
+                    and level in levels
+                    and np.array_equal(dummy.values, text.cells == levels.index(level))
+                ):
+                    raise InputError(
+                        f"--assume names {text.name!r}, but the model reads its dummy instead. "
+                        f"Write the assumption on that, as in `{dummy.name}` >= 1."
+                    )
