@@ -5,14 +5,15 @@ variable. A set of cells is stored as its runs of slots. A *reference* below the
 names a leaf; any other, less that number, is the position of an inner node.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._ir.cells import CellSet, runs
+from fairverify._ir.cells import runs
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, Sum, Tree
-from fairverify._ir.variables import Categorical, all_cells
+from fairverify._ir.variables import Categorical
 from fairverify._jit import Array
 
 NONE = -1
@@ -51,31 +52,52 @@ class Forest(NamedTuple):
     varied: int
 
 
+# Each stretch of cells as its first one and the one after its last. Bit sets would cost time and
+# memory in proportion to the variable's size, for every node.
+_Runs = tuple[tuple[int, int], ...]
+
+
 class _Sets:
     """Numbers each distinct set of one variable's cells, the tests' left sets first."""
 
     def __init__(self, model: Model) -> None:
-        self.listed = [(split.variable, split.left) for split in model.splits]
-        self.whole = [self._add(v, all_cells(each)) for v, each in enumerate(model.variables)]
-        self._numbers: dict[tuple[int, CellSet], int] = {}
+        self.listed = [(split.variable, tuple(runs(split.left))) for split in model.splits]
+        self._sizes = [variable.size for variable in model.variables]
+        self.whole = [self._add(v, ((0, size),)) for v, size in enumerate(self._sizes)]
+        self._numbers: dict[tuple[int, _Runs], int] = {}
         self._sides: dict[tuple[int, int], tuple[int, int]] = {}
 
     def sides(self, within: int, test: int) -> tuple[int, int]:
         found = self._sides.get((within, test))
         if found is None:
             (variable, cells), (_, left) = self.listed[within], self.listed[test]
-            found = self._number(variable, cells & left), self._number(variable, cells & ~left)
+            edges = [0, *chain.from_iterable(left), self._sizes[variable]]
+            right = tuple(zip(edges[::2], edges[1::2], strict=True))
+            found = (
+                self._number(variable, _common(cells, left)),
+                self._number(variable, _common(cells, right)),
+            )
             self._sides[within, test] = found
         return found
 
-    def _number(self, variable: int, cells: CellSet) -> int:
+    def _number(self, variable: int, cells: _Runs) -> int:
         if (variable, cells) not in self._numbers:
             self._numbers[variable, cells] = self._add(variable, cells)
         return self._numbers[variable, cells]
 
-    def _add(self, variable: int, cells: CellSet) -> int:
+    def _add(self, variable: int, cells: _Runs) -> int:
         self.listed.append((variable, cells))
         return len(self.listed) - 1
+
+
+def _common(first: _Runs, second: _Runs) -> _Runs:
+    found, at, other = [], 0, 0
+    while at < len(first) and other < len(second):
+        (start, stop), (other_start, other_stop) = first[at], second[other]
+        if max(start, other_start) < min(stop, other_stop):
+            found.append((max(start, other_start), min(stop, other_stop)))
+        at, other = at + (stop <= other_stop), other + (other_stop <= stop)
+    return tuple(found)
 
 
 def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
@@ -101,7 +123,7 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
         roots.append(reference[0])
 
     first_slot = np.cumsum([0, *(variable.size + 1 for variable in model.variables)])
-    stretches = [list(runs(cells)) for _, cells in sets.listed]
+    stretches = [cells for _, cells in sets.listed]
     lengths = [len(own) for own in stretches]
     offsets = np.repeat(first_slot[[variable for variable, _ in sets.listed]], lengths)
     slots = np.array([run for own in stretches for run in own], np.int64).reshape(-1, 2)
