@@ -1,4 +1,5 @@
 import ast
+import html
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,10 +10,10 @@ import pytest
 import fairverify
 import paper_repro
 from paper_repro import __main__ as program
-from paper_repro import datasets, sources
+from paper_repro import datasets, published, sources
 from paper_repro.claims import judge
 from paper_repro.comparison import table3
-from paper_repro.measures import METRICS, fidelity
+from paper_repro.measures import METRICS, fidelity, prefixed
 from paper_repro.models import fit_forest
 from paper_repro.results import Results
 from paper_repro.sizes import QUICK
@@ -110,8 +111,7 @@ def test_claims_follow_the_numbers(out):
     results = results_in(out)
 
     def outcome(words, **columns):
-        claims = judge(replace(results, table2=results.table2.assign(**columns)))
-        return next(claim.outcome for claim in claims if words in claim.statement)
+        return outcome_of(words, replace(results, table2=results.table2.assign(**columns)))
 
     assert outcome("published fidelity", fidelity=0.879) == "held"
     assert outcome("published fidelity", fidelity=0.878) == "not held"
@@ -122,6 +122,61 @@ def test_claims_follow_the_numbers(out):
         assert outcome("more effective", **dict.fromkeys(METRICS, values)) == expected
     for values in (1 - good, good / 10_000):
         assert outcome("more effective", **dict.fromkeys(METRICS, values)) == "not held"
+
+
+def test_the_published_tables_pass_the_tests_of_the_claims_drawn_from_them(out):
+    results = results_in(out)
+    second = pd.DataFrame(
+        results.table2.iloc[at].to_dict()
+        | dict(zip(("dataset", "sensitive", "method", *METRICS), (*key, *figures), strict=True))
+        for key, row in published.TABLE2.items()
+        for at, figures in enumerate((row[:4], row[4:8]))
+    )
+    third = pd.DataFrame(
+        results.table3.iloc[1].to_dict()
+        | dict(zip(("dataset", "sensitive", "algorithm", *METRICS), (*key, *row[:4]), strict=True))
+        | prefixed("justicia", row[4:])
+        | prefixed("paper", row[:4])
+        | prefixed("paper_justicia", row[4:])
+        for key, row in published.TABLE3.items()
+    )
+    first = results.table1.assign(dataset="Bank")
+    theirs = replace(results, table1=first, table2=second, table3=third)
+    drawn = [
+        claim.outcome
+        for claim in judge(theirs)
+        if (claim.section == "3.2" and "Our variant" not in claim.statement)
+        or "very close" in claim.statement
+    ]
+    assert drawn == ["held"] * 7
+    far = replace(theirs, table3=third.assign(justicia_sp=2, justicia_di=2))
+    assert outcome_of("very close", far) == "not held"
+
+
+def outcome_of(words, results):
+    return next(claim.outcome for claim in judge(results) if words in claim.statement)
+
+
+def test_metrics_that_stay_level_have_not_grown_unless_at_their_limit(out):
+    results = results_in(out)
+    for level, expected in ((0.3, "not held"), (1, "held")):
+        flat = results.figure6.assign(**dict.fromkeys(METRICS, level))
+        assert outcome_of("grow", replace(results, figure6=flat)) == expected
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(1, "held"), (30, "not held")])
+def test_only_a_large_group_can_be_lower_than_the_named_one(out, rows, expected):
+    results = results_in(out)
+    rates = results.figure5.assign(dataset="COMPAS", rows=100, per_split=0.5)
+    rates.loc[(rates.age_band == 1) & (rates.sex == "Female"), "per_split"] = 0.1
+    rates.loc[7, ["rows", "per_split"]] = rows, 0
+    assert outcome_of("age band 1", replace(results, figure5=rates)) == expected
+
+
+def test_the_page_states_each_claims_test(out):
+    page = html.unescape((out / "index.html").read_text())
+    assert all(f"<td>{claim.test}</td>" in page for claim in judge(results_in(out)))
+    assert "They cover only Adult." in page
 
 
 def test_only_the_public_api_is_used():
