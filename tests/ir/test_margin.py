@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from fairverify import InputError
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
@@ -41,3 +42,12 @@ def test_a_margin_never_contradicts_the_librarys_arithmetic(seed):
 def test_whole_votes_leave_no_doubt():
     margin = integer_margin(stumps([[[3], [0]], [[-3], [0]]], Sum(0.0, 1.0)))
     assert margin.accept == margin.reject + 1
+
+
+@pytest.mark.parametrize(
+    ("leaf", "precision"), [(3e38, "float32"), (1e300, "float64"), (1e308, "float64")]
+)
+def test_leaves_whose_sum_can_overflow_are_refused(leaf, precision):
+    model = stumps([[[leaf], [0]]] * 2 + [[[-leaf], [0]]] * 3, Sum(0.0, 0.0, precision))
+    with pytest.raises(InputError, match="overflow"):
+        integer_margin(model)

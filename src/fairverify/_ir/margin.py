@@ -6,10 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import LEAF, Model, SoftVote, Sum
 
 _UNIT_ROUNDOFF = {"float32": Fraction(1, 2**24), "float64": Fraction(1, 2**53)}
+_SAFE_TOTAL = {"float32": 1e38, "float64": 1e299}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Margin:
 def integer_margin(model: Model, bits: int = 48) -> Margin:
     """Scale the leaves so that every total, `accept` and `reject` stay below `2**bits` in size."""
     values = [np.where(tree.split[:, None] == LEAF, tree.value, 0.0) for tree in model.trees]
+    _refuse_overflow(model, values)
     peaks = [Fraction(np.abs(value).max()) for value in values]
     exponent = bits - 3 - math.frexp(float(sum(peaks)))[1]
     scaled = [np.ldexp(value, exponent) for value in values]
@@ -54,6 +57,17 @@ def integer_margin(model: Model, bits: int = 48) -> Margin:
     if model.favourable:
         return Margin(tuple(scores), accept, reject)
     return Margin(tuple(-score for score in scores), -reject, -accept)
+
+
+def _refuse_overflow(model: Model, values: list[Floats]) -> None:
+    """Rounding errors have no bound once the library's sum can reach infinity."""
+    scoring = model.scoring if isinstance(model.scoring, Sum) else Sum(0.0, 0.0)
+    largest = abs(scoring.base) + sum(float(np.abs(value).max()) for value in values)
+    if not largest < _SAFE_TOTAL[scoring.precision]:
+        raise InputError(
+            "The model's leaves are so large that their sum can overflow, so no bound can be "
+            "certified. Use --population observed, or train the model again."
+        )
 
 
 def _summation_error(scoring: Sum, values: list[Floats], peaks: list[Fraction]) -> Fraction:
