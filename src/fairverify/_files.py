@@ -1,9 +1,11 @@
 """Reading and writing users' files, with errors that name them."""
 
 import hashlib
+import json
 import os
 import secrets
 from pathlib import Path
+from typing import Any
 
 from fairverify._errors import InputError
 
@@ -18,6 +20,19 @@ def read_bytes(path: StrPath, what: str) -> bytes:
         raise InputError(
             f"Cannot read the {what} {os.fspath(path)!r}: {error.strerror}. Check the path."
         ) from error
+
+
+def parse_json(content: bytes) -> Any:
+    """Like `json.loads`, but a repeated key is a ValueError too."""
+    return json.loads(content, object_pairs_hook=_unrepeated)
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two values under one key, a person reads the first and Python keeps the last."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        raise ValueError("a key is repeated")
+    return entries
 
 
 def file_name(source: object) -> str | None:

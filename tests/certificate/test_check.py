@@ -121,6 +121,7 @@ def test_open_bounds_are_certified_and_cannot_be_narrowed(tmp_path, population):
         Fraction(bound["lower"]) <= Fraction(truth["positive"]["lower"]) <= Fraction(bound["upper"])
     )
     assert bound["lower"] != bound["upper"]
+    assert "certificate can prove" in certificate["report"]["notes"][-1]
     assert fairverify.check(certificate, model, table).verdict == "valid"
 
     nodes = certificate["partitions"][0]["nodes"]

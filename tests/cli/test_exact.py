@@ -142,6 +142,13 @@ def test_a_cycle_or_a_child_out_of_range(files, child):
     assert "malformed" in outcome.err
 
 
+def test_a_repeated_key_in_a_model_file(files):
+    files[0].write_text('{"classes": [1, 0], ' + files[0].read_text()[1:])
+    outcome = run("exact", *files, "--sensitive", "sex")
+    assert outcome.code == 2
+    assert "repeated" in outcome.err
+
+
 @pytest.mark.parametrize("fault", [ZeroDivisionError, EOFError, BrokenPipeError(errno.EPIPE, "")])
 def test_our_own_bug_is_exit_4(files, monkeypatch, fault):
     monkeypatch.setattr("fairverify._api.exact.load", Mock(side_effect=fault))

@@ -1,6 +1,5 @@
 """`fairverify.check`."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from fairverify._certificate.checker.claims import Refuted, compare, require
 from fairverify._certificate.checker.verify import verify
 from fairverify._certificate.format import FORMAT, VERSION, digest
 from fairverify._errors import InputError, printable
-from fairverify._files import file_sha256, read_bytes
+from fairverify._files import file_sha256, parse_json, read_bytes
 from fairverify._ir.describe import value_text
 from fairverify._options import InputOptions, PathLike, check_kind, flag
 from fairverify._report.result import Result
@@ -95,7 +94,7 @@ def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
         check_kind("certificate", certificate)
         name, content = repr(os.fspath(certificate)), read_bytes(certificate, "certificate")
         try:
-            document = json.loads(content, object_pairs_hook=_unrepeated)
+            document = parse_json(content)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{name} is not JSON ({error}). Give the certificate first."
@@ -105,14 +104,6 @@ def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
     if document.get("version") != VERSION:
         raise InputError(f"{name} has version {document.get('version')!r}. Upgrade FairVerify.")
     return document
-
-
-def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two verdicts under one key, a person reads the first and Python keeps the last."""
-    entries = dict(pairs)
-    if len(entries) < len(pairs):
-        raise ValueError("a key is repeated")
-    return entries
 
 
 def _load_as_certified(

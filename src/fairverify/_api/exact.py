@@ -6,7 +6,7 @@ from typing import Unpack
 
 from fairverify._analysis import Analysis
 from fairverify._binding.load import load
-from fairverify._certificate.writer import RecordingEngine, certificate_text
+from fairverify._certificate.writer import RecordingEngine, certificate_text, noting_open_bounds
 from fairverify._config import resolved
 from fairverify._engines.path_listing import list_paths
 from fairverify._engines.rates import Engine
@@ -40,6 +40,8 @@ def exact(model: object, data: object, **options: Unpack[ExactOptions]) -> Repor
         raise InputError(f"--paths needs a single tree, not a {loaded.problem.model.description}.")
     analysis = Analysis(loaded, options, RecordingEngine if options.get("certificate") else Engine)
     report = analysis.report
+    if options.get("certificate"):
+        report = noting_open_bounds(report)
     if wants_paths:
         report = replace(report, _paths=list_paths(analysis.engine.paths, analysis.populations))
     if baseline:

@@ -15,9 +15,9 @@ from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Ints
+from fairverify._ir.describe import group_name
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._options import InputOptions, check_names, count_of
-from fairverify._report.text import group_name
 from fairverify._surrogate.frames import as_frame
 from fairverify._surrogate.mitigation import augmented, recalibrated
 from fairverify._surrogate.options import MitigateOptions

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,14 @@ class RecordingEngine(Engine):
             self.problem.model, distributions, self.options, steer, max_parts=most
         )
         return found
+
+
+def noting_open_bounds(report: Report) -> Report:
+    """Asking for a certificate can leave a verdict undecided, and users should hear why."""
+    if not any(each._stop in ("time-limit", "size-limit") for each in report.populations.values()):
+        return report
+    note = "These bounds are those that a certificate can prove. Without one they narrow faster."
+    return replace(report, _subject=replace(report._subject, notes=(*report._subject.notes, note)))
 
 
 def input_options(options: AnalysisOptions) -> dict[str, Any]:

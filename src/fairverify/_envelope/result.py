@@ -9,9 +9,10 @@ from rich.text import Text
 
 from fairverify._envelope.spans import Extreme, Span
 from fairverify._ir.bound import Bound, fraction_text
+from fairverify._ir.describe import group_name
 from fairverify._report.result import Result
 from fairverify._report.subject import Subject
-from fairverify._report.text import counted, decimal, grid, group_name, labelled, plain
+from fairverify._report.text import counted, decimal, grid, labelled, plain
 
 _POOLED = (
     "Other columns are drawn alike for all groups, so this shows direct use of the attributes "

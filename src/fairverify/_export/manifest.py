@@ -1,13 +1,12 @@
 """`manifest.json`: the files of an export, and the exact answer to each."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fairverify._errors import InputError
-from fairverify._files import read_bytes
+from fairverify._files import parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
 
 NAME, KIND, VERSION = "manifest.json", "fairverify-export", 1
@@ -72,7 +71,7 @@ def read_manifest(folder: Path) -> tuple[str, list[Entry]]:
 def _document(path: Path) -> dict[str, Any] | None:
     content = read_bytes(path, "manifest")
     try:
-        document = json.loads(content)
+        document = parse_json(content)
     except (ValueError, RecursionError):
         return None
     return document if isinstance(document, dict) and document.get("kind") == KIND else None

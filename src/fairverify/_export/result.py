@@ -12,9 +12,10 @@ from fairverify._export.formats import FORMATS
 from fairverify._export.jobs import Job
 from fairverify._export.manifest import Entry
 from fairverify._ir.bound import Bound
+from fairverify._ir.describe import group_name
 from fairverify._report.result import Result
 from fairverify._report.subject import Subject
-from fairverify._report.text import counted, decimal, grid, group_name, labelled, plain
+from fairverify._report.text import counted, decimal, grid, labelled, plain
 
 _MOST_LISTED = 12
 

@@ -10,9 +10,9 @@ from fairverify._export.jobs import Job, Plan
 from fairverify._export.manifest import Entry
 from fairverify._export.result import Export, Settings, range_text
 from fairverify._files import write_whole
+from fairverify._ir.describe import group_name
 from fairverify._progress import progress
 from fairverify._report.subject import Subject
-from fairverify._report.text import group_name
 from fairverify_encoders.process import TooLargeError
 
 _AMONG = {

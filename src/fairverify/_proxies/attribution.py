@@ -13,6 +13,7 @@ from fairverify._engines.rates import Engine
 from fairverify._engines.search_options import Stop
 from fairverify._ir.arrays import BigInts, Floats
 from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.describe import group_name
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import count_of
 from fairverify._populations.independent import Independent
@@ -38,7 +39,7 @@ from fairverify._proxies.scenarios import (
 )
 from fairverify._proxies.values import Value, tested_values, untested_values
 from fairverify._report.subject import Subject
-from fairverify._report.text import counted, group_name
+from fairverify._report.text import counted
 
 
 def attribute_gap(

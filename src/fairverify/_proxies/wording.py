@@ -6,9 +6,10 @@ from typing import TypeVar
 from sympy import Rational
 
 from fairverify._ir.bound import Bound
+from fairverify._ir.describe import group_name
 from fairverify._proxies.findings import Explanation, Proxy, Use, ValueProxy
 from fairverify._proxies.scenarios import Amount
-from fairverify._report.text import decimal, group_name
+from fairverify._report.text import decimal
 
 Found = TypeVar("Found", bound=Proxy)
 

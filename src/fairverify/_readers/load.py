@@ -1,7 +1,6 @@
 """Recognises a model by its content and hands it to the reader for its format."""
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from fairverify._errors import InputError
-from fairverify._files import StrPath, read_bytes
+from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._readers import serialized
 from fairverify._readers.estimator import read_estimator
 from fairverify._readers.reading import Reading, ReadOptions
@@ -96,7 +95,7 @@ def _read_content(content: bytes, options: ReadOptions) -> Reading:
     # The byte-order marks and zero bytes of UTF-8, UTF-16 and UTF-32 may come first.
     if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
         try:
-            document = json.loads(content)
+            document = parse_json(content)
         except ValueError as error:
             raise InputError(f"It is not valid JSON ({error}). Export it again.") from error
         return _read_document(document, options)

@@ -1,6 +1,5 @@
 """Comparing a report with an earlier one, so that a gate fails only on what got worse."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Literal
 from rich.console import RenderableType
 
 from fairverify._errors import InputError, listing
-from fairverify._files import StrPath, read_bytes
+from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import MetricResult, PopulationResult, bound_dict
@@ -109,7 +108,7 @@ class Baseline:
     def read(cls, path: StrPath) -> "Baseline":
         content, name = read_bytes(path, "baseline"), Path(path).name
         try:
-            document = json.loads(content)
+            document = parse_json(content)
             # A certificate holds its report.
             document = document.get("report", document)
             if (schema := document["schema"]) not in _READABLE_SCHEMAS:

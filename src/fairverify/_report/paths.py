@@ -9,8 +9,9 @@ from sympy import Rational, S
 
 from fairverify._engines.path_listing import ListedPath
 from fairverify._ir.bound import Bound, fraction_text
+from fairverify._ir.describe import group_name
 from fairverify._metrics.results import PopulationResult
-from fairverify._report.text import counted, decimal, group_name, plain
+from fairverify._report.text import counted, decimal, plain
 
 
 def paths_dict(

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fairverify._ir.describe import group_name
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import SMALL_GROUP, GroupResult, MetricResult, PopulationResult
-from fairverify._report.text import counted, decimal, group_name, in_words, limit_text
+from fairverify._report.text import counted, decimal, in_words, limit_text
 
 if TYPE_CHECKING:
     from fairverify._report.report import Report

@@ -7,21 +7,13 @@ from rich.table import Table
 from rich.text import Text
 from sympy import S
 
+from fairverify._ir.describe import group_name
 from fairverify._metrics.results import SMALL_GROUP, GroupResult, PopulationResult
 from fairverify._populations import POPULATIONS
 from fairverify._report import summary
 from fairverify._report.paths import render_paths
 from fairverify._report.report import Report
-from fairverify._report.text import (
-    VERDICT_STYLES,
-    bar,
-    counted,
-    decimal,
-    grid,
-    group_name,
-    labelled,
-    plain,
-)
+from fairverify._report.text import VERDICT_STYLES, bar, counted, decimal, grid, labelled, plain
 
 _MOST_GROUPS_SHOWN = 50
 _MOST_GROUPS_WITH_ERROR_RATES = 12

@@ -8,7 +8,6 @@ from sympy import Rational, S
 
 from fairverify._errors import printable
 from fairverify._ir.bound import Bound
-from fairverify._ir.describe import group_name as group_name
 from fairverify._verdict import Verdict
 
 VERDICT_STYLES: dict[Verdict, str] = {"holds": "green", "violated": "red", "undecided": "yellow"}
