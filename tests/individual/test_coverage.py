@@ -139,3 +139,11 @@ def test_an_assumption_that_would_not_bind_the_dummy_read_is_refused(ask):
     assert ask(root, table, assume=assume).verdict == "holds"
     with pytest.raises(InputError, match="reads its dummy instead"):
         ask(root, table, sensitive="sex_M", assume=assume)
+
+
+def test_a_column_that_matches_the_attribute_by_chance_gives_no_silent_proof(ask):
+    # With a new car, 30 is accepted and 60 refused. In these few rows only the old have new cars.
+    root = ("car_age", 9.5, ("age", 50, 1, 0), 0)
+    result = ask(root, {"age": [20, 30, 60, 70], "car_age": [12, 15, 1, 2]}, sensitive="age:50")
+    is_warned = any("'car_age' to restate" in warning for warning in result.warnings)
+    assert result.verdict == "violated" or is_warned

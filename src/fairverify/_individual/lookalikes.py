@@ -9,7 +9,8 @@ from fairverify._binding.recodings import are_recodings, share_a_name
 from fairverify._errors import InputError
 from fairverify._individual.question import Question
 from fairverify._individual.space import Space
-from fairverify._ir.problem import Problem
+from fairverify._ir.arrays import Ints
+from fairverify._ir.problem import Attribute, Problem
 from fairverify._ir.variables import Categorical
 
 # With fewer rows for each value, one column settles another by chance.
@@ -22,14 +23,29 @@ def held_fixed(question: Question, problem: Problem) -> list[str]:
     for index in sorted(set(question.model.tested) - question.varying):
         name, cells = question.columns[index].name, problem.cells[index]
         for attribute in problem.attributes:
-            values = max(len(attribute.values), int(np.count_nonzero(np.bincount(cells))))
-            is_telling = problem.size >= _LEAST_ROWS_EACH * values
             if share_a_name(name, attribute.name) or (
-                is_telling and are_recodings(attribute.codes, cells)
+                _is_telling(attribute, cells) and are_recodings(attribute.codes, cells)
             ):
                 names.append(name)
                 break
     return names
+
+
+def tied_on_few_rows(question: Question, problem: Problem) -> list[str]:
+    """The model's inputs that move with an attribute, though they may match it only by chance."""
+    return [
+        question.columns[index].name
+        for trait, attribute in zip(question.traits, problem.attributes, strict=True)
+        for index in trait.columns[1:]
+        if index in question.model.tested
+        and question.columns[index].name != trait.name
+        and not _is_telling(attribute, problem.cells[index])
+    ]
+
+
+def _is_telling(attribute: Attribute, cells: Ints) -> bool:
+    values = max(len(attribute.values), int(np.count_nonzero(np.bincount(cells))))
+    return len(cells) >= _LEAST_ROWS_EACH * values
 
 
 def refuse_detached(space: Space, assumed: Collection[int]) -> None:

@@ -20,7 +20,7 @@ from fairverify._individual.ensemble_share import EnsembleShare
 from fairverify._individual.flips import Flips, Kinds
 from fairverify._individual.frequencies import Frequencies, stratify
 from fairverify._individual.hotspots import Hotspot, hotspots
-from fairverify._individual.lookalikes import held_fixed
+from fairverify._individual.lookalikes import held_fixed, tied_on_few_rows
 from fairverify._individual.nearest import Anchored
 from fairverify._individual.options import IndividualOptions
 from fairverify._individual.question import Pair
@@ -197,6 +197,12 @@ class Run:
             self.warnings.append(
                 f"The proof holds {listing(names)} fixed. By name or by values, that may be a "
                 "sensitive attribute in another form. If it is, name it with --sensitive too."
+            )
+        if names := tied_on_few_rows(self.question, self.loaded.problem):
+            self.warnings.append(
+                f"The proof takes {listing(names)} to restate a sensitive attribute, and covers "
+                "only values that go together in the table. So few rows can match by chance: if "
+                "it is something else, give a larger table."
             )
 
     def _spread(self, most: int) -> list[int]:
