@@ -18,7 +18,7 @@ from fairverify._html.gap_paths import gap_paths
 from fairverify._individual.options import IndividualOptions
 from fairverify._individual.terminal import reasons as individual_reasons
 from fairverify._ir.bound import Bound, fraction_text
-from fairverify._ir.describe import value_text
+from fairverify._ir.describe import group_name, value_text
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import SMALL_GROUP, Interval
 from fairverify._options import ExactOptions, InputOptions
@@ -111,7 +111,7 @@ def _environment() -> Environment:
         decimal=text.decimal,
         fraction=_short_fraction,
         interval=_interval_text,
-        group_name=text.group_name,
+        group_name=group_name,
         group_values=lambda group: ", ".join(group.values()),
         grouped="{:,}".format,
         value=lambda value: "(missing)" if value is None else value_text(value),

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fairverify._ir.bound import Bound
-from fairverify._ir.describe import value_text
+from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.variables import Value
 from fairverify._probe.result import ProbeResult, Witness
 from fairverify._probe.uniform import CONFIDENCE, Score
@@ -16,7 +16,6 @@ from fairverify._report.text import (
     counted,
     decimal,
     grid,
-    group_name,
     labelled,
     plain,
 )
