@@ -160,3 +160,11 @@ def test_any_other_column_is_pooled_and_a_copy_is_pointed_out(tmp_path, read, va
     assert rates_of(report, "independent") == {"F": 0.5, "M": 0.5}
     assert ["recoding of 'sex'" in warning for warning in report.warnings] == [True] * warned
     assert "never tests 'sex'" in str(report)
+
+
+def test_a_column_that_only_shares_a_word_with_the_attribute_stays_apart(tmp_path):
+    table = {"age": [20, 30, 60, 70], "car_age": [12, 15, 1, 2]}
+    reads_age = json_tree(tmp_path, ("car_age", 9.5, 1, ("age", 50, 1, 0)))
+    assert fairverify.individual(reads_age, table, sensitive="age").verdict == "violated"
+    reads_the_car = json_tree(tmp_path, ("car_age", 9.5, 1, 0))
+    assert fairverify.individual(reads_the_car, table, sensitive="age").verdict == "holds"

@@ -8,11 +8,35 @@ from fairverify._binding.names import folded
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import UNKNOWN, Problem
 
+# Words that say how a column is written, rather than what it measures.
+_FORM_WORDS = re.compile(
+    r"band|bin(ary|ned)?|bucket|cat(egory)?|coded?|enc(oded)?|flag|group|id|idx|index|int|is|label"
+    r"|name|num(eric)?|ord(inal)?|range|raw|scaled|str|text"
+)
+
 
 def share_a_name(first: str, second: str) -> bool:
     """Whether all the words of one name are in the other."""
-    one, other = (set(re.findall(r"[^\W_]+", folded(name))) for name in (first, second))
+    one, other = set(_words(first)), set(_words(second))
     return bool(one and other) and (one <= other or other <= one)
+
+
+def restates(column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
+    """Whether a model input is the attribute in another form, by both its name and its rows.
+
+    `age_band` and `sex_Male` can be. `car_age` cannot, since rows can agree by chance.
+    """
+    own, wanted = (
+        [word for word in _words(name) if not _FORM_WORDS.fullmatch(word)]
+        for name in (column, attribute)
+    )
+    # Values that seldom repeat settle any column.
+    is_level = own[:-1] == wanted and len(codes) >= 2 * (int(codes.max()) + 1)
+    return bool(wanted) and (own == wanted or is_level) and are_recodings(codes, cells)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", folded(name))
 
 
 def are_recodings(codes: Ints, cells: Ints) -> bool:

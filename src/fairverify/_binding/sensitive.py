@@ -12,7 +12,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.names import Names, folded, prefixes
-from fairverify._binding.recodings import are_recodings, share_a_name
+from fairverify._binding.recodings import restates
 from fairverify._binding.scan import Scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
@@ -201,9 +201,7 @@ def _allowed_cells(
         return [one if Spelling().number(value) else variable.domain & ~one for value in values]
     is_named = request.column is not None and _encodes(origin, request.column, values)
     origin_name = origin.name if isinstance(origin, Block) else origin
-    if not is_named and not (
-        share_a_name(origin_name, request.name) and are_recodings(codes, bound.cells)
-    ):
+    if not is_named and not restates(origin_name, bound.cells, request.name, codes):
         return None
     known = codes != UNKNOWN
     pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])
