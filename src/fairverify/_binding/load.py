@@ -26,7 +26,7 @@ from fairverify._readers.load import read_model
 from fairverify._readers.reading import Reading, ReadOptions
 from fairverify._tables.table import Table
 
-_MOST_ROWS_COMPARED = 100_000
+_MOST_ROWS_COMPARED = 50_000
 
 
 @dataclass(frozen=True, eq=False)

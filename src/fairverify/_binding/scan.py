@@ -72,11 +72,17 @@ class _Cutter:
                 self.cells.append(np.where(ones, self.one, self.zero))
                 return
             self.ones = None
-        self.cells.append(self.variable.cells_of(values))
+        least, most = values.min(), values.max()
         # NaN fails both comparisons, so ordinary batches skip the slower checks.
-        if not (values.min() >= -_FLOAT32_MAX and values.max() <= _FLOAT32_MAX):
-            values = self._present(batch, values)
-        self.whole = self.whole and bool((np.rint(values) == values).all())
+        is_ordinary = least >= -_FLOAT32_MAX and most <= _FLOAT32_MAX
+        present = values if is_ordinary else self._present(batch, values)
+        self.whole = self.whole and bool((np.rint(present) == present).all())
+        if is_ordinary and self.whole and max(-least, most) < len(values) // 4:
+            # Looking up a few whole numbers is quicker than searching the cuts for every row.
+            known = self.variable.cells_of(np.arange(least, most + 1))
+            self.cells.append(known.take((values - least).astype(np.intp)))
+        else:
+            self.cells.append(self.variable.cells_of(values))
 
     def _present(self, batch: Batch, values: Floats) -> Floats:
         missing, huge = np.isnan(values), np.abs(values) > _FLOAT32_MAX

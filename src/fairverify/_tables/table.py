@@ -14,7 +14,7 @@ from fairverify._ir.variables import Value
 from fairverify._tables.values import Spelling, excerpt
 
 # Rows in one batch of a frame or a Parquet file.
-BATCH_ROWS = 1 << 20
+BATCH_ROWS = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
