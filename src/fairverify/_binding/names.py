@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._tables.table import Table
@@ -70,12 +71,15 @@ class Names:
 
     def under(self, prefix: str) -> dict[str, str]:
         """The columns that start with a prefix, each with the rest of its name."""
-        return {
-            column: level
-            for column in self.table.columns
-            for start, level in prefixes(column)
-            if folded(start) == folded(prefix)
-        }
+        return dict(self._by_prefix.get(folded(prefix), {}))
+
+    @cached_property
+    def _by_prefix(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for column in self.table.columns:
+            for start, level in prefixes(column):
+                found.setdefault(folded(start), {})[column] = level
+        return found
 
     def sources(self, inputs: Sequence[str]) -> dict[str, Source]:
         """The source of each model input, or an error that lists the missing ones."""

@@ -1,6 +1,8 @@
 """z3 decides which paths each group can take, under the variables' domains."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import z3
@@ -60,11 +62,12 @@ def _solve(
     asked = sorted(constraints)
     if not asked:
         return set()
-    script = [smt.declaration(index, variables[index]) for index in sorted(dict(asked))]
-    script += [
-        f"(push)(assert {smt.within(index, variables[index], cells)})(check-sat)(pop)"
-        for index, cells in asked
-    ]
+    script = []
+    # Each variable has its own scope, or every check would solve the others' domains again.
+    for index, own in groupby(asked, key=itemgetter(0)):
+        terms = (smt.within(index, variables[index], cells) for _, cells in own)
+        checks = [f"(push)(assert {term})(check-sat)(pop)" for term in terms]
+        script += ["(push)", smt.declaration(index, variables[index]), *checks, "(pop)"]
     # One script in a fresh context: building the same terms through Python costs ten times more.
     context = z3.Context()
     answers = z3.Z3_eval_smtlib2_string(context.ref(), "\n".join(script)).split()

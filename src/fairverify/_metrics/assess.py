@@ -1,6 +1,6 @@
 """Judging one population's rates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.problem import RATES
 from fairverify._metrics.binomial import binomial_interval
 from fairverify._metrics.definitions import METRICS, GroupRates
+from fairverify._metrics.intervals import certain_extreme
 from fairverify._metrics.policy import Policy
 from fairverify._metrics.reference import against_reference
 from fairverify._metrics.results import GroupResult, Interval, MetricResult, PopulationResult
@@ -49,8 +50,8 @@ class Assessor:
         return PopulationResult(
             groups,
             {name: self._metric(name, compared) for name in self.policy.reported},
-            _extreme(groups, lambda rate: (rate.lower, rate.upper)),
-            _extreme(groups, lambda rate: (-rate.upper, -rate.lower)),
+            _extreme(groups, largest=True),
+            _extreme(groups, largest=False),
             None if self.reference is None else against_reference(self.reference, groups, weights),
             rates.stop,
         )
@@ -121,16 +122,14 @@ class Assessor:
         return self._by_group(found)
 
 
-def _extreme(
-    groups: Sequence[GroupResult], ends: Callable[[Bound], tuple[Rational, Rational]]
-) -> Mapping[str, str] | None:
-    """The compared group whose near end is certainly beyond or level with the others' far ends."""
+def _extreme(groups: Sequence[GroupResult], *, largest: bool) -> Mapping[str, str] | None:
+    """The compared group with the most extreme positive rate, if the bounds single one out."""
     ranked = [
-        (ends(rate), group.group)
+        (rate, group.group)
         for group in groups
         if group.compared and (rate := group.rates["positive"])
     ]
     if len(ranked) < 2:
         return None
-    (near, _), best = max(ranked, key=lambda item: item[0][0])
-    return best if all(far <= near for (_, far), group in ranked if group is not best) else None
+    best = certain_extreme([rate for rate, _ in ranked], largest=largest)
+    return None if best is None else ranked[best][1]

@@ -9,23 +9,20 @@ from fairverify._ir.bound import Bound, ratio
 
 
 def complement(value: Bound | None) -> Bound | None:
-    if value and value.is_exact:
-        return Bound.exactly(S.One - value.lower)
-    return value and Bound(S.One - value.upper, S.One - value.lower)
+    return value and _bound(1 - _ground(value.upper), 1 - _ground(value.lower))
 
 
 def weighted_sum(terms: Iterable[tuple[Rational, Bound | None]]) -> Bound | None:
     """With weights that are not negative. A term of weight 0 may be undefined."""
-    lower = upper = S.Zero
+    lower = upper = QQ.zero
     for weight, value in terms:
         if not weight:
             continue
         if value is None:
             return None
-        was_exact = lower is upper
-        lower += weight * value.lower
-        upper = lower if was_exact and value.is_exact else upper + weight * value.upper
-    return Bound(lower, upper)
+        lower += _ground(weight) * _ground(value.lower)
+        upper += _ground(weight) * _ground(value.upper)
+    return _bound(lower, upper)
 
 
 def mean(values: Sequence[Bound | None]) -> Bound | None:
@@ -52,7 +49,8 @@ def share(part: Bound | None, rest: Bound | None) -> Bound | None:
     if not (part.lower or rest.lower):
         # It may be 0/0, and so left out. Only the widest bound commits to neither case.
         return Bound(S.Zero, S.One)
-    return Bound(part.lower / (part.lower + rest.upper), part.upper / (part.upper + rest.lower))
+    (low, rest_low), (high, rest_high) = _ends([part, rest])
+    return _bound(low / (low + rest_high), high / (high + rest_low))
 
 
 def gap(values: Sequence[Bound]) -> Bound | None:
@@ -73,15 +71,29 @@ def smallest_over_largest(values: Sequence[Bound]) -> Bound | None:
     return _bound(least, min(min(highs) / max(lows), QQ.one))
 
 
+def certain_extreme(values: Sequence[Bound], *, largest: bool) -> int | None:
+    """The index of a value that is certainly level with or beyond all the others."""
+    near, far = _ends(values)
+    if not largest:
+        near, far = [-end for end in far], [-end for end in near]
+    best = near.index(max(near))
+    return best if all(end <= near[best] for end in far[:best] + far[best + 1 :]) else None
+
+
+def _ground(value: Rational) -> MPQ:
+    """In sympy's ground type, which computes and compares many times faster than `Rational`."""
+    return MPQ(value.p, value.q)
+
+
 def _ends(values: Sequence[Bound]) -> tuple[list[MPQ], list[MPQ]]:
-    """In sympy's ground type, which compares fifty times faster than `Rational`."""
-    lows = [MPQ(value.lower.p, value.lower.q) for value in values]
+    lows = [_ground(value.lower) for value in values]
     exact = all(value.lower is value.upper for value in values)
-    return lows, lows if exact else [MPQ(value.upper.p, value.upper.q) for value in values]
+    return lows, lows if exact else [_ground(value.upper) for value in values]
 
 
 def _bound(lower: MPQ, upper: MPQ) -> Bound:
-    return Bound(*(ratio(end.numerator, end.denominator) for end in (lower, upper)))
+    low = ratio(lower.numerator, lower.denominator)
+    return Bound(low, low if lower == upper else ratio(upper.numerator, upper.denominator))
 
 
 def _farthest(lows: list[MPQ], highs: list[MPQ]) -> Iterator[tuple[MPQ, MPQ]]:
