@@ -128,9 +128,9 @@ def decides(model: str, mark: float) -> Iterator[Line]:
 
 
 def scales() -> Iterator[Line]:
-    """Both runs stop at the same place, so they do the same work."""
-    options = {"tolerance": 1e-4, "time_limit": 300}
-    one, two = (search("Adult", "forest 100x6", jobs=jobs, **options)[2] for jobs in (1, 2))
+    """Medians of three alternating runs. All stop at the same place, so they do the same work."""
+    run = partial(search, "Adult", "forest 100x6", tolerance=1e-4, time_limit=300)
+    one, two = np.median([[run(jobs=jobs)[2] for jobs in (1, 2)] for _ in range(3)], axis=0)
     yield f"Two cores {two:.1f} s, one {one:.1f} s: {one / two:.2f}x (mark 1.7x)", one / two >= 1.7
 
 

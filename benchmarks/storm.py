@@ -2,7 +2,8 @@
 
 Run as `python -m benchmarks.storm`. `exact` is timed from the model and table files to the report.
 Storm is timed on parsing, building and checking each PRISM file in exact arithmetic; writing the
-files is not counted. Both run in this process after a warm-up, and must give the same fractions.
+files is not counted. They take turns in this process after a warm-up, and must give the same
+fractions. Times are medians.
 """
 
 import sys
@@ -10,12 +11,13 @@ import tempfile
 import time
 from fractions import Fraction
 from pathlib import Path
+from statistics import median
 
 import fairverify
 from tests.support.exports import adult_case
 from tests.support.storm import storm_range
 
-LEAST_RATIO = 30
+LEAST_RATIO, REPEATS = 30, 5
 # The mark is for the paper's Algorithm 1, whose files hold the whole tree. Under `independent`
 # they hold only the nodes that the group reaches, so Storm has less to read.
 MARKED, POPULATIONS = "per-split", ("per-split", "independent")
@@ -30,11 +32,14 @@ def measure(population: str, folder: Path) -> tuple[int, float, float, bool]:
     fairverify.exact(model, table, **options)
     storm_range(paths[0])
 
-    started = time.perf_counter()
-    report = fairverify.exact(model, table, **options).to_dict()
-    between = time.perf_counter()
-    theirs = [storm_range(path) for path in paths]
-    ended = time.perf_counter()
+    our_seconds, their_seconds = [], []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        report = fairverify.exact(model, table, **options).to_dict()
+        between = time.perf_counter()
+        theirs = [storm_range(path) for path in paths]
+        our_seconds.append(between - started)
+        their_seconds.append(time.perf_counter() - between)
 
     ours = [
         (Fraction(bound["lower"]), Fraction(bound["upper"]))
@@ -42,7 +47,7 @@ def measure(population: str, folder: Path) -> tuple[int, float, float, bool]:
         for bound in group["rates"].values()
         if bound is not None
     ]
-    return len(paths), between - started, ended - between, ours == theirs
+    return len(paths), median(our_seconds), median(their_seconds), ours == theirs
 
 
 def main() -> int:
