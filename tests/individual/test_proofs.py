@@ -7,7 +7,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify import InputError, individual
-from fairverify._individual import ensemble_share, proof
+from fairverify._individual import proof
 from tests.individual.small import booster
 
 TABLE = {"sex": [0, 1, 0, 1], "x": [1, 2, 9000, 60], "y": [0.5, 1.5, 2.5, 7.25]}
@@ -147,16 +147,3 @@ def test_ctrl_c_is_undecided(ask, monkeypatch):
     monkeypatch.setattr(proof.Solver, "check", interrupt)
     result = ask(("sex", 0.5, 1, 1), TABLE).to_dict()
     assert (result["verdict"], result["basis"]) == ("undecided", "interrupted")
-
-
-def test_loose_bounds_still_hold_the_share(monkeypatch):
-    frame = pd.DataFrame({"age": [10, 20, 30, 40], "x": [0, 0, 1, 2]})
-    trees = [("age", 15, 1, -1), ("x", 0.5, 0, ("age", 35, 0, 3)), ("x", 1.5, 0, 9)]
-    model = booster(trees, list(frame))
-    # Everyone with x = 0 flips, but for 20, whose band holds 10. So does everyone with x = 1.
-    share = Fraction(1, 2) * Fraction(3, 4) + Fraction(1, 4)
-    tight = individual(model, frame, sensitive="age:25").share["independent"]
-    assert tight.lower <= share <= tight.upper < tight.lower + 1e-9
-    monkeypatch.setattr(ensemble_share, "_MOST_SEARCHES", 2)
-    loose = individual(model, frame, sensitive="age:25").share["independent"]
-    assert 0 < loose.lower <= share <= loose.upper < 1

@@ -1,6 +1,8 @@
 """One deadline for every stage of a run."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -9,6 +11,8 @@ class Clock:
     deadline: float
     whole: "Clock | None" = None
     interrupted: bool = False
+    # Whether some work on this clock, or on a part of it, was cut short.
+    ran_out: bool = False
 
     @property
     def left(self) -> float:
@@ -21,6 +25,18 @@ class Clock:
     def part(self, share: float) -> "Clock":
         """A clock that leaves the rest of the time to later stages."""
         return Clock(time.monotonic() + self.left * max(share, 1e-9), self)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        if not self.interrupted:
+            self.deadline += time.monotonic() - started
+
+    def note_time_out(self) -> None:
+        self.ran_out = True
+        if self.whole:
+            self.whole.note_time_out()
 
     def interrupt(self) -> None:
         """After Ctrl-C there is no time left for any stage."""

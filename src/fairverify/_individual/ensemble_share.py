@@ -15,6 +15,7 @@ from fairverify._ir.model import LEAF, Model, SoftVote, Split, Tree
 from fairverify._ir.variables import Numeric
 
 _MOST_SEARCHES, _FLOOR_SEARCHES = 200, 8
+_RETRY_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class EnsembleShare:
             parts = [*(floor or [])[-_FLOOR_SEARCHES:], ceiling]
         self.parts = parts
         self._found = [(Fraction(0), Fraction(1))] * len(parts)
+        # For each part that wants more time, the most seconds that it has had.
+        self.unfinished = dict.fromkeys(range(len(parts)), 0.0)
 
     @property
     def bounds(self) -> tuple[Fraction, Fraction]:
@@ -56,17 +59,42 @@ class EnsembleShare:
         return sum(lowers, Fraction()), sum(uppers, Fraction())
 
     def run(self, options: SearchOptions, clock: Clock) -> None:
+        if not self.parts:
+            return
+        clock.check()
+        # A search with no time only loads the kernels, or compiles them after an install.
+        with clock.paused():
+            self._bound(self.parts[0], options, Clock(0.0, clock))
+        while self._round(options, clock):
+            pass
+
+    def _round(self, options: SearchOptions, clock: Clock) -> bool:
+        """Share the time left among the unfinished parts. Returns whether any was searched."""
+        waiting, searched = list(self.unfinished), False
         # The lightest go first, so that time they leave over goes to those that matter most.
-        for at, part in enumerate(self.parts):
+        for position, at in enumerate(waiting):
             clock.check()
-            own = clock.part(float(part.weight / sum(each.weight for each in self.parts[at:])))
-            boxes = [self.kinds.boxes[kind] for kind in part.kinds]
-            if part.own is None:
-                self._found[at] = _search(
-                    self.question.model, boxes, part.distribution, options, own
-                )
+            part = self.parts[at]
+            rest = sum(self.parts[later].weight for later in waiting[position:])
+            own = clock.part(float(part.weight / rest))
+            # A search starts afresh, so another try needs clearly more time than the last.
+            if (allowed := own.left) <= _RETRY_FACTOR * self.unfinished[at]:
+                continue
+            (lower, upper), (low, high) = self._found[at], self._bound(part, options, own)
+            self._found[at], searched = (max(lower, low), min(upper, high)), True
+            if own.ran_out:
+                self.unfinished[at] = allowed
             else:
-                self._found[at] = self._one_way(part, boxes, options, own)
+                del self.unfinished[at]
+        return searched
+
+    def _bound(
+        self, part: _Part, options: SearchOptions, clock: Clock
+    ) -> tuple[Fraction, Fraction]:
+        boxes = [self.kinds.boxes[kind] for kind in part.kinds]
+        if part.own is None:
+            return _search(self.question.model, boxes, part.distribution, options, clock)
+        return self._one_way(part, boxes, options, clock)
 
     def _one_way(
         self, part: _Part, boxes: list[dict[int, int]], options: SearchOptions, clock: Clock
@@ -95,6 +123,8 @@ def _search(
     found = bound_disagreement(model, boxes, distribution, replace(options, time_limit=clock.left))
     if found.stop == "interrupted":
         clock.interrupt()
+    elif found.stop == "time-limit":
+        clock.note_time_out()
     lower, upper = found.bounds[0].lower, found.bounds[0].upper
     return Fraction(int(lower.p), int(lower.q)), Fraction(int(upper.p), int(upper.q))
 

@@ -245,7 +245,8 @@ class Run:
             with self._stage():
                 share.run(self.budget, clock)
         lower, upper = share.bounds if share else (Fraction(0), Fraction(1))
-        if lower < upper and not clock.left and not clock.interrupted and self.found:
+        ran_out = share.unfinished if isinstance(share, EnsembleShare) else not clock.left
+        if lower < upper and ran_out and not clock.interrupted and self.found:
             self.notes.append("Time ran out while measuring. A higher --time-limit narrows bounds.")
         return lower, upper
 
