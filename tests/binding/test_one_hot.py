@@ -152,6 +152,24 @@ def test_pooling_never_hides_direct_use_through_a_recoding(tmp_path, read, sensi
 
 
 @pytest.mark.parametrize(
+    "read",
+    [
+        "onehotencoder__sex_Male",
+        "le_sex",
+        "SexCode",
+        "sexMale",
+        "C(sex)[T.Male]",
+        "x7_Male",
+        "male",
+    ],
+)
+def test_names_that_encoders_and_people_give_to_a_recoding(tmp_path, read):
+    tree = json_tree(tmp_path, (read, 0.5, 0, 1))
+    table = {read: [0, 0, 1, 1], "sex": ["Female", "Female", "Male", "Male"]}
+    assert fairverify.individual(tree, table, sensitive="sex").rows_flipped == 4
+
+
+@pytest.mark.parametrize(
     ("read", "values", "warned"), [("male", [0, 0, 1, 1], True), ("sex_ed", [0, 1, 0, 1], False)]
 )
 def test_any_other_column_is_pooled_and_a_copy_is_pointed_out(tmp_path, read, values, warned):

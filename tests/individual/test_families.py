@@ -69,3 +69,15 @@ def test_comparing_only_neighbouring_cells_gives_the_same_answer(monkeypatch):
     monkeypatch.setattr(flips, "_MOST_COMPARISONS", 0)
     quick = individual(model, frame, sensitive="hours:35")
     assert (quick.rows_flipped, quick.share) == (full.rows_flipped, full.share)
+
+
+@pytest.mark.parametrize("kept", [[0, 1, 2], [0, 1]])
+def test_integer_categories_are_those_of_training(kept):
+    frame = pd.DataFrame({"race": [0, 1, 2] * 60, "x": np.repeat([0, 1, 2], 60)})
+    model = LGBMClassifier(n_estimators=9, learning_rate=0.5, min_data_per_group=1, verbose=-1)
+    model.fit(frame, frame.race + frame.x >= 2, categorical_feature=["race"])
+    table = frame[frame.race.isin(kept)]
+    moved = np.array([model.predict(table.assign(race=code)) for code in range(3)])
+    result = individual(model, table, sensitive="race", tolerance=1)
+    assert result.rows_flipped == (moved != model.predict(table)).any(axis=0).sum()
+    assert result.to_dict()["scope"]["groups"] == {"race": ["0", "1", "2"]}

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from catboost import CatBoostClassifier
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -191,3 +192,14 @@ def test_a_model_may_print_and_squeeze_its_output(capsys):
     result = fairverify.probe(model, FRAME[:2].assign(sex=["F", "M"]), sensitive="sex", budget=5)
     assert result.discriminatory == 5
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_catboost_file_with_categories_is_called(tmp_path, named):
+    frame = pd.DataFrame({"sex": ["F", "M"] * 50, "age": range(100)})
+    model = CatBoostClassifier(5, cat_features=[0], verbose=0, allow_writing_files=False)
+    rows = frame if named else frame.to_numpy()
+    model.fit(rows, (frame.sex == "M").astype(int)).save_model(tmp_path / "model.cbm")
+    result = fairverify.probe(tmp_path / "model.cbm", frame, sensitive="sex", budget=20)
+    pair = result.to_dict()["witnesses"][0]
+    assert model.predict([[*pair[side].values()] for side in "ab"]).tolist() == [0, 1]

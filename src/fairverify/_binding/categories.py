@@ -103,7 +103,9 @@ def dummy_variable(
     of_value = [variable.missing if cell is None else cell for cell in matched]
     cells = narrow(np.array(of_value), variable.size).take(coded.codes)
     if None in matched:
-        note_missing(column, int((cells == variable.missing).sum()), findings)
+        rows = rows_text(int((cells == variable.missing).sum()))
+        effect = f"{for_missing!r} is 1" if for_missing else "all its dummies are 0"
+        findings.notes.append(f"{column!r} is missing in {rows}; there {effect}.")
     return variable, cells
 
 

@@ -66,7 +66,7 @@ def load(
     reading = read_model(model, read_options)
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
     problem = bind(reading, sources, asked, options, findings)
-    _refuse_label_as_input(problem, asked, findings.by_position)
+    _refuse_shifted_inputs(problem, asked, findings.by_position)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
     inputs = Inputs(reading.model, sources, problem, asked.table)
     return Loaded(
@@ -84,20 +84,27 @@ def load(
     )
 
 
-def _refuse_label_as_input(problem: Problem, asked: Asked, by_position: Sequence[str]) -> None:
-    """An unnamed label makes one column too many, and dropping the attribute shifts the rest."""
-    if not by_position or asked.label is not None:
+def _refuse_shifted_inputs(problem: Problem, asked: Asked, by_position: Sequence[str]) -> None:
+    """A label or an id makes one column too many, and dropping the attribute shifts the rest."""
+    kept = (*by_position, *asked.added)
+    if not by_position or all(request.column in kept for request in asked.requests):
         return
-    dropped = [r.name for r in asked.requests if r.column not in (*by_position, *asked.added)]
+    head, model = asked.table.head(), problem.model
     # Shifted columns seldom reach the model's cuts.
-    misfit = any(np.ptp(problem.cells[index]) == 0 for index in problem.model.tested)
-    for column in (by_position[-1], by_position[0]) if dropped and misfit else ():
-        values = asked.table.head().coded(column).values
-        if set(asked.table.spelling.match(values, problem.model.classes)) == {0, 1}:
+    misfits = [model.variables[at].name for at in model.tested if np.ptp(problem.cells[at]) == 0]
+    for column in (by_position[-1], by_position[0]) if misfits and asked.label is None else ():
+        if set(asked.table.spelling.match(head.coded(column).values, model.classes)) == {0, 1}:
             raise InputError(
                 f"The model's features have no names. Taken by position they would include "
                 f"{column!r}, which looks like the label, and do not fit the model's cuts. Name "
                 "the label with --label, or the features in order with --features."
+            )
+    for column in misfits:
+        if column in by_position and len(head.coded(column).values) > 2:
+            raise InputError(
+                f"The model's features have no names. Taken by position they would be "
+                f"{listing(by_position)}, but all of {column!r} lies on one side of the model's "
+                "cuts there. Name the features in order with --features."
             )
 
 

@@ -1,6 +1,7 @@
 """Model inputs that are a sensitive attribute in another form, such as `sex_code` beside `sex`."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fairverify._ir.problem import UNKNOWN, Problem
 # Words that say how a column is written, rather than what it measures.
 _FORM_WORDS = re.compile(
     r"band|bin(ary|ned)?|bucket|cat(egory)?|coded?|enc(oded)?|flag|group|id|idx|index|int|is|label"
-    r"|name|num(eric)?|ord(inal)?|range|raw|scaled|str|text"
+    r"|le|name|num(eric)?|ohe|onehot|dummy|ord(inal)?|range|raw|scaled|str|text|x\d+"
 )
 
 
@@ -21,22 +22,31 @@ def share_a_name(first: str, second: str) -> bool:
     return bool(one and other) and (one <= other or other <= one)
 
 
-def restates(column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
+def restates(column: str, cells: Ints, attribute: str, values: Sequence[str], codes: Ints) -> bool:
     """Whether a model input is the attribute in another form, by both its name and its rows.
 
-    `age_band` and `sex_Male` can be. `car_age` cannot, since rows can agree by chance.
+    `age_band`, `sex_Male` and `is_male` can be. `car_age` cannot, since rows can agree by chance.
     """
-    own, wanted = (
-        [word for word in _words(name) if not _FORM_WORDS.fullmatch(word)]
-        for name in (column, attribute)
-    )
+    own, wanted = _subject(column), _subject(attribute)
     # Values that seldom repeat settle any column.
     is_level = own[:-1] == wanted and len(codes) >= 2 * (int(codes.max()) + 1)
-    return bool(wanted) and (own == wanted or is_level) and are_recodings(codes, cells)
+    is_named = bool(wanted) and (own == wanted or is_level)
+    is_named = is_named or (
+        "".join(own).isalpha()
+        and any(own in (level, wanted + level) for level in map(_words, values) if level)
+    )
+    return is_named and are_recodings(codes, cells)
+
+
+def _subject(name: str) -> list[str]:
+    """The words of a name that say what it measures."""
+    # scikit-learn writes `step__sex_Male`, and patsy `C(sex)[T.Male]`.
+    name = re.sub(r"^C\(|\[T\.", " ", name.rpartition("__")[2] or name)
+    return [word for word in _words(name) if not _FORM_WORDS.fullmatch(word)]
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", folded(name))
+    return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def are_recodings(codes: Ints, cells: Ints) -> bool:

@@ -200,8 +200,8 @@ def _allowed_cells(
         one = 1 << origin.columns.index(request.column)
         return [one if Spelling().number(value) else variable.domain & ~one for value in values]
     is_named = request.column is not None and _encodes(origin, request.column, values)
-    origin_name = origin.name if isinstance(origin, Block) else origin
-    if not is_named and not restates(origin_name, bound.cells, request.name, codes):
+    names = (origin.name, *origin.columns) if isinstance(origin, Block) else (origin,)
+    if not (is_named or any(restates(n, bound.cells, request.name, values, codes) for n in names)):
         return None
     known = codes != UNKNOWN
     pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])

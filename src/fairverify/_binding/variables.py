@@ -16,6 +16,7 @@ from fairverify._binding.categories import (
 from fairverify._binding.findings import Findings, FoundBlock
 from fairverify._binding.names import Source
 from fairverify._binding.scan import Scan
+from fairverify._binding.unset_dummies import vet_unset_dummies
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
 from fairverify._ir.cells import cell_flags, cell_set
@@ -65,6 +66,7 @@ def bind_variables(
     bound: list[BoundVariable] = []
     moves: dict[int, tuple[int, Ints | None]] = {}
     taken = {variable.name for variable in model.variables}
+    tested = {model.variables[index].name for index in model.tested}
     for key, indices in members.items():
         names = [model.variables[index].name for index in indices]
         if isinstance(key, Source) and key.level is None:
@@ -80,6 +82,7 @@ def bind_variables(
             _refuse_numbers([model.variables[index] for index in indices], key.column, scan)
             origin, levels = key.column, {sources[name].level or "": name for name in names}
             merged, cells = dummy_variable(origin, levels, scan, findings, underscored=underscored)
+            vet_unset_dummies(merged, cells, tested, scan.table.name, findings)
         if merged.name in taken - set(names):
             merged = replace(merged, name=f"{merged.name}_*")
         for index in indices:

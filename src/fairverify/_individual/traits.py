@@ -142,6 +142,10 @@ def _code_cells(index: int, space: Space) -> Bools:
     if index < len(space.loaded.problem.model.variables):
         coarse[:] = space.model_cells(index)
     wanted = ~np.isin(coarse, coarse[own])
+    if (codes := space.loaded.reading.known_codes.get(column.name)) is not None:
+        # Any other number only takes the model's route for categories that it has never seen.
+        trained = coarse[column.cells_of(np.array(codes, np.float64))]
+        wanted &= np.isin(coarse, trained)
     wanted[own] = wanted[-1] = True
     return wanted & column.is_valid
 

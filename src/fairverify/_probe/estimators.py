@@ -6,6 +6,7 @@ from typing import Any
 
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_NESTING
+from fairverify._readers.reading import are_real
 from fairverify._readers.scikit.transformers import is_passthrough
 from fairverify._tables.columns import is_a
 from fairverify._tables.values import as_value
@@ -29,6 +30,10 @@ def stored_inputs(estimator: Any) -> tuple[Sequence[str] | None, int | None]:
             break
         estimator = next(iter(_steps(estimator)), None)
     names = getattr(estimator, "feature_names_in_", None)
+    if is_a(estimator, "catboost", "CatBoost") and estimator.is_fitted():
+        # Once loaded from a file, it gives 0 as the number of its features.
+        listed = estimator.feature_names_
+        return listed if are_real(listed) else None, len(listed)
     if names is not None:
         return [str(name) for name in names], len(names)
     count = getattr(estimator, "n_features_in_", None)

@@ -25,7 +25,7 @@ from fairverify._probe.options import ProbeOptions
 from fairverify._probe.outline import outline
 from fairverify._probe.space import Space, space_of
 from fairverify._readers.live import live_second_class
-from fairverify._readers.load import holds_estimator, load_estimator, read_model
+from fairverify._readers.load import holds_estimator, load_estimator, load_unreadable, read_model
 from fairverify._readers.probes import cells_of
 from fairverify._readers.reading import Reading, ReadOptions
 from fairverify._readers.scikit.transformers import check_fitted
@@ -103,9 +103,12 @@ def open_target(model: object, data: object, options: ProbeOptions) -> Target:
 
 
 def _loaded(model: object, options: ReadOptions) -> Any:
-    if isinstance(model, str | os.PathLike) and holds_estimator(model):
+    if not isinstance(model, str | os.PathLike):
+        return model
+    if holds_estimator(model):
         return load_estimator(model, trust_pickle=options.trust_pickle)
-    return model
+    unreadable = load_unreadable(model)
+    return model if unreadable is None else unreadable
 
 
 def _read(source: Any, options: ReadOptions) -> Reading | None:

@@ -25,6 +25,8 @@ class ProbeOptions(ReadingOptions, ConfigOptions, total=False):
     sensitive: Names | None
     # Only so that this column is not taken for an input.
     label: str | None
+    # Unused; taken so that the other commands' flags carry over.
+    label_positive: Class | None
     positive: Class | None
     categorical: Names | None
     method: Method | None

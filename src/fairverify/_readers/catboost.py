@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,7 +44,20 @@ def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
 
 
 def read_binary(content: bytes, options: ReadOptions) -> Reading:
-    """A .cbm file. CatBoost converts it in a process of its own, which damage cannot take down."""
+    return read_document(_converted(content), options)
+
+
+def load_unreadable(content: bytes) -> Any:
+    """The classifier in a .cbm file that has categorical features, or None for any other."""
+    if not content.startswith(b"CBM1"):
+        return None
+    if not _converted(content)["features_info"].get("categorical_features"):
+        return None
+    return import_module("catboost").CatBoostClassifier().load_model(blob=content)
+
+
+def _converted(content: bytes) -> Any:
+    """A .cbm file as JSON, made in a process of its own so that damage cannot crash this one."""
     advice = "Save the model with save_model(path, format='json')."
     if find_spec("catboost") is None:
         raise InputError(f"Reading a .cbm file needs the catboost package. {advice}")
@@ -57,7 +71,7 @@ def read_binary(content: bytes, options: ReadOptions) -> Reading:
             raise InputError(
                 f"CatBoost cannot convert it, so it may be damaged. {advice}"
             ) from error
-        return read_document(json.loads(target.read_bytes()), options)
+        return json.loads(target.read_bytes())
 
 
 def read_classifier(classifier: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:

@@ -28,6 +28,8 @@ class Draft:
     notes: Sequence[str] = ()
     # As in `Live`.
     category_typed: Mapping[str, str | None] = field(default_factory=dict)
+    # As in `Reading`.
+    known_codes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
         model = assemble(
@@ -41,7 +43,7 @@ class Draft:
             notes=self.notes,
             unused=unused,
         )
-        return Reading(model, inputs)
+        return Reading(model, inputs, known_codes=self.known_codes)
 
     def live_reading(
         self,

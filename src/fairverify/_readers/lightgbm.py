@@ -15,7 +15,7 @@ from fairverify._readers.cutoff import Threshold, sigmoid
 from fairverify._readers.draft import Draft
 from fairverify._readers.features import TO_FLOAT64, Step, as_level, lookup
 from fairverify._readers.floats import least_passing
-from fairverify._readers.lightgbm_categories import named_categories
+from fairverify._readers.lightgbm_categories import known_codes, named_categories
 from fairverify._readers.matrix import Matrix
 from fairverify._readers.raw_tree import RawTree, check_size, malformed
 from fairverify._readers.reading import Reading, ReadOptions, are_real
@@ -134,6 +134,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None, options: Re
         takes_infinite=True,
         notes=notes,
         category_typed=dict.fromkeys(features[index].column for index in named),
+        known_codes=known_codes(ranges, matrix.features, named),
     )
 
 

@@ -7,9 +7,12 @@ ordered categories, and the user can name any.
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
@@ -67,6 +70,20 @@ def named_categories(
     categorical |= {at for at, text in enumerate(ranges) if text != "none" and text[0] != "["}
     chosen, notes = _owners(lists, sorted(categorical), _Evidence(ranges, features, options))
     return dict(zip(chosen, lists, strict=True)), notes
+
+
+def known_codes(
+    feature_infos: str, features: Sequence[Feature], named: Collection[int]
+) -> dict[str, list[int]]:
+    """For each column that goes unchanged into one categorical feature, the codes in training."""
+    uses, found = Counter(feature.column for feature in features), {}
+    for at, (feature, text) in enumerate(zip(features, feature_infos.split(), strict=False)):
+        if at in named or uses[feature.column] > 1 or not re.fullmatch(r"-?\d+(:-?\d+)*", text):
+            continue
+        codes = [code for code in map(int, text.split(":")) if code >= 0]
+        if feature.role != "lookup" and feature.apply(np.array(codes, float)).tolist() == codes:
+            found[feature.column] = codes
+    return found
 
 
 def _owners(

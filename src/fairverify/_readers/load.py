@@ -69,6 +69,13 @@ def load_estimator(path: StrPath, *, trust_pickle: bool) -> Any:
         return serialized.load_object(content, trust_pickle=trust_pickle)[0]
 
 
+def load_unreadable(path: StrPath) -> Any:
+    """The library's own object, for a model file that can be called but not read. Else None."""
+    content = read_bytes(path, "model")
+    with _explained(path):
+        return import_module(f"{__package__}.catboost").load_unreadable(content)
+
+
 def holds_estimator(path: StrPath) -> bool:
     """Whether the file is one for `load_estimator`."""
     return _holds_object(read_bytes(path, "model"))

@@ -1,0 +1,67 @@
+"""Tested inputs that were taken for dummies of a raw column, but that no row of it sets.
+
+Such an input is a rare level, or else something that the user computed and the table lacks.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from fairverify._binding.findings import Findings
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Ints
+from fairverify._ir.describe import value_text
+from fairverify._ir.variables import Categorical
+
+# What people fill gaps with, and what they lump rare values into.
+_FILLER = re.compile(r"(is|was)?(missing(value)?|unk(nown)?|none|null|nan?|empty|blank)|")
+_BUCKET = re.compile(r"others?|rare|misc|infrequent")
+_JOINERS = "_*:&"
+
+
+def vet_unset_dummies(
+    variable: Categorical, cells: Ints, tested: Collection[str], table: str, findings: Findings
+) -> None:
+    """Refuse where the table suggests that such an input is not 0, and else warn."""
+    occurs = (np.bincount(cells, minlength=variable.size) > 0).tolist()
+    # The last two cells are those of unseen and missing values.
+    levels = [*map(value_text, variable.categories), "", "missing"]
+    found = list(zip(levels, variable.indicators, occurs, strict=True))
+    matched = [level for level, name, has_rows in found if has_rows and name]
+    spare = [level for level, name, has_rows in found if has_rows and not name]
+    unset = {name: level for level, name, has_rows in found if name in tested and not has_rows}
+    for name, level in unset.items():
+        if doubt := _doubt(level, matched, spare):
+            raise InputError(
+                f"The model needs the feature {name!r}, missing from {table}. No value of "
+                f"{variable.name!r} sets it as a dummy, yet {doubt}. Add the column, or give the "
+                "table as the model gets it."
+            )
+    if unset:
+        findings.warnings.append(
+            f"The model tests {listing(unset)}, which {table} lacks. Each is taken for a level of "
+            f"{variable.name!r} that no row has, and so for 0. If it is anything else, add it as "
+            "a column."
+        )
+
+
+def _doubt(level: str, matched: Sequence[str], spare: Sequence[str]) -> str | None:
+    """`matched` are the table's values that have a dummy, and `spare` those that have none."""
+    bare = _bare(level)
+    for value in spare:
+        if _FILLER.fullmatch(bare) and _FILLER.fullmatch(_bare(value)):
+            return "it may stand for the missing values, which have no dummy"
+        if _bare(value) == bare:
+            return f"it may stand for {value!r}, which has no dummy"
+    if _BUCKET.fullmatch(bare) and len(spare) > 1:
+        return f"it may stand for {listing(spare)}, which have no dummy"
+    for value in matched:
+        if level.startswith(tuple(value + joiner for joiner in _JOINERS)):
+            return f"it may combine {value!r} with something else"
+    return None
+
+
+def _bare(text: str) -> str:
+    """Without what cleaning a column's name may change."""
+    return re.sub(r"[\W_]", "", text).casefold()
