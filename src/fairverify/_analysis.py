@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from fairverify._binding.load import Loaded
-from fairverify._binding.recodings import pooling_notes, pooling_warnings
 from fairverify._engines.rates import Engine, Rates, exact_bounds, require_per_split
 from fairverify._engines.search_options import SearchOptions
 from fairverify._errors import InputError
@@ -78,13 +77,7 @@ class Analysis:
             for population in self.populations
         }
         pooled = any(population.pooled for population in self.populations)
-        subject, problem = Subject.of(self.loaded), self.loaded.problem
-        if pooled:
-            subject = replace(
-                subject,
-                notes=(*subject.notes, *pooling_notes(problem)),
-                warnings=(*subject.warnings, *pooling_warnings(problem)),
-            )
+        subject = Subject.of(self.loaded, pooled=pooled)
         return Report(results, subject, self.policy, pooled, self._alone())
 
     def _alone(self) -> dict[str, PopulationResult]:

@@ -1,6 +1,7 @@
 """Config files, JUnit, baselines and the assertion."""
 
 import json
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -111,6 +112,16 @@ def test_a_baseline_of_another_question_or_no_report_is_an_error(gate, tmp_path)
         assert (
             gate(5, "--sensitive", "g", "--baseline", written(tmp_path, "b.json", text)).code == 2
         )
+
+
+def test_a_baseline_needs_the_same_favourable_label(gate, tmp_path):
+    gate(5)
+    table = {"g": list("aabb"), "x": [1, 0, 1, 0], "y": [1, 0, 0, 1]}
+    run = partial(fairverify.exact, gate.files[0], table, sensitive="g", label="y")
+    baseline = written(tmp_path, "b.json", json.dumps(run().to_dict()))
+    assert run(baseline=baseline, label_positive="1.0").exit_code == 0
+    with pytest.raises(fairverify.InputError, match="label-positive = '1', but this run has '0'"):
+        run(baseline=baseline, label_positive=0)
 
 
 @pytest.mark.parametrize(

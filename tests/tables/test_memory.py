@@ -1,4 +1,6 @@
 import datetime
+import hashlib
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -13,6 +15,19 @@ from fairverify._tables.opening import open_table, with_columns
 from tests.support.table_cells import column, numbers
 
 DATA = {"g": ["a", "a", "b", None], "x": [1.5, None, 3.0, 1.5], "n": [4, 5, 6, 4]}
+
+
+def sha256(data):
+    return hashlib.sha256(data).digest()
+
+
+# Certificates store this digest, so its recipe is spelt out apart from the code.
+TEXTS = {"g": ["'a", "'a", "'b", ""], "x": ["1.5", "", "3", "1.5"], "n": ["4", "5", "6", "4"]}
+BY_COLUMN = [
+    [name, sha256(b"".join(sha256(text.encode()) for text in texts)).hex()]
+    for name, texts in TEXTS.items()
+]
+DIGEST = sha256(json.dumps(BY_COLUMN).encode()).hex()
 CONTAINERS = {
     "lists": lambda: DATA,
     "pandas": lambda: pd.DataFrame(DATA, index=[9, 3, 3, 0]),
@@ -44,7 +59,7 @@ def test_every_container_gives_the_same_table(kind, batch_rows):
     assert {name: column(table, name) for name in table.columns} == DATA
     assert {name: numbers(table, name) for name in "xn"} == {name: DATA[name] for name in "xn"}
     assert set(table.head().coded("g").values) <= set(DATA["g"])
-    assert table.sha256() == open_table(DATA).sha256()
+    assert table.sha256() == DIGEST
 
 
 def test_the_digest_follows_names_values_and_order():

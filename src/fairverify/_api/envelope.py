@@ -40,4 +40,4 @@ def envelope(model: object, data: object, **options: Unpack[EnvelopeOptions]) ->
             spans[rate] = None if pool is None else free.span(pool, deadline)
     groups = math.prod(len(attribute.values) for attribute in problem.attributes)
     tested = tuple(attribute.name for attribute in free.tested)
-    return Envelope(spans, Subject.of(loaded), population, groups, tested)
+    return Envelope(spans, Subject.of(loaded, pooled=True), population, groups, tested)

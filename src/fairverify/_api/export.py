@@ -49,4 +49,4 @@ def export(model: object, data: object, **options: Unpack[ExportOptions]) -> Exp
         plan = group_plan(population, budget, weighted=FORMATS[formats[0]].weighted)
     settings = Settings(formats[0], name, pooled or is_envelope, is_envelope)
     with usable(Path(out)):
-        return write_export(Path(out), plan, settings, Subject.of(loaded))
+        return write_export(Path(out), plan, settings, Subject.of(loaded, pooled=settings.pooled))

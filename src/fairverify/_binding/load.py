@@ -10,7 +10,12 @@ from fairverify._binding.blocks import Block, find_blocks, named_block
 from fairverify._binding.findings import Findings
 from fairverify._binding.inputs import Inputs
 from fairverify._binding.names import Source
-from fairverify._binding.outcomes import favourable_class, read_labels, read_weights
+from fairverify._binding.outcomes import (
+    favourable_class,
+    favourable_label,
+    read_labels,
+    read_weights,
+)
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._binding.variables import bind_variables, with_cuts
@@ -41,6 +46,7 @@ class Loaded:
     # The rows as the estimator takes them.
     inputs: Inputs
     label: str | None
+    label_positive: str | None
     weight: str | None
     threshold: float | None
     findings: Findings
@@ -77,6 +83,9 @@ def load(
         asked.table,
         inputs,
         asked.label,
+        None
+        if asked.label is None
+        else favourable_label(problem.model, options.get("label_positive")),
         asked.weight,
         read_options.threshold,
         findings,

@@ -9,6 +9,7 @@ from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.scan import Scan
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import BigInts, Ints
+from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
@@ -24,6 +25,13 @@ def favourable_class(model: Model, positive: Value | None) -> int:
             f"--positive {positive!r} is not one of the model's classes, {listing(model.classes)}."
         )
     return index
+
+
+def favourable_label(model: Model, label_positive: Value | None) -> str:
+    """As text that is the same for `True`, `1` and `"1.0"`."""
+    value = model.classes[model.favourable] if label_positive is None else label_positive
+    number = Spelling().number(value)
+    return value_text(value if number is None or math.isnan(number) else number)
 
 
 def read_labels(

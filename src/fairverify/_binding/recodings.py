@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairverify._binding.names import folded
+from fairverify._binding.names import Names, folded
+from fairverify._binding.scan import scan
 from fairverify._ir.arrays import Ints
-from fairverify._ir.problem import UNKNOWN, Problem
+from fairverify._ir.problem import UNKNOWN
+from fairverify._tables.table import Coded, Table
 
 # Words that say how a column is written, rather than what it measures.
 _FORM_WORDS = re.compile(
@@ -22,20 +24,20 @@ def share_a_name(first: str, second: str) -> bool:
     return bool(one and other) and (one <= other or other <= one)
 
 
-def restates(column: str, cells: Ints, attribute: str, values: Sequence[str], codes: Ints) -> bool:
-    """Whether a model input is the attribute in another form, by both its name and its rows.
+def name_one_thing(first: str, second: str) -> bool:
+    """Whether two names differ only in words for a form."""
+    return _subject(first) == _subject(second) != []
 
-    `age_band`, `sex_Male` and `is_male` can be. `car_age` cannot, since rows can agree by chance.
-    """
+
+def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int) -> bool:
+    """`age_band`, `sex_Male` and `is_male` are. `car_age` is not, though its rows may agree."""
     own, wanted = _subject(column), _subject(attribute)
     # Values that seldom repeat settle any column.
-    is_level = own[:-1] == wanted and len(codes) >= 2 * (int(codes.max()) + 1)
-    is_named = bool(wanted) and (own == wanted or is_level)
-    is_named = is_named or (
-        "".join(own).isalpha()
-        and any(own in (level, wanted + level) for level in map(_words, values) if level)
+    is_level = own[:-1] == wanted != [] and rows >= 2 * len(values)
+    is_value = "".join(own).isalpha() and any(
+        own in (level, wanted + level) for level in map(_words, values) if level
     )
-    return is_named and are_recodings(codes, cells)
+    return name_one_thing(column, attribute) or is_level or is_value
 
 
 def _subject(name: str) -> list[str]:
@@ -49,38 +51,41 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
-def are_recodings(codes: Ints, cells: Ints) -> bool:
-    """Whether a row's group settles its cell, or its cell its group, and both vary."""
+def are_recodings(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
+    """Whether the rows show one settling the other, with both varying."""
     known = codes != UNKNOWN
     codes, cells = codes[known], cells[known]
     if codes.min() == codes.max() or cells.min() == cells.max():
         return False
-    return _settles(codes, cells) or _settles(cells, codes)
+    if _settles(codes, cells) or _settles(cells, codes):
+        return True
+    # Cuts and band edges need not line up. Two partitions of one line overlap in few ways, and
+    # only then is the table read again for the values themselves.
+    pairs = np.unique(codes.astype(np.int64) * (int(cells.max()) + 1) + cells)
+    if len(pairs) >= len(np.unique(codes)) + len(np.unique(cells)):
+        return False
+    names = Names(table)
+    effects = {names.find(column): codes, names.find(attribute): cells}
+    raw = scan(table, [], [name for name in effects if name is not None]).coded
+    return any(
+        _gives(Coded(coded.codes[known], coded.values), effects[name], table)
+        for name, coded in raw.items()
+    )
+
+
+def _gives(cause: Coded, effect: Ints, table: Table) -> bool:
+    """Whether a column's values settle an effect, and not just by being unique."""
+    if not _settles(cause.codes, effect):
+        return False
+    if len(effect) >= 2 * len(cause.values):
+        return True
+    numbers = np.array([table.spelling.number(value) for value in cause.values], np.float64)
+    in_order = effect[np.argsort(numbers[cause.codes], kind="stable")]
+    is_stepped = np.count_nonzero(in_order[1:] != in_order[:-1]) < len(np.unique(effect))
+    return bool(is_stepped) and not np.isnan(numbers).all()
 
 
 def _settles(cause: Ints, effect: Ints) -> bool:
     one_effect = np.zeros(int(cause.max()) + 1, effect.dtype)
     one_effect[cause] = effect
     return bool((one_effect.take(cause) == effect).all())
-
-
-def pooling_warnings(problem: Problem) -> list[str]:
-    """Where pooling treats an attribute under another name as an ordinary column."""
-    sensitive = {index for attribute in problem.attributes for index in attribute.variables}
-    return [
-        f"The model's input {problem.model.variables[index].name!r} looks like a recoding of "
-        f"{attribute.name!r}, but it is pooled like any other, so its use does not show as a gap. "
-        "If it is the same attribute, name it with --sensitive instead."
-        for attribute in problem.attributes
-        for index in problem.model.tested
-        if index not in sensitive and are_recodings(attribute.codes, problem.cells[index])
-    ]
-
-
-def pooling_notes(problem: Problem) -> list[str]:
-    tested = set(problem.model.tested)
-    return [
-        f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
-        for attribute in problem.attributes
-        if tested.isdisjoint(attribute.variables)
-    ]

@@ -12,7 +12,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.names import Names, folded, prefixes
-from fairverify._binding.recodings import restates
+from fairverify._binding.recodings import are_recodings, is_named_after
 from fairverify._binding.scan import Scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
@@ -21,6 +21,7 @@ from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._tables.table import Table
 from fairverify._tables.values import Spelling
 
 _LEADING_ZERO = re.compile(r"\s*0\d")
@@ -110,7 +111,7 @@ def bind_attribute(
     allowed = {
         index: cells_by_value
         for index, each in enumerate(bound)
-        if (cells_by_value := _allowed_cells(request, blocks, each, values, codes))
+        if (cells_by_value := _allowed_cells(request, blocks, each, values, codes, scan.table))
     }
     boxes = [{index: allowed[index][code] for index in allowed} for code in range(len(values))]
     return Attribute(request.name, values, tuple(boxes), codes)
@@ -188,6 +189,7 @@ def _allowed_cells(
     bound: BoundVariable,
     values: Sequence[str],
     codes: Ints,
+    table: Table,
 ) -> list[CellSet] | None:
     """The cells that each value allows, if the model reads the attribute through this variable."""
     variable, origin = bound.variable, bound.origin
@@ -195,13 +197,16 @@ def _allowed_cells(
         return [1 << code for code in range(len(values))]
     if origin == request.column and request.edges and isinstance(variable, Numeric):
         bands = request.bands.cells_of(variable.representatives())
-        return [cell_set(bands == code) for code in range(len(values))]
+        return [cell_set(bands == code) & ~_between_wholes(variable) for code in range(len(values))]
     if isinstance(origin, Block) and request.column in origin.columns and not request.edges:
         one = 1 << origin.columns.index(request.column)
         return [one if Spelling().number(value) else variable.domain & ~one for value in values]
     is_named = request.column is not None and _encodes(origin, request.column, values)
     names = (origin.name, *origin.columns) if isinstance(origin, Block) else (origin,)
-    if not (is_named or any(restates(n, bound.cells, request.name, values, codes) for n in names)):
+    if not is_named and not (
+        any(is_named_after(name, request.name, values, len(codes)) for name in names)
+        and are_recodings(table, names[0], bound.cells, request.name, codes)
+    ):
         return None
     known = codes != UNKNOWN
     pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])
@@ -209,6 +214,12 @@ def _allowed_cells(
     for pair in pairs.tolist():
         seen[pair // variable.size] |= 1 << pair % variable.size
     return [cells or variable.domain for cells in seen]
+
+
+def _between_wholes(variable: Numeric) -> CellSet:
+    """The cells that whole numbers skip, as between a cut at 24.5 and an edge at 25."""
+    floors = np.floor(variable.cuts)
+    return cell_set(floors[:-1] == floors[1:]) << 1 if variable.whole else 0
 
 
 def _encodes(origin: str | Block, column: str, values: Sequence[str]) -> bool:

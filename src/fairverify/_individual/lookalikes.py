@@ -12,19 +12,21 @@ from fairverify._individual.space import Space
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._ir.variables import Categorical
+from fairverify._tables.table import Table
 
 # With fewer rows for each value, one column settles another by chance.
 _LEAST_ROWS_EACH = 10
 
 
-def held_fixed(question: Question, problem: Problem) -> list[str]:
+def held_fixed(question: Question, problem: Problem, table: Table) -> list[str]:
     """The model's inputs that a pair shares, though they resemble a sensitive attribute."""
     names = []
     for index in sorted(set(question.model.tested) - question.varying):
         name, cells = question.columns[index].name, problem.cells[index]
         for attribute in problem.attributes:
             if share_a_name(name, attribute.name) or (
-                _is_telling(attribute, cells) and are_recodings(attribute.codes, cells)
+                _is_telling(attribute, cells)
+                and are_recodings(table, name, cells, attribute.name, attribute.codes)
             ):
                 names.append(name)
                 break

@@ -193,7 +193,7 @@ class Run:
         )
 
     def _warn_of_lookalikes(self) -> None:
-        if names := held_fixed(self.question, self.loaded.problem):
+        if names := held_fixed(self.question, self.loaded.problem, self.loaded.table):
             self.warnings.append(
                 f"The proof holds {listing(names)} fixed. By name or by values, that may be a "
                 "sensitive attribute in another form. If it is, name it with --sensitive too."

@@ -13,7 +13,8 @@ _INPUTS = ("model", "table", "one_hot", "notes", "warnings")
 class Question:
     # Reports that differ in one of these measure different things.
     settings: Mapping[str, object]
-    label: str | None
+    # Adding or dropping the label only adds or drops metrics, so None matches anything.
+    labelling: Mapping[str, str | None]
     # By population, the names of the compared groups.
     compared: Mapping[str, Sequence[str]]
     # Equal where two reports bound the very same numbers. None if that cannot be known.
@@ -40,14 +41,15 @@ class Question:
         slices = [(group["group"], group["slice_rows"]) for group in groups]
         hashed = report["model"]["sha256"] and report["table"]["sha256"]
         inputs = [slices, *(report[key] for key in _INPUTS)] if hashed else None
-        return cls(settings, report["table"]["label"], compared, inputs)
+        table = report["table"]
+        labelling = {"label": table["label"], "label-positive": table.get("label_positive")}
+        return cls(settings, labelling, compared, inputs)
 
     def differences(self, other: "Question") -> list[tuple[str, object, object]]:
         """Each setting that differs, with this question's value and the other's."""
         pairs = [(key, value, other.settings.get(key)) for key, value in self.settings.items()]
-        # Adding or dropping the label only adds or drops metrics.
-        if self.label is not None and other.label is not None:
-            pairs.append(("label", self.label, other.label))
+        labels = [(key, value, other.labelling[key]) for key, value in self.labelling.items()]
+        pairs += [pair for pair in labels if None not in pair]
         return [pair for pair in pairs if pair[1] != pair[2]]
 
     def groups_lost_in(self, other: "Question") -> tuple[str, ...]:

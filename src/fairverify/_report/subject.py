@@ -12,6 +12,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
 from fairverify._readers.live import ReadingCheck
+from fairverify._report.pooling import pooling_notes, pooling_warnings
 from fairverify._report.text import counted, labelled
 
 
@@ -36,6 +37,8 @@ class TableFacts:
     unknown_group_rows: int
     unlabelled_rows: int
     label: str | None
+    # The value of the label that is the favourable outcome.
+    label_positive: str | None
     weight: str | None
 
 
@@ -53,11 +56,14 @@ class Subject:
     warnings: tuple[str, ...]
 
     @classmethod
-    def of(cls, loaded: Loaded) -> "Subject":
+    def of(cls, loaded: Loaded, *, pooled: bool = False) -> "Subject":
         problem, findings = loaded.problem, loaded.findings
         model = problem.model
         unknown = sum(attribute.codes == UNKNOWN for attribute in problem.attributes)
-        notes = list(findings.notes)
+        notes, warnings = list(findings.notes), list(findings.warnings)
+        if pooled:
+            notes += pooling_notes(loaded)
+            warnings += pooling_warnings(loaded)
         if model.kind == "rules":
             notes.insert(0, "This result describes the rules, not the model they were made from.")
         return cls(
@@ -79,6 +85,7 @@ class Subject:
                 int(np.count_nonzero(unknown)),
                 0 if problem.labels is None else int((problem.labels == UNKNOWN).sum()),
                 loaded.label,
+                loaded.label_positive,
                 loaded.weight,
             ),
             value_text(model.classes[model.favourable]),
@@ -87,7 +94,7 @@ class Subject:
             tuple(findings.blocks),
             tuple(findings.unseen),
             tuple(notes),
-            tuple(findings.warnings),
+            tuple(warnings),
         )
 
     def to_dict(self) -> dict[str, Any]:

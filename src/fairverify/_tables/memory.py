@@ -9,6 +9,7 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.describe import value_text
+from fairverify._ir.variables import Value
 from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a, is_float32, short_types
 from fairverify._tables.names import ColumnNames, no_rows
 from fairverify._tables.table import BATCH_ROWS, Batch, Table
@@ -108,20 +109,17 @@ def _array_table(array: Any, columns: Sequence[str] | None) -> Table:
 
 
 def digest_of_values(columns: Sequence[str], batches: Iterator[Batch]) -> str:
-    """A digest that depends on names and values, and not on the library that holds them."""
-    digest = hashlib.sha256(json.dumps(list(columns)).encode())
+    """A digest of names and values, whatever library holds them and however they are batched."""
+    by_column = [hashlib.sha256() for _ in columns]
     for batch in batches:
-        for column in columns:
+        for column, own in zip(columns, by_column, strict=True):
             coded = batch.coded(column)
-            texts = [
-                ""
-                if value is None
-                else f"'{value}"
-                if isinstance(value, str)
-                else value_text(value)
-                for value in coded.values
-            ]
-            order = sorted(range(len(texts)), key=texts.__getitem__)
-            digest.update(json.dumps([texts[at] for at in order]).encode())
-            digest.update(np.argsort(order).astype("<u4").take(coded.codes).tobytes())
-    return digest.hexdigest()
+            of_value = np.frombuffer(b"".join(map(_value_digest, coded.values)), "V32")
+            own.update(of_value.take(coded.codes).tobytes())
+    listed = [[column, own.hexdigest()] for column, own in zip(columns, by_column, strict=True)]
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
+
+
+def _value_digest(value: Value | None) -> bytes:
+    text = "" if value is None else f"'{value}" if isinstance(value, str) else value_text(value)
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()

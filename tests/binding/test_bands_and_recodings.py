@@ -1,0 +1,71 @@
+"""Pooling keeps direct use in sight when the model's cuts and the bands do not line up."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairverify
+from tests.support.trees import json_tree, rates_of
+
+POOLED = {"pooled": True, "population": "independent"}
+
+
+def ages(repeats):
+    age = np.repeat(np.arange(20, 70), repeats)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "age_band": np.digitize(age, [30, 50]),
+            "age_cat": np.where(age < 40, "young", "old"),
+            "age_scaled": (age - 45) / 10,
+            "age_log": np.log(age),
+            "years": age,
+        }
+    )
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
+@pytest.mark.parametrize(
+    ("read", "cut", "sensitive"),
+    [
+        ("age", 49.5, "age_cat"),
+        ("age_band", 1.5, "age:40"),
+        ("age_scaled", 0.45, "age:40"),
+        ("age_log", np.log(49.5), "age:40"),
+    ],
+)
+def test_a_cut_inside_a_group_does_not_hide_the_tie(tmp_path, read, cut, sensitive, repeats):
+    tree, table = json_tree(tmp_path, (read, cut, 0, 1)), ages(repeats)
+    proof = tmp_path / "proof.json"
+    report = fairverify.exact(tree, table, sensitive=sensitive, certificate=proof, **POOLED)
+    # Those from 50 up are accepted: nobody under 40, and 20 of the 30 other ages.
+    assert sorted(rates_of(report, "independent").values()) == [0, Fraction(2, 3)]
+    assert fairverify.check(proof, tree, table).verdict == "valid"
+    assert fairverify.individual(tree, table, sensitive=sensitive).verdict == "violated"
+
+
+@pytest.mark.parametrize(
+    ("read", "cut", "sensitive"), [("years", 49.5, "age:40"), ("age_band", 1.5, "age_cat")]
+)
+def test_a_recoding_that_cannot_be_tied_is_pointed_out(tmp_path, read, cut, sensitive):
+    tree, table = json_tree(tmp_path, (read, cut, 0, 1)), ages(10)
+    for result in (
+        fairverify.exact(tree, table, sensitive=sensitive, **POOLED),
+        fairverify.envelope(tree, table, sensitive=sensitive),
+    ):
+        (warning,) = result.to_dict()["warnings"]
+        assert f"{read!r} looks like a recoding" in warning
+
+
+@pytest.mark.parametrize(("cut", "expected"), [(24.5, [0, 1, 1]), (39.5, [0, 0, 1])])
+@pytest.mark.parametrize("absent", [range(25), range(25, 40), range(40, 99)])
+def test_an_empty_band_that_the_model_treats_alike_has_a_rate(tmp_path, cut, expected, absent):
+    tree, table = json_tree(tmp_path, ("age", cut, 0, 1)), ages(1).query("age not in @absent")
+    options, proof = {"sensitive": "age:25,40"}, tmp_path / "proof.json"
+    report = fairverify.exact(tree, table, certificate=proof, **options, **POOLED)
+    assert list(rates_of(report, "independent").values()) == expected
+    assert fairverify.check(proof, tree, table).verdict == "valid"
+    attained = fairverify.envelope(tree, table, **options).to_dict()["attained"]
+    assert [attained[end]["rate"] for end in ("min", "max")] == ["0", "1"]
