@@ -1,5 +1,7 @@
 """Inputs that the table lacks are not made up, however much their names look like dummies."""
 
+from contextlib import nullcontext
+
 import pandas as pd
 import pytest
 from sklearn.tree import DecisionTreeClassifier
@@ -21,6 +23,10 @@ GROUPS = list("aabb")
         ("job_selfemp", ["clerk", "nurse", "Self emp", "clerk"], "'Self emp'"),
         ("job_Other", ["clerk", "nurse", "judge", "pilot"], "'judge'.*'pilot'"),
         ("job_clerk_married", ["clerk", "nurse", "clerk", "nurse"], "combine 'clerk'"),
+        ("job_ClerkOld", ["clerk", "nurse", "clerk", "nurse"], "combine 'clerk'"),
+        ("job_N x old", ["clerk", "nurse", "clerk", "nurse"], "combine 'nurse'"),
+        ("job_x_age", ["clerk", "nurse", "clerk", "nurse"], "interaction"),
+        ("job_g", ["clerk", "nurse", "clerk", "nurse"], "interaction"),
     ],
 )
 def test_a_computed_input_is_not_taken_for_a_level_without_rows(tmp_path, dummy, jobs, doubt):
@@ -45,10 +51,34 @@ def test_a_rare_level_that_the_table_lacks_is_pointed_out(rare, last):
     assert [f"tests 'job_{rare}'" in warning for warning in report.warnings] == [True]
 
 
-def test_an_id_column_does_not_shift_an_unnamed_models_inputs():
-    table = pd.DataFrame({"id": range(4), "age": [30, 40, 50, 60], "sex": [0, 1, 0, 1]})
-    model = DecisionTreeClassifier().fit([[30, 0], [30, 1]], [0, 1])
-    with pytest.raises(InputError, match="all of 'age' lies on one side"):
+@pytest.mark.parametrize(
+    ("dropped", "rare"), [("A", "A-"), ("A+", "A-"), ("-1", "1"), ("1.5", "15"), ("$", "$$$$")]
+)
+def test_levels_that_differ_only_in_signs_are_different(tmp_path, dropped, rare):
+    tree = json_tree(tmp_path, (f"grade_{rare}", 0.5, ("grade_B", 0.5, 0, 1), 1))
+    table = {"g": GROUPS, "grade": [dropped, "B", "B", "B"]}
+    assert rates_of(fairverify.exact(tree, table, sensitive="g")) == {"a": 0.5, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("extra", "cut", "sign"),
+    [
+        ({"customerID": range(0, 4000, 100)}, 35.5, "an id"),
+        ({"weight": [1.5, 2.5] * 20}, 0.5, "all of 'age' lies on one side"),
+    ],
+)
+def test_a_spare_column_does_not_shift_an_unnamed_models_inputs(extra, cut, sign):
+    table = pd.DataFrame({**extra, "age": [30, 40, 50, 60] * 10, "sex": [0, 71] * 20})
+    model = DecisionTreeClassifier().fit([[30, 0], [30, 2 * cut]], [0, 1])
+    with pytest.raises(InputError, match=sign):
         fairverify.exact(model, table, sensitive="sex")
     report = fairverify.exact(model, table, sensitive="sex", features=["age", "sex"])
-    assert rates_of(report) == {"0": 0, "1": 1}
+    assert rates_of(report) == {"0": 0, "71": 1}
+
+
+@pytest.mark.parametrize(("cut", "is_refused"), [(3, True), (50, False)])
+def test_numbered_rows_are_an_input_only_if_the_cuts_fit_them(cut, is_refused):
+    model = DecisionTreeClassifier().fit([[cut - 1], [cut]], [0, 1])
+    table = {"n": list(range(100)), "sex": [0] * 50 + [1] * 50}
+    with pytest.raises(InputError, match="an id") if is_refused else nullcontext():
+        assert rates_of(fairverify.exact(model, table, sensitive="sex")) == {"0": 0, "1": 1}

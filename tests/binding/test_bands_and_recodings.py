@@ -69,3 +69,28 @@ def test_an_empty_band_that_the_model_treats_alike_has_a_rate(tmp_path, cut, exp
     assert fairverify.check(proof, tree, table).verdict == "valid"
     attained = fairverify.envelope(tree, table, **options).to_dict()["attained"]
     assert [attained[end]["rate"] for end in ("min", "max")] == ["0", "1"]
+
+
+def test_a_recoding_need_not_be_monotone(tmp_path):
+    table = ages(10).assign(age_sq=lambda rows: (rows.age - 40) ** 2)
+    tree = json_tree(tmp_path, ("age_sq", 100.5, 1, 0))
+    report = fairverify.exact(tree, table, sensitive="age:40", **POOLED)
+    # Ages 30 to 50 are accepted.
+    assert list(rates_of(report, "independent").values()) == [Fraction(10, 20), Fraction(11, 30)]
+    assert "Not pooled, as a form of 'age': 'age_sq'." in report.to_dict()["notes"]
+
+
+@pytest.mark.parametrize("sensitive", ["age", "age:40"])
+def test_one_outlier_does_not_tie_a_column(tmp_path, sensitive):
+    table = ages(10)[["age"]].assign(age_car=np.arange(500) % 7)
+    table.loc[500] = [75, 30]
+    tree = json_tree(tmp_path, ("age_car", 20, 1, 0))
+    assert fairverify.individual(tree, table, sensitive=sensitive).verdict == "holds"
+
+
+@pytest.mark.parametrize("narrowing", [{"refused": "age>=45"}, {"assume": "age < 55"}])
+@pytest.mark.parametrize("cut", [1.45, 3.0])
+def test_a_question_that_the_tie_cannot_answer_is_refused(tmp_path, narrowing, cut):
+    tree = json_tree(tmp_path, ("age_scaled", -1.05, 0, ("age_scaled", cut, 1, 0)))
+    with pytest.raises(fairverify.InputError, match="make 'age_scaled' the sensitive attribute"):
+        fairverify.individual(tree, ages(10), sensitive="age:45", **narrowing)

@@ -170,7 +170,8 @@ def test_names_that_encoders_and_people_give_to_a_recoding(tmp_path, read):
 
 
 @pytest.mark.parametrize(
-    ("read", "values", "warned"), [("male", [0, 0, 1, 1], True), ("sex_ed", [0, 1, 0, 1], False)]
+    ("read", "values", "warned"),
+    [("male", [0, 0, 1, 1], True), ("sex_ed", [0, 1, 0, 1], True), ("wed", [0, 1, 0, 1], False)],
 )
 def test_any_other_column_is_pooled_and_a_copy_is_pointed_out(tmp_path, read, values, warned):
     tree, table = json_tree(tmp_path, (read, 0.5, 0, 1)), {read: values, "sex": list("FFMM")}

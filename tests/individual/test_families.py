@@ -81,3 +81,11 @@ def test_integer_categories_are_those_of_training(kept):
     result = individual(model, table, sensitive="race", tolerance=1)
     assert result.rows_flipped == (moved != model.predict(table)).any(axis=0).sum()
     assert result.to_dict()["scope"]["groups"] == {"race": ["0", "1", "2"]}
+
+
+def test_a_proof_covers_the_codes_that_lightgbm_does_not_list():
+    frame = pd.DataFrame({"race": [0, 1] * 2975 + [2] * 50})
+    model = LGBMClassifier(verbose=-1).fit(frame, frame.race < 2, categorical_feature=["race"])
+    assert list(model.predict(pd.DataFrame({"race": [0, 1, 2]}))) == [True, True, False]
+    result = individual(model, frame.head(100), sensitive="race", tolerance=1)
+    assert (result.verdict, result.rows_flipped) == ("violated", 100)

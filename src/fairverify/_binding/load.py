@@ -16,6 +16,7 @@ from fairverify._binding.outcomes import (
     read_labels,
     read_weights,
 )
+from fairverify._binding.positions import refuse_shifted_inputs
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.sensitive import bind_attribute, report_unknown
 from fairverify._binding.variables import bind_variables, with_cuts
@@ -72,7 +73,7 @@ def load(
     reading = read_model(model, read_options)
     sources = asked.names.sources([variable.name for variable in reading.model.variables])
     problem = bind(reading, sources, asked, options, findings)
-    _refuse_shifted_inputs(problem, asked, findings.by_position)
+    refuse_shifted_inputs(problem, asked, findings.by_position)
     findings.notes[:0] = [*reading.model.notes, *asked.table.notes]
     inputs = Inputs(reading.model, sources, problem, asked.table)
     return Loaded(
@@ -91,30 +92,6 @@ def load(
         findings,
         None if reading.estimator is None else _compare_with_predict(reading, inputs),
     )
-
-
-def _refuse_shifted_inputs(problem: Problem, asked: Asked, by_position: Sequence[str]) -> None:
-    """A label or an id makes one column too many, and dropping the attribute shifts the rest."""
-    kept = (*by_position, *asked.added)
-    if not by_position or all(request.column in kept for request in asked.requests):
-        return
-    head, model = asked.table.head(), problem.model
-    # Shifted columns seldom reach the model's cuts.
-    misfits = [model.variables[at].name for at in model.tested if np.ptp(problem.cells[at]) == 0]
-    for column in (by_position[-1], by_position[0]) if misfits and asked.label is None else ():
-        if set(asked.table.spelling.match(head.coded(column).values, model.classes)) == {0, 1}:
-            raise InputError(
-                f"The model's features have no names. Taken by position they would include "
-                f"{column!r}, which looks like the label, and do not fit the model's cuts. Name "
-                "the label with --label, or the features in order with --features."
-            )
-    for column in misfits:
-        if column in by_position and len(head.coded(column).values) > 2:
-            raise InputError(
-                f"The model's features have no names. Taken by position they would be "
-                f"{listing(by_position)}, but all of {column!r} lies on one side of the model's "
-                "cuts there. Name the features in order with --features."
-            )
 
 
 def _compare_with_predict(reading: Reading, inputs: Inputs) -> ReadingCheck:

@@ -1,5 +1,6 @@
 """Which column of the table each name refers to."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -26,6 +27,10 @@ class Source:
 def folded(name: str) -> str:
     """A name without what saving a table or a model may change: case, spaces, Unicode form."""
     return unicodedata.normalize("NFKC", name).strip().casefold().replace(" ", "_")
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def prefixes(name: str) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairverify._binding.names import Names, folded
+from fairverify._binding.names import Names, words
 from fairverify._binding.scan import scan
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import UNKNOWN
@@ -20,7 +20,7 @@ _FORM_WORDS = re.compile(
 
 def share_a_name(first: str, second: str) -> bool:
     """Whether all the words of one name are in the other."""
-    one, other = set(_words(first)), set(_words(second))
+    one, other = set(words(first)), set(words(second))
     return bool(one and other) and (one <= other or other <= one)
 
 
@@ -35,7 +35,7 @@ def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int
     # Values that seldom repeat settle any column.
     is_level = own[:-1] == wanted != [] and rows >= 2 * len(values)
     is_value = "".join(own).isalpha() and any(
-        own in (level, wanted + level) for level in map(_words, values) if level
+        own in (level, wanted + level) for level in map(words, values) if level
     )
     return name_one_thing(column, attribute) or is_level or is_value
 
@@ -44,40 +44,66 @@ def _subject(name: str) -> list[str]:
     """The words of a name that say what it measures."""
     # scikit-learn writes `step__sex_Male`, and patsy `C(sex)[T.Male]`.
     name = re.sub(r"^C\(|\[T\.", " ", name.rpartition("__")[2] or name)
-    return [word for word in _words(name) if not _FORM_WORDS.fullmatch(word)]
+    return [word for word in words(name) if not _FORM_WORDS.fullmatch(word)]
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+def restates(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
+    """Whether the rows bear out that an input named after an attribute is a recoding of it."""
+    if not _both_vary(cells, codes):
+        return False
+    if name_one_thing(column, attribute) and _settle(cells, codes):
+        return True
+    # A cell of one row agrees with anything, and a cut inside a band with nothing.
+    return _agree_in_values(table, column, cells, attribute, codes)
 
 
 def are_recodings(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
-    """Whether the rows show one settling the other, with both varying."""
-    known = codes != UNKNOWN
-    codes, cells = codes[known], cells[known]
-    if codes.min() == codes.max() or cells.min() == cells.max():
+    """Whether the rows suggest as much for any input. It reads the table only if they may."""
+    if not _both_vary(cells, codes):
         return False
-    if _settles(codes, cells) or _settles(cells, codes):
+    if _settle(cells, codes):
         return True
-    # Cuts and band edges need not line up. Two partitions of one line overlap in few ways, and
-    # only then is the table read again for the values themselves.
-    pairs = np.unique(codes.astype(np.int64) * (int(cells.max()) + 1) + cells)
-    if len(pairs) >= len(np.unique(codes)) + len(np.unique(cells)):
-        return False
-    names = Names(table)
-    effects = {names.find(column): codes, names.find(attribute): cells}
-    raw = scan(table, [], [name for name in effects if name is not None]).coded
-    return any(
-        _gives(Coded(coded.codes[known], coded.values), effects[name], table)
-        for name, coded in raw.items()
+    # Cuts and band edges need not line up, but two partitions of one line overlap in few ways.
+    pairs = np.unique((codes.astype(np.int64) * (int(cells.max()) + 1) + cells)[codes != UNKNOWN])
+    are_few = len(pairs) < int(codes.max()) + 1 + len(np.unique(cells))
+    return are_few and _agree_in_values(table, column, cells, attribute, codes)
+
+
+def _both_vary(cells: Ints, codes: Ints) -> bool:
+    known = codes != UNKNOWN
+    return bool(np.ptp(codes[known]) and np.ptp(cells[known]))
+
+
+def _settle(cells: Ints, codes: Ints) -> bool:
+    known = codes != UNKNOWN
+    return _settles(codes[known], cells[known]) or _settles(cells[known], codes[known])
+
+
+def _agree_in_values(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
+    """Whether the input's own values settle the group, or the attribute's settle the input."""
+    known, names = codes != UNKNOWN, Names(table)
+    found = [names.find(column), names.find(attribute)]
+    raw = scan(table, [], [name for name in found if name is not None]).coded
+    # A one-hot block is no column, and its cells are its values.
+    own, other = (
+        Coded(raw[name].codes[known], raw[name].values)
+        if name is not None
+        else Coded(coarse[known], range(int(coarse.max()) + 1))
+        for name, coarse in zip(found, (cells, codes), strict=True)
     )
+    effect = own.codes if _repeats(other) else cells[known]
+    return _gives(own, codes[known], table) or _gives(other, effect, table)
+
+
+def _repeats(column: Coded) -> bool:
+    return len(column.codes) >= 2 * len(column.values)
 
 
 def _gives(cause: Coded, effect: Ints, table: Table) -> bool:
     """Whether a column's values settle an effect, and not just by being unique."""
     if not _settles(cause.codes, effect):
         return False
-    if len(effect) >= 2 * len(cause.values):
+    if _repeats(cause):
         return True
     numbers = np.array([table.spelling.number(value) for value in cause.values], np.float64)
     in_order = effect[np.argsort(numbers[cause.codes], kind="stable")]

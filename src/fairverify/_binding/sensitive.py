@@ -12,7 +12,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.names import Names, folded, prefixes
-from fairverify._binding.recodings import are_recodings, is_named_after
+from fairverify._binding.recodings import is_named_after, restates
 from fairverify._binding.scan import Scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
@@ -205,7 +205,7 @@ def _allowed_cells(
     names = (origin.name, *origin.columns) if isinstance(origin, Block) else (origin,)
     if not is_named and not (
         any(is_named_after(name, request.name, values, len(codes)) for name in names)
-        and are_recodings(table, names[0], bound.cells, request.name, codes)
+        and restates(table, names[0], bound.cells, request.name, codes)
     ):
         return None
     known = codes != UNKNOWN

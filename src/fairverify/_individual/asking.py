@@ -12,7 +12,7 @@ from fairverify._binding.sensitive import Request, parse_request
 from fairverify._errors import InputError, suggestion
 from fairverify._individual.assumptions import read_assumption
 from fairverify._individual.formula import All, Among, atoms, linked_columns, named_columns
-from fairverify._individual.lookalikes import refuse_detached
+from fairverify._individual.lookalikes import refuse_detached, refuse_loose_ties
 from fairverify._individual.question import Question
 from fairverify._individual.space import Space
 from fairverify._individual.traits import Trait, group_cuts, own_column, trait_of
@@ -56,7 +56,9 @@ def ask(space: Space, options: Mapping[str, Any]) -> Question:
     )
     allowed = tuple(_side(traits, options, option) for option in ("refused", "accepted"))
     jobs = count_of(options, "jobs", 1)
-    return Question(model, tuple(space.columns), traits, assumption, similar, allowed, jobs)
+    question = Question(model, tuple(space.columns), traits, assumption, similar, allowed, jobs)
+    refuse_loose_ties(question, named_columns(assumption))
+    return question
 
 
 def settings_of_option(options: Mapping[str, Any], option: str) -> list[str]:

@@ -9,6 +9,7 @@ from fairverify._binding.recodings import are_recodings, share_a_name
 from fairverify._errors import InputError
 from fairverify._individual.question import Question
 from fairverify._individual.space import Space
+from fairverify._individual.traits import UNKNOWN_GROUP
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._ir.variables import Categorical
@@ -68,3 +69,22 @@ def refuse_detached(space: Space, assumed: Collection[int]) -> None:
                         f"--assume names {text.name!r}, but the model reads its dummy instead. "
                         f"Write the assumption on that, as in `{dummy.name}` >= 1."
                     )
+
+
+def refuse_loose_ties(question: Question, assumed: Collection[int]) -> None:
+    """Rows show which cells of `age_scaled` go with a band of `age`, but not with each age."""
+    for at, trait in enumerate(question.traits):
+        is_narrowed = not all(side[at].all() for side in question.allowed)
+        if not (is_narrowed or trait.columns[0] in assumed):
+            continue
+        named = [group for group, name in enumerate(trait.names) if name != UNKNOWN_GROUP]
+        settings = trait.cells[np.isin(trait.groups, named)]
+        for position, index in enumerate(trait.columns[1:], 1):
+            pairs = np.unique(settings[:, [0, position]], axis=0)
+            if index in question.model.tested and len(pairs) > len(np.unique(settings[:, 0])):
+                name = question.columns[index].name
+                raise InputError(
+                    f"The model reads {trait.name!r} as {name!r}, and the table does not show "
+                    "exactly which values of the two go together. To use --assume, --refused or "
+                    f"--accepted on it, make {name!r} the sensitive attribute."
+                )

@@ -42,7 +42,17 @@ _MOST_VARIANTS = 100_000
 
 
 def run(loaded: Loaded, options: IndividualOptions, started: float | None) -> IndividualResult:
-    return Run(loaded, options, time.monotonic() if started is None else started).result()
+    started = time.monotonic() if started is None else started
+    first = Run(loaded, options, started)
+    result, reading = first.result(), loaded.reading
+    is_narrowed = any(
+        first.question.columns[trait.columns[0]].name in reading.known_codes
+        for trait in first.question.traits
+    )
+    if result.verdict != "holds" or not is_narrowed:
+        return result
+    # Rare codes are not among the known ones, so a proof must cover every other number too.
+    return Run(replace(loaded, reading=replace(reading, known_codes={})), options, started).result()
 
 
 class Run:

@@ -143,7 +143,7 @@ def _code_cells(index: int, space: Space) -> Bools:
         coarse[:] = space.model_cells(index)
     wanted = ~np.isin(coarse, coarse[own])
     if (codes := space.loaded.reading.known_codes.get(column.name)) is not None:
-        # Any other number only takes the model's route for categories that it has never seen.
+        # Any other number takes the model's route for rare and unseen categories.
         trained = coarse[column.cells_of(np.array(codes, np.float64))]
         wanted &= np.isin(coarse, trained)
     wanted[own] = wanted[-1] = True

@@ -75,7 +75,7 @@ def named_categories(
 def known_codes(
     feature_infos: str, features: Sequence[Feature], named: Collection[int]
 ) -> dict[str, list[int]]:
-    """For each column that goes unchanged into one categorical feature, the codes in training."""
+    """For each column that goes unchanged into one categorical feature, its common codes."""
     uses, found = Counter(feature.column for feature in features), {}
     for at, (feature, text) in enumerate(zip(features, feature_infos.split(), strict=False)):
         if at in named or uses[feature.column] > 1 or not re.fullmatch(r"-?\d+(:-?\d+)*", text):

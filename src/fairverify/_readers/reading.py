@@ -107,5 +107,5 @@ class Reading:
     live: Live | None = None
     # Whether the library rewrote spaces in the inputs' names as underscores.
     spaces_as_underscores: bool = False
-    # For inputs whose numbers the model takes as categories: the codes that it was trained on.
+    # For inputs whose numbers the model takes as categories: the codes that it lists.
     known_codes: Mapping[str, Sequence[int]] = field(default_factory=dict)

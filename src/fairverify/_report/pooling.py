@@ -1,7 +1,8 @@
 """What a reader of pooled rates must know about how the model reads the attributes."""
 
 from fairverify._binding.load import Loaded
-from fairverify._binding.recodings import are_recodings, name_one_thing
+from fairverify._binding.recodings import are_recodings, is_named_after
+from fairverify._errors import listing
 
 
 def pooling_warnings(loaded: Loaded) -> list[str]:
@@ -19,15 +20,19 @@ def pooling_warnings(loaded: Loaded) -> list[str]:
         "with --sensitive instead."
         for attribute in problem.attributes
         for name, cells in pooled.items()
-        if name_one_thing(name, attribute.name)
+        if is_named_after(name, attribute.name, attribute.values, problem.size)
         or are_recodings(loaded.table, name, cells, attribute.name, attribute.codes)
     ]
 
 
 def pooling_notes(loaded: Loaded) -> list[str]:
-    tested = set(loaded.problem.model.tested)
-    return [
-        f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
-        for attribute in loaded.problem.attributes
-        if tested.isdisjoint(attribute.variables)
-    ]
+    model, notes = loaded.problem.model, []
+    for attribute in loaded.problem.attributes:
+        read = [model.variables[at].name for at in attribute.variables if at in model.tested]
+        if not read:
+            notes.append(
+                f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
+            )
+        elif others := [name for name in read if name != attribute.name]:
+            notes.append(f"Not pooled, as a form of {attribute.name!r}: {listing(others)}.")
+    return notes
