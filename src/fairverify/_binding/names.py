@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._tables.table import Table
@@ -29,8 +29,9 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold().replace(" ", "_")
 
 
-def words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+@lru_cache(1 << 16)
+def words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
 
 
 def prefixes(name: str) -> list[tuple[str, str]]:

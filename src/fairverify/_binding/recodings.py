@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,25 +27,26 @@ def share_a_name(first: str, second: str) -> bool:
 
 def name_one_thing(first: str, second: str) -> bool:
     """Whether two names differ only in words for a form."""
-    return _subject(first) == _subject(second) != []
+    return _subject(first) == _subject(second) != ()
 
 
 def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int) -> bool:
     """`age_band`, `sex_Male` and `is_male` are. `car_age` is not, though its rows may agree."""
     own, wanted = _subject(column), _subject(attribute)
     # Values that seldom repeat settle any column.
-    is_level = own[:-1] == wanted != [] and rows >= 2 * len(values)
+    is_level = own[:-1] == wanted != () and rows >= 2 * len(values)
     is_value = "".join(own).isalpha() and any(
         own in (level, wanted + level) for level in map(words, values) if level
     )
     return name_one_thing(column, attribute) or is_level or is_value
 
 
-def _subject(name: str) -> list[str]:
+@lru_cache(1 << 16)
+def _subject(name: str) -> tuple[str, ...]:
     """The words of a name that say what it measures."""
     # scikit-learn writes `step__sex_Male`, and patsy `C(sex)[T.Male]`.
     name = re.sub(r"^C\(|\[T\.", " ", name.rpartition("__")[2] or name)
-    return [word for word in words(name) if not _FORM_WORDS.fullmatch(word)]
+    return tuple(word for word in words(name) if not _FORM_WORDS.fullmatch(word))
 
 
 def restates(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
