@@ -91,10 +91,12 @@ def against_fairlearn(model, million):
         skops.io.dump(model, files[0])
         million.to_csv(files[1], index=False)
         flags = [f"--sensitive={name}" for name in SENSITIVE]
-        ours, memory = process(
-            "-m", "fairverify", "exact", *files, *flags, "--label=income", expected_code=1
-        )
-        theirs, _ = process("-m", "benchmarks.metric_frame", *files, expected_code=0)
+        command = "-m", "fairverify", "exact", *files, *flags, "--label=income"
+        peer = "-m", "benchmarks.metric_frame", *files
+        turns = [
+            (process(*command, expected_code=1), process(*peer, expected_code=0)) for _ in range(3)
+        ]
+        (ours, memory), (theirs, _) = np.median(turns, axis=0)
     figure = f"{ours:.2f} s against {theirs:.1f} s: {theirs / ours:.1f}x"
     show("1M rows against fairlearn, whole process", figure, "5x", theirs >= 5 * ours)
     show("1M rows, peak memory", f"{memory:.0f} MB", "1 GB", memory < 1000)

@@ -1,5 +1,7 @@
 """The `fairverify` program: its commands, and the exit codes for failures."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -74,6 +76,10 @@ def _program(
 
 
 def main() -> None:
+    # Importing the libraries makes a great many objects that last until the end. Searching them
+    # for garbage, on the way and at exit, would take a sixth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
