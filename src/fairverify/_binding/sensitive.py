@@ -208,10 +208,12 @@ def _allowed_cells(
         and restates(table, names[0], bound.cells, request.name, codes)
     ):
         return None
-    known = codes != UNKNOWN
-    pairs = np.unique(codes[known].astype(np.int64) * variable.size + bound.cells[known])
+    # Shifted so that the rows of unknown group come first.
+    keys = (codes.astype(np.int64) - UNKNOWN) * variable.size + bound.cells
+    is_dense = len(values) * variable.size < len(keys)
+    pairs = (np.flatnonzero(np.bincount(keys)) if is_dense else np.unique(keys)) - variable.size
     seen = [0] * len(values)
-    for pair in pairs.tolist():
+    for pair in pairs[pairs >= 0].tolist():
         seen[pair // variable.size] |= 1 << pair % variable.size
     return [cells or variable.domain for cells in seen]
 
