@@ -102,14 +102,14 @@ def _declared_blocks(options: InputOptions, names: Names) -> dict[str, Mapping[s
 
 def _dummies_under(prefix: str, names: Names, reserved: list[str]) -> dict[str, str]:
     """The columns under a prefix that look like dummies. Others, such as `age_years`, stay out."""
-    head, spelling = names.table.head(), names.table.spelling
+    spelling = names.table.spelling
     levels = {
         column: level
         for column, level in names.under(prefix).items()
         if column not in reserved
         and all(
             spelling.is_missing(value) or spelling.number(value) in (0, 1)
-            for value in head.coded(column).values
+            for value in names.table.head_values(column)
         )
     }
     if not levels:

@@ -116,7 +116,7 @@ class Names:
             return options[0]
         # A column that the model also reads directly, or one of several, must show the level.
         for option in reversed(options):
-            values = self.table.head().coded(option.column).values
+            values = self.table.head_values(option.column)
             if 0 in self.table.spelling.match(values, [option.level or ""]):
                 return option
         return next((option for option in reversed(options) if option.column not in claimed), None)

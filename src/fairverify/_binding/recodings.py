@@ -53,7 +53,7 @@ def restates(table: Table, column: str, cells: Ints, attribute: str, codes: Ints
     """Whether the rows bear out that an input named after an attribute is a recoding of it."""
     if not _both_vary(cells, codes):
         return False
-    if name_one_thing(column, attribute) and _settle(cells, codes):
+    if name_one_thing(column, attribute) and _either_settles(cells, codes):
         return True
     # A cell of one row agrees with anything, and a cut inside a band with nothing.
     return _agree_in_values(table, column, cells, attribute, codes)
@@ -63,12 +63,21 @@ def are_recodings(table: Table, column: str, cells: Ints, attribute: str, codes:
     """Whether the rows suggest as much for any input. It reads the table only if they may."""
     if not _both_vary(cells, codes):
         return False
-    if _settle(cells, codes):
+    if _either_settles(cells, codes):
         return True
     # Cuts and band edges need not line up, but two partitions of one line overlap in few ways.
-    pairs = np.unique((codes.astype(np.int64) * (int(cells.max()) + 1) + cells)[codes != UNKNOWN])
+    pairs = occurring_pairs(cells, int(cells.max()) + 1, codes)
     are_few = len(pairs) < int(codes.max()) + 1 + len(np.unique(cells))
     return are_few and _agree_in_values(table, column, cells, attribute, codes)
+
+
+def occurring_pairs(cells: Ints, size: int, codes: Ints) -> Ints:
+    """Each `code * size + cell` that a row of known group has."""
+    # Shifted so that the rows of unknown group come first.
+    keys = (codes.astype(np.int64) - UNKNOWN) * size + cells
+    is_dense = keys.max() < len(keys)
+    pairs: Ints = (np.flatnonzero(np.bincount(keys)) if is_dense else np.unique(keys)) - size
+    return pairs[pairs >= 0]
 
 
 def _both_vary(cells: Ints, codes: Ints) -> bool:
@@ -76,7 +85,7 @@ def _both_vary(cells: Ints, codes: Ints) -> bool:
     return bool(np.ptp(codes[known]) and np.ptp(cells[known]))
 
 
-def _settle(cells: Ints, codes: Ints) -> bool:
+def _either_settles(cells: Ints, codes: Ints) -> bool:
     known = codes != UNKNOWN
     return _settles(codes[known], cells[known]) or _settles(cells[known], codes[known])
 

@@ -12,7 +12,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.findings import Findings, rows_text
 from fairverify._binding.names import Names, folded, prefixes
-from fairverify._binding.recodings import is_named_after, restates
+from fairverify._binding.recodings import is_named_after, occurring_pairs, restates
 from fairverify._binding.scan import Scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
@@ -208,12 +208,8 @@ def _allowed_cells(
         and restates(table, names[0], bound.cells, request.name, codes)
     ):
         return None
-    # Shifted so that the rows of unknown group come first.
-    keys = (codes.astype(np.int64) - UNKNOWN) * variable.size + bound.cells
-    is_dense = len(values) * variable.size < len(keys)
-    pairs = (np.flatnonzero(np.bincount(keys)) if is_dense else np.unique(keys)) - variable.size
     seen = [0] * len(values)
-    for pair in pairs[pairs >= 0].tolist():
+    for pair in occurring_pairs(bound.cells, variable.size, codes).tolist():
         seen[pair // variable.size] |= 1 << pair % variable.size
     return [cells or variable.domain for cells in seen]
 

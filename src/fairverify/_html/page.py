@@ -112,6 +112,7 @@ def _environment() -> Environment:
         fraction=_short_fraction,
         interval=_interval_text,
         group_name=group_name,
+        in_words=text.in_words,
         group_values=lambda group: ", ".join(group.values()),
         grouped="{:,}".format,
         value=lambda value: "(missing)" if value is None else value_text(value),

@@ -144,7 +144,7 @@ class Space:
         """A column of numbers, with what the type of the table's column `name` says of it."""
         table = self.loaded.table
         if (flag := column.as_flag()).is_flag:
-            written = {str(value).strip().lower() for value in table.head().coded(name).values}
+            written = {str(value).strip().lower() for value in table.head_values(name)}
             return flag if written & {"true", "false"} else column
         return column
 

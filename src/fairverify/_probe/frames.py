@@ -123,7 +123,7 @@ def _number_type(values: NDArray[Any], column: str, table: Table) -> type:
         return np.float64
     if values.min() < 0 or values.max() > 1:
         return np.int64
-    written = table.head().coded(column).values
+    written = table.head_values(column)
     are_truths = all(str(value).strip().lower() in ("true", "false") for value in written)
     return np.bool_ if are_truths else np.int64
 

@@ -26,9 +26,7 @@ def outline(
         name: source.column
         for name, source in sources.items()
         if source.level is None
-        and _is_categorical(
-            table.head().coded(source.column).values, table.spelling, categorical.get(name)
-        )
+        and _is_categorical(table.head_values(source.column), table.spelling, categorical.get(name))
     }
     scanned = scan(table, [], coded.values()).coded if coded else {}
     variables: list[Variable] = []

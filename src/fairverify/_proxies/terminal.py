@@ -11,7 +11,7 @@ from fairverify._ir.bound import Bound
 from fairverify._proxies import wording
 from fairverify._proxies.findings import Band, Disparity, Explanation, Proxy, ValueProxy
 from fairverify._report.subject import Subject
-from fairverify._report.text import bar, counted, decimal, grid, labelled, plain
+from fairverify._report.text import bar, counted, decimal, grid, in_words, labelled, plain
 
 _MOST_COLUMNS, _MOST_VALUES, _MOST_SCANNED = 10, 6, 20
 _GAP = Text()
@@ -23,7 +23,7 @@ def render_proxies(
     values: Sequence[ValueProxy],
     subject: Subject,
 ) -> list[RenderableType]:
-    first, *rest = wording.answer(explanation, proxies, values, wording.joined(subject.sensitive))
+    first, *rest = wording.answer(explanation, proxies, values, in_words(subject.sensitive))
     parts: list[RenderableType] = [plain(first, "bold"), *(plain(f"  {each}") for each in rest)]
     parts += [*_certified(explanation), _GAP, *subject.heading()]
     for title, ranked, most in (

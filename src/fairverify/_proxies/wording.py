@@ -9,7 +9,7 @@ from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._proxies.findings import Explanation, Proxy, Use, ValueProxy
 from fairverify._proxies.scenarios import Amount
-from fairverify._report.text import decimal
+from fairverify._report.text import decimal, in_words
 
 Found = TypeVar("Found", bound=Proxy)
 
@@ -51,10 +51,6 @@ def percent(share: Rational) -> str:
     return f"{int(whole + places[:2])}.{places[2:]}".rstrip(".") + "%"
 
 
-def joined(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
-
-
 def leaning(value: ValueProxy) -> str:
     group = ", ".join(value.group.values())
     return f"{percent(value.share)} {group} ({percent(value.overall_share)} overall)"
@@ -83,7 +79,7 @@ def answer(
         f"On the rows as they are, it is {decimal(explanation.observed_gap)}.",
         *_other_pairs(explanation),
     ]
-    if tested := joined(explanation.tested_attributes):
+    if tested := in_words(explanation.tested_attributes):
         sentences.append(
             f"Direct use of {tested} makes {_part(gaps.direct, explanation)}, and other columns "
             f"make {_part(gaps.through_proxies, explanation)}."

@@ -94,13 +94,17 @@ class Table(ABC):
         """The first rows of the user's own frame or array, in its own type. None for a file."""
         return None
 
+    def head_values(self, column: str) -> Sequence[Value | None]:
+        """A column's distinct values in the head, found once."""
+        if column not in self._head_values:
+            self._head_values[column] = self.head().coded(column).values
+        return self._head_values[column]
+
     def share_among(self, column: str | None, known: Sequence[Value]) -> float | None:
         """The share of a column's distinct values, in the head, that are known. None if empty."""
         if column is None:
             return None
-        if column not in self._head_values:
-            self._head_values[column] = self.head().coded(column).values
-        values = self._head_values[column]
+        values = self.head_values(column)
         found = [
             at is not None
             for value, at in zip(values, self.spelling.match(values, known), strict=True)
