@@ -6,9 +6,9 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.trees import pipeline, seconds, show
-from fairverify._readers.live import prove_reading
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.live import prove_reading
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.data import JUSTICIA, adult
 from tests.support.differential import inputs_of
 

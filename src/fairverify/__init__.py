@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from fairverify._analyses.proxies.report import ProxyReport
     from fairverify._analyses.repair.result import Repair
     from fairverify._api.demo import Demo
-    from fairverify._certificate.check import Check
-    from fairverify._export.writer import Export
+    from fairverify._evidence.certificate.check import Check
+    from fairverify._evidence.export.writer import Export
+    from fairverify._evidence.pat.crosscheck import Crosscheck
     from fairverify._ir.bound import Bound
-    from fairverify._pat.crosscheck import Crosscheck
     from fairverify._report.report import Report
 
 __version__ = "0.1.0"
@@ -67,12 +67,12 @@ __all__ = [
 _MODULES = {
     "AuditReport": "fairverify._analyses.audit.report",
     "Bound": "fairverify._ir.bound",
-    "Check": "fairverify._certificate.check",
-    "Crosscheck": "fairverify._pat.crosscheck",
+    "Check": "fairverify._evidence.certificate.check",
+    "Crosscheck": "fairverify._evidence.pat.crosscheck",
     "Demo": "fairverify._api.demo",
     "Envelope": "fairverify._analyses.envelope.result",
     "Explanation": "fairverify._analyses.explain.explanation",
-    "Export": "fairverify._export.writer",
+    "Export": "fairverify._evidence.export.writer",
     "IndividualResult": "fairverify._analyses.individual.result",
     "Population": "fairverify._analyses.population.run",
     "ProbeResult": "fairverify._analyses.probe.result",

@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 import fairverify
-from fairverify._certificate.format import digest
+from fairverify._evidence.certificate.format import digest
 from tests.support.trees import json_tree
 
 POOLED = {"sensitive": "sex", "pooled": True, "population": "independent", "positive": 1}

@@ -17,7 +17,7 @@ from sklearn.utils import all_estimators
 
 import fairverify
 from fairverify import InputError
-from fairverify._readers import scikit_trees
+from fairverify._models.readers import scikit_trees
 from tests.support.cli import run
 
 

@@ -16,7 +16,7 @@ from fairverify import InputError
 from fairverify._binding.decisions import row_decisions
 from fairverify._binding.load import load
 from fairverify._options import Options
-from fairverify._tables import memory
+from fairverify._sources.tables import memory
 
 
 def rule(rows):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
 import fairverify
-from fairverify._certificate.format import digest
+from fairverify._evidence.certificate.format import digest
 from tests.support.cli import run
 from tests.support.data import DATA, JUSTICIA, adult
 from tests.support.models import FAMILIES, fitted_pipeline, people

@@ -12,11 +12,11 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._certificate.checker import draws
-from fairverify._certificate.checker.decisions import favoured
-from fairverify._certificate.checker.rates import Tables
 from fairverify._engines import probabilities
 from fairverify._engines.sampling import rounds
+from fairverify._evidence.certificate.checker import draws
+from fairverify._evidence.certificate.checker.decisions import favoured
+from fairverify._evidence.certificate.checker.rates import Tables
 from fairverify._ir.walk import favoured_rows
 from tests.search.random_problems import larger_problem
 from tests.support.trees import random_pipeline, random_table
@@ -128,7 +128,7 @@ def test_draws_follow_the_tables_and_never_take_a_cell_without_weight():
 
 
 def test_rows_are_decided_as_by_walking_the_trees(monkeypatch):
-    monkeypatch.setattr("fairverify._certificate.checker.decisions.BLOCK", 333)
+    monkeypatch.setattr("fairverify._evidence.certificate.checker.decisions.BLOCK", 333)
     model, rng = larger_problem(0)[0], np.random.default_rng(0)
     cells = [rng.integers(variable.size, size=1_000) for variable in model.variables]
     assert np.array_equal(favoured(model, cells), favoured_rows(model, cells))

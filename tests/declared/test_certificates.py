@@ -10,7 +10,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 import fairverify
-from fairverify._certificate.format import digest
+from fairverify._evidence.certificate.format import digest
 from fairverify._populations.declared import masses, networks
 from tests.support import populations as support
 from tests.support.populations import exact_tree, population_file

@@ -7,9 +7,9 @@ from fairverify._ir.cells import cell_set
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import favoured_rows
-from fairverify._prediction import rows
-from fairverify._prediction.swept import SweptTrees
-from fairverify._prediction.walked import WalkedTrees
+from fairverify._models.prediction import rows
+from fairverify._models.prediction.swept import SweptTrees
+from fairverify._models.prediction.walked import WalkedTrees
 
 SIZES = [2, 5, 64, 65, 300, 20_000]
 SCORINGS = [Sum(0.1, 0.4, "float32"), Sum(0.1, 0.4), SoftVote()]

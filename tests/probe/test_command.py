@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fairverify
-from fairverify._tables.writing import spreadsheet_text
+from fairverify._sources.tables.writing import spreadsheet_text
 from tests.support.cli import run
 from tests.support.models import people
 

@@ -11,9 +11,9 @@ import pytest
 import skops.io
 
 from fairverify._errors import InputError
-from fairverify._readers.load import open_model, read_model
-from fairverify._readers.reading import ReadOptions
-from fairverify._readers.trees import RawTree, all_checked
+from fairverify._models.readers.load import open_model, read_model
+from fairverify._models.readers.reading import ReadOptions
+from fairverify._models.readers.trees import RawTree, all_checked
 from tests.support.differential import second_class
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, people
 
@@ -168,7 +168,7 @@ def test_a_node_count_that_is_not_the_stored_nodes(count, tmp_path):
 def test_too_many_nodes_are_refused_before_parsing(start, node, encoding, tmp_path, monkeypatch):
     """The text is cut short, so that parsing it would give another error."""
     for module in ("stored", "trees"):
-        monkeypatch.setattr(f"fairverify._readers.{module}.MAX_NODES", 1000)
+        monkeypatch.setattr(f"fairverify._models.readers.{module}.MAX_NODES", 1000)
     (tmp_path / "model.json").write_text(start + node * 1001, encoding)
     with pytest.raises(InputError, match="nodes; the limit is 1,000"):
         read_model(tmp_path / "model.json", ReadOptions())

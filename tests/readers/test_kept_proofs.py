@@ -22,9 +22,9 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 import fairverify
 from fairverify._errors import InputError, Unreadable
-from fairverify._readers.live import prove_reading
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.live import prove_reading
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.readers.test_scores import files_of
 from tests.readers.test_tables_as_evidence import assert_decides
 from tests.support.differential import (

@@ -16,10 +16,10 @@ from fairverify._binding.load import load
 from fairverify._errors import InputError
 from fairverify._ir.model import Split
 from fairverify._ir.variables import Numeric
+from fairverify._models.readers.live import live_second_class, prove_reading
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
-from fairverify._readers.live import live_second_class, prove_reading
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
 from tests.support.differential import inputs_of, second_class
 from tests.support.models import FAMILIES, fitted_pipeline, people
 

@@ -32,8 +32,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from fairverify._errors import InputError
 from fairverify._limits import MAX_COLUMNS, MAX_DEPTH, MAX_NESTING, MAX_TREES
-from fairverify._readers.load import open_model, read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.load import open_model, read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_reads, second_class
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, fitted_pipeline, people
 from tests.support.releases import TunedThresholdClassifierCV
@@ -174,7 +174,7 @@ def test_a_tree_5000_deep(encoding, tmp_path):
 def test_a_json_tree_imports_no_model_library(tmp_path):
     (tmp_path / "tree").write_text(json.dumps(chain(2)))
     script = (
-        "import sys; from fairverify._readers.load import ReadOptions, read_model;"
+        "import sys; from fairverify._models.readers.load import ReadOptions, read_model;"
         "read_model(sys.argv[1], ReadOptions());"
         "print({'sklearn', 'skops', 'pandas', 'scipy', 'joblib', 'onnx'} & set(sys.modules))"
     )

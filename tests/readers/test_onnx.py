@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from fairverify._errors import InputError
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_same
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_pipeline, people
 from tests.support.releases import skip_before

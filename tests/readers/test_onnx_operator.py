@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from fairverify._errors import InputError
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import second_class
 
 VALUES = [-1.5, 0, 0.5, 1, 1.5, 2, 3, 4, np.nan]

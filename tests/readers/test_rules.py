@@ -10,9 +10,9 @@ import fairverify
 from fairverify._binding.load import load
 from fairverify._ir.model import chains
 from fairverify._ir.walk import favoured_rows
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
 from tests.support.data import DATA, adult
 from tests.support.rule_lists import decisions, fired, rule_list, votes
 

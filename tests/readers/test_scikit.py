@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fairverify._errors import InputError, Unreadable
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_reads, assert_reads_at_ties, second_class
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, people, preprocessing
 from tests.support.releases import (

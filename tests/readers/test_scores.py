@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 
 import fairverify
 from fairverify._errors import InputError, Unreadable
-from fairverify._readers.live import prove_reading
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.live import prove_reading
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_same, inputs_of, second_class
 from tests.support.models import NUMBERS, people, preprocessing
 

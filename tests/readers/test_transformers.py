@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fairverify._errors import InputError
 from fairverify._ir.variables import Categorical, Numeric
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_reads
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, people, preprocessing
 from tests.support.releases import RELEASE

@@ -128,7 +128,7 @@ def test_a_lightgbm_file(settings, line_end, tmp_path):
 
 def test_without_the_library_our_reader_checks_the_file(tmp_path, monkeypatch):
     bare("xgboost").save_model(tmp_path / "old.ubj")
-    monkeypatch.setattr("fairverify._writers.writer.find_spec", lambda name: None)
+    monkeypatch.setattr("fairverify._models.writers.writer.find_spec", lambda name: None)
     result = fairverify.repair(tmp_path / "old.ubj", TABLE, out=tmp_path / "new.ubj", **OPTIONS)
     assert "FairVerify's reader" in str(result)
     assert_as_reported(result, loaded_xgboost(tmp_path / "new.ubj").predict_proba(ROWS)[:, 1])

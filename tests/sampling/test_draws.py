@@ -14,11 +14,11 @@ from fairverify._engines.sampling.drawing import Drawer
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Product
 from fairverify._ir.variables import Numeric
+from fairverify._models.prediction import rows
+from fairverify._models.prediction.swept import SweptTrees
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Budget
-from fairverify._prediction import rows
-from fairverify._prediction.swept import SweptTrees
-from fairverify._readers.load import read_model
-from fairverify._readers.reading import ReadOptions
 from tests.search.random_problems import (
     ends,
     hard_problem,

@@ -16,7 +16,7 @@ from tests.support.data import DATA
 FILES = [DATA / "formats" / "inputs" / name for name in ("boosted.txt", "people.csv")]
 # Even this small model is predicted by the kernels, if there are any.
 SCRIPT = """
-from fairverify._prediction import rows
+from fairverify._models.prediction import rows
 from fairverify._cli.app import main
 rows._LOAD_COST = 0
 main()

@@ -1,6 +1,6 @@
 import pytest
 
-from fairverify._tables.opening import open_table
+from fairverify._sources.tables.opening import open_table
 
 
 @pytest.fixture
@@ -18,4 +18,4 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of a few thousand bytes stream as a huge one does."""
-    monkeypatch.setattr("fairverify._tables.text.BLOCK_BYTES", 501)
+    monkeypatch.setattr("fairverify._sources.tables.text.BLOCK_BYTES", 501)

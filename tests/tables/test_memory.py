@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._tables.opening import open_table, with_columns
+from fairverify._sources.tables.opening import open_table, with_columns
 from tests.support.table_cells import column, numbers
 
 DATA = {"g": ["a", "a", "b", None], "x": [1.5, None, 3.0, 1.5], "n": [4, 5, 6, 4]}
@@ -51,7 +51,7 @@ CONTAINERS = {
 @pytest.fixture(params=[3, 100])
 def batch_rows(request, monkeypatch):
     for module in ("memory", "lazy"):
-        monkeypatch.setattr(f"fairverify._tables.{module}.BATCH_ROWS", request.param)
+        monkeypatch.setattr(f"fairverify._sources.tables.{module}.BATCH_ROWS", request.param)
 
 
 @pytest.mark.parametrize("kind", CONTAINERS)
@@ -200,7 +200,7 @@ def test_pandas_is_not_imported_unasked_and_needs_no_pyarrow():
 import sys
 sys.modules["pyarrow"] = None
 import numpy as np
-from fairverify._tables.opening import open_table
+from fairverify._sources.tables.opening import open_table
 head = open_table({"a": ["x", None, float("nan")], "d": np.zeros(3, "M8[ns]")}).head()
 assert head.coded("a").values == ["x", None] and head.coded("d").values[0].startswith("1970")
 assert not {"pandas", "polars"} & set(sys.modules)

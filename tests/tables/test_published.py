@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._tables.opening import open_table
+from fairverify._sources.tables.opening import open_table
 from tests.support.table_cells import column, numbers
 
 NAMES = ["age", "job", "pay", "sex"]

@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._tables.opening import open_table
-from fairverify._tables.source import local_source
+from fairverify._sources.tables.opening import open_table
+from fairverify._sources.tables.source import local_source
 from tests.support.table_cells import column, numbers
 
 CLEAN = "age,city,pay,sex\n39,Zürich,1250.5,Male\n50,Köln,,Female\n28,Bern,0.125,Female\n"

@@ -8,7 +8,7 @@ import pytest
 import xlsxwriter
 
 from fairverify._errors import InputError
-from fairverify._tables.opening import open_table
+from fairverify._sources.tables.opening import open_table
 from tests.support.table_cells import column, numbers
 
 
@@ -23,7 +23,7 @@ def workbook(**sheets):
 
 
 def test_parquet_is_streamed_from_the_path_as_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("fairverify._tables.lazy.BATCH_ROWS", 7)
+    monkeypatch.setattr("fairverify._sources.tables.lazy.BATCH_ROWS", 7)
     path = tmp_path / "sex=Male" / "a[1].data"
     path.parent.mkdir()
     frame = pl.DataFrame({"^a.*$": range(50), "ab": pl.Series([0.5] * 50, dtype=pl.Float32)})

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fairverify._tables.values import Spelling, dressed_floats, plain_floats
+from fairverify._sources.tables.values import Spelling, dressed_floats, plain_floats
 
 TEXT = Spelling(untyped=True)
 

@@ -29,7 +29,7 @@ def check(
         unfair: `certified_verdict` says.
     """
     options = options_of("check", locals())
-    from fairverify._certificate.check import check
+    from fairverify._evidence.certificate.check import check
 
     return check(certificate, model, data, {name: getattr(options.reading, name) for name in TRUST})
 
@@ -96,7 +96,7 @@ def export(
     >>> fairverify.export(tree, frame, sensitive="sex", format="pcsp", out="models")
     """
     options = options_of("export", locals())
-    from fairverify._export.writer import run
+    from fairverify._evidence.export.writer import run
 
     return run(model, data, options)
 
@@ -118,6 +118,6 @@ def crosscheck(
         If an output is missing, empty or about another model.
     """
     settings = options_of("crosscheck", locals()).crosscheck
-    from fairverify._pat.crosscheck import crosscheck
+    from fairverify._evidence.pat.crosscheck import crosscheck
 
     return crosscheck(folder, pat=settings.pat, time_limit=settings.time_limit)

@@ -6,8 +6,8 @@ from typing import Any
 from fairverify._analyses.exact import Analysis
 from fairverify._binding.declared.load import load_declared
 from fairverify._binding.load import load
-from fairverify._certificate.writer import AnyAnalysis, certified_report
 from fairverify._errors import InputError
+from fairverify._evidence.certificate.writer import AnyAnalysis, certified_report
 from fairverify._files import is_population_file, refuse_clashes, write_whole
 from fairverify._ir.model import Model
 from fairverify._options import Options

@@ -26,11 +26,11 @@ from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Value, Variable
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
 from fairverify._progress import progress
-from fairverify._readers.called import OpaqueModel
-from fairverify._readers.reading import Reading, ReadOptions
-from fairverify._tables.table import Batch, Coded
+from fairverify._sources.tables.table import Batch, Coded
 
 _ROWS_CHECKED, _ROWS_A_CALL = 1_000, 1 << 16
 

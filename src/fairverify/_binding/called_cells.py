@@ -19,12 +19,12 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._prediction.rows import favoured
-from fairverify._readers.called import OpaqueModel
-from fairverify._readers.called_parts import Typed
-from fairverify._readers.reading import Reading
-from fairverify._tables.table import BATCH_ROWS
-from fairverify._tables.values import EXACT_WHOLE, Spelling, as_value
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.called_parts import Typed
+from fairverify._models.readers.reading import Reading
+from fairverify._sources.tables.table import BATCH_ROWS
+from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value
 
 # Bounds the memory of one call to a model of many inputs.
 _BATCH_CELLS = 1 << 23

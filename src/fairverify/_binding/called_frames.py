@@ -13,10 +13,10 @@ from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
 from fairverify._ir.variables import Value
-from fairverify._readers.called import OpaqueModel
-from fairverify._tables.columns import Column, ColumnBatch, as_column, is_a
-from fairverify._tables.table import Batch, Coded, Table
-from fairverify._tables.values import as_value
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._sources.tables.columns import Column, ColumnBatch, as_column, is_a
+from fairverify._sources.tables.table import Batch, Coded, Table
+from fairverify._sources.tables.values import as_value
 
 Row = dict[str, Value | None]
 _VALUES_TRIED = 200

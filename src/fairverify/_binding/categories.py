@@ -12,8 +12,8 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value
-from fairverify._tables.table import Coded
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.table import Coded
+from fairverify._sources.tables.values import Spelling
 
 # What pandas and polars append to the dummy for missing values.
 MISSING_LEVELS = ("nan", "null", "<NA>")

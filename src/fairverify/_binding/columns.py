@@ -21,7 +21,7 @@ from fairverify._ir.cells import CellSet, cell_flags, cell_set
 from fairverify._ir.conditions import as_decimal
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._tables.table import Coded, Table
+from fairverify._sources.tables.table import Coded, Table
 
 
 @dataclass(frozen=True, eq=False)

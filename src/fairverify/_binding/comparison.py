@@ -6,12 +6,12 @@ from typing import Any
 from fairverify._binding.dataset import Inputs
 from fairverify._binding.schema import ReadingNotes
 from fairverify._ir.variables import Categorical
-from fairverify._prediction.rows import favoured
-from fairverify._readers.features import raw_levels
-from fairverify._readers.live import ReadingCheck, prove_reading
-from fairverify._readers.reading import Reading
-from fairverify._tables.columns import is_a
-from fairverify._tables.series import own_series
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.features import raw_levels
+from fairverify._models.readers.live import ReadingCheck, prove_reading
+from fairverify._models.readers.reading import Reading
+from fairverify._sources.tables.columns import is_a
+from fairverify._sources.tables.series import own_series
 
 _MOST_ROWS_COMPARED = 50_000
 

@@ -31,7 +31,7 @@ from fairverify._ir.conditions import (
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value, Variable
 from fairverify._limits import MAX_NESTING
-from fairverify._tables.values import Spelling, excerpt
+from fairverify._sources.tables.values import Spelling, excerpt
 
 _GRAMMAR = r"""
 ?start: either

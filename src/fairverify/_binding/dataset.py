@@ -13,9 +13,9 @@ from fairverify._binding.schema import ColumnRef, ReadingNotes, Schema
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Variable
-from fairverify._readers.live import ReadingCheck
-from fairverify._readers.reading import Reading, ReadOptions
-from fairverify._tables.table import Batch, Table
+from fairverify._models.readers.live import ReadingCheck
+from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._sources.tables.table import Batch, Table
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller

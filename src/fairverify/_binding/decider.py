@@ -15,9 +15,9 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
-from fairverify._readers.called import ATTRIBUTE, Call, OpaqueModel
-from fairverify._readers.stored import described, release_advice
-from fairverify._tables.values import Spelling, as_value
+from fairverify._models.readers.called import ATTRIBUTE, Call, OpaqueModel
+from fairverify._models.readers.stored import described, release_advice
+from fairverify._sources.tables.values import Spelling, as_value
 
 _MOST_CLASSES = 20
 # From this many rows on, a model may use the threads that it was set up with.

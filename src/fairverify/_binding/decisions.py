@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fairverify._binding.dataset import Dataset
 from fairverify._ir.arrays import Bools, Floats
-from fairverify._prediction.rows import favoured
+from fairverify._models.prediction.rows import favoured
 
 
 @dataclass(frozen=True, eq=False)

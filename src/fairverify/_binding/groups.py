@@ -20,7 +20,7 @@ from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric, Value
-from fairverify._tables.values import LEADING_ZERO, Spelling
+from fairverify._sources.tables.values import LEADING_ZERO, Spelling
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,12 @@ from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._ir.variables import Numeric
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.called_native import opaque_object
+from fairverify._models.readers.load import library_model, open_model, read_model
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
-from fairverify._prediction.rows import favoured
-from fairverify._readers.called import OpaqueModel
-from fairverify._readers.called_native import opaque_object
-from fairverify._readers.load import library_model, open_model, read_model
-from fairverify._readers.reading import Reading, ReadOptions
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller

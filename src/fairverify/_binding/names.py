@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from fairverify._errors import InputError, listing, suggestion
-from fairverify._tables.table import Table
+from fairverify._sources.tables.table import Table
 
 # pandas and scikit-learn's encoders write `sex_Male`; DictVectorizer writes `sex=Male`.
 SEPARATORS = "_="

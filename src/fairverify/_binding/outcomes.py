@@ -14,7 +14,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 
 def favourable_label(model: Model, label_positive: Value | None) -> str:

@@ -8,9 +8,9 @@ from fairverify._binding.guess.inputs import inputs_by_position
 from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options, ReadingOptions
-from fairverify._readers.reading import ReadOptions
-from fairverify._tables.series import own_array, own_series
+from fairverify._sources.tables.series import own_array, own_series
 
 _ROWS_TRIED = 2_000
 

@@ -20,9 +20,9 @@ from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
-from fairverify._readers.reading import Reading, ReadOptions
-from fairverify._tables.table import Table
+from fairverify._sources.tables.table import Table
 
 # Squares of scores are added up in floats.
 _LARGEST_SCORE = 1e100

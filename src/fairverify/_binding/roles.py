@@ -15,8 +15,8 @@ from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError
 from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
-from fairverify._tables.opening import open_table, with_columns
-from fairverify._tables.table import Table
+from fairverify._sources.tables.opening import open_table, with_columns
+from fairverify._sources.tables.table import Table
 
 
 @dataclass(frozen=True)

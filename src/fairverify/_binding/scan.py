@@ -8,7 +8,7 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints, narrow
 from fairverify._ir.variables import Numeric, Value
-from fairverify._tables.table import Batch, Coded, Table
+from fairverify._sources.tables.table import Batch, Coded, Table
 
 _SAMPLED_FIRST, _SAMPLED_LEAST = 2048, 32
 

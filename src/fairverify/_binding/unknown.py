@@ -11,7 +11,7 @@ from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 
 def with_unknown(

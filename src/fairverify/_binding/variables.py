@@ -21,7 +21,7 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.model import Model, Split
 from fairverify._ir.variables import Categorical, Numeric, Variable
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP, AttributeSettings
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 # Past this many distinct values, a number's groups are the ranges that the model tells apart.
 _MOST_VALUES = 200

@@ -15,7 +15,7 @@ NEW_TABLE = Option(OUT, "FILE", "Where to write the new CSV table.", None, None,
 
 
 def mitigate(data: str, *, out: str, as_json: bool, **options: Any) -> None:
-    from fairverify._tables.writing import csv_text, formula_warning
+    from fairverify._sources.tables.writing import csv_text, formula_warning
 
     if Path(out).suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")

@@ -11,7 +11,7 @@ from fairverify._engines.paths import Paths
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.cells import Box
 from fairverify._ir.model import Model
-from fairverify._prediction.rows import favoured
+from fairverify._models.prediction.rows import favoured
 
 
 @dataclass(frozen=True, eq=False)

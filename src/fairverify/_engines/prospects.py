@@ -7,7 +7,7 @@ import numpy as np
 
 from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
-from fairverify._prediction.rows import node_count
+from fairverify._models.prediction.rows import node_count
 
 # A model this small costs little to try, whatever it reads.
 _FEW_NODES = 3_000

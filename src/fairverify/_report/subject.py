@@ -21,7 +21,7 @@ from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
-from fairverify._readers.live import ReadingCheck
+from fairverify._models.readers.live import ReadingCheck
 from fairverify._report.result import ListedGuess, Result
 from fairverify._report.text import counted, in_words, labelled
 from fairverify._verdict import Verdict

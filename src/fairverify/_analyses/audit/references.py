@@ -6,7 +6,7 @@ from fairverify._binding.names import folded
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 Values = Mapping[str, Sequence[str]]
 

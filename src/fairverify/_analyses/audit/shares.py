@@ -10,7 +10,7 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.bound import Bound, rational
 from fairverify._metrics.proportions import CERTAIN, MEASURES, Proportion
-from fairverify._tables.table import Table
+from fairverify._sources.tables.table import Table
 
 # Probabilities are often published to two decimals, so their sum is allowed that rounding.
 _ROUNDING, _MOST_ROUNDING = 0.005, 0.03

@@ -1,4 +1,4 @@
-"""Rules as the file that `_readers.rules` reads: one condition per input column, in raw units."""
+"""Writes rules as a rule list file: one condition per input column, in raw units."""
 
 import json
 import math
@@ -14,8 +14,8 @@ from fairverify._ir.cells import CellSet, members, runs
 from fairverify._ir.describe import describe
 from fairverify._ir.model import Model, chains
 from fairverify._ir.variables import Categorical, Numeric, Variable, all_cells
-from fairverify._readers.features import Values
-from fairverify._readers.rules import FORMAT, VERSION, Entry
+from fairverify._models.readers.features import Values
+from fairverify._models.readers.rules import FORMAT, VERSION, Entry
 
 # A few float32 steps, relative to the size of a column's values.
 _ROUNDING_NOISE = 1e-6

@@ -23,11 +23,11 @@ from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.load import read_model
+from fairverify._models.readers.probes import cells_of
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
-from fairverify._prediction.rows import favoured
-from fairverify._readers.load import read_model
-from fairverify._readers.probes import cells_of
-from fairverify._readers.reading import ReadOptions
 from fairverify._report.result import Result
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted, decimal, grid, labelled, plain

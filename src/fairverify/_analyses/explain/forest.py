@@ -12,8 +12,8 @@ from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import LEAF, Model, Tree
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.walk import leaves_reached
-from fairverify._readers.pipelines import known_type, unwrapped
-from fairverify._readers.reading import Reading
+from fairverify._models.readers.pipelines import known_type, unwrapped
+from fairverify._models.readers.reading import Reading
 
 _FORESTS = (
     "sklearn.RandomForestClassifier",

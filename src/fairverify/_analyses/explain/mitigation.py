@@ -24,8 +24,8 @@ from fairverify._ir.describe import group_name
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Value
 from fairverify._options import Options
-from fairverify._tables.table import Table
-from fairverify._tables.values import EXACT_WHOLE, Spelling
+from fairverify._sources.tables.table import Table
+from fairverify._sources.tables.values import EXACT_WHOLE, Spelling
 
 _MOST_ROWS = 20_000_000
 # Codes such as 007 and +44, and truth values, would not be written back as they came.

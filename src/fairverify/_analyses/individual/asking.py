@@ -25,7 +25,7 @@ from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP
 from fairverify._options import Options, flag
 from fairverify._report.text import counted
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 _MOST_VARIANTS = 100_000
 _DISTANCE = re.compile(r"(\d{1,99}(\.\d{0,99})?|\.\d{1,99})(e[+-]?\d{1,2})?|\d{1,99}/[1-9]\d{0,99}")

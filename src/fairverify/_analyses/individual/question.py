@@ -15,7 +15,7 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.conditions import All, Rows, as_decimal, holds
 from fairverify._ir.model import Model
 from fairverify._ir.variants import KEPT, Variant, Variants
-from fairverify._prediction.rows import favoured
+from fairverify._models.prediction.rows import favoured
 
 # The two inputs of a pair. A pair is a matrix by side and column.
 REFUSED, ACCEPTED = SIDES = 0, 1

@@ -16,9 +16,9 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.conditions import holds, linked_columns
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._ir.walk import favoured_rows
-from fairverify._readers.live import live_second_class
-from fairverify._readers.probes import cells_of
-from fairverify._tables.values import Spelling
+from fairverify._models.readers.live import live_second_class
+from fairverify._models.readers.probes import cells_of
+from fairverify._sources.tables.values import Spelling
 
 _ANCHORS = 8
 _CELLS_TRIED = 12

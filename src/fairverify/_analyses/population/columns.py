@@ -15,8 +15,8 @@ from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
-from fairverify._tables.table import Coded, Table
-from fairverify._tables.values import LEADING_ZERO
+from fairverify._sources.tables.table import Coded, Table
+from fairverify._sources.tables.values import LEADING_ZERO
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,7 @@ from fairverify._options import Options
 from fairverify._populations.network import MOST_LINKED, ChowLiu
 from fairverify._report.result import Result
 from fairverify._report.text import counted, labelled, plain
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 _MOST_CATEGORIES_LINKED, _FEWEST_IDS, _MOST_GROUPS = 200, 50, 500
 # The conditions of a case, and the rows that meet them.

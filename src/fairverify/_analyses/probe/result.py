@@ -17,7 +17,7 @@ from fairverify._ir.variables import Value
 from fairverify._options import ProbeSettings
 from fairverify._report.result import ListedGuess, Result
 from fairverify._report.text import counted, decimal, grid, labelled, plain, verdict_lines
-from fairverify._tables.writing import spreadsheet_text
+from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import EXIT_CODES, Verdict
 
 _MOST_WITNESSES, _MOST_INPUTS, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 25, 12, 4

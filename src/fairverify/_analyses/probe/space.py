@@ -18,7 +18,7 @@ from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._ir.variables import Categorical
 from fairverify._ir.variants import AttributeSettings, Variants, first_match
 from fairverify._limits import MAX_GROUPS
-from fairverify._tables.columns import Column, as_column, is_float32
+from fairverify._sources.tables.columns import Column, as_column, is_float32
 
 # A row for each input: a code on each axis, and last the index of a variant.
 Points = Ints

@@ -49,10 +49,10 @@ from fairverify._ir.arrays import BigInts, Bools, Floats
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.describe import group_name
 from fairverify._metrics.results import SMALL_GROUP
+from fairverify._models.prediction.rows import favoured
 from fairverify._options import Options
 from fairverify._populations.base import Independent
 from fairverify._populations.tally import Rows, Tally
-from fairverify._prediction.rows import favoured
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 

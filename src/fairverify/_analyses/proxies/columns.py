@@ -17,7 +17,7 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric
-from fairverify._tables.table import Table
+from fairverify._sources.tables.table import Table
 
 # A column with more values than this is banded, or has its rare values joined.
 _FEW_VALUES = 10

@@ -7,8 +7,8 @@ import numpy as np
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.distributions import Counts, Product, cells_at
 from fairverify._ir.model import Model
+from fairverify._models.prediction.rows import favoured, nanoseconds_a_row
 from fairverify._options import Budget
-from fairverify._prediction.rows import favoured, nanoseconds_a_row
 
 _FEWEST_DRAWS, _MOST_DRAWS, _TREE_WALKS = 4_000, 50_000, 5_000_000
 _FEWEST_SHARED_DRAWS, _FEWEST_HURRIED_DRAWS = 200, 1_000

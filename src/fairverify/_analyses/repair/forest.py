@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from fairverify._ir.arrays import CellColumns, Floats, Ints
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.walk import leaves_reached
-from fairverify._writers.editable import Editable
+from fairverify._models.writers.editable import Editable
 
 
 class ScoredNodes:

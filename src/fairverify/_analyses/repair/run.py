@@ -30,10 +30,10 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.problem import UNKNOWN, Problem
 from fairverify._limits import MAX_REPAIRED_ROWS_TIMES_TREES
 from fairverify._metrics.confidence import more_rows
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.writers.writer import SUPPORTED, Writer, Written, open_writer
 from fairverify._options import Options
-from fairverify._prediction.rows import favoured
 from fairverify._report.subject import Subject
-from fairverify._writers.writer import SUPPORTED, Writer, Written, open_writer
 
 # Within this share of the scores' spread, rounding may decide a row either way.
 _NEAR_TIE = 1e-4

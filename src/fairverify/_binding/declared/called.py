@@ -23,9 +23,9 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
-from fairverify._readers.called import OpaqueModel
-from fairverify._readers.reading import Reading
 
 _ROWS_CHECKED = 1_000
 # From a variable's cells to a column of the frame.

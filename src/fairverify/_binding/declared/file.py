@@ -24,7 +24,7 @@ from fairverify._ir.declared import Bins, Extreme, Law, Normal, Points
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
-from fairverify._tables.values import excerpt
+from fairverify._sources.tables.values import excerpt
 
 VERSION = 1
 _KEYS = ("version", "sensitive", "label", "hide_label", "variables")

@@ -24,8 +24,8 @@ from fairverify._ir.conditions import as_decimal
 from fairverify._ir.declared import Axis, Cut
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._models.readers.reading import Reading
 from fairverify._options import ReadingOptions
-from fairverify._readers.reading import Reading
 
 # A float32, or the point midway between two, has no more significant bits.
 _FLOAT32_BITS = 25

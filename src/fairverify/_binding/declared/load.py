@@ -26,15 +26,15 @@ from fairverify._ir.declared import Cut, DeclaredProblem, Points
 from fairverify._ir.problem import Rate
 from fairverify._ir.variables import Numeric, Value
 from fairverify._ir.walk import favoured_rows
+from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.called_native import opaque_object
+from fairverify._models.readers.live import ReadingCheck, prove_reading
+from fairverify._models.readers.load import open_model, read_model
+from fairverify._models.readers.probes import cells_of
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options, flag
 from fairverify._options.shared import DECLARED
-from fairverify._readers.called import OpaqueModel
-from fairverify._readers.called_native import opaque_object
-from fairverify._readers.live import ReadingCheck, prove_reading
-from fairverify._readers.load import open_model, read_model
-from fairverify._readers.probes import cells_of
-from fairverify._readers.reading import Reading, ReadOptions
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 _PROBES = 200
 _NOT_FOR_FILES = {

@@ -22,7 +22,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import Group, Rate
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_GROUPS
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.conditions import Formula, named_columns
 from fairverify._ir.declared import Bins, Extreme, Law, Points
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 QUANTILES = 250
 _SHARES = (np.arange(QUANTILES) + 0.5) / QUANTILES

@@ -11,7 +11,7 @@ from fairverify._binding.guess.called_scale import STUCK, open_numbers, vet_resp
 from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats
-from fairverify._readers.called import OpaqueModel
+from fairverify._models.readers.called import OpaqueModel
 
 _ROWS_FOR_SAMENESS, _ROWS_FOR_GAPS = 20, 1_000
 

@@ -10,7 +10,7 @@ from fairverify._binding.decider import Decider
 from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.schema import Guess
 from fairverify._errors import InputError, listing
-from fairverify._readers.called import OpaqueModel
+from fairverify._models.readers.called import OpaqueModel
 
 # In spreads of training: how far off a median must be, or how many times narrower a column.
 _FAR, _NARROW, _ROWS_FOR_SPREAD = 6, 200, 100

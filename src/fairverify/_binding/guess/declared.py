@@ -22,9 +22,9 @@ from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._models.readers.reading import Reading
 from fairverify._options import RoleOptions
-from fairverify._readers.reading import Reading
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 if TYPE_CHECKING:
     from fairverify._ir.bound import Bound

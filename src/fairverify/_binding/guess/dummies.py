@@ -14,8 +14,8 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical
-from fairverify._tables.table import Table
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.table import Table
+from fairverify._sources.tables.values import Spelling
 
 # What people fill gaps with, and what they lump rare values into.
 _FILLER = re.compile(r"(is|was)?(missing(value)?|unk(nown)?|none|null|nan?|empty|blank)")

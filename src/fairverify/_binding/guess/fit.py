@@ -17,8 +17,8 @@ from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric
+from fairverify._models.readers.reading import Reading
 from fairverify._options import ReadingOptions
-from fairverify._readers.reading import Reading
 
 
 def vet_inputs(

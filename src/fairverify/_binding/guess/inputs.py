@@ -10,7 +10,7 @@ from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.problem import Problem
-from fairverify._tables.table import Table
+from fairverify._sources.tables.table import Table
 
 _ID_WORDS = {"id", "idx", "key", "uid", "uuid", "rowid"}
 _CROWDED = 0.95

@@ -18,8 +18,8 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import leaves_reached
-from fairverify._prediction.rows import favoured
-from fairverify._readers.reading import Reading
+from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.reading import Reading
 
 _LEAST_ROWS, _ROWS_TO_REFUSE_ZERO = 3, 200
 _CLEAR_MISFIT = 0.1

@@ -15,9 +15,9 @@ from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
+from fairverify._models.readers.reading import Reading
 from fairverify._options import Options, RoleOptions
-from fairverify._readers.reading import Reading
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 # Standard errors. Unrelated labels reach this about once in a thousand tables.
 CLEAR = 3.2

@@ -11,7 +11,7 @@ from fairverify._binding.names import Names, folded, prefixes, words
 from fairverify._binding.scan import scan
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import UNKNOWN
-from fairverify._tables.table import Coded, Table
+from fairverify._sources.tables.table import Coded, Table
 
 # Words that say how a column is written, rather than what it measures.
 _FORM_WORDS = re.compile(

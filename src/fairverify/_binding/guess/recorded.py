@@ -13,7 +13,7 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Value
 from fairverify._options import Options
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 
 def read_decisions(

@@ -15,7 +15,7 @@ from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Value
-from fairverify._tables.values import Spelling
+from fairverify._sources.tables.values import Spelling
 
 _MANY_GROUPS, _VERY_MANY_GROUPS = 20, 100
 _LEAST_ROWS = 10

@@ -23,9 +23,9 @@ from fairverify._engines.search_options import Steer
 from fairverify._ir.arrays import CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq
 from fairverify._ir.distributions import Counts, Distribution, Network, Product, rounding_slack
+from fairverify._models.prediction.packed import BLOCK_ROWS
+from fairverify._models.prediction.rows import cores, nanoseconds_a_row, pack
 from fairverify._options import Budget
-from fairverify._prediction.packed import BLOCK_ROWS
-from fairverify._prediction.rows import cores, nanoseconds_a_row, pack
 from fairverify._progress import Advance, progress
 
 DrawsStop = Literal["decided", "tolerance", "time-limit", "interrupted"]

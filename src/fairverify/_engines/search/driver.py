@@ -21,8 +21,8 @@ from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import Model, Split
 from fairverify._ir.variables import Categorical
+from fairverify._models.prediction.rows import cores
 from fairverify._options import Budget
-from fairverify._prediction.rows import cores
 from fairverify._progress import Advance, progress
 
 # Grids add scores as int32.

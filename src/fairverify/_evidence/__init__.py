@@ -1,0 +1,1 @@
+"""Evidence for others: certificates, exports and PAT."""

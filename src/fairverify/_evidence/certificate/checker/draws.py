@@ -1,0 +1,139 @@
+"""Confirms a sampled verdict with fresh draws. Their seed comes from the operating system."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from fairverify._evidence.certificate.checker.claims import Refuted, Sampled, Span, require
+from fairverify._evidence.certificate.checker.decisions import BLOCK, favoured
+from fairverify._evidence.certificate.checker.rates import Tables
+from fairverify._ir.arrays import BigInts, Ints
+from fairverify._ir.model import Model
+from fairverify._progress import progress
+
+# From a slice, a count and a generator to the cells of so many of its members.
+Draw = Callable[[int, int, np.random.Generator], list[Ints]]
+# A certificate cannot make its own check lenient.
+LAXEST_RISK = 1e-6
+_FEWEST_DRAWS, _GROWTH = 256, 1.3
+# Whatever the verdict needs, each claimed bound meets a fresh one at most twice as wide, or this.
+_WIDE = 0.04
+# With a third of the claimed widths, or this many times the draws, an honest verdict has shown.
+_NARROWEST, _MOST_TIMES, _SPARE_DRAWS = 1 / 3, 16, 2**20
+# Bounds are multiples of 1 / _STEPS. One step more covers the rounding of chances and logarithms.
+_STEPS = 10**9
+
+
+def confirm(
+    model: Model,
+    draw: Draw,
+    judge: Callable[[Sequence[Span]], str],
+    proved: Sequence[Span],
+    claimed: Sampled,
+    verdict: str | None,
+    claimed_draws: int,
+    risk: float,
+) -> int:
+    """Draw for the `claimed` slices until `judge` gives the verdict. Returns the number of draws.
+
+    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of its
+    share of the risk. So the choice of what to draw next cannot add to the risk.
+    """
+    rng, spans = np.random.default_rng(), list(proved)
+    hits, draws, looks = (dict.fromkeys(claimed, 0) for _ in range(3))
+    asked = {at: float(high - low) + 1 / _STEPS for at, (low, high) in claimed.items()}
+    wanted, fewest = list(claimed), max(BLOCK // 2 // len(claimed), _FEWEST_DRAWS)
+    with progress("Drawing afresh", None) as advance:
+        while wanted:
+            more = {at: max(int(draws[at] * (_GROWTH - 1)), fewest) for at in wanted}
+            for owners in _blocks(more):
+                drawn = [draw(at, count, rng) for at, count in owners]
+                decisions = favoured(model, [*map(np.concatenate, zip(*drawn, strict=True))])
+                for at, count in owners:
+                    hits[at] += int(decisions[:count].sum())
+                    draws[at], decisions = draws[at] + count, decisions[count:]
+                advance(0, f"{sum(draws.values()):,} draws")
+            for at in wanted:
+                looks[at] += 1
+                surprise = math.log(len(claimed) * looks[at] * (looks[at] + 1)) - math.log(risk)
+                fresh = chance_span(hits[at], draws[at], surprise)
+                require(_common(fresh, claimed[at]), "fresh draws contradict a sampled rate")
+                spans[at] = _common(fresh, spans[at]) or fresh
+
+            widths = {at: float(s[1] - s[0]) for at, s in enumerate(spans) if s and at in claimed}
+            wanted = [at for at in claimed if widths[at] > max(2 * asked[at], _WIDE)]
+            if not wanted and verdict and (found := judge(spans)) != verdict:
+                require(found == "undecided", f"fresh draws give {found!r}, not {verdict!r}")
+                most, total = max(widths[at] / asked[at] for at in claimed), sum(draws.values())
+                if most < _NARROWEST or total > _MOST_TIMES * claimed_draws + _SPARE_DRAWS:
+                    raise Refuted(f"{total:,} fresh draws do not confirm the verdict {verdict!r}")
+                wanted = [at for at in claimed if widths[at] / asked[at] * _GROWTH > most]
+    return sum(draws.values())
+
+
+def chance_span(hits: int, draws: int, surprise: float) -> tuple[Fraction, Fraction]:
+    """Holds the chance of a hit, except with probability exp(-surprise).
+
+    By Chernoff's bound, a share of hits this far to one side of p has probability at most
+    exp(-draws * KL(share, p)).
+    """
+
+    def least(own: int) -> Fraction:
+        def is_plausible(step: int) -> bool:
+            sides = ((own, step), (draws - own, _STEPS - step))
+            distance = sum(n * math.log(n * _STEPS / (draws * p)) for n, p in sides if n)
+            return distance <= surprise + math.log(2)
+
+        ruled_out = bisect_left(range(1, own * _STEPS // draws), True, key=is_plausible)
+        return Fraction(max(ruled_out - 1, 0), _STEPS)
+
+    return least(hits), 1 - least(draws - hits)
+
+
+def _common(first: Span, second: Span) -> Span:
+    span = first and second and (max(first[0], second[0]), min(first[1], second[1]))
+    return span if span and span[0] <= span[1] else None
+
+
+def _blocks(counts: Mapping[int, int]) -> Iterator[list[tuple[int, int]]]:
+    """Slices and their numbers of draws, in lots that are worth deciding together."""
+    block, room = [], BLOCK
+    for at, count in counts.items():
+        while count:
+            taken = min(count, room)
+            block.append((at, taken))
+            count, room = count - taken, room - taken
+            if not room:
+                yield block
+                block, room = [], BLOCK
+    if block:
+        yield block
+
+
+def draw_cells(tables: Tables, count: int, rng: np.random.Generator) -> list[Ints]:
+    cells = [np.zeros(count, np.min_scalar_type(own.shape[1])) for own in tables.counts]
+    for variable in tables.order:
+        by_state, parent = tables.counts[variable], tables.parents[variable]
+        if parent is None:
+            cells[variable][:] = _cells(by_state[0], count, rng)
+            continue
+        states = tables.states[variable].take(cells[parent])
+        for state, weights in enumerate(by_state):
+            rows = np.flatnonzero(states == state)
+            cells[variable][rows] = _cells(weights, len(rows), rng)
+    return cells
+
+
+def _cells(weights: BigInts, count: int, rng: np.random.Generator) -> Ints:
+    """Each cell owns a stretch of the 62-bit numbers, in proportion to its weight."""
+    ends = ((weights.cumsum() << 62) // weights.sum()).astype(np.int64)
+    numbers = rng.integers(2**62, size=count)
+    # The first 12 bits settle most numbers' cells, which spares the search.
+    cell_at = ends.searchsorted(np.arange(2**12 + 1) << 50, "right")
+    cells: Ints = np.where(cell_at[:-1] == cell_at[1:], cell_at[1:], -1).take(numbers >> 50)
+    unsettled = np.flatnonzero(cells < 0)
+    cells[unsettled] = ends.searchsorted(numbers[unsettled], "right")
+    return cells

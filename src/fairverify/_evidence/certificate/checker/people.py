@@ -1,0 +1,239 @@
+"""The people of a population file: the probability of any box of cells, and draws.
+
+It fixes the first variable, and splits what is then left to do into parts that share no variable.
+Parts that are alike are worked out once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpq
+
+from fairverify._evidence.certificate.checker.enclosures import (
+    Number,
+    cell_masses,
+    ends,
+    normal_mass,
+    share,
+)
+from fairverify._ir.arrays import Ints
+from fairverify._ir.cells import members, runs
+from fairverify._ir.conditions import compares
+from fairverify._ir.declared import (
+    Axis,
+    Extreme,
+    Junction,
+    Normal,
+    Test,
+    Total,
+    Within,
+    joined,
+    leaves,
+    tested_axes,
+)
+
+# By axis, its cells as the bits of an integer. An axis that is absent is free.
+Cells = Mapping[int, int]
+# A test, a law's place among the cases, and for a max or min the cell among the operands so far.
+_Case = tuple[Test, int, int | None]
+# An axis that is still to be drawn with its cases, or None with a condition as its one test.
+_Task = tuple[int | None, tuple[_Case, ...]]
+_MOST_REMEMBERED = 1_000_000
+
+
+class People:
+    def __init__(self, axes: Sequence[Axis], given: Test) -> None:
+        self.axes, self._known = axes, dict[tuple[Any, ...], Number]()
+        self._part = cache(lambda tasks: _Part(self, tasks))
+        self.mass_of, self.fixed = cache(self._mass_of), cache(self._fixed)
+        self._masses, self.coarser = cache(cell_masses), cache(self._coarser)
+        tasks: list[_Task] = [(at, _cut(self._cases(axis))) for at, axis in enumerate(axes)]
+        conditions = given.parts if isinstance(given, Junction) and given.is_all else [given]
+        self._is_empty = given is False
+        tasks += [(None, ((test, 0, None),)) for test in conditions if not isinstance(test, bool)]
+        self._roots = self.parts(tasks, -1)
+
+    def mass(self, box: Cells) -> Number:
+        """The probability of the box together with the condition."""
+        return mpq(0) if self._is_empty else self._product(self._roots, box)
+
+    def draw(self, box: Cells, count: int, rng: np.random.Generator) -> list[Ints]:
+        """Each axis's cells, among those in the box who meet the condition."""
+        cells = [np.zeros(count, np.intp) for _ in self.axes]
+        waiting: list[dict[_Part, list[Ints]]] = [defaultdict(list) for _ in self.axes]
+        for root in self._roots:
+            waiting[root.axis][root].append(np.arange(count))
+        for axis, parts in enumerate(waiting):
+            for part, pieces in parts.items():
+                rows, whole, options, chances = (
+                    np.concatenate(pieces),
+                    self._product([part], box),
+                    [],
+                    [],
+                )
+                for own, rest in part.branches:
+                    after = self._product(rest, box)
+                    for cell in members(own & box.get(axis, own)):
+                        options.append((cell, rest))
+                        chances.append(float(ends(share(part.mass(1 << cell) * after, whole))[0]))
+                chosen = rng.choice(len(options), len(rows), p=chances)
+                cells[axis][rows] = np.array([cell for cell, _ in options])[chosen]
+                for option in np.unique(chosen).tolist():
+                    for each in options[option][1]:
+                        waiting[each.axis][each].append(rows[chosen == option])
+        return list(cells)
+
+    def _product(self, parts: Sequence["_Part"], box: Cells) -> Number:
+        if len(self._known) > _MOST_REMEMBERED:
+            self._known.clear()
+        found: dict[_Part, Number] = {}
+        pending = list(parts)
+        while pending:
+            part = pending[-1]
+            asked = [(axis, box[axis]) for axis in sorted(part.axes.intersection(box))]
+            key, allowed = (part, *asked), box.get(part.axis, -1)
+            if (asked or part.is_conditioned) and key not in self._known:
+                branches = [(own & allowed, rest) for own, rest in part.branches if own & allowed]
+                if unknown := [each for _, rest in branches for each in rest if each not in found]:
+                    pending += unknown
+                    continue
+                terms = (_times(part.mass(own), rest, found) for own, rest in branches)
+                self._known[key] = sum(terms, mpq(0))
+            found[pending.pop()] = self._known.get(key, mpq(1))
+        return _times(mpq(1), parts, found)
+
+    def parts(self, tasks: Sequence[_Task], drawn: int) -> tuple["_Part", ...]:
+        """The tasks in groups that share no axis after `drawn`."""
+        joins: dict[int, int] = {}
+
+        def root(axis: int) -> int:
+            while joins.setdefault(axis, axis) != axis:
+                joins[axis] = axis = joins[joins[axis]]
+            return axis
+
+        reads = [[axis for axis in self.reads(task) if axis > drawn] for task in tasks]
+        for first, *others in reads:
+            for axis in others:
+                joins[root(axis)] = root(first)
+        groups = defaultdict(list)
+        for task, own in zip(tasks, reads, strict=True):
+            groups[root(own[0])].append(task)
+        return tuple(self._part(tuple(each)) for each in groups.values())
+
+    def reads(self, task: _Task) -> Iterator[int]:
+        axis, cases = task
+        for test, number, _ in cases:
+            yield from tested_axes(test)
+            if axis is not None and isinstance(law := self.axes[axis].cases[number][1], Extreme):
+                yield from law.operands
+        yield from () if axis is None else (axis,)
+
+    def _cases(self, axis: Axis) -> Iterator[_Case]:
+        for number, (test, law) in enumerate(axis.cases):
+            start = law.number if isinstance(law, Extreme) else None
+            yield test, number, None if start is None else axis.cell_of(start)
+
+    def _fixed(self, task: _Task, drawn: int, cell: int) -> _Task:
+        axis, cases = task[0], []
+        for test, number, so_far in task[1]:
+            law = None if axis is None else self.axes[axis].cases[number][1]
+            if axis is not None and isinstance(law, Extreme) and drawn in law.operands:
+                own = self.coarser(drawn, axis)[cell]
+                both = (own, own if so_far is None else so_far)
+                so_far = max(both) if law.is_max or self.axes[axis].missing in both else min(both)
+            cases.append((_given_cell(test, drawn, cell), number, so_far))
+        return axis, _cut(iter(cases))
+
+    def _coarser(self, operand: int, result: int) -> tuple[int, ...]:
+        return self.axes[operand].cells_among(self.axes[result].cuts)
+
+    def _mass_of(self, at: int, number: int, so_far: int | None, cells: int) -> Number:
+        axis, law = self.axes[at], self.axes[at].cases[number][1]
+        if isinstance(law, Extreme):
+            return mpq(cells >> (so_far or 0) & 1)
+        if not isinstance(law, Normal):
+            masses = self._masses(axis, law)
+            some = members(cells) if cells.bit_count() < len(masses) else masses
+            return sum((masses.get(cell, 0) for cell in some if cells >> cell & 1), mpq(0))
+        edges = [None, *(number for number, _ in axis.cuts), None]
+        # Cells without probability may join their neighbours, so that no needless end is rounded.
+        for cell, high in enumerate(edges[1:-1]):
+            cells |= (
+                high == edges[cell] or (law.is_log and high is not None and high <= 0)
+            ) << cell
+        spans = runs(cells & axis.whole >> 1)
+        return sum((normal_mass(law, edges[start], edges[stop]) for start, stop in spans), mpq(0))
+
+
+class _Part:
+    """Tasks that hang together. The first is an axis whose case is settled."""
+
+    def __init__(self, people: People, tasks: tuple[_Task, ...]) -> None:
+        self._people, ((axis, (self._case,)), *self._others) = people, tasks
+        assert axis is not None
+        self.axis, self.axes = axis, {axis for axis, _ in tasks if axis is not None}
+        self.is_conditioned = len(self.axes) < len(tasks)
+
+    def mass(self, cells: int) -> Number:
+        return self._people.mass_of(self.axis, *self._case[1:], cells)
+
+    @cached_property
+    def branches(self) -> list[tuple[int, tuple["_Part", ...]]]:
+        """The cells that meet the conditions, by what they leave to do."""
+        found: dict[tuple[_Part, ...], int] = defaultdict(int)
+        for cells in filter(self.mass, self._alike_cells()):
+            cell = cells.bit_length() - 1
+            left = [self._people.fixed(task, self.axis, cell) for task in self._others]
+            if all(cases for _, cases in left):
+                left = [task for task in left if task != (None, ((True, 0, None),))]
+                found[self._people.parts(left, self.axis)] |= cells
+        return [(cells, rest) for rest, cells in found.items()]
+
+    def _alike_cells(self) -> list[int]:
+        people, at = self._people, self.axis
+        tests = {leaf for _, cases in self._others for case in cases for leaf in leaves(case[0])}
+        classes = [people.axes[at].whole]
+        for cells in (leaf.cells for leaf in tests if isinstance(leaf, Within) and leaf.axis == at):
+            classes = [part for own in classes for part in (own & cells, own & ~cells) if part]
+        # Where its value itself is used, each cell stands alone.
+        sums = (axis for leaf in tests if isinstance(leaf, Total) for axis, _ in leaf.terms)
+        laws = (people.axes[a].cases[n][1] for a, own in self._others if a for _, n, _ in own)
+        if at in sums or any(isinstance(law, Extreme) and at in law.operands for law in laws):
+            return [1 << cell for cell in members(people.axes[at].whole)]
+        return classes
+
+
+def _times(mass: Number, parts: Sequence[_Part], found: Mapping[_Part, Number]) -> Number:
+    for part in parts:
+        mass = mass and mass * found[part]
+    return mass
+
+
+def _cut(cases: Iterator[_Case]) -> tuple[_Case, ...]:
+    """Without the cases that can no longer apply."""
+    kept = []
+    for case in (case for case in cases if case[0] is not False):
+        kept.append(case)
+        if case[0] is True:
+            break
+    return tuple(kept)
+
+
+def _given_cell(test: Test, axis: int, cell: int) -> Test:
+    if isinstance(test, Junction):
+        return joined([_given_cell(part, axis, cell) for part in test.parts], is_all=test.is_all)
+    if isinstance(test, Within) and test.axis == axis:
+        return bool(test.cells >> cell & 1)
+    if not isinstance(test, Total):
+        return test
+    own = [numbers[cell] for at, numbers in test.terms if at == axis]
+    if None in own:
+        return not test.wanted
+    rest = test._replace(
+        terms=tuple(term for term in test.terms if term[0] != axis),
+        bound=test.bound - sum(filter(None, own)),
+    )
+    return rest if rest.terms else compares(0 * rest.bound, rest.sign, rest.bound) == rest.wanted

@@ -1,0 +1,269 @@
+"""The whole check, from the counts to the verdict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import groupby
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fairverify._evidence.certificate.checker import draws, rates
+from fairverify._evidence.certificate.checker.claims import (
+    Refuted,
+    Sampled,
+    Span,
+    compare,
+    read_span,
+    require,
+)
+from fairverify._evidence.certificate.checker.decisions import favoured
+from fairverify._evidence.certificate.checker.judgement import (
+    Group,
+    basis,
+    overall,
+    population_entry,
+    reference_entry,
+    with_draws,
+)
+from fairverify._evidence.certificate.checker.parts import Parts, checked_parts
+from fairverify._evidence.certificate.checker.rates import (
+    Slice,
+    Tables,
+    count_slices,
+    pooled_counts,
+    weight_by,
+)
+from fairverify._evidence.certificate.format import digest, variable_entry
+from fairverify._ir.arrays import BigInts, Bools
+from fairverify._ir.model import Model
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+
+P = TypeVar("P")
+# How many slices' tables are kept for their next draws.
+_MOST_TABLES = 256
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    parts: int
+    basis: str = "proved"
+    # The fresh draws, and the most chance that they confirm a wrong verdict.
+    draws: int = 0
+    risk: float = 0.0
+
+
+def verify(certificate: Any, problem: P, check: Callable[[Any, P], "ClaimCheck"]) -> Confirmed:
+    """Raise Refuted unless every claim follows."""
+    try:
+        return check(certificate, problem).run()
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise Refuted(f"the certificate is malformed ({error!r:.80})") from error
+
+
+class ClaimCheck(ABC):
+    """What follows from the rates, whether a table or a population file lies behind them."""
+
+    def __init__(self, certificate: Any, model: Model, slices: Sequence[str]) -> None:
+        """`slices` has the rate of each."""
+        self.certificate, self.model, self._slice_rates = certificate, model, slices
+        self.each_has = len(set(slices))
+        compare(certificate["variables"], [*map(variable_entry, model.variables)], "variables")
+        self.partitions = [checked_parts(each, model) for each in certificate["partitions"]]
+
+    @abstractmethod
+    def rates(self, population: str) -> list[Span]:
+        """Each slice's proved bounds."""
+
+    @abstractmethod
+    def groups(self, spans: Sequence[Span]) -> list[Group]: ...
+
+    @abstractmethod
+    def drawing(self, population: str) -> draws.Draw: ...
+
+    @abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """What else the report must say."""
+
+    def run(self) -> Confirmed:
+        report = self.certificate["report"]
+        require(report["populations"] and report["policy"]["metrics"], "it asks no question")
+        proved = {name: self.rates(name) for name in report["populations"]}
+        sampled = {name: self._sampled(name, spans) for name, spans in proved.items()}
+        entries = {name: self._entry(name, proved[name], sampled[name]) for name in proved}
+        verdict = overall(entry["verdict"] for entry in entries.values())
+        expected = {
+            "populations": entries,
+            "verdict": "undecided" if verdict == "holds" and report.get("doubts") else verdict,
+            **self.facts(),
+        }
+        if "basis" in report or any(sampled.values()):
+            expected["basis"] = basis(entries.values())
+        else:
+            # Reports made before there were draws do not say that they are proved.
+            expected["populations"] = {name: self._judged(name, proved[name]) for name in proved}
+        compare(report, expected, "report")
+        require(entries.keys() == self.certificate["populations"].keys(), "a population is absent")
+        require(self.certificate["digest"] == digest(self.certificate), "its digest does not match")
+        parts, drawn = sum(map(len, self.partitions)), [name for name in proved if sampled[name]]
+        if not drawn:
+            return Confirmed(parts)
+        require(0 < report["risk"] < 1, "it has sampled bounds, and no risk")
+        risk = min(report["risk"], draws.LAXEST_RISK)
+        count = sum(self._confirm(at, proved[at], sampled[at], risk / len(drawn)) for at in drawn)
+        return Confirmed(parts, report["basis"], count, risk)
+
+    def _judged(self, population: str, spans: Sequence[Span]) -> dict[str, Any]:
+        report = self.certificate["report"]
+        policy, claimed = report["policy"], report["populations"][population]
+        groups = self.groups(spans)
+        entry = population_entry(groups, policy)
+        require(claimed["metrics"].keys() <= entry["metrics"].keys(), "unknown metric")
+        if "reference" in policy:
+            compare(policy["reference"], claimed["reference"]["group"], "policy.reference")
+        if "reference" in claimed:
+            entry["reference"] = reference_entry(groups, claimed["reference"]["group"], policy)
+        return entry
+
+    def _sampled(self, population: str, proved: Sequence[Span]) -> Sampled:
+        """The sampled bounds that the report claims."""
+        claimed, found = self.certificate["report"]["populations"][population], {}
+        for index, (rate, span) in enumerate(zip(self._slice_rates, proved, strict=True)):
+            if entry := claimed["groups"][index // self.each_has].get("sampled", {}).get(rate):
+                low, high = found[index] = read_span(entry)
+                is_inside = span and span[0] <= low <= high <= span[1]
+                require(is_inside, "a sampled bound leaves the proved one")
+        require(bool(found) == bool(claimed.get("draws")), "its draws and sampled bounds disagree")
+        return found
+
+    def _entry(self, population: str, proved: Sequence[Span], sampled: Sampled) -> dict[str, Any]:
+        narrowest = [sampled.get(index, span) for index, span in enumerate(proved)]
+        drawn = self._judged(population, narrowest) if sampled else None
+        return with_draws(self._judged(population, proved), drawn)
+
+    def _confirm(self, name: str, proved: Sequence[Span], sampled: Sampled, risk: float) -> int:
+        claimed = self.certificate["report"]["populations"][name]
+        rests_on_draws = claimed["basis"] == "sampled" and claimed["verdict"] != "undecided"
+        return draws.confirm(
+            self.model,
+            self.drawing(name),
+            lambda spans: self._judged(name, spans)["verdict"],
+            proved,
+            sampled,
+            claimed["verdict"] if rests_on_draws else None,
+            claimed["draws"],
+            risk,
+        )
+
+
+class TableCheck(ClaimCheck):
+    def __init__(self, certificate: Any, problem: Problem) -> None:
+        self.problem, model = problem, problem.model
+        self.slices = count_slices(problem, problem.attributes)
+        super().__init__(certificate, model, [each.rate for each in self.slices])
+        # For each variable, by slice and cell.
+        self.counts = [self._count(variable) for variable in range(len(model.variables))]
+        recounted = {
+            "rows": [len(each.rows) for each in self.slices],
+            "weight": [each.weight for each in self.slices],
+            "cells": [own.tolist() for own in self.counts],
+        }
+        compare(certificate["counts"], recounted, "counts")
+        self.pooled = certificate["report"]["pooled"]
+        if self.pooled:
+            self.counts = [
+                pooled_counts(problem, self.slices, *each) for each in enumerate(self.counts)
+            ]
+
+    def _count(self, variable: int) -> BigInts:
+        cells, size = self.problem.cells[variable], self.problem.model.variables[variable].size
+        counts = [weight_by(self.problem, own.rows, cells[own.rows], size) for own in self.slices]
+        return np.array(counts, object)
+
+    @cached_property
+    def favoured(self) -> Bools:
+        return favoured(self.problem.model, self.problem.cells)
+
+    def facts(self) -> dict[str, Any]:
+        report, attributes = self.certificate["report"], self.problem.attributes
+        labels = self.problem.labels
+        grouped = sum(len(each.rows) for each in self.slices if each.rate == "positive")
+        expected: dict[str, Any] = {
+            "sensitive": [attribute.name for attribute in attributes],
+            "table": {
+                "rows": self.problem.size,
+                "unknown_group_rows": self.problem.size - self.problem.excluded - grouped,
+                "unlabelled_rows": 0 if labels is None else labels.tolist().count(UNKNOWN),
+            },
+        }
+        if self.problem.given or report.get("given"):
+            expected |= {"given": [*self.problem.given], "excluded_rows": self.problem.excluded}
+        if "attributes" in report:
+            expected["attributes"] = {
+                each.name: self._alone(each, report["policy"]) for each in attributes
+            }
+        return expected
+
+    def groups(self, spans: Sequence[Span]) -> list[Group]:
+        return _groups(self.problem.attributes, self.slices, spans)
+
+    def drawing(self, population: str) -> draws.Draw:
+        require(population in ("independent", "network"), "nothing there is drawn")
+        tables = lru_cache(_MOST_TABLES)(partial(self._tables, population))
+        return lambda index, count, rng: draws.draw_cells(tables(index), count, rng)
+
+    def rates(self, population: str) -> list[Span]:
+        if population == "observed":
+            return [rates.observed(self.problem, each, self.favoured) for each in self.slices]
+        indices = range(len(self.slices))
+        defined = [all(any(own[index]) for own in self.counts) for index in indices]
+        if population == "independent" and any(defined):
+            return rates.independent(self.counts, self._parts(population))
+        return [self._rate(population, index) if defined[index] else None for index in indices]
+
+    def _rate(self, population: str, index: int) -> Span:
+        if population == "per-split":
+            return rates.per_split([own[index] for own in self.counts], self.problem.model)
+        require(population == "network", f"{population!r} is not a population")
+        return rates.network(self._tables(population, index), self._parts(population))
+
+    def _tables(self, population: str, index: int) -> Tables:
+        counts = [own[index] for own in self.counts]
+        if population == "independent":
+            return rates.independent_tables(counts)
+        own, structure = self.slices[index], self.certificate["populations"][population]["networks"]
+        rows, apart = own.rows, []
+        if self.pooled:
+            rows = np.concatenate([each.rows for each in self.slices if each.rate == own.rate])
+            apart = [variable for each in self.problem.attributes for variable in each.boxes[0]]
+        return rates.network_tables(self.problem, counts, rows, structure[index], apart)
+
+    def _parts(self, population: str) -> Parts:
+        parts: Parts = self.partitions[self.certificate["populations"][population]["partition"]]
+        return parts
+
+    def _alone(self, attribute: Attribute, policy: Any) -> dict[str, Any]:
+        slices = count_slices(self.problem, [attribute])
+        spans = [rates.observed(self.problem, each, self.favoured) for each in slices]
+        return population_entry(_groups([attribute], slices, spans), policy)
+
+
+def _groups(
+    attributes: Sequence[Attribute], slices: list[Slice], spans: Sequence[Span]
+) -> list[Group]:
+    groups = []
+    for codes, found in groupby(zip(slices, spans, strict=True), lambda pair: pair[0].codes):
+        own = list(found)
+        groups.append(
+            Group(
+                {
+                    each.name: each.values[code]
+                    for each, code in zip(attributes, codes, strict=True)
+                },
+                {each.rate: len(each.rows) for each, _ in own},
+                {each.rate: each.weight for each, _ in own},
+                {each.rate: span for each, span in own},
+            )
+        )
+    return groups

@@ -1,0 +1,200 @@
+"""Writes down the evidence for a report."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fairverify._analyses.exact import Analysis
+from fairverify._errors import InputError
+from fairverify._evidence.certificate import format
+from fairverify._ir.cells import runs
+from fairverify._ir.distributions import Network
+from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Tree
+from fairverify._options import Options
+from fairverify._options.shared import TRUST
+from fairverify._populations.base import BoxPopulation
+from fairverify._report.report import Report
+from fairverify._report.subject import Subject
+from fairverify._verdict import EXIT_CODES
+
+if TYPE_CHECKING:
+    from fairverify._analyses.declared import DeclaredAnalysis
+
+AnyAnalysis = TypeVar("AnyAnalysis", Analysis, "DeclaredAnalysis")
+
+_MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
+_NO_NODE = np.array([LEAF])
+_ONE_OPEN_PART = Partition((), Tree(_NO_NODE, _NO_NODE, _NO_NODE, np.array([[OPEN]])))
+_VERSION_1_OPTIONS = {
+    *("sensitive", "label", "label_positive", "positive", "weight", "threshold", "missing"),
+    *("features", "categories", "one_hot", "no_one_hot"),
+    *("columns", "separator", "decimal", "encoding", "sheet"),
+}
+_WIDER = "The proved bounds are those that a certificate can hold. Without one they narrow faster."
+
+
+def certified_report(
+    analysis: AnyAnalysis, report_of: Callable[[AnyAnalysis], Report]
+) -> tuple[Report, str]:
+    """The report to show, and the certificate's text. `analysis` is one that records.
+
+    Asking for a certificate must not cost the verdict. So where the record leaves it open, the
+    usual search has its turn.
+    """
+    report, searches = report_of(analysis), analysis.rates.values()
+    if any(each.stop in ("time-limit", "size-limit", "stalled") for each in searches):
+        subject: Subject = report._subject
+        report = replace(report, _subject=replace(subject, notes=(*subject.notes, _WIDER)))
+    text = _certificate_text(analysis, report)
+    is_partial = any(each.partition and each.stop != "closed" for each in searches)
+    is_interrupted = any("interrupted" in (each.stop, each.draws_stop) for each in searches)
+    if _left_open(report) and is_partial and not is_interrupted:
+        plain = report_of(type(analysis)(analysis.dataset, analysis.options))
+        if _left_open(plain) < _left_open(report):
+            return replace(plain, _certified=report.verdict), text
+    return report, text
+
+
+def _left_open(report: Report) -> int:
+    """Of the verdict and the exit code, which a baseline decides on its own."""
+    return (report._computed == "undecided") + (report.exit_code == EXIT_CODES["undecided"])
+
+
+def input_options(options: Options) -> dict[str, Any]:
+    """The options with which `check` reads the model and the table again, as JSON."""
+    roles, given = options.roles, options.given
+    if isinstance(roles.sensitive, Mapping) or np.ndim(roles.label) or np.ndim(roles.weight):
+        raise InputError(
+            "A certificate refers to columns by name. Put the sensitive attributes, the label and "
+            "the weights in the table."
+        )
+    stored: dict[str, Any] = {}
+    checked = vars(roles) | vars(options.reading)
+    for name in sorted(checked.keys() & given.keys() - {*TRUST}):
+        value = given[name]
+        if isinstance(value, Mapping):
+            stored[name] = checked[name]
+        elif name == "threshold" or (name == "missing" and np.isnan(checked[name])):
+            stored[name] = str(value)
+        else:
+            stored[name] = value if np.isscalar(value) else [*map(str, value)]
+    return stored
+
+
+def _certificate_text(analysis: "Analysis | DeclaredAnalysis", report: Report) -> str:
+    dataset = analysis.dataset
+    certificate = {
+        "format": format.FORMAT,
+        "version": 1,
+        "model": {"sha256": dataset.reading.sha256},
+        "options": input_options(analysis.options),
+        "variables": [format.variable_entry(each) for each in dataset.problem.model.variables],
+        **(_of_table(analysis) if isinstance(analysis, Analysis) else _of_file(analysis)),
+        "report": report.to_dict(),
+    }
+    if not isinstance(analysis, Analysis) or _needs_version_2(certificate):
+        certificate["version"] = 2
+    certificate["digest"] = format.digest(certificate)
+    # One line for each part of the certificate: indenting a partition would triple its size.
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in certificate.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _of_file(analysis: "DeclaredAnalysis") -> dict[str, Any]:
+    """No mass is stored, since the checker derives each from the file."""
+    model, ((name, rates),) = analysis.dataset.problem.model, analysis.rates.items()
+    partition = _own_partition(model) if model.kind == "tree" else rates.partition
+    return {
+        "table": {"sha256": analysis.dataset.file.sha256, "in_memory": False},
+        "partitions": [_partition_entry(partition or _ONE_OPEN_PART)],
+        "populations": {name: {"partition": 0}},
+    }
+
+
+def _own_partition(model: Model) -> Partition:
+    (tree,) = model.trees
+    outcomes = np.where(model.favours([tree.value]), FAVOURABLE, UNFAVOURABLE)[:, None]
+    return Partition(model.splits, Tree(tree.left, tree.right, tree.split, outcomes))
+
+
+def _of_table(analysis: Analysis) -> dict[str, Any]:
+    dataset, tally = analysis.dataset, analysis.tally
+    model = dataset.problem.model
+    drawn = [
+        p.name for p in analysis.populations if isinstance(p, BoxPopulation) and p.defined.any()
+    ]
+    partitions = [analysis.rates[name].partition or _ONE_OPEN_PART for name in drawn]
+    if model.kind == "tree":
+        partitions = [_own_partition(model)]
+
+    evidence: dict[str, dict[str, Any]] = {}
+    for population in analysis.populations:
+        entry = evidence[population.name] = {}
+        if isinstance(population, BoxPopulation) and population.name in drawn:
+            entry["partition"] = 0 if model.kind == "tree" else drawn.index(population.name)
+            if networks := _networks(population):
+                entry["networks"] = networks
+
+    return {
+        "table": {"sha256": dataset.table.sha256(), "in_memory": dataset.in_memory},
+        "ties": {name: list(copies) for name, copies in dataset.schema.ties.items()},
+        "counts": {
+            "rows": tally.rows.tolist(),
+            "weight": tally.weight.tolist(),
+            "cells": [counts.tolist() for counts in tally.cells],
+        },
+        "partitions": [_partition_entry(partition) for partition in partitions],
+        "populations": evidence,
+    }
+
+
+def _needs_version_2(certificate: Mapping[str, Any]) -> bool:
+    """Whether a checker that knows only version 1 would take this certificate for a false one."""
+    report, options = certificate["report"], certificate["options"]
+    populations = report["populations"].values()
+    return bool(
+        any(own["draws"] for own in populations)
+        or any("thin_slices" in group for own in populations for group in own["groups"])
+        or any(certificate["ties"].values())
+        or report.get("doubts")
+        or "reference" in report["policy"]
+        or options.keys() - _VERSION_1_OPTIONS
+        or isinstance(options.get("missing"), str)
+        or ("positive" not in options and report["positive"] != report["model"]["classes"][1])
+    )
+
+
+def _networks(population: BoxPopulation) -> list[dict[str, Any] | None]:
+    """Each slice's structure, if it is a network. The checker counts its tables afresh."""
+    entries: list[dict[str, Any] | None] = []
+    for index, defined in enumerate(population.defined):
+        if not defined:
+            entries.append(None)
+        elif isinstance(network := population.distribution(index), Network):
+            entries.append({"parents": network.parents, "states": network.states})
+        else:
+            return []
+    return entries
+
+
+def _partition_entry(partition: Partition) -> dict[str, Any]:
+    tree = partition.tree
+    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+    used: dict[int, int] = {}
+    nodes: list[int | str] = []
+    pending = [0]
+    while pending:
+        node = pending.pop()
+        if split[node] == LEAF:
+            nodes.append(_MARKS[tree.value[node, 0]])
+        else:
+            nodes.append(used.setdefault(split[node], len(used)))
+            pending += [right[node], left[node]]
+    splits = [partition.splits[index] for index in used]
+    return {
+        "splits": [{"variable": int(s.variable), "left": list(runs(s.left))} for s in splits],
+        "nodes": nodes,
+    }

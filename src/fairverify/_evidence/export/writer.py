@@ -1,0 +1,255 @@
+"""Writes a plan's files and their manifest in one of the formats, and says what it wrote."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from fairverify._analyses.declared import checked_population
+from fairverify._analyses.envelope.spans import FreeChoice
+from fairverify._analyses.exact import chosen_populations
+from fairverify._binding.declared.load import Declaration, load_declared
+from fairverify._binding.load import load
+from fairverify._engines.paths import reachable
+from fairverify._errors import InputError
+from fairverify._evidence.export.declared import declared_plan
+from fairverify._evidence.export.folder import (
+    KIND,
+    MANIFEST,
+    VERSION,
+    Entry,
+    file_name,
+    remove_leftovers,
+    require_room,
+    usable,
+    write_sealed,
+)
+from fairverify._evidence.export.jobs import Job, Plan, envelope_plan, group_plan
+from fairverify._files import is_population_file, write_whole
+from fairverify._ir.bound import Bound
+from fairverify._ir.describe import group_name
+from fairverify._ir.walk import leaf_boxes
+from fairverify._options import Budget, Options
+from fairverify._options.shared import DECLARED
+from fairverify._populations.tally import Tally
+from fairverify._progress import progress
+from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.text import counted, decimal, grid, labelled, plain
+from fairverify_encoders import pcsp, prism, smtlib
+from fairverify_encoders.process import Encoded, Process, TooLargeError
+
+_MOST_LISTED = 12
+_AMONG = {
+    "positive": "",
+    "true_positive": ", among those whose true outcome is favourable",
+    "false_positive": ", among those whose true outcome is unfavourable",
+}
+# Given a job and the lines of its heading.
+Printer = Callable[[Job, Sequence[str]], Encoded]
+
+
+@dataclass(frozen=True)
+class Format:
+    title: str
+    suffix: str
+    comment_mark: str
+    printer: Callable[[Plan], Printer]
+    # Whether its files hold probabilities.
+    weighted: bool = True
+
+
+def _pcsp(plan: Plan) -> Printer:
+    return lambda job, heading: pcsp.encode(_process(job), heading, envelope=job.group is None)
+
+
+def _prism(plan: Plan) -> Printer:
+    return lambda job, heading: prism.encode(_process(job), heading, envelope=job.group is None)
+
+
+def _process(job: Job) -> Process:
+    assert job.process is not None
+    return job.process()
+
+
+def _smtlib(plan: Plan) -> Printer:
+    model = plan.model
+    paths = [dict(leaf_boxes(model, tree)) for tree in model.trees]
+    groups = {job.index: job.box for job in plan.jobs}
+    boxes = [box for own in paths for box in own.values()]
+    reach = dict(zip(groups, reachable(model.variables, boxes, [*groups.values()]).T, strict=True))
+
+    def printer(job: Job, heading: Sequence[str]) -> Encoded:
+        answers = iter(reach[job.index].tolist())
+        feasible = [{leaf: next(answers) for leaf in own} for own in paths]
+        return smtlib.encode(model, job.box, feasible, heading)
+
+    return printer
+
+
+FORMATS = {
+    "pcsp": Format("PCSP#", ".pcsp", "//", _pcsp),
+    "prism": Format("PRISM", ".prism", "//", _prism),
+    "smtlib": Format("SMT-LIB", ".smt2", ";", _smtlib, weighted=False),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    format: str
+    population: str
+    pooled: bool
+    envelope: bool
+
+    @property
+    def drawn(self) -> str:
+        return f"{self.population}, pooled" if self.pooled else self.population
+
+
+@dataclass(frozen=True, repr=False)
+class Export(SubjectResult):
+    """`to_dict()` is the manifest. Each of `models` has a `file`, `group`, `rate` and `value`."""
+
+    folder: Path
+    models: tuple[Entry, ...]
+    _skipped: tuple[Job, ...]
+    _settings: Settings
+    _subject: Subject
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": KIND,
+            "schema": VERSION,
+            **vars(self._settings),
+            "models": [entry.to_dict() for entry in self.models],
+            "skipped": [{"group": job.group, "rate": job.rate} for job in self._skipped],
+            **self._subject.to_dict(),
+        }
+
+    def _render(self) -> list[RenderableType]:
+        files = counted(len(self.models), f"{FORMATS[self._settings.format].title} file")
+        table = grid("File", "Group", "Rate", "Exact", right=(3,))
+        for entry in self.models[:_MOST_LISTED]:
+            table.add_row(*map(plain, (entry.file, *entry_names(entry), range_text(entry.value))))
+        unlisted = len(self.models) - _MOST_LISTED
+        return [
+            plain(f"Wrote {files} and {MANIFEST} to {self.folder}", "bold"),
+            "",
+            *self._subject.heading(),
+            labelled("Drawn", self._settings.drawn),
+            "",
+            table,
+            *([plain(f"and {unlisted:,} more, listed in the manifest")] if unlisted > 0 else []),
+            "",
+            *(labelled(label, text) for label, text in self._remarks()),
+            *self._subject.footer(),
+        ]
+
+    def _remarks(self) -> list[tuple[str, str]]:
+        remarks = []
+        if self._settings.format == "pcsp":
+            command = (
+                f"fairverify crosscheck {shlex.quote(str(self.folder))} --pat PAT3.Console.exe"
+            )
+            remarks.append(("Next", command))
+        if self._skipped:
+            rates = counted(len(self._skipped), "rate")
+            remarks.append(("Note", f"No file for {rates} with no rows; see 'skipped' there."))
+        if rescaled := sum(entry.rescaled for entry in self.models):
+            files = counted(rescaled, "file")
+            remarks.append(("Note", f"Weights were rescaled to fit PAT's integers in {files}."))
+        return remarks
+
+    def __repr__(self) -> str:
+        return f"<Export of {counted(len(self.models), 'model')} to {str(self.folder)!r}>"
+
+
+def entry_names(entry: Entry) -> tuple[str, str]:
+    """The group and the rate, for people."""
+    group = "all groups" if entry.group is None else group_name(entry.group)
+    return group, entry.rate.replace("_", " ")
+
+
+def range_text(value: Bound, places: int = 5) -> str:
+    """One number, or the two ends of an envelope."""
+    ends = [value.lower] if value.is_exact else [value.lower, value.upper]
+    return " to ".join(decimal(Bound.exactly(end), places=places) for end in ends)
+
+
+def write_export(folder: Path, plan: Plan, settings: Settings, subject: Subject) -> Export:
+    target = FORMATS[settings.format]
+    groups = len({job.index for job in plan.jobs})
+    jobs = {
+        file_name(job.index, groups, job.rate, target.suffix): (job, job.value)
+        for job in plan.jobs
+        if job.value is not None
+    }
+    if not jobs:
+        raise InputError("No group has any rows, so there is nothing to export. Check --sensitive.")
+    require_room(folder, jobs)
+    printer = target.printer(plan)
+    entries: list[Entry] = []
+    with progress("Exporting", len(jobs)) as advance:
+        for name, (job, value) in jobs.items():
+            advance(len(entries))
+            heading = [*_heading(job, settings, subject), f"Probability: {range_text(value, 6)}"]
+            try:
+                encoded = printer(job, heading)
+            except TooLargeError as error:
+                raise InputError(
+                    f"{target.title} has 32-bit integers, and {error}. Use smaller rule weights, "
+                    "or --population independent."
+                ) from error
+            digest = write_sealed(folder / name, encoded.text, target.comment_mark)
+            entries.append(
+                Entry(name, job.group, job.rate, encoded.assertion, value, encoded.rescaled, digest)
+            )
+    skipped = tuple(job for job in plan.jobs if job.value is None)
+    export = Export(folder, tuple(entries), skipped, settings, subject)
+    write_whole(folder / MANIFEST, export.to_json() + "\n")
+    remove_leftovers(folder, jobs, target.suffix)
+    return export
+
+
+def _heading(job: Job, settings: Settings, subject: Subject) -> list[str]:
+    everyone = f"any; tests on {', '.join(subject.sensitive)} may go either way"
+    return [
+        f"Model: {subject.model.description}",
+        f"Group: {everyone if job.group is None else group_name(job.group)}",
+        f"Goal: the favourable class, {subject.positive}{_AMONG[job.rate]}",
+        f"Population: {settings.drawn}",
+        *([f"Given: {subject.condition()}"] if subject.given else []),
+    ]
+
+
+def run(model: object, data: object, options: Options) -> Export:
+    written_as, out = options.export.format, options.export.out
+    if written_as is None:
+        raise InputError(f"Name one --format: {', '.join(FORMATS)}.")
+    if out is None:
+        raise InputError("Name a folder for the files, as in --out models.")
+    is_envelope, pooled = options.export.envelope, options.population.pooled
+    budget = options.budget
+    if is_population_file(data):
+        return _from_file(load_declared(model, data, options), written_as, Path(out), budget)
+    dataset = load(model, data, options)
+    name = options.population.only(dataset.problem.model.kind)
+    if is_envelope:
+        plan = envelope_plan(FreeChoice(dataset.problem, name, budget))
+    else:
+        (population,) = chosen_populations(dataset, Tally(dataset.problem), options, [name])
+        plan = group_plan(population, budget, weighted=FORMATS[written_as].weighted)
+    settings = Settings(written_as, name, pooled or is_envelope, is_envelope)
+    with usable(Path(out)):
+        return write_export(Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled))
+
+
+def _from_file(declaration: Declaration, written_as: str, out: Path, budget: Budget) -> Export:
+    population, proofs = checked_population(declaration), replace(budget, risk=Fraction(0))
+    plan = declared_plan(population, proofs, weighted=FORMATS[written_as].weighted)
+    settings = Settings(written_as, DECLARED, pooled=False, envelope=False)
+    with usable(out):
+        return write_export(out, plan, settings, Subject.declared(declaration))

@@ -1,0 +1,1 @@
+"""Models: reading them, running them and writing them."""

@@ -1,0 +1,247 @@
+"""What a format's reader finds, and how it becomes the IR."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError, Unreadable
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.cells import CellSet, cell_set
+from fairverify._ir.model import LEAF, Kind, Model, Scoring, Split, Tree
+from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._models.readers.cuts import raw_cuts
+from fairverify._models.readers.features import Feature, Samples, Values, raw_levels, refused
+from fairverify._models.readers.reading import Live, Reading, ReadOptions
+from fairverify._models.readers.trees import RawTree, all_checked, check_size
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """Trees over features, not yet traced back to raw columns."""
+
+    features: Sequence[Feature]
+    trees: Sequence[RawTree]
+    scoring: Scoring
+    description: str
+    classes: tuple[Value, Value] = (0, 1)
+    kind: Kind = "ensemble"
+    takes_infinite: bool = False
+    notes: Sequence[str] = ()
+    # As in `Live`.
+    category_typed: Mapping[str, str | None] = field(default_factory=dict)
+    # As in `Reading`.
+    known_codes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    stores_classes: bool = True
+    forgot_missing: bool = False
+    trained_weights: Floats | None = None
+    guesses: Sequence[tuple[str, str]] = ()
+
+    def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
+        model = assemble(
+            self.features,
+            self.trees,
+            self.scoring,
+            kind=self.kind,
+            description=self.description,
+            classes=self.classes,
+            takes_infinite=self.takes_infinite,
+            notes=self.notes,
+            unused=unused,
+        )
+        return Reading(
+            model,
+            inputs,
+            known_codes=self.known_codes,
+            stores_classes=self.stores_classes,
+            forgot_missing=self.forgot_missing,
+            trained_weights=self.trained_weights,
+            guesses=tuple(self.guesses),
+        )
+
+    def live_reading(
+        self,
+        inputs: tuple[str, ...],
+        labels: tuple[str, ...] | None,
+        estimator: Any,
+        decide: Callable[[Any], Bools],
+        options: ReadOptions,
+        unused: Sequence[Feature] = (),
+        typed: Collection[str] = (),
+    ) -> Reading:
+        """`typed` are the inputs whose type in the table can change a decision."""
+        features: dict[str, list[Feature]] = defaultdict(list)
+        for feature in (*self.features, *unused):
+            features[feature.column].append(feature)
+        labels = labels or (inputs if self.category_typed else None)
+        types = {name: kind for name in typed if (kind := options.short_type(name))}
+        live = Live(decide, dict(features), labels, self.category_typed, types, options.is_sparse)
+        return replace(self.reading(inputs, unused), estimator=estimator, live=live)
+
+
+# Equal to no category, so every lookup treats it as unseen.
+_UNSEEN = object()
+_INFINITIES = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tests:
+    """One feature's distinct tests in order of threshold, numbered from `first`."""
+
+    feature: Feature
+    first: int
+    thresholds: Floats
+    missing_left: Bools
+
+
+def assemble(
+    features: Sequence[Feature],
+    trees: Sequence[RawTree],
+    scoring: Scoring,
+    *,
+    kind: Kind,
+    description: str,
+    classes: tuple[Value, Value],
+    takes_infinite: bool = False,
+    notes: Sequence[str] = (),
+    unused: Sequence[Feature] = (),
+) -> Model:
+    """Build a model with one variable per raw column that a feature reads.
+
+    `unused` features are computed and then dropped, so they can only make the library refuse.
+    """
+    if not features or not trees:
+        raise InputError("The model has no features or no trees. Fit it and export it again.")
+    check_size(len(trees), sum(len(tree.left) for tree in trees))
+    trees = all_checked(trees, len(features))
+    all_tests, test_of_node = _distinct_tests(features, trees)
+    by_column: dict[str, list[_Tests]] = defaultdict(list)
+    for tests in all_tests:
+        by_column[tests.feature.column].append(tests)
+    cuts = _numeric_cuts(by_column)
+    dropped: dict[str, list[Feature]] = defaultdict(list)
+    for feature in unused:
+        dropped[feature.column].append(feature)
+
+    variables: list[Variable] = []
+    # Python hashes runs of set bits to only 61 values, so each key also holds their number.
+    splits: dict[tuple[int, CellSet, int], int] = {}
+    # The extra last entry serves the leaves, whose test is -1.
+    split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
+    all_notes = list(notes)
+    for column, tests_here in by_column.items():
+        reading = [tests.feature for tests in tests_here] + dropped[column]
+        variable: Variable
+        if column in cuts:
+            variable, values = _numeric(reading, cuts[column], takes_infinite)
+        else:
+            variable, values = _categorical(reading)
+            if values[-1] is None:
+                all_notes.append(f"A missing {column!r} is read as None, as it was in training.")
+        samples = Samples(values)
+        for tests in tests_here:
+            if len(tests.thresholds):
+                for test, left in enumerate(_left_cells(tests, samples), tests.first):
+                    key = (len(variables), left, left.bit_count())
+                    split_of_test[test] = splits.setdefault(key, len(splits))
+        variables.append(variable)
+
+    ends = np.cumsum([len(tree.left) for tree in trees])
+    built = tuple(
+        Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
+        for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends[:-1]), strict=True)
+    )
+    listed = tuple(Split(variable, left) for variable, left, _ in splits)
+    return Model(
+        kind, description, classes, tuple(variables), listed, built, scoring, 1, tuple(all_notes)
+    )
+
+
+def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[list[_Tests], Ints]:
+    """Each feature's tests, and every node's test number, which is -1 at a leaf."""
+    feature = np.concatenate([tree.feature for tree in trees])
+    threshold = np.concatenate([tree.threshold for tree in trees], dtype=np.float64)
+    missing_left = np.concatenate([tree.missing_left for tree in trees]).astype(np.bool_)
+    inner = np.flatnonzero(feature != LEAF)
+    nodes = inner[np.lexsort((missing_left[inner], threshold[inner], feature[inner]))]
+    is_new = np.ones(len(nodes), np.bool_)
+    is_new[1:] = np.any(
+        [key[nodes[1:]] != key[nodes[:-1]] for key in (feature, threshold, missing_left)], axis=0
+    )
+    test_of_node = np.full(len(feature), -1, np.int32)
+    test_of_node[nodes] = np.cumsum(is_new) - 1
+    firsts = nodes[is_new]
+    threshold, missing_left = threshold[firsts], missing_left[firsts]
+    starts = np.searchsorted(feature[firsts], np.arange(len(features) + 1)).tolist()
+    tests = [
+        _Tests(tested, start, threshold[start:stop], missing_left[start:stop])
+        for tested, (start, stop) in zip(features, pairwise(starts), strict=True)
+    ]
+    return tests, test_of_node
+
+
+def _numeric_cuts(by_column: dict[str, list[_Tests]]) -> dict[str, set[float]]:
+    """The cut points of every column that the model reads as a number."""
+    cuts: dict[str, set[float]] = {
+        column: set()
+        for column, tests_here in by_column.items()
+        if _is_numeric([tests.feature for tests in tests_here])
+    }
+    traced = [tests for column in cuts for tests in by_column[column] if len(tests.thresholds)]
+    found = raw_cuts([tests.feature for tests in traced], [tests.thresholds for tests in traced])
+    for tests, points in zip(traced, found, strict=True):
+        cuts[tests.feature.column].update(points.tolist())
+    return cuts
+
+
+def _is_numeric(features: list[Feature]) -> bool:
+    roles = {feature.role for feature in features}
+    if roles <= {"lookup", "flag"}:
+        return "lookup" not in roles and not _has_text(features)
+    if _has_text([feature for feature in features if feature.role == "lookup"]):
+        raise Unreadable(f"The model reads {features[0].column!r} both as text and as a number.")
+    return True
+
+
+def _has_text(features: list[Feature]) -> bool:
+    return bool(features) and any(isinstance(level, str) for level in raw_levels(features))
+
+
+def _numeric(
+    features: list[Feature], cuts: set[float], takes_infinite: bool
+) -> tuple[Numeric, Values]:
+    """The variable, and one raw value from each of its cells."""
+    no_missing, *no_infinity = refused(features, np.array([math.nan, *_INFINITIES])).tolist()
+    takes_infinite = takes_infinite and not any(no_infinity)
+    variable = Numeric(features[0].column, tuple(sorted(cuts)), not no_missing, takes_infinite)
+    return variable, variable.representatives()
+
+
+def _categorical(features: list[Feature]) -> tuple[Categorical, Values]:
+    """The variable, and one raw value from each of its cells."""
+    features = [feature for feature in features if feature.role != "number"]
+    levels = raw_levels(features)
+    categories = tuple(level for level in levels if level is not None)
+    values = np.array([*categories, _UNSEEN, None if None in levels else math.nan], object)
+    no_unseen, no_missing = refused(features, values[-2:]).tolist()
+    return Categorical(features[0].column, categories, not no_missing, not no_unseen), values
+
+
+def _left_cells(tests: _Tests, samples: Samples) -> Iterator[CellSet]:
+    compared = np.asarray(samples.through(tests.feature), np.float64)
+    missing = cell_set(np.isnan(compared))
+    present, last = compared[:-1], compared[-1].item()
+    rising = len(tests.thresholds) > 2 and bool((present[:-1] <= present[1:]).all())
+    # A forest can cut one column into 100,000 cells, too many to compare for every test.
+    counts = present.searchsorted(tests.thresholds, "right").tolist() if rising else []
+    routes = zip(tests.thresholds.tolist(), tests.missing_left.tolist(), strict=True)
+    for test, (threshold, missing_left) in enumerate(routes):
+        if rising:
+            left = (1 << counts[test]) - 1 | (last <= threshold) << len(present)
+        else:
+            left = cell_set(compared <= threshold)
+        yield left | missing if missing_left else left

@@ -1,0 +1,162 @@
+"""Reads a live estimator: the steps before the classifier, and then the classifier."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fairverify._errors import InputError, Unreadable
+from fairverify._ir.arrays import Bools
+from fairverify._models.readers import catboost, lightgbm, scikit_trees, xgboost
+from fairverify._models.readers.cuts import Threshold, last_column
+from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.pipelines import (
+    check_fitted,
+    first_step,
+    known_type,
+    step_type,
+    transformed,
+    unwrapped,
+)
+from fairverify._models.readers.reading import Matrix, Reading, ReadOptions, are_real
+from fairverify._models.readers.trees import two_classes
+
+_BOOSTERS: dict[str, Callable[[Any, ReadOptions], Reading]] = {
+    "xgboost.Booster": xgboost.read_booster,
+    "lightgbm.Booster": lightgbm.read_booster,
+}
+
+
+def _readers(options: ReadOptions) -> dict[str, Callable[[Any, Matrix, Threshold | None], Draft]]:
+    """By class. A name with `*` stands for the classifier and for the regressor."""
+    families: dict[str, Callable[[Any, Matrix, Threshold | None], Draft]] = {
+        "sklearn.DecisionTree* sklearn.ExtraTree*": scikit_trees.read_single_tree,
+        "sklearn.RandomForest* sklearn.ExtraTrees*": scikit_trees.read_forest,
+        "imblearn.BalancedRandomForestClassifier": scikit_trees.read_forest,
+        "sklearn.Bagging*": scikit_trees.read_bagging,
+        "sklearn.GradientBoosting*": scikit_trees.read_gradient_boosting,
+        "sklearn.HistGradientBoosting*": scikit_trees.read_histogram_boosting,
+        "sklearn.AdaBoostClassifier imblearn.RUSBoostClassifier": scikit_trees.read_adaboost,
+        "xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker": partial(
+            xgboost.read_estimator, options=options
+        ),
+        "lightgbm.LGBM* lightgbm.LGBMRanker": partial(lightgbm.read_estimator, options=options),
+        "catboost.CatBoost* catboost.CatBoostRanker": catboost.read_estimator,
+    }
+    return {
+        name.replace("*", task): reader
+        for names, reader in families.items()
+        for name in names.split()
+        for task in ("Classifier", "Regressor")
+    }
+
+
+@dataclass(frozen=True)
+class FinalStage:
+    """The classifier at the end of any pipelines and wrappers, and what it is given."""
+
+    classifier: Any
+    # Its columns, as features of the raw inputs.
+    matrix: Matrix
+    inputs: tuple[str, ...]
+    # The labels of the frame that the estimator was fitted on, or None for an array.
+    labels: tuple[str, ...] | None
+    # Whether no transformer comes before the classifier.
+    is_first: bool
+
+
+def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
+    parts = unwrapped(estimator)
+    steps = [step for step in map(first_step, parts.transformers) if step is not None]
+    first = steps[0] if steps else parts.classifier
+    if steps:
+        # An unknown step need not show that it is fitted, nor on what.
+        step_type(first)
+    check_fitted(first)
+    stored, count = _stored_inputs(first)
+    inputs = options.input_names(stored, count)
+    labels = inputs if stored and are_real(stored) else None
+    if (known_type(first, _readers(options)) or "").startswith("lightgbm"):
+        labels = lightgbm.frame_labels(stored or (), inputs, options)
+    elif hasattr(first, "feature_names_in_"):
+        labels = stored
+    matrix = Matrix.of_inputs(inputs, options, frame=labels is not None)
+    for transformer in parts.transformers:
+        matrix = transformed(transformer, matrix)
+    check_fitted(parts.classifier, len(matrix.features))
+    return FinalStage(parts.classifier, matrix, inputs, labels, not steps)
+
+
+def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
+    """The names of the columns that a step was fitted on, if it has any, and their number."""
+    names = getattr(step, "feature_names_in_", getattr(step, "feature_names_", None))
+    if names is not None:
+        return tuple(map(str, names)), len(names)
+    if not hasattr(step, "n_features_in_"):
+        raise Unreadable(f"The {type(step).__name__} does not say which inputs it takes.")
+    return None, int(step.n_features_in_)
+
+
+def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
+    if name := known_type(estimator, _BOOSTERS):
+        return _BOOSTERS[name](estimator, options)
+    readers, parts = _readers(options), unwrapped(estimator)
+    classifier = parts.classifier
+    name = known_type(classifier, readers) or _refuse(classifier)
+    check_fitted(classifier)
+    if getattr(classifier, "n_outputs_", 1) != 1:
+        raise Unreadable(f"The model predicts {classifier.n_outputs_} outputs.")
+    library, classifies = name.partition(".")[0], name.endswith("Classifier")
+    classes = two_classes(classifier.classes_) if classifies else (0, 1)
+    # With an objective of the user's, even LightGBM's classifier predicts raw scores.
+    gives_scores = not classifies or (library == "lightgbm" and callable(classifier.objective_))
+    asked = Threshold.asked(options, on_score=gives_scores)
+    if options.missing is not None:
+        estimator = with_missing(estimator, options)
+        classifier = unwrapped(estimator).classifier
+    table_types = options
+    if library == "lightgbm":
+        options = lightgbm.with_whole_types(classifier.booster_.model_to_string(1), options)
+    stage = final_stage(estimator, options)
+    with warnings.catch_warnings(action="ignore"):
+        draft = readers[name](classifier, stage.matrix, asked or parts.threshold)
+
+    def decide(rows: Any) -> Bools:
+        if asked is None:
+            return np.asarray(last_column(estimator.predict(rows)) == classes[1])
+        scores = getattr(estimator, asked.response)(rows)
+        return asked.second_wins(np.asarray(scores) if gives_scores else scores[:, 1])
+
+    forgot_missing = draft.forgot_missing and stage.is_first
+    draft = replace(
+        draft, classes=classes, stores_classes=classifies, forgot_missing=forgot_missing
+    )
+    if library == "sklearn" and gives_scores:
+        draft = replace(draft, description=f"{draft.description} regressor")
+    typed = () if stage.is_first and options is table_types else stage.inputs
+    reading = draft.live_reading(
+        stage.inputs, stage.labels, estimator, decide, options, stage.matrix.unused, typed
+    )
+    return replace(reading, spaces_as_underscores=library == "lightgbm" and stage.is_first)
+
+
+def with_missing(estimator: Any, options: ReadOptions) -> Any:
+    """A copy of an XGBoost estimator that takes `--missing` for its marker."""
+    copy = deepcopy(estimator)
+    parts = unwrapped(copy)
+    if parts.transformers or not hasattr(parts.classifier, "get_booster"):
+        options.refuse_missing()
+    parts.classifier.missing = options.missing
+    return copy
+
+
+def _refuse(classifier: Any) -> NoReturn:
+    name = type(classifier).__name__
+    if not (hasattr(classifier, "predict") or callable(classifier)) or isinstance(classifier, type):
+        raise InputError(f"A {name} is not a model. Give a fitted classifier or a model file.")
+    what = name if hasattr(classifier, "predict") else "A function"
+    raise Unreadable(f"{what} is not a supported tree model.")

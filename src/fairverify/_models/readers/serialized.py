@@ -1,0 +1,260 @@
+"""Loads Python objects: from skops under an allow-list, and from pickle only when trusted."""
+
+import bz2
+import io
+import lzma
+import re
+import shlex
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import InputError, listing
+from fairverify._models.readers.reading import ReadOptions
+from fairverify._models.readers.scikit_trees import (
+    plain_histogram_tree,
+    plain_tree,
+    refuse_dropped_algorithm,
+    stored_nodes,
+)
+from fairverify._models.readers.skops_types import estimators_among, import_skops
+from fairverify._models.readers.stored import SAVED_BY, described
+from fairverify._models.readers.trees import checked, malformed
+
+# What a skops file may hold beyond what skops trusts itself. None runs code that a file can
+# choose. scipy's distributions are absent on purpose: they execute text from their saved state.
+_BY_MODULE = {
+    "builtins": "object range",
+    "collections": "OrderedDict defaultdict",
+    "functools": "partial",
+    "numpy": "dtype floating integer number object_",
+    "lightgbm.basic": "Booster",
+    "lightgbm.sklearn": "LGBMClassifier",
+    "xgboost.callback": "EarlyStopping EvaluationMonitor",
+    "xgboost.core": "Booster",
+    "xgboost.sklearn": "XGBClassifier XGBRFClassifier",
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration",
+    "sklearn.compose._column_transformer": "make_column_selector",
+    "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.feature_selection._mutual_info": "mutual_info_classif",
+    "sklearn.feature_selection._univariate_selection": "chi2 f_classif",
+    "sklearn.frozen._frozen": "FrozenEstimator",
+    "sklearn.metrics._classification": (
+        "accuracy_score balanced_accuracy_score brier_score_loss f1_score fbeta_score "
+        "jaccard_score log_loss matthews_corrcoef precision_score recall_score"
+    ),
+    "sklearn.metrics._dist_metrics": "EuclideanDistance64 ManhattanDistance64",
+    "sklearn.metrics._ranking": "average_precision_score roc_auc_score",
+    "sklearn.metrics._scorer": "_CurveScorer _MultimetricScorer _PassthroughScorer _Scorer",
+    "sklearn.model_selection._search_successive_halving": (
+        "HalvingGridSearchCV HalvingRandomSearchCV"
+    ),
+    "sklearn.model_selection._split": (
+        "GroupKFold KFold RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
+        "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+    ),
+    "sklearn.neighbors._ball_tree": "BallTree",
+    "sklearn.neighbors._kd_tree": "KDTree",
+    "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.tree._tree": "Tree",
+    "sklearn.utils._bunch": "Bunch",
+    "sklearn.utils._metadata_requests": "MetadataRequest MethodMetadataRequest",
+    "sklearn.utils.validation": "check_array",
+}
+ALLOWED_TYPES = tuple(
+    f"{module}.{name}" for module, names in _BY_MODULE.items() for name in names.split()
+)
+
+
+_OLDEST_SCIKIT_LEARN = (1, 4)
+_MAX_UNPACKED_BYTES, _MOST_SEARCHED = 8 * 2**30, 2**27
+# Pickle protocols 2 and up, then joblib's compressors: zlib, gzip, bz2, xz, lzma and lz4.
+_PICKLE_STARTS = (
+    *(b"\x80" + bytes([protocol]) for protocol in range(2, 6)),
+    *(b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda", b"\x1f\x8b", b"BZh"),
+    *(b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
+)
+
+
+def is_skops(content: bytes) -> bool:
+    return content.startswith(b"PK\x03\x04")
+
+
+def is_pickle(content: bytes) -> bool:
+    return content.startswith(_PICKLE_STARTS)
+
+
+def load_object(content: bytes, options: ReadOptions) -> tuple[Any, tuple[str, ...]]:
+    """The object in the file, and notes for the report."""
+    kind = "skops" if is_skops(content) else "pickle"
+    if kind == "pickle" and not options.trust_pickle:
+        raise InputError(
+            "It looks like a pickle or joblib file, and loading one runs any code inside it. Pass "
+            "--trust-pickle if you trust its source, or save the model with skops."
+        )
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            loaded = _load_skops(content, options) if kind == "skops" else _load_pickle(content)
+    except InputError:
+        raise
+    except Exception as error:
+        raise _unloadable(kind, error, _saved_by(content)) from error
+    check_native_trees(loaded)
+    messages: list[Any] = [warning.message for warning in caught or ()]
+    notes = {
+        f"{SAVED_BY} {message.original_sklearn_version}, and is read as "
+        f"version {message.current_sklearn_version} evaluates it."
+        for message in messages
+        if hasattr(message, "original_sklearn_version")
+    }
+    return loaded, tuple(sorted(notes))
+
+
+def _load_skops(content: bytes, options: ReadOptions) -> Any:
+    skops = import_skops()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
+            raise InputError(f"It unpacks to over {_MAX_UNPACKED_BYTES >> 30} GB, the limit.")
+    trusted = [*ALLOWED_TYPES, *options.trust_type]
+    others = set(skops.get_untrusted_types(data=content)).difference(trusted)
+    trusted += estimators_among(others)
+    if unknown := sorted(others.difference(trusted)):
+        flags = " ".join(f"--trust-type {shlex.quote(name)}" for name in unknown)
+        raise InputError(
+            f"It holds {listing(unknown)}, which is not on the allow-list for skops files. Loading "
+            f"a type runs its code. If you trust the model's source, pass {flags}. Of a search, "
+            "save only its best_estimator_."
+        )
+    return skops.loads(content, trusted=trusted)
+
+
+def _load_pickle(content: bytes) -> Any:
+    import joblib
+
+    return joblib.load(io.BytesIO(content))
+
+
+def _unloadable(kind: str, error: Exception, saved_by: str | None) -> InputError:
+    absent = error.name or "" if isinstance(error, ModuleNotFoundError) else None
+    if absent is not None and not absent.startswith(("sklearn.", "numpy.", "_loss")):
+        return InputError(
+            f"Loading it needs the module {absent!r}. Install that first or, if it is your own, "
+            "put its folder on PYTHONPATH."
+        )
+    start = f"It cannot be loaded as a {kind} file ({described(error)})."
+    if isinstance(error, AttributeError) and "'__main__'" in str(error):
+        return InputError(
+            f"{start} A step was defined in the script or notebook that saved it, and the file "
+            "holds only its name. Define it in a module and save the model again, or pass the "
+            "model itself in Python."
+        )
+    if saved_by and saved_by != (installed := version("scikit-learn")):
+        advice = f"Install FairVerify beside the model, or pip install scikit-learn=={saved_by}."
+        if tuple(map(int, saved_by.split(".")[:2])) < _OLDEST_SCIKIT_LEARN:
+            advice = (
+                "That is older than FairVerify supports. With that release, export the model to "
+                "ONNX, or add its decisions to the table for `fairverify audit`."
+            )
+        return InputError(
+            f"{start} It was saved by scikit-learn {saved_by}, and {installed} is installed. "
+            + advice
+        )
+    return InputError(
+        f"{start} It may be damaged, or saved with other library versions. Save it again with the "
+        "installed ones."
+    )
+
+
+def _saved_by(content: bytes) -> str | None:
+    """The release of scikit-learn that a file names, found without loading it."""
+    unpackers: tuple[Callable[[], bytes], ...] = (
+        lambda: zipfile.ZipFile(io.BytesIO(content)).read("schema.json"),
+        # 47 accepts the headers of both zlib and gzip.
+        lambda: zlib.decompressobj(47).decompress(content, _MOST_SEARCHED),
+        lambda: bz2.BZ2Decompressor().decompress(content, _MOST_SEARCHED),
+        lambda: lzma.LZMADecompressor().decompress(content, _MOST_SEARCHED),
+    )
+    unpacked = content
+    for unpack in unpackers:
+        with suppress(Exception):
+            unpacked = unpack()
+    found = re.search(rb"_sklearn_version.{1,400}?(\d\.\d+\.\d+)", unpacked, re.DOTALL)
+    return found[1].decode() if found else None
+
+
+def refuse_bundle(loaded: Any) -> None:
+    """What lies beside the model, such as a scaler or a threshold, may be part of the decision."""
+    if not isinstance(loaded, dict | list | tuple):
+        return
+    parts = loaded if isinstance(loaded, dict) else dict(enumerate(loaded))
+    if models := [key for key, part in parts.items() if hasattr(part, "predict")]:
+        raise InputError(
+            f"It holds a {type(loaded).__name__} of {listing(parts)}, with a model under "
+            f"{listing(models)}. Save the model alone, as in joblib.dump(bundle[{models[0]!r}], "
+            "path). Put any preprocessing in a Pipeline with it, and give any cut-off as "
+            "--threshold."
+        )
+
+
+def check_native_trees(loaded: Any) -> None:
+    """Check every tree inside an object, since native code follows its indices blindly."""
+    seen: set[int] = set()
+    # Each object comes with the width of the input that its nearest owner checks for.
+    pending: list[tuple[Any, int]] = [(loaded, 0)]
+    while pending:
+        item, width = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        is_scikit = type(item).__module__.startswith("sklearn.")
+        if is_scikit and type(item).__name__ == "Tree":
+            _check_tree(item, width)
+        elif is_scikit and type(item).__name__ == "TreePredictor":
+            _check_predictor(item, width)
+        elif (is_scikit or hasattr(type(item), "get_params")) and not isinstance(item, dict):
+            state = getattr(item, "__dict__", {})
+            width = state.get("n_features_in_", width)
+            _check_owner(state, width)
+            if "algorithm" in state:
+                refuse_dropped_algorithm(item)
+            pending += ((part, width) for part in state.values())
+        else:
+            pending += ((part, width) for part in _contents(item))
+
+
+def _check_owner(state: dict[str, Any], width: int) -> None:
+    # Gradient boosting hands its own input straight to its trees' native code.
+    members = state.get("estimators_")
+    if isinstance(members, np.ndarray) and any(m.n_features_in_ != width for m in members.flat):
+        malformed("it expects other inputs than its ensemble does")
+    # A neighbour index is easier to build again than to check.
+    if (index := state.get("_tree")) is not None and "effective_metric_" in state:
+        settings = {"metric": state["effective_metric_"], **state["effective_metric_params_"]}
+        state["_tree"] = type(index)(state["_fit_X"], state["leaf_size"], **settings)
+
+
+def _contents(item: Any) -> list[Any]:
+    if isinstance(item, dict):
+        return list(item.values())
+    if isinstance(item, np.ndarray):
+        return list(item.flat) if item.dtype == object else []
+    return list(item) if isinstance(item, list | tuple) else []
+
+
+def _check_tree(tree: Any, width: int) -> None:
+    nodes, _ = stored_nodes(tree)
+    checked(plain_tree(nodes, np.zeros((len(nodes), 1))), width)
+
+
+def _check_predictor(predictor: Any, width: int) -> None:
+    nodes = predictor.nodes
+    checked(plain_histogram_tree(nodes), width)
+    sets = nodes["bitset_idx"][(nodes["is_categorical"] != 0) & (nodes["is_leaf"] == 0)]
+    if (sets >= len(predictor.raw_left_cat_bitsets)).any():
+        malformed("a node names a category set that is not stored")

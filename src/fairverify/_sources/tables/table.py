@@ -1,0 +1,221 @@
+"""A table, read a batch of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.variables import Value
+from fairverify._limits import MAX_COLUMNS
+from fairverify._sources.tables.values import Spelling, excerpt
+
+# Rows in one batch of a frame or a Parquet file.
+BATCH_ROWS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A column as its distinct values and each row's index among them. None is an empty cell."""
+
+    codes: Ints
+    values: Sequence[Value | None]
+
+    def cells(self) -> NDArray[np.object_]:
+        return np.array(self.values, object)[self.codes]
+
+
+class Batch(ABC):
+    """Consecutive rows of a table."""
+
+    def __init__(self, table: "Table", start: int, size: int) -> None:
+        self.table, self.start, self.size = table, start, size
+
+    @abstractmethod
+    def coded(self, column: str) -> Coded:
+        """The column as it is written, listing only values that occur."""
+
+    @abstractmethod
+    def stored(self, column: str) -> Any:
+        """The column in the array or the polars series that holds it."""
+
+    def numbers(self, column: str) -> Floats:
+        """The column as floats, with NaN for missing, or an error that names the first misfit."""
+        return self.decoded(column, self.coded(column), np.arange(self.size))
+
+    def decoded(self, column: str, coded: Coded, rows: Ints) -> Floats:
+        """The numbers in some rows of a column, converted one distinct value at a time."""
+        spelling = self.table.spelling
+        numbers = [spelling.number(value) for value in coded.values]
+        if None in numbers and column in self.table.stand_ins:
+            text = excerpt(coded.values[numbers.index(None)])
+            numbers = [self.table.stand_ins[column] if n is None else n for n in numbers]
+            start = f"Column {column!r} holds text such as "
+            if not any(note.startswith(start) for note in self.table.notes):
+                self.table.note(f"{start}{text}, which was passed over as no tree tests it.")
+        if None in numbers:
+            at = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
+            value = coded.values[coded.codes[at]]
+            raise InputError(
+                f"{self.table.place(self.start + int(rows[at]))}: column {column!r} holds "
+                f"{excerpt(value)}, {spelling.objection(value)}"
+            )
+        self.note_conversions(column, coded.values)
+        return np.array(numbers, np.float64)[coded.codes]
+
+    def note_conversions(self, column: str, values: Sequence[Value | None]) -> None:
+        for value in values:
+            if remark := self.table.spelling.remark(value):
+                self.table.note(f"In column {column!r}, {remark}.")
+
+
+class Table(ABC):
+    """Named columns and at least one row. It can be read any number of times."""
+
+    # For messages and reports: a file's name, or "the table".
+    name: str
+    columns: tuple[str, ...]
+    spelling: Spelling = Spelling()
+    float32_columns: frozenset[str] = frozenset()
+    # The numpy type of each column of truth values, or of numbers in 8 or 16 bits.
+    short_types: Mapping[str, str] = MappingProxyType({})
+    # The columns that had no name, such as a saved index. They are named as pandas names them.
+    unnamed: frozenset[str] = frozenset()
+    # For each name that was written more than once, what its later columns are called.
+    repeats: Mapping[str, Sequence[str]] = MappingProxyType({})
+    # Texts that the user declared to mean missing. Batches hold empty cells in their place.
+    markers: Sequence[str] = ()
+    # The distinct pandas indexes of the table's parts, each under the name of its first owner.
+    indexes: Mapping[str, Any] = MappingProxyType({})
+    # What reading skipped or assumed. Complete once the batches have been read.
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def head(self) -> Batch:
+        """The first batch with every column, read once. It is all of a table of ordinary size."""
+
+    @abstractmethod
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Every row in order, in batches that hold at least these columns."""
+
+    @abstractmethod
+    def sha256(self) -> str:
+        """A digest of the file's bytes, or of a frame's names and values."""
+
+    def place(self, row: int) -> str:
+        """Where a row is, for a message."""
+        return f"Row {row + 1:,} of {self.name}"
+
+    def original(self, rows: int) -> object | None:
+        """The first rows of the user's own frame or array, in its own type. None for a file."""
+        return None
+
+    def head_values(self, column: str) -> Sequence[Value | None]:
+        """A column's distinct values in the head, found once."""
+        if column not in self._head_values:
+            self._head_values[column] = self.head().coded(column).values
+        return self._head_values[column]
+
+    def share_among(self, column: str | None, known: Sequence[Value]) -> float | None:
+        """The share of a column's distinct values, in the head, that are known. None if empty."""
+        if column is None:
+            return None
+        values = self.head_values(column)
+        found = [
+            at is not None
+            for value, at in zip(values, self.spelling.match(values, known), strict=True)
+            if at is not None or not self.spelling.is_missing(value)
+        ]
+        return sum(found) / len(found) if found else None
+
+    @cached_property
+    def stand_ins(self) -> dict[str, float]:
+        """For columns on which no decision depends, the number to read in place of any text."""
+        return {}
+
+    @cached_property
+    def _head_values(self) -> dict[str, Sequence[Value | None]]:
+        return {}
+
+    def _name_columns(self, written: Iterable[object]) -> "ColumnNames":
+        names = ColumnNames(written, self.name)
+        self.columns, self.unnamed, self.repeats = names.names, names.unnamed, names.repeats
+        return names
+
+    def note(self, text: str) -> None:
+        """Add a note, once however often the table is read."""
+        if text not in self.notes:
+            self.notes = (*self.notes, text)
+
+
+class ColumnNames:
+    """Empty and repeated names are replaced as pandas does it, so its models still match."""
+
+    def __init__(self, written: Iterable[object], table_name: str) -> None:
+        texts = [str(name) for name in written]
+        check_width(len(texts), table_name)
+        later: dict[str, list[str]] = {}
+        taken, names = set(texts), []
+        for at, text in enumerate(texts):
+            name = stem = text or f"Unnamed: {at}"
+            if stem in later or (not text and stem in taken):
+                repeats = later.setdefault(stem, [])
+                name = _free_name(stem, len(repeats) + 1, taken)
+                repeats.append(name)
+            later.setdefault(stem, [])
+            taken.add(name)
+            names.append(name)
+        self.names = tuple(names)
+        self.position = {name: at for at, name in enumerate(names)}
+        self.unnamed = frozenset(
+            name for name in names if name.startswith(("Unnamed: ", "__index_level_"))
+        )
+        self.repeats = {
+            name: repeats for name, repeats in later.items() if repeats and name not in self.unnamed
+        }
+
+    def with_repeats(self, wanted: Sequence[str]) -> list[str]:
+        """These columns, and those that were written under the same names."""
+        repeats = (repeat for name in wanted for repeat in self.repeats.get(name, ()))
+        return list(dict.fromkeys([*wanted, *repeats]))
+
+    def checked(self, batch: Batch, wanted: Sequence[str]) -> Batch:
+        """Stop a name from silently standing for the first of several columns that differ."""
+        for name in filter(self.repeats.__contains__, wanted):
+            repeats = self.repeats[name]
+            if not set(repeats).isdisjoint(wanted):
+                continue
+            first, *others = (batch.coded(each).cells() for each in (name, *repeats))
+            if (differs := np.any([first != other for other in others], axis=0)).any():
+                raise InputError(
+                    f"{batch.table.place(batch.start + int(differs.argmax()))}: the "
+                    f"{len(repeats) + 1} columns named {name!r} differ. "
+                    "Rename or remove all but one."
+                )
+        return batch
+
+
+def check_width(width: int, table_name: str) -> None:
+    if not width:
+        raise InputError(f"There are no columns in {table_name}. Give a table with named columns.")
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"There are {width:,} columns in {table_name}, and the limit is {MAX_COLUMNS:,}. "
+            "Keep only the columns that the model and the options name."
+        )
+
+
+def no_rows(table_name: str) -> InputError:
+    return InputError(f"There are no rows in {table_name}. Give a table with at least one row.")
+
+
+def _free_name(stem: str, count: int, taken: set[str]) -> str:
+    while f"{stem}.{count}" in taken:
+        count += 1
+    return f"{stem}.{count}"
