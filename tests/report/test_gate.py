@@ -39,11 +39,14 @@ def test_config_supplies_options_and_flags_win(gate, tmp_path, heading):
 
 
 def test_one_config_serves_exact_and_audit(gate, tmp_path):
-    options = "sensitive = 'g'\nreference = ['g=a']\nmin-share = 0.2\nscores = 'x'\ntop = 1"
-    config = written(tmp_path, "c.toml", options)
+    shared, own = "sensitive = 'g'\nreference = ['g=a']\nscores = 'x'", "min-share = 0.2\ntop = 1"
+    dropping = gate(5, "--config", written(tmp_path, "c.toml", f"{shared}\n{own}"))
+    assert dropping.code == 2
+    assert "cannot honour the config's top" in dropping.err
+    config = written(tmp_path, "c.toml", f"{shared}\n[audit]\n{own}")
     report = gate(5, "--config", config, "--json", "--html", tmp_path / "page.html")
     assert report.code == 1
-    assert "Only other commands use the config's 'min-share', 'scores', 'top'" in report.out
+    assert "Only other commands use the config's 'scores'" in report.out
     assert "--reference g=a" in (tmp_path / "page.html").read_text(encoding="utf-8")
     for flags, rule in [
         ((), "top"),
@@ -74,7 +77,7 @@ def test_a_limit_in_a_config_keeps_every_digit(gate, tmp_path):
         ("metric = 3.5", "name"),
         ("separator = 3", "text"),
         ("label = ['a']", "'label'"),
-        ("positive = [1]", "'positive'"),
+        ("positive = [[1]]", "--positive"),
         ("version = 2", "Upgrade"),
         ("max-gap =", "not valid TOML"),
     ],
@@ -217,7 +220,7 @@ def test_a_limit_above_the_table_heading_is_not_ignored(gate, tmp_path):
         {"baseline": {"schema": 1}},
         {"certificate": True},
         {"config": 3},
-        {"positive": [1]},
+        {"positive": [[1]]},
         {"separator": 3},
         {"time_limit": 10**400},
     ],

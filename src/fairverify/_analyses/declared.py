@@ -52,9 +52,9 @@ class DeclaredAnalysis:
         self.dataset, self.options, self.record = declaration, options, record
         # Another run on the same declaration must not find this one's remarks there.
         declaration = replace(declaration, findings=deepcopy(declaration.findings))
-        if options.policy.min_group_size:
+        if options.question.min_group_size:
             declaration.findings.notes.append("A file has no rows, so --min-group-size is unused.")
-            options = replace(options, policy=replace(options.policy, min_group_size=None))
+            options = options.asking(min_group_size=None)
         self._noted = declaration
         self.population = checked_population(declaration)
         self._assessor = Assessor.of(self.population.slices, options)
@@ -91,5 +91,5 @@ class DeclaredAnalysis:
 
     def _vet_direction(self) -> None:
         noted, rates = self._noted, self.rates[DECLARED].narrowest
-        if noted.label is not None and self.options.roles.positive is None:
+        if noted.label is not None and not self.options.question.positive:
             noted.findings.guesses += vet_direction(noted.label, rates[1::3], rates[2::3])

@@ -6,9 +6,9 @@ So that `--help` is quick, each imports what does the work only when it is calle
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_args
 
 from fairverify._errors import InputError, suggestion
 from fairverify._options import Options, declarations
@@ -53,20 +53,26 @@ class Command:
     example: str
     arguments: Mapping[str, Argument]
     options: Mapping[str, Option]
+    unaffected_by: Collection[str]
 
 
 COMMANDS: dict[str, Command] = {}
 
 
-def command(example: str, **reworded: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def command(
+    example: str, *, unaffected_by: Collection[str] = (), **reworded: str
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function a command, and write the Parameters section of its docstring.
 
     Its positional parameters are keys of `ARGUMENTS`, and its keywords are declared options.
     `example` is what follows its name on a command line. `reworded` replaces a parameter's help.
+    `unaffected_by` names the parts of a config's question that cannot change the answer.
     """
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
-        name, parameters = function.__name__, inspect.signature(function).parameters
+        name, declared = function.__name__, declarations(function.__name__)
+        signature = _spelt_out(inspect.signature(function), list(declared))
+        parameters = signature.parameters
         keywords = [key for key, each in parameters.items() if each.kind == each.KEYWORD_ONLY]
 
         @functools.wraps(function)
@@ -79,15 +85,28 @@ def command(example: str, **reworded: str) -> Callable[[Callable[P, R]], Callabl
         def described(key: str, known: Mapping[str, Any]) -> Any:
             return replace(known[key], help=reworded[key]) if key in reworded else known[key]
 
-        declared = declarations(name)
+        public.__signature__ = signature  # type: ignore[attr-defined]
         arguments = {key: described(key, ARGUMENTS) for key in parameters if key not in keywords}
         options = {key: described(key, declared) for key in keywords}
         description, heading, rest = (inspect.getdoc(function) or "").partition("Returns\n---")
         public.__doc__ = description + _parameters_section(arguments, options) + heading + rest
-        COMMANDS[name] = Command(public, description, example, arguments, options)
+        COMMANDS[name] = Command(public, description, example, arguments, options, unaffected_by)
         return public
 
     return declare
+
+
+def _spelt_out(signature: inspect.Signature, order: list[str]) -> inspect.Signature:
+    """Names each keyword of `**shared`, and puts all keywords in the order of their declaration."""
+    parameters, keyword_only = dict(signature.parameters), inspect.Parameter.KEYWORD_ONLY
+    if shared := parameters.pop("shared", None):
+        for key, hint in get_args(shared.annotation)[0].__annotations__.items():
+            parameters[key] = inspect.Parameter(key, keyword_only, default=None, annotation=hint)
+
+    def place(parameter: inspect.Parameter) -> int:
+        return order.index(parameter.name) if parameter.kind == keyword_only else -1
+
+    return signature.replace(parameters=sorted(parameters.values(), key=place))
 
 
 def _parameters_section(arguments: Mapping[str, Argument], options: Mapping[str, Option]) -> str:
@@ -105,4 +124,5 @@ def _parameters_section(arguments: Mapping[str, Argument], options: Mapping[str,
 
 def options_of(name: str, parameters: Mapping[str, Any]) -> Options:
     """The checked options of a command, from its `locals()`."""
-    return Options.of({key: parameters[key] for key in COMMANDS[name].options}, name)
+    given, called = {**parameters, **parameters.get("shared", {})}, COMMANDS[name]
+    return Options.of({key: given.get(key) for key in called.options}, name, called.unaffected_by)

@@ -13,9 +13,9 @@ from fairverify._report.junit import suite_xml
 
 
 def run(data: object, options: Options) -> AuditReport:
-    outputs, xlsx = options.outputs, options.audit.xlsx
+    outputs, xlsx = options.outputs, options.outputs.xlsx
     written = {"--html": outputs.html, "--xlsx": xlsx, "--junit": outputs.junit}
-    refuse_clashes(written, options.audit.model, data, outputs.baseline, outputs.config)
+    refuse_clashes(written, options.decisions.model, data, outputs.baseline, outputs.config)
     before = StoredAudit.read(outputs.baseline) if outputs.baseline else None
     people = read_people(data, options)
     report = Audit(people, options).report()

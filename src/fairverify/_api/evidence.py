@@ -1,10 +1,14 @@
 """The commands with which a result is checked, by us or by another tool."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import TABLE_OR_POPULATION, command, options_of
-from fairverify._options.kinds import Class, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import (
+    GroupKeywords,
+)
+from fairverify._options.kinds import Exact, Names, PathLike
+from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 
 if TYPE_CHECKING:
@@ -35,7 +39,9 @@ def check(
 
 
 @command(
-    "tree.skops people.csv --sensitive sex --format pcsp --out models", data=TABLE_OR_POPULATION
+    "tree.skops people.csv --sensitive sex --format pcsp --out models",
+    unaffected_by=LIMITS,
+    data=TABLE_OR_POPULATION,
 )
 def export(
     model: object,
@@ -44,38 +50,14 @@ def export(
     format: str | None = None,
     out: PathLike | None = None,
     envelope: bool | None = None,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
-    weight: Any = None,
-    given: Names | None = None,
     population: Names | None = None,
     pooled: bool | None = None,
-    config: PathLike | None = None,
     time_limit: float | None = None,
     tolerance: Exact | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     seed: int | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[GroupKeywords],
 ) -> "Export":
     """Write models for PAT, Storm, PRISM or an SMT solver, with the exact answer to each.
 

@@ -1,68 +1,37 @@
 """The commands that compare groups."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import TABLE_OR_POPULATION, command, options_of
-from fairverify._options.kinds import Class, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import GroupKeywords, TableKeywords, VerdictKeywords
+from fairverify._options.kinds import Classes, Exact, Names, PathLike
+from fairverify._options.question import LIMITS, OUTCOME
 
 if TYPE_CHECKING:
     from fairverify import Envelope, Population, ProxyReport, Report
 
 
-@command("tree.skops people.csv --sensitive sex --label income", data=TABLE_OR_POPULATION)
+@command(
+    "tree.skops people.csv --sensitive sex --label income",
+    unaffected_by=["confidence"],
+    data=TABLE_OR_POPULATION,
+)
 def exact(
     model: object,
     data: object,
     *,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
-    weight: Any = None,
-    given: Names | None = None,
     population: Names | None = None,
     pooled: bool | None = None,
-    metric: Names | None = None,
-    max_gap: Exact | None = None,
-    min_ratio: Exact | None = None,
-    min_group_size: int | None = None,
-    reference: str | Mapping[str, Class] | None = None,
     paths: bool | None = None,
     certificate: PathLike | None = None,
-    html: PathLike | None = None,
-    title: str | None = None,
-    purpose: str | None = None,
-    date: str | None = None,
-    junit: PathLike | None = None,
     baseline: PathLike | None = None,
-    config: PathLike | None = None,
     time_limit: float | None = None,
     tolerance: Exact | None = None,
     risk: Exact | None = None,
     precision: Exact | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-    seed: int | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    sensitive_features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[VerdictKeywords],
 ) -> "Report":
     """Verify each group's rates and the fairness metrics, as exact fractions or certified bounds.
 
@@ -92,19 +61,14 @@ def exact(
 
 @command(
     "tree.skops people.csv --sensitive sex",
+    unaffected_by=["metric", "max_gap", "min_ratio", "confidence", "cross", "no_cross"],
     min_group_size="Leave out groups and values with fewer rows.",
 )
 def proxies(
     model: object,
     data: object,
     *,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
-    weight: Any = None,
     min_group_size: int | None = None,
-    config: PathLike | None = None,
     time_limit: float | None = None,
     tolerance: Exact | None = None,
     risk: Exact | None = None,
@@ -112,24 +76,7 @@ def proxies(
     jobs: int | None = None,
     scheduler: str | None = None,
     seed: int | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[GroupKeywords],
 ) -> "ProxyReport":
     """Explain a gap: direct use of the attribute, and the columns that stand in for it.
 
@@ -157,6 +104,7 @@ def proxies(
 
 @command(
     "tree.skops people.csv --sensitive sex --sensitive race",
+    unaffected_by=LIMITS,
     population="per-split, or independent (the default for an ensemble).",
     pooled="Changes nothing, since an envelope is always pooled.",
 )
@@ -164,33 +112,10 @@ def envelope(
     model: object,
     data: object,
     *,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
-    weight: Any = None,
     population: Names | None = None,
     pooled: bool | None = None,
-    config: PathLike | None = None,
     time_limit: float | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[GroupKeywords],
 ) -> "Envelope":
     """Find the lowest and highest rate among all groups, even millions, without listing them.
 
@@ -214,6 +139,7 @@ def envelope(
 
 @command(
     "people.csv --sensitive sex --out people.toml",
+    unaffected_by=[*LIMITS, *OUTCOME],
     population="independent (the default) or network.",
     features="Write only these columns, the attributes and the label.",
 )
@@ -221,23 +147,17 @@ def population(
     data: object,
     *,
     out: PathLike | None = None,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
+    label_positive: Classes | None = None,
     weight: Any = None,
     given: Names | None = None,
     population: Names | None = None,
     bins: int | None = None,
     config: PathLike | None = None,
     features: Names | None = None,
-    one_hot: Lists | None = None,
     no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
+    count: Any = None,
+    force: bool | None = None,
+    **shared: Unpack[TableKeywords],
 ) -> "Population":
     """Write a table's frequencies as a population file, to edit or to use in place of the rows.
 

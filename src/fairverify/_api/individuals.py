@@ -2,24 +2,24 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import command, options_of
-from fairverify._options.kinds import Class, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import (
+    ModelKeywords,
+)
+from fairverify._options.kinds import Class, Exact, Names, PathLike
+from fairverify._options.question import LIMITS
 
 if TYPE_CHECKING:
     from fairverify import IndividualResult, ProbeResult
 
 
-@command('forest.skops people.csv --sensitive sex --assume "age >= 18"')
+@command('forest.skops people.csv --sensitive sex --assume "age >= 18"', unaffected_by=LIMITS)
 def individual(
     model: object,
     data: object,
     *,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
     weight: Any = None,
     assume: Names | None = None,
     similar: Names | Mapping[str, Exact] | None = None,
@@ -28,7 +28,6 @@ def individual(
     dropped_level: Names | None = None,
     witnesses: int | None = None,
     no_row_search: bool | None = None,
-    config: PathLike | None = None,
     time_limit: float | None = None,
     tolerance: Exact | None = None,
     risk: Exact | None = None,
@@ -36,25 +35,8 @@ def individual(
     jobs: int | None = None,
     scheduler: str | None = None,
     seed: int | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    sensitive_features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    count: Any = None,
+    **shared: Unpack[ModelKeywords],
 ) -> "IndividualResult":
     """Prove that the sensitive attributes alone never change a decision, or find who is affected.
 
@@ -84,6 +66,7 @@ def individual(
 
 @command(
     "network.skops people.csv --sensitive sex --witnesses pairs.csv",
+    unaffected_by=[*LIMITS, "weight", "count"],
     label="A column that is not an input.",
     label_positive="Unused; taken so that the other commands' options carry over.",
 )
@@ -91,10 +74,6 @@ def probe(
     model: object,
     data: object,
     *,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
     method: str | None = None,
     budget: int | None = None,
     directed: bool | None = None,
@@ -102,27 +81,8 @@ def probe(
     samples: int | None = None,
     seed: int | None = None,
     witnesses: PathLike | None = None,
-    config: PathLike | None = None,
     categorical: Names | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    sensitive_features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[ModelKeywords],
 ) -> "ProbeResult":
     """Test any model, as a black box, for decisions that the sensitive attributes alone change.
 

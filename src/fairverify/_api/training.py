@@ -1,10 +1,11 @@
 """The commands that make a model, or a table to train one on."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from fairverify._api import command, options_of
-from fairverify._options.kinds import Class, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import ModelKeywords, TableKeywords, VerdictKeywords
+from fairverify._options.kinds import Exact, PathLike
+from fairverify._options.question import LIMITS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,7 @@ def demo(*, out: PathLike | None = None) -> "Demo":
 
 @command(
     "forest.skops train.csv --label income --out rules.json",
+    unaffected_by=[*LIMITS, "group_shares", "unknown"],
     model="A scikit-learn random forest, extra trees or bagged trees, as a skops file.",
     sensitive="Taken so that the other commands' options carry over. It changes no rule.",
     label="True outcomes, by which the trees are weighted.",
@@ -40,10 +42,6 @@ def explain(
     data: object,
     *,
     out: PathLike | None = None,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
     max_rules: int | None = None,
     theta: Exact | None = None,
     phi: Exact | None = None,
@@ -52,25 +50,7 @@ def explain(
     particles: int | None = None,
     generations: int | None = None,
     seed: int | None = None,
-    config: PathLike | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[ModelKeywords],
 ) -> "Explanation":
     """Simplify a forest into weighted rules, as the paper does, and measure their fidelity.
 
@@ -102,16 +82,8 @@ def mitigate(
     data: object,
     *,
     method: str,
-    sensitive: Names,
-    label: str | None = None,
     seed: int | None = None,
-    one_hot: Lists | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
+    **shared: Unpack[TableKeywords],
 ) -> "pd.DataFrame":
     """Change a training table by one of the paper's two mitigations, to retrain on.
 
@@ -150,46 +122,14 @@ def repair(
     data: object,
     *,
     out: PathLike | None = None,
-    sensitive: Names | Mapping[str, Any] | None = None,
-    label: Any = None,
-    label_positive: Class | None = None,
-    positive: Class | None = None,
-    weight: Any = None,
-    metric: Names | None = None,
-    min_ratio: Exact | None = None,
-    max_gap: Exact | None = None,
     confidence: Exact | None = None,
-    min_group_size: int | None = None,
     keep_selected: Exact | None = None,
     held_out: Exact | None = None,
     allow_disparate_treatment: bool | None = None,
     no_monotone: bool | None = None,
     time_limit: float | None = None,
-    seed: int | None = None,
     jobs: int | None = None,
-    html: PathLike | None = None,
-    title: str | None = None,
-    purpose: str | None = None,
-    date: str | None = None,
-    config: PathLike | None = None,
-    trust_pickle: bool | None = None,
-    trust_type: Names | None = None,
-    threshold: Exact | None = None,
-    missing: float | None = None,
-    features: Names | None = None,
-    categories: Lists | None = None,
-    one_hot: Lists | None = None,
-    no_one_hot: Names | None = None,
-    columns: Names | None = None,
-    na: Names | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | int | None = None,
-    same_as: Names | Mapping[str, str] | None = None,
-    unrelated: Names | None = None,
-    as_is: Names | None = None,
-    strict: bool | None = None,
+    **shared: Unpack[VerdictKeywords],
 ) -> "Repair":
     """Give the same trees new leaves that meet a fairness limit, and save them natively.
 

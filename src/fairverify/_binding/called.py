@@ -59,7 +59,7 @@ class Caller:
         self.decider = Decider(
             model,
             read.threshold,
-            options.roles.positive,
+            options.question.only_positive,
             labels={name: name if model.inputs else self.frames.label(name) for name in inputs},
             attributes=attributes,
             sparse=read.is_sparse,
@@ -130,7 +130,7 @@ class Caller:
             tuple(variable.name for variable in variables),
             sha256=self.model.sha256,
             spaces_as_underscores=True,
-            stores_classes=self._options.reading.threshold is None or bool(self.model.classes),
+            stores_classes=self._options.question.threshold is None or bool(self.model.classes),
         )
 
     def answering(self, problem: Problem, second: Bools | Floats, *, rebuilds: bool) -> Problem:

@@ -65,7 +65,7 @@ def load(
 
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
     """
-    require_label(options.roles.label, options)
+    require_label(options.question.label, options)
     pairing = _Pairing(model, data, options, needs_groups=needs_groups)
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
     if isinstance(opened, OpaqueModel):
@@ -132,9 +132,9 @@ class _Pairing:
         # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
         scan_with = partial(scan_roles, () if rebuilds else variables, caller.sources, self.roles)
         second, scanned = caller.decisions(scan_with, rebuilds=rebuilds)
-        given, (_, favourable) = self.options.roles, caller.decider.pair()
-        if len(caller.decider.all_classes()) > 2 and given.label_positive is None:
-            self.options = replace(self.options, roles=replace(given, label_positive=favourable))
+        given, (_, favourable) = self.options.question, caller.decider.pair()
+        if len(caller.decider.all_classes()) > 2 and not given.label_positive:
+            self.options = self.options.asking(label_positive=(favourable,))
         reading = caller.outline(caller.decider.pair(), variables)
         problem, schema = self._bind(reading, caller, second, None if rebuilds else scanned)
         problem = caller.answering(problem, second, rebuilds=rebuilds)
@@ -149,14 +149,14 @@ class _Pairing:
         self.roles = replace(self.roles, label=None)
         if isinstance(model, Reading):
             self.findings.guesses += self._misfits(model, caller.sources)
-        self.options = replace(self.options, roles=replace(self.options.roles, positive=1))
+        self.options = self.options.asking(positive=(1,))
         bound = self._bind(reading, caller, None, None)
         return replace(self._dataset(reading, *bound, caller.scores), called=caller)
 
     def _misfits(self, reading: Reading, sources: Mapping[str, ColumnRef]) -> list[Guess]:
         """What a file's cuts say against the table, though its trees will only be called."""
-        own, stated = ReadingNotes(), replace(self.options.roles, positive=reading.model.classes[1])
-        bind(reading, sources, self.roles, replace(self.options, roles=stated), own)
+        own, stated = ReadingNotes(), self.options.asking(positive=reading.model.classes[1:])
+        bind(reading, sources, self.roles, stated, own)
         misfits = [guess for guess in own.guesses if guess.doubt and guess.topic == "inputs"]
         return [guess for guess in misfits if guess not in self.findings.guesses]
 
@@ -194,7 +194,7 @@ class _Pairing:
         schema: Schema,
         scores: Callable[[], NDArray[Any] | None],
     ) -> Dataset:
-        roles, label_positive = self.roles, self.options.roles.label_positive
+        roles, label_positive = self.roles, self.options.question.label_positive
         return Dataset(
             problem,
             reading,
@@ -264,7 +264,7 @@ def bind(
     found = tuple(FoundBlock(each.name, each.columns, each.has_dropped_level) for each in origins)
     model = replace(model, favourable=outcome.favourable)
     problem = Problem(model, cells, tuple(attributes), outcome.labels, weights)
-    if given := options.roles.given:
+    if given := options.question.given:
         problem = among(problem, given, rows_meeting(given, roles.names, findings))
     return problem, Schema(sources, found, ties, outcome.is_chosen)
 
@@ -278,7 +278,7 @@ def bind_groups(
     findings: ReadingNotes,
 ) -> list[Attribute]:
     attributes = [bind_attribute(each, blocks, bound, scanned, findings) for each in roles.requests]
-    attributes = with_unknown(attributes, roles, options.audit.unknown, findings)
+    attributes = with_unknown(attributes, roles, options.question.unknown, findings)
     report_unknown(attributes, findings)
     vet_groups(attributes, roles, options.reading.as_is, findings)
     return attributes

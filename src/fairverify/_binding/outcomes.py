@@ -17,23 +17,27 @@ from fairverify._ir.variables import Value
 from fairverify._sources.tables.values import Spelling
 
 
-def favourable_label(model: Model, label_positive: Value | None) -> str:
-    """As text that is the same for `True`, `1` and `"1.0"`."""
-    value = model.classes[model.favourable] if label_positive is None else label_positive
+def favourable_label(model: Model, label_positive: Sequence[Value]) -> str:
+    """Names the good labels, in text that is the same for `True`, `1` and `"1.0"`."""
+    values = label_positive or [model.classes[model.favourable]]
+    return " or ".join(value_text(_plain(value)) for value in values)
+
+
+def _plain(value: Value) -> Value:
     number = Spelling().number(value)
-    return value_text(value if number is None or math.isnan(number) else number)
+    return value if number is None or math.isnan(number) else number
 
 
 def value_labels(
-    column: str, label_positive: Value | None, model: Model, scan: Scan, findings: ReadingNotes
+    column: str, label_positive: Sequence[Value], model: Model, scan: Scan, findings: ReadingNotes
 ) -> list[int | None]:
     """For each distinct value: 1 for the favourable outcome, 0 for the other, None if unknown."""
     coded, spelling = scan.coded[column], scan.table.spelling
     classes = spelling.match(coded.values, model.classes)
-    if label_positive is None:
+    if not label_positive:
         labels = [None if at is None else int(at == model.favourable) for at in classes]
     else:
-        labels = _against_one_value(column, label_positive, classes, scan, findings)
+        labels = _against_values(column, label_positive, classes, scan, findings)
     strangers = [
         value
         for value, label in zip(coded.values, labels, strict=True)
@@ -59,21 +63,25 @@ def row_labels(labels: Sequence[int | None], codes: Ints, findings: ReadingNotes
     return result
 
 
-def _against_one_value(
-    column: str, positive: Value, classes: list[int | None], scan: Scan, findings: ReadingNotes
+def _against_values(
+    column: str,
+    positives: Sequence[Value],
+    classes: list[int | None],
+    scan: Scan,
+    findings: ReadingNotes,
 ) -> list[int | None]:
     values, spelling = scan.coded[column].values, scan.table.spelling
-    number = Spelling().number(positive)
-    wanted = [positive] if number is None else [positive, number]
+    for positive in positives:
+        if set(spelling.match(values, [positive, _plain(positive)])) == {None}:
+            raise InputError(
+                f"--label-positive {positive!r} never occurs in {column!r}, which holds "
+                f"{listing(values)}."
+            )
+    wanted = [*positives, *map(_plain, positives)]
     labels = [
         1 if hit is not None else None if known is None and spelling.is_missing(value) else 0
         for value, hit, known in zip(values, spelling.match(values, wanted), classes, strict=True)
     ]
-    if 1 not in labels:
-        raise InputError(
-            f"--label-positive {positive!r} never occurs in {column!r}, which holds "
-            f"{listing(values)}."
-        )
     if labels.count(0) > 1:
         others = [value for value, label in zip(values, labels, strict=True) if label == 0]
         findings.warnings.append(f"The labels {listing(others)} all count as unfavourable.")

@@ -9,14 +9,15 @@ from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError
 from fairverify._models.readers.reading import ReadOptions
-from fairverify._options import Options, ReadingOptions
+from fairverify._options import Options
 from fairverify._sources.tables.series import own_array, own_series
 
 _ROWS_TRIED = 2_000
 
 
-def stated_options(given: ReadingOptions, otherwise: Callable[[int], Sequence[str]]) -> ReadOptions:
+def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) -> ReadOptions:
     """`otherwise` names the inputs of a model that has no names, if --features does not."""
+    given, threshold = options.reading, options.question.threshold
 
     def name_inputs(count: int) -> Sequence[str]:
         if not given.features:
@@ -28,7 +29,7 @@ def stated_options(given: ReadingOptions, otherwise: Callable[[int], Sequence[st
     return ReadOptions(
         trust_pickle=given.trust_pickle,
         trust_type=given.trust_type,
-        threshold=None if given.threshold is None else float(given.threshold),
+        threshold=None if threshold is None else float(threshold),
         missing=given.missing,
         categories=given.categories,
         name_inputs=name_inputs,
@@ -49,7 +50,7 @@ def read_options_of(roles: Roles, options: Options, findings: ReadingNotes) -> R
         return None if column is None else own_series(roles.table, column, most)
 
     return replace(
-        stated_options(options.reading, by_position),
+        stated_options(options, by_position),
         has_column=lambda name: roles.names.find(name) is not None,
         is_float32=lambda name: find(name) in roles.table.float32_columns,
         short_type=lambda name: roles.table.short_types.get(find(name) or ""),

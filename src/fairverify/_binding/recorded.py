@@ -30,12 +30,12 @@ _LARGEST_SCORE = 1e100
 
 def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     """With each row's score as it is written, or else 1 for a favourable decision and 0."""
-    require_label(options.roles.label, options)
+    require_label(options.question.label, options)
     notes, roles = ReadingNotes(notes=[*options.notes]), open_roles(data, options)
-    table, column, given = roles.table, roles.recorded, options.roles.given
+    table, column, given = roles.table, roles.recorded, options.question.given
     assert column is not None
     selected = rows_meeting(given, roles.names, notes) if given else None
-    kind = "decision" if options.audit.scores is None else "score"
+    kind = "decision" if options.decisions.scores is None else "score"
     model = Model("column", f"the {kind}s in the column {column!r}", (0, 1), (), (), (), ONE_TREE)
     if kind == "score":
         pieces: list[Floats] = []
@@ -54,7 +54,7 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     labels = label_positive = None
     if roles.label is not None:
         labels = read_labels(roles.label, column, values, model, scanned, options, notes)
-        label_positive = favourable_label(model, options.roles.label_positive)
+        label_positive = favourable_label(model, options.question.label_positive)
     weights = None if roles.weight is None else read_weights(roles.weight, scanned)
     notes.notes[:0] = table.notes
     refuse_guesses(notes.guesses, strict=options.reading.strict)
@@ -64,7 +64,7 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     problem = Problem(model, [np.zeros(len(values), np.int8)], attributes, labels, weights)
     if selected is not None:
         problem = among(problem, given, selected)
-    is_chosen = kind == "score" or options.roles.positive is not None
+    is_chosen = kind == "score" or bool(options.question.positive)
     dataset = Dataset(
         problem=problem,
         reading=Reading(model, ()),

@@ -42,17 +42,17 @@ class Roles:
 
 
 def require_sensitive(options: Options) -> None:
-    if not options.roles.sensitive:
+    if not options.question.sensitive:
         raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
 
 
 def require_label(label: object, options: Options) -> None:
-    if label is None and options.roles.label_positive is not None:
+    if label is None and options.question.label_positive:
         raise InputError("--label-positive needs --label.")
 
 
 def open_roles(data: object, options: Options) -> Roles:
-    sensitive = options.roles.sensitive
+    sensitive = options.question.sensitive
     added: dict[str, Any] = {}
     if isinstance(sensitive, Mapping):
         texts = tuple(map(str, sensitive))
@@ -61,10 +61,10 @@ def open_roles(data: object, options: Options) -> Roles:
         texts = sensitive
     outcomes: dict[str, str] = {}
     for role, given in (
-        ("label", options.roles.label),
-        ("weight", options.roles.weight),
-        ("score", options.audit.scores),
-        ("decision", options.audit.decisions),
+        ("label", options.question.label),
+        ("weight", options.question.row_weights),
+        ("score", options.decisions.scores),
+        ("decision", options.decisions.decisions),
     ):
         if isinstance(given, str | Integral):
             outcomes[role] = str(given)

@@ -74,7 +74,7 @@ def _ranked_proxies(dataset: Dataset, report: Report, inputs: Options) -> dict[s
 def _witnesses(dataset: Dataset, inputs: Options) -> dict[str, Any]:
     # The page leaves out the share of all inputs, so any bounds on it will do.
     budget = replace(inputs.budget, time_limit=_WITNESS_SECONDS, tolerance=Fraction(1))
-    inputs = replace(inputs, individual=replace(inputs.individual, assume=inputs.roles.given))
+    inputs = replace(inputs, individual=replace(inputs.individual, assume=inputs.question.given))
     try:
         result = individual.analyse(dataset, replace(inputs, budget=budget))
     except InputError as error:

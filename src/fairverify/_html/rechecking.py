@@ -12,11 +12,11 @@ from fairverify._binding.declared.load import Declaration
 from fairverify._files import file_name
 from fairverify._ir.describe import value_text
 from fairverify._options import Options, declarations, flag, names_in
-from fairverify._options.kinds import COLUMN, GROUP, LISTS, PAIRS, SWITCH, Kind
+from fairverify._options.kinds import COLUMN, LISTS, PAIRS, SWITCH, Kind
 from fairverify._options.shared import Outputs
 
 # These do not bear on the numbers.
-_LEFT_OUT = ("jobs", "scheduler", "model", "xlsx", *names_in(Outputs))
+_LEFT_OUT = ("jobs", "scheduler", "model", *names_in(Outputs))
 
 
 def versions(*libraries: str) -> dict[str, str]:
@@ -30,7 +30,7 @@ def exact_command(dataset: Dataset | Declaration, options: Options) -> str:
 
 def audit_command(dataset: Dataset, options: Options) -> str:
     model, table = _files(dataset)
-    files = [table] if options.audit.model is None else [table, "--model", model]
+    files = [table] if options.decisions.model is None else [table, "--model", model]
     return _command("audit", files, dataset, options)
 
 
@@ -68,14 +68,14 @@ def check_command(dataset: Dataset | Declaration, options: Options) -> str | Non
 def is_from_files(dataset: Dataset | Declaration, options: Options) -> bool:
     """Whether the commands run as they stand, with nothing to be saved first."""
     outcomes = (
-        options.roles.label,
-        options.roles.weight,
-        options.audit.scores,
-        options.audit.decisions,
+        options.question.label,
+        options.question.row_weights,
+        options.decisions.scores,
+        options.decisions.decisions,
     )
     return (
         bool(dataset.table_name and (dataset.model_name or dataset.problem.model.kind == "column"))
-        and not isinstance(options.roles.sensitive, Mapping)
+        and not isinstance(options.question.sensitive, Mapping)
         and all(isinstance(column, str | Integral | None) for column in outcomes)
     )
 
@@ -99,9 +99,9 @@ def _values(name: str, kind: Kind, given: Any) -> Iterator[str]:
     elif kind is PAIRS:
         yield from map("=".join, checked.items())
     elif kind.parsed_as == list[str]:
-        yield from checked
+        yield from map(str, checked)
     else:
-        yield str(checked if kind is GROUP else given)
+        yield str(given)
 
 
 def _quoted(word: str) -> str:

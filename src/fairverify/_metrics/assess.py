@@ -64,8 +64,12 @@ class Assessor:
 
     @classmethod
     def of(cls, slices: Sequence[Slice], options: Options) -> "Assessor":
-        groups, named = [s.group for s in slices if s.rate == "positive"], options.policy.reference
-        reference = None if named is None else find_reference(named, groups)
+        groups, named = (
+            [s.group for s in slices if s.rate == "positive"],
+            options.question.reference,
+        )
+        written = named if isinstance(named, Mapping) else ",".join(named)
+        reference = find_reference(written, groups) if named else None
         values = None if reference is None else groups[reference].values
         policy = Policy.of(options, labelled=len(slices) > len(groups), reference=values)
         return cls(slices, policy, reference)

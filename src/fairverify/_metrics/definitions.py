@@ -190,7 +190,7 @@ class Policy:
         cls, options: Options, *, labelled: bool, reference: Mapping[str, str] | None = None
     ) -> "Policy":
         reported = [name for name in METRICS if labelled or METRICS[name].rates == ("positive",)]
-        chosen = options.policy.metric
+        chosen = options.question.metric
         for name in chosen:
             if name not in reported:
                 raise InputError(f"The metric {name!r} needs true outcomes. Add --label COLUMN.")
@@ -205,9 +205,9 @@ class Policy:
         return cls(
             tuple(reported),
             tuple(name for name in reported if name in (chosen or DEFAULT_METRICS)),
-            Rational(options.policy.max_gap),
-            Rational(options.policy.min_ratio),
-            options.policy.min_group_size or 0,
+            Rational(options.question.max_gap),
+            Rational(options.question.min_ratio),
+            options.question.min_group_size or 0,
             reference,
             options.budget.risk,
         )

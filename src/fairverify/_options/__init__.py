@@ -21,13 +21,13 @@ from fairverify._options.commands import (
     RepairSettings,
 )
 from fairverify._options.kinds import FILE, Class, Option, PathLike, flag
+from fairverify._options.question import OPPOSITES, Question
 from fairverify._options.shared import (
     Budget,
+    DecisionOptions,
     Outputs,
-    PolicyOptions,
     PopulationOptions,
     ReadingOptions,
-    RoleOptions,
 )
 
 __all__ = [
@@ -38,24 +38,28 @@ __all__ = [
     "Options",
     "PathLike",
     "ProbeSettings",
+    "Question",
     "ReadingOptions",
-    "RoleOptions",
     "declarations",
     "flag",
     "names_in",
 ]
 
-_SHARED = ("roles", "population", "policy", "outputs", "budget", "reading")
+_SHARED = ("decisions", "question", "population", "outputs", "budget", "reading")
 _CONFIG_VERSIONS = (1,)
 # Options that exclude each other, so that a flag for one overrides a config file's other.
-_RIVALS = ({"model", "scores", "decisions"}, {"threshold", "top", "decisions"})
+_RIVALS = (
+    {"model", "scores", "decisions"},
+    {"threshold", "top", "decisions"},
+    *map(set, OPPOSITES),
+)
 
 
 @dataclass(frozen=True)
 class Options:
-    roles: RoleOptions = field(default_factory=RoleOptions)
+    question: Question = field(default_factory=Question)
+    decisions: DecisionOptions = field(default_factory=DecisionOptions)
     population: PopulationOptions = field(default_factory=PopulationOptions)
-    policy: PolicyOptions = field(default_factory=PolicyOptions)
     outputs: Outputs = field(default_factory=Outputs)
     budget: Budget = field(default_factory=Budget)
     reading: ReadingOptions = field(default_factory=ReadingOptions)
@@ -83,24 +87,37 @@ class Options:
         """A certificate can take a second analysis, and the risk must cover both."""
         return replace(self.budget, risk=self.budget.risk / (2 if self.outputs.certificate else 1))
 
+    def asking(self, **changes: Any) -> "Options":
+        """The same options, with these parts of the question changed."""
+        return replace(self, question=replace(self.question, **changes))
+
     @classmethod
-    def of(cls, keywords: Mapping[str, Any], command: str = "exact") -> "Options":
-        """Check a command's keywords. None is the same as left out, and yields to `config`."""
+    def of(
+        cls,
+        keywords: Mapping[str, Any],
+        command: str = "exact",
+        unaffected_by: Collection[str] = (),
+    ) -> "Options":
+        """Check a command's keywords. None is the same as left out, and yields to `config`.
+
+        A part of the config's question that is not among the keywords is refused, unless the
+        command's answer is `unaffected_by` it.
+        """
         places = _places(command)
         given = {name: _plain(value) for name, value in keywords.items() if value is not None}
         notes: tuple[str, ...] = ()
         if "config" in given:
+            overridden = set().union(*(rivals for rivals in _RIVALS if rivals & given.keys()))
             stored = _read_config(FILE.check("--config", given["config"]), command)
-            if others := [name.replace("_", "-") for name in stored if name not in places]:
-                notes = (f"Only other commands use the config's {listing(others)}.",)
-            taken = set(keywords).difference(*(own for own in _RIVALS if own & given.keys()))
-            given = {name: value for name, value in stored.items() if name in taken} | given
-            is_turned = stored.get("lower_is_better") and "lower_is_better" not in places
-            if is_turned and "positive" in keywords and "positive" not in given:
-                raise InputError(
-                    "The config's lower-is-better is only for audit. Name the model's favourable "
-                    "class with --positive."
-                )
+            stored = {name: value for name, value in stored.items() if name not in overridden}
+            given = {name: value for name, value in stored.items() if name in keywords} | given
+            unused = {name: value for name, value in stored.items() if name not in keywords}
+            # Which class is good says all that a direction could.
+            settled = ("lower_is_better", "higher_is_better") if "positive" in given else ()
+            _refuse_dropping(unused, command, {*unaffected_by, *settled})
+            if unused:
+                keys = listing([name.replace("_", "-") for name in unused])
+                notes = (f"Only other commands use the config's {keys}.",)
         checked: dict[str, dict[str, Any]] = {}
         for name, value in given.items():
             group, option = places[name]
@@ -112,12 +129,15 @@ class Options:
 _GROUPS: dict[str, Any] = {
     each.name: each.type for each in fields(Options) if is_dataclass(each.type)
 }
+_COMMANDS = {*_GROUPS, "exact", "proxies", "envelope", "review"} - {*_SHARED} | {"population"}
 
 
 def _places(command: str) -> dict[str, tuple[str, Option]]:
+    settings = "population_file" if command == "population" else command
     return {
         each.name: (group, each.metadata["option"])
-        for group in (*_SHARED, "population_file" if command == "population" else command)
+        # Named twice: early for its place in `--help`, and last so that it hides shared options.
+        for group in (*_SHARED[:2], settings, *_SHARED[2:], settings)
         if group in _GROUPS
         for each in fields(_GROUPS[group])
     }
@@ -132,6 +152,20 @@ def names_in(*groups: Any) -> list[str]:
     return [each.name for group in groups for each in fields(group)]
 
 
+def _refuse_dropping(unused: Mapping[str, Any], command: str, harmless: Collection[str]) -> None:
+    for name in names_in(Question):
+        if unused.get(name, []) not in ([], False) and name not in harmless:
+            key = name.replace("_", "-")
+            advice = (
+                "Name the favourable class with --positive" if "better" in name else "Remove it"
+            )
+            raise InputError(
+                f"`{command}` cannot honour the config's {key}, and would answer another question "
+                f"without it. {advice}, or move it into a table for the command that it is meant "
+                "for, such as [audit]."
+            )
+
+
 def _plain(value: Any) -> Any:
     """An iterator can be read only once, and `model.classes_[1]` is a numpy scalar."""
     import numpy as np
@@ -144,12 +178,12 @@ def _plain(value: Any) -> Any:
 
 
 def _read_config(path: PathLike, command: str) -> dict[str, Any]:
-    """It may hold any command's options, so that one file serves them all."""
+    """Reads the keys for all commands, overridden by those in this command's own table."""
     name, own = Path(path).name, declarations(command)
     known = {key: option for group in _GROUPS for key, option in declarations(group).items()} | own
     allowed = [key.replace("_", "-") for key in known if known[key].may_be_in_config]
     options: dict[str, Any] = {}
-    for written, value in _config_table(path, own).items():
+    for written, value in _for_command(_config_table(path, own), command).items():
         key = written.replace("-", "_")
         if key not in known:
             raise InputError(f"Unknown key {written!r} in {name!r}. {suggestion(written, allowed)}")
@@ -164,6 +198,13 @@ def _read_config(path: PathLike, command: str) -> dict[str, Any]:
             raise InputError(f"The key {written!r} in {name!r} takes a single value.")
         options[key] = Path(path).parent / value if wanted == "path" else value
     return options
+
+
+def _for_command(table: Mapping[str, Any], command: str) -> dict[str, Any]:
+    tables = {key: part for key, part in table.items() if key in _COMMANDS and type(part) is dict}
+    return {key: value for key, value in table.items() if key not in tables} | tables.get(
+        command, {}
+    )
 
 
 def _config_table(path: PathLike, known: Collection[str]) -> dict[str, Any]:

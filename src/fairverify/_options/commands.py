@@ -6,13 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 from fairverify._options.kinds import (
-    COLUMN,
     FILE,
-    LISTS,
-    MODEL,
     NAMES,
     NAMES_OR_MAPPING,
     OUT,
@@ -28,54 +24,22 @@ from fairverify._options.kinds import (
 )
 from fairverify._options.shared import (
     FORMATS,
+    in_decisions,
     in_model,
     in_output,
     in_population,
-    in_roles,
     in_search,
     in_table,
     in_verdict,
 )
 
-in_decisions = partial(option, panel="The decisions")
 in_question = partial(option, panel="The question")
 in_rules = partial(option, panel="Rules")
 
 
 @dataclass(frozen=True)
 class AuditSettings:
-    model: Any = in_decisions(MODEL, "FILE", "A model that decides each row.")
-    scores: Any = in_decisions(
-        COLUMN, "COLUMN", "Or each row's score. Default cut-off: the median."
-    )
-    decisions: Any = in_decisions(COLUMN, "COLUMN", "Or each row's decision.")
-    top: Fraction | None = in_decisions(
-        share(), "SHARE", "This share of the best scores is favourable, with any ties."
-    )
-    lower_is_better: bool = in_decisions(SWITCH, "", "Low scores are the favourable ones.", False)
     sweep: bool = in_decisions(SWITCH, "", "Also show the result at every cut-off.", False)
-    group_shares: Mapping[str, tuple[str, ...]] = in_roles(
-        LISTS, "NAME=A,B", "An attribute known only as these columns of probabilities.", dict
-    )
-    unknown: tuple[str, ...] = in_roles(
-        NAMES, "VALUE", "This value of an attribute means unknown. Repeatable.", ()
-    )
-    within: tuple[str, ...] = in_roles(
-        NAMES, "COLUMN", "Compare like with like, in this column or its bands. Repeatable.", ()
-    )
-    reference: tuple[str, ...] | Mapping[str, Class] = in_verdict(
-        NAMES_OR_MAPPING,
-        "GROUP",
-        "Compare with this group, as in sex=Male. Repeatable. Default: that with the highest rate.",
-        (),
-    )
-    min_group_size: int = in_verdict(
-        count(0), "N", "List smaller groups, but do not compare them. Default: {default}.", 30
-    )
-    min_share: Fraction = in_verdict(
-        share(), "SHARE", "Nor compare groups with less than this share of the rows.", Fraction(0)
-    )
-    xlsx: PathLike | None = in_output(FILE, "FILE", "Write the tables as a workbook.")
 
 
 @dataclass(frozen=True)

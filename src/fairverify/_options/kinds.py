@@ -17,6 +17,7 @@ Lists = Names | Mapping[str, Iterable[str]]
 # A float is read as the decimal that it prints as, so 0.8 is exactly 4/5.
 Exact = float | str | Fraction
 Class = str | int | float | bool
+Classes = Class | Iterable[Class]
 PathLike = str | os.PathLike[str]
 
 
@@ -101,6 +102,13 @@ def _names(flag: str, given: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in names):
         raise InputError(f"{flag} takes a name or a list of names.")
     return tuple(map(str, names))
+
+
+def _values(flag: str, given: Any) -> tuple[Class, ...]:
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    # `model.classes_[1:]` holds numpy scalars.
+    values = [value.item() if hasattr(value, "dtype") else value for value in several]
+    return tuple(dict.fromkeys(_instance(Class, "one value or a list", flag, v) for v in values))
 
 
 def _names_or_mapping(flag: str, given: Any) -> tuple[str, ...] | dict[str, Any]:
@@ -249,6 +257,7 @@ CONFIDENCE = Kind(_confidence)
 SWITCH = Kind(_switch, bool)
 TEXT = Kind(partial(_instance, str, "text"), in_config="text")
 VALUE = Kind(partial(_instance, Class, "a single value"), in_config="value")
+VALUES = Kind(_values, list[str])
 FILE = Kind(partial(_path, "a file's path"), in_config="path")
 # Unlike the other paths, `out` in a config file is relative to the working folder.
 OUT = Kind(partial(_path, "a path"), in_config="text")
@@ -263,7 +272,3 @@ PAIRS = Kind(_pairs, list[str])
 COLUMN = Kind(lambda flag, given: given, in_config="text")
 # A file, or in Python the model itself.
 MODEL = Kind(lambda flag, given: given, in_config="path")
-# A list, as `audit` takes it, names one value of each attribute.
-GROUP = Kind(
-    lambda flag, given: ",".join(_names(flag, given)) if isinstance(given, list) else given
-)

@@ -11,20 +11,17 @@ from typing import Any
 from fairverify._errors import InputError
 from fairverify._options.kinds import (
     COLUMN,
-    CONFIDENCE,
     FILE,
-    GROUP,
     LISTS,
     MARKER,
+    MODEL,
     NAMES,
-    NAMES_OR_MAPPING,
     NAMES_WITH_COMMAS,
     PAIRS,
     RISK,
     SWITCH,
     TEXT,
     VALUE,
-    Class,
     PathLike,
     count,
     number,
@@ -55,6 +52,7 @@ TRUST = ("trust_pickle", "trust_type")
 DECLARED = "declared"
 
 # Each declares an option under one heading of `--help`.
+in_decisions = partial(option, panel="The decisions")
 in_roles = partial(option, panel="Groups and outcomes")
 in_population = partial(option, panel="Population")
 in_verdict = partial(option, panel="Verdict")
@@ -66,30 +64,14 @@ in_guesses = partial(option, panel="Settling guesses")
 
 
 @dataclass(frozen=True)
-class RoleOptions:
-    """Who is compared, and on what."""
+class DecisionOptions:
+    """Where each row's decision comes from, for the commands that take a table first."""
 
-    # Names, or a mapping from each name to a value for each row.
-    sensitive: tuple[str, ...] | Mapping[str, Any] = in_roles(
-        NAMES_OR_MAPPING,
-        "NAME",
-        "A column, a one-hot prefix, or bands such as age:25,62. Repeat for compound groups.",
-        (),
+    model: Any = in_decisions(MODEL, "FILE", "A model that decides each row.")
+    scores: Any = in_decisions(
+        COLUMN, "COLUMN", "Or each row's score. Default cut-off: the median."
     )
-    label: Any = in_roles(COLUMN, "COLUMN", "True outcomes, for the true and false positive rates.")
-    label_positive: Class | None = in_roles(
-        VALUE, "VALUE", "The favourable label, if labels are not the classes."
-    )
-    positive: Class | None = in_roles(
-        VALUE,
-        "CLASS",
-        "The model's favourable class. Default: the one that goes with --label-positive, else "
-        "the greater or the second.",
-    )
-    weight: Any = in_roles(COLUMN, "COLUMN", "Row weights.")
-    given: tuple[str, ...] = in_roles(
-        NAMES, "EXPR", "Only those who meet this, such as 'age > 18'. Repeatable.", ()
-    )
+    decisions: Any = in_decisions(COLUMN, "COLUMN", "Or each row's decision.")
 
 
 @dataclass(frozen=True)
@@ -109,40 +91,6 @@ class PopulationOptions:
         if others:
             raise InputError(f"This command takes one population. Pass only --population {first}.")
         return first
-
-
-@dataclass(frozen=True)
-class PolicyOptions:
-    """Which metrics decide the verdict, and at what limits."""
-
-    metric: tuple[str, ...] = in_verdict(
-        some_of(METRICS),
-        "NAME",
-        f"Repeat to choose what decides. Default: {', '.join(METRICS[:2])} and, with a label, "
-        f"{', '.join(METRICS[2:4])}. Also: {', '.join(METRICS[4:])}.",
-        (),
-    )
-    max_gap: Fraction = in_verdict(
-        share(), "GAP", "The largest gap that holds. Default: {default}.", Fraction(1, 10)
-    )
-    min_ratio: Fraction = in_verdict(
-        share(), "RATIO", "The smallest ratio that holds. Default: {default}.", Fraction(4, 5)
-    )
-    confidence: Fraction = in_verdict(
-        CONFIDENCE,
-        "LEVEL",
-        "How sure the verdict must be, for the run as a whole; 0 judges the table's own values. "
-        "Default: {default}.",
-        Fraction(19, 20),
-    )
-    min_group_size: int | None = in_verdict(
-        count(0), "N", "List smaller groups, but do not compare them."
-    )
-    reference: str | Mapping[str, Class] | None = in_verdict(
-        GROUP,
-        "GROUP",
-        "Show ratios to this group, such as sex=Male,race=White. reference_ratio needs it.",
-    )
 
 
 @dataclass(frozen=True)
@@ -188,9 +136,6 @@ class ReadingOptions:
         "Allow this type in a skops file, which imports and runs its code. Repeatable.",
         (),
         may_be_in_config=False,
-    )
-    threshold: Fraction | None = in_model(
-        share("-1e300", "1e300"), "X", "Predict the second class from this probability or score up."
     )
     missing: float | None = in_model(
         MARKER, "NUMBER", "What XGBoost was told means missing, or nan; its files omit that."
@@ -259,9 +204,13 @@ class Outputs:
         TEXT, "TEXT", "What the decisions are for, as the page says it."
     )
     date: str | None = in_output(TEXT, "TEXT", "The date on the page. Default: none.")
+    xlsx: PathLike | None = in_output(FILE, "FILE", "Write the tables as a workbook.")
     junit: PathLike | None = in_output(FILE, "FILE", "Write JUnit XML.")
     baseline: PathLike | None = in_output(
         FILE, "FILE", "An earlier JSON report: fail only on what got worse."
+    )
+    force: bool = in_output(
+        SWITCH, "", "Let an output replace any file but an input.", False, may_be_in_config=False
     )
     config: PathLike | None = in_output(
         FILE,

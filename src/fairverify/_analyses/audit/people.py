@@ -50,8 +50,10 @@ class People:
 
 def read_people(data: object, options: Options) -> People:
     _check(options)
-    own = options.audit
-    dataset, decided, scores = (_from_column if own.model is None else _from_model)(data, options)
+    own = options.question
+    dataset, decided, scores = (_from_column if options.decisions.model is None else _from_model)(
+        data, options
+    )
     refuse_measures(dataset.problem.attributes, options.reading.as_is)
     rows: Rows = slice(None) if dataset.problem.selected is None else dataset.problem.selected
     problem = _restricted(dataset.problem, rows)
@@ -69,8 +71,8 @@ def read_people(data: object, options: Options) -> People:
 
 
 def _check(options: Options) -> None:
-    own, threshold = options.audit, options.reading.threshold
-    if sum(each is not None for each in (own.model, own.scores, own.decisions)) != 1:
+    own, given, threshold = options.question, options.decisions, options.question.threshold
+    if sum(each is not None for each in (given.model, given.scores, given.decisions)) != 1:
         raise InputError(
             "Give exactly one of --model FILE, --scores COLUMN and --decisions COLUMN."
         )
@@ -84,12 +86,12 @@ def _check(options: Options) -> None:
         "--threshold": threshold is not None,
         "--top": own.top is not None,
         "--lower-is-better": own.lower_is_better,
-        "--sweep": own.sweep,
+        "--sweep": options.audit.sweep,
     }
     for flag, is_given in on_scores.items():
-        if is_given and own.decisions is not None:
+        if is_given and given.decisions is not None:
             raise InputError(f"{flag} needs scores, not decisions. Use --scores, or leave it out.")
-    if own.scores is not None and options.roles.positive is not None:
+    if given.scores is not None and options.question.positive:
         raise InputError(
             "--positive names a decision, and scores have none. Use --lower-is-better if low "
             "scores are the good ones, and --label-positive for the good label."
@@ -98,36 +100,35 @@ def _check(options: Options) -> None:
 
 def _from_column(data: object, options: Options) -> Decided:
     dataset, values = load_recorded(data, options)
-    if options.audit.scores is None:
+    if options.decisions.scores is None:
         return dataset, values == 1, None
     if dataset.problem.model.variables[0].name in dataset.table.float32_columns:
         values = values.astype(np.float32)
-    return dataset, None, Scores.of(values, lower_is_better=options.audit.lower_is_better)
+    return dataset, None, Scores.of(values, lower_is_better=options.question.lower_is_better)
 
 
 def _from_model(data: object, options: Options) -> Decided:
-    own = options.audit
+    own = options.question
     dataset = _load(data, options)
     if own.lower_is_better and dataset.problem.model.favourable:
-        if options.roles.positive is not None:
+        if options.question.positive:
             raise InputError(
-                f"--positive {options.roles.positive!r} makes high scores the favourable ones, and "
+                f"--positive {own.only_positive!r} makes high scores the favourable ones, and "
                 "--lower-is-better low ones. Give only one of them."
             )
-        roles = replace(options.roles, positive=dataset.problem.model.classes[0])
-        dataset = _load(data, replace(options, roles=roles))
+        dataset = _load(data, options.asking(positive=dataset.problem.model.classes[:1]))
     decisions = row_decisions(dataset)
     values, chance = decisions.score, decisions.chance
     # "At most X" is not the opposite of the model's "at least X", so it is cut here.
     is_cut_here = (
         own.top is not None
-        or (own.lower_is_better and options.reading.threshold is not None)
-        or (options.reading.threshold is None and dataset.threshold is not None)
+        or (own.lower_is_better and options.question.threshold is not None)
+        or (options.question.threshold is None and dataset.threshold is not None)
     )
     scores = None
     if values is not None and np.isfinite(values).all():
         scores = Scores.of(values, lower_is_better=decisions.lower_is_better)
-    elif is_cut_here or own.sweep:
+    elif is_cut_here or options.audit.sweep:
         raise InputError(
             "--top, --sweep and --lower-is-better need a score for each row, and this model gives "
             "only decisions here. Put its scores in the table, and use --scores."
@@ -145,14 +146,14 @@ def _from_model(data: object, options: Options) -> Decided:
 
 def _load(data: object, options: Options) -> Dataset:
     def at(threshold: Fraction | None) -> Dataset:
-        own = replace(options, reading=replace(options.reading, threshold=threshold))
-        return load(options.audit.model, data, own, needs_groups=False, may_call=True)
+        own = options.asking(threshold=threshold)
+        return load(options.decisions.model, data, own, needs_groups=False, may_call=True)
 
     try:
-        return at(options.reading.threshold)
+        return at(options.question.threshold)
     except InputError as error:
-        needs_none = options.audit.top is not None or options.audit.sweep
-        if not (needs_none and options.reading.threshold is None and "--threshold" in str(error)):
+        needs_none = options.question.top is not None or options.audit.sweep
+        if not (needs_none and options.question.threshold is None and "--threshold" in str(error)):
             raise
     # A model that gives only scores is read with a threshold. Its guesses are tested on the
     # decisions that this makes, so it should be one that divides the rows.
@@ -161,9 +162,9 @@ def _load(data: object, options: Options) -> Dataset:
 
 
 def _cut(scores: Scores, problem: Problem, options: Options) -> Cut:
-    if (top := options.audit.top) is not None:
+    if (top := options.question.top) is not None:
         return at_top(scores, top, problem.weights)
-    threshold = options.reading.threshold
+    threshold = options.question.threshold
     if threshold is None:
         return at_median(scores, problem.weights)
     return at_threshold(scores, threshold)
@@ -180,7 +181,7 @@ def _restricted(problem: Problem, rows: Rows) -> Problem:
 
 
 def _shares(name: str, names: Names, problem: Problem, rows: Rows, options: Options) -> Shares:
-    columns = [names.require(each, "probability") for each in options.audit.group_shares[name]]
+    columns = [names.require(each, "probability") for each in options.question.group_shares[name]]
     if not name or len(set(columns)) < max(len(columns), 2):
         raise InputError(
             "--group-shares takes a name and a column for each group, as in race=p_white,p_black."
@@ -223,7 +224,7 @@ def _strata(names: Names, problem: Problem, rows: Rows, options: Options) -> Str
 
 
 def _within(names: Names, options: Options) -> list[Attribute]:
-    texts = dict.fromkeys(options.audit.within)
+    texts = dict.fromkeys(options.question.within)
     try:
         requests = [parse_request(text, names, ()) for text in texts]
         levels = {each.name: names.under(each.name) for each in requests if each.column is None}

@@ -31,14 +31,14 @@ from fairverify._verdict import Verdict
 class Audit:
     def __init__(self, people: People, options: Options) -> None:
         self.people, self.options = people, options
-        problem, own = people.problem, options.audit
-        self.confidence = float(options.policy.confidence)
+        problem, own = people.problem, options.question
+        self.confidence = float(options.question.confidence)
         self.policy = _policy(options, labelled=problem.labels is not None)
         self.groupings = _groupings(people)
         values = {each.name: _present(each.values, each.codes) for each in problem.attributes}
         values |= {each.name: list(each.values) for each in people.shares}
         self.references = named_references(own.reference, values)
-        self.least_rows = max(own.min_group_size, math.ceil(own.min_share * problem.size))
+        self.least_rows = max(self.policy.min_group_size, math.ceil(own.min_share * problem.size))
 
     def report(self) -> AuditReport:
         people, scores = self.people, self.people.scores
@@ -63,7 +63,7 @@ class Audit:
             self._selection(),
             self._subject(judgement.verdict),
             self.policy,
-            self.options.audit.min_share,
+            self.options.question.min_share,
             people.strata.columns if people.strata else (),
             tuple(each.name for each in people.shares),
         )
@@ -83,10 +83,10 @@ class Audit:
     def _may_be_a_risk(self) -> bool:
         """Whether there is a column of scores, and nobody said which end of it is good."""
         options, column = self.options, self.people.problem.model.variables[:1]
-        if options.audit.scores is None or options.audit.lower_is_better:
+        if options.decisions.scores is None or options.question.lower_is_better:
             return False
         is_settled = is_among(column[0].name, options.reading.as_is)
-        return options.roles.label_positive is None and not is_settled
+        return not options.question.label_positive and not is_settled
 
     def _holds_with(self, favoured: Bools) -> bool:
         policy = replace(self.policy, reported=self.policy.deciding)
@@ -137,9 +137,9 @@ class Audit:
             people.favoured
         )
         return Selection(
-            cut.rule if cut else "decisions" if self.options.audit.model is None else "model",
+            cut.rule if cut else "decisions" if self.options.decisions.model is None else "model",
             selected,
-            scores.lower_is_better if scores else self.options.audit.lower_is_better,
+            scores.lower_is_better if scores else self.options.question.lower_is_better,
             cut.at if cut else None,
             cut.share if cut else None,
             int(cut.tied.sum()) if cut and cut.tied is not None else 0,
@@ -190,12 +190,12 @@ class Audit:
 
 def _policy(options: Options, *, labelled: bool) -> Policy:
     """Each view has a reference of its own, and the ratio to it is always reported."""
-    chosen = options.policy.metric or (RATIO,)
-    asked = replace(options, policy=replace(options.policy, metric=(*chosen, RATIO)))
+    chosen = options.question.metric or (RATIO,)
+    asked = options.asking(metric=(*chosen, RATIO))
     policy = Policy.of(asked, labelled=labelled, reference={})
     deciding = tuple(name for name in policy.deciding if name in chosen)
     reported = (*deciding, *(name for name in policy.reported if name not in deciding))
-    size = options.audit.min_group_size
+    size = 30 if options.question.min_group_size is None else options.question.min_group_size
     return replace(policy, reported=reported, deciding=deciding, min_group_size=size)
 
 

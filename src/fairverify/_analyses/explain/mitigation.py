@@ -33,7 +33,7 @@ _KEPT_AS_TEXT = re.compile(r"\s*(0\d|\+|true|false)", re.I)
 
 
 def run(data: object, options: Options) -> pd.DataFrame:
-    method, label = options.mitigate.method, options.roles.label
+    method, label = options.mitigate.method, options.question.label
     if method is None:
         raise InputError("Name a --method: recalibration or augmentation.")
     if method == "recalibration" and label is None:

@@ -110,7 +110,7 @@ def run(data: object, options: Options) -> Population:
     header.append(f"sensitive = [{', '.join(meant)}]")
     if label is not None:
         writer.add(label, groups)
-        groups = [*_by_label(groups, label, options.roles.label_positive), *groups]
+        groups = [*_by_label(groups, label, options.question.label_positive), *groups]
         header += [f"label = {text.literal(label.name)}", "hide_label = true"]
     links = _links(others, rows, weights) if kind == "network" else dict.fromkeys(others)
     for variable, link in links.items():
@@ -223,8 +223,8 @@ def _rows(
             "No --sensitive was given, so every group has the same frequencies in this file, and "
             "no gap that comes through other columns will show."
         )
-    if options.roles.given:
-        kept &= rows_meeting(options.roles.given, roles.names, notes)
+    if options.question.given:
+        kept &= rows_meeting(options.question.given, roles.names, notes)
     if weights is not None:
         kept = kept & (weights > 0)
     if not kept.any():
@@ -243,22 +243,25 @@ def _divided(part: _Part, variable: Listed, states: Ints | None = None) -> Itera
         yield [*conditions, text.among(variable, np.flatnonzero(states == state).tolist())], members
 
 
-def _by_label(groups: Sequence[_Part], label: Listed, positive: Value | None) -> Iterator[_Part]:
+def _by_label(groups: Sequence[_Part], label: Listed, positive: Sequence[Value]) -> Iterator[_Part]:
     """The favourable label and then all others together, as the error rates take them."""
-    if positive is None and len(label.values) != 2:
+    if not positive and len(label.values) != 2:
         raise InputError(
             f"The label {label.name!r} holds {listing(label.values)}. Name the favourable one with "
             "--label-positive."
         )
-    good = 1 if positive is None else Spelling().match([positive], label.values)[0]
-    if good is None:
-        raise InputError(f"--label-positive {positive!r} is not among {listing(label.values)}.")
-    is_binary = len(label.values) == 2
-    other = text.among(label, [1 - good]) if is_binary else f"{text.named(label)} is not missing"
+    found = Spelling().match(positive, label.values) if positive else [1]
+    if None in found:
+        absent = positive[found.index(None)]
+        raise InputError(f"--label-positive {absent!r} is not among {listing(label.values)}.")
+    good = [code for code in range(len(label.values)) if code in found]
+    is_binary = len(label.values) == 2 and len(good) == 1
+    other = text.among(label, [1 - good[0]]) if is_binary else f"{text.named(label)} is not missing"
     for conditions, rows in groups:
         codes = label.codes.take(rows)
-        is_other = (codes != good) & (codes < len(label.values))
-        for condition, chosen in ((text.among(label, [good]), codes == good), (other, is_other)):
+        is_good = np.isin(codes, good)
+        is_other = ~is_good & (codes < len(label.values))
+        for condition, chosen in ((text.among(label, good), is_good), (other, is_other)):
             if chosen.any():
                 yield [*conditions, condition], rows[chosen]
 

@@ -109,7 +109,7 @@ class _Study:
         self.event = Favoured(self.model)
         self.own = Independent(self.tally, pooled=False)
         self.tested = set(self.model.tested)
-        self.pairing = self._pairing(options.policy.min_group_size or 0, known)
+        self.pairing = self._pairing(options.question.min_group_size or 0, known)
         self.pair = (self.pairing.high, self.pairing.low) if self.pairing else None
 
     def _pairing(self, least_rows: int, known: Mapping[int, Bound]) -> Pairing | None:
@@ -197,7 +197,7 @@ class _Study:
 
 def _scan_columns(dataset: Dataset, options: Options) -> ProxyReport:
     problem = replace(dataset.problem, labels=None)
-    given = options.policy.min_group_size
+    given = options.question.min_group_size
     least_rows = SMALL_GROUP if given is None else given
     notes = [f"Values with under {counted(least_rows, 'row')} are left out (--min-group-size)."]
     chosen = favoured(problem.model, problem.cells, options.budget.jobs)

@@ -48,7 +48,7 @@ def run(model: object, data: object, options: Options) -> Repair:
         raise InputError(f"{error.__cause__ or error} {SUPPORTED}") from error
     writer = open_writer(model, dataset.reading, dataset.read_options, options.repair.out)
     subject = vet_attribute_use(dataset, Subject.of(dataset), options)
-    problem, confidence = dataset.problem, float(options.policy.confidence)
+    problem, confidence = dataset.problem, float(options.question.confidence)
     forest = ScoredNodes(problem.model, writer.editable, writer.cutoff)
     whole, reached = _whole_table(problem, forest, options.budget.jobs)
     goal = goal_of(problem, whole, options)

@@ -24,9 +24,9 @@ _SPARE = 1.4
 
 
 def policy_of(options: Options) -> Policy:
-    if options.roles.label is None:
+    if options.question.label is None:
         raise InputError("A repair needs true outcomes to measure accuracy by. Add --label COLUMN.")
-    if others := [name for name in options.policy.metric if name not in _REPAIRABLE]:
+    if others := [name for name in options.question.metric if name not in _REPAIRABLE]:
         raise InputError(
             f"Cannot repair for {listing(others)}. Choose from {listing(_REPAIRABLE)}."
         )
@@ -39,11 +39,11 @@ def policy_of(options: Options) -> Policy:
 
 
 def _metrics(options: Options) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(options.policy.metric or _REPAIRABLE[:1]))
+    return tuple(dict.fromkeys(options.question.metric or _REPAIRABLE[:1]))
 
 
 def goal_of(problem: Problem, whole: RowSample, options: Options) -> Goal:
-    given = options.policy
+    given = options.question
     least = given.min_group_size
     if least is None:
         least = _LEAST_ROWS_AT_A_CONFIDENCE if given.confidence else 1
@@ -74,7 +74,7 @@ def goal_of(problem: Problem, whole: RowSample, options: Options) -> Goal:
 
 def _confirmable_share(sizes: list[int], options: Options) -> float:
     """About the least share approved at which groups of these sizes can confirm their ratio."""
-    confidence, limit = float(options.policy.confidence), float(options.policy.min_ratio)
+    confidence, limit = float(options.question.confidence), float(options.question.min_ratio)
     if not confidence or not limit:
         return 0
     # The variance of a ratio's logarithm is this, times the odds against approval.

@@ -54,11 +54,11 @@ def bind_called(
     def frame(cells: CellColumns) -> Any:
         return frame_of({name: column(cells[at]) for name, (at, column) in columns.items()})
 
-    given = options.reading.threshold
+    given = options.question.threshold
     decider = Decider(
         model,
         None if given is None else float(given),
-        options.roles.positive,
+        options.question.only_positive,
         labels={name: name for name in names},
         attributes=attributes,
     )
@@ -77,7 +77,7 @@ def bind_called(
         if model.chances is not None:
             return rng.random(len(cells[0])) < decider.chances(frame(cells))
         codes = decider.decide(frame(cells))
-        if decider.pair() != classes and options.roles.positive is None:
+        if decider.pair() != classes and not options.question.positive:
             raise InputError(
                 f"The model gives the classes {listing(decider.classes)}. Name the favourable one "
                 "with --positive."

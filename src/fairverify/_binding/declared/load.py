@@ -83,7 +83,7 @@ class Declaration:
 def load_declared(
     model: object, path: StrPath, options: Options, *, may_call: bool = False
 ) -> Declaration:
-    roles, notes = options.roles, ReadingNotes(notes=[*options.notes])
+    roles, notes = options.question, ReadingNotes(notes=[*options.notes])
     texts, as_is = _checked_roles(options, notes), options.reading.as_is
     file = read_population(path)
     variables, label_name = file.variables, file.label if roles.label is None else roles.label
@@ -168,9 +168,9 @@ def _opened(
 
 
 def _checked_roles(options: Options, notes: ReadingNotes) -> Sequence[str]:
-    roles = options.roles
+    roles = options.question
     is_given = {
-        "weight": roles.weight is not None,
+        "weight": roles.row_weights is not None,
         "population": set(options.population.population) - {DECLARED},
         "pooled": options.population.pooled,
         "envelope": options.export.envelope,
@@ -212,7 +212,7 @@ def _read_options(variables: Variables, options: Options) -> ReadOptions:
         return pd.Series(values, dtype=object) if (values := listed(name)) else None
 
     return replace(
-        stated_options(options.reading, refuse_unnamed),
+        stated_options(options, refuse_unnamed),
         has_column=lambda name: variables.input_index(name) is not None,
         share_among=share_among,
         own_column=own_column,

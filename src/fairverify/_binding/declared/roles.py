@@ -86,7 +86,7 @@ def _attribute(text: str, variables: Variables) -> FileAttribute:
 def label_cells(
     variables: Variables,
     index: int,
-    positive: Value | None,
+    positive: Sequence[Value],
     model: Model,
     as_is: Sequence[str],
     notes: ReadingNotes,
@@ -96,7 +96,7 @@ def label_cells(
     name, values = written.name, list(written.levels.values())
     if written.is_continuous or not values:
         raise InputError(f"The label {name!r} must list its outcomes, as in values = [0, 1].")
-    if positive is None:
+    if not positive:
         classes = Spelling().match(values, model.classes)
         if None in classes:
             raise InputError(
@@ -104,16 +104,17 @@ def label_cells(
                 f"{listing(model.classes)}. Name the favourable label with --label-positive."
             )
         good = sum(1 << cell for cell, at in enumerate(classes) if at == model.favourable)
-    elif (cell := Spelling().match([positive], values)[0]) is None:
+    elif None in (cells := Spelling().match(positive, values)):
         raise InputError(
-            f"--label-positive {positive!r} is not among the values of {name!r}: {listing(values)}."
+            f"--label-positive {positive[cells.index(None)]!r} is not among the values of "
+            f"{name!r}: {listing(values)}."
         )
     else:
-        good = 1 << cell
+        good = sum(1 << cell for cell in range(len(values)) if cell in cells)
     if good and not is_among(name, as_is):
         labels, no_rows = [good >> cell & 1 for cell in range(len(values))], np.zeros(0, np.intp)
         notes.guesses += vet_labels(name, values, labels, no_rows, no_rows > 0)
-    if len(values) > 2:
+    if len(values) - good.bit_count() > 1:
         others = [value for cell, value in enumerate(values) if not good >> cell & 1]
         notes.warnings.append(f"The labels {listing(others)} all count as unfavourable.")
     return {"true_positive": good, "false_positive": (1 << len(values)) - 1 & ~good}

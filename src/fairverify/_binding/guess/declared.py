@@ -23,7 +23,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric, Value
 from fairverify._models.readers.reading import Reading
-from fairverify._options import RoleOptions
+from fairverify._options import Question
 from fairverify._sources.tables.values import Spelling
 
 if TYPE_CHECKING:
@@ -223,13 +223,13 @@ def _of_file(text: str | None) -> str:
     return (text or "").replace("he table", "he population")
 
 
-def favourable_class(reading: Reading, roles: RoleOptions, notes: ReadingNotes) -> tuple[int, bool]:
+def favourable_class(reading: Reading, roles: Question, notes: ReadingNotes) -> tuple[int, bool]:
     """The index of the good class, and whether the user named it."""
-    if roles.positive is not None:
-        return stated_class(reading, roles.positive), True
+    if roles.only_positive is not None:
+        return stated_class(reading, roles.only_positive), True
     model = reading.model
-    if roles.label_positive is not None and reading.stores_classes:
-        (named,) = Spelling().match([roles.label_positive], model.classes)
+    if roles.label_positive and reading.stores_classes:
+        (named,) = Spelling().match(roles.label_positive[:1], model.classes)
         if named is not None:
             return named, True
     usual = usual_class(model)

@@ -16,7 +16,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
 from fairverify._models.readers.reading import Reading
-from fairverify._options import Options, RoleOptions
+from fairverify._options import Options, Question
 from fairverify._sources.tables.values import Spelling
 
 # Standard errors. Unrelated labels reach this about once in a thousand tables.
@@ -42,11 +42,11 @@ def settle_outcome(
     notes: ReadingNotes,
 ) -> Outcome:
     """`second_class` says which of `scan.sampled` the model gives its second class."""
-    roles, model = options.roles, reading.model
-    is_chosen = is_stated = roles.positive is not None
+    roles, model = options.question, reading.model
+    is_chosen = is_stated = bool(roles.positive)
     may_infer = not is_chosen and (certified is None or certified.infers_class)
-    if roles.positive is not None:
-        model = replace(model, favourable=stated_class(reading, roles.positive))
+    if roles.only_positive is not None:
+        model = replace(model, favourable=stated_class(reading, roles.only_positive))
     elif may_infer:
         model = replace(model, favourable=usual_class(model))
     labels, evidence = None, 0.0
@@ -55,11 +55,11 @@ def settle_outcome(
         of_value = value_labels(label, roles.label_positive, model, scan, notes)
         labels = row_labels(of_value, coded.codes, notes)
         evidence = agreement(second, labels[scan.sampled])
-        if may_infer and roles.label_positive is not None:
-            (named,) = Spelling().match([roles.label_positive], model.classes)
+        if may_infer and roles.label_positive:
+            (named,) = Spelling().match(roles.label_positive[:1], model.classes)
             named = named if reading.stores_classes else None
             # 0 and 1 name anything, so they need the rows to overturn the usual class.
-            is_word = Spelling().number(roles.label_positive) is None
+            is_word = Spelling().number(roles.label_positive[0]) is None
             shown = named if is_word or named == model.favourable else None
             shown = int(evidence > 0) if abs(evidence) >= CLEAR else shown
             is_chosen, is_stated = shown is not None, named is not None and named == shown
@@ -103,7 +103,7 @@ def agreement(second: Bools, labels: Ints) -> float:
 
 def _vet(
     model: Model,
-    roles: RoleOptions,
+    roles: Question,
     label: str | None,
     evidence: float,
     notes: ReadingNotes,
@@ -114,9 +114,9 @@ def _vet(
     good, other = (model.classes[at] for at in (model.favourable, 1 - model.favourable))
     agrees = evidence if model.favourable else -evidence
     against = f"The model gives class {good!r} mostly to rows whose {label!r} is unfavourable."
-    if roles.positive is None:
+    if not roles.positive:
         # With a stated label, only a table too small to tell gets here with any sign against it.
-        is_contrary = agrees <= -CLEAR if roles.label_positive is None else agrees < 0
+        is_contrary = agrees <= -CLEAR if not roles.label_positive else agrees < 0
         doubt = (
             f"{against} One of the two seems upside down. Name the good class with --positive, and "
             "the good label with --label-positive."
@@ -126,11 +126,11 @@ def _vet(
             notes.guesses.append(
                 Guess("outcome", what, "--positive", doubt if is_contrary else None)
             )
-    elif roles.label_positive is None and agrees <= -CLEAR:
+    elif not roles.label_positive and agrees <= -CLEAR:
         doubt = f"{against} The label seems upside down. Name the good one with --label-positive."
         what = f"The favourable label is {good!r}, like the class."
         notes.guesses.append(Guess("outcome", what, "--label-positive", doubt))
-    elif roles.label_positive is not None and agrees < 0:
-        is_other = Spelling().match([roles.label_positive], [other]) == [0]
+    elif roles.label_positive and agrees < 0:
+        is_other = Spelling().match(roles.label_positive[:1], [other]) == [0]
         if is_other or agrees <= -CLEAR:
             notes.warnings.append(f"{against} Check --positive and --label-positive.")

@@ -19,7 +19,11 @@ from fairverify._sources.tables.values import Spelling
 def read_decisions(
     scanned: Scan, column: str, selected: Bools | None, options: Options, notes: ReadingNotes
 ) -> tuple[Floats, tuple[Value, Value]]:
-    coded, spelling, stated = scanned.coded[column], scanned.table.spelling, options.roles.positive
+    coded, spelling, stated = (
+        scanned.coded[column],
+        scanned.table.spelling,
+        options.question.only_positive,
+    )
     positive = 1 if stated is None else stated
 
     def key(value: Value, spelling: Spelling = spelling) -> float | str:
@@ -67,29 +71,27 @@ def read_labels(
     notes: ReadingNotes,
 ) -> Ints:
     """The labels, with a doubt if they run against the scores or decisions."""
-    roles, as_is, coded = options.roles, options.reading.as_is, scanned.coded[label]
+    roles, as_is, coded = options.question, options.reading.as_is, scanned.coded[label]
     of_value = value_labels(label, roles.label_positive, model, scanned, notes)
     labels = row_labels(of_value, coded.codes, notes)
     rows = scanned.sampled[np.isfinite(values[scanned.sampled])]
     if not len(rows):
         return labels
-    own = -values[rows] if options.audit.lower_is_better else values[rows]
-    favoured = own > 0 if options.audit.scores is None else own > np.median(own)
-    if options.audit.scores is not None and not favoured.any():
+    own = -values[rows] if options.question.lower_is_better else values[rows]
+    favoured = own > 0 if options.decisions.scores is None else own > np.median(own)
+    if options.decisions.scores is not None and not favoured.any():
         # Most rows share the best score.
         favoured = own == own.max()
     if not is_among(label, as_is):
         notes.guesses += vet_labels(label, coded.values, of_value, coded.codes[rows], favoured)
     if agreement(favoured, labels[rows]) > -CLEAR or is_among(column, as_is):
         return labels
-    option = "--positive" if options.audit.scores is None else "--lower-is-better"
+    option = "--positive" if options.decisions.scores is None else "--lower-is-better"
     doubt = (
         f"Those whom {column!r} favours more often have an unfavourable {label!r}. One of the two "
         f"seems upside down. Check {option} and --label-positive, or else pass --as-is {column}."
     )
-    if roles.label_positive is not None and (
-        roles.positive is not None or options.audit.lower_is_better
-    ):
+    if roles.label_positive and (roles.positive or options.question.lower_is_better):
         notes.warnings.append(doubt)
     else:
         what = f"{column!r} and {label!r} are both read the right way up."

@@ -20,8 +20,9 @@ from fairverify._evidence.certificate.checker.verify import Confirmed, TableChec
 from fairverify._evidence.certificate.format import FORMAT, VERSIONS, digest
 from fairverify._files import file_sha256, is_population_file, parse_json, read_bytes
 from fairverify._ir.describe import value_text
-from fairverify._options import Options, PathLike, ReadingOptions, RoleOptions, flag, names_in
+from fairverify._options import Options, PathLike, Question, ReadingOptions, flag, names_in
 from fairverify._options.kinds import FILE
+from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._report.result import ListedGuess, Result
 
@@ -156,7 +157,7 @@ def _load_as_certified(
     require(all(isinstance(section, dict) for section in sections), "a section is absent")
     stored, table = document["options"], document["table"]
     require(
-        stored.keys() <= {*names_in(RoleOptions, ReadingOptions)} - {*TRUST},
+        stored.keys() <= {*names_in(Question, ReadingOptions)} - {*TRUST, *LIMITS},
         "unknown option",
     )
     # Hashes come first, since another model or table may not even load with these options.

@@ -14,6 +14,7 @@ from fairverify._ir.cells import runs
 from fairverify._ir.distributions import Network
 from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Tree
 from fairverify._options import Options
+from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._populations.base import BoxPopulation
 from fairverify._report.report import Report
@@ -65,15 +66,15 @@ def _left_open(report: Report) -> int:
 
 def input_options(options: Options) -> dict[str, Any]:
     """The options with which `check` reads the model and the table again, as JSON."""
-    roles, given = options.roles, options.given
-    if isinstance(roles.sensitive, Mapping) or np.ndim(roles.label) or np.ndim(roles.weight):
+    roles, given = options.question, options.given
+    if isinstance(roles.sensitive, Mapping) or np.ndim(roles.label) or np.ndim(roles.row_weights):
         raise InputError(
             "A certificate refers to columns by name. Put the sensitive attributes, the label and "
             "the weights in the table."
         )
     stored: dict[str, Any] = {}
     checked = vars(roles) | vars(options.reading)
-    for name in sorted(checked.keys() & given.keys() - {*TRUST}):
+    for name in sorted(checked.keys() & given.keys() - {*TRUST, *LIMITS}):
         value = given[name]
         if isinstance(value, Mapping):
             stored[name] = checked[name]
