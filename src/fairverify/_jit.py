@@ -8,13 +8,12 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, codegen, compiler, serialize
 from numpy.typing import NDArray
 
 from fairverify._errors import InputError
@@ -30,26 +29,46 @@ as_int = cast(Callable[[int], int], np.int64)
 DISABLED = bool(vars(numba.config)["DISABLE_JIT"])
 
 _SHARED: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# `_Part` and `_Whole` rest on internals that are the same from numba 0.60 to this release. A later
-# one compiles in its own, slower way.
-_LAST_KNOWN_NUMBA = (0, 68)
 
 
 def kernel(function: Function) -> Function:
-    """A function that only other kernels call."""
-    return cast(Function, _compiled(function, _Part, no_cpython_wrapper=True))
+    """Compiles a function that only other kernels call."""
+    return cast(Function, numba.njit(**_SHARED, no_cpython_wrapper=True)(function))
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. It releases the GIL, and is cached with all that it calls."""
+    """Compiles a function that only Python calls. It releases the GIL, and is cached on disk."""
     if DISABLED:
         return cast(Function, _refuse)
     # numba would miss a change in a callee's file, so the cache is named after all of them.
     function.__qualname__ += f"_{source_digest(Path(function.__code__.co_filename).parent)}"
-    dispatcher = _compiled(function, _Whole, nogil=True)
+    dispatcher: Any = numba.njit(**_SHARED, nogil=True)(function)
     with suppress(RuntimeError):  # No folder can hold the cache.
-        dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+        dispatcher.enable_caching()
+
+    @wraps(dispatcher, updated=())
+    def call(*arguments: object) -> object:
+        try:
+            return dispatcher(*arguments)
+        except (EOFError, pickle.UnpicklingError):
+            # The cache was cut short, as by a CI job that was killed.
+            dispatcher.recompile()
+        except OSError:
+            # The kernel was compiled, and the disk had no room for it.
+            pass
+        return dispatcher(*arguments)
+
+    return cast(Function, call)
+
+
+def is_compiled(entry: Callable[..., Any]) -> bool:
+    """Tells whether an entry point can run without a wait for the compiler."""
+    if DISABLED:
+        return False
+    dispatcher = vars(entry)["__wrapped__"]
+    folder = dispatcher.stats.cache_path
+    is_cached = folder and any(Path(folder).glob(f"*.{entry.__qualname__}-*.nbc"))
+    return bool(dispatcher.signatures or is_cached)
 
 
 def source_digest(folder: Path) -> str:
@@ -64,78 +83,3 @@ def _refuse(*arguments: object) -> None:
         "NUMBA_DISABLE_JIT is set, and this model needs compiled code. Unset that variable, or use "
         "--population observed."
     )
-
-
-def _compiled(function: Callable[..., Any], library: Any, **options: Any) -> Any:
-    class Pipeline(compiler.Compiler):
-        def compile_extra(self, source: Any) -> Any:
-            self.state.library = library(self.state.targetctx.codegen(), source.__qualname__)
-            self.state.library.enable_object_caching()
-            return super().compile_extra(source)
-
-    if numba.version_info.short <= _LAST_KNOWN_NUMBA:
-        options["pipeline_class"] = Pipeline
-    return numba.njit(**_SHARED, **options)(function)
-
-
-class _Part(codegen.JITCodeLibrary):
-    """Code that is only linked into its callers.
-
-    numba would optimise it and make machine code of it, and do so again for every caller.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-
-class _Whole(codegen.JITCodeLibrary):
-    """An entry point and its parts, optimised once."""
-
-    def _optimize_final_module(self) -> None:
-        # LLVM can then drop the arguments that a part does not use, and a part that it has inlined.
-        for function in self._final_module.functions:
-            if function.linkage.name == "linkonce_odr":
-                function.linkage = "internal"
-        super()._optimize_final_module()
-
-
-class _Sealed(caching.CompileResultCacheImpl):
-    """Machine code is stored under a digest, since damaged code could run and be wrong."""
-
-    def reduce(self, result: Any) -> tuple[bytes, bytes]:
-        content = serialize.dumps(super().reduce(result))
-        return hashlib.sha256(content).digest(), content
-
-    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
-        digest, content = stored
-        if hashlib.sha256(content).digest() != digest:
-            raise ValueError("The cached kernel is damaged.")
-        return super().rebuild(context, pickle.loads(content))
-
-
-class _Cache(caching.FunctionCache):
-    """What cannot be read is built again, and what cannot be written is done without."""
-
-    _impl_class = _Sealed
-
-    def load_overload(self, types: Any, context: Any) -> Any:
-        try:
-            found = super().load_overload(types, context)
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            with suppress(OSError):
-                self.flush()
-            return None
-        # Two processes that save at once can give one file name to different signatures.
-        return found if found and found.signature.args == tuple(types) else None
-
-    def save_overload(self, types: Any, result: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(types, result)

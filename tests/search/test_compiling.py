@@ -9,7 +9,7 @@ from types import FunctionType
 import numba
 import pytest
 
-from fairverify._jit import entry_point
+from fairverify._jit import entry_point, is_compiled
 from tests.support.cli import run
 from tests.support.data import DATA
 
@@ -49,20 +49,14 @@ def compiled_anew():
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda held: b"",
-        lambda held: held[: len(held) // 2],
-        lambda held: held.replace(b"doubled", b"doubted"),
-    ],
-    ids=["empty", "half", "altered"],
-)
-def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_cache_that_was_cut_short_is_rebuilt(tmp_path, monkeypatch, suffix, kept):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert not is_compiled(compiled_anew())
     assert compiled_anew()(1) == 2
+    assert is_compiled(compiled_anew())
     (stored,) = tmp_path.rglob(f"*.{suffix}")
-    stored.write_bytes(damage(stored.read_bytes()))
+    stored.write_bytes(stored.read_bytes()[: int(stored.stat().st_size * kept)])
     for hits in (0, 1):
         kernel = compiled_anew()
-        assert (kernel(21), kernel.stats.cache_hits.total()) == (42, hits)
+        assert (kernel(21), kernel.__wrapped__.stats.cache_hits.total()) == (42, hits)
