@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from fairverify._errors import InputError
+from fairverify._sources.tables.file import local_file
 from fairverify._sources.tables.opening import open_table
-from fairverify._sources.tables.source import local_source
 from tests.support.table_cells import column, numbers
 
 CLEAN = "age,city,pay,sex\n39,Zürich,1250.5,Male\n50,Köln,,Female\n28,Bern,0.125,Female\n"
@@ -266,7 +266,7 @@ def test_faults_and_encodings_far_down_a_file(read, small_blocks):
 def test_the_hash_is_the_whole_files_before_during_and_after_a_pass(tmp_path, small_blocks):
     content = codecs.BOM_UTF8 + (CLEAN + BODY * 50).encode()
     (path := tmp_path / "people.csv").write_bytes(content)
-    source, expected = local_source(path), hashlib.sha256(content).hexdigest()
+    source, expected = local_file(path), hashlib.sha256(content).hexdigest()
     assert {source.sha256() for _ in source.blocks(64)} == {source.sha256()} == {expected}
     table = open_table(path)
     assert numbers(table, "age") == [39, 50, 28] * 51

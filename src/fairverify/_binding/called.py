@@ -255,7 +255,7 @@ def _unnamed_inputs(roles: Roles, options: Options, read: ReadOptions) -> tuple[
 
 def _attribute_columns(roles: Roles, options: Options, findings: ReadingNotes) -> list[str]:
     if named := options.reading.sensitive_features:
-        return [roles.names.require(name, "--sensitive-features") for name in named]
+        return [roles.table.require(name, "--sensitive-features") for name in named]
     columns = [request.column for request in roles.requests if request.column]
     findings.guesses.append(attribute_guess(columns))
     return columns

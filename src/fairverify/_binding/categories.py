@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fairverify._binding.guess.cleaned import restored_levels
-from fairverify._binding.names import folded
 from fairverify._binding.scan import Scan, refuse_missing
 from fairverify._binding.schema import ReadingNotes, UnseenValue, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value
+from fairverify._sources.names import folded
 from fairverify._sources.tables.table import Coded
 from fairverify._sources.tables.values import Spelling
 

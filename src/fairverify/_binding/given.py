@@ -7,9 +7,7 @@ import numpy as np
 
 from fairverify._binding.blocks import named_block
 from fairverify._binding.columns import Column, table_columns
-from fairverify._binding.conditions import read_condition
 from fairverify._binding.guess.spellings import plain
-from fairverify._binding.names import Names, name_hint, prefixes
 from fairverify._binding.scan import scan
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
@@ -17,17 +15,20 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.conditions import holds
 from fairverify._ir.problem import UNKNOWN, Problem
 from fairverify._ir.variables import Categorical, Value, Variable
+from fairverify._sources.conditions import read_condition
+from fairverify._sources.names import name_hint, prefixes
+from fairverify._sources.tables.table import Table
 
 
-def rows_meeting(texts: Sequence[str], names: Names, notes: ReadingNotes) -> Bools:
+def rows_meeting(texts: Sequence[str], table: Table, notes: ReadingNotes) -> Bools:
     """Whether each row meets all of the conditions. They may name any column."""
-    scope = _TableScope(names)
+    scope = _TableScope(table)
     condition = read_condition(texts, scope, "--given")
     if not scope.columns:
         raise InputError(f"--given {listing(texts)} names no column. Write one such as 'age > 18'.")
     meets = holds(condition, [column.values for column in scope.columns])
     if not meets.any():
-        raise InputError(f"No row of {names.table.name} meets --given {listing(texts)}.")
+        raise InputError(f"No row of {table.name} meets --given {listing(texts)}.")
     for column in scope.columns:
         if lacking := int(np.isnan(column.values[~meets]).sum()):
             notes.warnings.append(
@@ -66,16 +67,16 @@ class _TableScope:
 
     is_real = False
 
-    def __init__(self, names: Names) -> None:
-        self.names, self.table = names, names.table
+    def __init__(self, table: Table) -> None:
+        self.table = table
         self.columns: list[Column] = []
         self._index: dict[str, int] = {}
 
     def find(self, name: str) -> tuple[int, int | None] | None:
-        if (column := self.names.find(name)) is not None:
+        if (column := self.table.find(name)) is not None:
             return self._read(column), None
         for prefix, level in prefixes(name):
-            if (column := self.names.find(prefix)) is not None:
+            if (column := self.table.find(prefix)) is not None:
                 variable = self.variable(index := self._read(column))
                 levels = variable.categories if isinstance(variable, Categorical) else ()
                 if (cell := self.category(level, levels)) is not None:
@@ -101,7 +102,7 @@ class _TableScope:
         return self._index[name]
 
     def _block(self, prefix: str) -> tuple[int, None] | None:
-        levels, number = self.names.under(prefix), self.table.spelling.number
+        levels, number = self.table.under(prefix), self.table.spelling.number
         values = (number(value) for column in levels for value in self.table.head_values(column))
         if len(levels) < 2 or not all(value in (0, 1) or value != value for value in values):
             return None

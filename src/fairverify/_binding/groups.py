@@ -10,7 +10,6 @@ import numpy as np
 
 from fairverify._binding.blocks import Block
 from fairverify._binding.guess.recodings import occurring_pairs
-from fairverify._binding.names import Names, prefixes
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._binding.variables import BoundVariable
@@ -20,6 +19,8 @@ from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._sources.names import prefixes
+from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import LEADING_ZERO, Spelling
 
 
@@ -47,26 +48,24 @@ class SensitiveSpec:
         return all(math.ceil(low) < high for low, high in pairwise(self.edges))
 
 
-def parse_request(text: str, names: Names, declared_blocks: Sequence[str]) -> SensitiveSpec:
+def parse_request(text: str, table: Table, declared_blocks: Sequence[str]) -> SensitiveSpec:
     if text in declared_blocks:
         return SensitiveSpec(text, None)
-    if (column := names.find(text)) is not None:
+    if (column := table.find(text)) is not None:
         return SensitiveSpec(text, column)
-    if names.under(text):
+    if table.under(text):
         return SensitiveSpec(text, None)
     name, colon, edges = text.rpartition(":")
     if not colon:
-        starts = Counter(start for column in names.table.columns for start, _ in prefixes(column))
-        known = [*names.table.columns, *(start for start in starts if starts[start] > 1)]
+        starts = Counter(start for column in table.columns for start, _ in prefixes(column))
+        known = [*table.columns, *(start for start in starts if starts[start] > 1)]
         raise InputError(
-            f"The sensitive column {text!r} is not in {names.table.name}. {suggestion(text, known)}"
+            f"The sensitive column {text!r} is not in {table.name}. {suggestion(text, known)}"
         )
-    if names.find(name) is None and names.under(name):
+    if table.find(name) is None and table.under(name):
         raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
-    column = names.require(name, "sensitive")
-    return SensitiveSpec(
-        name, column, band_edges(text, edges), column in names.table.float32_columns
-    )
+    column = table.require(name, "sensitive")
+    return SensitiveSpec(name, column, band_edges(text, edges), column in table.float32_columns)
 
 
 def band_edges(text: str, edges: str) -> tuple[float, ...]:

@@ -241,7 +241,7 @@ def bind(
     )
     cells = [each.cells for each in bound]
     refuse_shifted_inputs(Problem(model, cells), roles, findings.by_position)
-    vet_inputs(reading, sources, model, bound, scanned, roles.names, options.reading, findings)
+    vet_inputs(reading, sources, model, bound, scanned, roles.table, options.reading, findings)
 
     attributes = bind_groups(roles, named, bound, scanned, options, findings)
     attributes, ties = tie_copies(
@@ -265,7 +265,7 @@ def bind(
     model = replace(model, favourable=outcome.favourable)
     problem = Problem(model, cells, tuple(attributes), outcome.labels, weights)
     if given := options.question.given:
-        problem = among(problem, given, rows_meeting(given, roles.names, findings))
+        problem = among(problem, given, rows_meeting(given, roles.table, findings))
     return problem, Schema(sources, found, ties, outcome.is_chosen)
 
 

@@ -42,7 +42,7 @@ def read_options_of(roles: Roles, options: Options, findings: ReadingNotes) -> R
     def by_position(count: int) -> Sequence[str]:
         return inputs_by_position(count, roles, findings)
 
-    find = roles.names.find_input
+    find = roles.table.find_input
 
     @cache
     def own_column(name: str, most: int | None = None) -> object:
@@ -51,7 +51,7 @@ def read_options_of(roles: Roles, options: Options, findings: ReadingNotes) -> R
 
     return replace(
         stated_options(options, by_position),
-        has_column=lambda name: roles.names.find(name) is not None,
+        has_column=lambda name: roles.table.find(name) is not None,
         is_float32=lambda name: find(name) in roles.table.float32_columns,
         short_type=lambda name: roles.table.short_types.get(find(name) or ""),
         share_among=lambda name, known: roles.table.share_among(find(name), known),

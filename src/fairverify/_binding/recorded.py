@@ -34,7 +34,7 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     notes, roles = ReadingNotes(notes=[*options.notes]), open_roles(data, options)
     table, column, given = roles.table, roles.recorded, options.question.given
     assert column is not None
-    selected = rows_meeting(given, roles.names, notes) if given else None
+    selected = rows_meeting(given, roles.table, notes) if given else None
     kind = "decision" if options.decisions.scores is None else "score"
     model = Model("column", f"the {kind}s in the column {column!r}", (0, 1), (), (), (), ONE_TREE)
     if kind == "score":

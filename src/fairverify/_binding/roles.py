@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from fairverify._binding.groups import SensitiveSpec, parse_request
-from fairverify._binding.names import Names, prefixes
 from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError
 from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
+from fairverify._sources.names import prefixes
 from fairverify._sources.tables.opening import open_table, with_columns
 from fairverify._sources.tables.table import Table
 
 
 @dataclass(frozen=True)
 class Roles:
-    names: Names
+    table: Table
     requests: tuple[SensitiveSpec, ...]
     label: str | None
     weight: str | None
@@ -35,10 +35,6 @@ class Roles:
     encoded: tuple[str, ...] = ()
     # The column of scores or decisions that stands in for a model.
     recorded: str | None = None
-
-    @property
-    def table(self) -> Table:
-        return self.names.table
 
 
 def require_sensitive(options: Options) -> None:
@@ -72,7 +68,7 @@ def open_roles(data: object, options: Options) -> Roles:
             outcomes[role] = f"({role})"
             added[outcomes[role]] = given
 
-    table = open_table(
+    own = open_table(
         data,
         columns=options.reading.columns or None,
         expected=[
@@ -84,21 +80,21 @@ def open_roles(data: object, options: Options) -> Roles:
         decimal=options.reading.decimal,
         encoding=options.reading.encoding,
     )
-    names = Names(with_columns(table, added))
-    found = {role: names.require(name, role) for role, name in outcomes.items()}
+    table = with_columns(own, added)
+    found = {role: table.require(name, role) for role, name in outcomes.items()}
     one_hot = options.reading.one_hot
-    raw = {n: c for n in one_hot if not one_hot[n] and not names.under(n) and (c := names.find(n))}
-    blocks = _declared_blocks({name: one_hot[name] for name in one_hot if name not in raw}, names)
-    requests = tuple(parse_request(text, names, list(blocks)) for text in texts)
+    raw = {n: c for n in one_hot if not one_hot[n] and not table.under(n) and (c := table.find(n))}
+    blocks = _declared_blocks({name: one_hot[name] for name in one_hot if name not in raw}, table)
+    requests = tuple(parse_request(text, table, list(blocks)) for text in texts)
     _refuse_repeats(requests)
     for request in requests:
         if request.column is None and request.name not in blocks:
-            blocks[request.name] = _dummies_under(request.name, names, list(found.values()))
+            blocks[request.name] = _dummies_under(request.name, table, list(found.values()))
     _refuse_overlaps(blocks)
-    hidden = {n: _same_values(table, names.table, n) for n in added if n in table.columns}
+    hidden = {n: _same_values(own, table, n) for n in added if n in own.columns}
     label, weight = found.get("label"), found.get("weight")
     encoded, recorded = (*raw.values(),), found.get("score", found.get("decision"))
-    return Roles(names, requests, label, weight, blocks, tuple(added), hidden, encoded, recorded)
+    return Roles(table, requests, label, weight, blocks, tuple(added), hidden, encoded, recorded)
 
 
 def _same_values(table: Table, extended: Table, column: str) -> bool:
@@ -118,33 +114,33 @@ def _unbanded(text: str) -> str:
 
 
 def _declared_blocks(
-    one_hot: Mapping[str, Sequence[str]], names: Names
+    one_hot: Mapping[str, Sequence[str]], table: Table
 ) -> dict[str, Mapping[str, str]]:
     """From `NAME=COLUMN,COLUMN`, from a bare prefix, or from a mapping."""
     blocks: dict[str, Mapping[str, str]] = {}
     for name, members in one_hot.items():
-        columns = [names.require(member, "one-hot") for member in members]
+        columns = [table.require(member, "one-hot") for member in members]
         levels = {column: dict(prefixes(column)).get(name, column) for column in columns}
-        blocks[name] = levels or _dummies_under(name, names, [])
+        blocks[name] = levels or _dummies_under(name, table, [])
     return blocks
 
 
-def _dummies_under(prefix: str, names: Names, reserved: list[str]) -> dict[str, str]:
+def _dummies_under(prefix: str, table: Table, reserved: list[str]) -> dict[str, str]:
     """The columns under a prefix that look like dummies. Others, such as `age_years`, stay out."""
-    spelling = names.table.spelling
+    spelling = table.spelling
     levels = {
         column: level
-        for column, level in names.under(prefix).items()
+        for column, level in table.under(prefix).items()
         if column not in reserved
         and all(
             spelling.is_missing(value) or spelling.number(value) in (0, 1)
-            for value in names.table.head_values(column)
+            for value in table.head_values(column)
         )
     }
     if not levels:
-        hint = next((f" Did you mean {column!r}?" for column in names.under(prefix)), "")
+        hint = next((f" Did you mean {column!r}?" for column in table.under(prefix)), "")
         raise InputError(
-            f"{prefix!r} is neither a column of {names.table.name} nor the prefix of 0/1 columns "
+            f"{prefix!r} is neither a column of {table.name} nor the prefix of 0/1 columns "
             f"in it.{hint}"
         )
     return levels

@@ -1,18 +1,19 @@
 """The columns that inputs range over: the model's variables, then any others that are named."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fairverify._binding.columns import Column, model_columns, table_columns
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.names import Names, folded, name_hint, prefixes
 from fairverify._errors import InputError
 from fairverify._ir.arrays import CellColumns, Ints
 from fairverify._ir.cells import cell_flags, cell_set
+from fairverify._ir.conditions import Among, Formula, atoms, named_columns
 from fairverify._ir.model import Model, Split
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._sources.names import folded, name_hint, prefixes
 
 
 class InputSpace:
@@ -22,7 +23,7 @@ class InputSpace:
 
     def __init__(self, dataset: Dataset, variables: Sequence[Variable] = ()) -> None:
         """`variables` stand in for the model's own, and may have more categories."""
-        self.dataset, self.names = dataset, Names(dataset.table)
+        self.dataset, self.table = dataset, dataset.table
         bound = dataset.problem.model.variables
         variables = variables or bound
         self.columns = [
@@ -50,14 +51,12 @@ class InputSpace:
 
     def is_float32(self, index: int) -> bool:
         column = self.columns[index]
-        in_table = self.names.find(column.name)
-        return (
-            isinstance(column.variable, Numeric) and in_table in self.dataset.table.float32_columns
-        )
+        in_table = self.table.find(column.name)
+        return isinstance(column.variable, Numeric) and in_table in self.table.float32_columns
 
     def find(self, name: str) -> tuple[int, int | None] | None:
         """The column that a name means, with a cell if the name is that cell's 0/1 dummy."""
-        in_table = self.names.find(name) if name not in self._index else None
+        in_table = self.table.find(name) if name not in self._index else None
         for spelling in filter(None, (name, in_table)):
             if spelling in self._index:
                 return self._index[spelling], None
@@ -73,7 +72,7 @@ class InputSpace:
     def require(self, name: str, flag: str) -> tuple[int, int | None]:
         if (found := self.find(name)) is not None:
             return found
-        hint = name_hint(name, [*self._index, *self.dataset.table.columns])
+        hint = name_hint(name, [*self._index, *self.table.columns])
         raise InputError(f"{flag} names {name!r}, which is not a column. {hint}")
 
     def variable(self, column: int) -> Variable:
@@ -84,11 +83,11 @@ class InputSpace:
         if self.dataset.reading.spaces_as_underscores:
             # LightGBM rewrites the names of dummies, from which the levels are taken.
             spellings.append(text.replace(" ", "_"))
-        matches = self.dataset.table.spelling.match(spellings, levels)
+        matches = self.table.spelling.match(spellings, levels)
         return next((at for at in matches if at is not None), None)
 
     def read(self, name: str) -> Column:
-        return table_columns(self.dataset.table, [name])[0]
+        return table_columns(self.table, [name])[0]
 
     def model(self) -> Model:
         """The model, with one variable for each column as it now stands."""
@@ -133,3 +132,15 @@ class InputSpace:
                 if np.array_equal(self.read(name).values == 1, column.cells == cell):
                     return index, cell
         return None
+
+
+def fit_space(space: InputSpace, condition: Formula, kept: Collection[int] = ()) -> None:
+    """Cut the columns so that their cells settle each test on one column.
+
+    Float32 columns are compared as they print, but for those in `kept`, whose values must stay.
+    """
+    for index in filter(space.is_float32, named_columns(condition).difference(kept)):
+        space.columns[index] = space.columns[index].as_printed()
+    for atom in atoms(condition):
+        if isinstance(atom, Among):
+            space.cut(atom.column, atom.cuts)

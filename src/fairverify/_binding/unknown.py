@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from fairverify._binding.columns import read_numbers
-from fairverify._binding.names import folded
 from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.problem import UNKNOWN, Attribute
+from fairverify._sources.names import folded
 from fairverify._sources.tables.values import Spelling
 
 

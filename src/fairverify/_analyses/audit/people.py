@@ -16,7 +16,6 @@ from fairverify._binding.decisions import row_decisions
 from fairverify._binding.groups import bind_attribute, parse_request
 from fairverify._binding.guess.spellings import refuse_measures
 from fairverify._binding.load import load
-from fairverify._binding.names import Names, folded
 from fairverify._binding.recorded import load_recorded
 from fairverify._binding.roles import require_sensitive
 from fairverify._binding.scan import scan
@@ -25,6 +24,8 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._options import Options
+from fairverify._sources.names import folded
+from fairverify._sources.tables.table import Table
 
 Rows = Bools | slice
 # The decisions are None where they are yet to be cut from the scores.
@@ -64,9 +65,9 @@ def read_people(data: object, options: Options) -> People:
         favoured = cut.favoured
     else:
         favoured = decided[rows]
-    names = Names(dataset.table)
-    shares = tuple(_shares(name, names, problem, rows, options) for name in own.group_shares)
-    strata = _strata(names, problem, rows, options) if own.within else None
+    table = dataset.table
+    shares = tuple(_shares(name, table, problem, rows, options) for name in own.group_shares)
+    strata = _strata(table, problem, rows, options) if own.within else None
     return People(dataset, problem, favoured, scores, cut, shares, strata)
 
 
@@ -180,32 +181,32 @@ def _restricted(problem: Problem, rows: Rows) -> Problem:
     return replace(kept, weights=weights.astype(np.int64)) if weights.max() < 2**31 else kept
 
 
-def _shares(name: str, names: Names, problem: Problem, rows: Rows, options: Options) -> Shares:
-    columns = [names.require(each, "probability") for each in options.question.group_shares[name]]
+def _shares(name: str, table: Table, problem: Problem, rows: Rows, options: Options) -> Shares:
+    columns = [table.require(each, "probability") for each in options.question.group_shares[name]]
     if not name or len(set(columns)) < max(len(columns), 2):
         raise InputError(
             "--group-shares takes a name and a column for each group, as in race=p_white,p_black."
         )
     if folded(name) in (folded(each.name) for each in problem.attributes):
         raise InputError(f"--sensitive and --group-shares both name {name!r}. Give it once.")
-    numbers = np.stack(list(read_numbers(names.table, columns).values()))
+    numbers = np.stack(list(read_numbers(table, columns).values()))
     left_out = np.ones(numbers.shape[1], np.bool_)
     left_out[rows] = False
     numbers[:, left_out] = np.nan
-    shares = Shares.of(name, columns, numbers, names.table)
+    shares = Shares.of(name, columns, numbers, table)
     return replace(shares, parts=shares.parts[:, rows])
 
 
-def _strata(names: Names, problem: Problem, rows: Rows, options: Options) -> Strata:
+def _strata(table: Table, problem: Problem, rows: Rows, options: Options) -> Strata:
     """A missing value is a stratum of its own, so that nobody is dropped."""
-    attributes = _within(names, options)
+    attributes = _within(table, options)
     sensitive = {folded(each.name) for each in problem.attributes}
     recorded = problem.model.variables[0].name if problem.model.kind == "column" else None
     codes = np.zeros(problem.size, np.int64)
     for each in attributes:
         if folded(each.name) in sensitive:
             raise InputError(f"{each.name!r} cannot be both sensitive and in --within.")
-        if recorded is not None and names.find(each.name) == recorded:
+        if recorded is not None and table.find(each.name) == recorded:
             raise InputError(
                 f"--within {each.name} would hide any gap, since that column makes the decision. "
                 "Name a legitimate ground for it instead."
@@ -223,14 +224,14 @@ def _strata(names: Names, problem: Problem, rows: Rows, options: Options) -> Str
     return Strata(tuple(each.name for each in attributes), labels, codes.astype(np.int32))
 
 
-def _within(names: Names, options: Options) -> list[Attribute]:
+def _within(table: Table, options: Options) -> list[Attribute]:
     texts = dict.fromkeys(options.question.within)
     try:
-        requests = [parse_request(text, names, ()) for text in texts]
-        levels = {each.name: names.under(each.name) for each in requests if each.column is None}
+        requests = [parse_request(text, table, ()) for text in texts]
+        levels = {each.name: table.under(each.name) for each in requests if each.column is None}
         coded = [each.column for each in requests if each.column and not each.edges]
         scanned = scan(
-            names.table,
+            table,
             [(each.column, each.bands) for each in requests if each.column and each.edges],
             [*coded, *(column for own in levels.values() for column in own)],
         )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fairverify._binding.names import folded
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
+from fairverify._sources.names import folded
 from fairverify._sources.tables.values import Spelling
 
 Values = Mapping[str, Sequence[str]]

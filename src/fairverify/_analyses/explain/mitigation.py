@@ -14,7 +14,6 @@ from fairverify._binding.blocks import named_blocks
 from fairverify._binding.groups import bind_attribute, report_unknown
 from fairverify._binding.guess.blocks import find_blocks
 from fairverify._binding.guess.spellings import vet_groups
-from fairverify._binding.names import folded, prefixes
 from fairverify._binding.roles import Roles, open_roles, require_sensitive, scan_roles
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.schema import FOR_RATES, ReadingNotes
@@ -24,6 +23,7 @@ from fairverify._ir.describe import group_name
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Value
 from fairverify._options import Options
+from fairverify._sources.names import folded, prefixes
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import EXACT_WHOLE, Spelling
 
@@ -76,7 +76,7 @@ def _sensitive_columns(roles: Roles, attributes: list[Attribute]) -> list[list[s
         if request.column is None:
             columns.append(list(roles.blocks[request.name]))
         else:
-            levels, beside = set(map(folded, attribute.values)), roles.names.under(request.column)
+            levels, beside = set(map(folded, attribute.values)), roles.table.under(request.column)
             columns.append([request.column, *(c for c in beside if folded(beside[c]) in levels)])
     if any(roles.label in own for own in columns):
         raise InputError(f"{roles.label!r} cannot be both the label and a sensitive attribute.")
@@ -86,7 +86,7 @@ def _sensitive_columns(roles: Roles, attributes: list[Attribute]) -> list[list[s
 def _refuse_part_of_a_block(roles: Roles) -> None:
     """Changing one dummy alone makes impossible rows, and its siblings still give the group."""
     for column in (request.column for request in roles.requests if request.column):
-        alike = {other for start, _ in prefixes(column) for other in roles.names.under(start)}
+        alike = {other for start, _ in prefixes(column) for other in roles.table.under(start)}
         flags = {}
         for name, coded in scan(roles.table, [], sorted(alike)).coded.items() if alike else ():
             numbers = [roles.table.spelling.number(value) for value in coded.values]

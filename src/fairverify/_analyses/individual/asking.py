@@ -9,13 +9,11 @@ import numpy as np
 
 from fairverify._analyses.individual.encoding import trees_reading
 from fairverify._analyses.individual.question import Question
-from fairverify._binding.conditions import fit_space, read_condition
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import SensitiveSpec, parse_request
 from fairverify._binding.guess.dropped import with_dropped_levels
 from fairverify._binding.guess.lookalikes import refuse_detached
-from fairverify._binding.names import folded
-from fairverify._binding.space import InputSpace
+from fairverify._binding.space import InputSpace, fit_space
 from fairverify._binding.variants import CellSettings, cell_settings, group_cuts, own_column
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Bools
@@ -25,6 +23,8 @@ from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP
 from fairverify._options import Options, flag
 from fairverify._report.text import counted
+from fairverify._sources.conditions import read_condition
+from fairverify._sources.names import folded
 from fairverify._sources.tables.values import Spelling
 
 _MOST_VARIANTS = 100_000

@@ -8,13 +8,13 @@ import numpy as np
 
 from fairverify._binding.blocks import Block
 from fairverify._binding.groups import SensitiveSpec, band_names
-from fairverify._binding.names import SEPARATORS
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
+from fairverify._sources.names import SEPARATORS
 from fairverify._sources.tables.table import Coded, Table
 from fairverify._sources.tables.values import LEADING_ZERO
 

@@ -138,7 +138,7 @@ def run(data: object, options: Options) -> Population:
 
 def _wanted(roles: Roles, options: Options) -> list[str]:
     table, features = roles.table, options.reading.features
-    chosen = [roles.names.require(name, "--features") for name in features]
+    chosen = [roles.table.require(name, "--features") for name in features]
     chosen = chosen or [name for name in table.columns if name not in table.unnamed]
     chosen += [request.column for request in roles.requests if request.column]
     chosen += [column for block in roles.blocks.values() for column in block]
@@ -224,7 +224,7 @@ def _rows(
             "no gap that comes through other columns will show."
         )
     if options.question.given:
-        kept &= rows_meeting(options.question.given, roles.names, notes)
+        kept &= rows_meeting(options.question.given, roles.table, notes)
     if weights is not None:
         kept = kept & (weights > 0)
     if not kept.any():

@@ -12,7 +12,6 @@ from fairverify._binding.called import Caller, unsteady
 from fairverify._binding.called_frames import plain_rows
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
-from fairverify._binding.names import Names
 from fairverify._binding.schema import FOR_PAIRS
 from fairverify._errors import InputError, suggestion
 from fairverify._files import refuse_overwrite, write_whole
@@ -22,6 +21,7 @@ from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._report.result import ListedGuess
 from fairverify._report.text import counted
+from fairverify._sources.tables.table import Table
 
 _ROWS_CHECKED = 100
 
@@ -45,7 +45,7 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
     caller, settings = dataset.called, options.probe
     assert caller is not None
     box, frame = caller.decider, caller.frames.whole
-    categorical = _categorical(caller, Names(dataset.table), options)
+    categorical = _categorical(caller, dataset.table, options)
     space = space_of(dataset.problem, frame, categorical, dataset.findings)
     if flaw := box.instability(frame, _ROWS_CHECKED):
         raise unsteady(flaw)
@@ -80,12 +80,12 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
     )
 
 
-def _categorical(caller: Caller, names: Names, options: Options) -> set[str]:
+def _categorical(caller: Caller, table: Table, options: Options) -> set[str]:
     """The inputs that `--categorical` names."""
     inputs = {source.column: name for name, source in caller.sources.items() if not source.level}
     chosen = set()
     for name in options.probe.categorical:
-        if (column := names.require(name, "--categorical")) not in inputs:
+        if (column := table.require(name, "--categorical")) not in inputs:
             raise InputError(
                 f"--categorical {name!r} is not an input of the model. {suggestion(name, inputs)}"
             )

@@ -11,7 +11,6 @@ import numpy as np
 
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import SensitiveSpec
-from fairverify._binding.names import Names
 from fairverify._binding.scan import Scan, scan
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints, narrow
@@ -73,15 +72,15 @@ def _as_they_are(dataset: Dataset, notes: list[str]) -> list[ProxyColumn]:
 
 
 def _outside_the_model(dataset: Dataset) -> list[str]:
-    names = Names(dataset.table)
+    table = dataset.table
     taken = {dataset.label, dataset.weight, *dataset.table.unnamed}
     taken.update(source.column for source in dataset.schema.sources.values())
     taken.update(column for block in dataset.schema.blocks for column in block.columns)
     for attribute in dataset.problem.attributes:
-        if column := names.find(attribute.name):
+        if column := table.find(attribute.name):
             taken.add(column)
         else:
-            levels = names.under(attribute.name)
+            levels = table.under(attribute.name)
             taken.update(column for column in levels if levels[column] in attribute.values)
     return [column for column in dataset.table.columns if column not in taken]
 

@@ -15,7 +15,6 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from fairverify._binding.conditions import read_condition
 from fairverify._binding.declared.variables import LARGEST_LOG, FileVariable, Variables
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._files import StrPath, read_bytes
@@ -24,6 +23,7 @@ from fairverify._ir.declared import Bins, Extreme, Law, Normal, Points
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
+from fairverify._sources.conditions import read_condition
 from fairverify._sources.tables.values import excerpt
 
 VERSION = 1

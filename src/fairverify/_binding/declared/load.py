@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from fairverify._binding.conditions import read_condition
 from fairverify._binding.declared.axes import Axes
 from fairverify._binding.declared.file import PopulationFile, read_population
 from fairverify._binding.declared.inputs import Input, bind_inputs
@@ -34,6 +33,7 @@ from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options, flag
 from fairverify._options.shared import DECLARED
+from fairverify._sources.conditions import read_condition
 from fairverify._sources.tables.values import Spelling
 
 _PROBES = 200

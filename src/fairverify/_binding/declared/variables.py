@@ -10,12 +10,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fairverify._binding.names import folded, is_dummy_of, name_hint, prefixes, skeleton
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import Floats
 from fairverify._ir.conditions import Formula, named_columns
 from fairverify._ir.declared import Bins, Extreme, Law, Points
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._sources.names import folded, is_dummy_of, name_hint, prefixes, skeleton
 from fairverify._sources.tables.values import Spelling
 
 QUANTILES = 250

@@ -6,9 +6,9 @@ Names may suggest a guess. Only the table's values and the model's cuts bear one
 import shlex
 from collections.abc import Sequence
 
-from fairverify._binding.names import folded
 from fairverify._binding.schema import Guess
 from fairverify._errors import InputError
+from fairverify._sources.names import folded
 
 _MOST_LISTED = 10
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from fairverify._binding.blocks import Block, block_of, first_clash
-from fairverify._binding.names import folded, prefixes
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Guess, ReadingNotes
 from fairverify._ir.arrays import Bools
+from fairverify._sources.names import folded, prefixes
 
 
 def other_blocks(
@@ -31,8 +31,8 @@ def other_blocks(
         if column not in taken and set(numbers) <= {0, 1}:
             flags[column] = np.array(numbers, np.bool_).take(coded.codes)
     for name in kept_apart:
-        if name != "*" and not roles.names.under(name):
-            roles.names.require(name, "--no-one-hot")
+        if name != "*" and not roles.table.under(name):
+            roles.table.require(name, "--no-one-hot")
     return find_blocks(flags, kept_apart, notes)
 
 

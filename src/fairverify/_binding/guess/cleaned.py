@@ -1,13 +1,13 @@
 """Dummies whose names were cleaned, since boosters refuse characters such as `<` and `[`."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from fairverify._binding.names import folded, skeleton
 from fairverify._binding.schema import Guess, ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.variables import Value
+from fairverify._sources.names import folded, skeleton
+from fairverify._sources.source import grouped
 
 # Cleaning may spell these out, as in `lt45k` for `<45k`.
 _SYMBOL = re.compile(r"[<>=+%&]")
@@ -23,8 +23,8 @@ def restored_levels(
     texts = {str(value) for value in values if value is not None}
     restored: dict[str, str] = {}
     for key in (_blanked, _letters):
-        levels = _grouped(key, dummies.keys() - restored.keys())
-        for shared, own in _grouped(key, texts.difference(restored.values())).items():
+        levels = grouped(key, sorted(dummies.keys() - restored.keys()))
+        for shared, own in grouped(key, sorted(texts.difference(restored.values()))).items():
             fitting = [level for level in levels[shared] if any(_may_give(t, level) for t in own)]
             if shared and fitting:
                 if len(own) + len(levels[shared]) > 2:
@@ -59,13 +59,6 @@ def _may_give(text: str, level: str) -> bool:
 
 def _marks(text: str) -> set[str]:
     return set(re.findall(r"[^\w\s]", text))
-
-
-def _grouped(key: Callable[[str], str], texts: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for text in sorted(texts):
-        groups[key(text)].append(text)
-    return groups
 
 
 def _unclear(column: str, inputs: list[str], values: list[str]) -> InputError:

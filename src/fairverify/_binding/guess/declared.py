@@ -16,7 +16,6 @@ from fairverify._binding.guess.cleaned import restored_levels
 from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.outcome import stated_class, usual_class
 from fairverify._binding.guess.scale import vet_scales
-from fairverify._binding.names import SEPARATORS, divided, folded
 from fairverify._binding.schema import Guess, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.describe import value_text
@@ -24,6 +23,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric, Value
 from fairverify._models.readers.reading import Reading
 from fairverify._options import Question
+from fairverify._sources.names import SEPARATORS, divided, folded
 from fairverify._sources.tables.values import Spelling
 
 if TYPE_CHECKING:

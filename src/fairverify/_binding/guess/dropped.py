@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fairverify._binding.blocks import DROPPED_LEVEL
-from fairverify._binding.names import folded
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.variables import Categorical, Variable
+from fairverify._sources.names import folded
 
 
 def lacks_zeros(variable: Variable) -> bool:

@@ -8,12 +8,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from fairverify._binding.names import folded, skeleton, words
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical
+from fairverify._sources.names import folded, skeleton, words
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import Spelling
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.scale import vet_scales
-from fairverify._binding.names import Names
 from fairverify._binding.scan import Numbers, Scan
 from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
 from fairverify._binding.variables import BoundVariable
@@ -19,6 +18,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._models.readers.reading import Reading
 from fairverify._options import ReadingOptions
+from fairverify._sources.tables.table import Table
 
 
 def vet_inputs(
@@ -27,14 +27,14 @@ def vet_inputs(
     model: Model,
     bound: Sequence[BoundVariable],
     scan: Scan,
-    names: Names,
+    table: Table,
     options: ReadingOptions,
     notes: ReadingNotes,
 ) -> None:
     """`model` is the bound one."""
     for name in options.as_is:
-        if name != "*" and not names.under(name):
-            names.require(name, "--as-is")
+        if name != "*" and not table.under(name):
+            table.require(name, "--as-is")
     if model.kind == "called":
         # It has no cuts of its own to hold the values against.
         dummies = (each for each in bound if getattr(each.variable, "indicators", ()))

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from fairverify._binding.names import SEPARATORS, Names, divided, words
 from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.problem import Problem
+from fairverify._sources.names import SEPARATORS, divided, words
 from fairverify._sources.tables.table import Table
 
 _ID_WORDS = {"id", "idx", "key", "uid", "uuid", "rowid"}
@@ -18,21 +18,21 @@ _CROWDED = 0.95
 
 def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> dict[str, ColumnRef]:
     """The source of each model input, or an error that lists the missing ones."""
-    names, table = roles.names, roles.table
+    table = roles.table
     claimed = set(table.columns).intersection(inputs)
     direct = {}
     for name in inputs:
-        column = names.find(name)
+        column = table.find(name)
         if column is not None and (column == name or column not in claimed):
             direct[name] = ColumnRef(column)
             claimed.add(column)
-    cleaned = {name: names.find_input(name) for name in inputs if name not in direct}
+    cleaned = {name: table.find_input(name) for name in inputs if name not in direct}
     rivals = Counter(cleaned.values())
     for name, column in cleaned.items():
         if column is not None and column not in claimed and rivals[column] == 1:
             direct[name] = ColumnRef(column)
             claimed.add(column)
-    found = {name: direct.get(name) or _dummy(name, names, claimed) for name in inputs}
+    found = {name: direct.get(name) or _dummy(name, table, claimed) for name in inputs}
     if absent := [name for name, source in found.items() if source is None]:
         spare = [column for column in table.columns if column not in claimed]
         raise InputError(
@@ -60,12 +60,12 @@ def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> di
     return sources
 
 
-def _dummy(name: str, names: Names, claimed: Collection[str]) -> ColumnRef | None:
+def _dummy(name: str, table: Table, claimed: Collection[str]) -> ColumnRef | None:
     """Read a name such as `sex_Male` as `get_dummies` would have made it from a raw column."""
     found = [
         (abs(len(prefix) - len(column)), ColumnRef(column, level))
         for prefix, level in divided(name, SEPARATORS)
-        if (column := names.find_input(prefix)) is not None
+        if (column := table.find_input(prefix)) is not None
     ]
     # A cleaned column can end in several of the underscores. Its length tells at which.
     nearest = {own.column: own for _, own in sorted(found, key=lambda pair: -pair[0])}
@@ -74,8 +74,8 @@ def _dummy(name: str, names: Names, claimed: Collection[str]) -> ColumnRef | Non
         return options[0]
     # A column that the model also reads directly, or one of several, must show the level.
     for option in reversed(options):
-        values = names.table.head_values(option.column)
-        if 0 in names.table.spelling.match(values, [option.level or ""]):
+        values = table.head_values(option.column)
+        if 0 in table.spelling.match(values, [option.level or ""]):
             return option
     return next((option for option in reversed(options) if option.column not in claimed), None)
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.recodings import share_a_name
-from fairverify._binding.names import prefixes
 from fairverify._binding.space import InputSpace
 from fairverify._binding.variants import CellSettings
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._ir.variables import Categorical
+from fairverify._sources.names import prefixes
 
 # With fewer rows for each value, one column settles another by chance.
 _LEAST_ROWS_EACH = 10

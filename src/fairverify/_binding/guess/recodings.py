@@ -7,10 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from fairverify._binding.blocks import Block
-from fairverify._binding.names import Names, folded, prefixes, words
 from fairverify._binding.scan import scan
 from fairverify._ir.arrays import Ints
 from fairverify._ir.problem import UNKNOWN
+from fairverify._sources.names import folded, prefixes, words
 from fairverify._sources.tables.table import Coded, Table
 
 # Words that say how a column is written, rather than what it measures.
@@ -124,8 +124,8 @@ def _either_settles(cells: Ints, codes: Ints) -> bool:
 
 def _agree_in_values(table: Table, column: str, cells: Ints, attribute: str, codes: Ints) -> bool:
     """Whether the input's own values settle the group, or the attribute's settle the input."""
-    known, names = codes != UNKNOWN, Names(table)
-    found = [names.find(column), names.find(attribute)]
+    known = codes != UNKNOWN
+    found = [table.find(column), table.find(attribute)]
     raw = scan(table, [], [name for name in found if name is not None]).coded
     # A one-hot block is no column, and its cells are its values.
     own, other = (

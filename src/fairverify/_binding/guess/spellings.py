@@ -7,7 +7,6 @@ from difflib import get_close_matches
 import numpy as np
 
 from fairverify._binding.guess import is_among
-from fairverify._binding.names import folded
 from fairverify._binding.roles import Roles
 from fairverify._binding.schema import Guess, ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
@@ -15,6 +14,7 @@ from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Value
+from fairverify._sources.names import folded
 from fairverify._sources.tables.values import Spelling
 
 _MANY_GROUPS, _VERY_MANY_GROUPS = 20, 100

@@ -21,7 +21,6 @@ from fairverify._binding.guess.recodings import (
     marks_groups,
     restates,
 )
-from fairverify._binding.names import folded
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Certified, Guess, ReadingNotes
@@ -32,6 +31,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Numeric
 from fairverify._options import ReadingOptions
+from fairverify._sources.names import folded
 
 # A copy is tied. What is near to one must be settled. A faint likeness is only pointed out.
 Likeness = Literal["copy", "near", "faint"]
@@ -87,8 +87,8 @@ def tie_copies(
 
 
 def _known(name: str, roles: Roles, option: str) -> str:
-    if name not in roles.blocks and not roles.names.under(name):
-        roles.names.require(name, option)
+    if name not in roles.blocks and not roles.table.under(name):
+        roles.table.require(name, option)
     return folded(name)
 
 

@@ -10,8 +10,8 @@ import polars as pl
 from sklearn.externals import _arff
 
 from fairverify._errors import InputError
+from fairverify._sources.tables.file import TableFile, utf8_blocks
 from fairverify._sources.tables.lazy import FrameStream
-from fairverify._sources.tables.source import Source, utf8_blocks
 from fairverify._sources.tables.values import Spelling
 
 # The reader cuts the decimals off an `integer` and knows no `date`, so all are read as text.
@@ -25,7 +25,7 @@ class ArffTable(FrameStream):
 
     spelling = Spelling(untyped=True)
 
-    def __init__(self, source: Source, encoding: str | None) -> None:
+    def __init__(self, source: TableFile, encoding: str | None) -> None:
         self.name, self._source = source.name, source
         text = b"".join(utf8_blocks(source.blocks(1 << 24), encoding, self.name, self.note))
         lines = io.TextIOWrapper(io.BytesIO(text), "utf-8")

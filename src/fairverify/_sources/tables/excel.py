@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from fairverify._errors import InputError, listing, suggestion
+from fairverify._sources.tables.file import TableFile, damaged
 from fairverify._sources.tables.layout import TextOptions, hits_among
-from fairverify._sources.tables.source import Source, damaged
 from fairverify._sources.tables.table import no_rows
 from fairverify._sources.tables.text import TextTable
 
@@ -31,7 +31,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError
 class SheetTable(TextTable):
     """Titles, empty rows and totals are the same in a sheet as in a CSV file saved from it."""
 
-    def __init__(self, source: Source, sheet: str | int | None, options: TextOptions) -> None:
+    def __init__(self, source: TableFile, sheet: str | int | None, options: TextOptions) -> None:
         self._workbook = source
         if source.start.startswith(b"PK") and check_archive(source):
             self.note(f"Cells of {source.name} with errors such as #N/A were read as missing.")
@@ -42,7 +42,7 @@ class SheetTable(TextTable):
         # A cell can hold line breaks, so rows and lines are not numbered alike.
         self._last_lines = np.cumsum(cells.select(breaks).to_series().to_numpy() + 1)
         text = cells.write_csv(include_header=False).encode()
-        super().__init__(Source(name, text), replace(options, separator=",", encoding="utf-8"))
+        super().__init__(TableFile(name, text), replace(options, separator=",", encoding="utf-8"))
 
     def sha256(self) -> str:
         return self._workbook.sha256()
@@ -119,7 +119,7 @@ def _exact_text(texts: pl.Series, floats: pl.Series) -> pl.Series:
     return pl.select(exact.alias(texts.name)).to_series()
 
 
-def check_archive(source: Source) -> bool:
+def check_archive(source: TableFile) -> bool:
     """Refuse a damaged or huge workbook. Return whether any cell holds an error such as #N/A."""
     try:
         with source.open() as file, zipfile.ZipFile(file) as archive:

@@ -16,9 +16,9 @@ import polars as pl
 from fairverify._errors import InputError
 from fairverify._progress import progress
 from fairverify._sources.tables.columns import ColumnBatch, short_types
+from fairverify._sources.tables.file import TableFile, damaged
 from fairverify._sources.tables.markers import unmarked, unmarked_frame
 from fairverify._sources.tables.memory import digest_of_values
-from fairverify._sources.tables.source import Source, damaged
 from fairverify._sources.tables.table import BATCH_ROWS, Batch, Table, no_rows
 
 # A wide table gets fewer rows to a batch.
@@ -65,8 +65,6 @@ class FrameStream(Table):
 class LazyTable(FrameStream):
     """The result of a query, which runs once for the head and again for a longer table."""
 
-    name = "the table"
-
     def __init__(self, query: pl.LazyFrame) -> None:
         self._query = query
         with _collecting():
@@ -103,7 +101,7 @@ def _collecting() -> Iterator[None]:
 class ParquetTable(FrameStream):
     """Decoded in a child process, because some damage makes polars abort."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TableFile) -> None:
         self.name, self._source = source.name, source
         first, count = self._ask(rows=BATCH_ROWS, cells=BATCH_CELLS)
         super().__init__(first, count.item())

@@ -27,8 +27,6 @@ from fairverify._sources.tables.table import BATCH_ROWS, Batch, Coded, ColumnNam
 class MemoryTable(Table):
     """Columns of equal length. `first_rows` cuts the object that they came from."""
 
-    name = "the table"
-
     def __init__(
         self, names: Sequence[object], arrays: Sequence[Column], first_rows: Callable[[int], object]
     ) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from fairverify._errors import InputError
 from fairverify._files import is_population_file
 from fairverify._sources.tables.columns import is_a
+from fairverify._sources.tables.file import TableFile, check_encoding, local_file
 from fairverify._sources.tables.layout import TextOptions, checked_separator
 from fairverify._sources.tables.memory import ExtendedTable, memory_table
-from fairverify._sources.tables.source import Source, check_encoding, local_source
 from fairverify._sources.tables.table import Table
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -46,7 +46,7 @@ def open_table(
     # polars is imported only for the tables that need it.
     if isinstance(source, str | os.PathLike):
         options = TextOptions(expected, columns or (), na, separator, decimal, encoding)
-        table = _file_table(local_source(source), sheet, _checked(options))
+        table = _file_table(local_file(source), sheet, _checked(options))
     elif is_a(source, "polars", "LazyFrame"):
         from fairverify._sources.tables.lazy import LazyTable
 
@@ -74,7 +74,7 @@ def _checked(options: TextOptions) -> TextOptions:
     return replace(options, separator=checked_separator(options.separator))
 
 
-def _file_table(source: Source, sheet: str | int | None, options: TextOptions) -> Table:
+def _file_table(source: TableFile, sheet: str | int | None, options: TextOptions) -> Table:
     from fairverify._sources.tables import excel, lazy, text
 
     if source.start.startswith(_WORKBOOK_STARTS):

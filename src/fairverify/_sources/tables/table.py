@@ -14,7 +14,8 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
-from fairverify._sources.tables.values import Spelling, excerpt
+from fairverify._sources.source import Source
+from fairverify._sources.tables.values import excerpt
 
 # Rows in one batch of a frame or a Parquet file.
 BATCH_ROWS = 1 << 17
@@ -75,16 +76,9 @@ class Batch(ABC):
                 self.table.note(f"In column {column!r}, {remark}.")
 
 
-class Table(ABC):
+class Table(Source, ABC):
     """Named columns and at least one row. It can be read any number of times."""
 
-    # For messages and reports: a file's name, or "the table".
-    name: str
-    columns: tuple[str, ...]
-    spelling: Spelling = Spelling()
-    float32_columns: frozenset[str] = frozenset()
-    # The numpy type of each column of truth values, or of numbers in 8 or 16 bits.
-    short_types: Mapping[str, str] = MappingProxyType({})
     # The columns that had no name, such as a saved index. They are named as pandas names them.
     unnamed: frozenset[str] = frozenset()
     # For each name that was written more than once, what its later columns are called.
@@ -117,22 +111,9 @@ class Table(ABC):
         return None
 
     def head_values(self, column: str) -> Sequence[Value | None]:
-        """A column's distinct values in the head, found once."""
         if column not in self._head_values:
             self._head_values[column] = self.head().coded(column).values
         return self._head_values[column]
-
-    def share_among(self, column: str | None, known: Sequence[Value]) -> float | None:
-        """The share of a column's distinct values, in the head, that are known. None if empty."""
-        if column is None:
-            return None
-        values = self.head_values(column)
-        found = [
-            at is not None
-            for value, at in zip(values, self.spelling.match(values, known), strict=True)
-            if at is not None or not self.spelling.is_missing(value)
-        ]
-        return sum(found) / len(found) if found else None
 
     @cached_property
     def stand_ins(self) -> dict[str, float]:

@@ -11,9 +11,9 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
 from fairverify._progress import progress
 from fairverify._sources.tables.columns import ColumnBatch
+from fairverify._sources.tables.file import TableFile, utf8_blocks
 from fairverify._sources.tables.layout import TextOptions, find_layout
 from fairverify._sources.tables.records import MAX_ROW_BYTES, RecordReader, Records
-from fairverify._sources.tables.source import Source, utf8_blocks
 from fairverify._sources.tables.table import Batch, Coded, Table, no_rows
 from fairverify._sources.tables.values import AMBIGUOUS, Spelling, decimal_mark
 
@@ -25,7 +25,7 @@ _TOP_BYTES = 1 << 16
 class TextTable(Table):
     """Every cell is text, until a column is asked for as numbers."""
 
-    def __init__(self, source: Source, options: TextOptions) -> None:
+    def __init__(self, source: TableFile, options: TextOptions) -> None:
         self.name, self._source, self._options = source.name, source, options
         top, blocks = self._top(self.note)
         self._layout = layout = find_layout(top, self.name, options)

@@ -40,7 +40,7 @@ _NARROW_ENCODINGS = [
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 16
 
 
-class Source:
+class TableFile:
     """A file on disk, or bytes in memory."""
 
     def __init__(self, name: str, content: Path | bytes) -> None:
@@ -85,7 +85,7 @@ class Source:
                 digest.update(block)
 
 
-def local_source(path: StrPath) -> Source:
+def local_file(path: StrPath) -> TableFile:
     """Open a path as it is written: never as a URL or a pattern. "-" is standard input."""
     text = os.fspath(path)
     name = "standard input" if path == "-" else repr(text)
@@ -111,7 +111,7 @@ def local_source(path: StrPath) -> Source:
     if not stat.S_ISREG(mode):
         kind = "folder" if stat.S_ISDIR(mode) else "device"
         raise InputError(f"The table {name} is a {kind}. Give the path of one file.")
-    return Source(name, Path(text).absolute())
+    return TableFile(name, Path(text).absolute())
 
 
 def damaged(name: str, error: BaseException | str) -> InputError:
@@ -121,13 +121,13 @@ def damaged(name: str, error: BaseException | str) -> InputError:
     )
 
 
-def _spooled(name: str, pipe: IO[bytes]) -> Source:
+def _spooled(name: str, pipe: IO[bytes]) -> TableFile:
     """A pipe can be read only once, so keep a private copy for as long as the table lives."""
     handle, path = tempfile.mkstemp(prefix="fairverify-")
     try:
         with os.fdopen(handle, "wb") as copy:
             shutil.copyfileobj(pipe, copy)
-        source = Source(name, Path(path))
+        source = TableFile(name, Path(path))
     except BaseException:
         Path(path).unlink()
         raise

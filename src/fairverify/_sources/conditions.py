@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from fairverify._binding.space import InputSpace
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.conditions import (
     TRUE,
@@ -23,10 +22,8 @@ from fairverify._ir.conditions import (
     Term,
     any_of,
     as_decimal,
-    atoms,
     compares,
     float_at_most,
-    named_columns,
 )
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value, Variable
@@ -84,18 +81,6 @@ class NameScope(Protocol):
 def read_condition(texts: Sequence[str], space: NameScope, flag: str) -> All:
     """All of the texts at once. The space gains the columns named, and errors name `flag`."""
     return All(tuple(_Reader(text, space, flag).condition(_parse(text, flag)) for text in texts))
-
-
-def fit_space(space: InputSpace, condition: Formula, kept: Collection[int] = ()) -> None:
-    """Cut the columns so that their cells settle each test on one column.
-
-    Float32 columns are compared as they print, but for those in `kept`, whose values must stay.
-    """
-    for index in filter(space.is_float32, named_columns(condition).difference(kept)):
-        space.columns[index] = space.columns[index].as_printed()
-    for atom in atoms(condition):
-        if isinstance(atom, Among):
-            space.cut(atom.column, atom.cuts)
 
 
 @cache
