@@ -79,7 +79,7 @@ def settings_of_option(options: Options, option: str) -> list[str]:
 
 def _requests(space: InputSpace, options: Options) -> list[SensitiveSpec]:
     declared = list(options.reading.one_hot)
-    return [parse_request(text, space.names, declared) for text in options.question.sensitive]
+    return [parse_request(text, space.table, declared) for text in options.question.sensitive]
 
 
 def _similar(
