@@ -73,7 +73,7 @@ def test_a_sampled_verdict_says_so_everywhere(model, women, verdict, code, tmp_p
         assert interval["lower"] == float(Fraction(group["sampled"]["positive"]["lower"]))
 
     case = ElementTree.parse(junit).find(".//testcase")
-    assert case.find("properties/property").attrib == {"name": "basis", "value": "sampled"}
+    assert ElementTree.parse(junit).find("*/properties/property").get("value") == "sampled"
     assert case.find("system-out").text.endswith(SAMPLED)
 
 

@@ -125,4 +125,6 @@ def _parameters_section(arguments: Mapping[str, Argument], options: Mapping[str,
 def options_of(name: str, parameters: Mapping[str, Any]) -> Options:
     """The checked options of a command, from its `locals()`."""
     given, called = {**parameters, **parameters.get("shared", {})}, COMMANDS[name]
-    return Options.of({key: given.get(key) for key in called.options}, name, called.unaffected_by)
+    keywords = {key: given.get(key) for key in called.options}
+    arguments = {key: given[key] for key in called.arguments if given[key] is not None}
+    return replace(Options.of(keywords, name, called.unaffected_by), arguments=arguments)

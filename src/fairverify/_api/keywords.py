@@ -50,7 +50,18 @@ class GroupKeywords(ModelKeywords, total=False):
     given: Names | None
 
 
-class VerdictKeywords(GroupKeywords, total=False):
+class PageKeywords(TypedDict, total=False):
+    """For those whose result is handed on, as a page, a workbook or test cases."""
+
+    html: PathLike | None
+    title: str | None
+    purpose: str | None
+    date: str | None
+    xlsx: PathLike | None
+    junit: PathLike | None
+
+
+class VerdictKeywords(GroupKeywords, PageKeywords, total=False):
     """For those that hold the groups' rates against limits, and write the result."""
 
     metric: Names | None
@@ -58,12 +69,6 @@ class VerdictKeywords(GroupKeywords, total=False):
     min_ratio: Exact | None
     min_group_size: int | None
     reference: Names | Mapping[str, Class] | None
-    html: PathLike | None
-    title: str | None
-    purpose: str | None
-    date: str | None
-    xlsx: PathLike | None
-    junit: PathLike | None
     seed: int | None
 
 

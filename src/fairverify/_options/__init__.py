@@ -81,6 +81,9 @@ class Options:
     given: Mapping[str, Any] = field(default_factory=dict)
     # For the report: which of the config file's keys played no part.
     notes: tuple[str, ...] = ()
+    # The command that was called and its positional arguments, by which a page can repeat it.
+    command: str = "exact"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def analysis_budget(self) -> Budget:
@@ -123,7 +126,7 @@ class Options:
             group, option = places[name]
             checked.setdefault(group, {})[name] = option.kind.check(flag(name), value)
         groups = {name: _GROUPS[name](**own) for name, own in checked.items()}
-        return cls(**groups, given=given, notes=notes)
+        return cls(**groups, given=given, notes=notes, command=command)
 
 
 _GROUPS: dict[str, Any] = {

@@ -1,30 +1,22 @@
-"""JUnit XML: one test case for each deciding metric in each population or view."""
+"""A document as JUnit XML that fits Jenkins's schema."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from fairverify._errors import printable
+from fairverify._report.document import Case, Document
+from fairverify._report.terminal import plain_text
 from fairverify._report.terms import limit_phrase
 from fairverify._report.text import basis_text, decimal
-from fairverify._verdict import Verdict
+from fairverify._verdict import overall
 
 if TYPE_CHECKING:
     from fairverify._report.report import Report
 
 # An undecided metric is an error rather than a skip, so that no CI shows it green.
 _PROBLEMS = {"violated": "failure", "undecided": "error"}
-
-
-@dataclass(frozen=True)
-class Case:
-    # A population or a view, if the case is about one.
-    place: str
-    name: str
-    message: str
-    verdict: Verdict
-    basis: str | None = None
+_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
 
 
 def junit_xml(report: "Report") -> bytes:
@@ -52,20 +44,34 @@ def junit_xml(report: "Report") -> bytes:
 
 
 def suite_xml(attributes: Sequence[str], cases: Sequence[Case], output: str) -> bytes:
+    return _suite(f"fairverify: {', '.join(attributes)}", cases, output)
+
+
+def junit(document: Document) -> bytes:
+    """List the document's cases, and its verdict too unless they add up to it."""
+    head, cases = document.gate or document.headline, list(document.cases)
+    verdict = head.tone or "holds"
+    if not cases or overall(case.verdict for case in cases) != verdict:
+        cases.append(Case("", "verdict", " ".join([head.line(), *head.reasons]), verdict))
+    return _suite(document.title, cases, plain_text(document.shareable()))
+
+
+def _suite(name: str, cases: Sequence[Case], output: str) -> bytes:
     root = ElementTree.Element("testsuites")
-    name = printable(f"fairverify: {', '.join(attributes)}")
-    suite = ElementTree.SubElement(root, "testsuite", name=name)
-    for each in cases:
-        place = printable(f"fairverify.{each.place}" if each.place else "fairverify")
-        case = ElementTree.SubElement(suite, "testcase", classname=place, name=each.name)
-        message = printable(each.message)
-        if each.basis:
-            properties = ElementTree.SubElement(case, "properties")
-            ElementTree.SubElement(properties, "property", name="basis", value=each.basis)
-        if problem := _PROBLEMS.get(each.verdict):
-            ElementTree.SubElement(case, problem, message=message, type=each.verdict)
-        ElementTree.SubElement(case, "system-out").text = message
-    for attribute, path in (("tests", "*"), ("failures", "*/failure"), ("errors", "*/error")):
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(name))
+    # The schema allows properties in a suite, and not in a case.
+    properties = ElementTree.SubElement(suite, "properties")
+    for case in cases:
+        place = printable(f"fairverify.{case.place}" if case.place else "fairverify")
+        label, message = printable(case.name), printable(case.message)
+        element = ElementTree.SubElement(suite, "testcase", classname=place, name=label)
+        if case.basis:
+            key = f"{place}.{label}.basis"
+            ElementTree.SubElement(properties, "property", name=key, value=case.basis)
+        if problem := _PROBLEMS.get(case.verdict):
+            ElementTree.SubElement(element, problem, message=message, type=case.verdict)
+        ElementTree.SubElement(element, "system-out").text = message
+    for attribute, path in _COUNTS.items():
         for element in (root, suite):
             element.set(attribute, str(len(suite.findall(path))))
     ElementTree.SubElement(suite, "system-out").text = output

@@ -2,14 +2,22 @@
 
 import io
 import json
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from fairverify._binding.schema import ReadingNotes
+from fairverify._files import write_whole
+from fairverify._options import Options
+from fairverify._report.document import Document
+from fairverify._report.terminal import show
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Wide enough that a table in a log or a pipe does not wrap.
 PLAIN_WIDTH = 200
@@ -32,9 +40,13 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, with fractions as strings."""
 
-    @abstractmethod
+    def _document(self) -> Document:
+        """Say what was found. Every form of the result but its JSON is made from this."""
+        raise NotImplementedError
+
     def _render(self) -> list[RenderableType]:
-        """Lines and tables for the terminal. Users' text must go through `text.plain`."""
+        """Only for results that have no `_document` yet."""
+        return []
 
     @property
     def exit_code(self) -> int:
@@ -49,8 +61,28 @@ class Result(ABC):
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """Give the main table as a pandas frame. Open bounds get a lower and an upper column."""
+        import pandas as pd
+
+        columns = list(self._document().main_table().data())
+        values = [
+            [math.nan if cell.number is None else cell.number for cell in column.cells]
+            if column.is_number
+            else [cell.text or None for cell in column.cells]
+            for column in columns
+        ]
+        return pd.DataFrame(dict(enumerate(values))).set_axis([c.header for c in columns], axis=1)
+
+    def _repr_html_(self) -> str:
+        from fairverify._report.page import fragment
+
+        return fragment(document_of(self))
+
     def _print(self, console: Console) -> None:
-        for part in self._render():
+        if not (parts := self._render()):
+            show(document_of(self), console)
+        for part in parts:
             # The terminal wraps sentences itself, so they can be copied and searched whole.
             console.print(part, soft_wrap=isinstance(part, Text), markup=False, highlight=False)
 
@@ -68,3 +100,30 @@ class Gating(Result):
         __tracebackhide__ = True
         if self.exit_code:
             raise AssertionError(str(self))
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+def document_of(result: Result) -> Document:
+    return replace(result._document(), warnings=result.warnings)
+
+
+def write_outputs(result: AnyResult, options: Options) -> AnyResult:
+    """Write the page, the workbook and the JUnit file that were asked for, and pass it on."""
+    outputs = options.outputs
+    if not (outputs.html or outputs.xlsx or outputs.junit):
+        return result
+    # Imported here so that a run without them starts sooner.
+    from fairverify._report import junit, page, rerun, workbook
+
+    document = document_of(result)
+    blocks = [*document.blocks, *rerun.rerun_blocks(options)]
+    document = replace(document, blocks=blocks, title=outputs.title or document.title)
+    if outputs.html:
+        write_whole(outputs.html, page.page(document, outputs.purpose, outputs.date))
+    if outputs.xlsx:
+        write_whole(outputs.xlsx, workbook.workbook(document, outputs.purpose, outputs.date))
+    if outputs.junit:
+        write_whole(outputs.junit, junit.junit(document))
+    return result

@@ -22,6 +22,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
 from fairverify._models.readers.live import ReadingCheck
+from fairverify._report.document import ASSUMED, RECHECKING, Block, Facts, Notes, Shown
 from fairverify._report.result import ListedGuess, Result
 from fairverify._report.text import counted, in_words, labelled
 from fairverify._verdict import Verdict
@@ -171,7 +172,16 @@ class Subject:
         return f"{self.model.reason} So nothing is proved{scope}."
 
     def heading(self) -> list[Text]:
-        """The model, the favourable class and the table, a line each."""
+        return [labelled(*fact) for fact in self.facts()]
+
+    def about(self) -> str:
+        """Name the model and the attributes for a title, as in "tree.skops by sex"."""
+        name = self.table.name if self.model.access == "column" else self.model.name
+        by = f" by {in_words(self.sensitive)}" if self.sensitive else ""
+        return f"{name or self.model.description}{by}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Describe the model, the favourable class and the table, a line each."""
         model, table = self.model, self.table
         size = counted(model.leaves, "leaf", "leaves")
         if model.kind == "called":
@@ -186,10 +196,32 @@ class Subject:
         facts = [people, *(f"{role} {name}" for role, name in roles if name)]
         model_name, table_name = (f"{name}: " if name else "" for name in (model.name, table.name))
         return [
-            labelled("Model", f"{model_name}{model.description}, {size}; {outcome}"),
-            *([labelled("Called", self.why_called(), "yellow")] if model.reason else []),
-            labelled("Table" if table.rows else "People", f"{table_name}{', '.join(facts)}"),
-            *([labelled("Given", self.condition())] if self.given else []),
+            ("Model", f"{model_name}{model.description}, {size}; {outcome}"),
+            *([("Called", self.why_called())] if model.reason else []),
+            ("Table" if table.rows else "People", f"{table_name}{', '.join(facts)}"),
+            *([("Given", self.condition())] if self.given else []),
+        ]
+
+    def closing(self) -> list[Block]:
+        """End a document with what was assumed, and the digests of the files."""
+        guesses = [("Guessed", f"{g.what} Settle it with {g.settle_with}.") for g in self.guesses]
+        few = guesses[:_MOST_GUESSES_SHOWN]
+        if more := len(guesses) - len(few):
+            few.append(("Guessed", f"{more:,} more things, which --json lists."))
+        files: dict[str, ModelFacts | TableFacts] = {
+            "Model": self.model,
+            "Table" if self.table.rows else "People": self.table,
+        }
+        digests = [
+            (role, f"{file.name or 'In memory'}, SHA-256 {file.sha256}")
+            for role, file in files.items()
+            if file.sha256
+        ]
+        return [
+            Notes(self.remarks(), title=ASSUMED),
+            Facts(few, shown=Shown.TERMINAL),
+            Facts(guesses, title=ASSUMED, shown=Shown.FILES),
+            Facts(digests, title=RECHECKING, shown=Shown.FILES),
         ]
 
     def condition(self) -> str:

@@ -34,6 +34,18 @@ def level(confidence: float) -> str:
     return f"{confidence * 100:.10g}%"
 
 
+def basis_words(verdict: Verdict, basis: Basis, risk: float) -> str:
+    """Say what a verdict rests on, for a headline."""
+    if basis == "sampled":
+        return f"sampled; chance of error under {risk_text(risk)}"
+    return "" if verdict == "undecided" else "proved"
+
+
+def confidence_words(confidence: float) -> str:
+    """Say what a verdict from a table's rows rests on, for a headline."""
+    return f"at {level(confidence)} confidence" if confidence else "on these rows"
+
+
 def basis_text(verdict: Verdict, basis: Basis, risk: float) -> str:
     """What follows a verdict's word."""
     if basis == "sampled":

@@ -1,0 +1,106 @@
+"""The cells of a table: text for people, a number for frames and workbooks, and a drawing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from sympy import Rational
+
+from fairverify._ir.bound import Bound, rational
+from fairverify._report.text import decimal, is_narrow, percent
+
+Exact = Bound | Rational | Fraction
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A bar from zero. A table's bars share one scale, and a negative one is drawn grey."""
+
+    length: float
+    # The upper end of open bounds, up to which the bar is pale.
+    upper: float | None = None
+    # A statistical interval, drawn as a thin line.
+    interval: tuple[float, float] | None = None
+    # Upright lines by kind: "ratio" is solid and "gap" is dotted.
+    limits: Mapping[str, float] = field(default_factory=dict)
+    falls_short: bool = False
+
+    @property
+    def reach(self) -> float:
+        return max(abs(self.length), self.upper or 0, *self.interval or ())
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A value with its interval, against a limit. A table's dots share one axis."""
+
+    # None where only the ends are known.
+    value: float | None
+    low: float
+    high: float
+    limit: float | None = None
+    # Whether the value must be at least the limit. The side that breaks it is shaded.
+    is_floor: bool = True
+    verdict: str | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    # What a frame or a workbook holds, and the format in which a workbook shows it.
+    number: float | None = None
+    form: str = "General"
+    # Open bounds, in place of a number. They get two columns of their own there.
+    ends: tuple[float, float] | None = None
+    # Colours the text, or the remark if there is one.
+    verdict: str | None = None
+    # Small print after the text.
+    remark: str = ""
+    drawing: Bar | Dot | None = None
+
+    @property
+    def is_number(self) -> bool:
+        return self.number is not None or self.ends is not None
+
+
+BLANK = Cell()
+
+
+def count_cell(count: int | None) -> Cell:
+    return BLANK if count is None else Cell(f"{count:,}", count, "#,##0")
+
+
+def number_cell(number: float | None, places: int = 3) -> Cell:
+    form = f"0.{'0' * places}".rstrip(".")
+    return BLANK if number is None else Cell(f"{number:.{places}f}", number, form)
+
+
+def exact_cell(value: Exact | None, limit: Rational | None = None, places: int = 3) -> Cell:
+    """Show a rational or bounds, with the digits that tell it from 0, 1 and `limit`."""
+    if value is None:
+        return BLANK
+    bound = _bound(value)
+    return _bounded(decimal(bound, apart_from=limit, places=places), bound, f"0.{'0' * places}")
+
+
+def percent_cell(share: Exact | None, places: int = 1) -> Cell:
+    if share is None:
+        return BLANK
+    bound = _bound(share)
+    return _bounded(percent(bound, places), bound, f"0.{'0' * places}%")
+
+
+def verdict_cell(verdict: str) -> Cell:
+    return Cell(verdict, verdict=verdict)
+
+
+def _bound(value: Exact) -> Bound:
+    if isinstance(value, Bound):
+        return value
+    return Bound.exactly(rational(value) if isinstance(value, Fraction) else value)
+
+
+def _bounded(text: str, bound: Bound, form: str) -> Cell:
+    if is_narrow(bound):
+        return Cell(text, float(bound.lower), form)
+    return Cell(text, None, form, ends=(float(bound.lower), float(bound.upper)))
