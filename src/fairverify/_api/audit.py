@@ -6,7 +6,7 @@ from fairverify._analyses.audit.gate import StoredAudit, gate
 from fairverify._analyses.audit.people import read_people
 from fairverify._analyses.audit.report import AuditReport
 from fairverify._analyses.audit.run import Audit
-from fairverify._binding.schema import FOR_RATES
+from fairverify._assumptions import FOR_RATES
 from fairverify._files import refuse_clashes, write_whole
 from fairverify._options import Options
 from fairverify._report.junit import suite_xml

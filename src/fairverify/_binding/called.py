@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
 from fairverify._binding.called_frames import InputFrames, Row, listed_categories, plain_rows
 from fairverify._binding.categories import category_cells, dummy_variable
@@ -19,7 +20,7 @@ from fairverify._binding.guess.fit import vet_categories
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan, Visitor, scan
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
@@ -52,7 +53,7 @@ class Caller:
         inputs = model.inputs or _unnamed_inputs(roles, options, read)
         attributes = _attribute_columns(roles, options, findings) if model.takes_attribute else []
         self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles, findings)
-        findings.guesses += [Guess("inputs", *each) for each in model.typed.guesses]
+        findings.guesses += [Assumption("inputs", *each) for each in model.typed.guesses]
         self.frames = InputFrames(model, roles.table, self.sources, self._dummies())
         self._checks = CalledChecks(model, self.sources, options.reading.as_is, findings)
         self._checks.vet_padding(self.frames)
@@ -223,7 +224,7 @@ def open_caller(
     inner = tuple(name for name in model.inner_inputs if read.has_column(name))
     if inner and not options.reading.features and not accepts(model):
         what = f"The model's inputs are those of a model inside it: {listing(inner)}."
-        findings.guesses.append(Guess("inputs", what, "--features"))
+        findings.guesses.append(Assumption("inputs", what, "--features"))
         model = replace(model, inputs=inner)
     elif model.takes_array and not accepts(model):
         # A step of the user's own may count its columns and not keep their names.

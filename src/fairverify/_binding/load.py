@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block, named_blocks
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset, Inputs
@@ -31,7 +32,7 @@ from fairverify._binding.roles import (
     scan_roles,
 )
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Certified, ColumnRef, FoundBlock, Guess, ReadingNotes, Schema
+from fairverify._binding.schema import Certified, ColumnRef, FoundBlock, ReadingNotes, Schema
 from fairverify._binding.unknown import with_unknown
 from fairverify._binding.variables import BoundVariable, bind_variables, with_cuts
 from fairverify._errors import Disagreement, InputError, Unreadable
@@ -116,7 +117,7 @@ class _Pairing:
         self.read = read_options_of(self.roles, self.options, self.findings)
 
     def with_trees(self, reading: Reading, certified: Certified | None) -> Dataset:
-        self.findings.guesses += [Guess("inputs", *each) for each in reading.guesses]
+        self.findings.guesses += [Assumption("inputs", *each) for each in reading.guesses]
         names = [variable.name for variable in reading.model.variables]
         sources = find_sources(names, self.roles, self.findings)
         bound = bind(reading, sources, self.roles, self.options, self.findings, certified)
@@ -153,7 +154,7 @@ class _Pairing:
         bound = self._bind(reading, caller, None, None)
         return replace(self._dataset(reading, *bound, caller.scores), called=caller)
 
-    def _misfits(self, reading: Reading, sources: Mapping[str, ColumnRef]) -> list[Guess]:
+    def _misfits(self, reading: Reading, sources: Mapping[str, ColumnRef]) -> list[Assumption]:
         """What a file's cuts say against the table, though its trees will only be called."""
         own, stated = ReadingNotes(), self.options.asking(positive=reading.model.classes[1:])
         bind(reading, sources, self.roles, stated, own)

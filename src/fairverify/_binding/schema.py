@@ -2,14 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
-Topic = Literal["inputs", "outcome", "groups", "ties"]
-# The guesses that each kind of question rests on. A group's own rows hold its copies of an
-# attribute, tied or not. Whether a decision changes does not turn on which is the good one.
-FOR_RATES: tuple[Topic, ...] = ("inputs", "outcome", "groups")
-FOR_POOLED_RATES: tuple[Topic, ...] = (*FOR_RATES, "ties")
-FOR_PAIRS: tuple[Topic, ...] = ("inputs", "ties")
+from fairverify._assumptions import Assumption, Topic
 
 RULES_NOTE = "This result describes the rules, not the model they were made from."
 
@@ -53,21 +47,6 @@ class Certified:
 
 
 @dataclass(frozen=True)
-class Guess:
-    """Something that neither the model nor the user stated."""
-
-    topic: Topic
-    what: str
-    settle_with: str
-    # What in the table speaks against it, and what to do. While there is any, nothing holds.
-    doubt: str | None = None
-    # Whether that is so strong that no result would mean anything.
-    is_refuted: bool = False
-    # Whether it is so weak, as on a handful of rows, that it is only pointed out.
-    is_faint: bool = False
-
-
-@dataclass(frozen=True)
 class UnseenValue:
     """A value in the table that is not among the model's categories."""
 
@@ -83,13 +62,16 @@ class ReadingNotes:
     notes: list[str] = field(default_factory=list)
     # Notes that point to a likely mistake.
     warnings: list[str] = field(default_factory=list)
-    guesses: list[Guess] = field(default_factory=list)
+    guesses: list[Assumption] = field(default_factory=list)
     unseen: list[UnseenValue] = field(default_factory=list)
     # The columns that were taken in order for a model without names.
     by_position: list[str] = field(default_factory=list)
 
+    def about(self, topics: Collection[Topic]) -> list[Assumption]:
+        return [guess for guess in self.guesses if guess.topic in topics]
+
     def doubts(self, topics: Collection[Topic]) -> list[str]:
-        return [g.doubt for g in self.guesses if g.doubt and g.topic in topics and not g.is_faint]
+        return [g.doubt for g in self.about(topics) if g.doubt and not g.is_faint]
 
 
 def rows_text(count: int) -> str:

@@ -84,6 +84,7 @@ class Options:
     # The command that was called and its positional arguments, by which a page can repeat it.
     command: str = "exact"
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    is_other_reading: bool = False
 
     @property
     def analysis_budget(self) -> Budget:
@@ -93,6 +94,17 @@ class Options:
     def asking(self, **changes: Any) -> "Options":
         """The same options, with these parts of the question changed."""
         return replace(self, question=replace(self.question, **changes))
+
+    def stating(self, changes: Mapping[str, Any]) -> "Options":
+        """The options under another reading, for a run that writes nothing and tries no others."""
+        question = {key: value for key, value in changes.items() if hasattr(self.question, key)}
+        reading = {key: value for key, value in changes.items() if key not in question}
+        return replace(
+            self.asking(**question),
+            reading=replace(self.reading, **reading, strict=False),
+            outputs=Outputs(),
+            is_other_reading=True,
+        )
 
     @classmethod
     def of(

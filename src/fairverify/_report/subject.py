@@ -7,16 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from rich.text import Text
 
+from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.load import Declaration
-from fairverify._binding.schema import (
-    FOR_PAIRS,
-    FOR_POOLED_RATES,
-    FOR_RATES,
-    RULES_NOTE,
-    FoundBlock,
-    UnseenValue,
-)
+from fairverify._binding.schema import RULES_NOTE, FoundBlock, UnseenValue
 from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF

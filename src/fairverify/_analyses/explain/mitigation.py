@@ -10,13 +10,14 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from fairverify._assumptions import FOR_RATES
 from fairverify._binding.blocks import named_blocks
 from fairverify._binding.groups import bind_attribute, report_unknown
 from fairverify._binding.guess.blocks import find_blocks
 from fairverify._binding.guess.spellings import vet_groups
 from fairverify._binding.roles import Roles, open_roles, require_sensitive, scan_roles
 from fairverify._binding.scan import Scan, scan
-from fairverify._binding.schema import FOR_RATES, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import group_name

@@ -8,11 +8,11 @@ import numpy as np
 from fairverify._analyses.probe.result import ProbeResult, ProbeSetup, Witness
 from fairverify._analyses.probe.space import Space, space_of
 from fairverify._analyses.probe.trials import Find, Trials, group_score, sample_uniformly, share
+from fairverify._assumptions import FOR_PAIRS
 from fairverify._binding.called import Caller, unsteady
 from fairverify._binding.called_frames import plain_rows
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
-from fairverify._binding.schema import FOR_PAIRS
 from fairverify._errors import InputError, suggestion
 from fairverify._files import refuse_overwrite, write_whole
 from fairverify._ir.describe import value_text

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.called import unsteady
 from fairverify._binding.called_frames import frame_of, listed_categories
 from fairverify._binding.decider import Decider
@@ -18,7 +19,7 @@ from fairverify._binding.declared.variables import FileVariable, Variables
 from fairverify._binding.guess.called import attribute_guess
 from fairverify._binding.guess.called_scale import open_numbers, vet_response, vet_scalers
 from fairverify._binding.guess.declared import category_cells, dummy_levels, find_sources
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import ONE_TREE, Model
@@ -48,7 +49,7 @@ def bind_called(
         attributes = []
     elif not options.reading.sensitive_features:
         notes.guesses.append(attribute_guess(attributes))
-    notes.guesses += [Guess("inputs", *each) for each in model.typed.guesses]
+    notes.guesses += [Assumption("inputs", *each) for each in model.typed.guesses]
     indices, columns = _columns(model, [*dict.fromkeys(names + attributes)], variables, notes)
 
     def frame(cells: CellColumns) -> Any:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.declared.axes import Axes
 from fairverify._binding.declared.file import PopulationFile, read_population
 from fairverify._binding.declared.inputs import Input, bind_inputs
@@ -16,7 +17,7 @@ from fairverify._binding.guess.declared import favourable_class
 from fairverify._binding.outcomes import favourable_label
 from fairverify._binding.read_options import stated_options
 from fairverify._binding.roles import require_label, require_sensitive
-from fairverify._binding.schema import RULES_NOTE, Guess, ReadingNotes
+from fairverify._binding.schema import RULES_NOTE, ReadingNotes
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._files import StrPath, file_name
 from fairverify._ir.cells import Box, members
@@ -108,7 +109,7 @@ def load_declared(
         bound, why_called = reading.model, opened.reason
     else:
         reading = opened
-        notes.guesses += [Guess("inputs", *each) for each in reading.guesses]
+        notes.guesses += [Assumption("inputs", *each) for each in reading.guesses]
         bound, inputs = bind_inputs(reading, variables, options.reading, notes)
     if bound.kind == "rules":
         notes.notes.append(RULES_NOTE)

@@ -6,14 +6,14 @@ Names may suggest a guess. Only the table's values and the model's cuts bear one
 import shlex
 from collections.abc import Sequence
 
-from fairverify._binding.schema import Guess
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError
 from fairverify._sources.names import folded
 
 _MOST_LISTED = 10
 
 
-def refuse_guesses(guesses: Sequence[Guess], *, strict: bool) -> None:
+def refuse_guesses(guesses: Sequence[Assumption], *, strict: bool) -> None:
     """Stop at a guess that the table refutes or, with `strict`, at any."""
     if refuted := next((guess for guess in guesses if guess.is_refuted), None):
         # One --as-is settles all of a column's doubts, so none may hide behind the refusal.

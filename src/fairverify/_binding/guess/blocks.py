@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block, block_of, first_clash
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._ir.arrays import Bools
 from fairverify._sources.names import folded, prefixes
 
@@ -78,7 +79,7 @@ def find_blocks(
         if len(set(members) - merged) > 1
     ]
     notes.guesses += [
-        Guess(
+        Assumption(
             "inputs",
             f"The 0/1 columns under {block.name!r} are one variable.",
             f"--one-hot {block.name} or --no-one-hot {block.name}",

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.called_frames import InputFrames
 from fairverify._binding.decider import Decider
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.called_scale import STUCK, open_numbers, vet_response, vet_scalers
-from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
+from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._models.readers.called import OpaqueModel
@@ -16,9 +17,9 @@ from fairverify._models.readers.called import OpaqueModel
 _ROWS_FOR_SAMENESS, _ROWS_FOR_GAPS = 20, 1_000
 
 
-def attribute_guess(columns: Sequence[str]) -> Guess:
+def attribute_guess(columns: Sequence[str]) -> Assumption:
     what = f"The model's predict gets {listing(columns)} as its sensitive_features."
-    return Guess("inputs", what, "--sensitive-features")
+    return Assumption("inputs", what, "--sensitive-features")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class CalledChecks:
                 "right, or else read the file with pandas and pass the frame."
             )
             what = "The model learnt its texts without a space in front."
-            self.findings.guesses.append(Guess("inputs", what, "--as-is '*'", doubt))
+            self.findings.guesses.append(Assumption("inputs", what, "--as-is '*'", doubt))
 
     def vet_answers(self, decider: Decider, second: Bools | Floats, rows: Any) -> None:
         """`second` has the whole table's answers, and `rows` is a frame of some of its rows."""
@@ -76,14 +77,14 @@ class CalledChecks:
         if findings.by_position:
             doubt = f"{same} Its columns may be out of order: name them with --features."
             what = "The table's columns are in the order of training."
-            findings.guesses.append(Guess("inputs", what, "--features", doubt))
+            findings.guesses.append(Assumption("inputs", what, "--features", doubt))
         elif is_odd and not is_settled:
             doubt = (
                 f"{same} If it was trained on rescaled columns, give the whole pipeline, or the "
                 "table as the model gets it. If it does get these values, pass --as-is '*'."
             )
             what = "The table is on the scale of training."
-            findings.guesses.append(Guess("inputs", what, "--as-is '*'", doubt))
+            findings.guesses.append(Assumption("inputs", what, "--as-is '*'", doubt))
         else:
             findings.warnings.append(f"{same} Check that the table is as it was in training.")
             return False

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.decider import Decider
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.schema import Guess
 from fairverify._errors import InputError, listing
 from fairverify._models.readers.called import OpaqueModel
 
@@ -32,7 +32,7 @@ def open_numbers(frame: Any, columns: Mapping[str, str], settled: Sequence[str])
 
 def vet_scalers(
     model: OpaqueModel, frame: Any, numbers: Mapping[str, str], hint: str = ""
-) -> Iterator[Guess]:
+) -> Iterator[Assumption]:
     """A column in other units, or another column altogether, lies far from a scaler's own."""
     for name in filter(model.scales.__contains__, numbers):
         column, (middle, spread), values = numbers[name], model.scales[name], frame[name].dropna()
@@ -44,10 +44,10 @@ def vet_scalers(
                 f"units of training, or pass {as_is([column])} if the model gets it so.{hint}"
             )
             what = f"{column!r} is on the scale of training."
-            yield Guess("inputs", what, as_is([column]), doubt)
+            yield Assumption("inputs", what, as_is([column]), doubt)
 
 
-def vet_response(decider: Decider, frame: Any, numbers: Mapping[str, str]) -> list[Guess]:
+def vet_response(decider: Decider, frame: Any, numbers: Mapping[str, str]) -> list[Assumption]:
     """A model of rescaled columns gives raw rows one answer, and tells them apart once shrunk.
 
     A model of the raw columns can hardly tell shrunk values from their median.
@@ -66,7 +66,7 @@ def vet_response(decider: Decider, frame: Any, numbers: Mapping[str, str]) -> li
                 f"values as the model gets them. If it does get these, pass {as_is(columns)}."
             )
             what = f"The model gets {listing(columns)} on the scale of training."
-            return [Guess("inputs", what, as_is(columns), doubt)]
+            return [Assumption("inputs", what, as_is(columns), doubt)]
     return []
 
 

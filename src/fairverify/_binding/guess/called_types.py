@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.called_frames import InputFrames
 from fairverify._binding.decider import Decider
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 
 _ROWS_TRIED, _COLUMNS_TRIED = 500, 50
 _TYPED = "a Parquet file or a frame"
@@ -27,7 +28,7 @@ def settle_types(
     def doubt(name: str, what: str, why: str, otherwise: str) -> None:
         if not is_among(column := frames.sources[name].column, settled):
             why = f"{why} Pass {as_is([column])} if that is right, or else give {otherwise}."
-            findings.guesses.append(Guess("inputs", what, as_is([column]), why))
+            findings.guesses.append(Assumption("inputs", what, as_is([column]), why))
 
     for name in unordered[:_COLUMNS_TRIED]:
         own = trial.rows[name].cat
@@ -51,7 +52,7 @@ def settle_types(
             if (on_text := _Trial(decider, trial.rows.assign(**{name: texts[name]}))).heeds(name):
                 frames.keep_as_text(name)
                 what = f"The model learnt {name!r} as text, since it ignores numbers there."
-                findings.guesses.append(Guess("inputs", what, _TYPED))
+                findings.guesses.append(Assumption("inputs", what, _TYPED))
                 trial = on_text
         elif name in padded and trial.differs(name, texts[name]):
             why = f"{name!r} has leading zeros that matter to the model. It got plain numbers."

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._assumptions import Assumption
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.variables import Value
 from fairverify._sources.names import folded, skeleton
@@ -37,7 +38,7 @@ def restored_levels(
     if restored:
         pairs = ", ".join(f"{dummies[level]!r} for {text!r}" for level, text in restored.items())
         what = f"The dummies of {column!r} have cleaned names: {pairs}."
-        notes.guesses.append(Guess("inputs", what, "adding the dummies to the table"))
+        notes.guesses.append(Assumption("inputs", what, "adding the dummies to the table"))
     return restored
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.categories import MISSING_LEVELS, match_levels, value_cells
 from fairverify._binding.declared.variables import QUANTILES, FileVariable, Variables
 from fairverify._binding.guess import is_among
@@ -16,7 +17,7 @@ from fairverify._binding.guess.cleaned import restored_levels
 from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.outcome import stated_class, usual_class
 from fairverify._binding.guess.scale import vet_scales
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
@@ -48,7 +49,7 @@ def find_sources(
             index = None if own in names else index
             if index is not None and own.replace(" ", "_") != name:
                 what = f"The input {name!r} is the variable {own!r}."
-                notes.guesses.append(Guess("inputs", what, "renaming the variable"))
+                notes.guesses.append(Assumption("inputs", what, "renaming the variable"))
         sources.append(_dummy(name, variables) if index is None else VariableRef(index))
     if absent := [name for name, source in zip(names, sources, strict=True) if source is None]:
         raise undeclared(absent, variables)
@@ -108,7 +109,7 @@ def dummy_levels(
             "as the model does, or list the absent ones with weight 0."
         )
         notes.guesses.append(
-            Guess("inputs", what, "a value of weight 0", doubt if lacking else None)
+            Assumption("inputs", what, "a value of weight 0", doubt if lacking else None)
         )
     elif lacking[1:]:
         notes.notes.append(
@@ -153,10 +154,10 @@ def _vet_markers(
         advice = "If it means missing, write nan in its place. If not, give it another name."
     else:
         return
-    notes.guesses.append(Guess("inputs", what, "editing the file", f"{what} {advice}"))
+    notes.guesses.append(Assumption("inputs", what, "editing the file", f"{what} {advice}"))
 
 
-def _unseen(written: FileVariable, unseen: Sequence[Value], known: Sequence[Value]) -> Guess:
+def _unseen(written: FileVariable, unseen: Sequence[Value], known: Sequence[Value]) -> Assumption:
     """Where the file lacks some of the model's categories, these may be other spellings of them."""
     what = f"{listing(unseen)} of {written.name!r} is new to the model, which treats it as unknown."
     listed = {value_text(value) for value in written.levels.values()}
@@ -167,12 +168,12 @@ def _unseen(written: FileVariable, unseen: Sequence[Value], known: Sequence[Valu
         "does, or list the absent ones with weight 0."
     )
     is_doubtful = alike or (absent and 2 * len(unseen) >= len(written.levels))
-    return Guess("inputs", what, "the model's own spelling", doubt if is_doubtful else None)
+    return Assumption("inputs", what, "the model's own spelling", doubt if is_doubtful else None)
 
 
 def vet_file_scales(
     model: Model, indices: Sequence[int], variables: Variables, as_is: Sequence[str]
-) -> list[Guess]:
+) -> list[Assumption]:
     """`indices` has the file's variable for each of the model's.
 
     A what-if may well leave the training range, so nothing here is refused.
@@ -191,7 +192,7 @@ def vet_file_scales(
 
 def vet_file_numbers(
     reading: Reading, sources: Sequence[VariableRef], variables: Variables, as_is: Sequence[str]
-) -> list[Guess]:
+) -> list[Assumption]:
     """A listed number such as -999 may have meant a missing value in training."""
     rng, settled = np.random.default_rng(0), set(reading.known_codes)
     samples: list[NDArray[Any]] = []
@@ -234,13 +235,13 @@ def favourable_class(reading: Reading, roles: Question, notes: ReadingNotes) -> 
             return named, True
     usual = usual_class(model)
     what = f"The favourable class is {model.classes[usual]!r}."
-    notes.guesses.append(Guess("outcome", what, "--positive"))
+    notes.guesses.append(Assumption("outcome", what, "--positive"))
     return usual, False
 
 
 def vet_direction(
     label: str, true_rates: Sequence["Bound | None"], false_rates: Sequence["Bound | None"]
-) -> list[Guess]:
+) -> list[Assumption]:
     """A model that clearly favours the unfavourable label speaks against a guessed class."""
     pairs = zip(true_rates, false_rates, strict=True)
     contrary = [10 * (false.lower - true.upper) > 1 for true, false in pairs if true and false]
@@ -252,4 +253,4 @@ def vet_direction(
         "--label-positive."
     )
     what = "The favourable class goes with the favourable label."
-    return [Guess("outcome", what, "--positive", doubt)]
+    return [Assumption("outcome", what, "--positive", doubt)]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.scale import vet_scales
 from fairverify._binding.scan import Numbers, Scan
-from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
+from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric
@@ -84,7 +85,7 @@ def _samples(
 
 def vet_categories(
     tested: Collection[BoundVariable], as_is: Sequence[str], notes: ReadingNotes
-) -> Iterator[Guess]:
+) -> Iterator[Assumption]:
     """Categories under other names all look unknown to the model, and it treats everyone alike."""
     misspelt = Counter[str]()
     for value in notes.unseen:
@@ -107,4 +108,4 @@ def vet_categories(
                 f"them as in training, or pass --as-is {column} if the model does get them so."
             )
             what = f"The model gets the values of {column!r} that it does not know as they are."
-            yield Guess("inputs", what, f"--as-is {column}", doubt)
+            yield Assumption("inputs", what, f"--as-is {column}", doubt)

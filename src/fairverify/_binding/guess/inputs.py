@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.roles import Roles
-from fairverify._binding.schema import ColumnRef, Guess, ReadingNotes
+from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.problem import Problem
 from fairverify._sources.names import SEPARATORS, divided, words
@@ -47,13 +48,15 @@ def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> di
             "model reads. Give the array another name, or name the column instead."
         )
     notes.guesses += [
-        Guess("inputs", f"The input {name!r} is the column {own.column!r}.", "renaming the column")
+        Assumption(
+            "inputs", f"The input {name!r} is the column {own.column!r}.", "renaming the column"
+        )
         for name, own in direct.items()
         # A library's own rewriting of spaces leaves nothing to guess.
         if name not in (own.column, own.column.replace(" ", "_"))
     ]
     notes.guesses += [
-        Guess("inputs", f"The model reads {column!r} as dummies.", f"--one-hot {column}")
+        Assumption("inputs", f"The model reads {column!r} as dummies.", f"--one-hot {column}")
         for column in dict.fromkeys(own.column for own in sources.values() if own.level is not None)
         if column not in roles.encoded
     ]
@@ -95,7 +98,7 @@ def inputs_by_position(count: int, roles: Roles, notes: ReadingNotes) -> list[st
             f"the {len(table.columns)} columns of {table.name}. Name them in order with --features."
         )
     what = f"The model's features have no names and were taken by position: {listing(columns)}."
-    notes.guesses.append(Guess("inputs", what, "--features"))
+    notes.guesses.append(Assumption("inputs", what, "--features"))
     notes.warnings.append(f"{what} If that is wrong, name them with --features.")
     notes.by_position = columns
     return columns

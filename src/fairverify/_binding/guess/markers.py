@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import as_is
 from fairverify._binding.scan import Numbers
-from fairverify._binding.schema import Guess
 from fairverify._errors import listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.describe import value_text
@@ -68,7 +68,7 @@ def vet_markers(
     samples: Sequence[NDArray[Any]],
     read: Mapping[str, Numbers],
     settled: Collection[str],
-) -> list[Guess]:
+) -> list[Assumption]:
     """`samples` has each input in some rows: its numbers, or the cells of its categories."""
     forgot, model = reading.forgot_missing, reading.model
     sides = defaultdict(list)
@@ -170,7 +170,7 @@ def _is_far(values: Floats) -> bool:
     return len(steps) > 2 and bool(steps[0] >= max(steps[1:].sum() / 4, 3 * np.median(steps[1:])))
 
 
-def _guess(marker: str, names: Sequence[str], *, forgot: bool) -> Guess:
+def _guess(marker: str, names: Sequence[str], *, forgot: bool) -> Assumption:
     names = list(dict.fromkeys(names))
     # Unlike --as-is, this leaves the columns' other checks on.
     plain = "--missing nan" if forgot else as_is(names)
@@ -182,4 +182,4 @@ def _guess(marker: str, names: Sequence[str], *, forgot: bool) -> Guess:
         "it is an ordinary number."
     )
     what = f"{marker} is a number, and no missing marker."
-    return Guess("inputs", what, f"{option} or {plain}", doubt)
+    return Assumption("inputs", what, f"{option} or {plain}", doubt)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.spellings import vet_labels
 from fairverify._binding.outcomes import row_labels, value_labels
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Certified, Guess, ReadingNotes
+from fairverify._binding.schema import Certified, ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.model import Model
@@ -124,12 +125,12 @@ def _vet(
         what = f"The favourable class is {good!r}."
         if is_contrary or not is_stated:
             notes.guesses.append(
-                Guess("outcome", what, "--positive", doubt if is_contrary else None)
+                Assumption("outcome", what, "--positive", doubt if is_contrary else None)
             )
     elif not roles.label_positive and agrees <= -CLEAR:
         doubt = f"{against} The label seems upside down. Name the good one with --label-positive."
         what = f"The favourable label is {good!r}, like the class."
-        notes.guesses.append(Guess("outcome", what, "--label-positive", doubt))
+        notes.guesses.append(Assumption("outcome", what, "--label-positive", doubt))
     elif roles.label_positive and agrees < 0:
         is_other = Spelling().match(roles.label_positive[:1], [other]) == [0]
         if is_other or agrees <= -CLEAR:

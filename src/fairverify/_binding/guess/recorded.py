@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
 from fairverify._binding.guess.outcome import CLEAR, agreement
 from fairverify._binding.guess.spellings import plain, vet_labels
 from fairverify._binding.outcomes import row_labels, value_labels
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Guess, ReadingNotes
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Model
@@ -48,7 +49,7 @@ def read_decisions(
             "favourable decision with --positive or, if these are scores, use --scores."
         )
     if stated is None:
-        notes.guesses.append(Guess("outcome", "The favourable decision is 1.", "--positive"))
+        notes.guesses.append(Assumption("outcome", "The favourable decision is 1.", "--positive"))
     if len(others) > 1:
         notes.warnings.append(f"The decisions {listing(others)} all count as unfavourable.")
     of_value = np.array([np.nan if own is None else own == wanted for own in keys], np.float64)
@@ -95,5 +96,5 @@ def read_labels(
         notes.warnings.append(doubt)
     else:
         what = f"{column!r} and {label!r} are both read the right way up."
-        notes.guesses.append(Guess("outcome", what, f"{option} and --label-positive", doubt))
+        notes.guesses.append(Assumption("outcome", what, f"{option} and --label-positive", doubt))
     return labels

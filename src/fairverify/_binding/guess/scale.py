@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import as_is
-from fairverify._binding.schema import Guess
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.variables import Numeric
@@ -147,7 +147,7 @@ class _Fit:
 
 def vet_scales(
     sample: Mapping[Numeric, Floats], rows: int, hint: str = "", *, is_drawn: bool = False
-) -> list[Guess]:
+) -> list[Assumption]:
     """`sample` holds some values of each tested input, the least and the greatest among them."""
     if rows < _ROWS_TO_DOUBT:
         return []
@@ -181,7 +181,7 @@ def vet_scales(
     )
     is_refuted = rows >= _ROWS_TO_REFUSE and (bool(refuted) or (is_mostly_blind and len(blind) > 1))
     what = f"The table holds {listing(names)} on the model's scale."
-    return [Guess("inputs", what, settle, doubt, is_refuted)]
+    return [Assumption("inputs", what, settle, doubt, is_refuted)]
 
 
 def _fit(variable: Numeric, values: Floats, *, is_drawn: bool) -> _Fit | None:

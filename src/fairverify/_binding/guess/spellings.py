@@ -6,9 +6,10 @@ from difflib import get_close_matches
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
 from fairverify._binding.roles import Roles
-from fairverify._binding.schema import Guess, ReadingNotes, rows_text
+from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.describe import value_text
@@ -35,7 +36,7 @@ def vet_groups(
             _vet_spellings(request.column, attribute.values, attribute.codes, notes)
 
 
-def twin_groups(column: str, values: Sequence[str]) -> list[Guess]:
+def twin_groups(column: str, values: Sequence[str]) -> list[Assumption]:
     first: dict[str, str] = {}
     for value in values:
         if (twin := first.setdefault(plain(value), value)) != value:
@@ -44,7 +45,7 @@ def twin_groups(column: str, values: Sequence[str]) -> list[Guess]:
                 f"them alike if they are one, or else pass --as-is {column}."
             )
             what = f"{twin!r} and {value!r} are different groups of {column!r}."
-            return [Guess("groups", what, f"--as-is {column}", doubt)]
+            return [Assumption("groups", what, f"--as-is {column}", doubt)]
     return []
 
 
@@ -107,7 +108,7 @@ def vet_labels(
     labels: Sequence[int | None],
     codes: Ints,
     favoured: Bools,
-) -> list[Guess]:
+) -> list[Assumption]:
     """Where several values count as unfavourable, one may be another spelling of the favourable.
 
     `labels` has each value's label. `codes` and `favoured` are by row, for some of the rows.
@@ -133,4 +134,4 @@ def vet_labels(
         f"{wanted!r}. Spell them alike if they are one, or else pass --as-is {column}."
     )
     what = f"The label {listing(suspects)} is unfavourable."
-    return [Guess("outcome", what, f"--as-is {column}", doubt, is_refuted=bool(twins))]
+    return [Assumption("outcome", what, f"--as-is {column}", doubt, is_refuted=bool(twins))]

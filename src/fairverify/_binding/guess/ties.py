@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block
 from fairverify._binding.groups import tied_to
 from fairverify._binding.guess.recodings import (
@@ -23,7 +24,7 @@ from fairverify._binding.guess.recodings import (
 )
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Certified, Guess, ReadingNotes
+from fairverify._binding.schema import Certified, ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
@@ -217,7 +218,7 @@ def _sets_of_groups(counts: Ints) -> Ints:
     return telling
 
 
-def _guess(attribute: Attribute, name: str, likeness: Likeness) -> Guess:
+def _guess(attribute: Attribute, name: str, likeness: Likeness) -> Assumption:
     same, unrelated = f"--same-as {name}={attribute.name}", f"--unrelated {name}"
     doubt = (
         f"The model's input {name!r} looks like a recoding of {attribute.name!r}, but is treated "
@@ -226,5 +227,5 @@ def _guess(attribute: Attribute, name: str, likeness: Likeness) -> Guess:
     )
     verb = "restates" if likeness == "copy" else "does not restate"
     what = f"The input {name!r} {verb} {attribute.name!r}."
-    guess = Guess("ties", what, f"{same} or {unrelated}", is_faint=likeness == "faint")
+    guess = Assumption("ties", what, f"{same} or {unrelated}", is_faint=likeness == "faint")
     return guess if likeness == "copy" else replace(guess, doubt=doubt)

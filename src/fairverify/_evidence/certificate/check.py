@@ -9,10 +9,11 @@ from typing import Any, Literal
 from rich.console import RenderableType
 from rich.text import Text
 
+from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
-from fairverify._binding.schema import FOR_POOLED_RATES, FOR_RATES, Certified
+from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, printable
 from fairverify._evidence.certificate.checker.claims import Refuted, compare, require
 from fairverify._evidence.certificate.checker.declared import DeclaredCheck

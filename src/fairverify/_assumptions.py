@@ -1,0 +1,101 @@
+"""What the user did not state, and the one routine by which a verdict is earned in spite of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fairverify._errors import InputError
+from fairverify._verdict import Verdict
+
+Topic = Literal["inputs", "outcome", "groups", "ties"]
+# The assumptions that each kind of question rests on. A group's own rows hold its copies of an
+# attribute, tied or not. Whether a decision changes does not turn on which is the good one.
+FOR_RATES: tuple[Topic, ...] = ("inputs", "outcome", "groups")
+FOR_POOLED_RATES: tuple[Topic, ...] = (*FOR_RATES, "ties")
+FOR_PAIRS: tuple[Topic, ...] = ("inputs", "ties")
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: Verdict
+    # The figure behind it, as in "disparate_impact is 0.556".
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Another reading of something that was not stated."""
+
+    # It completes "If ...", as in "class 0 is the good outcome".
+    when: str
+    # The options that state it, for `Options.stating`.
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    # Answers in the command's place, where no option states it or the counts are at hand.
+    answer: Callable[[], Answer | None] | None = None
+    # Whether only a violation under it withholds a pass, as where few people are concerned.
+    needs_violation: bool = False
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """Something that neither the model nor the user stated."""
+
+    topic: Topic
+    what: str
+    settle_with: str
+    # Why no other reading can be tried, or what in the table speaks against this one, and what to
+    # do. While there is a doubt, nothing holds.
+    doubt: str | None = None
+    # Whether that is so strong that no result would mean anything.
+    is_refuted: bool = False
+    # Whether it is so weak, as on a handful of rows, that it is only pointed out.
+    is_faint: bool = False
+    columns: tuple[str, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    # Whether a sign, such as a class named "denied", puts a violation in question too.
+    is_suspect: bool = False
+
+
+@dataclass(frozen=True)
+class Earned:
+    verdict: Verdict
+    # Why a verdict was withheld, or what could settle one that is undecided.
+    doubts: tuple[str, ...] = ()
+
+
+Ask = Callable[[Alternative], Answer | None]
+
+
+def earn(verdict: Verdict, assumptions: Iterable[Assumption], ask: Ask) -> Earned:
+    """Keeps a verdict only if no other reading overturns it.
+
+    `ask` answers the same question under another reading, or gives None where that reading cannot
+    change it. A pass faces every reading, and a violation those of the suspect assumptions.
+    """
+    standing, contested = [], []
+    for assumption in assumptions:
+        if assumption.doubt and not assumption.is_faint:
+            standing.append(assumption.doubt)
+        elif verdict != "violated" or assumption.is_suspect:
+            contested += _contest(verdict, assumption, ask)
+    is_withheld = contested or (standing and verdict == "holds")
+    return Earned("undecided" if is_withheld else verdict, (*contested, *standing))
+
+
+def _contest(verdict: Verdict, assumption: Assumption, ask: Ask) -> list[str]:
+    """Gives both results and the option, for the first reading under which the verdict differs."""
+    for other in assumption.alternatives:
+        try:
+            answer = other.answer() if other.answer else ask(other)
+        except InputError as error:
+            answer = Answer("undecided", str(error).rstrip("."))
+        if answer is None or answer.verdict == verdict:
+            continue
+        if other.needs_violation and answer.verdict != "violated":
+            continue
+        detail = f" ({answer.detail})" if answer.detail else ""
+        return [
+            f"{assumption.what} On that reading the verdict is '{verdict}'. If {other.when}, it is "
+            f"'{answer.verdict}'{detail}. Settle it with {assumption.settle_with}."
+        ]
+    return []
