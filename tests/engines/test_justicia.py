@@ -82,7 +82,7 @@ def test_matches_once_the_rounding_is_imitated(name):
     problem = compared_in_float64(load(tree, table, Options.of(options)), tree)
     paths, compared = Paths(problem.model), 0
     for encoding, pooled in ENCODINGS.items():
-        rates = paths.per_split_rates(RoundedCoins(Tally(problem), pooled=pooled))
+        rates, _ = paths.per_split_rates(RoundedCoins(Tally(problem), pooled=pooled))
         for (group, rate), ours in zip(product(problem.groups, problem.rates), rates, strict=True):
             if theirs := case["justicia"].get(SLICES[rate], {}).get(encoding):
                 assert float(ours) == pytest.approx(theirs["groups"][key(group.values)], abs=1e-6)

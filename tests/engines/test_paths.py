@@ -9,7 +9,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._engines.paths import reachable
+from fairverify._engines import solver
+from fairverify._engines.solver import reachable
 from fairverify._ir.variables import Categorical, Numeric
 from tests.support.cli import run
 from tests.support.trees import json_tree, rates_of
@@ -135,3 +136,25 @@ def test_a_pooled_slice_that_is_empty_in_several_variables_has_no_rate(tmp_path)
     report = fairverify.exact(tree, table, sensitive="g", label="y", pooled=True)
     assert rates_of(report, "independent", "false_positive") == {"a": None, "b": None}
     assert rates_of(report, "independent") == {"a": 0.5, "b": 0.5}
+
+
+@pytest.mark.parametrize("population", ["independent", "network"])
+def test_z3_decides_which_paths_are_summed_for_each_group(tmp_path, monkeypatch, population):
+    tree = json_tree(tmp_path, ("age", 30.5, ("x", 2.5, 0, 1), ("x", 1.5, 0, 1)))
+    table = pd.DataFrame({"age": [20, 20, 40, 40, 40, 40], "x": [1, 3, 1, 2, 2, 2]})
+    options = {"sensitive": "age:31", "population": population}
+    report = fairverify.exact(tree, table, **options)
+    assert [*rates_of(report, population).values()] == [Fraction(1, 2), Fraction(3, 4)]
+    assert report.to_dict()["feasibility"] == {"pairs": 4, "infeasible": 2}
+    assert (report.feasibility.pairs, report.feasibility.infeasible) == (4, 2)
+
+    honest = solver._solve
+
+    def denies_the_young(variables, constraints):
+        possible = honest(variables, constraints)
+        return {(at, cells) for at, cells in possible if (variables[at].name, cells) != ("age", 1)}
+
+    monkeypatch.setattr(solver, "_solve", denies_the_young)
+    report = fairverify.exact(tree, table, **options)
+    assert [*rates_of(report, population).values()] == [0, Fraction(3, 4)]
+    assert report.feasibility.infeasible == 3

@@ -68,6 +68,9 @@ class Analysis:
             found[each.name] = slice_rates(self.event, each, budget, steer, record=self.record)
             if isinstance(each, BoxPopulation):
                 found[each.name] = with_likely(found[each.name], self.event, each, budget)
+            if each.problem.model.kind == "tree":
+                feasibility = self.event.paths.feasibility(each.problem)
+                found[each.name] = replace(found[each.name], feasibility=feasibility)
             if "interrupted" in (found[each.name].stop, found[each.name].draws_stop):
                 # One Ctrl-C ends the searches of the other populations too.
                 budget = replace(budget, time_limit=0)

@@ -7,8 +7,11 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import compress
 
+import numpy as np
+
 from fairverify._engines.events import Favoured
 from fairverify._engines.feasible import feasible
+from fairverify._engines.paths import Feasibility
 from fairverify._engines.probabilities import Rates, SliceSteer, after_search, rates_under
 from fairverify._ir.bound import Bound
 from fairverify._options import Budget
@@ -64,11 +67,14 @@ def _searched(
 def _of_tree(population: DeclaredPopulation) -> Rates:
     problem, paths = population.problem, Favoured(population.problem.model).paths
     boxes, others = (list(compress(paths.boxes, f)) for f in (paths.favourable, ~paths.favourable))
-    if problem.unlabelled is problem.axes:
-        is_open = feasible(population, [*map(population.on_axes, boxes)])
-        boxes = list(compress(boxes, is_open))
-    slices = enumerate(population.defined)
-    return Rates([population.rate(at, boxes, others) if has else None for at, has in slices])
+    groups = [each.box for each in problem.slices if each.rate == "positive"]
+    reach = feasible(population, [*map(population.on_axes, boxes)], groups)
+    by_slice = np.repeat(reach.T, len(problem.slices) // len(groups), axis=0)
+    bounds = [
+        population.rate(index, [*compress(boxes, by_slice[index])], others) if has else None
+        for index, has in enumerate(population.defined)
+    ]
+    return Rates(bounds, feasibility=Feasibility.of(reach))
 
 
 def _widened(bounds: Sequence[Bound | None], error: Fraction) -> list[Bound | None]:

@@ -8,7 +8,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice, starmap
 
+import numpy as np
+
 from fairverify._engines.solver import answers, scope
+from fairverify._ir.arrays import Bools
 from fairverify._ir.cells import Box, CellSet, runs
 from fairverify._ir.declared import Axis, Extreme, Junction, Law, Test, Total, Within, leaves
 from fairverify._populations.declared.masses import support
@@ -33,22 +36,31 @@ def dead_cases(population: DeclaredPopulation) -> dict[int, list[int]]:
     return dead
 
 
-def feasible(population: DeclaredPopulation, paths: Sequence[Box]) -> list[bool]:
-    """Whether some choice of cases lets anyone who meets the condition take each path."""
+def feasible(population: DeclaredPopulation, paths: Sequence[Box], groups: Sequence[Box]) -> Bools:
+    """Tells for each path and group whether a member who meets the condition can take it."""
     problem, states = population.problem, population.states
+    reach = np.ones((len(paths), len(groups)), np.bool_)
+    if problem.unlabelled is not problem.axes:
+        # The rates then draw from different cases.
+        return reach
 
     @cache
     def is_always_open(axis: int, cells: CellSet) -> bool:
         return all(any(edge.cells & cells for edge in s.edges) for s in states[axis].values())
 
-    # Most paths are open whatever case applies, which leaves nothing to decide.
-    doubtful = [
-        at for at, path in enumerate(paths) if not all(starmap(is_always_open, path.items()))
-    ]
-    tests = (Junction(True, tuple(starmap(Within, paths[at].items()))) for at in doubtful)
-    answers = _possible(problem.axes, problem.given, map(_term, tests))
-    closed = {at for at, is_open in zip(doubtful, answers, strict=False) if not is_open}
-    return [at not in closed for at in range(len(paths))]
+    def is_doubtful(path: Box, group: Box) -> bool:
+        """Most paths are open whatever case applies, which leaves nothing to decide."""
+        return not all(is_always_open(a, cells & group.get(a, cells)) for a, cells in path.items())
+
+    def term(path: Box, group: Box) -> str:
+        return _term(Junction(True, tuple(starmap(Within, (*path.items(), *group.items())))))
+
+    pairs = ((p, g) for p, g in np.ndindex(reach.shape) if is_doubtful(paths[p], groups[g]))
+    asked = list(islice(pairs, _MOST_WORK))
+    terms = (term(paths[path], groups[group]) for path, group in asked)
+    for pair, is_open in zip(asked, _possible(problem.axes, problem.given, terms), strict=False):
+        reach[pair] = is_open
+    return reach
 
 
 def _possible(axes: Sequence[Axis], given: Test, terms: Iterable[str]) -> list[bool]:

@@ -1,33 +1,31 @@
-"""The single-tree engine: paths become boxes, z3 drops the impossible, and masses are added up."""
+"""The engine for one tree: z3 says which paths a group can take, and sympy adds their products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress, groupby
-from operator import itemgetter
+from functools import cache
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
-from gmpy2 import mpq
-from sympy import Rational
+from sympy import QQ, Rational
 
-from fairverify._engines.solver import answers, scope
-from fairverify._ir import smt
-from fairverify._ir.arrays import BigInts, Bools, Floats
-from fairverify._ir.bound import ratio
+from fairverify._engines.solver import reachable
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._ir.bound import rational
 from fairverify._ir.cells import Box, CellSet, runs
 from fairverify._ir.describe import describe
 from fairverify._ir.distributions import (
     Counts,
-    Inference,
     Marginals,
     Network,
     Product,
     RunningCount,
+    quotients,
 )
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.model import LEAF, Model, Split
 from fairverify._ir.problem import Problem
-from fairverify._ir.variables import Numeric, Variable
+from fairverify._ir.variables import Numeric, all_cells
 from fairverify._ir.walk import leaf_boxes
 from fairverify._populations.base import (
     DrawnPopulation,
@@ -36,6 +34,23 @@ from fairverify._populations.base import (
     TablePopulation,
     over_totals,
 )
+
+# Elements of sympy's `QQ`, whose type depends on what is installed, and arrays of them.
+Chance = Any
+Chances = BigInts
+# From a test and the cells that its path allows, to each slice's weight on the left and the right.
+Branching = Callable[[Split, CellSet], tuple[BigInts, BigInts]]
+
+
+class Feasibility(NamedTuple):
+    """The pairs of a favourable leaf and a group, and how many of them z3 ruled out."""
+
+    pairs: int
+    infeasible: int
+
+    @classmethod
+    def of(cls, is_feasible: Bools) -> "Feasibility":
+        return cls(is_feasible.size, is_feasible.size - int(is_feasible.sum()))
 
 
 class Paths:
@@ -48,61 +63,104 @@ class Paths:
         self.leaves = [leaf for leaf, _ in found]
         self.boxes = [box for _, box in found]
         self.favourable = model.favours([self.tree.value[self.leaves]])
+        self._reach: dict[Problem | None, Bools] = {}
 
-    @cached_property
-    def favoured_boxes(self) -> list[Box]:
-        """Those of the favourable paths that some valid input can take."""
-        boxes = list(compress(self.boxes, self.favourable))
-        return list(compress(boxes, reachable(self.model.variables, boxes, [{}])[:, 0]))
+    def reach(self, problem: Problem | None) -> Bools:
+        """Asks z3 whether each path can be taken by each group, or with None by anyone."""
+        if problem not in self._reach:
+            groups = [group.box for group in problem.groups] if problem else [{}]
+            self._reach[problem] = reachable(self.model.variables, self.boxes, groups)
+        return self._reach[problem]
 
-    def reach(self, problem: Problem) -> Bools:
-        """Whether each path can be taken by each group."""
-        return reachable(self.model.variables, self.boxes, [group.box for group in problem.groups])
+    def feasibility(self, problem: Problem) -> Feasibility:
+        return Feasibility.of(self.reach(problem)[self.favourable])
 
-    def rates(self, distributions: Sequence[Product | Network]) -> list[Rational]:
-        products = [each for each in distributions if isinstance(each, Product)]
-        of_products = iter(Marginals(products).masses(self.favoured_boxes) if products else ())
-        return [
-            # One network's messages are let go before the next one's are made.
-            Inference(each).total(self.favoured_boxes)
-            if isinstance(each, Network)
-            else next(of_products)
-            for each in distributions
-        ]
+    def slice_reach(self, problem: Problem) -> Bools:
+        return np.repeat(self.reach(problem), len(problem.rates), axis=1)
 
-    def per_split_rates(self, population: PerSplit) -> list[Rational | None]:
-        """The paper's Algorithm 1. It counts favourable paths even if no input can take them."""
-        return self._coin_probability(population, self.favourable[:, None])
-
-    def per_split_impossible(self, population: PerSplit) -> list[Rational | None]:
-        """The probability that the coins put on paths, of either class, that no input can take."""
-        problem = population.problem
-        barred = np.repeat(~self.reach(problem), len(problem.rates), axis=1)
-        return self._coin_probability(population, barred)
-
-    def _coin_probability(self, population: PerSplit, counted: Bools) -> list[Rational | None]:
-        """The probability of ending at a counted leaf, from the leaves up."""
-        tree, total = self.tree, population.total
-        coins = [population.left_count(split) for split in self.model.splits]
-        powers = [np.ones(len(total), object)]
-        # A node's probability is `numerator / total**height`.
-        below: dict[int, tuple[BigInts, int]] = {
-            leaf: (flags.astype(int).astype(object), 0)
-            for leaf, flags in zip(self.leaves, counted, strict=True)
+    def rates(self, distributions: Sequence[Product | Network], reach: Bools) -> list[Rational]:
+        """Adds up, for each distribution, the favourable paths that its column of `reach` marks."""
+        counted = np.broadcast_to(reach, (len(self.leaves), len(distributions)))
+        counted = counted & self.favourable[:, None]
+        # Pooled groups often share both their frequencies and their paths.
+        keys = [*zip(distributions, map(bytes, np.packbits(counted.T, axis=1)), strict=True)]
+        distinct = {key: column for column, key in enumerate(keys)}
+        products = {key: column for key, column in distinct.items() if isinstance(key[0], Product)}
+        totals = {
+            key: key[0].total(compress(self.boxes, counted[:, column]))
+            for key, column in distinct.items()
+            if isinstance(key[0], Network)
         }
+        if products:
+            marginals = Marginals([each for each, _ in products if isinstance(each, Product)])
+            (sums,) = self._sums(given_the_path(marginals), counted[:, [*products.values()]])
+            totals |= zip(products, sums, strict=True)
+        return [totals[key] for key in keys]
+
+    def per_split_rates(self, population: PerSplit) -> list[list[Rational | None]]:
+        """Runs the paper's Algorithm 1, which counts favourable paths that no input can take too.
+
+        It gives each slice's rate, and then the probability on impossible paths of either class.
+        """
+        is_defined = population.total.astype(bool)
+
+        @cache
+        def coin(split: Split) -> tuple[BigInts, BigInts]:
+            left = population.left_count(split)
+            return left, population.total - left
+
+        counted = self.favourable[:, None], ~self.slice_reach(population.problem)
+        sums = self._sums(lambda split, _: coin(split), *(each & is_defined for each in counted))
+        return [np.where(is_defined, np.array(each, object), None).tolist() for each in sums]
+
+    def _sums(self, branching: Branching, *counted: Bools) -> list[list[Rational]]:
+        """Adds up each slice's leaves, once for each table of marks by leaf and slice."""
+        totals = np.full((len(counted), counted[0].shape[1]), QQ.zero, object)
+        for path, slices, chances in self.chances(branching, np.logical_or.reduce(counted)):
+            for total, marks in zip(totals, counted, strict=True):
+                is_counted = marks[path, slices]
+                total[slices[is_counted]] += chances[is_counted]
+        return [[*map(rational, total)] for total in totals]
+
+    def chances(self, branching: Branching, wanted: Bools) -> Iterator[tuple[int, Ints, Chances]]:
+        """Gives each path, the slices that want it and can take it, and its probability in each.
+
+        Paths share the product of the branches that they have in common.
+        """
+        tree, whole = self.tree, [*map(all_cells, self.model.variables)]
+        left, right, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+        leads_on = np.zeros((len(splits), wanted.shape[1]), np.bool_)
+        leads_on[self.leaves] = wanted
         for node in np.flatnonzero(tree.split != LEAF)[::-1].tolist():
-            sides = [below.pop(tree.left[node]), below.pop(tree.right[node])]
-            height = max(own for _, own in sides)
-            if height == len(powers):
-                powers.append(powers[-1] * total)
-            left, right = (numerator * powers[height - own] for numerator, own in sides)
-            coin = coins[tree.split[node]]
-            below[node] = (coin * left + (total - coin) * right, height + 1)
-        numerators, height = below[0]
-        return [
-            ratio(numerator, base**height) if base else None
-            for numerator, base in zip(numerators * powers[0], total, strict=True)
-        ]
+            leads_on[node] = leads_on[left[node]] | leads_on[right[node]]
+        path_to = {leaf: path for path, leaf in enumerate(self.leaves)}
+        slices = np.flatnonzero(leads_on[0])
+        pending = [(0, dict[int, CellSet](), slices, np.full(len(slices), QQ.one, object))]
+        while pending:
+            node, box, slices, chances = pending.pop()
+            if splits[node] == LEAF:
+                yield path_to[node], slices, chances
+                continue
+            split = self.model.splits[splits[node]]
+            cells = box.get(split.variable, whole[split.variable])
+            on_left, on_right = (weights[slices] for weights in branching(split, cells))
+            sides = (left[node], split.left, on_left), (right[node], ~split.left, on_right)
+            both = on_left + on_right
+            for child, side, weights in sides:
+                kept = np.flatnonzero(leads_on[child, slices] & weights.astype(bool))
+                if len(kept):
+                    products = chances[kept] * quotients(weights[kept], both[kept])
+                    pending.append(
+                        (child, {**box, split.variable: cells & side}, slices[kept], products)
+                    )
+
+
+def given_the_path(marginals: Marginals) -> Branching:
+    """Weighs each side of a test among the cells that earlier tests of its variable left."""
+    return lambda split, cells: (
+        marginals.count(split.variable, cells & split.left),
+        marginals.count(split.variable, cells & ~split.left),
+    )
 
 
 class LinearRate:
@@ -110,12 +168,12 @@ class LinearRate:
 
     def __init__(self, paths: Paths, product: Product) -> None:
         self._product = product
-        self.rate = mpq()
+        self.rate: Chance = QQ.zero
         # By variable and cells: the probability of the other conditions of the paths that ask so.
-        self._slopes: list[dict[CellSet, mpq]] = [{} for _ in product.counts]
+        self._slopes: list[dict[CellSet, Chance]] = [{} for _ in product.counts]
         for box in compress(paths.boxes, paths.favourable):
             factors = [product.running[variable].chance(cells) for variable, cells in box.items()]
-            zeros, rest = factors.count(0), math.prod(filter(None, factors), start=mpq(1))
+            zeros, rest = factors.count(0), math.prod(filter(None, factors), start=QQ.one)
             self.rate += 0 if zeros else rest
             for (variable, cells), factor in zip(box.items(), factors, strict=True):
                 if zeros == (factor == 0):
@@ -127,14 +185,15 @@ class LinearRate:
         profile = np.zeros(len(self._product.counts[variable]))
         for cells, slope in self._slopes[variable].items():
             for start, stop in runs(cells):
-                profile[start:stop] += float(slope)
+                profile[start:stop] += int(slope.numerator) / int(slope.denominator)
         return profile
 
-    def shift(self, variable: int, counts: Counts) -> mpq:
+    def shift(self, variable: int, counts: Counts) -> Chance:
         """How much the rate rises if the variable has these frequencies."""
         old, new = self._product.running[variable], RunningCount.of(counts)
         slopes = self._slopes[variable].items()
-        return sum((slope * (new.chance(at) - old.chance(at)) for at, slope in slopes), mpq())
+        changes = (slope * (new.chance(cells) - old.chance(cells)) for cells, slope in slopes)
+        return sum(changes, QQ.zero)
 
 
 @dataclass(frozen=True)
@@ -154,19 +213,19 @@ def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[Li
     inner = np.flatnonzero(paths.tree.split != LEAF).tolist()
     parents = {int(side[n]): n for side in (paths.tree.left, paths.tree.right) for n in inner}
     never_missing = {
-        at: 1 << variable.missing
-        for at, variable in enumerate(variables)
-        if isinstance(variable, Numeric) and variable.missing not in problem.cells[at]
+        index: 1 << variable.missing
+        for index, variable in enumerate(variables)
+        if isinstance(variable, Numeric) and variable.missing not in problem.cells[index]
     }
 
     def narrowing(box: Box) -> Box:
-        return {at: cells for at, cells in box.items() if variables[at].domain & ~cells}
+        return {index: cells for index, cells in box.items() if variables[index].domain & ~cells}
 
     def conditions(box: Box) -> tuple[str, ...]:
         """Without an "or is missing" that no row meets."""
         return tuple(
-            describe(variables[at], cells & ~never_missing.get(at, 0) or cells)
-            for at, cells in narrowing(box).items()
+            describe(variables[index], cells & ~never_missing.get(index, 0) or cells)
+            for index, cells in narrowing(box).items()
         )
 
     def factors(population: TablePopulation, leaf: int, box: Box) -> Factors:
@@ -198,63 +257,3 @@ def _coins(paths: Paths, population: PerSplit, node: int, parents: dict[int, int
         counts.append(left if paths.tree.left[parent] == node else population.total - left)
         node = parent
     return over_totals(counts[::-1], population.total)
-
-
-def reachable(variables: Sequence[Variable], paths: Sequence[Box], groups: Sequence[Box]) -> Bools:
-    """For each path and group, whether some valid input lies in both.
-
-    A box constrains each variable apart from the others, so z3 is asked at most once per
-    distinct constraint on one variable, instead of once per path and group.
-    """
-    allowed = {
-        index: [group.get(index, -1) for group in groups]
-        for index in {index for box in (*paths, *groups) for index in box}
-    }
-    options = {index: set(cells) for index, cells in allowed.items()}
-    constraints = {constraint for path in paths for constraint in path.items()}
-    constraints |= {(index, variables[index].domain) for index in allowed}
-    possible = _satisfiable(
-        variables,
-        {(index, cells & option) for index, cells in constraints for option in options[index]},
-    )
-
-    # Most constraints bar nobody, so only the others are kept.
-    barring = {
-        (index, cells): np.array([(index, cells & option) in possible for option in allowed[index]])
-        for index, cells in constraints
-        if not all((index, cells & option) in possible for option in options[index])
-    }
-    reach = np.ones((len(paths), len(groups)), np.bool_)
-    for index in allowed:
-        reach &= barring.get((index, variables[index].domain), True)
-    for row, path in zip(reach, paths, strict=True):
-        for constraint in barring.keys() & path.items():
-            row &= barring[constraint]
-    return reach
-
-
-def _satisfiable(
-    variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
-) -> set[tuple[int, CellSet]]:
-    """Constraints share cells, and one possible cell settles every constraint that allows it."""
-    probes = {(index, cells): (index, cells & -cells) for index, cells in constraints}
-    possible_cells = _solve(variables, set(probes.values()))
-    settled = {constraint for constraint, probe in probes.items() if probe in possible_cells}
-    return settled | _solve(variables, constraints - settled - set(probes.values()))
-
-
-def _solve(
-    variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
-) -> set[tuple[int, CellSet]]:
-    asked = sorted(constraints)
-    if not asked:
-        return set()
-    script = []
-    # Each variable has its own scope, or every check would solve the others' domains again.
-    for index, own in groupby(asked, key=itemgetter(0)):
-        terms = (smt.within(index, variables[index], cells) for _, cells in own)
-        script += scope([smt.declaration(index, variables[index])], terms)
-    found = answers(script, len(asked))
-    if not set(found) <= {"sat", "unsat"}:
-        raise RuntimeError(f"z3 did not decide every path constraint: {sorted(set(found))[:5]}")
-    return {constraint for constraint, is_sat in zip(asked, found, strict=True) if is_sat == "sat"}

@@ -7,9 +7,11 @@ from fractions import Fraction
 from itertools import zip_longest
 from typing import TypeVar
 
+import numpy as np
 from sympy import Rational
 
 from fairverify._engines.events import Disagrees, Event, Favoured
+from fairverify._engines.paths import Feasibility
 from fairverify._engines.prospects import proof_may_be_near
 from fairverify._engines.sampling import Aim, DrawsStop, sample_bounds
 from fairverify._engines.search_options import Steer, Stop
@@ -126,7 +128,8 @@ def proved_bounds(
     if event.model.kind == "called" or len(tables) < len(distributions):
         return Probabilities(unknown)
     if isinstance(event, Favoured) and event.model.kind == "tree":
-        return Probabilities([*map(Bound.exactly, event.paths.rates(tables))])
+        rates = event.paths.rates(tables, event.paths.reach(None))
+        return Probabilities([*map(Bound.exactly, rates)])
     if not budget.risk or budget.tolerance is not None or proof_may_be_near(event.model, tables):
         return _searched(event, tables, budget, _to_precision(steer, budget), record=record)
     return Probabilities(unknown, "skipped")
@@ -193,6 +196,8 @@ class Rates:
     impossible: Sequence[Bound | None] = ()
     # See `with_likely`.
     likely: Sequence[Bound | None] = ()
+    # For a single tree.
+    feasibility: Feasibility | None = None
 
     @property
     def narrowest(self) -> list[Bound | None]:
@@ -208,10 +213,15 @@ def slice_rates(
     *,
     record: bool = False,
 ) -> Rates:
-    """`probabilities` for those of a population's slices that have anyone to draw."""
+    """Runs `probabilities` for those of a population's slices that have anyone to draw."""
     if isinstance(population, PerSplit):
         return _per_split(event, population)
     assert isinstance(population, DrawnPopulation)
+    if event.model.kind == "tree" and isinstance(population, BoxPopulation):
+        drawn = [*map(population.distribution, np.flatnonzero(population.defined).tolist())]
+        reach = event.paths.slice_reach(population.problem)[:, population.defined]
+        found = map(Bound.exactly, event.paths.rates(drawn, reach))
+        return Rates([next(found) if has else None for has in population.defined])
     slices = enumerate(population.defined)
     distributions = [population.distribution(index) if has else None for index, has in slices]
     rates = rates_under(event, distributions, budget, steer, record=record)
@@ -264,10 +274,8 @@ def _per_split(event: Favoured, population: PerSplit) -> Rates:
     require_per_split(event.model)
     if event.model.kind == "rules":
         return Rates(_exact_bounds(vote_rates(population.problem, population)))
-    return Rates(
-        _exact_bounds(event.paths.per_split_rates(population)),
-        impossible=_exact_bounds(event.paths.per_split_impossible(population)),
-    )
+    rates, impossible = map(_exact_bounds, event.paths.per_split_rates(population))
+    return Rates(rates, impossible=impossible)
 
 
 def require_per_split(model: Model) -> None:

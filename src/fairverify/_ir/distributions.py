@@ -10,25 +10,23 @@ from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
-from gmpy2 import mpq, mpz
-from sympy import Rational
+from sympy import QQ, Rational
 
 from fairverify._ir.arrays import BigInts, CellColumns, Floats, Ints, narrow
-from fairverify._ir.bound import ratio, rational
+from fairverify._ir.bound import rational
 from fairverify._ir.cells import Box, CellSet, members, runs
 
 # One whole-number weight per cell of a variable.
 Counts = tuple[int, ...]
 # Identifies a message: its variable, the cells allowed there (None for all), and its children's.
 _Key = tuple[int, CellSet | None, tuple[int, ...]]
-_MOST_REMEMBERED, _PRODUCTS_AT_ONCE = 100_000, 50_000
+_MOST_REMEMBERED = 100_000
+# Divides arrays of whole numbers, into sympy's `QQ`.
+quotients = np.frompyfunc(QQ.dtype, 2, 1)
 
 
 class Distribution(Protocol):
     """`Product`, `Network`, or a table's `Rows`."""
-
-    def mass(self, box: Box) -> Rational:
-        """The exact probability of the box."""
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         """`n` independent draws."""
@@ -61,8 +59,9 @@ class RunningCount:
             count = count + (below[stop] - below[start])
         return count
 
-    def chance(self, cells: CellSet) -> mpq:
-        return mpq(self.count(cells), self.below[-1])
+    def chance(self, cells: CellSet) -> Any:
+        """Gives the cells' share of the weight, in sympy's `QQ`."""
+        return QQ.dtype(self.count(cells), self.below[-1])
 
     def counts(self, size: int) -> Counts:
         """The weight of each of the variable's `size` cells."""
@@ -99,10 +98,6 @@ class Product:
     def running(self) -> list[RunningCount]:
         return [RunningCount.of(counts) for counts in self.counts]
 
-    def mass(self, box: Box) -> Rational:
-        chances = (self.running[variable].chance(cells) for variable, cells in box.items())
-        return rational(math.prod(chances, start=mpq(1)))
-
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         return [cells_at(counts, rng.random(n)) for counts in self.counts]
 
@@ -137,7 +132,11 @@ class Network:
         return order
 
     def mass(self, box: Box) -> Rational:
-        return self._inference.total([box])
+        return rational(self._inference.chance(box))
+
+    def total(self, boxes: Iterable[Box]) -> Rational:
+        """Adds up the boxes' probabilities. Unlike `mass`, it keeps no messages afterwards."""
+        return rational(sum(map(_Inference(self).chance, boxes), QQ.zero))
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         columns = [narrow(np.zeros(n, np.uint8), len(table[0])) for table in self.tables]
@@ -150,8 +149,8 @@ class Network:
         return columns
 
     @cached_property
-    def _inference(self) -> "Inference":
-        return Inference(self)
+    def _inference(self) -> "_Inference":
+        return _Inference(self)
 
 
 class Marginals:
@@ -178,113 +177,57 @@ class Marginals:
         count: BigInts = self._running[variable].count(cells)
         return count
 
-    def masses(self, boxes: Sequence[Box]) -> list[Rational]:
-        """For each product, the probability of these disjoint boxes."""
-        width = max([1, *map(len, boxes)])
-        # Row 0 of `counts` is the factor 1, which pads every box to one denominator.
-        constraints: dict[tuple[int, int], int] = {}
-        factors = np.zeros((len(boxes), width), np.intp)
-        for row, box in zip(factors, boxes, strict=True):
-            row[: len(box)] = [constraints.setdefault(c, len(constraints) + 1) for c in box.items()]
-        counts = np.array([self.total, *(self.count(*c) for c in constraints)], object)
-        pairs = zip(_sums_of_products(counts, factors), self.total, strict=True)
-        return [ratio(numerator, base**width or 1) for numerator, base in pairs]
 
-
-def _sums_of_products(counts: BigInts, factors: Ints) -> BigInts:
-    """For product `s`, the sum over boxes `b` of the product of `counts[factors[b], s]`."""
-    # As many factors as fit are multiplied in machine integers before Python's take over.
-    fitting = 62 // max(int(counts[0].max()).bit_length(), 1)
-    table = counts.astype(np.int64) if fitting else counts
-    stride = max(fitting, 1)
-    sums = np.zeros(counts.shape[1], object)
-    step = max(_PRODUCTS_AT_ONCE // len(sums), 1)
-    for start in range(0, len(factors), step):
-        terms = table[factors[start : start + step]]
-        boxes, slices = np.nonzero(terms.all(axis=1))
-        products = np.ones(len(boxes), object)
-        for first in range(0, factors.shape[1], stride):
-            products *= terms[:, first : first + stride].prod(axis=1)[boxes, slices].astype(object)
-        np.add.at(sums, slices, products)
-    return sums
-
-
-class Inference:
+class _Inference:
     """A message holds, for each row of a variable's table, the chance of all conditions below it.
 
-    It is kept in whole numbers, over the product of the `scale` of every variable that it passed.
     A tree's paths share most of their conditions, so messages are remembered. All children of one
     variable must have the same states.
     """
 
     def __init__(self, network: Network) -> None:
-        self.network = network
-        self.states = {p: network.states[v] for v, p in enumerate(network.parents) if p is not None}
-        self.lines: dict[int, list[int]] = {}
-        self.scales: dict[int, tuple[int, BigInts]] = {}
-        self.counts: dict[tuple[int, CellSet | None], BigInts] = {}
-        self.numbers: dict[_Key, int] = {}
-        self.messages: list[BigInts] = []
+        self._network = network
+        self._states = dict(zip(network.parents, network.states, strict=True))
+        self._lines: dict[int, list[int]] = {}
+        self._shares: dict[tuple[int, CellSet | None], BigInts] = {}
+        self._numbers: dict[_Key, int] = {}
+        self._messages: list[BigInts] = []
 
-    def total(self, boxes: Iterable[Box]) -> Rational:
-        """The sum of the boxes' probabilities."""
-        sums: dict[tuple[int, ...], int] = {}
-        for box in boxes:
-            passed, numerator = self._numerator(box)
-            sums[passed] = sums.get(passed, 0) + numerator
-        whole = self._denominator(set().union(*sums))
-        return ratio(sum(n * (whole // self._denominator(at)) for at, n in sums.items()), whole)
-
-    def _numerator(self, box: Box) -> tuple[tuple[int, ...], int]:
-        if len(self.messages) > _MOST_REMEMBERED:
-            self.numbers.clear()
-            self.messages.clear()
+    def chance(self, box: Box) -> Any:
+        """Gives the box's probability, in sympy's `QQ`."""
+        if len(self._messages) > _MOST_REMEMBERED:
+            self._numbers.clear()
+            self._messages.clear()
         involved = {above for variable in box for above in self._line(variable)}
-        passed = tuple(sorted(involved, key=lambda at: (-len(self._line(at)), at)))
         inbox: dict[int | None, list[int]] = {}
-        for variable in passed:
+        for variable in sorted(involved, key=lambda index: (-len(self._line(index)), index)):
             key = (variable, box.get(variable), tuple(inbox.get(variable, ())))
-            if key not in self.numbers:
-                self.numbers[key] = len(self.messages)
-                self.messages.append(self._message(*key))
-            inbox.setdefault(self.network.parents[variable], []).append(self.numbers[key])
-        return passed, math.prod(self.messages[number][0] for number in inbox.get(None, ()))
+            if key not in self._numbers:
+                self._numbers[key] = len(self._messages)
+                self._messages.append(self._message(*key))
+            inbox.setdefault(self._network.parents[variable], []).append(self._numbers[key])
+        return math.prod((self._messages[root][0] for root in inbox.get(None, ())), start=QQ.one)
 
     def _message(self, variable: int, cells: CellSet | None, children: tuple[int, ...]) -> BigInts:
-        counts = self._counts(variable, cells)
-        if children:
-            below = np.multiply.reduce([self.messages[number] for number in children])
-            message = counts.dot(below)
-        else:
-            message = counts.sum(axis=1)
-        scaled: BigInts = message * self._scale(variable)[1]
-        return scaled
+        shares = self._by_state(variable, cells)
+        below = np.multiply.reduce([self._messages[number] for number in children])
+        message: BigInts = shares.dot(below) if children else shares.sum(axis=1)
+        return message
 
-    def _counts(self, variable: int, cells: CellSet | None) -> BigInts:
-        """The table's allowed cells, added up by the state that they give its children."""
-        if (variable, cells) not in self.counts:
-            table = np.array(self.network.tables[variable], object)
-            states = self.states.get(variable, (0,) * table.shape[1])
+    def _by_state(self, variable: int, cells: CellSet | None) -> BigInts:
+        """Adds up the shares of the table's allowed cells, by the state that they give children."""
+        if (variable, cells) not in self._shares:
+            table = np.array(self._network.tables[variable], object)
+            states = self._states.get(variable, (0,) * table.shape[1])
             counts = np.zeros((len(table), max(states) + 1), object)
             for cell in range(table.shape[1]) if cells is None else members(cells):
                 counts[:, states[cell]] += table[:, cell]
-            self.counts[variable, cells] = counts
-        return self.counts[variable, cells]
-
-    def _scale(self, variable: int) -> tuple[int, BigInts]:
-        """One denominator for all rows of a table, and what brings each row to it."""
-        if variable not in self.scales:
-            sums = [sum(row) for row in self.network.tables[variable]]
-            scale = mpz(math.lcm(*sums))
-            self.scales[variable] = scale, np.array([scale // each for each in sums], object)
-        return self.scales[variable]
-
-    def _denominator(self, variables: Iterable[int]) -> int:
-        return math.prod(self._scale(variable)[0] for variable in variables)
+            self._shares[variable, cells] = quotients(counts, table.sum(axis=1, keepdims=True))
+        return self._shares[variable, cells]
 
     def _line(self, variable: int) -> list[int]:
-        """A variable and its ancestors."""
-        if variable not in self.lines:
-            parent = self.network.parents[variable]
-            self.lines[variable] = [variable, *([] if parent is None else self._line(parent))]
-        return self.lines[variable]
+        """Lists a variable and its ancestors."""
+        if variable not in self._lines:
+            parent = self._network.parents[variable]
+            self._lines[variable] = [variable, *([] if parent is None else self._line(parent))]
+        return self._lines[variable]

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 from sympy import S
 
-from fairverify._engines.paths import ListedPath
+from fairverify._engines.paths import Feasibility, ListedPath
 from fairverify._engines.probabilities import Rates
 from fairverify._ir.describe import group_name, group_values
 from fairverify._metrics.assess import Assessor
@@ -53,6 +53,8 @@ class Report(summary.Assessment, Gating):
     _certified: Verdict | None = None
     # Whether the verdict is a violation that chance in the table's rows could explain.
     _is_noise: bool = False
+    # For a single tree.
+    feasibility: Feasibility | None = None
 
     @classmethod
     def judged(
@@ -68,7 +70,8 @@ class Report(summary.Assessment, Gating):
             if names := list(dict.fromkeys(name for each in unmet for name in each)):
                 warnings = (subject.direction_warning(names), *subject.warnings)
                 subject = replace(subject, warnings=warnings)
-        return cls(results, subject, assessor.policy, _pooled=False)
+        feasibility = next(iter(rates.values())).feasibility
+        return cls(results, subject, assessor.policy, _pooled=False, feasibility=feasibility)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -97,6 +100,8 @@ class Report(summary.Assessment, Gating):
         }
         if self._is_noise:
             document["notes"].append(summary.NOISE)
+        if self.feasibility:
+            document["feasibility"] = self.feasibility._asdict()
         if self._alone:
             document["attributes"] = {name: each.to_dict() for name, each in self._alone.items()}
         if self._paths is not None:

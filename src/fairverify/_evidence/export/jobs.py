@@ -9,15 +9,15 @@ from itertools import compress
 import gmpy2
 import numpy as np
 from gmpy2 import mpq
-from sympy import Rational
 
 from fairverify._analyses.envelope.pool import Coins, SensitiveTest
 from fairverify._analyses.envelope.spans import FreeChoice
 from fairverify._engines.diagram import Diagram, as_diagram
 from fairverify._engines.one_tree import as_one_tree
+from fairverify._engines.paths import Paths, given_the_path
 from fairverify._engines.probabilities import Favoured, slice_rates
 from fairverify._ir.arrays import BigInts
-from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.bound import Bound, as_mpq, ratio
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Marginals
 from fairverify._ir.model import LEAF, Model
@@ -176,14 +176,12 @@ def _slice_by_slice(model: Model, population: ChowLiuNetwork) -> Callable[[int],
 
     def process(index: int) -> Process:
         network = population.distribution(index)
-        shares = (network.mass(boxes[n]) if n in boxes else 0 for n in range(len(tree.split)))
-        return Process(model, [given_path(model, [*map(_mass, shares)])])
+        masses = [0] * len(tree.split)
+        for leaf, box in boxes.items():
+            masses[leaf] = as_mpq(network.mass(box))
+        return Process(model, [given_path(model, masses)])
 
     return process
-
-
-def _mass(share: Rational | None) -> gmpy2.mpq:
-    return gmpy2.mpq(share.numerator, share.denominator) if share else 0
 
 
 def _leaf_masses(model: Model, population: TablePopulation) -> BigInts:
@@ -193,9 +191,10 @@ def _leaf_masses(model: Model, population: TablePopulation) -> BigInts:
         reached = leaves_reached(model, tree, population.problem.cells)
         return population.tally.count(reached, len(tree.split)).T
     masses = np.zeros((len(tree.split), len(population.defined)), object)
-    for leaf, box in leaf_boxes(model, tree):
-        shares = population.marginals.masses([box])
-        masses[leaf] = [*map(_mass, shares)]
+    paths, branching = Paths(model), given_the_path(population.marginals)
+    wanted = np.tile(population.defined, (len(paths.leaves), 1))
+    for path, slices, chances in paths.chances(branching, wanted):
+        masses[paths.leaves[path], slices] = [*map(as_mpq, chances)]
     return masses
 
 

@@ -14,7 +14,7 @@ from fairverify._analyses.envelope.spans import FreeChoice
 from fairverify._analyses.exact import chosen_populations
 from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
-from fairverify._engines.paths import reachable
+from fairverify._engines.solver import reachable
 from fairverify._errors import InputError
 from fairverify._evidence.export.declared import declared_plan
 from fairverify._evidence.export.folder import (
