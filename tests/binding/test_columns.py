@@ -1,5 +1,7 @@
 """Groups, labels, weights and categories, in every container."""
 
+import io
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify import InputError
+from fairverify._binding.load import load
+from fairverify._options import Options
 from tests.support.trees import json_tree, rates_of
 
 
@@ -34,7 +38,7 @@ def test_a_missing_group_is_one_unknown_in_every_container(tree, tmp_path):
         pd.DataFrame({"g": np.array(["a", "a", "b", np.nan], object), "x": x}),
         pl.DataFrame({"g": groups, "x": x}),
         {"g": groups, "x": x},
-        *[f"g,x\na,1\na,0\nb,1\n{marker},0\n" for marker in ("", "NaN", "NA")],
+        *[f"g,x\na,1\na,0\nb,1\n{marker},0\n" for marker in ("", "NaN", "N/A")],
     ]
     for data in containers:
         report = fairverify.exact(
@@ -205,3 +209,27 @@ def test_an_unnamed_label_does_not_shift_an_unnamed_models_inputs():
     with pytest.raises(InputError, match="'y', which looks like the label"):
         fairverify.exact(model, table, sensitive="sex")
     assert rates_of(fairverify.exact(model, table, sensitive="sex", label="y")) == {"0": 0, "1": 1}
+
+
+NAMIBIA = "g,x\n" + "DE,1\nDE,0\nFR,1\nFR,0\nNA,0\nNA,0\n"
+
+
+def test_na_among_words_is_a_group(tmp_path):
+    tree, table = json_tree(tmp_path, ("x", 0.5, 0, 1)), csv(tmp_path, NAMIBIA)
+
+    def rates(**options):
+        return rates_of(fairverify.exact(tree, table, sensitive="g", **options))
+
+    assert rates() == {"DE": 0.5, "FR": 0.5, "NA": 0}
+    assert rates(unknown="NA") == rates(na="NA") == {"DE": 0.5, "FR": 0.5}
+    report = fairverify.exact(tree, table, sensitive="x", given="g == 'NA' or g == 'DE'")
+    assert report.to_dict()["excluded_rows"] == 2
+    table = csv(tmp_path, NAMIBIA.replace("DE", "1").replace("FR", "2"))
+    assert rates() == {"1": 0.5, "2": 0.5}
+
+
+def test_standard_input_is_loaded_again_under_other_options(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(NAMIBIA.encode())))
+    dataset = load(json_tree(tmp_path, ("x", 0.5, 0, 1)), "-", Options.of({"sensitive": "g"}))
+    other = dataset.again(Options.of({"sensitive": "g", "na": "DE"}))
+    assert (other.table_name, other.problem.attributes[0].values) == ("-", ("FR", "NA"))

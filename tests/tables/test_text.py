@@ -180,9 +180,11 @@ def test_whole_numbers_beyond_floats_stay_apart_as_categories(read):
         ("cp932", ["男性です", "女性です", "東京都の会社員", "わからない"]),
     ],
 )
-def test_other_alphabets_are_recognised(read, encoding, words):
+def test_other_alphabets_need_their_encoding(read, encoding, words):
     text = "a,b\n" + "".join(f"1,{word}\n" for word in words * 10)
-    assert column(read(text.encode(encoding)), "b") == words * 10
+    with pytest.raises(InputError, match=r"Line 2 .*--encoding"):
+        read(text.encode(encoding))
+    assert column(read(text.encode(encoding), encoding=encoding), "b") == words * 10
 
 
 def test_options_override_what_the_file_suggests(read):

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import sys
 import zipfile
@@ -102,7 +103,7 @@ def test_error_cells_are_reported(read):
 
 
 def test_a_missing_extra_is_named(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastexcel", None)
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"fairverify\[excel\]"):
         read(workbook(data=[["a"], [1]]))
 
@@ -123,3 +124,50 @@ def test_a_stray_cell_in_the_far_corner_is_refused(read):
         sheet.write("XFD1048576", "x")
     with pytest.raises(InputError, match="1,048,576 rows and 16,384 columns"):
         read(file.getvalue())
+
+
+def test_a_merged_cell_holds_its_value_in_every_row_that_it_spans(read):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("B2:D3", "Applicants in spring")
+        sheet.write_row("B4", ["sex", "race", "hired"])
+        sheet.merge_range("B5:B7", "F")
+        sheet.merge_range("C5:C6", "A")
+        sheet.write_column("C7", ["B", "A"])
+        sheet.write("B8", "M")
+        sheet.merge_range("B9:C10", "Declined")
+        sheet.write_column("D5", [1, 0, 0, 1, 1, 0, 3])
+        sheet.merge_range("B11:C11", "Total")
+        sheet.merge_range("F20:G30", "")
+    table = read(file.getvalue())
+    assert column(table, "sex") == ["F", "F", "F", "M", "Declined", "Declined"]
+    assert column(table, "race") == ["A", "A", "B", "A", "Declined", "Declined"]
+    assert numbers(table, "hired") == [1, 0, 0, 1, 1, 0]
+
+
+def write_statistics(kind, frame, path):
+    if kind.startswith("stata"):
+        labels = {"sex": {1: "Female", 2: "Male"}}
+        return frame.to_stata(path, write_index=False, version=int(kind[5:]), value_labels=labels)
+    library = pytest.importorskip("pyreadstat")
+    if kind == "xport":
+        return library.write_xport(frame.assign(sex=["Female", "Male", "Male"]), str(path))
+    labels = {"sex": {1.0: "Female", 2.0: "Male"}}
+    return library.write_sav(
+        frame, str(path), variable_value_labels=labels, compress=kind == "zsav"
+    )
+
+
+@pytest.mark.parametrize("kind", ["stata114", "stata117", "stata118", "sav", "zsav", "xport"])
+def test_a_statistics_package_file(read, tmp_path, kind):
+    frame = pd.DataFrame({"sex": [1, 2, 2], "pay": [0, None, -9], "land": ["NA", "", "PE"]})
+    write_statistics(kind, frame, path := tmp_path / "people")
+    table = open_table(path, na=["-9"])
+    assert column(table, "sex") == ["Female", "Male", "Male"]
+    assert numbers(table, "pay") == [0, None, None]
+    assert [table.spelling.is_missing(each) for each in column(table, "land")] == [0, 1, 0]
+    assert table.original(1) is None
+    assert table.sha256() == hashlib.sha256(path.read_bytes()).hexdigest()
+    with pytest.raises(InputError, match="damaged"):
+        read(path.read_bytes()[:100])

@@ -34,7 +34,7 @@ ARGUMENTS = {
     ),
     "data": Argument(
         "DATA",
-        "A CSV, TSV, Parquet or xlsx file, or - for standard input.",
+        "A CSV, TSV, Parquet, xlsx, Stata, SAS or SPSS file, or - for standard input.",
         "Or a pandas or polars frame, a numpy array, or a mapping of columns.",
     ),
     "certificate": Argument(

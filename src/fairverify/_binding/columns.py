@@ -179,8 +179,11 @@ def model_columns(dataset: Dataset) -> list[Column]:
     ]
 
 
-def table_columns(table: Table, names: Sequence[str]) -> list[Column]:
-    """Columns with the types that their values show: numbers with no cuts, or sorted categories."""
+def table_columns(table: Table, names: Sequence[str], words: Sequence[str] = ()) -> list[Column]:
+    """Columns with the types that their values show: numbers with no cuts, or sorted categories.
+
+    `words` are texts such as NA that are categories here, though they often mean missing.
+    """
     try:
         # Numbers are read far faster as such than as distinct values.
         numbers = read_numbers(table, [name for name in names if _starts_with_numbers(table, name)])
@@ -191,7 +194,7 @@ def table_columns(table: Table, names: Sequence[str]) -> list[Column]:
     return [
         _of_numbers(table, name, numbers[name])
         if name in numbers
-        else _of_codes(table, name, coded[name])
+        else _of_codes(table, name, coded[name], words)
         for name in names
     ]
 
@@ -219,15 +222,14 @@ def _of_numbers(table: Table, name: str, values: Floats) -> Column:
     return _typed(Column(variable, values), table, name)
 
 
-def _of_codes(table: Table, name: str, coded: Coded) -> Column:
+def _of_codes(table: Table, name: str, coded: Coded, words: Sequence[str]) -> Column:
     numbers = [table.spelling.number(value) for value in coded.values]
     if None not in numbers:
         return _of_numbers(table, name, np.array(numbers, np.float64)[coded.codes])
     texts = [
-        # "None" is an ordinary answer, as it is for groups.
-        None
-        if value is None or (value != "None" and table.spelling.is_missing(value))
-        else value_text(value)
+        value_text(value)
+        if value is not None and (value in words or table.spelling.is_answer(value))
+        else None
         for value in coded.values
     ]
     levels = {text: at for at, text in enumerate(sorted(set(filter(None, texts))))}

@@ -15,6 +15,7 @@ from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._models.readers.live import ReadingCheck
 from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._options import Options
 from fairverify._sources.tables.table import Batch, Table
 
 if TYPE_CHECKING:
@@ -96,6 +97,8 @@ class Dataset:
     scores: Callable[[], NDArray[Any] | None]
     # What the model was read with, for reading a changed copy of it.
     read_options: ReadOptions
+    # The same load under other options.
+    again: Callable[[Options], "Dataset"]
     # None where there is no live estimator to compare with.
     reading_check: ReadingCheck | None = None
     # Set for a model that is called. `reading` then holds only its outline.

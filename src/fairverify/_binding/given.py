@@ -1,5 +1,6 @@
 """`--given` on a table: which rows meet a condition."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from fairverify._sources.tables.table import Table
 
 def rows_meeting(texts: Sequence[str], table: Table, notes: ReadingNotes) -> Bools:
     """Whether each row meets all of the conditions. They may name any column."""
-    scope = _TableScope(table)
+    scope = _TableScope(table, ["NA"] if re.search(r"""['"]NA['"]""", " ".join(texts)) else [])
     condition = read_condition(texts, scope, "--given")
     if not scope.columns:
         raise InputError(f"--given {listing(texts)} names no column. Write one such as 'age > 18'.")
@@ -67,8 +68,8 @@ class _TableScope:
 
     is_real = False
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, words: Sequence[str]) -> None:
+        self.table, self._words = table, words
         self.columns: list[Column] = []
         self._index: dict[str, int] = {}
 
@@ -97,7 +98,7 @@ class _TableScope:
 
     def _read(self, name: str) -> int:
         if name not in self._index:
-            (column,) = table_columns(self.table, [name])
+            (column,) = table_columns(self.table, [name], self._words)
             self._add(name, column.as_printed() if name in self.table.float32_columns else column)
         return self._index[name]
 

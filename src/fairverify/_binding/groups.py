@@ -128,11 +128,16 @@ def _column_values(
 ) -> tuple[tuple[str, ...], Ints]:
     coded, spelling = scan.coded[column], scan.table.spelling
     matched = spelling.match(coded.values, known)
+    # Among words, NA may well be Native American, North America or Namibia.
+    has_words = any(spelling.number(value) is None for value in coded.values)
     present = {
         code: value
         for code, value in enumerate(coded.values)
-        if value is not None and (matched[code] is not None or spelling.is_answer(value))
+        if value is not None
+        if matched[code] is not None or spelling.is_answer(value) or (has_words and value == "NA")
     }
+    if any(present[code] == "NA" and matched[code] is None for code in present):
+        findings.notes.append(f"In {column!r}, 'NA' is a group. If it is none, pass --unknown NA.")
     markers = [value for code, value in enumerate(coded.values) if code not in present and value]
     if markers:
         findings.warnings.append(f"In {column!r}, {listing(markers)} is read as an unknown group.")

@@ -47,6 +47,7 @@ from fairverify._models.readers.called_native import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
+from fairverify._sources.tables.opening import reusable
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller
@@ -67,7 +68,10 @@ def load(
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
     """
     require_label(options.question.label, options)
-    pairing = _Pairing(model, data, options, needs_groups=needs_groups)
+    how = partial(load, needs_groups=needs_groups, may_call=may_call, rebuilds=rebuilds)
+    pairing = _Pairing(
+        model, data, options, partial(how, certified=certified), needs_groups=needs_groups
+    )
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
@@ -86,7 +90,7 @@ def load(
 
 def load_black_box(model: object, data: object, options: Options) -> Dataset:
     """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
-    pairing = _Pairing(model, data, options, needs_groups=True)
+    pairing = _Pairing(model, data, options, load_black_box, needs_groups=True)
     return pairing.black_box(open_model(model, pairing.read, reads_objects=False))
 
 
@@ -104,12 +108,19 @@ class _Pairing:
     """A table that is open, and what has been noticed so far."""
 
     def __init__(
-        self, model: object, data: object, options: Options, *, needs_groups: bool
+        self,
+        model: object,
+        data: object,
+        options: Options,
+        loader: Callable[..., Dataset],
+        *,
+        needs_groups: bool,
     ) -> None:
         if needs_groups:
             require_sensitive(options)
-        self.model, self.data, self.options = model, data, options
-        self.roles = open_roles(data, options)
+        self.model, self.data, self.options = model, reusable(data), options
+        self.again = partial(loader, model, self.data)
+        self.roles = open_roles(self.data, options)
         self.afresh()
 
     def afresh(self) -> None:
@@ -196,6 +207,8 @@ class _Pairing:
         scores: Callable[[], NDArray[Any] | None],
     ) -> Dataset:
         roles, label_positive = self.roles, self.options.question.label_positive
+        if self.options.is_other_reading:
+            self.findings.drop_alternatives()
         return Dataset(
             problem,
             reading,
@@ -211,6 +224,7 @@ class _Pairing:
             self.findings,
             scores,
             self.read,
+            self.again,
         )
 
 

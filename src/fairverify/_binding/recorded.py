@@ -22,6 +22,7 @@ from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
+from fairverify._sources.tables.opening import reusable
 from fairverify._sources.tables.table import Table
 
 # Squares of scores are added up in floats.
@@ -31,6 +32,7 @@ _LARGEST_SCORE = 1e100
 def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     """With each row's score as it is written, or else 1 for a favourable decision and 0."""
     require_label(options.question.label, options)
+    data = reusable(data)
     notes, roles = ReadingNotes(notes=[*options.notes]), open_roles(data, options)
     table, column, given = roles.table, roles.recorded, options.question.given
     assert column is not None
@@ -58,6 +60,8 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
     weights = None if roles.weight is None else read_weights(roles.weight, scanned)
     notes.notes[:0] = table.notes
     refuse_guesses(notes.guesses, strict=options.reading.strict)
+    if options.is_other_reading:
+        notes.drop_alternatives()
 
     # A problem takes its size from its cells, so the column stands as a variable of one cell.
     model = replace(model, variables=(Numeric(column, ()),))
@@ -80,6 +84,7 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
         findings=notes,
         scores=lambda: None,
         read_options=ReadOptions(),
+        again=lambda other: load_recorded(data, other)[0],
     )
     return dataset, values
 

@@ -1,7 +1,7 @@
 """How a model's inputs lie in a table, and what was guessed or noticed in finding out."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairverify._assumptions import Assumption, Topic
 
@@ -69,6 +69,10 @@ class ReadingNotes:
 
     def about(self, topics: Collection[Topic]) -> list[Assumption]:
         return [guess for guess in self.guesses if guess.topic in topics]
+
+    def drop_alternatives(self) -> None:
+        """For a run under another reading, which must not start further ones."""
+        self.guesses = [replace(guess, alternatives=()) for guess in self.guesses]
 
     def doubts(self, topics: Collection[Topic]) -> list[str]:
         return [g.doubt for g in self.about(topics) if g.doubt and not g.is_faint]

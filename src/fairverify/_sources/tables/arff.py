@@ -4,10 +4,9 @@ import io
 import re
 from collections.abc import Iterator
 
+# liac-arff. SciPy's reader takes neither text columns nor sparse rows.
+import arff
 import polars as pl
-
-# The reader behind scikit-learn's `fetch_openml`. SciPy's cannot read text columns or sparse rows.
-from sklearn.externals import _arff
 
 from fairverify._errors import InputError
 from fairverify._sources.tables.file import TableFile, utf8_blocks
@@ -30,8 +29,8 @@ class ArffTable(FrameStream):
         text = b"".join(utf8_blocks(source.blocks(1 << 24), encoding, self.name, self.note))
         lines = io.TextIOWrapper(io.BytesIO(text), "utf-8")
         try:
-            content = _arff.load(_TYPED.sub(r"@attribute \1 string", line) for line in lines)
-        except (_arff.ArffException, ValueError, IndexError) as error:
+            content = arff.load(_TYPED.sub(r"@attribute \1 string", line) for line in lines)
+        except (arff.ArffException, ValueError, IndexError) as error:
             reason = str(error).rstrip(".")
             raise InputError(
                 f"The table {self.name} is not valid ARFF. {reason}. Correct it, or save it as CSV."

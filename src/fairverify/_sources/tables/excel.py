@@ -1,24 +1,28 @@
 """One sheet of a workbook, read as the text table that it shows."""
 
+import csv
+import io
 import lzma
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 
 from fairverify._errors import InputError, listing, suggestion
-from fairverify._sources.tables.file import TableFile, damaged
+from fairverify._sources.tables.file import TableFile, damaged, optional_reader
 from fairverify._sources.tables.layout import TextOptions, hits_among
 from fairverify._sources.tables.table import no_rows
 from fairverify._sources.tables.text import TextTable
+from fairverify._sources.tables.values import EXACT_WHOLE
 
 if TYPE_CHECKING:
-    from fastexcel import ExcelReader
+    from python_calamine import CalamineWorkbook
 
 _TOP_ROWS = 120
 MAX_WORKBOOK_BYTES = 1 << 32
@@ -35,14 +39,14 @@ class SheetTable(TextTable):
         self._workbook = source
         if source.start.startswith(b"PK") and check_archive(source):
             self.note(f"Cells of {source.name} with errors such as #N/A were read as missing.")
-        name, cells = self._load(sheet, options.expected)
-        if cells.is_empty():
+        name, rows = self._load(sheet, options.expected)
+        if not rows:
             raise no_rows(name)
-        breaks = pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\r|\n"))
+        lines = [*map(_line, rows)]
         # A cell can hold line breaks, so rows and lines are not numbered alike.
-        self._last_lines = np.cumsum(cells.select(breaks).to_series().to_numpy() + 1)
-        text = cells.write_csv(include_header=False).encode()
-        super().__init__(TableFile(name, text), replace(options, separator=",", encoding="utf-8"))
+        self._last_lines = np.cumsum([len(line.splitlines()) for line in lines])
+        text = TableFile(name, b"".join(lines))
+        super().__init__(text, replace(options, separator=",", encoding="utf-8"))
 
     def sha256(self) -> str:
         return self._workbook.sha256()
@@ -50,27 +54,18 @@ class SheetTable(TextTable):
     def _place_of_line(self, line: int) -> str:
         return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"
 
-    def _load(self, sheet: str | int | None, expected: Sequence[str]) -> tuple[str, pl.DataFrame]:
+    def _load(self, sheet: str | int | None, expected: Sequence[str]) -> tuple[str, list[Any]]:
         name = self._workbook.name
-        try:
-            import fastexcel
-        except ImportError:
-            raise InputError(
-                f"Reading the workbook {name} needs the package fastexcel. "
-                "Run: pip install 'fairverify[excel]', or save the sheet as CSV."
-            ) from None
-        try:
+        with optional_reader("python_calamine", "excel", name) as calamine:
             with self._workbook.open() as file:
-                book = fastexcel.read_excel(file.read())
+                book = calamine.load_workbook(file)
             chosen = self._only_table(book, expected) if sheet is None else self._named(book, sheet)
-            return f"sheet {chosen!r} of {name}", _cells(book, chosen)
-        except BaseException as error:
-            # Each Rust extension has a panic class of its own, which cannot be imported.
-            if isinstance(error, fastexcel.FastExcelError) or "Panic" in type(error).__name__:
-                raise damaged(name, error) from error
-            raise
+            cells = book.get_sheet_by_name(chosen, load_merged_cells=True)
+            rows = cells.to_python(skip_empty_area=False)
+            _unmerge(rows, cells.merged_cell_ranges)
+        return f"sheet {chosen!r} of {name}", rows
 
-    def _named(self, book: "ExcelReader", sheet: str | int) -> str:
+    def _named(self, book: "CalamineWorkbook", sheet: str | int) -> str:
         names = book.sheet_names
         if sheet in names:
             return str(sheet)
@@ -80,16 +75,17 @@ class SheetTable(TextTable):
             f"{self._workbook.name} has no sheet {sheet!r}. {suggestion(str(sheet), names)}"
         )
 
-    def _only_table(self, book: "ExcelReader", expected: Sequence[str]) -> str:
+    def _only_table(self, book: "CalamineWorkbook", expected: Sequence[str]) -> str:
         """The one visible sheet with rows, or the only one that has any of the expected columns."""
         file = self._workbook.name
         if len(book.sheet_names) == 1:
             return book.sheet_names[0]
         tops = {}
-        for name in book.sheet_names:
-            sheet = book.load_sheet(name, header_row=None, n_rows=_TOP_ROWS, dtypes="string")
-            if sheet.height > 1 and sheet.visible == "visible":
-                tops[name] = [cell for row in sheet.to_polars().rows() for cell in row if cell]
+        for sheet in book.sheets_metadata:
+            cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            rows = cells.to_python(nrows=_TOP_ROWS)
+            if rows[1:] and sheet.visible == type(sheet.visible).Visible:
+                tops[sheet.name] = [str(cell) for row in rows for cell in row]
         fitting = [name for name in tops if hits_among(tops[name], expected)] or list(tops)
         if not fitting:
             raise no_rows(file)
@@ -99,24 +95,28 @@ class SheetTable(TextTable):
         return fitting[0]
 
 
-def _cells(book: "ExcelReader", sheet: str) -> pl.DataFrame:
-    """Every cell as text. fastexcel's own text has nine decimals, so floats are read again."""
-    texts = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-    floats = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    return pl.DataFrame(list(map(_exact_text, texts.get_columns(), floats.get_columns())))
+def _unmerge(rows: list[list[Any]], ranges: Sequence[tuple[Sequence[int], Sequence[int]]]) -> None:
+    """Give each cell of a merged range the value that the sheet stores only in its first."""
+    filled = [(a, b) for a, b in ranges if a[0] < len(rows) and a[1] < len(rows[0])]
+    for (top, left), (bottom, _) in filled:
+        for row in rows[top : bottom + 1]:
+            row[left] = rows[top][left]
+    counts = cache(lambda column: Counter(row[column] for row in rows))
+    for (top, left), (bottom, right) in filled:
+        for row in rows[top : bottom + 1]:
+            # Titles, headings and totals span columns too, but stand alone or occur only once.
+            if counts(left)[row[left]] > 1 and row.count("") < len(row) - 1:
+                row[left : right + 1] = [row[left]] * len(row[left : right + 1])
 
 
-def _exact_text(texts: pl.Series, floats: pl.Series) -> pl.Series:
-    rounded = texts.cast(pl.Float64, strict=False) != floats
-    is_truth = texts.is_in(["true", "false"]) & floats.is_not_null()
-    exact = (
-        pl.when(rounded & floats.is_finite())
-        .then(floats.cast(pl.String))
-        .when(is_truth)
-        .then(texts.str.to_titlecase())
-        .otherwise(texts)
+def _line(row: Sequence[Any]) -> bytes:
+    """A row as CSV. A sheet holds every number as a float, and shows whole ones with no point."""
+    line = io.StringIO()
+    csv.writer(line).writerow(
+        int(cell) if type(cell) is float and cell % 1 == 0 and abs(cell) < EXACT_WHOLE else cell
+        for cell in row
     )
-    return pl.select(exact.alias(texts.name)).to_series()
+    return line.getvalue().encode()
 
 
 def check_archive(source: TableFile) -> bool:
@@ -153,7 +153,9 @@ def _column_number(letters: bytes) -> int:
 
 
 def _check_members(archive: zipfile.ZipFile, name: str) -> None:
-    if not any(part.startswith("xl/") or part == "content.xml" for part in archive.namelist()):
+    if "content.xml" in archive.namelist():
+        raise InputError(f"The merged cells of OpenDocument cannot be read. Save {name} as xlsx.")
+    if not any(part.startswith("xl/") for part in archive.namelist()):
         raise InputError(f"{name} is a zip archive, not a workbook. Unpack it, and give the table.")
     if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
         raise InputError(

@@ -4,9 +4,9 @@ import bz2
 import codecs
 import gzip
 import hashlib
+import importlib
 import io
 import lzma
-import math
 import os
 import re
 import shutil
@@ -16,7 +16,7 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import filterfalse, islice
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -24,33 +24,31 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._files import StrPath
-from fairverify._sources.tables.values import excerpt
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]1AY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-# UTF-8, and the code pages in which Windows saves Western text and other alphabets.
-_NARROW_ENCODINGS = [
-    *("utf_8", "cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
-    *("cp932", "gb18030", "cp949", "cp950"),
-]
-_SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 16
+# Code pages cannot be told apart on the few words of a table, so any other one must be named.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_LONG_LINE = 1 << 16
 
 
 class TableFile:
-    """A file on disk, or bytes in memory."""
+    """A file on disk, or bytes in memory. It may stand for the `path` that the user gave."""
 
-    def __init__(self, name: str, content: Path | bytes) -> None:
-        self.name, self.content = name, content
+    def __init__(self, name: str, content: Path | bytes, path: str = "") -> None:
+        self.name, self.content, self._path = name, content, path
         with self.open() as file:
-            self.start = file.read(8)
+            self.start = file.read(32)
             self.size = file.seek(0, os.SEEK_END)
         # How many of those bytes the current pass has read.
         self.position = 0
         self._sha256: str | None = None
+
+    def __fspath__(self) -> str:
+        return self._path
 
     def open(self) -> IO[bytes]:
         if isinstance(self.content, bytes):
@@ -73,7 +71,7 @@ class TableFile:
             stream, digest = unpack(file) if unpack else file, hashlib.sha256()
             while True:
                 try:
-                    block = stream.read(size) + stream.readline(_SAMPLE_BYTES)
+                    block = stream.read(size) + stream.readline(_LONG_LINE)
                 except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                     raise damaged(self.name, error) from error
                 if not block:
@@ -87,6 +85,8 @@ class TableFile:
 
 def local_file(path: StrPath) -> TableFile:
     """Open a path as it is written: never as a URL or a pattern. "-" is standard input."""
+    if isinstance(path, TableFile):
+        return path
     text = os.fspath(path)
     name = "standard input" if path == "-" else repr(text)
     try:
@@ -95,11 +95,11 @@ def local_file(path: StrPath) -> TableFile:
                 raise InputError(
                     "Nothing is piped to standard input. Pipe a table, or name a file."
                 )
-            return _spooled(name, sys.stdin.buffer)
+            return _spooled(name, sys.stdin.buffer, text)
         mode = Path(text).stat().st_mode
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
             with Path(text).open("rb") as pipe:
-                return _spooled(name, pipe)
+                return _spooled(name, pipe, text)
     except InputError:
         raise
     except (OSError, ValueError) as error:
@@ -111,7 +111,7 @@ def local_file(path: StrPath) -> TableFile:
     if not stat.S_ISREG(mode):
         kind = "folder" if stat.S_ISDIR(mode) else "device"
         raise InputError(f"The table {name} is a {kind}. Give the path of one file.")
-    return TableFile(name, Path(text).absolute())
+    return TableFile(name, Path(text).absolute(), text)
 
 
 def damaged(name: str, error: BaseException | str) -> InputError:
@@ -121,13 +121,32 @@ def damaged(name: str, error: BaseException | str) -> InputError:
     )
 
 
-def _spooled(name: str, pipe: IO[bytes]) -> TableFile:
+@contextmanager
+def optional_reader(module: str, extra: str, name: str) -> Iterator[Any]:
+    """A library that reads some format. Whatever it raises on the file is put down to damage."""
+    try:
+        library = importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"Reading {name} needs the package {module}. Run: pip install 'fairverify[{extra}]', "
+            "or save the table as CSV."
+        ) from None
+    try:
+        yield library
+    except (InputError, MemoryError, KeyboardInterrupt):
+        raise
+    # A Rust extension's panic is no Exception.
+    except BaseException as error:
+        raise damaged(name, error) from error
+
+
+def _spooled(name: str, pipe: IO[bytes], given: str) -> TableFile:
     """A pipe can be read only once, so keep a private copy for as long as the table lives."""
     handle, path = tempfile.mkstemp(prefix="fairverify-")
     try:
         with os.fdopen(handle, "wb") as copy:
             shutil.copyfileobj(pipe, copy)
-        source = TableFile(name, Path(path))
+        source = TableFile(name, Path(path), given)
     except BaseException:
         Path(path).unlink()
         raise
@@ -172,7 +191,7 @@ def utf8_blocks(
         if (at := text.find(b"\0")) >= 0:
             raise InputError(
                 f"Line {lines + _line_count(text[:at]) + 1:,} of {name} holds binary "
-                "data. Give a CSV, TSV, Parquet or Excel file, or name the text's --encoding."
+                "data. Give a table in a known format, such as CSV, or name its --encoding."
             )
         yield text if lines else text.removeprefix(codecs.BOM_UTF8)
         lines += _line_count(text)
@@ -187,27 +206,12 @@ def _line_count(text: bytes) -> int:
 def _likely_encoding(block: bytes, name: str, note: Callable[[str], None]) -> str:
     from charset_normalizer import from_bytes
 
-    # A sample must end between characters, and lines of plain ASCII would only thin it.
-    if block.count(0, 0, 1000) > 2:
-        sample, likely = [block[: min(len(block) & ~3, _SAMPLE_BYTES)]], _WIDE_ENCODINGS
-    else:
-        lines = filterfalse(bytes.isascii, io.BytesIO(block))
-        sample, likely = list(islice(lines, _SAMPLE_LINES)), _NARROW_ENCODINGS
-    # Beside prose any table looks like noise, so no reading is ruled out for that.
-    matches = from_bytes(b"".join(sample), cp_isolation=likely, threshold=math.inf)
-    best = min(
-        matches,
-        key=lambda each: (each.encoding != "utf_8", each.chaos, each.encoding != "cp1252", each),
-        default=None,
-    )
-    if best and best.encoding.startswith("utf"):
-        return best.encoding.replace("_", "-")
-    # Good UTF-8 before a bad byte is damage, which strict decoding will refuse with its line.
-    if not best or sample[0].decode(errors="ignore").encode() == sample[0]:
+    # In UTF-16, a block can end within a character.
+    sample = block[: len(block) & ~3] if b"\0" in block else block
+    best = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=0.5).best()
+    # A file that is UTF-8 only in part would spell one group in two ways, so it must be refused.
+    if not best or (best.encoding == "cp1252" and re.search(rb"\xc3[\x80-\xbf]", block)):
         return "utf-8"
-    word = next(filterfalse(str.isascii, re.split(r"[,;|\t\r\n]", str(best))))
-    note(
-        f"The table {name} is not UTF-8, and was read as {best.encoding}, as in {excerpt(word)} "
-        "(see --encoding)."
-    )
-    return best.encoding
+    if best.encoding == "cp1252":
+        note(f"The table {name} is not UTF-8, and was read as cp1252 (see --encoding).")
+    return best.encoding.replace("_", "-")

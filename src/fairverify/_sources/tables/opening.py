@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from fairverify._errors import InputError
-from fairverify._files import is_population_file
+from fairverify._files import StrPath, is_population_file
 from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.file import TableFile, check_encoding, local_file
 from fairverify._sources.tables.layout import TextOptions, checked_separator
 from fairverify._sources.tables.memory import ExtendedTable, memory_table
+from fairverify._sources.tables.statistics import StatisticsTable, statistics_reader
 from fairverify._sources.tables.table import Table
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -57,6 +58,12 @@ def open_table(
     return table
 
 
+def reusable(data: object) -> object:
+    """The same data, in a form that can be opened again even if it comes through a pipe."""
+    is_table_file = isinstance(data, str | os.PathLike) and not is_population_file(data)
+    return local_file(cast(StrPath, data)) if is_table_file else data
+
+
 def with_columns(table: Table, extra: Mapping[str, object]) -> Table:
     """The table with more columns, each of which must hold one value per row."""
     return ExtendedTable(table, extra) if extra else table
@@ -83,6 +90,8 @@ def _file_table(source: TableFile, sheet: str | int | None, options: TextOptions
         raise InputError(f"The table {source.name} is not a workbook. Leave out --sheet.")
     if source.start.startswith(b"PAR1") and not source.start[4:5].decode("latin-1").isprintable():
         return lazy.ParquetTable(source)
+    if reader := statistics_reader(source):
+        return StatisticsTable(source, reader, options.markers)
     if _ARFF_START.match(next(source.blocks(1 << 18), b"").translate(None, _NOT_LETTERS)):
         from fairverify._sources.tables.arff import ArffTable
 
