@@ -98,8 +98,29 @@ def test_xgboost_files_with_categories_and_early_stopping(old, new, tmp_path):
     result = fairverify.repair(source, named(TABLE), out=tmp_path / f"new.{new}", **OPTIONS)
     loaded = loaded_xgboost(tmp_path / f"new.{new}").set_params(enable_categorical=True)
     assert_as_reported(result, loaded.predict_proba(rows)[:, 1])
-    assert splits(loaded) == splits(model)
+    assert splits(loaded) == splits(model.get_booster()[: model.best_iteration + 1])
     assert loaded.best_iteration == model.best_iteration < 39
+
+
+@pytest.mark.parametrize("settings", [{}, {"num_parallel_tree": 2}, {"booster": "dart"}])
+@pytest.mark.parametrize("old", ["json", "live"])
+def test_every_loader_gets_the_same_rounds_after_early_stopping(old, settings, tmp_path):
+    training, table = (xgboost.DMatrix(t[INPUTS], t.repaid) for t in (TRAINING[:300], TABLE))
+    settings |= {"objective": "binary:logistic", "eta": 0.8, "max_depth": 4, "nthread": 1}
+    watch = {"evals": [(table, "table")], "early_stopping_rounds": 6, "verbose_eval": False}
+    source = model = xgboost.train(settings, training, 40, **watch)
+    assert model.best_iteration + 1 < model.num_boosted_rounds()
+    if old == "json":
+        model.save_model(source := tmp_path / "old.json")
+    result = fairverify.repair(source, TABLE, out=(out := tmp_path / "new.json"), **OPTIONS)
+    assert_as_reported(result, xgboost.Booster(model_file=out).inplace_predict(ROWS))
+    assert_as_reported(result, loaded_xgboost(out).predict_proba(ROWS)[:, 1])
+    booster = json.loads(out.read_text())["learner"]["gradient_booster"]
+    for tree in booster.get("gbtree", booster)["model"]["trees"]:
+        values = zip(
+            tree["left_children"], tree["base_weights"], tree["split_conditions"], strict=True
+        )
+        assert all(stored == used for left, stored, used in values if left == -1)
 
 
 def test_xgboost_dart_as_a_booster(tmp_path):

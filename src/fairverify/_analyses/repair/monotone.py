@@ -10,7 +10,9 @@ import numpy as np
 
 from fairverify._analyses.repair.forest import ScoredNodes
 from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.cells import Box
 from fairverify._ir.model import LEAF
+from fairverify._ir.walk import leaf_boxes
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,8 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
     rising = np.zeros(len(splits), np.bool_)
     falling = rising.copy()
     if declared := forest.editable.monotone:
-        direction = forest.sign * np.array(declared)[features]
+        # XGBoost takes a list that stops short.
+        direction = forest.sign * np.append(declared, 0).take(features, mode="clip")
         rising, falling = direction > 0, direction < 0
     elif declared is None and infers:
         rising = ~np.isin(features, features[most[left] > least[right]])
@@ -58,18 +61,33 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
     scores[splits[is_parted]] = (most[low] + least[high])[is_parted] / 2
     lows, highs = _leaves_under(forest, low), _leaves_under(forest, high)
     below: list[Ints] = [np.zeros(0, np.int64)]
-    above = below.copy()
+    above, boxes = below.copy(), {} if is_parted.all() else _boxes(forest)
     for split, parted, under, over in zip(splits, is_parted, lows, highs, strict=True):
         if parted:
             below += [under, np.full(len(over), split)]
             above += [np.full(len(under), split), over]
         else:
-            # LightGBM's finer methods order only leaves that touch. Those are among these pairs.
-            first, second = np.nonzero(scores[under][:, None] <= scores[over])
-            below.append(under[first])
-            above.append(over[second])
+            # LightGBM's finer methods order only leaves that touch, and miss some of those.
+            is_kept = scores[under][:, None] <= scores[over]
+            variable = forest.model.splits[forest.split[split]].variable
+            for first, second in np.argwhere(~is_kept).tolist():
+                is_kept[first, second] = _touch(boxes[under[first]], boxes[over[second]], variable)
+            below.append(under[is_kept.nonzero()[0]])
+            above.append(over[is_kept.nonzero()[1]])
     variables = {forest.model.splits[at].variable for at in set(forest.split[splits].tolist())}
     return Order(np.concatenate(below), np.concatenate(above), scores, sorted(variables))
+
+
+def _boxes(forest: ScoredNodes) -> dict[int, Box]:
+    trees = zip(forest.roots.tolist(), forest.model.trees, strict=True)
+    return {
+        root + leaf: box for root, tree in trees for leaf, box in leaf_boxes(forest.model, tree)
+    }
+
+
+def _touch(one: Box, other: Box, variable: int) -> bool:
+    """Whether a change in this variable alone can lead from one box to the other."""
+    return all(one[shared] & other[shared] for shared in (one.keys() & other.keys()) - {variable})
 
 
 def _leaves_under(forest: ScoredNodes, nodes: Ints) -> list[Ints]:

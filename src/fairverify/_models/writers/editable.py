@@ -45,6 +45,8 @@ class Editable:
     monotone: Sequence[int] | None = ()
     # Whether the leaves are the second class's shares, which are averaged.
     holds_shares: bool = False
+    # What turns a total into the log odds of the second class. 0 if it gives no probability.
+    log_odds: float = 0
 
     @property
     def limits(self) -> tuple[float, float]:

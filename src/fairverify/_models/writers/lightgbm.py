@@ -29,7 +29,10 @@ def edit_text(text: str) -> Editable:
         return "".join([top, *new, _END, tail])
 
     monotone = [int(word) for word in _line(header, "monotone_constraints")]
-    return Editable([_native(block) for block in blocks], with_values, monotone)
+    logistic = re.search(r"(?m)^objective=(?:binary sigmoid:(\S+)|cross_entropy)$", header)
+    log_odds = float(logistic[1] or 1) if logistic else 0
+    log_odds /= len(blocks) if "\naverage_output" in header else 1
+    return Editable([_native(block) for block in blocks], with_values, monotone, log_odds=log_odds)
 
 
 def edit_live(model: Any) -> Editable:

@@ -37,7 +37,8 @@ def edit_gradient_boosting(booster: Any) -> Editable:
         return copy
 
     trees = [_native(member.tree_, 0, booster.learning_rate) for (member,) in booster.estimators_]
-    return Editable(trees, with_values, _monotone(booster))
+    log_odds = 2 if booster.loss == "exponential" else 1
+    return Editable(trees, with_values, _monotone(booster), log_odds=log_odds)
 
 
 def edit_histogram_boosting(booster: Any) -> Editable:
@@ -53,7 +54,7 @@ def edit_histogram_boosting(booster: Any) -> Editable:
     if monotone and booster.is_categorical_ is not None:
         # The booster moves its categorical columns to the front.
         monotone = [monotone[at] for at in np.argsort(~booster.is_categorical_, kind="stable")]
-    return Editable(trees, with_values, monotone)
+    return Editable(trees, with_values, monotone, log_odds=1)
 
 
 def edit_json_tree(document: dict[str, Any]) -> Editable:

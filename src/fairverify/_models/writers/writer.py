@@ -19,7 +19,7 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, SoftVote
 from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.load import read_model
-from fairverify._models.readers.pipelines import known_type, unwrapped
+from fairverify._models.readers.pipelines import unwrapped
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.serialized import is_pickle, is_skops
 from fairverify._models.readers.skops_types import import_skops
@@ -121,11 +121,7 @@ class Writer:
         return Written(model, content, reading)
 
     def _loaded(self, path: Path) -> Any:
-        booster = import_module(str(self.library)).Booster(model_file=str(path))
-        if self.library == "xgboost" and booster.attr("best_iteration"):
-            is_whole = known_type(self.reading.estimator, _XGBOOST[:1])
-            return booster if is_whole else booster[: booster.best_iteration + 1]
-        return booster
+        return import_module(str(self.library)).Booster(model_file=str(path))
 
 
 def open_writer(source: Any, reading: Reading, options: ReadOptions, out: StrPath | None) -> Writer:

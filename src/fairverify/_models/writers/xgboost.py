@@ -1,6 +1,7 @@
 """XGBoost, through its own JSON or UBJSON dump."""
 
 import json
+import re
 import struct
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -25,17 +26,46 @@ def edit_document(document: Document, used: int) -> Editable:
 
     def with_values(values: Sequence[Floats]) -> Document:
         copy = deepcopy(document)
-        for tree, value in zip(_model(copy)["trees"], values, strict=False):
-            old, new = tree["split_conditions"], value.astype(np.float32)
-            # A leaf's condition is its value.
+        _end_after(copy, used)
+        for tree, value in zip(_model(copy)["trees"], values, strict=True):
+            new = value.astype(np.float32)
+            # A leaf's condition is its value, and other tools read its base weight.
             for leaf in np.flatnonzero(whole_numbers(tree, "left_children") == LEAF).tolist():
-                old[leaf] = float(new[leaf])
+                tree["split_conditions"][leaf] = tree["base_weights"][leaf] = float(new[leaf])
         return copy
 
     model, booster = _model(document), document["learner"]["gradient_booster"]
     weights = booster.get("weight_drop", model.get("weight_drop", [1.0] * used))
     trees = [_native(model["trees"][at], float(weights[at])) for at in range(used)]
-    return Editable(trees, with_values, monotone=None)
+    is_logistic = document["learner"]["objective"]["name"].endswith(":logistic")
+    return Editable(trees, with_values, monotone=None, log_odds=float(is_logistic))
+
+
+def _end_after(document: Document, used: int) -> None:
+    """Make the last tree that decides both the last and the best.
+
+    `Booster` predicts with every round, and `XGBClassifier` only up to the best one.
+    """
+    model, attributes = _model(document), document["learner"]["attributes"]
+    if "best_iteration" not in attributes:
+        return
+    # A binary model has as many trees in each round.
+    rounds = used // _trees_per_round(model, attributes)
+    for holder in (model, document["learner"]["gradient_booster"]):
+        for key in holder.keys() & {"trees", "tree_info", "weight_drop"}:
+            holder[key] = holder[key][:used]
+    if "iteration_indptr" in model:
+        model["iteration_indptr"] = model["iteration_indptr"][: rounds + 1]
+    model["gbtree_model_param"]["num_trees"] = str(used)
+    attributes["best_iteration"] = str(rounds - 1)
+    if "best_ntree_limit" in attributes:
+        attributes["best_ntree_limit"] = str(used)
+
+
+def _trees_per_round(model: Document, attributes: Document) -> int:
+    # Before XGBoost 1.6 only the tree limit shows it.
+    limit = int(attributes.get("best_ntree_limit", 0)) // (int(attributes["best_iteration"]) + 1)
+    return int(model["gbtree_model_param"].get("num_parallel_tree", limit or 1))
 
 
 def edit_live(model: Any, used: int) -> Editable:
@@ -47,7 +77,10 @@ def edit_live(model: Any, used: int) -> Editable:
         _booster(copy).load_model(bytearray(encode_ubjson(dumped.with_values(values))))
         return copy
 
-    return replace(dumped, with_values=with_values)
+    # Only a model that was trained in this process, or pickled, still knows its constraints.
+    stated = re.search(r'"monotone_constraints":"([^"]*1[^"]*)"', _booster(model).save_config())
+    monotone = [int(sign) for sign in re.findall(r"-?\d", stated[1])] if stated else None
+    return replace(dumped, with_values=with_values, monotone=monotone)
 
 
 def saved_as(ending: str) -> Callable[[Any], bytes]:
