@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Mapping
+import shutil
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -55,7 +55,7 @@ def file_sha256(path: StrPath) -> str:
 
 
 def write_whole(path: StrPath, content: str | bytes) -> None:
-    """Write a file whole or not at all, making its folder if need be."""
+    """Write a file whole or not at all. It keeps an earlier file's mode, and makes the folder."""
     target = Path(os.path.realpath(path))
     data = content.encode() if isinstance(content, str) else content
     draft = target.parent / f".fairverify-{secrets.token_hex(8)}"
@@ -66,7 +66,11 @@ def write_whole(path: StrPath, content: str | bytes) -> None:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
+            # A private file stays private, even while it is being written.
+            draft.touch(0o600 if target.exists() else 0o666)
             draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -74,25 +78,3 @@ def write_whole(path: StrPath, content: str | bytes) -> None:
         raise InputError(
             f"Cannot write {os.fspath(path)!r}: {error.strerror}. Choose another path."
         ) from error
-
-
-def refuse_overwrite(output: StrPath | None, *inputs: object) -> None:
-    """Stop an output from replacing one of the files that the run reads."""
-    if output is None or not Path(output).exists():
-        return
-    for source in inputs:
-        is_file = isinstance(source, str | os.PathLike) and Path(source).exists()
-        if is_file and Path(output).samefile(str(source)):
-            raise InputError(
-                f"{os.fspath(output)!r} is also an input of this run. Choose another output path."
-            )
-
-
-def refuse_clashes(outputs: Mapping[str, StrPath | None], *inputs: object) -> None:
-    """Each output, by its flag, needs a file that is neither an input nor another output."""
-    for output in outputs.values():
-        refuse_overwrite(output, *inputs)
-    places = [os.path.realpath(output) for output in outputs.values() if output]
-    if len(set(places)) < len(places):
-        *flags, last = outputs
-        raise InputError(f"{', '.join(flags)} and {last} each need a file of their own.")

@@ -58,7 +58,7 @@ def test_the_terminal_gives_the_verdict_first(files):
 def test_finding_nothing_is_undecided_even_after_trying_everything(files, tmp_path):
     files[1].write_text("hours,sex\n41,F\n50,M\n")
     pairs = tmp_path / "pairs.csv"
-    pairs.write_text("from an earlier run")
+    pairs.write_text("witness,side,decision,hours\n1,a,0,41\n")
     outcome = run("probe", *files, "--sensitive", "sex", "--method", "random", "--witnesses", pairs)
     assert (outcome.code, outcome.out.splitlines()[0]) == (3, "UNDECIDED")
     assert pd.read_csv(pairs).shape == (0, 5)

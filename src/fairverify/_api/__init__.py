@@ -127,4 +127,6 @@ def options_of(name: str, parameters: Mapping[str, Any]) -> Options:
     given, called = {**parameters, **parameters.get("shared", {})}, COMMANDS[name]
     keywords = {key: given.get(key) for key in called.options}
     arguments = {key: given[key] for key in called.arguments if given[key] is not None}
-    return replace(Options.of(keywords, name, called.unaffected_by), arguments=arguments)
+    options = replace(Options.of(keywords, name, called.unaffected_by), arguments=arguments)
+    options.require_room()
+    return options

@@ -7,15 +7,13 @@ from fairverify._analyses.audit.people import read_people
 from fairverify._analyses.audit.report import AuditReport
 from fairverify._analyses.audit.run import Audit
 from fairverify._assumptions import FOR_RATES
-from fairverify._files import refuse_clashes, write_whole
+from fairverify._files import write_whole
 from fairverify._options import Options
 from fairverify._report.junit import suite_xml
 
 
 def run(data: object, options: Options) -> AuditReport:
     outputs, xlsx = options.outputs, options.outputs.xlsx
-    written = {"--html": outputs.html, "--xlsx": xlsx, "--junit": outputs.junit}
-    refuse_clashes(written, options.decisions.model, data, outputs.baseline, outputs.config)
     before = StoredAudit.read(outputs.baseline) if outputs.baseline else None
     people = read_people(data, options)
     report = Audit(people, options).report()

@@ -8,7 +8,7 @@ from fairverify._binding.declared.load import load_declared
 from fairverify._binding.load import load
 from fairverify._errors import InputError
 from fairverify._evidence.certificate.writer import AnyAnalysis, certified_report
-from fairverify._files import is_population_file, refuse_clashes, write_whole
+from fairverify._files import is_population_file, write_whole
 from fairverify._ir.model import Model
 from fairverify._options import Options
 from fairverify._report.baseline import Baseline
@@ -17,13 +17,6 @@ from fairverify._report.report import Report
 
 
 def run(model: object, data: object, options: Options) -> Report:
-    outputs = options.outputs
-    written = {
-        "--certificate": outputs.certificate,
-        "--html": outputs.html,
-        "--junit": outputs.junit,
-    }
-    refuse_clashes(written, model, data, outputs.baseline, outputs.config)
     baseline = Baseline.read(path) if (path := options.outputs.baseline) else None
     judge = _on_file if is_population_file(data) else _on_table
     report = judge(model, data, options, baseline)

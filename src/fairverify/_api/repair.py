@@ -2,15 +2,12 @@
 
 from fairverify._analyses.repair import run as search
 from fairverify._analyses.repair.result import Repair
-from fairverify._files import refuse_clashes, write_whole
+from fairverify._files import write_whole
 from fairverify._options import Options
 
 
 def run(model: object, data: object, options: Options) -> Repair:
     page = options.outputs.html
-    refuse_clashes(
-        {"--out": options.repair.out, "--html": page}, model, data, options.outputs.config
-    )
     result = search.run(model, data, options)
     if page:
         from fairverify._html.repair import repair_page

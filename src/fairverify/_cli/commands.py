@@ -13,6 +13,7 @@ import fairverify
 from fairverify._api import COMMANDS, Command
 from fairverify._cli.mitigate import NEW_TABLE, mitigate
 from fairverify._errors import printable
+from fairverify._options import declarations
 from fairverify._options.kinds import TEXT, Option, flag
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def add_command(app: typer.Typer, name: str) -> None:
 
     command = COMMANDS[name]
     special: dict[str, Callable[..., None]] = {"individual": _individual, "mitigate": mitigate}
-    required = {"mitigate": {"out": NEW_TABLE}}.get(name, {})
+    required = {"mitigate": {"out": NEW_TABLE, "force": declarations(name)["force"]}}.get(name, {})
     if name in ("explain", "repair"):
         required["out"] = command.options["out"]
     if name == "envelope":
@@ -80,7 +81,8 @@ def with_flags(
         for name, each in command.arguments.items()
     ]
     for name, option in {**command.options, **required}.items():
-        is_required = name in required or own[name].default is inspect.Parameter.empty
+        is_required = name in required and option.default is None
+        is_required |= name in own and own[name].default is inspect.Parameter.empty
         parameter = _parameter(name, _flag(name, option))
         parameters.append(parameter if is_required else parameter.replace(default=None))
     parameters.append(_parameter("as_json", _JSON).replace(default=False))

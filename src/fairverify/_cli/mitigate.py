@@ -8,21 +8,25 @@ from typing import Any
 
 import fairverify
 from fairverify._errors import InputError, printable
-from fairverify._files import refuse_overwrite, write_whole
+from fairverify._files import write_whole
 from fairverify._options.kinds import OUT, Option
+from fairverify._outputs import require_room
 
 NEW_TABLE = Option(OUT, "FILE", "Where to write the new CSV table.", None, None, False)
 
 
-def mitigate(data: str, *, out: str, as_json: bool, **options: Any) -> None:
+def mitigate(data: str, *, out: str, force: bool | None, as_json: bool, **options: Any) -> None:
     from fairverify._sources.tables.writing import csv_text, formula_warning
 
     if Path(out).suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")
-    refuse_overwrite(out, data)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         frame = fairverify.mitigate(data, **options)
-    write_whole(out, csv_text(frame))
+    content = csv_text(frame)
+    # A table has no room for a mark, so only the very same one counts as an earlier output.
+    output = out, lambda path: path.read_bytes() == content.encode()
+    require_room({"--out": output}, [data], force=bool(force))
+    write_whole(out, content)
     remarks = [str(warning.message) for warning in caught]
     if formulas := formula_warning(frame):
         remarks.append(formulas)

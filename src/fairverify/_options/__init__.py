@@ -29,6 +29,7 @@ from fairverify._options.shared import (
     PopulationOptions,
     ReadingOptions,
 )
+from fairverify._outputs import require_room
 
 __all__ = [
     "Budget",
@@ -90,6 +91,23 @@ class Options:
     def analysis_budget(self) -> Budget:
         """A certificate can take a second analysis, and the risk must cover both."""
         return replace(self.budget, risk=self.budget.risk / (2 if self.outputs.certificate else 1))
+
+    def require_room(self) -> None:
+        """Stops if a file that is to be written would replace one that the user needs."""
+        kinds = {name: option.kind for name, option in declarations(self.command).items()}
+        written = {
+            flag(name): (path, is_ours)
+            for name, path in self.given.items()
+            if (is_ours := kinds[name].is_ours)
+        }
+        require_room(written, self.input_files, force=self.outputs.force)
+
+    @property
+    def input_files(self) -> list[object]:
+        """All that may name a file which the run reads."""
+        model = self.given.get("model")
+        models = model if isinstance(model, list | tuple) else [model]
+        return [*self.arguments.values(), *models, self.outputs.baseline, self.outputs.config]
 
     def asking(self, **changes: Any) -> "Options":
         """The same options, with these parts of the question changed."""

@@ -12,6 +12,10 @@ from fairverify._options.kinds import (
     NAMES,
     NAMES_OR_MAPPING,
     OUT,
+    PAIRS_TABLE,
+    POPULATION_FILE,
+    REPAIRED_MODEL,
+    RULE_LIST,
     SWITCH,
     Class,
     Exact,
@@ -86,7 +90,7 @@ class ProbeSettings:
     categorical: tuple[str, ...] = in_table(
         NAMES, "COLUMN", "Its numbers are codes: try only those in the table. Repeatable.", ()
     )
-    witnesses: PathLike | None = in_output(FILE, "FILE", "Write every pair as CSV.")
+    witnesses: PathLike | None = in_output(PAIRS_TABLE, "FILE", "Write every pair as CSV.")
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class ExportSettings:
 
 @dataclass(frozen=True)
 class PopulationFileSettings:
-    out: PathLike | None = option(OUT, "FILE", "The .toml file to write. Required.")
+    out: PathLike | None = option(POPULATION_FILE, "FILE", "The .toml file to write. Required.")
     bins: int | None = in_population(
         count(2), "N", "Merge each numeric column into about this many values. Default: keep all."
     )
@@ -120,7 +124,7 @@ class CrosscheckSettings:
 
 @dataclass(frozen=True)
 class ExplainSettings:
-    out: PathLike | None = option(OUT, "FILE", "Where to write the rule list.")
+    out: PathLike | None = option(RULE_LIST, "FILE", "Where to write the rule list.")
     max_rules: int = in_rules(count(1), "N", "The most rules. Default: {default}.", 100)
     theta: Fraction | None = in_rules(share(), "GAIN", "Fix the least information gain of a test.")
     phi: Fraction | None = in_rules(share(), "QUALITY", "Fix the least quality of a leaf.")
@@ -145,7 +149,7 @@ class MitigateSettings:
 @dataclass(frozen=True)
 class RepairSettings:
     out: PathLike | None = option(
-        OUT, "FILE", "Where to write the repaired model. Its ending names the format."
+        REPAIRED_MODEL, "FILE", "Where to write the repaired model. Its ending names the format."
     )
     keep_selected: Fraction | None = in_verdict(
         share(), "WITHIN", "Keep the share approved this near the original's, such as 0.02."

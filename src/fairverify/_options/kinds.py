@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from numbers import Integral, Rational
 from typing import Any, Literal
 
 from fairverify._errors import InputError, suggestion
+from fairverify._outputs import MARK, IsOurs, holding, is_our_workbook, is_sealed
 
 # What callers may pass.
 Names = str | Iterable[str]
@@ -31,6 +32,8 @@ class Kind:
     in_config: Literal["anything", "text", "path", "value"] = "anything"
     # Whether a lone flag holds a list with commas. Repeating it lets names hold commas.
     has_commas: bool = False
+    # For a file that is written: whether an existing one is an earlier output of this kind.
+    is_ours: IsOurs | None = None
 
 
 @dataclass(frozen=True)
@@ -261,6 +264,14 @@ VALUES = Kind(_values, list[str])
 FILE = Kind(partial(_path, "a file's path"), in_config="path")
 # Unlike the other paths, `out` in a config file is relative to the working folder.
 OUT = Kind(partial(_path, "a path"), in_config="text")
+PAGE = replace(FILE, is_ours=holding(r"\A<!DOCTYPE html>.*default-src 'none'.*FairVerify"))
+WORKBOOK = replace(FILE, is_ours=is_our_workbook)
+JUNIT = replace(FILE, is_ours=holding(r'<testsuites\b.*<testcase [^>]*classname="fairverify'))
+CERTIFICATE = replace(FILE, is_ours=holding(r'\A{\s*"format": "fairverify-certificate"'))
+PAIRS_TABLE = replace(FILE, is_ours=holding(r"\A\W*_*witness\W+_*side\W+_*decision\W"))
+RULE_LIST = replace(OUT, is_ours=holding(r'\A{\s*"format": "fairverify-rules"'))
+POPULATION_FILE = replace(OUT, is_ours=is_sealed)
+REPAIRED_MODEL = replace(OUT, is_ours=holding(MARK))
 NAMES = Kind(_names, list[str])
 NAMES_WITH_COMMAS = Kind(_names, list[str], has_commas=True)
 NAMES_OR_MAPPING = Kind(_names_or_mapping, list[str])

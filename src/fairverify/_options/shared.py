@@ -10,18 +10,22 @@ from typing import Any
 
 from fairverify._errors import InputError
 from fairverify._options.kinds import (
+    CERTIFICATE,
     COLUMN,
     FILE,
+    JUNIT,
     LISTS,
     MARKER,
     MODEL,
     NAMES,
     NAMES_WITH_COMMAS,
+    PAGE,
     PAIRS,
     RISK,
     SWITCH,
     TEXT,
     VALUE,
+    WORKBOOK,
     PathLike,
     count,
     number,
@@ -196,16 +200,16 @@ class Outputs:
         SWITCH, "", "Show each favourable path and its probability as a product.", False
     )
     certificate: PathLike | None = in_output(
-        FILE, "FILE", "Write evidence that `fairverify check` can re-check."
+        CERTIFICATE, "FILE", "Write evidence that `fairverify check` can re-check."
     )
-    html: PathLike | None = in_output(FILE, "FILE", "Write a self-contained audit page.")
+    html: PathLike | None = in_output(PAGE, "FILE", "Write a self-contained audit page.")
     title: str | None = in_output(TEXT, "TEXT", "The page's title.")
     purpose: str | None = in_output(
         TEXT, "TEXT", "What the decisions are for, as the page says it."
     )
     date: str | None = in_output(TEXT, "TEXT", "The date on the page. Default: none.")
-    xlsx: PathLike | None = in_output(FILE, "FILE", "Write the tables as a workbook.")
-    junit: PathLike | None = in_output(FILE, "FILE", "Write JUnit XML.")
+    xlsx: PathLike | None = in_output(WORKBOOK, "FILE", "Write the tables as a workbook.")
+    junit: PathLike | None = in_output(JUNIT, "FILE", "Write JUnit XML.")
     baseline: PathLike | None = in_output(
         FILE, "FILE", "An earlier JSON report: fail only on what got worse."
     )

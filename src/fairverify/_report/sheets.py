@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fairverify._errors import printable
+from fairverify._outputs import MARK
 from fairverify._report.text import VERDICT_STYLES, grid, plain
 from fairverify._verdict import Verdict
 
@@ -94,6 +95,7 @@ def workbook(summary: Mapping[str, Sequence[str]], sheets: Sequence[Sheet]) -> b
 
     content = io.BytesIO()
     with Workbook(content, {"in_memory": True}) as book:
+        book.set_properties({"comments": MARK})
         bold = book.add_format({"bold": True, "valign": "top"})
         wrapped = book.add_format({"text_wrap": True, "valign": "top"})
         forms = {}

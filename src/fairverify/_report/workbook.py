@@ -9,6 +9,7 @@ from functools import cache
 from xlsxwriter import Workbook
 
 from fairverify._errors import printable
+from fairverify._outputs import MARK
 from fairverify._report.document import Document, Facts, Shown, Table, Text
 
 _LONGEST_CELL, _LONGEST_NAME = 32_767, 31
@@ -20,6 +21,7 @@ def workbook(document: Document, purpose: str | None, date: str | None) -> bytes
     stated = [(topic, text) for topic, text in head.items() if text]
     content = io.BytesIO()
     with Workbook(content, {"in_memory": True}) as book:
+        book.set_properties({"comments": MARK})
         bold = book.add_format({"bold": True, "valign": "top"})
         format_for = cache(lambda form: book.add_format({"num_format": form}))
         summary = book.add_worksheet("Summary")

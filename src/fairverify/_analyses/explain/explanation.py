@@ -17,7 +17,7 @@ from fairverify._analyses.explain.tuning import PARAMETERS, Referee, RuleBudget,
 from fairverify._binding.dataset import Columns, Dataset
 from fairverify._binding.load import load
 from fairverify._errors import InputError
-from fairverify._files import refuse_overwrite, write_whole
+from fairverify._files import write_whole
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._ir.describe import value_text
@@ -152,7 +152,6 @@ def _shown(value: Rational) -> str:
 
 def run(model: object, data: object, options: Options) -> Explanation:
     out = options.explain.out
-    refuse_overwrite(out, model, data, options.outputs.config)
     fixed = _fixed(options)
     budget = _budget(options, fixed)
     chance = np.random.default_rng(options.budget.seed)

@@ -27,7 +27,7 @@ from fairverify._binding.roles import Roles, open_roles
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
-from fairverify._files import is_population_file, refuse_overwrite, write_whole
+from fairverify._files import is_population_file
 from fairverify._ir.arrays import BigInts, Bools, Ints
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import Problem
@@ -35,6 +35,7 @@ from fairverify._ir.variables import Categorical, Numeric, Value
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Options
+from fairverify._outputs import write_sealed
 from fairverify._populations.network import MOST_LINKED, ChowLiu
 from fairverify._report.result import Result
 from fairverify._report.text import counted, labelled, plain
@@ -89,7 +90,6 @@ def run(data: object, options: Options) -> Population:
         raise InputError("Name a file that ends in .toml, as in --out people.toml.")
     if more or kind not in ("independent", "network"):
         raise InputError("A file holds one population: --population independent, or network.")
-    refuse_overwrite(out, data, options.outputs.config)
     roles, notes = open_roles(data, options), ReadingNotes()
     scanned = scan(roles.table, [], _wanted(roles, options))
     attributes, label, others = _variables(roles, scanned, options, notes)
@@ -116,7 +116,7 @@ def run(data: object, options: Options) -> Population:
     for variable, link in links.items():
         parts = groups if link is None else [p for group in groups for p in _divided(group, *link)]
         writer.add(variable, parts)
-    write_whole(out, "\n\n".join(["\n".join(header), *writer.cases]) + "\n")
+    write_sealed(out, "\n\n".join(["\n".join(header), *writer.cases]) + "\n", "#")
     if writer.smallest < SMALL_GROUP:
         notes.warnings.append(
             f"Some lists were counted on only {rows_text(writer.smallest)}, and so tell much about "

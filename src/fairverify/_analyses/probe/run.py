@@ -14,7 +14,7 @@ from fairverify._binding.called_frames import plain_rows
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
 from fairverify._errors import InputError, suggestion
-from fairverify._files import refuse_overwrite, write_whole
+from fairverify._files import write_whole
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._options import Options
@@ -34,7 +34,6 @@ def run(model: object, data: object, options: Options) -> ProbeResult:
             "--samples, --no-directed and --no-undirected apply to --method symbolic only. "
             "Leave them out."
         )
-    refuse_overwrite(path, model, data, options.outputs.config)
     result = run_probe(load_black_box(model, data, options), options)
     if path is not None:
         write_whole(path, result.to_csv())

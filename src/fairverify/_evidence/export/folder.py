@@ -4,7 +4,6 @@ The first line of each model is a digest of the rest. A file whose digest fits i
 even after an interrupted export, and only such files are replaced or removed.
 """
 
-import hashlib
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from fairverify._errors import InputError
-from fairverify._files import parse_json, read_bytes, write_whole
+from fairverify._files import parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
+from fairverify._outputs import sealed_digest
 
 MANIFEST, KIND, VERSION = "manifest.json", "fairverify-export", 1
-_SEAL = "Written by FairVerify. SHA-256 of the lines below: "
 _STEM = re.compile(r"(group\d+|envelope)_(true_|false_)?positive")
 
 
@@ -25,22 +24,6 @@ def file_name(group: int | None, groups: int, rate: str, suffix: str) -> str:
     """Names hold no text of the user's, and sort in the order of the groups."""
     stem = "envelope" if group is None else f"group{group + 1:0{len(str(groups))}}"
     return f"{stem}_{rate}{suffix}"
-
-
-def write_sealed(path: Path, text: str, comment_mark: str) -> str:
-    """Write a model under its digest, and return the digest."""
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    write_whole(path, f"{comment_mark} {_SEAL}{digest}\n{text}")
-    return digest
-
-
-def sealed_digest(path: Path) -> str | None:
-    """The digest of a model that is as we wrote it, apart from its line ends."""
-    if not path.is_file():
-        return None
-    first, _, rest = read_bytes(path, "model").replace(b"\r\n", b"\n").partition(b"\n")
-    digest = hashlib.sha256(rest).hexdigest()
-    return digest if first.partition(b" ")[2] == f"{_SEAL}{digest}".encode() else None
 
 
 @contextmanager

@@ -26,7 +26,6 @@ from fairverify._evidence.export.folder import (
     remove_leftovers,
     require_room,
     usable,
-    write_sealed,
 )
 from fairverify._evidence.export.jobs import Job, Plan, envelope_plan, group_plan
 from fairverify._files import is_population_file, write_whole
@@ -35,6 +34,7 @@ from fairverify._ir.describe import group_name
 from fairverify._ir.walk import leaf_boxes
 from fairverify._options import Budget, Options
 from fairverify._options.shared import DECLARED
+from fairverify._outputs import write_sealed
 from fairverify._populations.tally import Tally
 from fairverify._progress import progress
 from fairverify._report.subject import Subject, SubjectResult

@@ -10,7 +10,7 @@ from rich.text import Text
 from sympy import Rational
 
 from fairverify._errors import InputError, listing
-from fairverify._evidence.export.folder import Entry, read_manifest, sealed_digest, usable
+from fairverify._evidence.export.folder import Entry, read_manifest, usable
 from fairverify._evidence.export.writer import entry_names, range_text
 from fairverify._evidence.pat.console import (
     PatAnswer,
@@ -24,6 +24,7 @@ from fairverify._evidence.pat.console import (
 from fairverify._files import read_bytes, write_whole
 from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._options import PathLike
+from fairverify._outputs import sealed_digest
 from fairverify._progress import progress
 from fairverify._report.result import Result
 from fairverify._report.text import counted, grid, labelled, limit_text, plain
