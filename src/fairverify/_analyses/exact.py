@@ -23,6 +23,8 @@ from fairverify._options.shared import DECLARED
 from fairverify._populations import POPULATIONS
 from fairverify._populations.base import BoxPopulation, Observed, TablePopulation
 from fairverify._populations.tally import Tally
+from fairverify._report.document import Table
+from fairverify._report.gap_paths import gap_paths
 from fairverify._report.report import Report
 from fairverify._report.subject import Subject
 
@@ -87,6 +89,8 @@ class Analysis:
         is_noise = (
             bool(violated) and not pooled and is_within_noise(violated, self.tally, self.policy)
         )
+        if self.options.outputs.html or self.options.outputs.xlsx:
+            report = replace(report, _gap_paths=self._gap_paths(report, subject.positive))
         return replace(report, _pooled=pooled, _alone=self._alone(), _is_noise=is_noise)
 
     def paths(self) -> tuple[ListedPath, ...]:
@@ -95,6 +99,12 @@ class Analysis:
     def observed(self, tally: Tally) -> Rates:
         """The rates on the rows as they are, however `tally` groups them."""
         return slice_rates(self.event, Observed(tally, pooled=False), self.options.budget)
+
+    def _gap_paths(self, report: Report, positive: str) -> Table | None:
+        problem, groups = self.dataset.problem, next(iter(report.populations.values())).groups
+        shares = self.observed(self.tally).bounds[:: len(problem.rates)]
+        rates = {i: share.lower for i, share in enumerate(shares) if share and groups[i].compared}
+        return gap_paths(problem, rates, positive)
 
     def _alone(self) -> dict[str, PopulationResult]:
         """With compound groups, the observed result for each attribute on its own."""

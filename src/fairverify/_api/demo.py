@@ -3,13 +3,12 @@
 import gzip
 import io
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import RenderableType
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
@@ -20,9 +19,9 @@ from fairverify._api import exact
 from fairverify._errors import InputError
 from fairverify._files import write_whole
 from fairverify._options import Options
+from fairverify._report.document import Code, Document, Text
 from fairverify._report.report import Report
-from fairverify._report.result import Result
-from fairverify._report.text import plain
+from fairverify._report.result import Result, document_of
 
 _INTRODUCTION = (
     "A depth-8 tree trained on 70% of the Adult census data (Becker and Kohavi, UCI, CC BY 4.0), "
@@ -47,13 +46,11 @@ class Demo(Result):
     def to_dict(self) -> dict[str, Any]:
         return self.report.to_dict()
 
-    def _render(self) -> list[RenderableType]:
-        ending = ["Try:", *(f"  {command}" for command in self._commands)]
-        if not self._commands:
-            ending = [
-                "Next: `fairverify demo --out DIR` keeps the files and shows commands to try."
-            ]
-        return [plain(_INTRODUCTION), "", *self.report._render(), "", *map(plain, ending)]
+    def _document(self) -> Document:
+        document = document_of(self.report)
+        hint = "Next: `fairverify demo --out DIR` keeps the files and shows commands to try."
+        ending = Code(self._commands, title="Try") if self._commands else Text([hint])
+        return replace(document, blocks=[Text([_INTRODUCTION]), *document.blocks, ending])
 
 
 def run(options: Options) -> Demo:

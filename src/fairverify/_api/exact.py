@@ -12,32 +12,22 @@ from fairverify._files import is_population_file, write_whole
 from fairverify._ir.model import Model
 from fairverify._options import Options
 from fairverify._report.baseline import Baseline
-from fairverify._report.junit import junit_xml
 from fairverify._report.report import Report
+from fairverify._report.result import write_outputs
 
 
 def run(model: object, data: object, options: Options) -> Report:
     baseline = Baseline.read(path) if (path := options.outputs.baseline) else None
     judge = _on_file if is_population_file(data) else _on_table
-    report = judge(model, data, options, baseline)
-    if path := options.outputs.junit:
-        write_whole(path, junit_xml(report))
-    return report
+    return write_outputs(judge(model, data, options, baseline), options)
 
 
 def _on_table(model: object, data: object, options: Options, baseline: Baseline | None) -> Report:
-    # The page also flips the rows' attributes.
-    rebuilds = bool({*options.population.population} - {"observed"} or options.outputs.html)
+    rebuilds = bool({*options.population.population} - {"observed"})
     dataset = load(model, data, options, may_call=True, rebuilds=rebuilds)
     _check_trees(dataset.problem.model, dataset.why_called, options)
     analysis = Analysis(dataset, options, record=bool(options.outputs.certificate))
-    report = _reported(analysis, baseline)
-    if path := options.outputs.html:
-        # Imported here because the page also runs `proxies` and `individual`.
-        from fairverify._html.exact_page import exact_page
-
-        write_whole(path, exact_page(analysis, report, options))
-    return report
+    return _reported(analysis, baseline)
 
 
 def _on_file(model: object, file: Any, options: Options, baseline: Baseline | None) -> Report:
@@ -47,12 +37,7 @@ def _on_file(model: object, file: Any, options: Options, baseline: Baseline | No
     declaration = load_declared(model, file, options, may_call=True)
     _check_trees(declaration.problem.model, declaration.why_called, options)
     analysis = DeclaredAnalysis(declaration, options, record=bool(options.outputs.certificate))
-    report = _reported(analysis, baseline)
-    if path := options.outputs.html:
-        from fairverify._html.exact_page import rates_page
-
-        write_whole(path, rates_page(declaration, report, options))
-    return report
+    return _reported(analysis, baseline)
 
 
 def _check_trees(model: Model, why_called: str | None, options: Options) -> None:

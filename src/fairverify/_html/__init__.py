@@ -39,7 +39,6 @@ def environment() -> Environment:
         decimal=text.decimal,
         risk=text.risk_text,
         fraction=_short_fraction,
-        interval=summary.interval_text,
         group_name=group_name,
         in_words=text.in_words,
         limit=text.limit_text,

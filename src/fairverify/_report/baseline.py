@@ -7,16 +7,16 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
-from rich.console import RenderableType
-
 from fairverify._errors import InputError, listing
 from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._ir.describe import group_name
 from fairverify._metrics.definitions import METRICS
 from fairverify._metrics.results import MetricResult, PopulationResult, bound_dict
+from fairverify._report.cells import Cell, exact_cell
+from fairverify._report.document import Headline, Row, Table
 from fairverify._report.summary import NOISE
-from fairverify._report.text import VERDICT_STYLES, basis_text, decimal, grid, labelled, plain
+from fairverify._report.text import basis_words
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
 
 _INPUTS = ("model", "table", "one_hot", "warnings")
@@ -194,7 +194,7 @@ class BaselineComparison:
             "lost_groups": list(self.lost_groups),
         }
 
-    def render(self) -> list[RenderableType]:
+    def headline(self) -> Headline:
         why = {
             "holds": "no metric is both over its limit and worse than",
             "violated": "a metric is over its limit and worse than",
@@ -202,20 +202,17 @@ class BaselineComparison:
         }[self.verdict]
         if self.verdict == "undecided" and self.is_in_doubt:
             why = "the table speaks against a guess, so the figures cannot be compared with those"
-        basis = basis_text(self.verdict, self.basis, self.risk)
-        headline = f"GATE {_GATE_WORDS[self.verdict].upper()}{basis}: {why} in {self.name}."
-        table = grid("Metric", "population", "before", "now", "change", "limit")
+        basis = basis_words(self.verdict, self.basis, self.risk)
+        return Headline(_GATE_WORDS[self.verdict], basis, f"{why} in {self.name}.")
+
+    def table(self) -> Table:
+        rows = []
         for change in self.changes:
-            table.add_row(
-                change.metric,
-                change.label,
-                decimal(change.earlier, places=4),
-                decimal(change.after, places=4, apart_from=change.now.limit),
-                plain(change.trend, VERDICT_STYLES[change.gate]),
-                change.now.verdict,
-            )
-        warnings = [labelled("Warning", text, "yellow") for text in self.warnings]
-        return [plain(headline, f"bold {VERDICT_STYLES[self.verdict]}"), table, *warnings]
+            values = (exact_cell(v, change.now.limit, 4) for v in (change.earlier, change.after))
+            trend = Cell(change.trend, verdict=change.gate)
+            rows.append(Row([change.metric, change.label, *values, trend, change.now.verdict]))
+        headers = ["Metric", "Population", "Before", "Now", "Change", "Limit"]
+        return Table(headers, rows, title="Since the baseline")
 
 
 @dataclass(frozen=True)

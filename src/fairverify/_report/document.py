@@ -1,6 +1,6 @@
 """What a result says, described once for the terminal, the page, the workbook and JUnit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
@@ -28,6 +28,7 @@ class Shown(Flag):
     APPENDIX = auto()
     WORKBOOK = auto()
     FILES = PAGE | WORKBOOK
+    BACK = APPENDIX | WORKBOOK
     EVERYWHERE = TERMINAL | PAGE | WORKBOOK
 
 
@@ -191,6 +192,16 @@ class Table(Block):
 
 
 @dataclass(frozen=True)
+class Deferred(Block):
+    """A block that takes long to make, and so is made only where this one is `shown`."""
+
+    make: Callable[[], Block]
+
+    def made(self) -> Block:
+        return replace(self.make(), shown=self.shown)
+
+
+@dataclass(frozen=True)
 class Document(Block):
     """A headline and blocks. As a block of another document, it is a section there."""
 
@@ -203,20 +214,24 @@ class Document(Block):
     # Those of its result, which fills them in.
     warnings: Sequence[str] = ()
 
-    def blocks_in(self, place: Shown) -> list[Block]:
-        return [block for block in self.blocks if block and block.shown & place]
+    def blocks_in(self, place: Shown | None) -> list[Block]:
+        """List the blocks that are shown there and not empty, or with None all of them."""
+        blocks = (block for block in self.blocks if place is None or block.shown & place)
+        made = (block.made() if isinstance(block, Deferred) else block for block in blocks)
+        return [block for block in made if block or place is None]
 
     def shareable(self) -> "Document":
         """Leave out what only the terminal may show."""
         blocks = [
             block.shareable() if isinstance(block, Document) else block
-            for block in self.blocks_in(Shown.FILES | Shown.APPENDIX)
+            for block in self.blocks
+            if block.shown & (Shown.FILES | Shown.APPENDIX)
         ]
         return replace(self, blocks=blocks)
 
     def main_table(self) -> Table:
         """Find the table for `to_frame()`. With none, it is the headline as one row."""
-        tables = [block for block in self.blocks if isinstance(block, Table)]
+        tables = [block for block in self.blocks_in(None) if isinstance(block, Table)]
         head = self.headline
         cells = [head.verdict or "", head.basis, " ".join([head.summary, *head.reasons]).strip()]
         alone = Table(["Verdict", "Basis", "Reason"], [Row(cells)])

@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.text import Text
 from sympy import Rational, S
 
 from fairverify._engines.paths import ListedPath
 from fairverify._ir.bound import Bound, fraction_text
 from fairverify._ir.describe import group_name
 from fairverify._metrics.results import PopulationResult
-from fairverify._report.text import counted, decimal, plain
+from fairverify._report.document import Shown, Text
+from fairverify._report.text import counted, decimal
 
 
 def paths_dict(
@@ -51,30 +51,25 @@ def paths_dict(
     ]
 
 
-def render_paths(
-    paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]
-) -> list[Text]:
+def listed_paths(paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]) -> Text:
     groups = next(iter(populations.values())).groups
     stride = len(groups[0]._slice_rows)
     width = max(map(len, populations))
-    lines = [plain(f"{counted(len(paths), 'favourable path')}, for the positive rate", "bold")]
+    lines = []
     for path in paths:
-        lines.append(
-            plain(f"Leaf {path.leaf}: {' and '.join(path.conditions) or 'everyone'}", "cyan")
-        )
+        lines.append(f"Leaf {path.leaf}: {' and '.join(path.conditions) or 'everyone'}")
         for index, group in enumerate(groups):
             by_population = {name: each[index * stride] for name, each in path.factors.items()}
             products = {name: each for name, each in by_population.items() if each is not None}
             if not path.reachable[index]:
-                lines.append(plain(f"  {group_name(group.group)}: impossible", "dim"))
+                lines.append(f"  {group_name(group.group)}: impossible")
                 # Fresh coins can still put probability there.
                 products = {name: each for name, each in products.items() if _product(each)}
             elif products:
-                lines.append(plain(f"  {group_name(group.group)}"))
-            lines += [
-                plain(f"    {name:<{width}}  {_sum_shown(products[name])}") for name in products
-            ]
-    return lines
+                lines.append(f"  {group_name(group.group)}")
+            lines += [f"    {name:<{width}}  {_sum_shown(products[name])}" for name in products]
+    title = f"{counted(len(paths), 'favourable path')}, for the positive rate"
+    return Text(lines or ["None."], title=title, shown=Shown.TERMINAL)
 
 
 def _product(factors: Sequence[Rational]) -> Rational:

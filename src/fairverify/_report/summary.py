@@ -8,13 +8,12 @@ from fairverify._metrics.definitions import METRICS, Policy
 from fairverify._metrics.results import (
     SMALL_GROUP,
     GroupResult,
-    Interval,
-    MetricResult,
     PopulationResult,
 )
+from fairverify._options.shared import DECLARED
 from fairverify._report.subject import Subject
 from fairverify._report.terms import limit_phrase
-from fairverify._report.text import counted, decimal, in_words, risk_text
+from fairverify._report.text import counted, decimal, in_words, risk_text, span, spoken
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
 
 NOISE = (
@@ -43,15 +42,18 @@ class Assessment:
     """Each population's rates and metrics, what they are about, and the limits that they face."""
 
     populations: Mapping[str, PopulationResult]
-    _subject: Subject
-    _policy: Policy
+    subject: Subject
+    policy: Policy
 
     @property
     def verdict(self) -> Verdict:
-        return self._subject.settled(self._computed)
+        return self.settled(self.computed)
+
+    def settled(self, verdict: Verdict) -> Verdict:
+        return self.subject.settled(verdict)
 
     @property
-    def _computed(self) -> Verdict:
+    def computed(self) -> Verdict:
         """The verdict if every guess is right."""
         return overall(population.verdict for population in self.populations.values())
 
@@ -63,10 +65,10 @@ class Assessment:
     @property
     def risk(self) -> float:
         """The most chance that any sampled bound is wrong."""
-        return float(self._policy.risk)
+        return float(self.policy.risk)
 
     @property
-    def _shown(self) -> dict[str, PopulationResult]:
+    def narrowest(self) -> dict[str, PopulationResult]:
         """Each population's narrowest bounds, under a name that says if they are sampled."""
         return {
             f"{name} (sampled)" if result._sampled else name: result._sampled or result
@@ -74,55 +76,103 @@ class Assessment:
         }
 
 
-def verdict_word(result: PopulationResult, judged: MetricResult | PopulationResult) -> str:
-    """Among sampled bounds, a verdict that needs none of them says so."""
-    is_proved = result.draws and judged.basis == "proved" and judged.verdict != "undecided"
-    return f"{judged.verdict}, proved" if is_proved else judged.verdict
+def where(population: str) -> str:
+    """Say which people a population is, to open a sentence."""
+    known = {"observed": "On the table's own rows", DECLARED: "In the declared population"}
+    return known.get(population, f"In a modelled population ({population})")
 
 
-def interval_text(interval: Interval) -> str:
-    places = 3 if interval.upper - interval.lower > 0.003 else 5
-    return f"{interval.lower:.{places}f} to {interval.upper:.{places}f}"
+def scope(found: Assessment) -> str:
+    """Name the populations that a violation comes from, unless it comes from all."""
+    failing = [name for name, result in found.populations.items() if result.verdict == "violated"]
+    if found.verdict != "violated" or len(failing) == len(found.populations):
+        return ""
+    others = [f"{r.verdict} under {n}" for n, r in found.populations.items() if n not in failing]
+    return f"under {in_words(failing)}; {in_words(others)}"
 
 
-def reasons(report: Assessment) -> list[str]:
+def reasons(found: Assessment) -> list[str]:
     """Why the verdict is what it is: one sentence for each metric behind it."""
-    deciding, populations = report._policy.deciding, report.populations
-    if report.verdict != report._computed:
-        return report._subject.doubt_reasons()
-    if report.verdict == "holds":
+    deciding, populations = found.policy.deciding, found.populations
+    if found.verdict != found.computed:
+        return found.subject.doubt_reasons()
+    if found.verdict == "holds":
         return [
             f"Every deciding metric ({', '.join(deciding)}) is within its limit under "
             f"{in_words(populations)}.",
-            *not_covered(report),
+            *not_covered(found),
         ]
-    sentences = []
-    for name in deciding:
+    sentences = _plainly(found)
+    for name in sorted(deciding, key=lambda name: not METRICS[name].is_ratio):
         behind = {
             population: result.metrics[name]
             for population, result in populations.items()
-            if result.metrics[name].verdict == report.verdict
+            if result.metrics[name].verdict == found.verdict
         }
         if not behind:
             continue
         if undefined := [population for population in behind if behind[population].judged is None]:
-            where = f" under {in_words(undefined)}" if len(undefined) < len(populations) else ""
+            under = f" under {in_words(undefined)}" if len(undefined) < len(populations) else ""
             why = _why_undefined(name, populations[undefined[0]])
-            sentences.append(f"{name} is undefined{where}: {why}.")
+            sentences.append(f"{name} is undefined{under}: {why}.")
         if values := in_words(
-            f"{decimal(metric.judged, apart_from=metric.limit)} {population}"
+            f"{decimal(metric.judged, apart_from=metric.limit)} under {population}"
             + (" (sampled)" if metric.basis == "sampled" else "")
             for population, metric in behind.items()
             if metric.judged
         ):
-            limit = limit_phrase(name, report._policy.limit(name))
-            sentences.append(f"{name} is {values}; it must be {limit}.")
-    if report.verdict == "undecided":
-        sentences += _thin_slices(next(iter(populations.values())).groups, report)
+            limit = limit_phrase(name, found.policy.limit(name))
+            meaning = "ratio of positive rates" if METRICS[name].is_ratio else METRICS[name].meaning
+            sentences.append(f"{name} is {values}; this {meaning} must be {limit}.")
+    if found.verdict == "undecided":
+        sentences += _thin_slices(next(iter(populations.values())).groups, found)
     return sentences
 
 
-def _thin_slices(groups: Sequence[GroupResult], report: Assessment) -> list[str]:
+def _plainly(found: Assessment) -> list[str]:
+    """Say who is selected too rarely, on the table's own rows if the ratio fails there."""
+    for population in sorted(found.populations, key=lambda name: name != "observed"):
+        result = found.populations[population]
+        metric, shown = result.metrics["disparate_impact"], result._sampled or result
+        least, most = shown.least_favoured, shown.most_favoured
+        if metric.decides and metric.verdict == "violated" and least and most:
+            often = f"{span(metric.judged, metric.limit)} times as often as {spoken(most)}"
+            return [f"{where(population)}, {spoken(least)} is selected {often}."]
+    return []
+
+
+def how_sure(found: Assessment) -> str:
+    if found.basis == "sampled":
+        sentence = (
+            "The verdict is sampled: it rests on random draws, and the chance that any bound from "
+            f"them is wrong is under {risk_text(found.risk)}."
+        )
+    elif found.verdict == "undecided":
+        sentence = "The figures below are proved, but they do not settle the verdict."
+    else:
+        sentence = "The verdict is proved, by exact arithmetic on this model and these populations."
+    if found.subject.table.rows:
+        sentence += " It makes no allowance for the table being a sample of people."
+    return f"{sentence} It says nothing of other data or attributes, and is not a legal finding."
+
+
+def people(found: Assessment) -> str:
+    """Count the groups, and the rows that are left out of some rate."""
+    by_group = list(zip(*(result.groups for result in found.populations.values()), strict=True))
+    # Pooling compares a group that has no rows.
+    compared = sum(any(group.compared for group in groups) for groups in by_group)
+    table = found.subject.table
+    parts = [f"{len(by_group):,} by {in_words(found.subject.sensitive)}"]
+    if compared < len(by_group):
+        parts[0] += f", of which {compared:,} compared"
+    if table.unknown_group_rows:
+        parts.append(f"{counted(table.unknown_group_rows, 'row')} of unknown group")
+    if table.unlabelled_rows:
+        parts.append(f"{counted(table.unlabelled_rows, 'row')} with no true outcome")
+    return "; ".join(parts)
+
+
+def _thin_slices(groups: Sequence[GroupResult], found: Assessment) -> list[str]:
     thin = [
         f"the {rate.replace('_', ' ')} rate of {group_name(group.group)} "
         f"({counted(group._slice_rows[rate], 'row')})"
@@ -132,21 +182,21 @@ def _thin_slices(groups: Sequence[GroupResult], report: Assessment) -> list[str]
     if not thin:
         return []
     named = in_words([*thin[:3], *([f"{len(thin) - 3:,} more"] if len(thin) > 3 else [])])
-    least = report._policy.min_group_size
+    least = found.policy.min_group_size
     return [f"Under --min-group-size {least}, no verdict may rest on {named}."]
 
 
-def not_covered(report: Assessment) -> list[str]:
+def not_covered(found: Assessment) -> list[str]:
     """Beside a verdict that holds, the people it says nothing about."""
-    groups = next(iter(report.populations.values())).groups
+    groups = next(iter(found.populations.values())).groups
     parts = []
-    if small := [g.rows for g in groups if 0 < g.rows < report._policy.min_group_size]:
+    if small := [g.rows for g in groups if 0 < g.rows < found.policy.min_group_size]:
         parts.append(
             f"{counted(sum(small), 'row')} in {counted(len(small), 'group')} under --min-group-size"
         )
-    if unknown := report._subject.table.unknown_group_rows:
+    if unknown := found.subject.table.unknown_group_rows:
         parts.append(f"{counted(unknown, 'row')} of unknown group")
-    if report._subject.given:
+    if found.subject.given:
         parts.append("all who do not meet --given")
     return [f"That leaves out {' and '.join(parts)}."] if parts else []
 
@@ -165,10 +215,10 @@ def _why_undefined(name: str, result: PopulationResult) -> str:
     return "fewer than two groups have rows with the label that it needs"
 
 
-def extremes(report: Assessment) -> list[str]:
+def extremes(found: Assessment) -> list[str]:
     """The most and least favoured groups, once for the populations that agree on them."""
     agreeing: dict[str, list[str]] = {}
-    for population, result in report._shown.items():
+    for population, result in found.narrowest.items():
         most, least = result.most_favoured, result.least_favoured
         if most and least and most != least:
             sentence = f"most {group_name(most)}; least {group_name(least)}"
@@ -176,16 +226,16 @@ def extremes(report: Assessment) -> list[str]:
     return [f"{sentence} ({', '.join(names)})" for sentence, names in agreeing.items()]
 
 
-def caveats(report: Assessment) -> list[str]:
+def caveats(found: Assessment) -> list[str]:
     """What a reader must know before relying on the numbers."""
-    return [*_disagreements(report), *_exclusions(report), *_open_ends(report)]
+    return [*_disagreements(found), *_exclusions(found), *_open_ends(found)]
 
 
-def _disagreements(report: Assessment) -> list[str]:
-    results = report._shown
+def _disagreements(found: Assessment) -> list[str]:
+    results = found.narrowest
     split = [
         name
-        for name in report._policy.deciding
+        for name in found.policy.deciding
         if {"holds", "violated"} <= {result.metrics[name].verdict for result in results.values()}
     ]
     if split:
@@ -202,19 +252,19 @@ def _disagreements(report: Assessment) -> list[str]:
     return []
 
 
-def _exclusions(report: Assessment) -> list[str]:
+def _exclusions(found: Assessment) -> list[str]:
     """Pooling gives a rate to a group without rows, so the populations can differ in these."""
     names: dict[str, list[str]] = {}
-    for name, result in report.populations.items():
-        for sentence in _exclusions_among(result.groups, report):
+    for name, result in found.populations.items():
+        for sentence in _exclusions_among(result.groups, found):
             names.setdefault(sentence, []).append(name)
     return [
-        sentence if len(own) == len(report.populations) else f"{sentence} ({', '.join(own)})"
+        sentence if len(own) == len(found.populations) else f"{sentence} ({', '.join(own)})"
         for sentence, own in names.items()
     ]
 
 
-def _exclusions_among(groups: Sequence[GroupResult], report: Assessment) -> list[str]:
+def _exclusions_among(groups: Sequence[GroupResult], found: Assessment) -> list[str]:
     sentences = []
     if small := sum(group.compared and group._is_small for group in groups):
         sentences.append(
@@ -223,15 +273,15 @@ def _exclusions_among(groups: Sequence[GroupResult], report: Assessment) -> list
         )
     if left_out := [group for group in groups if not group.compared]:
         rows = sum(group.rows for group in left_out)
-        why = f"under --min-group-size {report._policy.min_group_size} or no rate"
+        why = f"under --min-group-size {found.policy.min_group_size} or no rate"
         size = "probability 0" if groups[0]._shares else counted(rows, "row")
         sentences.append(
             f"Not compared: {counted(len(left_out), 'group')} with {size} "
-            f"({why if report._policy.min_group_size else 'no rate'})."
+            f"({why if found.policy.min_group_size else 'no rate'})."
         )
     for rate, label in (("true_positive", "favourable"), ("false_positive", "unfavourable")):
         lacking = sum(group.compared and group.rates[rate] is None for group in groups)
-        if lacking and report._subject.table.label is not None:
+        if lacking and found.subject.table.label is not None:
             sentences.append(
                 f"Left out of {rate.replace('_', ' ')} rate gaps: {counted(lacking, 'group')} with "
                 f"no {label} label."
@@ -239,13 +289,13 @@ def _exclusions_among(groups: Sequence[GroupResult], report: Assessment) -> list
     return sentences
 
 
-def _open_ends(report: Assessment) -> list[str]:
+def _open_ends(found: Assessment) -> list[str]:
     sentences = []
-    for population, result in report.populations.items():
+    for population, result in found.populations.items():
         if result._draws_stop:
             sentences.append(
                 f"Under {population}, [a, b] are sampled bounds from {result.draws:,} draws. The "
-                f"chance that any is wrong is under {risk_text(report.risk)}. "
+                f"chance that any is wrong is under {risk_text(found.risk)}. "
                 f"{_DRAWS_STOPS[result._draws_stop]}. --json also has the proved bounds."
             )
         elif result._stop in _STOPS:

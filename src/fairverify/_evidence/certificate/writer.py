@@ -61,7 +61,7 @@ def certified_report(
 
 def _left_open(report: Report) -> int:
     """Of the verdict and the exit code, which a baseline decides on its own."""
-    return (report._computed == "undecided") + (report.exit_code == EXIT_CODES["undecided"])
+    return (report._found.computed == "undecided") + (report.exit_code == EXIT_CODES["undecided"])
 
 
 def input_options(options: Options) -> dict[str, Any]:

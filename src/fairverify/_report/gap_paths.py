@@ -1,79 +1,75 @@
 """The paths of a tree, or the rules of a list, that two groups' rows take most unequally."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sympy import Rational, S
+from sympy import Rational
 
-from fairverify._analyses.exact import Analysis
 from fairverify._ir.arrays import Ints
 from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box
-from fairverify._ir.describe import describe_box
+from fairverify._ir.describe import describe_box, group_name, group_values
 from fairverify._ir.model import Model, Tree
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Variable
 from fairverify._ir.walk import leaf_boxes, leaves_reached
-from fairverify._report.report import Report
+from fairverify._report.cells import Bar, Cell, count_cell, exact_cell
+from fairverify._report.document import Row, Shown, Table
+from fairverify._report.text import counted
 
 _MOST_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class GapPath:
-    conditions: Sequence[str]
+    conditions: str
     # The share of each group's rows that meets them.
     high: Rational
     low: Rational
     # Towards the favourable class.
-    votes: int = 1
+    votes: int
 
     @property
     def effect(self) -> Rational:
         return (self.high - self.low) * self.votes
 
 
-@dataclass(frozen=True)
-class GapPaths:
-    """For the most and the least favoured group among the rows as they are."""
-
-    groups: tuple[Mapping[str, str], Mapping[str, str]]
-    shown: Sequence[GapPath]
-    # How many are not shown, and their shares added up.
-    others: int
-    rest: GapPath
-    total: GapPath
-
-
-def gap_paths(analysis: Analysis, report: Report) -> GapPaths | None:
-    problem = analysis.dataset.problem
-    if problem.model.kind in ("ensemble", "called"):
-        return None
-    groups = next(iter(report.populations.values())).groups
-    shares = analysis.observed(analysis.tally).bounds
-    rates = {
-        at: share.lower
-        for at, share in enumerate(shares[:: len(problem.rates)])
-        if share is not None and groups[at].compared
-    }
-    if len(rates) < 2:
+def gap_paths(problem: Problem, rates: Mapping[int, Rational], positive: str) -> Table | None:
+    """Compare the most and the least favoured of the groups with these observed `rates`."""
+    if problem.model.kind not in ("tree", "rules") or len(rates) < 2:
         return None
     high = max(rates, key=rates.__getitem__)
-    low = min((at for at in rates if at != high), key=rates.__getitem__)
+    low = min((group for group in rates if group != high), key=rates.__getitem__)
     paths = sorted(_paths(problem, high, low), key=lambda path: -abs(path.effect))
     shown = [path for path in paths[:_MOST_SHOWN] if path.high or path.low]
-    return GapPaths(
-        (groups[high].group, groups[low].group),
-        shown,
-        len(paths) - len(shown),
-        GapPath(
-            (),
-            rates[high] - sum((path.high for path in shown), S.Zero),
-            rates[low] - sum((path.low for path in shown), S.Zero),
-        ),
-        GapPath((), rates[high], rates[low]),
+    is_rules = problem.model.kind == "rules"
+
+    def cells(name: str, more: Rational, less: Rational, votes: int | None = None) -> list[Cell]:
+        bar = None if votes is None else Bar(float((more - less) * votes))
+        figures = map(exact_cell, (more, less, more - less))
+        return [Cell(name), count_cell(votes if is_rules else None), *figures, Cell(drawing=bar)]
+
+    rows = [Row(cells(path.conditions, path.high, path.low, path.votes)) for path in shown]
+    if (others := len(paths) - len(shown)) and not is_rules:
+        rest = rates[high] - sum(p.high for p in shown), rates[low] - sum(p.low for p in shown)
+        rows.append(Row(cells(counted(others, "other favourable path"), *rest), is_idle=True))
+    rows.append(Row(cells("positive rate", rates[high], rates[low]), is_bold=True))
+    most, least = (problem.groups[group].values for group in (high, low))
+    who = f"{group_name(most)} is favoured most and {group_name(least)} least"
+    if rates[high] == rates[low]:
+        who = "every group compared has the same positive rate, and the first two are shown"
+    how = (
+        "These rules apply to them most unequally. Votes above 0 are for the favourable class. "
+        "Rules overlap, so the differences do not add up to the gap."
+        if is_rules
+        else f"Each line is a way to get class {positive}, with the share of each group that takes "
+        "it. The differences add up to the gap."
     )
+    kind = "Rule" if is_rules else "Path"
+    headers = [kind, "Votes", group_values(most), group_values(least), "Difference", ""]
+    note = f"On the rows as they are, {who}. {how}"
+    return Table(headers, rows, title=f"{kind}s behind the gap", note=note, shown=Shown.FILES)
 
 
 def _paths(problem: Problem, *groups: int) -> Iterator[GapPath]:
@@ -89,7 +85,7 @@ def _paths(problem: Problem, *groups: int) -> Iterator[GapPath]:
         sizes = sum(high), sum(low)
         for leaf, box, votes in _voting_leaves(model, tree):
             shares = ratio(high[leaf], sizes[0]), ratio(low[leaf], sizes[1])
-            yield GapPath(describe_box(variables, box), *shares, votes)
+            yield GapPath(" and ".join(describe_box(variables, box)) or "everyone", *shares, votes)
 
 
 def _as_in_the_table(variable: Variable, cells: Ints) -> Variable:
