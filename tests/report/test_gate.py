@@ -248,4 +248,4 @@ def test_a_sentence_names_its_population_where_they_differ(gate):
 def test_three_populations_are_listed_with_commas(gate):
     flags = [f"--population={name}" for name in ("independent", "observed", "per-split")]
     text = gate(5, "--sensitive", "g", *flags).out
-    assert "0.500 independent, 0.500 observed and 0.500 per-split;" in text
+    assert "0.500 under independent, 0.500 under observed and 0.500 under per-split;" in text
