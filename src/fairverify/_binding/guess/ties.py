@@ -13,7 +13,7 @@ import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block
-from fairverify._binding.groups import tied_to
+from fairverify._binding.groups import SensitiveSpec, tied_to
 from fairverify._binding.guess.recodings import (
     encodes,
     go_together,
@@ -43,6 +43,8 @@ _ROWS_TO_TIE, _ROWS_TO_DOUBT = 10, 4
 _NEAR, _NEAR_IF_NAMED, _NEAR_WHERE_STATED = 0.8, 0.4, 0.9
 # For an input with about one value for each group. 15% of the rows miscoded leave 0.7.
 _NEAR_IF_A_CODE = 0.67
+# A flag on a sixth of the rows leaves this with 2% of them miscoded.
+_STEPPED = 0.15
 _ROWS_OF_A_GROUP, _MOST_GROUPS = 250, 64
 
 
@@ -65,8 +67,13 @@ def tie_copies(
     if both := unrelated & same_as.keys():
         raise InputError(f"--same-as and --unrelated both name {listing(sorted(both))}. Keep one.")
     settled, tested, tied, ties = unrelated | same_as.keys(), set(model.tested), [], {}
+    noticed: set[int] = set()
     for attribute, request in zip(attributes, roles.requests, strict=True):
         judge = _Judge(attribute, request.column, scan, certified)
+        # The last attribute also answers for inputs that only several of them settle.
+        orders = [_in_order([attribute], [request], scan)] if request.edges else []
+        if attribute is attributes[-1] and len(attributes) > 1:
+            orders.append(_in_order(attributes, roles.requests, scan))
         copies = {}
         for index, each in enumerate(bound):
             names = [*map(folded, _names(each))]
@@ -77,7 +84,17 @@ def tie_copies(
             elif settled.isdisjoint(names):
                 # Another attribute is compared in its own right, however closely it follows.
                 is_free = not any(index in other.boxes[0] for other in attributes)
-                likeness = judge.likeness(each, by_values=is_free and index in tested)
+                by_values = is_free and index in tested
+                likeness = judge.likeness(each, by_values=by_values)
+                if likeness in ("copy", "near"):
+                    noticed.add(index)
+                elif (
+                    by_values
+                    and index not in noticed
+                    and any(_is_stepped(each.cells, rows) for rows in orders)
+                ):
+                    likeness = "near"
+                    noticed.add(index)
                 if likeness == "copy":
                     copies[index] = each
                 if likeness:
@@ -85,6 +102,21 @@ def tie_copies(
         tied.append(tied_to(attribute, copies))
         ties[attribute.name] = tuple(each.variable.name for each in copies.values())
     return tied, ties
+
+
+def _in_order(attributes: Sequence[Attribute], specs: Sequence[SensitiveSpec], scan: Scan) -> Ints:
+    """The sampled rows by group and by the numbers behind any bands, and otherwise at random."""
+    numbers = [scan.numbers[s.column, s.bands].sample for s in specs if s.column and s.edges]
+    codes = [attribute.codes[scan.sampled] for attribute in attributes]
+    chance = np.random.default_rng(0).random(len(scan.sampled))
+    return scan.sampled[np.lexsort([chance, *numbers, *codes])]
+
+
+def _is_stepped(cells: Ints, rows: Ints) -> bool:
+    """Whether neighbours differ far less than any two rows, as with `age >= 60` in order of age."""
+    shuffled = np.random.default_rng(0).permutation(rows)
+    near, far = (np.abs(np.diff(cells[order].astype(np.int64))) for order in (rows, shuffled))
+    return bool(near.sum() <= _STEPPED * far.sum() and np.count_nonzero(far) >= 2 * _ROWS_TO_TIE)
 
 
 def _known(name: str, roles: Roles, option: str) -> str:
