@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
 import fairverify
 from fairverify import InputError, audit
@@ -22,7 +23,8 @@ def views(report):
     ("model", "access"),
     [
         (RandomForestClassifier(5, max_depth=4, random_state=0), "read"),
-        (LogisticRegression(), "called"),
+        (LogisticRegression(), "read"),
+        (GaussianNB(), "called"),
     ],
 )
 def test_a_classifier(loans, model, access):

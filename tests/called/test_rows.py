@@ -183,7 +183,7 @@ def test_individual_never_holds_for_a_called_model(people, features):
 
 def test_the_page_of_a_called_model(people, tmp_path):
     fairverify.exact(rule, people, sensitive="sex", html=tmp_path / "page.html")
-    assert "is not a supported tree model" in (tmp_path / "page.html").read_text()
+    assert "is not a supported tree or additive model" in (tmp_path / "page.html").read_text()
 
 
 def test_decisions_and_scores_of_either_access(people, x, y, tree):

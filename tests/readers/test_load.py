@@ -34,6 +34,7 @@ from fairverify._errors import InputError
 from fairverify._limits import MAX_COLUMNS, MAX_DEPTH, MAX_NESTING, MAX_TREES
 from fairverify._models.readers.load import open_model, read_model
 from fairverify._models.readers.reading import ReadOptions
+from fairverify._sources.source import Source
 from tests.support.differential import assert_reads, second_class
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, fitted_pipeline, people
 from tests.support.releases import TunedThresholdClassifierCV
@@ -203,7 +204,8 @@ def test_limits():
 def test_placeholder_names_are_kept_only_if_the_table_has_them():
     estimator = FAMILIES["xgboost"]().fit(ROWS.set_axis(["f0", "f1", "f2"], axis=1), LABEL)
     assert read_model(estimator, ReadOptions()).inputs == ("x0", "x1", "x2")
-    options = ReadOptions(has_column=lambda name: True)
+    options = ReadOptions(source=Source())
+    options.source.columns = ("f0", "f1", "f2")
     assert read_model(estimator, options).inputs == ("f0", "f1", "f2")
 
 

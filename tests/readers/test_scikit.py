@@ -155,7 +155,7 @@ def test_unfitted_and_multiclass_models_are_refused(family):
         (DecisionTreeRegressor(), LABEL, "regression"),
         (DecisionTreeClassifier(), np.c_[LABEL, LABEL], "2 outputs"),
         (DecisionTreeClassifier(), LABEL * 0, "two distinct classes"),
-        (LogisticRegression(), LABEL, "LogisticRegression is not"),
+        (LogisticRegression(), LABEL, "is linear in"),
         (CalibratedClassifierCV(DecisionTreeClassifier(), cv=2), LABEL, "CalibratedClassifierCV"),
         (ensemble.BaggingClassifier(LogisticRegression(), 2), LABEL, "made of LogisticRegression"),
         (

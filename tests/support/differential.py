@@ -12,6 +12,7 @@ from fairverify._models.readers.live import prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import ReadOptions
+from fairverify._sources.source import Source
 
 
 def inputs_of(model, frame):
@@ -71,16 +72,15 @@ def assert_same(model, frame, decide, **edges):
 
 def assert_reads(estimator, frame, source=None, array=False, **options):
     """The reading equals `predict`, or `predict_proba` at a threshold, and proves itself."""
-    narrow = set(frame.select_dtypes("float32"))
-    settings = ReadOptions(
-        name_inputs=lambda count: list(frame), is_float32=narrow.__contains__, **options
-    )
+    columns = Source()
+    columns.columns, columns.float32_columns = tuple(frame), set(frame.select_dtypes("float32"))
+    settings = ReadOptions(name_inputs=lambda count: list(frame), source=columns, **options)
     reading = read_model(estimator if source is None else source, settings)
 
     def decide(rows):
         rows = rows.to_numpy() if array else rows
         if settings.threshold is None:
-            return estimator.predict(rows) == estimator.classes_[1]
+            return estimator.predict(rows) == getattr(estimator, "classes_", (0, 1))[1]
         return estimator.predict_proba(rows)[:, 1] >= settings.threshold
 
     model = reading.model

@@ -61,7 +61,8 @@ def individual(
     from fairverify._binding.load import load
 
     started = time.monotonic()
-    return analyse(load(model, data, options, may_call=True, rebuilds=True), options, started)
+    dataset = load(model, data, options, may_call=True, rebuilds=True, every_number=True)
+    return analyse(dataset, options, started)
 
 
 @command(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
 from fairverify._binding.called_frames import InputFrames, Row, listed_categories, plain_rows
 from fairverify._binding.categories import category_cells, dummy_variable
+from fairverify._binding.dataset import Dataset
 from fairverify._binding.decider import Decider
 from fairverify._binding.guess.called import CalledChecks, attribute_guess
 from fairverify._binding.guess.called_types import settle_types
@@ -20,14 +22,16 @@ from fairverify._binding.guess.fit import vet_categories
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan, Visitor, scan
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._binding.variables import BoundVariable
-from fairverify._errors import InputError, listing
+from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Value, Variable
+from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.called import OpaqueModel
+from fairverify._models.readers.called_native import opaque_object
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
 from fairverify._progress import progress
@@ -233,6 +237,24 @@ def open_caller(
     caller = Caller(model, roles, options, read, findings)
     settle_types(caller.frames, caller.decider, options.reading.as_is, findings)
     return caller
+
+
+def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> None:
+    """Call a linear model that was read. It has no cuts to check the scale by, and its library
+    may round a near-tie in any row either way."""
+    read, findings, problem = dataset.read_options, dataset.findings, dataset.problem
+    notes = ReadingNotes(by_position=findings.by_position)
+    model = opaque_object(dataset.reading.estimator, read)
+    caller = open_caller(model, roles, options.asking(positive=()), read, notes)
+    second, _ = caller.decisions(partial(scan, roles.table, [], []), rebuilds=False)
+    differing = second != favoured(replace(problem.model, favourable=1), problem.cells)
+    if differing.any():
+        raise Disagreement(
+            f"The model as read differs from its own predict on {rows_text(differing.sum())}."
+        )
+    findings.warnings += [each for each in notes.warnings if each not in findings.warnings]
+    known = {each.what for each in findings.guesses}
+    findings.guesses += [each for each in notes.guesses if each.doubt and each.what not in known]
 
 
 def unsteady(flaw: str) -> InputError:

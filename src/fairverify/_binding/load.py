@@ -62,10 +62,12 @@ def load(
     certified: Certified | None = None,
     may_call: bool = False,
     rebuilds: bool = False,
+    every_number: bool = False,
 ) -> Dataset:
     """With `may_call`, a model that cannot be read is called on the rows, and not refused.
 
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
+    With `every_number`, a model that could be read only at the table's values is called.
     """
     require_label(options.question.label, options)
     how = partial(load, needs_groups=needs_groups, may_call=may_call, rebuilds=rebuilds)
@@ -73,6 +75,10 @@ def load(
         model, data, options, partial(how, certified=certified), needs_groups=needs_groups
     )
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
+    if every_number and isinstance(opened, Reading) and opened.model.pointwise:
+        reason = "It has linear terms, which are read only at the table's values."
+        opaque = opaque_object(opened.estimator, pairing.read)
+        opened = replace(opaque, reason=reason, sha256=opened.sha256)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
     try:
@@ -136,6 +142,10 @@ class _Pairing:
         if reading.estimator is None:
             return dataset
         check = compare_with_predict(reading, dataset.inputs, self.findings)
+        if any(term.positions for term in reading.terms):
+            from fairverify._binding.called import vet_linear
+
+            vet_linear(dataset, self.roles, self.options)
         return replace(dataset, reading_check=check)
 
     def called(self, model: OpaqueModel, *, rebuilds: bool) -> Dataset:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from fairverify._binding.guess.inputs import inputs_by_position
 from fairverify._binding.roles import Roles
@@ -10,9 +10,6 @@ from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
-from fairverify._sources.tables.series import own_array, own_series
-
-_ROWS_TRIED = 2_000
 
 
 def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) -> ReadOptions:
@@ -42,21 +39,4 @@ def read_options_of(roles: Roles, options: Options, findings: ReadingNotes) -> R
     def by_position(count: int) -> Sequence[str]:
         return inputs_by_position(count, roles, findings)
 
-    find = roles.table.find_input
-
-    @cache
-    def own_column(name: str, most: int | None = None) -> object:
-        column = find(name)
-        return None if column is None else own_series(roles.table, column, most)
-
-    return replace(
-        stated_options(options, by_position),
-        has_column=lambda name: roles.table.find(name) is not None,
-        is_float32=lambda name: find(name) in roles.table.float32_columns,
-        short_type=lambda name: roles.table.short_types.get(find(name) or ""),
-        share_among=lambda name, known: roles.table.share_among(find(name), known),
-        own_column=own_column,
-        first_rows=partial(own_column, most=_ROWS_TRIED),
-        array=own_array(roles.table),
-        columns=roles.table.columns,
-    )
+    return replace(stated_options(options, by_position), source=roles.table)

@@ -17,7 +17,8 @@ _SAFE_TOTAL = {"float32": 1e38, "float64": 1e299}
 @dataclass(frozen=True, eq=False)
 class Margin:
     """Add one leaf's score per tree. The outcome is favourable if the total is at least `accept`,
-    and unfavourable if it is at most `reject`. In between only `Model.favours` can tell.
+    and unfavourable if it is at most `reject`. In between only `Model.favours` can tell, and
+    under a `Sum` with slack nothing can.
     """
 
     scores: tuple[Ints, ...]
@@ -52,7 +53,8 @@ def integer_margin(model: Model, bits: int = 48) -> Margin:
     else:
         scores = rounded[:, 0]
         cutoff = min(max(model.scoring.cutoff, -1e300), 1e300)
-        doubt = _summation_error(model.scoring, values, peaks, cutoff) * scale + lost
+        drift = _summation_error(model.scoring, values, peaks, cutoff) + mpq(model.scoring.slack)
+        doubt = drift * scale + lost
         target = (mpq(cutoff) - mpq(model.scoring.base)) * scale
         accept, reject = math.ceil(target + doubt), math.ceil(target - doubt) - 1
 

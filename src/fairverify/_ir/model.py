@@ -20,7 +20,7 @@ import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.cells import CellSet
-from fairverify._ir.variables import Value, Variable
+from fairverify._ir.variables import Numeric, Value, Variable
 
 LEAF = -1
 Kind = Literal["tree", "ensemble", "rules", "called", "column"]
@@ -61,6 +61,8 @@ class Sum:
     base: float
     cutoff: float
     precision: Literal["float32", "float64"] = "float64"
+    # For a library that adds in no fixed order: a total this near the cut-off may go either way.
+    slack: float = 0.0
 
     def second_wins(self, leaves: Iterable[Floats]) -> Bools:
         """Decide rows, given each tree's leaf values for them."""
@@ -128,6 +130,11 @@ class Model:
         if self.kind == "called":
             return list(range(len(self.variables)))
         return sorted({split.variable for split in self.splits})
+
+    @property
+    def pointwise(self) -> list[str]:
+        """The variables of linear terms, where the trees are right only at the source's values."""
+        return [v.name for v in self.variables if isinstance(v, Numeric) and v.pointwise]
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,9 @@ class Numeric:
     takes_infinite: bool = False
     # Whether the table holds only whole numbers here.
     whole: bool = False
+    # Whether the model varies within a cell, as a linear term does. Its trees are then right only
+    # at `representatives`, among which are all the values that the source holds.
+    pointwise: bool = False
 
     @property
     def size(self) -> int:

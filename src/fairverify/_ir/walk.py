@@ -1,6 +1,7 @@
 """Iterative walks over a model's trees: symbolically into boxes, and concretely for rows."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,19 +28,20 @@ def leaf_boxes(model: Model, tree: Tree) -> Iterator[tuple[int, Box]]:
 
 
 def leaves_reached(model: Model, tree: Tree, cells: CellColumns) -> Ints:
-    """The leaf at which each row ends."""
+    """The leaf at which each row ends. All rows descend together, a level at a time."""
     reached = np.zeros(len(cells[0]), np.int32)
-    pending = [(0, np.arange(len(reached)))]
-    while pending:
-        node, rows = pending.pop()
-        if tree.split[node] == LEAF:
-            reached[rows] = node
-        elif len(rows):
-            split = model.splits[tree.split[node]]
+    moving = np.flatnonzero(tree.split[reached] != LEAF)
+    while len(moving):
+        moving = moving[tree.split[reached[moving]].argsort(kind="stable")]
+        nodes = reached[moving]
+        tests, goes_left = tree.split[nodes], np.empty(len(moving), np.bool_)
+        ends = np.flatnonzero(np.diff(tests, prepend=LEAF, append=LEAF)).tolist()
+        for start, stop in pairwise(ends):
+            split = model.splits[tests[start]]
             flags = cell_flags(split.left, model.variables[split.variable].size)
-            goes_left = flags.take(cells[split.variable].take(rows))
-            pending.append((tree.left[node], rows.compress(goes_left)))
-            pending.append((tree.right[node], rows.compress(~goes_left)))
+            goes_left[start:stop] = flags.take(cells[split.variable].take(moving[start:stop]))
+        reached[moving] = nodes = np.where(goes_left, tree.left[nodes], tree.right[nodes])
+        moving = moving[tree.split[nodes] != LEAF]
     return reached
 
 

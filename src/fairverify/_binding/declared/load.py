@@ -35,7 +35,7 @@ from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options, flag
 from fairverify._options.shared import DECLARED
 from fairverify._sources.conditions import read_condition
-from fairverify._sources.tables.values import Spelling
+from fairverify._sources.source import Source
 
 _PROBES = 200
 _NOT_FOR_FILES = {
@@ -196,29 +196,16 @@ def _read_options(variables: Variables, options: Options) -> ReadOptions:
             "to take them from. Name them in order with --features."
         )
 
-    def listed(name: str) -> list[Value]:
-        index = variables.input_index(name)
-        if index is None or variables[index].is_continuous:
-            return []
-        return [*variables[index].levels.values()]
+    return replace(stated_options(options, refuse_unnamed), source=_Listed(variables))
 
-    def share_among(name: str, known: Sequence[Value]) -> float | None:
-        found = Spelling().match(listed(name), known)
-        return 1 - found.count(None) / len(found) if found else None
 
-    def own_column(name: str) -> object:
-        # Imported here, since few readers ask.
-        import pandas as pd
+class _Listed(Source):
+    def __init__(self, variables: Variables) -> None:
+        self._variables, self.columns = variables, tuple(variables.names)
 
-        return pd.Series(values, dtype=object) if (values := listed(name)) else None
-
-    return replace(
-        stated_options(options, refuse_unnamed),
-        has_column=lambda name: variables.input_index(name) is not None,
-        share_among=share_among,
-        own_column=own_column,
-        columns=variables.names,
-    )
+    def head_values(self, column: str) -> Sequence[Value | None]:
+        written = self._variables[self.columns.index(column)]
+        return [] if written.is_continuous else [*written.levels.values()]
 
 
 def _compare_with_predict(reading: Reading) -> ReadingCheck:

@@ -47,10 +47,12 @@ def vet_inputs(
         for variable in reading.model.variables
         if (numbers := by_input.get((sources[variable.name].column, variable.name)))
     }
+    # The cuts of codes and of linear terms say nothing of training.
+    uncut = {*reading.known_codes, *reading.model.pointwise}
     measures = {
         variable: read[variable.name]
         for variable in (reading.model.variables[index] for index in reading.model.tested)
-        if isinstance(variable, Numeric) and variable.name not in reading.known_codes
+        if isinstance(variable, Numeric) and variable.name not in uncut
         if (source := sources[variable.name]).level is None
         and not is_among(source.column, options.as_is)
     }
@@ -60,7 +62,7 @@ def vet_inputs(
     scales = vet_scales(ranges, len(bound[0].cells), hint, is_drawn=is_drawn)
     samples = _samples(reading.model, read, bound, scan)
     settled = {name for name, source in sources.items() if is_among(source.column, options.as_is)}
-    settled.update(reading.known_codes)
+    settled.update(uncut)
     is_stated = options.missing is not None
     markers = [] if is_stated else vet_markers(reading, samples, read, settled)
     if reading.forgot_missing and any(guess.is_refuted for guess in scales):

@@ -125,7 +125,7 @@ def _sign_of_shift(problem: Problem, roles: Roles, by_position: Sequence[str]) -
     }
     misfits = [name for name, share in crowding.items() if share == 1]
     # A called model has no cuts to clear its columns.
-    is_suspect = roles.label is None and (misfits or model.kind == "called")
+    is_suspect = roles.label is None and (misfits or model.kind == "called" or model.pointwise)
     for column in (by_position[-1], by_position[0]) if is_suspect else ():
         if set(table.spelling.match(table.head_values(column), model.classes)) == {0, 1}:
             return f"with {column!r}, which looks like the label. If it is, give it as --label."

@@ -22,6 +22,7 @@ from fairverify._models.readers.xgboost_trees import read_inputs
 # For each column of a step, the input that it still is, or None. Empty where that is not known.
 Inputs = Sequence[str | None]
 Steps = Sequence[tuple[Any, Inputs]]
+_ROWS_TRIED = 2_000
 # Where wrappers keep the fitted estimators that they hand their own input to. The last is the
 # encoder inside histogram boosting.
 _INNER = (
@@ -210,8 +211,8 @@ def _unchanged(before: Sequence[Any], names: Inputs, step: Any, options: ReadOpt
     import pandas as pd
 
     try:
-        given = names or options.columns
-        raw = pd.DataFrame({name: options.first_rows(name) for name in given if name is not None})
+        given = names or options.source.columns
+        raw = pd.DataFrame({name: options.own_column(name, _ROWS_TRIED) for name in given if name})
         rows = raw.copy()
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
             for each in before:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -15,7 +15,14 @@ from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.model import LEAF, Kind, Model, Scoring, Split, Tree
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._models.readers.cuts import raw_cuts
-from fairverify._models.readers.features import Feature, Samples, Values, raw_levels, refused
+from fairverify._models.readers.features import (
+    Feature,
+    Samples,
+    Values,
+    by_column,
+    raw_levels,
+    refused,
+)
 from fairverify._models.readers.reading import Live, Reading, ReadOptions
 from fairverify._models.readers.trees import RawTree, all_checked, check_size
 
@@ -42,17 +49,10 @@ class Draft:
     guesses: Sequence[tuple[str, str]] = ()
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
-        model = assemble(
-            self.features,
-            self.trees,
-            self.scoring,
-            kind=self.kind,
-            description=self.description,
-            classes=self.classes,
-            takes_infinite=self.takes_infinite,
-            notes=self.notes,
-            unused=unused,
-        )
+        """`unused` features are computed and then dropped, so they can only make it refuse."""
+        return self.reading_of(_assembled(self, by_column(unused)), inputs)
+
+    def reading_of(self, model: Model, inputs: tuple[str, ...]) -> Reading:
         return Reading(
             model,
             inputs,
@@ -74,12 +74,10 @@ class Draft:
         typed: Collection[str] = (),
     ) -> Reading:
         """`typed` are the inputs whose type in the table can change a decision."""
-        features: dict[str, list[Feature]] = defaultdict(list)
-        for feature in (*self.features, *unused):
-            features[feature.column].append(feature)
+        features = by_column([*self.features, *unused])
         labels = labels or (inputs if self.category_typed else None)
         types = {name: kind for name in typed if (kind := options.short_type(name))}
-        live = Live(decide, dict(features), labels, self.category_typed, types, options.is_sparse)
+        live = Live(decide, features, labels, self.category_typed, types, options.is_sparse)
         return replace(self.reading(inputs, unused), estimator=estimator, live=live)
 
 
@@ -98,57 +96,48 @@ class _Tests:
     missing_left: Bools
 
 
-def assemble(
-    features: Sequence[Feature],
-    trees: Sequence[RawTree],
-    scoring: Scoring,
-    *,
-    kind: Kind,
-    description: str,
-    classes: tuple[Value, Value],
-    takes_infinite: bool = False,
-    notes: Sequence[str] = (),
-    unused: Sequence[Feature] = (),
-) -> Model:
-    """Build a model with one variable per raw column that a feature reads.
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A raw column as a variable, with one raw value from each of its cells."""
 
-    `unused` features are computed and then dropped, so they can only make the library refuse.
-    """
-    if not features or not trees:
+    variable: Variable
+    values: Values
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"A missing {self.variable.name!r} is read as None, as it was in training."
+        return [note] if self.values[-1] is None else []
+
+
+def _assembled(draft: Draft, unused: Mapping[str, list[Feature]]) -> Model:
+    """Build a model with one variable for each raw column that a feature reads."""
+    if not draft.features or not draft.trees:
         raise InputError("The model has no features or no trees. Fit it and export it again.")
-    check_size(len(trees), sum(len(tree.left) for tree in trees))
-    trees = all_checked(trees, len(features))
-    all_tests, test_of_node = _distinct_tests(features, trees)
-    by_column: dict[str, list[_Tests]] = defaultdict(list)
+    check_size(len(draft.trees), sum(len(tree.left) for tree in draft.trees))
+    trees = all_checked(draft.trees, len(draft.features))
+    all_tests, test_of_node = _distinct_tests(draft.features, trees)
+    tests_of: dict[str, list[_Tests]] = defaultdict(list)
     for tests in all_tests:
-        by_column[tests.feature.column].append(tests)
-    cuts = _numeric_cuts(by_column)
-    dropped: dict[str, list[Feature]] = defaultdict(list)
-    for feature in unused:
-        dropped[feature.column].append(feature)
+        tests_of[tests.feature.column].append(tests)
+    cuts = _numeric_cuts(tests_of)
 
     variables: list[Variable] = []
     # Python hashes runs of set bits to only 61 values, so each key also holds their number.
     splits: dict[tuple[int, CellSet, int], int] = {}
     # The extra last entry serves the leaves, whose test is -1.
     split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
-    all_notes = list(notes)
-    for column, tests_here in by_column.items():
-        reading = [tests.feature for tests in tests_here] + dropped[column]
-        variable: Variable
-        if column in cuts:
-            variable, values = _numeric(reading, cuts[column], takes_infinite)
-        else:
-            variable, values = _categorical(reading)
-            if values[-1] is None:
-                all_notes.append(f"A missing {column!r} is read as None, as it was in training.")
-        samples = Samples(values)
+    notes = list(draft.notes)
+    for name, tests_here in tests_of.items():
+        features = [tests.feature for tests in tests_here] + unused.get(name, [])
+        column = traced_column(features, cuts.get(name), draft.takes_infinite)
+        samples = Samples(column.values)
         for tests in tests_here:
             if len(tests.thresholds):
                 for test, left in enumerate(_left_cells(tests, samples), tests.first):
                     key = (len(variables), left, left.bit_count())
                     split_of_test[test] = splits.setdefault(key, len(splits))
-        variables.append(variable)
+        variables.append(column.variable)
+        notes += column.notes
 
     ends = np.cumsum([len(tree.left) for tree in trees])
     built = tuple(
@@ -156,9 +145,8 @@ def assemble(
         for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends[:-1]), strict=True)
     )
     listed = tuple(Split(variable, left) for variable, left, _ in splits)
-    return Model(
-        kind, description, classes, tuple(variables), listed, built, scoring, 1, tuple(all_notes)
-    )
+    parts = tuple(variables), listed, built, draft.scoring
+    return Model(draft.kind, draft.description, draft.classes, *parts, notes=tuple(notes))
 
 
 def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[list[_Tests], Ints]:
@@ -184,21 +172,22 @@ def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[
     return tests, test_of_node
 
 
-def _numeric_cuts(by_column: dict[str, list[_Tests]]) -> dict[str, set[float]]:
+def _numeric_cuts(tests_of: dict[str, list[_Tests]]) -> dict[str, set[float]]:
     """The cut points of every column that the model reads as a number."""
     cuts: dict[str, set[float]] = {
         column: set()
-        for column, tests_here in by_column.items()
-        if _is_numeric([tests.feature for tests in tests_here])
+        for column, tests_here in tests_of.items()
+        if is_numeric([tests.feature for tests in tests_here])
     }
-    traced = [tests for column in cuts for tests in by_column[column] if len(tests.thresholds)]
+    traced = [tests for column in cuts for tests in tests_of[column] if len(tests.thresholds)]
     found = raw_cuts([tests.feature for tests in traced], [tests.thresholds for tests in traced])
     for tests, points in zip(traced, found, strict=True):
         cuts[tests.feature.column].update(points.tolist())
     return cuts
 
 
-def _is_numeric(features: list[Feature]) -> bool:
+def is_numeric(features: Sequence[Feature]) -> bool:
+    """Whether the features, all of one column, read it as a number."""
     roles = {feature.role for feature in features}
     if roles <= {"lookup", "flag"}:
         return "lookup" not in roles and not _has_text(features)
@@ -207,28 +196,26 @@ def _is_numeric(features: list[Feature]) -> bool:
     return True
 
 
-def _has_text(features: list[Feature]) -> bool:
-    return bool(features) and any(isinstance(level, str) for level in raw_levels(features))
+def _has_text(features: Sequence[Feature]) -> bool:
+    return any(isinstance(level, str) for level in raw_levels(features))
 
 
-def _numeric(
-    features: list[Feature], cuts: set[float], takes_infinite: bool
-) -> tuple[Numeric, Values]:
-    """The variable, and one raw value from each of its cells."""
-    no_missing, *no_infinity = refused(features, np.array([math.nan, *_INFINITIES])).tolist()
-    takes_infinite = takes_infinite and not any(no_infinity)
-    variable = Numeric(features[0].column, tuple(sorted(cuts)), not no_missing, takes_infinite)
-    return variable, variable.representatives()
-
-
-def _categorical(features: list[Feature]) -> tuple[Categorical, Values]:
-    """The variable, and one raw value from each of its cells."""
+def traced_column(
+    features: Sequence[Feature], cuts: Iterable[float] | None, takes_infinite: bool
+) -> Column:
+    """The column that the features read. Without `cuts` it holds categories."""
+    name = features[0].column
+    if cuts is not None:
+        no_missing, *no_infinity = refused(features, np.array([math.nan, *_INFINITIES])).tolist()
+        takes_infinite = takes_infinite and not any(no_infinity)
+        variable = Numeric(name, tuple(sorted(cuts)), not no_missing, takes_infinite)
+        return Column(variable, variable.representatives())
     features = [feature for feature in features if feature.role != "number"]
     levels = raw_levels(features)
     categories = tuple(level for level in levels if level is not None)
     values = np.array([*categories, _UNSEEN, None if None in levels else math.nan], object)
     no_unseen, no_missing = refused(features, values[-2:]).tolist()
-    return Categorical(features[0].column, categories, not no_missing, not no_unseen), values
+    return Column(Categorical(name, categories, not no_missing, not no_unseen), values)
 
 
 def _left_cells(tests: _Tests, samples: Samples) -> Iterator[CellSet]:

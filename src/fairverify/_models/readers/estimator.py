@@ -11,7 +11,7 @@ import numpy as np
 
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Bools
-from fairverify._models.readers import catboost, lightgbm, scikit_trees, xgboost
+from fairverify._models.readers import catboost, ebm, lightgbm, linear, scikit_trees, xgboost
 from fairverify._models.readers.cuts import Threshold, last_column
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.pipelines import (
@@ -29,6 +29,11 @@ _BOOSTERS: dict[str, Callable[[Any, ReadOptions], Reading]] = {
     "xgboost.Booster": xgboost.read_booster,
     "lightgbm.Booster": lightgbm.read_booster,
 }
+_LINEAR = (
+    "sklearn.LogisticRegression sklearn.LogisticRegressionCV sklearn.SGDClassifier "
+    "sklearn.RidgeClassifier sklearn.RidgeClassifierCV sklearn.LinearSVC sklearn.Perceptron "
+    "sklearn.PassiveAggressiveClassifier sklearn.LinearDiscriminantAnalysis"
+)
 
 
 def _readers(options: ReadOptions) -> dict[str, Callable[[Any, Matrix, Threshold | None], Draft]]:
@@ -46,6 +51,8 @@ def _readers(options: ReadOptions) -> dict[str, Callable[[Any, Matrix, Threshold
         ),
         "lightgbm.LGBM* lightgbm.LGBMRanker": partial(lightgbm.read_estimator, options=options),
         "catboost.CatBoost* catboost.CatBoostRanker": catboost.read_estimator,
+        "interpret.ExplainableBoosting* interpret.DPExplainableBoosting*": ebm.read_ebm,
+        _LINEAR: partial(linear.read_linear, options=options),
     }
     return {
         name.replace("*", task): reader
@@ -93,9 +100,10 @@ def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
 
 def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
     """The names of the columns that a step was fitted on, if it has any, and their number."""
-    names = getattr(step, "feature_names_in_", getattr(step, "feature_names_", None))
-    if names is not None:
-        return tuple(map(str, names)), len(names)
+    step = getattr(step, "binning_process_", step)
+    for key in ("feature_names_in_", "feature_names_", "variable_names"):
+        if (names := getattr(step, key, None)) is not None:
+            return tuple(map(str, names)), len(names)
     if not hasattr(step, "n_features_in_"):
         raise Unreadable(f"The {type(step).__name__} does not say which inputs it takes.")
     return None, int(step.n_features_in_)
@@ -110,11 +118,14 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
     check_fitted(classifier)
     if getattr(classifier, "n_outputs_", 1) != 1:
         raise Unreadable(f"The model predicts {classifier.n_outputs_} outputs.")
-    library, classifies = name.partition(".")[0], name.endswith("Classifier")
+    library, classifies = name.partition(".")[0], not name.endswith(("Regressor", "Ranker"))
     classes = two_classes(classifier.classes_) if classifies else (0, 1)
     # With an objective of the user's, even LightGBM's classifier predicts raw scores.
     gives_scores = not classifies or (library == "lightgbm" and callable(classifier.objective_))
-    asked = Threshold.asked(options, on_score=gives_scores)
+    if options.threshold is None or gives_scores or hasattr(classifier, "predict_proba"):
+        asked = Threshold.asked(options, on_score=gives_scores)
+    else:
+        asked = Threshold(options.threshold, response="decision_function")
     if options.missing is not None:
         estimator = with_missing(estimator, options)
         classifier = unwrapped(estimator).classifier
@@ -128,8 +139,7 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
     def decide(rows: Any) -> Bools:
         if asked is None:
             return np.asarray(last_column(estimator.predict(rows)) == classes[1])
-        scores = getattr(estimator, asked.response)(rows)
-        return asked.second_wins(np.asarray(scores) if gives_scores else scores[:, 1])
+        return asked.second_wins(last_column(np.asarray(getattr(estimator, asked.response)(rows))))
 
     forgot_missing = draft.forgot_missing and stage.is_first
     draft = replace(
@@ -159,4 +169,4 @@ def _refuse(classifier: Any) -> NoReturn:
     if not (hasattr(classifier, "predict") or callable(classifier)) or isinstance(classifier, type):
         raise InputError(f"A {name} is not a model. Give a fitted classifier or a model file.")
     what = name if hasattr(classifier, "predict") else "A function"
-    raise Unreadable(f"{what} is not a supported tree model.")
+    raise Unreadable(f"{what} is not a supported tree or additive model.")

@@ -36,6 +36,8 @@ class Step:
     levels: tuple[Level, ...] = ()
     # The inputs on which the library raises an error.
     refuses: Callable[[Values], Bools] | None = None
+    # Every number that it can give, if those are few.
+    outputs: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Feature:
         """The steps that see raw values, before anything has turned them into numbers."""
         turning = (at for at, step in enumerate(self.steps, 1) if step.role != "replace")
         return self.steps[: next(turning, len(self.steps))]
+
+
+def by_column(features: Iterable[Feature]) -> dict[str, list[Feature]]:
+    found: dict[str, list[Feature]] = {}
+    for feature in features:
+        found.setdefault(feature.column, []).append(feature)
+    return found
 
 
 def raw_levels(features: Iterable[Feature]) -> list[Level]:
@@ -169,7 +178,18 @@ def substitute(old: Level, new: Level) -> Step:
 def flag(level: Level) -> Step:
     """1 for this value, which may be NaN, and 0 for every other."""
     levels = () if is_nan(level) else (level,)
-    return Step(lambda values: equal_to(values, level).astype(np.float64), "flag", levels=levels)
+    return Step(lambda values: equal_to(values, level) * 1.0, "flag", levels=levels, outputs=(0, 1))
+
+
+def stepwise(starts: Floats, results: Floats, *, missing: float) -> Step:
+    """Give `results[0]` below the first of the sorted `starts`, and the next from each one on."""
+    return Step(
+        lambda values: np.where(
+            np.isnan(values), missing, results[starts.searchsorted(values, "right")]
+        ),
+        breaks=tuple(np.nextafter(starts, -math.inf).tolist()),
+        outputs=(*results.tolist(), missing),
+    )
 
 
 def lookup(codes: Mapping[Any, float], *, unseen: float | None, missing: float | None) -> Step:
@@ -183,6 +203,7 @@ def lookup(codes: Mapping[Any, float], *, unseen: float | None, missing: float |
         role="lookup",
         levels=tuple(codes),
         refuses=lambda values: np.array([code(value) is None for value in values.tolist()], bool),
+        outputs=tuple(code for code in {*codes.values(), unseen, missing} if code is not None),
     )
 
 

@@ -1,5 +1,6 @@
 """The plain JSON tree: scikit-learn's arrays for one tree."""
 
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -11,7 +12,7 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.conditions import as_decimal, float_at_most
 from fairverify._ir.model import LEAF, ONE_TREE
 from fairverify._models.readers.cuts import Threshold
-from fairverify._models.readers.draft import assemble
+from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import REFUSE_MISSING, TO_FLOAT32, Feature
 from fairverify._models.readers.reading import Reading, ReadOptions, check_input_count
 from fairverify._models.readers.trees import RawTree, check_size, leaf_classes, two_classes
@@ -61,13 +62,11 @@ def read_json_tree(document: dict[str, Any], options: ReadOptions) -> Reading:
         _leaf_classes(document, left == LEAF, options),
     )
     features = [Feature(name, steps) for name in names]
-    model = assemble(
-        features, [tree], ONE_TREE, kind="tree", description="decision tree", classes=classes
-    )
-    if len(model.trees[0].left) < len(left):
+    reading = Draft(features, [tree], ONE_TREE, "decision tree", classes, "tree").reading((*names,))
+    if len(reading.model.trees[0].left) < len(left):
         raise InputError("The tree is malformed: the root does not reach every node.")
     decimals = _decimals(tree, names, long) if precision == "exact" else None
-    return Reading(model, tuple(names), decimals=decimals)
+    return replace(reading, decimals=decimals)
 
 
 def _is_long(threshold: object) -> bool:

@@ -119,13 +119,7 @@ def with_whole_types(text: str, options: ReadOptions) -> ReadOptions:
     ends = re.findall(r"[^][:\s]+", ranges[1].replace("none", "")) if ranges else []
     if all(abs(float(end)) < _EXACT_IN_FLOAT32 for end in ends):
         return options
-
-    def held_as(column: str) -> str | None:
-        dtype = getattr(options.own_column(column), "dtype", None)
-        is_whole = isinstance(dtype, np.dtype) and dtype.kind in "iu"
-        return str(dtype) if is_whole else options.short_type(column)
-
-    return replace(options, short_type=held_as)
+    return replace(options, minds_whole_types=True)
 
 
 def frame_labels(

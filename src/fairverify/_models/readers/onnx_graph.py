@@ -84,7 +84,7 @@ def read_inputs(
 def original_names(stored: list[str], options: ReadOptions) -> list[str]:
     """Undo skl2onnx's rewriting of `hours-per-week` as `hours_per_week`, where one column fits."""
     rewritten = defaultdict(list)
-    for column in options.columns:
+    for column in options.source.columns:
         if column not in stored:
             rewritten[re.sub(r"^(?=\d)|[^\w+]", "_", column)].append(column)
     return [

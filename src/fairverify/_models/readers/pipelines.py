@@ -8,7 +8,7 @@ import numpy as np
 
 from fairverify._errors import InputError, Unreadable, listing
 from fairverify._limits import MAX_COLUMNS, MAX_NESTING
-from fairverify._models.readers import scikit_steps
+from fairverify._models.readers import optbinning, scikit_steps
 from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.features import REFUSE_INFINITE, REFUSE_MISSING
 from fairverify._models.readers.reading import Matrix
@@ -48,7 +48,8 @@ def _is_behaviour(base: type, key: str) -> bool:
 _SEARCHES = "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV"
 _PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
 _HOLDERS = f"FrozenEstimator FixedThresholdClassifier TunedThresholdClassifierCV {_SEARCHES}"
-_WRAPPERS = {*_PIPELINES, *(f"sklearn.{name}" for name in _HOLDERS.split())}
+_SCORECARD = "optbinning.Scorecard"
+_WRAPPERS = {*_PIPELINES, _SCORECARD, *(f"sklearn.{name}" for name in _HOLDERS.split())}
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ def unwrapped(estimator: Any) -> Unwrapped:
             transformers += (step for step in before if not is_passthrough(step))
         elif name == "sklearn.FrozenEstimator":
             estimator = estimator.estimator
+        elif name == _SCORECARD:
+            # As a step, it stands for its own bins.
+            check_fitted(estimator)
+            transformers.append(estimator)
+            estimator = estimator.estimator_
         elif "Threshold" in name:
             inner = getattr(estimator, "estimator_", estimator.estimator)
             check_fitted(estimator if "Tuned" in name else inner)
@@ -165,9 +171,12 @@ def check_fitted(estimator: Any, columns: int | None = None) -> None:
 
     name = type(estimator).__name__
     try:
-        if hasattr(estimator, "is_fitted") and not estimator.is_fitted():
-            raise NotFittedError
-        if isinstance(estimator, BaseEstimator) and not hasattr(estimator, "is_fitted"):
+        if hasattr(estimator, "is_fitted"):
+            if not estimator.is_fitted():
+                raise NotFittedError
+        elif type(estimator).__module__.startswith("optbinning."):
+            estimator._check_is_fitted()
+        elif isinstance(estimator, BaseEstimator):
             check_is_fitted(estimator)
     except NotFittedError:
         raise InputError(f"The {name} is not fitted. Call its `fit` first.") from None
@@ -273,5 +282,7 @@ _LEAVES: dict[str, Callable[[Any, Matrix], Matrix]] = {
     "sklearn.Binarizer": scikit_steps.read_binarizer,
     "sklearn.FunctionTransformer": scikit_steps.read_function,
     "sklearn.SimpleImputer": scikit_steps.read_imputer,
+    "optbinning.BinningProcess": optbinning.read_binning_process,
+    _SCORECARD: optbinning.read_scorecard_bins,
     **{f"sklearn.{name}": _read_selector for name in _SELECTORS.split()},
 }

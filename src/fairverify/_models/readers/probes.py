@@ -3,18 +3,20 @@
 import math
 import random
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fairverify._ir.arrays import Ints
 from fairverify._ir.cells import CellSet
-from fairverify._ir.model import LEAF, Model, Split, Tree
+from fairverify._ir.model import LEAF, Model, Split, Sum, Tree
 from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._models.readers.features import Values, is_missing
 
 # Tests followed over all paths, so that very deep trees stay quick.
 _MOST_STEPS = 50_000
+_MIXED_ROWS = 5_000
 
 
 def probes(model: Model, rows: Mapping[str, Values], nodes: int) -> dict[str, Values]:
@@ -36,6 +38,12 @@ def probes(model: Model, rows: Mapping[str, Values], nodes: int) -> dict[str, Va
     for row, (_, changes) in enumerate(made):
         for index, value in changes.items():
             columns[index][row] = value
+    if isinstance(model.scoring, Sum) and model.scoring.slack:
+        # Near-ties that are common enough to matter turn up among the rows' values, mixed anew.
+        draw = partial(np.random.default_rng(0).choice, size=_MIXED_ROWS)
+        columns = [
+            np.append(c, draw(rows[v.name])) for v, c in zip(variables, columns, strict=True)
+        ]
     return {variable.name: column for variable, column in zip(variables, columns, strict=True)}
 
 
@@ -90,6 +98,8 @@ def _around(variable: Variable, left: CellSet, chance: random.Random) -> list[An
         cells = [_some_cell(side, chance) for side in (known & left, known & ~left) if side]
         cells += [variable.unseen] if variable.takes_unseen else []
         return values + [_value(variable, cell) for cell in cells]
+    if variable.pointwise:
+        return [*values, chance.choice(variable.cuts or [math.nan])]
     if changes := (left ^ left >> 1) & ((1 << len(variable.cuts)) - 1):
         cut = variable.cuts[_some_cell(changes, chance)]
         values += [cut, math.nextafter(cut, math.inf)]
@@ -107,8 +117,8 @@ def _value(variable: Variable, cell: int) -> Any:
         return math.nan
     if isinstance(variable, Categorical):
         return variable.categories[cell] if cell < variable.unseen else unseen_value(variable)
-    if cell < len(variable.cuts):
-        return variable.cuts[cell]
+    if cell < len(variable.cuts) or (variable.pointwise and variable.cuts):
+        return variable.cuts[min(cell, len(variable.cuts) - 1)]
     return math.nextafter(variable.cuts[-1], math.inf) if variable.cuts else 0.0
 
 

@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._errors import InputError, listing
-from fairverify._ir.arrays import Bools, Floats
+from fairverify._errors import InputError, Unreadable, listing
+from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature, Step
+from fairverify._sources.source import Source
+from fairverify._sources.tables.series import own_array, own_series
+from fairverify._sources.tables.table import Table
 
-# What XGBoost, LightGBM and CatBoost call the columns of an array.
-_PLACEHOLDER = re.compile(r"(?:f|Column_|)(\d+)")
+# What XGBoost, LightGBM, CatBoost and interpret call the columns of an array.
+_PLACEHOLDER = re.compile(r"(?:f|Column_|feature_(?=\d{4})|)(\d+)")
+_BITS = np.array([0.0, 1.0])
 
 
 def numbered_inputs(count: int) -> list[str]:
@@ -35,22 +39,9 @@ class ReadOptions:
     missing: float | None = None
     # Names the inputs of a model that stores only how many it has.
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
-    # Whether the table holds a column as float32, in which scalers then compute.
-    is_float32: Callable[[str], bool] = lambda column: False
-    # The numpy type of a column held in 8 or 16 bits, which numpy promotes to less than float64.
-    short_type: Callable[[str], str | None] = lambda column: None
-    # The share of a column's distinct values that are among some categories. None if unknown.
-    share_among: Callable[[str, Sequence[Value]], float | None] = lambda column, known: None
-    # The first rows of a column as a pandas series of the user's own type. None if unknown.
-    own_column: Callable[[str], Any] = lambda column: None
-    # The same, but few enough rows to try a step on.
-    first_rows: Callable[[str], Any] = lambda column: None
-    # The table itself, if it is one array or a sparse matrix.
-    array: Any = None
-    # The table's columns, for formats that rewrite their names.
-    columns: Sequence[str] = ()
-    # Whether the table has this column, in which case a name such as `f0` is a real one.
-    has_column: Callable[[str], bool] = lambda column: False
+    source: Source = field(default_factory=Source)
+    # Whether integers of 32 and 64 bits count as short types too, as for LightGBM.
+    minds_whole_types: bool = False
     # A column's categories in training order, for models that store their names wrongly.
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -67,6 +58,52 @@ class ReadOptions:
         if repeated := [name for name, times in Counter(names).items() if times > 1]:
             raise InputError(f"The model has more than one input named {listing(repeated)}.")
         return tuple(str(name) for name in names)
+
+    def has_column(self, name: str) -> bool:
+        return self.source.find(name) is not None
+
+    def is_float32(self, name: str) -> bool:
+        """Whether the source holds an input as float32, in which scalers then compute."""
+        return self.source.find_input(name) in self.source.float32_columns
+
+    def short_type(self, name: str) -> str | None:
+        """The type of an input held in 8 or 16 bits, which numpy promotes to less than float64."""
+        dtype = getattr(self.own_column(name), "dtype", None) if self.minds_whole_types else None
+        if isinstance(dtype, np.dtype) and dtype.kind in "iu":
+            return str(dtype)
+        return self.source.short_types.get(self.source.find_input(name) or "")
+
+    def share_among(self, name: str, known: Sequence[Value]) -> float | None:
+        return self.source.share_among(self.source.find_input(name), known)
+
+    def own_column(self, name: str, most: int | None = None) -> Any:
+        """An input's first rows as a pandas series of the user's own type. None if unknown."""
+        column = self.source.find_input(name)
+        return None if column is None else own_series(self.source, column, most)
+
+    def distinct_numbers(self, names: Sequence[str], most: int) -> dict[str, Floats]:
+        """Every value that each input takes, sorted. They may number `most` in all."""
+        source, columns = self.source, {name: self.source.find_input(name) for name in names}
+        if not names:
+            return {}
+        if not (isinstance(source, Table) and source.has_rows):
+            raise Unreadable(f"It is linear in {listing(names, 3)}, which can be any number here.")
+        found = {name: np.empty(0) for name in names}
+        held = {name: column for name, column in columns.items() if column is not None}
+        for batch in source.batches([*{*held.values()}]) if held else ():
+            found |= {name: np.union1d(found[name], batch.numbers(held[name])) for name in held}
+            if sum(map(len, found.values())) > most:
+                raise Unreadable(f"Its linear terms take over {most:,} values in {source.name}.")
+        # An input that is no column is a dummy, and a dummy can be set though no row has it so.
+        return {
+            name: _BITS if np.isin(values, _BITS).all() else values[np.isfinite(values)]
+            for name, values in found.items()
+        }
+
+    @property
+    def array(self) -> Any:
+        """The whole table, if it is one plain array or a sparse matrix."""
+        return own_array(self.source) if isinstance(self.source, Table) else None
 
     @property
     def is_sparse(self) -> bool:
@@ -94,7 +131,7 @@ def check_input_count(count: int) -> None:
 def are_real(names: Sequence[str]) -> bool:
     """Whether stored names say more than each input's position."""
     matches = (_PLACEHOLDER.fullmatch(name) for name in names)
-    return not all(match and match[1] == str(at) for at, match in enumerate(matches)) and any(names)
+    return not all(match and int(match[1]) == at for at, match in enumerate(matches)) and any(names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +151,19 @@ class Live:
     short_types: Mapping[str, str] = field(default_factory=dict)
     # Whether the user's rows are a sparse matrix.
     sparse: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One term of an additive model, as its library holds it."""
+
+    # One for each bin, with an axis for each column that the term reads.
+    scores: Floats
+    # Of a linear model: its coefficients' positions, and for each bin what they multiply.
+    positions: tuple[int, ...] = ()
+    design: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    # For each leaf among the nodes of its tree, a flat index into `scores`.
+    bins: Ints = field(default_factory=lambda: np.empty(0, np.intp))
 
 
 @dataclass(frozen=True)
@@ -142,6 +192,8 @@ class Reading:
     # Set if inputs are real numbers. Each cut is then the decimal that it prints as, but for
     # these, which were written with more digits than a float keeps. By input and cut.
     decimals: Mapping[tuple[str, float], Fraction] | None = None
+    # Of an additive model: one for each tree.
+    terms: tuple[Term, ...] = ()
 
 
 @dataclass(frozen=True)

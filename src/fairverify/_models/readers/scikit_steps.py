@@ -115,7 +115,8 @@ def _bin_number(edges: Any, dtype: np.dtype[Any]) -> Step:
     return Step(
         lambda values: np.where(
             np.isnan(values), math.nan, ordered.searchsorted(values.astype(dtype), "right")
-        )
+        ),
+        outputs=tuple(range(len(ordered) + 1)),
     )
 
 
@@ -168,7 +169,7 @@ def read_max_abs_scaler(scaler: Any, matrix: Matrix) -> Matrix:
 def read_binarizer(binarizer: Any, matrix: Matrix) -> Matrix:
     _refuse_sparse(binarizer, matrix)
     dtype = matrix.float_dtype
-    above = Step(lambda values: (values.astype(dtype) > binarizer.threshold).astype(np.float64))
+    above = Step(lambda values: (values.astype(dtype) > binarizer.threshold) * 1.0, outputs=(0, 1))
     return matrix.as_array().then(REFUSE_MISSING, REFUSE_INFINITE, above)
 
 

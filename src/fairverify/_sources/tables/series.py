@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._sources.source import Source
 from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.table import Coded, Table
 
@@ -17,10 +18,12 @@ def own_array(table: Table) -> Any:
     return table.original(sys.maxsize) if is_array or hasattr(first, "toarray") else None
 
 
-def own_series(table: Table, column: str, most: int | None = None) -> Any:
+def own_series(table: Source, column: str, most: int | None = None) -> Any:
     """The column's first batch. Untyped text gets the type that pandas would read it in."""
     import pandas as pd
 
+    if not isinstance(table, Table):
+        return pd.Series(held, dtype=object) if (held := table.head_values(column)) else None
     head = table.head()
     original: Any = table.original(min(head.size, most or head.size))
     at = table.columns.index(column)
@@ -30,8 +33,8 @@ def own_series(table: Table, column: str, most: int | None = None) -> Any:
         return pd.Series(original[:, at], dtype=original.dtype)
     coded, spelling = head.coded(column), table.spelling
     if most is not None:
-        held, codes = np.unique(coded.codes[:most], return_inverse=True)
-        coded = Coded(codes, [coded.values[at] for at in held])
+        kept, codes = np.unique(coded.codes[:most], return_inverse=True)
+        coded = Coded(codes, [coded.values[at] for at in kept])
     # In a typed file the empty text is a value, which an encoder may have learnt.
     values: list[Any] = [
         math.nan if v != "" and spelling.is_missing(v) else v for v in coded.values

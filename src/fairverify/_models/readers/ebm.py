@@ -1,0 +1,72 @@
+"""interpret's explainable boosting machines, with their pairs."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from fairverify._errors import Unreadable
+from fairverify._ir.arrays import Floats
+from fairverify._ir.model import Sum
+from fairverify._ir.variables import Value
+from fairverify._models.readers.cuts import Scores, Threshold, last_column
+from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.features import Feature, Step, by_column, lookup, stepwise
+from fairverify._models.readers.reading import Matrix, Term
+from fairverify._models.readers.terms import AdditiveDraft, TermTable, binned_column
+
+_TRUTHS = {"False": False, "True": True}
+
+
+def read_ebm(ebm: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
+    # A term of n inputs bins each at its n-th level of detail, or else at its last.
+    binned = [
+        [feature.then(_bin_number(bins)) for bins in levels]
+        for feature, levels in zip(matrix.features, ebm.bins_, strict=True)
+    ]
+    terms = [[binned[at][: len(inputs)][-1] for at in inputs] for inputs in ebm.term_features_]
+    features = list(dict.fromkeys(feature for term in terms for feature in term))
+    unused = by_column(matrix.unused)
+    columns = {
+        name: binned_column(scored, unused.get(name, ()), takes_infinite=True)
+        for name, scored in by_column(features).items()
+    }
+
+    def table(term: list[Feature], scores: Floats) -> TermTable:
+        if len(by_column(term)) != scores.ndim:
+            raise Unreadable("A term pairs two features of one column, or has several outputs.")
+        bins = {f.column: np.nan_to_num(f.apply(columns[f.column].values)) for f in term}
+        return TermTable(Term(scores), {name: bins[name].astype(np.intp) for name in bins})
+
+    def output(total: Floats) -> Scores:
+        inverse_link = import_module("interpret.utils").inv_link
+        found: Scores = last_column(inverse_link(total, ebm.link_, ebm.link_param_))
+        return found
+
+    cutoff = threshold.cutoff(output) if threshold else math.ulp(0.0)
+    scoring = Sum(np.ravel(ebm.intercept_).item(), cutoff)
+    tables = [table(*pair) for pair in zip(terms, ebm.term_scores_, strict=True)]
+    description = "explainable boosting machine"
+    return AdditiveDraft(features, (), scoring, description, columns=columns, tables=tables)
+
+
+def _bin_number(bins: Floats | Mapping[str, int]) -> Step:
+    """Bin 0 holds missing values, and the last one unseen categories."""
+    if not isinstance(bins, Mapping):
+        return stepwise(bins, np.arange(1.0, len(bins) + 2), missing=0)
+    values = [_printed_as(text) for text in bins]
+    is_text = any(isinstance(value, str) for value in values) or len({*values}) < len(values)
+    codes = bins if is_text else dict(zip(values, bins.values(), strict=True))
+    return lookup(codes, unseen=max(bins.values(), default=0) + 1, missing=0)
+
+
+def _printed_as(text: str) -> Value:
+    """interpret keeps every category as the text that it prints as."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(number := kind(text)) == text and math.isfinite(number):
+                return number
+    return _TRUTHS.get(text, text)
