@@ -17,7 +17,8 @@ def printed(folder):
     outcome = run("repair", *files, *FLAGS.split())
     # The last digits of a float depend on the order of a sum.
     document = json.loads(outcome.out, parse_float=lambda text: round(float(text), 9))
-    del document["reasons"]
+    # The file has since gained a note of who wrote it.
+    del document["reasons"], document["written"]["sha256"]
     return {"exit": outcome.code, "json": document}
 
 

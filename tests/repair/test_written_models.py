@@ -163,6 +163,25 @@ def test_a_pickled_search_stays_a_pickle(tmp_path):
     assert_as_reported(result, joblib.load(tmp_path / "new.sav").predict_proba(ROWS)[:, 1])
 
 
+@pytest.mark.parametrize(
+    ("family", "ending"),
+    [
+        ("tree", "skops"),
+        ("tree", "pkl"),
+        ("xgboost", "json"),
+        ("xgboost", "ubj"),
+        ("lightgbm", "txt"),
+    ],
+)
+def test_a_repair_replaces_an_earlier_one_but_no_other_file(family, ending, tmp_path):
+    out = tmp_path / f"new.{ending}"
+    for _ in range(2):
+        assert fairverify.repair(bare(family), TABLE, out=out, **OPTIONS).verdict == "holds"
+    joblib.dump(bare(family), out)
+    with pytest.raises(fairverify.InputError, match="--force"):
+        fairverify.repair(bare(family), TABLE, out=out, **OPTIONS)
+
+
 def test_a_json_tree(tmp_path):
     tree = bare("tree").tree_
     arrays = ("children_left", "children_right", "feature", "threshold")
@@ -173,7 +192,7 @@ def test_a_json_tree(tmp_path):
     result = fairverify.repair(document | {"value": counts.tolist()}, TABLE, out=out, **OPTIONS)
     written = json.loads(out.read_text())
     value = np.array(written.pop("value"))[bare("tree").apply(ROWS), 0]
-    assert written == document
+    assert written == document | {"note": "Written by FairVerify"}
     assert_as_reported(result, value[:, 1] / value.sum(axis=1))
 
 

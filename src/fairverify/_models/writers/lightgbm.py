@@ -11,6 +11,7 @@ import numpy as np
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
 from fairverify._models.writers.editable import Editable, NativeTree
+from fairverify._outputs import MARK
 
 _END = "end of trees\n"
 
@@ -37,17 +38,23 @@ def edit_text(text: str) -> Editable:
 
 def edit_live(model: Any) -> Editable:
     """A `Booster` or an `LGBMClassifier`."""
-    dumped = edit_text(booster_of(model).model_to_string())
+    dumped = edit_text(_booster(model).model_to_string())
 
     def with_values(values: Sequence[Floats]) -> Any:
         copy = deepcopy(model)
-        booster_of(copy).model_from_string(dumped.with_values(values))
+        _booster(copy).model_from_string(dumped.with_values(values))
         return copy
 
     return replace(dumped, with_values=with_values)
 
 
-def booster_of(model: Any) -> Any:
+def encode(model: Any) -> bytes:
+    """The file for a text or a live model. LightGBM skips a line that it does not know."""
+    text = model if isinstance(model, str) else _booster(model).model_to_string()
+    return re.sub(r"\n(note=.*\n)?", f"\nnote={MARK}\n", text, count=1).encode()
+
+
+def _booster(model: Any) -> Any:
     return getattr(model, "booster_", model)
 
 

@@ -10,6 +10,7 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
 from fairverify._models.readers.scikit_trees import plain_histogram_tree
 from fairverify._models.writers.editable import Editable, NativeTree
+from fairverify._outputs import MARK
 
 
 def edit_shares(classifier: Any) -> Editable:
@@ -67,7 +68,7 @@ def edit_json_tree(document: dict[str, Any]) -> Editable:
         (new,) = values
         scaled = np.column_stack([1 - new, new]) * totals[:, None]
         value = np.where((new != shares)[:, None], scaled, weights)
-        return document | {"value": value.reshape(stored.shape).tolist()}
+        return document | {"value": value.reshape(stored.shape).tolist(), "note": MARK}
 
     left, right = (np.array(document[key]) for key in ("children_left", "children_right"))
     tree = NativeTree(left, right, np.full(len(left), LEAF), shares)

@@ -7,9 +7,11 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from fairverify._models.readers.skops_types import import_skops
 from fairverify._models.readers.stored import decode_ubjson, described
 from fairverify._models.writers import lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
+from fairverify._outputs import MARK
 
 SUPPORTED = (
     "`repair` writes scikit-learn's decision trees, random forests, extra trees and both kinds of "
@@ -152,7 +155,7 @@ def _stored(source: Any, reading: Reading) -> tuple[Editable, Formats, str | Non
     description = reading.model.description
     is_bytes = isinstance(source, bytes)
     if description.startswith("LightGBM") and is_bytes and b"\nend of trees" in source:
-        return lightgbm.edit_text(source.decode("utf-8-sig")), {".txt": str.encode}, "lightgbm"
+        return lightgbm.edit_text(source.decode("utf-8-sig")), {".txt": lightgbm.encode}, "lightgbm"
     if description.startswith("XGBoost"):
         formats: Formats = {".json": xgboost.encode_json, ".ubj": xgboost.encode_ubjson}
         if is_bytes and source[1] in b"iUIlL#":
@@ -175,7 +178,7 @@ def _live(reading: Reading) -> tuple[Editable, Formats, str | None]:
         native = {".json": xgboost.saved_as(".json"), ".ubj": xgboost.saved_as(".ubj")}
     elif lineage.intersection(_LIGHTGBM):
         editable, library = lightgbm.edit_live(classifier), "lightgbm"
-        native = {".txt": lambda model: lightgbm.booster_of(model).model_to_string().encode()}
+        native = {".txt": lightgbm.encode}
     elif names := lineage.intersection(_SCIKIT):
         editable, library = _SCIKIT[min(names)](classifier), None
     else:
@@ -184,10 +187,21 @@ def _live(reading: Reading) -> tuple[Editable, Formats, str | None]:
     def in_its_wrappers(values: Any) -> Any:
         return deepcopy(estimator, {id(classifier): editable.with_values(values)})
 
-    formats: Formats = {".skops": lambda model: import_skops().dumps(model), ".pkl": pickle.dumps}
+    formats: Formats = {".skops": _as_skops, ".pkl": _as_pickle}
     if classifier is estimator:
         formats = native | formats if type(estimator).__name__ == "Booster" else formats | native
     return replace(editable, with_values=in_its_wrappers), formats, library
+
+
+def _as_skops(model: Any) -> bytes:
+    with ZipFile(content := BytesIO(import_skops().dumps(model)), "a") as archive:
+        archive.comment = MARK.encode()
+    return content.getvalue()
+
+
+def _as_pickle(model: Any) -> bytes:
+    # Nothing after a pickle's last opcode is read.
+    return pickle.dumps(model) + MARK.encode()
 
 
 def _refusal(what: str) -> InputError:

@@ -16,6 +16,7 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
 from fairverify._models.readers.stored import decode_ubjson, numbers, whole_numbers
 from fairverify._models.writers.editable import Editable, NativeTree
+from fairverify._outputs import MARK
 
 Document = dict[str, Any]
 _MARKERS = {"i1": b"i", "u1": b"U", "i2": b"I", "i4": b"l", "i8": b"L", "f4": b"d", "f8": b"D"}
@@ -27,6 +28,7 @@ def edit_document(document: Document, used: int) -> Editable:
     def with_values(values: Sequence[Floats]) -> Document:
         copy = deepcopy(document)
         _end_after(copy, used)
+        copy["learner"]["attributes"]["note"] = MARK
         for tree, value in zip(_model(copy)["trees"], values, strict=True):
             new = value.astype(np.float32)
             # A leaf's condition is its value, and other tools read its base weight.
