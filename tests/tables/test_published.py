@@ -143,3 +143,16 @@ def test_markers_mean_missing_in_every_container(make):
     assert numbers(table, "debt") == [1, 2, None]
     assert column(table, "job") == ["a", None, "007"]
     assert column(open_table(data), "pay") == given["pay"]
+
+
+def test_a_marker_for_one_column_spares_the_others(read):
+    frame = pd.DataFrame({"Age": [0, 30], "hired": [0, 1]})
+    options = {"na": ["age=0"]}
+    tables = [
+        read(frame.to_csv(index=False), **options),
+        read(frame.to_parquet(), **options),
+        open_table(frame.to_numpy(), columns=list(frame), **options),
+        *(open_table(each, **options) for each in (frame, pl.from_pandas(frame), dict(frame))),
+    ]
+    for table in tables:
+        assert (numbers(table, "Age"), numbers(table, "hired")) == ([None, 30], [0, 1])

@@ -167,7 +167,7 @@ class ReadingOptions:
         NAMES_WITH_COMMAS, "A,B,...", "Names for a file without a header, or for an array.", ()
     )
     na: tuple[str, ...] = in_table(
-        NAMES, "TEXT", "This text in the table means missing. Repeatable.", ()
+        NAMES, "TEXT", "This text means missing; COLUMN=TEXT for one column. Repeatable.", ()
     )
     separator: str | None = in_table(TEXT, "CHAR", "What parts the columns. Default: detected.")
     decimal: str | None = in_table(TEXT, "CHAR", "The decimal mark. Default: detected.")

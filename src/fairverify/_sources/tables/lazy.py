@@ -58,7 +58,7 @@ class FrameStream(Table):
         """All rows of some columns, which go by position as polars reads some names as patterns."""
 
     def _batch(self, start: int, names: Sequence[str], frame: pl.DataFrame) -> Batch:
-        columns = (unmarked(series, self.markers, retype=False) for series in frame.get_columns())
+        columns = (unmarked(each, each.name, self.markers, retype=False) for each in frame)
         return ColumnBatch(self, start, frame.height, dict(zip(names, columns, strict=True)))
 
 

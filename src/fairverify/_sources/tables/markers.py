@@ -9,15 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._sources.names import folded
 from fairverify._sources.tables.columns import Column, is_a
 from fairverify._sources.tables.values import LEADING_ZERO, Spelling
 
 
-def unmarked(values: Column, markers: Sequence[str], *, retype: bool = True) -> Column:
+def markers_of(column: object, markers: Sequence[str]) -> list[str]:
+    """The texts that mean missing in a column. `age=999` stands for 999 in that column alone."""
+    scoped = (marker.rpartition("=") for marker in markers)
+    own = [text for name, _, text in scoped if name and folded(name) == folded(str(column))]
+    return [text.strip() for text in (*markers, *own)]
+
+
+def unmarked(
+    values: Column, name: object, markers: Sequence[str], *, retype: bool = True
+) -> Column:
     """The column without markers. With `retype`, text that only they kept from numbers is cast."""
     if not markers:
         return values
-    texts = [marker.strip() for marker in markers]
+    texts = markers_of(name, markers)
     # The marker -999 stands for -999.0 too.
     numbers = [number for number in map(Spelling().number, texts) if number is not None]
     if is_a(values, "polars", "Series"):
@@ -29,19 +39,22 @@ def unmarked_frame(frame: Any, markers: Sequence[str]) -> Any:
     if not markers:
         return frame
     if is_a(frame, "polars", "DataFrame"):
-        return frame.with_columns(unmarked(series, markers) for series in frame.get_columns())
+        return frame.with_columns(unmarked(each, each.name, markers) for each in frame)
     frame = frame.copy(deep=False)
     for at in range(frame.shape[1]):
-        frame.isetitem(at, unmarked(frame.iloc[:, at], markers))
+        frame.isetitem(at, unmarked(frame.iloc[:, at], frame.columns[at], markers))
     return frame
 
 
-def unmarked_array(array: Any, markers: Sequence[str]) -> Any:
+def unmarked_array(array: Any, names: Sequence[str] | None, markers: Sequence[str]) -> Any:
     if not markers or array.ndim != (1 if array.dtype.names else 2):
         return array
     import pandas as pd
 
-    frame = unmarked_frame(pd.DataFrame(array), markers)
+    frame = pd.DataFrame(array)
+    if not array.dtype.names:
+        frame = frame.rename(columns=dict(enumerate(names)) if names else "x{}".format)
+    frame = unmarked_frame(frame, markers)
     return frame.to_records(index=False) if array.dtype.names else frame.to_numpy()
 
 

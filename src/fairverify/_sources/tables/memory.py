@@ -97,7 +97,7 @@ def memory_table(
         _match_by_position(table, {repr(name): values for name, values in source.items()})
         return table
     if isinstance(source, np.ndarray):
-        array = unmarked_array(source, markers)
+        array = unmarked_array(source, columns, markers)
         return _array_table(array, columns, array)
     if is_a(source, "scipy.sparse", "spmatrix", "sparray"):
         return _array_table(source.toarray(), columns, source.tocsr())
@@ -109,7 +109,7 @@ def memory_table(
 
 def _named_columns(columns: Mapping[Any, Any], markers: Sequence[str]) -> dict[Any, Column]:
     named = {name: as_column(values, str(name)) for name, values in columns.items()}
-    return {name: as_column(unmarked(values, markers), str(name)) for name, values in named.items()}
+    return {n: as_column(unmarked(values, n, markers), str(n)) for n, values in named.items()}
 
 
 def _array_table(array: Any, columns: Sequence[str] | None, original: Any) -> Table:

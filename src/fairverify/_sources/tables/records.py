@@ -74,7 +74,10 @@ class RecordReader:
                 )
             if self._layout.padded:
                 columns = [column.str.strip_chars_start(" ") for column in columns]
-            columns = [unmarked(column, self._markers, retype=False) for column in columns]
+            columns = [
+                unmarked(column, self._layout.names[at], self._markers, retype=False)
+                for at, column in zip(self._wanted, columns, strict=False)
+            ]
             if len(lines):
                 yield Records(columns, lines, is_last)
 
