@@ -39,6 +39,17 @@ def test_help_imports_no_heavy_library():
     assert not loaded_modules("--help") & {"sklearn", "sympy", "z3", "numba", "numpy", "polars"}
 
 
+@pytest.mark.parametrize("command", [[], ["exact"]])
+def test_no_switch_seems_to_take_a_value(command):
+    assert "bool" not in run(*command, "--help").out
+
+
+def test_the_help_puts_every_command_in_a_group():
+    shown = run("--help").out
+    assert "Judge a model" in shown
+    assert "Commands" not in shown
+
+
 def test_a_json_tree_needs_neither_scikit_learn_nor_numba(files):
     assert not loaded_modules("exact", *files, "--sensitive", "sex") & {"sklearn", "numba"}
 
@@ -89,6 +100,8 @@ def test_exit_codes(files, flags, code, word):
         ("--sensitive sex --threshold 1e-999999999", "takes a number"),
         ("--sensitive sex --reference Z", "does not name one group"),
         ("--sensitive sex --jobs 0", "from 1 up"),
+        ("--sensitive sex --max-gap 0.1 --max-gap=0.5", "--max-gap takes one value"),
+        ("--sensitive sex --label y --label y", "--label takes one value"),
     ],
 )
 def test_bad_options(files, flags, cause):

@@ -8,12 +8,11 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import z3
 
 from tests.support.cli import run
 from tests.support.trees import json_tree
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and ulimit -v")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 
 
 @pytest.fixture
@@ -61,25 +60,12 @@ def test_a_full_disk_under_an_output_file(unfair):
     assert "No space left" in outcome.err
 
 
-@pytest.mark.parametrize("megabytes", [60, 100, 200])
-def test_a_memory_limit_that_is_too_low(unfair, megabytes):
-    code, message = shell(f'ulimit -c 0; ulimit -v {megabytes * 1024}; "$@"', *unfair)
-    assert (code, message.count("\n")) == (2, 1)
-    assert message.startswith(f"Error: Too little memory under this limit of {megabytes} MB.")
-
-
-def test_an_ample_memory_limit_keeps_the_verdict(unfair):
-    assert shell(f'ulimit -v {2**30}; "$@" >/dev/null', *unfair) == (1, "")
-
-
 @pytest.mark.parametrize(
     "fault",
     [
         MemoryError,
         lambda *_, **__: np.empty(2**60, np.int8),
         OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)),
-        z3.Z3Exception(b"out of memory"),
-        RuntimeError("std::bad_alloc"),
     ],
 )
 def test_each_form_of_too_little_memory(unfair, monkeypatch, fault):

@@ -166,7 +166,7 @@ def test_the_page_has_shares_and_no_rows(ask, tmp_path):
     normal = "normal = { mean = 1, sd = 2 }"
     text = f"x = [{{ when = \"g == 'a'\", {normal} }}, {{ uniform = [0, 4] }}]"
     ask(text, given="x < 3", html=tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text().partition("</style>")[2]
+    page = (tmp_path / "page.html").read_text().rpartition("</style>")[2]
     # (0.8413 - 0.5) / 0.8413 against 2 / 3.
     assert "is selected 0.609 times as often as" in page
     assert "people.toml --sensitive g --given &#39;x &lt; 3&#39;" in page

@@ -49,6 +49,13 @@ def assert_matches_every_group(model, table, population, **options):
     return spans
 
 
+@pytest.mark.parametrize("given", ["age > 35", "score < 0.5 and sex == 'F'"])
+def test_among_those_who_meet_a_condition(given):
+    table = random_table(2, rows=60)
+    options = {"sensitive": ["sex", "age:30,65"], "given": given}
+    assert_matches_every_group(random_pipeline(2), table, "independent", **options)
+
+
 @pytest.mark.parametrize("population", ["per-split", "independent"])
 @pytest.mark.parametrize("seed", range(30))
 def test_random_models(population, seed):

@@ -15,8 +15,13 @@ from tests.support.trees import json_tree
 @pytest.fixture
 def export(tmp_path):
     model, table = loan(tmp_path)
-    out = tmp_path / "out"
-    return lambda *flags: run("export", model, table, "--out", out, "--format", "pcsp", *flags)
+    usual = {"--out": tmp_path / "out", "--format": "pcsp"}
+
+    def export_with(*flags):
+        others = [word for pair in usual.items() if pair[0] not in flags for word in pair]
+        return run("export", model, table, *others, *flags)
+
+    return export_with
 
 
 def contents(folder):
@@ -68,6 +73,8 @@ def test_a_users_file_in_the_way_stops_everything(tmp_path, export, name):
     assert outcome.code == 2
     assert name in outcome.err
     assert contents(tmp_path / "out") == {name: b'{"models": []}'}
+    assert export("--sensitive", "sex", "--force").code == 0
+    assert contents(tmp_path / "out")[name] != b'{"models": []}'
 
 
 @pytest.mark.parametrize(

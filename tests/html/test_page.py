@@ -13,14 +13,13 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._binding.load import load
-from fairverify._html.rechecking import exact_command
 from fairverify._options import Options
+from fairverify._report.rerun import rerun_blocks
 from tests.support.browser import Page, chromium
 from tests.support.cli import run
 from tests.support.data import DATA, JUSTICIA, adult
 
-SECTIONS = {"verdict", "groups", "metrics", "paths", "proxies", "individuals", "exclusions"}
+SECTIONS = {"verdict", "metrics", "positive-rate", "what-was-assumed", "re-checking-this-page"}
 SKILL = "</td><script>document.title='run'</script>"
 GROUP = "<img src=x onerror=alert(1)> {{ 7*7 }}"
 VALUES = ['"><svg onload=alert(2)>', "\u202eevil\x07 $(id) 'q'", "W" * 300]
@@ -61,21 +60,20 @@ def crowd(groups, rows):
 
 def test_numbers_on_paper(audit):
     page = audit(*hiring(), sensitive="man", population="observed")
-    assert [row[:2] + row[2].split()[:1] for row in page.rows("groups")] == [
+    assert [row[:2] + row[2].split()[:1] for row in page.rows("positive-rate")] == [
         ["0", "8*", "0.250"],
         ["1", "8*", "0.750"],
     ]
-    assert page.rows("metrics")[1][1:] == ["at least 0.8", "0.333 violated 1/3"]
-    assert [row[1:4] for row in page.rows("paths")] == [
+    assert page.rows("metrics")[1][1:] == ["at least 0.8", "0.333 violated"]
+    assert [row[1:4] for row in page.rows("paths-behind-the-gap")] == [
         ["0.750", "0.000", "0.750"],
         ["0.000", "0.250", "-0.250"],
         ["0.750", "0.250", "0.500"],
     ]
-    assert "changes the decision for 7 of 16 rows" in page.text("individuals")
-    assert "refusedman = 0 acceptedman = 1 bothscore = 1" in page.text("individuals")
-    assert "Save the model and the table" in page.text("evidence")
+    assert "1/3" in page.text("appendix-all-metrics")
+    assert "Some inputs came from Python" in page.text("re-checking-this-page")
     # The track ends at 1, so the limits lie at 0.8 x 0.75 and 0.75 - 0.1.
-    assert {("x1", "60.00%"), ("x1", "65.00%")} <= set(page.attributes)
+    assert {("x1", "60.0%"), ("x1", "65.0%")} <= set(page.attributes)
 
 
 def test_its_commands_run_and_name_no_folder(tmp_path, monkeypatch):
@@ -95,10 +93,10 @@ def test_its_commands_run_and_name_no_folder(tmp_path, monkeypatch):
 
     page = Page(html.decode())
     for file in (model, table):
-        assert hashlib.sha256(file.read_bytes()).hexdigest() in page.text("evidence")
+        assert hashlib.sha256(file.read_bytes()).hexdigest() in page.text("re-checking-this-page")
     monkeypatch.chdir(tmp_path)
-    assert run(*shlex.split(page.texts["exact-command"])[1:], "--json").json == first.json
-    assert run(*shlex.split(page.texts["check-command"])[1:], "--json").json["verdict"] == "valid"
+    assert run(*shlex.split(page.commands[0])[1:], "--json").json == first.json
+    assert run(*shlex.split(page.commands[1])[1:], "--json").json["verdict"] == "valid"
 
 
 @pytest.mark.parametrize("groups", [40, 1000])
@@ -107,9 +105,9 @@ def test_many_groups_are_all_listed(audit, groups):
     tree = DecisionTreeClassifier(max_depth=3).fit(frame[["x", "z"]], frame["y"])
     page = audit(tree, frame, sensitive="g", label="y", reference="0")
     favoured = pd.Series(tree.predict(frame[["x", "z"]])).groupby(frame["g"]).mean()
-    listed = {int(row[0]): float(row[3]) for row in page.rows("all-groups")}
+    listed = {int(row[0]): float(row[3]) for row in page.rows("appendix-all-groups")[groups:]}
     assert listed == pytest.approx(favoured.to_dict(), abs=0.00051)
-    assert "never reads g" in page.text("individuals")
+    assert len(page.rows("positive-rate")) <= 40
 
 
 def test_exclusions_and_unknowns(audit):
@@ -117,10 +115,10 @@ def test_exclusions_and_unknowns(audit):
     frame["g"] = ["a"] * 7 + ["b"] * 6 + ["rare", "rare", None]
     frame["y"] = [None] * 3 + [True, False] * 6 + [True]
     page = audit(tree, frame, sensitive=["g", "man"], label="y", min_group_size=3)
-    rows = page.rows("exclusions")
-    assert [row[1] for row in rows[:3]] == ["1", "3", "4"]
-    assert ["rare, 0", "2", "0.500", "0.500"] in rows
-    assert "Each attribute alone" in page.text("groups")
+    counts = "of which 2 compared; 1 row of unknown group; 3 rows with no true outcome"
+    assert counts in page.text("verdict")
+    assert ["rare", "0", "2", "no", "0.500"] in [r[:5] for r in page.rows("appendix-all-groups")]
+    assert [row[0] for row in page.rows("appendix-each-attribute-alone")] == ["g", "man"]
     assert "Warning. 'g' is unknown in 1 row" in page.text("verdict")
 
 
@@ -130,35 +128,44 @@ def test_the_first_screen(audit):
     assert top.startswith("Violated (proved): a limit is broken On the table's own rows, man=0 is")
     assert "selected 0.333 times as often as man=1" in top
     assert "within sampling noise" in top
-    assert page.rows("ratios")[0][:4] == ["0", "8", "25.0%", "0.333"]
-    assert ["The favourable class is True.", "--positive"] in page.rows("guesses")
+    assert page.rows("verdict")[0][:4] == ["0", "8", "25.0%", "0.333"]
+    assert "Settle it with --positive" in page.text("what-was-assumed")
+
+
+def test_metrics_that_decide_nothing_are_only_in_the_appendix(audit):
+    options = {"sensitive": "man", "metric": "disparate_impact"}
+    page = audit(*hiring(), **options)
+    assert [name for name in page.texts if "statistical_parity" in page.text(name)] == [
+        "appendix-all-metrics"
+    ]
+    assert "statistical_parity" not in str(fairverify.exact(*hiring(), **options))
+
+
+def test_the_first_line_names_the_one_population_that_fails():
+    """Both columns must be 1. They go together in group a, and never in group b."""
+    rows = [("a", 1, 1), ("a", 0, 0), ("b", 1, 0), ("b", 0, 1)]
+    frame = pd.DataFrame(rows, columns=["g", "x", "z"])
+    tree = DecisionTreeClassifier().fit(frame[["x", "z"]], frame["x"] & frame["z"])
+    report = fairverify.exact(tree, frame, sensitive="g", positive=1)
+    assert str(report).startswith("VIOLATED (proved): under observed; holds under independent\n")
+    rates = report.to_frame().set_index(["Population", "g"])["Positive rate"]
+    assert rates.tolist() == [0.25, 0.25, 0.5, 0]
 
 
 def test_one_group_is_undecided(audit):
     tree, frame = hiring()
     page = audit(tree, frame[:8], sensitive="man")
     assert page.text("verdict").startswith("Undecided")
-    for section in ("verdict", "paths", "proxies"):
-        assert "fewer than two groups" in page.text(section)
-
-
-def test_the_page_is_written_when_individuals_cannot_be_checked(audit, monkeypatch):
-    def refuse(loaded, options):
-        raise fairverify.InputError("Too many combinations.")
-
-    monkeypatch.setattr("fairverify._analyses.individual.run.analyse", refuse)
-    page = audit(*hiring(), sensitive="man")
-    assert "This was not checked. Too many combinations." in page.text("individuals")
+    assert "fewer than two groups" in page.text("verdict")
 
 
 def test_a_baseline_shows_the_gate_beside_the_verdict(audit, tmp_path):
     (tmp_path / "old.json").write_text(fairverify.exact(*hiring(), sensitive="man").to_json())
     page = audit(*hiring(), sensitive="man", baseline=tmp_path / "old.json")
-    assert "Against the baseline old.json, the gate passes" in page.text("verdict")
-    assert ["statistical_parity", "observed", "0.5000", "0.5000", "same", "violated"] in page.rows(
-        "metrics"
-    )
-    assert page.texts["exact-command"].endswith("--baseline old.json")
+    assert re.search("Gate passes .* in old.json", page.text("verdict"))
+    row = ["statistical_parity", "observed", "0.5000", "0.5000", "same", "violated"]
+    assert row in page.rows("since-the-baseline")
+    assert page.commands[0].endswith("--baseline old.json")
 
 
 def test_a_group_that_the_baseline_compared_is_missed(audit, tmp_path):
@@ -175,45 +182,21 @@ def test_a_group_that_only_pooling_compares_is_not_called_left_out(audit, order)
     populations = ["observed", "independent"][::order]
     page = audit(*hiring(), sensitive="score:5", pooled=True, population=populations)
     assert page.text("verdict").startswith("Violated")
-    assert "not compared" not in page.text("groups")
+    assert "not compared" not in page.text("positive-rate")
     assert "of which" not in page.text("verdict")
-    assert page.rows("exclusions")[1] == ["Groups listed but not compared", "0"]
 
 
 def test_level_groups_are_not_called_most_and_least_favoured(audit):
     tree, frame = hiring()
     page = audit(tree, pd.concat([frame.assign(g="a"), frame.assign(g="b")]), sensitive="g")
-    assert "favoured most" not in page.text("paths")
-    assert "same positive rate" in page.text("paths")
-
-
-def test_an_ensembles_proxies_start_from_the_reports_own_rates(audit):
-    """Sampling cannot tell these rates apart: 1/2, and 1/2 and a few in a million."""
-    rows = [(g, x, 10**6 + more * x) for g, more in enumerate((10, 20, 0)) for x in (0, 1)]
-    frame = pd.DataFrame(rows, columns=["g", "x", "w"])
-    model = GradientBoostingClassifier(n_estimators=3).fit(frame[["x"]], frame["x"])
-    page = audit(model, frame, sensitive="g", weight="w", time_limit=600, jobs=1)
-    assert "most g=1; least g=2" in page.text("verdict")
-    assert "0.500 for g=1 against 0.500 for g=2" in page.text("proxies")
+    assert "favoured most" not in page.text("paths-behind-the-gap")
+    assert "same positive rate" in page.text("paths-behind-the-gap")
 
 
 @pytest.mark.parametrize("categories", [["c=a,b"], {"c": ["a", "b"]}])
 def test_the_command_repeats_category_names(categories):
-    files = JUSTICIA / "trees/german_d3.json", JUSTICIA / "tables/german.csv.gz"
-    loaded = load(*files, Options.of({"sensitive": "sex"}))
-    words = shlex.split(
-        exact_command(loaded, Options.of({"sensitive": "sex", "categories": categories}))
-    )
-    assert words[-2:] == ["--categories", "c=a,b"]
-
-
-def test_the_page_is_written_when_proxies_cannot_be_ranked(audit, monkeypatch):
-    def refuse(*arguments):
-        raise fairverify.InputError("Too many counts.")
-
-    monkeypatch.setattr("fairverify._analyses.proxies.attribution.read_columns", refuse)
-    page = audit(*hiring(), sensitive="man")
-    assert "This was not checked. Too many counts." in page.text("proxies")
+    (command,) = rerun_blocks(Options.of({"sensitive": "sex", "categories": categories}))[-1].lines
+    assert shlex.split(command)[-2:] == ["--categories", "c=a,b"]
 
 
 def test_an_ensemble_with_open_bounds(audit):
@@ -222,16 +205,14 @@ def test_an_ensemble_with_open_bounds(audit):
     model = GradientBoostingClassifier(n_estimators=10, random_state=0).fit(inputs, frame["y"])
     page = audit(model, frame, sensitive="g", population="network", time_limit=0)
     assert page.text("verdict").startswith("Undecided")
-    assert page.rows("groups")[0][2].startswith("[0.000, 1.000]")
-    assert "no single path" in page.text("paths")
-    assert "estimate from sampling" in page.text("proxies")
+    assert page.rows("positive-rate")[0][2].startswith("[0.000, 1.000]")
 
 
 def test_a_rule_list_shows_its_rules(audit):
     table = adult()[:2000]
     page = audit(DATA / "formats/rules-v1.json", table, sensitive="sex")
-    assert "describes the rules" in page.text("verdict")
-    (row,) = (row for row in page.rows("paths") if row[0] == "capital-gain >= 7074")
+    assert "describes the rules" in page.text("what-was-assumed")
+    (row,) = (row for row in page.rows("rules-behind-the-gap") if row[0] == "capital-gain >= 7074")
     assert row[1] == "48"
     for shown, sex in zip(row[2:4], ("Male", "Female"), strict=True):
         gains = table.loc[table["sex"] == sex, "capital-gain"]
@@ -270,14 +251,16 @@ def test_users_text_stays_text_in_the_browser(hostile):
     assert page.tags <= OWN_TAGS
     assert not [name for name, _ in page.attributes if name.startswith(("on", "src"))]
     assert all(value.startswith("#") for name, value in page.attributes if name == "href")
-    assert all(text in page.text("groups") for text in (GROUP, VALUES[0], VALUES[2], "\\u202eevil"))
-    assert all(SKILL in page.text(section) for section in ("paths", "proxies", "individuals"))
+    assert all(
+        text in page.text("positive-rate") for text in (GROUP, VALUES[0], VALUES[2], "\\u202eevil")
+    )
+    assert SKILL in page.text("paths-behind-the-gap")
 
 
 def test_a_shell_reads_the_command_back_as_it_was_given(hostile):
     if not (bash := shutil.which("bash")):
         pytest.skip("bash is not on PATH")
-    command = Page(hostile.read_text(encoding="utf-8")).texts["exact-command"]
+    command = Page(hostile.read_text(encoding="utf-8")).commands[0]
     printed = subprocess.run(
         [bash, "-c", f"printf '%s\\0' {command}"], capture_output=True, check=True
     )

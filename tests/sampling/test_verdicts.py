@@ -107,7 +107,7 @@ def test_without_a_risk_draws_decide_nothing(model, tmp_path, monkeypatch):
     )
     assert (men["confidence"], men["method"]) == (0.99, "sampling")
     assert 0.8 < women["lower"] / men["upper"] < 0.9 < women["upper"] / men["lower"]
-    assert "99% statistical" in str(report)
+    assert "99% interval from sampling" in str(report)
     assert "99% interval from sampling" in page.read_text()
 
 

@@ -34,7 +34,7 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self.texts, self._rows = set(), [], {}, {}
-        self._open = []
+        self._open, self.commands = [], []
         self.feed(html)
 
     def text(self, element):
@@ -46,6 +46,8 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         self.attributes += attrs
+        if tag == "pre":
+            self.commands.append("")
         if tag == "br":
             self.handle_data(" ")
         if tag not in ("br", "meta"):
@@ -61,6 +63,8 @@ class Page(HTMLParser):
         assert self._open.pop()[0] == tag
 
     def handle_data(self, data):
+        if self._open and self._open[-1][0] == "pre":
+            self.commands[-1] += data
         for element in self._within():
             self.texts[element] = self.texts.get(element, "") + data
             if any(tag == "td" for tag, _ in self._open):

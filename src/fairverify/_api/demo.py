@@ -16,9 +16,9 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify._api import exact
-from fairverify._errors import InputError
 from fairverify._files import write_whole
 from fairverify._options import Options
+from fairverify._outputs import require_room
 from fairverify._report.document import Code, Document, Text
 from fairverify._report.report import Report
 from fairverify._report.result import Result, document_of
@@ -65,13 +65,15 @@ def run(options: Options) -> Demo:
     )
     model = make_pipeline(encoder, DecisionTreeClassifier(max_depth=8, random_state=0))
     model.fit(inputs, train["income"])
-    commands = () if out is None else _keep(Path(out), model, train, test)
+    commands = () if out is None else _keep(Path(out), model, train, test, options)
     return Demo(
         exact.run(model, test, Options.of({"sensitive": "sex", "label": "income"})), commands
     )
 
 
-def _keep(folder: Path, model: object, train: pd.DataFrame, test: pd.DataFrame) -> tuple[str, ...]:
+def _keep(
+    folder: Path, model: object, train: pd.DataFrame, test: pd.DataFrame, options: Options
+) -> tuple[str, ...]:
     import skops.io
 
     tables = {
@@ -80,10 +82,10 @@ def _keep(folder: Path, model: object, train: pd.DataFrame, test: pd.DataFrame) 
     }
     model_path = folder / "tree.skops"
     # A skops file differs from run to run, so it counts as ours only beside our tables.
-    ours = [path.is_file() and path.read_bytes() == content for path, content in tables.items()]
-    for path, is_ours in zip((*tables, model_path), (*ours, all(ours)), strict=True):
-        if path.exists() and not is_ours:
-            raise InputError(f"{str(path)!r} already exists. Choose another folder for --out.")
+    ours = {path: path.is_file() and path.read_bytes() == rows for path, rows in tables.items()}
+    ours[model_path] = all(ours.values())
+    for path, is_ours in ours.items():
+        require_room({"--out": (path, lambda _: False)}, [], force=is_ours or options.outputs.force)
     for path, content in {**tables, model_path: skops.io.dumps(model)}.items():
         write_whole(path, content)
     names = {

@@ -106,14 +106,12 @@ def proxies(
     "tree.skops people.csv --sensitive sex --sensitive race",
     unaffected_by=LIMITS,
     population="per-split, or independent (the default for an ensemble).",
-    pooled="Changes nothing, since an envelope is always pooled.",
 )
 def envelope(
     model: object,
     data: object,
     *,
     population: Names | None = None,
-    pooled: bool | None = None,
     time_limit: float | None = None,
     **shared: Unpack[GroupKeywords],
 ) -> "Envelope":

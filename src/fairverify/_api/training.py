@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @command("--out demo")
-def demo(*, out: PathLike | None = None) -> "Demo":
+def demo(*, out: PathLike | None = None, force: bool | None = None) -> "Demo":
     """Train a tree on the embedded Adult data and verify it.
 
     The files are `tree.skops`, the held-out rows `adult.csv`, and `train.csv`.

@@ -5,7 +5,6 @@ import gc
 import io
 import sys
 import traceback
-from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated, Any, TextIO, cast
 
@@ -15,20 +14,14 @@ from typer.core import TyperGroup
 import fairverify
 from fairverify import _process
 from fairverify._api import COMMANDS
-from fairverify._cli.commands import add_command
-from fairverify._cli.machine import (
-    GuardedStream,
-    memory_limit,
-    memory_message,
-    trouble_behind,
-    watched,
-)
+from fairverify._cli.commands import PlainHelp, add_command
+from fairverify._cli.machine import GuardedStream, trouble_behind
 from fairverify._errors import InputError, printable
 
 BAD_INPUT, OUR_BUG = 2, 4
 
 
-class _Program(TyperGroup):
+class _Program(PlainHelp, TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -46,9 +39,15 @@ app = typer.Typer(
     epilog="Exit codes: 0 holds or done, 1 violated, 2 bad input or trouble with the machine, "
     "3 undecided, 4 our own bug.",
 )
-# The help lists these first.
-for name in dict.fromkeys(["demo", "audit", "exact", "individual", "proxies", "probe", *COMMANDS]):
-    add_command(app, name)
+_GROUPS = {
+    "Judge a model": ("demo", "review", "audit", "exact", "individual", "segments", "probe"),
+    "Explain and fix": ("proxies", "repair", "compare"),
+    "Evidence and PAT": ("check", "population", "export", "crosscheck"),
+    "The paper's methods": ("envelope", "explain", "mitigate"),
+}
+_PANELS = {name: panel for panel, names in _GROUPS.items() for name in names if name in COMMANDS}
+for name in dict.fromkeys([*_PANELS, *COMMANDS]):
+    add_command(app, name, _PANELS.get(name))
 
 
 def _show_version(wanted: bool) -> None:
@@ -64,7 +63,7 @@ def _program(
         typer.Option("--version", metavar="", callback=_show_version, help="Show the version."),
     ] = False,
 ) -> None:
-    """Exact, re-checkable fairness verification of decision trees and tree ensembles."""
+    """Audit a model's decisions, prove or refute its fairness, and repair it."""
 
 
 def main() -> None:
@@ -76,8 +75,15 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     # Whoever has replaced the stream is running us inside a program of their own.
     _process.is_ours = sys.stdout is sys.__stdout__
-    code = watched(_guarded) if _process.is_ours and memory_limit() else _guarded()
-    sys.exit(_guarded(lambda: _refuse(memory_message())) if code is None else code)
+    out = GuardedStream(sys.stdout, "standard output")
+    err = GuardedStream(sys.stderr, "standard error")
+    with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
+        code = _run()
+        out.flush()
+        if out.failure:
+            code = _refuse(out.failure)
+        err.flush()
+    sys.exit(BAD_INPUT if err.failure else code)
 
 
 def _run() -> int:
@@ -93,30 +99,9 @@ def _run() -> int:
     return 0
 
 
-def _guarded(work: Callable[[], int] = _run) -> int:
-    """The exit code of `work`, unless what it printed could not be written."""
-    out = GuardedStream(sys.stdout, "standard output")
-    err = GuardedStream(sys.stderr, "standard error")
-    with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
-        code = work()
-        out.flush()
-        if out.failure:
-            code = _refuse(out.failure)
-        err.flush()
-    return BAD_INPUT if err.failure else code
-
-
 def _failed(error: BaseException) -> int:
-    is_limited = memory_limit() is not None
-    if isinstance(error, InputError):
-        # With no limit set, a file that asks for too much memory is more likely damaged.
-        return _refuse((is_limited and trouble_behind(error)) or str(error))
-    if trouble := trouble_behind(error):
-        return _refuse(trouble)
-    if is_limited:
-        # A library that is short of memory can fail in any way, even with a NameError.
-        cause = f"{type(error).__name__}: {' '.join(str(error).split()):.80}"
-        return _refuse(f"{memory_message()} That is the likely cause of {cause}")
+    if message := str(error) if isinstance(error, InputError) else trouble_behind(error):
+        return _refuse(message)
     traceback.print_exception(error)
     print("This is a bug in FairVerify. Please report it with the lines above.", file=sys.stderr)
     return OUR_BUG

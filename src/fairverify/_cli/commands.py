@@ -3,24 +3,44 @@
 import inspect
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 import fairverify
 from fairverify._api import COMMANDS, Command
 from fairverify._cli.mitigate import NEW_TABLE, mitigate
-from fairverify._errors import printable
+from fairverify._errors import InputError, printable
 from fairverify._options import declarations
-from fairverify._options.kinds import TEXT, Option, flag
+from fairverify._options.kinds import Option, flag
 
 if TYPE_CHECKING:
     from fairverify._report.result import Result
 
 
-def add_command(app: typer.Typer, name: str) -> None:
+class PlainHelp:
+    """Keeps typer from showing `--help` as if it took a value."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        if option := super().get_help_option(ctx):  # type: ignore[misc]
+            option.metavar = ""
+        return option
+
+
+class _Command(PlainHelp, TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second value for a flag that takes one, lest it replace the first."""
+        _, _, met = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(met).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise InputError(f"{option.opts[0]} takes one value, and was given {times} times.")
+        return super().parse_args(ctx, args)
+
+
+def add_command(app: typer.Typer, name: str, panel: str | None) -> None:
     def run(*, as_json: bool, **given: Any) -> None:
         _finish(getattr(fairverify, name)(**given), as_json=as_json)
 
@@ -29,12 +49,9 @@ def add_command(app: typer.Typer, name: str) -> None:
     required = {"mitigate": {"out": NEW_TABLE, "force": declarations(name)["force"]}}.get(name, {})
     if name in ("explain", "repair"):
         required["out"] = command.options["out"]
-    if name == "envelope":
-        # Here the flag is single, so a later one overrides an earlier.
-        single = replace(command.options["population"], kind=TEXT)
-        command = replace(command, options={**command.options, "population": single})
     text = f"{command.description}Example: fairverify {name} {command.example}"
-    app.command(name, help=text)(with_flags(special.get(name, run), command, required))
+    function = with_flags(special.get(name, run), command, required)
+    app.command(name, cls=_Command, help=text, rich_help_panel=panel)(function)
 
 
 def _individual(*, as_json: bool, **given: Any) -> None:

@@ -111,6 +111,8 @@ def _table(table: Table) -> Iterator[Part]:
         yield grid
         if rest := places[table.most :]:
             yield _line(f"and {len(rest):,} more, which --json lists", "dim")
+    if meaning := table.legend.get("interval"):
+        yield _line(meaning, "dim")
 
 
 def _cell(cell: Cell, scale: float) -> Line:

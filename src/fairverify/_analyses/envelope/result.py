@@ -6,17 +6,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import RenderableType
-from rich.text import Text
+from sympy import Rational
 
 from fairverify._analyses.envelope.spans import Extreme, FreeChoice, Span
 from fairverify._binding.load import load
-from fairverify._ir.bound import Bound, fraction_text
+from fairverify._ir.bound import fraction_text
 from fairverify._ir.describe import group_name
 from fairverify._options import Options
 from fairverify._progress import progress
+from fairverify._report.cells import BLANK, Cell, count_cell, exact_cell
+from fairverify._report.document import (
+    ASSUMED,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Row,
+    Table,
+)
 from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import counted, decimal, grid, labelled, plain
+from fairverify._report.text import counted
 
 _POOLED = (
     "Other columns are drawn alike for all groups, so this shows direct use of the attributes "
@@ -42,9 +51,9 @@ class Envelope(SubjectResult):
 
     @property
     def exit_code(self) -> int:
-        """0, or 3 if the time limit left an extreme unproved."""
-        spans = filter(None, self.rates.values())
-        return 0 if all(span.min.proved and span.max.proved for span in spans) else 3
+        """0, or 3 if the time limit left an extreme unproved, or an assumption is in doubt."""
+        is_proved = all(span.min.proved and span.max.proved for span in self.rates.values() if span)
+        return 0 if is_proved and not self._subject.doubts else 3
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -64,63 +73,44 @@ class Envelope(SubjectResult):
         assert span is not None
         return span
 
-    def _render(self) -> list[RenderableType]:
-        span = self._positive
-        low, high = (decimal(Bound.exactly(each.rate)) for each in (span.min, span.max))
-        opening = (
-            "UNDECIDED: the positive rates found so far" if self.exit_code else "Positive rates"
-        )
-        headline = f"{opening} run from {low} to {high} over {counted(self._groups, 'group')}."
-        untested = [name for name in self._subject.sensitive if name not in self._tested]
-        notes = [_UNPROVED] if self.exit_code else []
-        if untested:
-            notes.append(f"The model does not test {', '.join(untested)}.")
-        notes += [_OUTER, _POOLED]
-        return [
-            plain(headline, "bold"),
-            "",
-            *self._subject.heading(),
-            labelled("Drawn", f"{self._population}, pooled"),
-            "",
-            self._bounds_table(),
-            "",
-            *([self._groups_table(), ""] if self._tested else []),
-            *(labelled("Note", note) for note in notes),
-            *self._subject.footer(),
-        ]
-
-    def _bounds_table(self) -> RenderableType:
-        table = grid("Rate", "", "Lowest", "Highest", "Gap", "Ratio", right=(2, 3, 4, 5))
-        for rate, span in self.rates.items():
+    def _document(self) -> Document:
+        subject, span = self._subject, self._positive
+        low, high = (exact_cell(end.rate).text for end in (span.min, span.max))
+        reach = f"run from {low} to {high} over {counted(self._groups, 'group')}."
+        headline = Headline(None, summary=f"Positive rates {reach}")
+        if self.exit_code:
+            why = subject.doubts or [_UNPROVED]
+            headline = Headline("undecided", "", f"the positive rates found so far {reach}", why)
+        untested = [name for name in subject.sensitive if name not in self._tested]
+        notes = [f"The model does not test {', '.join(untested)}."] if untested else []
+        ranges, groups = [], []
+        for rate, found in self.rates.items():
             name = rate.replace("_", " ")
-            if span is None:
-                table.add_row(name, "no rows", *"----")
+            if found is None:
+                ranges.append(Row([name, "no rows", *[BLANK] * 4]))
                 continue
-            table.add_row(name, "attained", *_figures(Bound(span.min.rate, span.max.rate)))
-            table.add_row("", "outer", *_figures(span.outer), style="dim")
-        return table
-
-    def _groups_table(self) -> RenderableType:
-        table = grid("Rate", "", "Rows", "A group with that rate", right=(2,))
-        for rate, span in self.rates.items():
-            if span is not None:
-                table.add_row(rate.replace("_", " "), *self._group_row("lowest", span.min))
-                table.add_row("", *self._group_row("highest", span.max))
-        return table
-
-    def _group_row(self, end: str, extreme: Extreme) -> list[Text]:
-        name = group_name({name: extreme.group[name] for name in self._tested})
-        title = end if extreme.proved else f"{end} so far"
-        return [*map(plain, (title, f"{extreme.rows:,}", name))]
+            ranges.append(Row([name, "attained", *_figures(found.min.rate, found.max.rate)]))
+            outer = _figures(found.outer.lower, found.outer.upper)
+            ranges.append(Row([name, "outer", *outer], is_idle=True))
+            for end, extreme in (("lowest", found.min), ("highest", found.max)):
+                group = group_name({key: extreme.group[key] for key in self._tested})
+                which = end if extreme.proved else f"{end} so far"
+                groups += [Row([name, which, count_cell(extreme.rows), group])] if group else []
+        blocks = [
+            Facts([*subject.facts(), ("Drawn", f"{self._population}, pooled")]),
+            Table(["Rate", "Range", "Lowest", "Highest", "Gap", "Ratio"], ranges),
+            Table(["Rate", "End", "Rows", "A group with that rate"], groups),
+            Notes([*notes, _OUTER, _POOLED], title=ASSUMED),
+            *subject.closing(),
+        ]
+        return Document(headline, blocks, title=f"Envelope of {subject.about()}")
 
     def __repr__(self) -> str:
         return f"<Envelope of {counted(self._groups, 'group')}: {', '.join(self.rates)}>"
 
 
-def _figures(ends: Bound) -> list[str]:
-    low, high = ends.lower, ends.upper
-    values = (low, high, high - low, low / high if high else None)
-    return [decimal(None if value is None else Bound.exactly(value)) for value in values]
+def _figures(low: Rational, high: Rational) -> list[Cell]:
+    return [exact_cell(value) for value in (low, high, high - low, low / high if high else None)]
 
 
 def _span_dict(span: Span) -> dict[str, Any]:

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-from rich.console import RenderableType
-from rich.table import Table
 from sympy import Rational
 
 from fairverify._analyses.explain.document import rule_texts, rules_document, rules_text
@@ -28,9 +26,19 @@ from fairverify._models.readers.load import read_model
 from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
+from fairverify._report.cells import count_cell
+from fairverify._report.document import (
+    ASSUMED,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Row,
+    Table,
+)
 from fairverify._report.result import Result
 from fairverify._report.subject import Subject
-from fairverify._report.text import counted, decimal, grid, labelled, plain
+from fairverify._report.text import counted, decimal
 
 _HELD_OUT_SHARE = 0.3
 _LEAST_ROWS, _MOST_SEARCH_ROWS = 10, 30_000
@@ -104,43 +112,36 @@ class Explanation(Result):
             "warnings": list(self.warnings),
         }
 
-    def _render(self) -> list[RenderableType]:
-        search, size = self._search, counted(len(self._texts), "rule")
-        headline = (
-            f"FIDELITY {_shown(self.fidelity)} with {size}, on "
+    def _document(self) -> Document:
+        search, subject = self._search, self._subject
+        otherwise = value_text(self.model["otherwise"])
+        summary = (
+            f"FIDELITY {_shown(self.fidelity)} with {counted(len(self._texts), 'rule')}, on "
             f"{counted(search.held_out_rows, 'row')} that the search did not see"
         )
-        otherwise = value_text(self.model["otherwise"])
+        reasons = [
+            f"Always answering {otherwise} would reach {_shown(self.baseline)}.",
+            f"On the other {counted(search.rows, 'row')}: {_shown(search.fidelity)}.",
+        ]
         settings = " ".join(f"--{key} {value_text(each)}" for key, each in self.parameters.items())
+        written = [("Written", self._out)] if self._out else []
+        rows = [
+            Row([*map(count_cell, (index + 1, rule["weight"], *rule["signature"])), text])
+            for index, (rule, text) in enumerate(zip(self.model["rules"], self._texts, strict=True))
+        ]
+        headers = ["Rule", "weight", *(f"for {name}" for name in subject.model.classes), "if"]
         notes = [
             f"Each rule that fires adds its weight times its votes. The class with more votes "
             f"wins; on a tie, or when no rule fires, {otherwise} does.",
             _BASES[search.tree_accuracy],
             "The rules stand in for the forest. What is verified of them need not hold for it.",
-            *self._subject.notes,
         ]
-        return [
-            plain(headline, "bold"),
-            plain(f"  Always answering {otherwise} would reach {_shown(self.baseline)}."),
-            plain(f"  On the other {counted(search.rows, 'row')}: {_shown(search.fidelity)}."),
-            "",
-            *self._subject.heading(),
-            labelled("Settings", settings),
-            *([labelled("Written", self._out)] if self._out else []),
-            "",
-            self._table(),
-            "",
-            *(labelled("Warning", text, "yellow") for text in self.warnings),
-            *(labelled("Note", text) for text in notes),
+        blocks = [
+            Facts([*subject.facts(), ("Settings", settings), *written]),
+            Table(headers, rows, most=len(rows)),
+            Notes([*notes, *subject.notes], title=ASSUMED),
         ]
-
-    def _table(self) -> Table:
-        classes = [f"for {name}" for name in self._subject.model.classes]
-        table = grid("Rule", "weight", *classes, "if", right=(0, 1, 2, 3))
-        for number, (rule, text) in enumerate(zip(self.model["rules"], self._texts, strict=True)):
-            numbers = (number + 1, rule["weight"], *rule["signature"])
-            table.add_row(*(f"{each:,}" for each in numbers), plain(text))
-        return table
+        return Document(Headline(None, "", summary, reasons), blocks, title="Rules for a forest")
 
     def __repr__(self) -> str:
         return f"<Explanation: {counted(len(self._texts), 'rule')}, fidelity {self.fidelity}>"

@@ -6,15 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
-from fairverify._errors import InputError, printable
+from fairverify._errors import InputError
 from fairverify._evidence.certificate.checker.claims import Refuted, compare, require
 from fairverify._evidence.certificate.checker.declared import DeclaredCheck
 from fairverify._evidence.certificate.checker.verify import Confirmed, TableCheck, verify
@@ -25,6 +22,10 @@ from fairverify._options import Options, PathLike, Question, ReadingOptions, fla
 from fairverify._options.kinds import FILE
 from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
+from fairverify._report.document import (
+    Document,
+    Headline,
+)
 from fairverify._report.result import ListedGuess, Result
 
 
@@ -50,10 +51,9 @@ class Check(Result):
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **vars(self), "guesses": [*map(asdict, self.guesses)]}
 
-    def _render(self) -> list[RenderableType]:
-        style = "bold green" if self.verdict == "valid" else "bold red"
-        basis = f" (sampled; {_chance(self.risk)})" if self.basis == "sampled" else ""
-        return [Text(self.verdict.upper() + basis, style), Text(f"  {printable(self.reason)}")]
+    def _document(self) -> Document:
+        basis = f"sampled; {_chance(self.risk)}" if self.basis == "sampled" else ""
+        return Document(Headline(self.verdict, basis, "", [self.reason]), title="Certificate")
 
 
 def check(

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairverify import _outputs
 from fairverify._errors import InputError
 from fairverify._files import parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._outputs import sealed_digest
+from fairverify._options import Options
 
 MANIFEST, KIND, VERSION = "manifest.json", "fairverify-export", 1
 _STEM = re.compile(r"(group\d+|envelope)_(true_|false_)?positive")
@@ -36,17 +37,15 @@ def usable(folder: Path) -> Iterator[None]:
         raise InputError(f"Cannot use {place!r}: {error.strerror}. Check the path.") from error
 
 
-def require_room(folder: Path, names: Collection[str]) -> None:
+def require_room(folder: Path, names: Collection[str], options: Options) -> None:
     """Stop before anything is written if a file of the user's is in the way."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{str(folder)!r} is a file. Name a folder for --out.")
-    for name in (MANIFEST, *names):
-        path = folder / name
-        if path.is_symlink() or (path.exists() and not _is_ours(path)):
-            raise InputError(
-                f"{str(path)!r} is in the way: it is not from an export, or it was edited since. "
-                "Move it, or choose another folder for --out."
-            )
+    inputs = [*options.arguments.values(), options.outputs.config]
+    for path in (folder / name for name in (MANIFEST, *names)):
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise InputError(f"{str(path)!r} is in the way, and is no plain file. Move it.")
+        _outputs.require_room({"--out": (path, _is_ours)}, inputs, force=options.outputs.force)
 
 
 def remove_leftovers(folder: Path, names: Collection[str], suffix: str) -> None:
@@ -57,7 +56,7 @@ def remove_leftovers(folder: Path, names: Collection[str], suffix: str) -> None:
 
 
 def _is_ours(path: Path) -> bool:
-    return _is_manifest(path) if path.name == MANIFEST else bool(sealed_digest(path))
+    return _is_manifest(path) if path.name == MANIFEST else _outputs.is_sealed(path)
 
 
 @dataclass(frozen=True)

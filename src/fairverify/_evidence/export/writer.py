@@ -7,8 +7,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from rich.console import RenderableType
-
 from fairverify._analyses.declared import checked_population
 from fairverify._analyses.envelope.spans import FreeChoice
 from fairverify._analyses.exact import chosen_populations
@@ -32,13 +30,23 @@ from fairverify._files import is_population_file, write_whole
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._ir.walk import leaf_boxes
-from fairverify._options import Budget, Options
+from fairverify._options import Options
 from fairverify._options.shared import DECLARED
 from fairverify._outputs import write_sealed
 from fairverify._populations.tally import Tally
 from fairverify._progress import progress
+from fairverify._report.cells import Cell, exact_cell
+from fairverify._report.document import (
+    ASSUMED,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Row,
+    Table,
+)
 from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import counted, decimal, grid, labelled, plain
+from fairverify._report.text import counted
 from fairverify_encoders import pcsp, prism, smtlib
 from fairverify_encoders.process import Encoded, Process, TooLargeError
 
@@ -129,57 +137,53 @@ class Export(SubjectResult):
             **self._subject.to_dict(),
         }
 
-    def _render(self) -> list[RenderableType]:
-        files = counted(len(self.models), f"{FORMATS[self._settings.format].title} file")
-        table = grid("File", "Group", "Rate", "Exact", right=(3,))
-        for entry in self.models[:_MOST_LISTED]:
-            table.add_row(*map(plain, (entry.file, *entry_names(entry), range_text(entry.value))))
-        unlisted = len(self.models) - _MOST_LISTED
-        return [
-            plain(f"Wrote {files} and {MANIFEST} to {self.folder}", "bold"),
-            "",
-            *self._subject.heading(),
-            labelled("Drawn", self._settings.drawn),
-            "",
-            table,
-            *([plain(f"and {unlisted:,} more, listed in the manifest")] if unlisted > 0 else []),
-            "",
-            *(labelled(label, text) for label, text in self._remarks()),
-            *self._subject.footer(),
-        ]
+    @property
+    def exit_code(self) -> int:
+        """0, or 3 if the files rest on an assumption that is in doubt."""
+        return 3 if self._subject.doubts else 0
 
-    def _remarks(self) -> list[tuple[str, str]]:
-        remarks = []
-        if self._settings.format == "pcsp":
-            command = (
-                f"fairverify crosscheck {shlex.quote(str(self.folder))} --pat PAT3.Console.exe"
-            )
-            remarks.append(("Next", command))
-        if self._skipped:
-            rates = counted(len(self._skipped), "rate")
-            remarks.append(("Note", f"No file for {rates} with no rows; see 'skipped' there."))
+    def _document(self) -> Document:
+        subject, settings = self._subject, self._settings
+        files = counted(len(self.models), f"{FORMATS[settings.format].title} file")
+        summary = f"Wrote {files} and {MANIFEST} to {self.folder}"
+        rows = [Row([*entry_names(entry), range_cell(entry.value)]) for entry in self.models]
+        facts, notes = [*subject.facts(), ("Drawn", settings.drawn)], []
+        if settings.format == "pcsp":
+            folder = shlex.quote(str(self.folder))
+            facts.append(("Next", f"fairverify crosscheck {folder} --pat PAT3.Console.exe"))
+        if skipped := len(self._skipped):
+            notes.append(f"No file for {counted(skipped, 'rate')} with no rows; see 'skipped'.")
         if rescaled := sum(entry.rescaled for entry in self.models):
             files = counted(rescaled, "file")
-            remarks.append(("Note", f"Weights were rescaled to fit PAT's integers in {files}."))
-        return remarks
+            notes.append(f"Weights were rescaled to fit PAT's integers in {files}.")
+        table = Table(["File", "Group", "Rate", "Exact"], rows, most=_MOST_LISTED)
+        return Document(
+            Headline("undecided" if subject.doubts else None, "", summary, subject.doubts),
+            [Facts(facts), table, Notes(notes, title=ASSUMED), *subject.closing()],
+            title=f"Export of {subject.about()}",
+        )
 
     def __repr__(self) -> str:
         return f"<Export of {counted(len(self.models), 'model')} to {str(self.folder)!r}>"
 
 
-def entry_names(entry: Entry) -> tuple[str, str]:
-    """The group and the rate, for people."""
+def entry_names(entry: Entry) -> tuple[str, str, str]:
+    """Name the file, the group and the rate for people."""
     group = "all groups" if entry.group is None else group_name(entry.group)
-    return group, entry.rate.replace("_", " ")
+    return entry.file, group, entry.rate.replace("_", " ")
 
 
-def range_text(value: Bound, places: int = 5) -> str:
-    """One number, or the two ends of an envelope."""
-    ends = [value.lower] if value.is_exact else [value.lower, value.upper]
-    return " to ".join(decimal(Bound.exactly(end), places=places) for end in ends)
+def range_cell(value: Bound | None, places: int = 5) -> Cell:
+    """Show one number, or the two ends of an envelope."""
+    if value is None or value.is_exact:
+        return exact_cell(value, places=places)
+    ends = (exact_cell(end, places=places).text for end in (value.lower, value.upper))
+    return replace(exact_cell(value, places=places), text=" to ".join(ends))
 
 
-def write_export(folder: Path, plan: Plan, settings: Settings, subject: Subject) -> Export:
+def write_export(
+    folder: Path, plan: Plan, settings: Settings, subject: Subject, options: Options
+) -> Export:
     target = FORMATS[settings.format]
     groups = len({job.index for job in plan.jobs})
     jobs = {
@@ -189,13 +193,13 @@ def write_export(folder: Path, plan: Plan, settings: Settings, subject: Subject)
     }
     if not jobs:
         raise InputError("No group has any rows, so there is nothing to export. Check --sensitive.")
-    require_room(folder, jobs)
+    require_room(folder, jobs, options)
     printer = target.printer(plan)
     entries: list[Entry] = []
     with progress("Exporting", len(jobs)) as advance:
         for name, (job, value) in jobs.items():
             advance(len(entries))
-            heading = [*_heading(job, settings, subject), f"Probability: {range_text(value, 6)}"]
+            heading = _heading(job, settings, subject)
             try:
                 encoded = printer(job, heading)
             except TooLargeError as error:
@@ -222,6 +226,7 @@ def _heading(job: Job, settings: Settings, subject: Subject) -> list[str]:
         f"Goal: the favourable class, {subject.positive}{_AMONG[job.rate]}",
         f"Population: {settings.drawn}",
         *([f"Given: {subject.condition()}"] if subject.given else []),
+        f"Probability: {range_cell(job.value, 6).text}",
     ]
 
 
@@ -234,7 +239,7 @@ def run(model: object, data: object, options: Options) -> Export:
     is_envelope, pooled = options.export.envelope, options.population.pooled
     budget = options.budget
     if is_population_file(data):
-        return _from_file(load_declared(model, data, options), written_as, Path(out), budget)
+        return _from_file(load_declared(model, data, options), written_as, Path(out), options)
     dataset = load(model, data, options)
     name = options.population.only(dataset.problem.model.kind)
     if is_envelope:
@@ -244,12 +249,14 @@ def run(model: object, data: object, options: Options) -> Export:
         plan = group_plan(population, budget, weighted=FORMATS[written_as].weighted)
     settings = Settings(written_as, name, pooled or is_envelope, is_envelope)
     with usable(Path(out)):
-        return write_export(Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled))
+        return write_export(
+            Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled), options
+        )
 
 
-def _from_file(declaration: Declaration, written_as: str, out: Path, budget: Budget) -> Export:
-    population, proofs = checked_population(declaration), replace(budget, risk=Fraction(0))
+def _from_file(declaration: Declaration, written_as: str, out: Path, options: Options) -> Export:
+    population, proofs = checked_population(declaration), replace(options.budget, risk=Fraction(0))
     plan = declared_plan(population, proofs, weighted=FORMATS[written_as].weighted)
     settings = Settings(written_as, DECLARED, pooled=False, envelope=False)
     with usable(out):
-        return write_export(out, plan, settings, Subject.declared(declaration))
+        return write_export(out, plan, settings, Subject.declared(declaration), options)

@@ -5,13 +5,11 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
-from rich.console import RenderableType
-from rich.text import Text
 from sympy import Rational
 
 from fairverify._errors import InputError, listing
 from fairverify._evidence.export.folder import Entry, read_manifest, usable
-from fairverify._evidence.export.writer import entry_names, range_text
+from fairverify._evidence.export.writer import entry_names, range_cell
 from fairverify._evidence.pat.console import (
     PatAnswer,
     decoded,
@@ -26,8 +24,16 @@ from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._options import PathLike
 from fairverify._outputs import sealed_digest
 from fairverify._progress import progress
+from fairverify._report.cells import BLANK, Cell, verdict_cell
+from fairverify._report.document import (
+    Document,
+    Headline,
+    Notes,
+    Row,
+    Table,
+)
 from fairverify._report.result import Result
-from fairverify._report.text import counted, grid, labelled, limit_text, plain
+from fairverify._report.text import counted, limit_text
 
 # PAT prints five decimals of arithmetic that is about as precise as float32.
 TOLERANCE = Rational(1, 100_000)
@@ -85,9 +91,6 @@ def _farthest(values: list[Fraction | None], exact: Rational) -> Rational | None
     return max(given, key=lambda value: abs(value - exact), default=None)
 
 
-_STYLES = {"disagrees": "red", "undecided": "yellow", "agrees": "green"}
-
-
 @dataclass(frozen=True, repr=False)
 class Crosscheck(Result):
     """PAT's answer to each exported model beside the exact one."""
@@ -115,33 +118,23 @@ class Crosscheck(Result):
             "models": [_model_dict(each) for each in self.models],
         }
 
-    def _render(self) -> list[RenderableType]:
-        table = grid("File", "Group", "Rate", "PAT", "Exact", "Difference", "", right=(3, 4, 5))
-        for each in self.models:
-            cells = (
-                each.model.file,
-                *entry_names(each.model),
-                "-" if each.pat is None else range_text(each.pat),
-                range_text(each.model.value, 7),
-                "-" if each.difference is None else f"{float(each.difference):.1e}",
-            )
-            table.add_row(*map(plain, cells), plain(each.verdict, _STYLES[each.verdict]))
-        reasons = [
-            labelled("Note", f"{each.model.file}: {each.reason}.")
-            for each in self.models
-            if each.reason
-        ]
-        return [self._headline(), "", table, *([""] if reasons else []), *reasons]
-
-    def _headline(self) -> Text:
-        count = sum(each.verdict == self.verdict for each in self.models)
-        models, tolerance = counted(len(self.models), "model"), limit_text(TOLERANCE)
+    def _document(self) -> Document:
+        rows = []
+        for found in self.models:
+            figures = [range_cell(found.pat), range_cell(found.model.value, 7), BLANK]
+            if found.difference is not None:
+                figures[2] = Cell(f"{float(found.difference):.1e}", float(found.difference))
+            rows.append(Row([*entry_names(found.model), *figures, verdict_cell(found.verdict)]))
+        count = sum(found.verdict == self.verdict for found in self.models)
         finding = {
-            "agrees": f"PAT is within {tolerance} of the exact value on {count:,} of {models}.",
-            "disagrees": f"PAT is over {tolerance} from the exact value on {count:,} of {models}.",
-            "undecided": f"PAT gave no full answer on {count:,} of {models}.",
-        }[self.verdict]
-        return Text.assemble((self.verdict.upper(), f"bold {_STYLES[self.verdict]}"), "  ", finding)
+            "agrees": f"PAT is within {limit_text(TOLERANCE)} of the exact value",
+            "disagrees": f"PAT is over {limit_text(TOLERANCE)} from the exact value",
+            "undecided": "PAT gave no full answer",
+        }[self.verdict] + f" on {count:,} of {counted(len(rows), 'model')}."
+        headers = ["File", "Group", "Rate", "PAT", "Exact", "Difference", "Verdict"]
+        reasons = [f"{found.model.file}: {found.reason}." for found in self.models if found.reason]
+        blocks = [Table(headers, rows, most=len(rows)), Notes(reasons)]
+        return Document(Headline(self.verdict, "", finding), blocks, title="Cross-check with PAT")
 
     def __repr__(self) -> str:
         return f"<Crosscheck {self.verdict}: {counted(len(self.models), 'model')}>"
