@@ -12,6 +12,10 @@ class InputError(FairVerifyError, ValueError):
     """A model, table or option cannot be used. The message names the cause and the next step."""
 
 
+class NeedsThreshold(InputError):
+    """A model gives scores and no classes, and no cut-off was given."""
+
+
 class Unreadable(InputError):
     """A model that may be sound, with a step that cannot be read as trees. It can still be called.
 

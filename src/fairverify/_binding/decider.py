@@ -11,7 +11,7 @@ import pandas as pd
 from joblib import parallel_config
 from numpy.typing import NDArray
 
-from fairverify._errors import InputError, listing
+from fairverify._errors import InputError, NeedsThreshold, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
@@ -66,7 +66,8 @@ class Decider:
             return self._reaches(self.scores(frame), self.threshold).astype(np.int16)
         answers = self._ask(self.model.predict, frame)
         if answers.shape[1] > 1:
-            raise _wrong_shape(len(frame), f"the shape {answers.shape}", f" {_GIVE_THRESHOLD}")
+            wrong = _wrong_shape(len(frame), f"the shape {answers.shape}", f" {_GIVE_THRESHOLD}")
+            raise NeedsThreshold(*wrong.args)
         try:
             codes, distinct = pd.factorize(answers[:, 0], use_na_sentinel=False)
         except TypeError as error:
@@ -148,7 +149,7 @@ class Decider:
         if (favourable := self.favourable()) is None:
             kind = "is multiclass, with" if len(classes) > 2 else "gives only"
             scores = "" if self._listed else f" Or are these scores? {_GIVE_THRESHOLD}"
-            raise InputError(
+            raise (InputError if self._listed else NeedsThreshold)(
                 f"The model {kind} {listing(classes)}. Name the favourable one with --positive."
                 + scores
             )
@@ -218,7 +219,7 @@ class Decider:
                 return code
         is_score = isinstance(label, float) and not label.is_integer()
         if is_score or len(self.classes) == self._listed + _MOST_CLASSES:
-            raise InputError(f"The model returns scores, such as {label!r}. {_GIVE_THRESHOLD}")
+            raise NeedsThreshold(f"The model returns scores, such as {label!r}. {_GIVE_THRESHOLD}")
         self.classes.append(label)
         return len(self.classes) - 1
 

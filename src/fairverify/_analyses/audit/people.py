@@ -20,7 +20,7 @@ from fairverify._binding.recorded import load_recorded
 from fairverify._binding.roles import require_sensitive
 from fairverify._binding.scan import scan
 from fairverify._binding.schema import ReadingNotes
-from fairverify._errors import InputError
+from fairverify._errors import InputError, NeedsThreshold
 from fairverify._ir.arrays import Bools
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._options import Options
@@ -152,9 +152,8 @@ def _load(data: object, options: Options) -> Dataset:
 
     try:
         return at(options.question.threshold)
-    except InputError as error:
-        needs_none = options.question.top is not None or options.audit.sweep
-        if not (needs_none and options.question.threshold is None and "--threshold" in str(error)):
+    except NeedsThreshold:
+        if options.question.top is None and not options.audit.sweep:
             raise
     # A model that gives only scores is read with a threshold. Its guesses are tested on the
     # decisions that this makes, so it should be one that divides the rows.

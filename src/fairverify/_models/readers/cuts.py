@@ -11,7 +11,7 @@ from typing import Any, Literal, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._errors import InputError, Unreadable
+from fairverify._errors import InputError, NeedsThreshold, Unreadable
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._models.readers.features import Feature, Step
 from fairverify._models.readers.reading import ReadOptions
@@ -93,7 +93,7 @@ class Threshold:
         value = options.threshold
         if value is None:
             if on_score:
-                raise InputError(
+                raise NeedsThreshold(
                     "It is a regression, ranking or custom model, which gives scores and no "
                     "classes. Give --threshold X to count a score of at least X as class 1."
                 )
