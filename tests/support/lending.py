@@ -61,3 +61,16 @@ def assert_reports(point, expected):
     shared = point.keys() & expected.keys()
     assert len(shared) >= 3
     assert {key: Fraction(point[key]) for key in shared} == {key: expected[key] for key in shared}
+
+
+NOISY_INPUTS = ["income", "debt", "hours"]
+
+
+def noisy(rows, seed):
+    """People whose labels are nearly fair. A model that has learnt them by heart is not."""
+    rng = np.random.default_rng(seed)
+    sex = rng.choice(["F", "M"], rows)
+    income = rng.normal(50 + 14 * (sex == "M"), 10)
+    columns = {"income": income, "debt": rng.uniform(0, 20, rows), "hours": rng.normal(38, 6, rows)}
+    is_good = rng.random(rows) < 1 / (1 + np.exp((57 - income) / 60))
+    return pd.DataFrame(columns).assign(sex=sex, y=is_good.astype(int))

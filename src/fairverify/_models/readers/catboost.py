@@ -20,7 +20,13 @@ from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import TO_FLOAT32
 from fairverify._models.readers.reading import Matrix, Reading, ReadOptions
 from fairverify._models.readers.stored import numbers
-from fairverify._models.readers.trees import RawTree, check_size, malformed, two_classes
+from fairverify._models.readers.trees import (
+    RawTree,
+    check_size,
+    in_node_order,
+    malformed,
+    two_classes,
+)
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 # Their `predict` goes through an approximate exponential of CatBoost's own.
@@ -118,7 +124,12 @@ def _draft(document: dict[str, Any], matrix: Matrix, threshold: Threshold | None
         scoring: Scoring = SoftVote(lead=math.ulp(0.0))
     else:
         scoring = Sum(0.0, _cutoff(info, scale, biases[0], threshold))
-    return Draft(features, trees, scoring, "CatBoost", takes_infinite=True)
+    draft = Draft(features, trees, scoring, "CatBoost", takes_infinite=True)
+    first = next(iter(document.get("oblivious_trees", ())), {})
+    if "leaf_weights" not in first:
+        return draft
+    rows = numbers(first, "leaf_weights")
+    return replace(draft, trained_weights=in_node_order(trees[0], np.pad(rows, (len(rows) - 1, 0))))
 
 
 def _cutoff(info: dict[str, Any], scale: float, bias: float, threshold: Threshold | None) -> float:

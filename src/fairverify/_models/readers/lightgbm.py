@@ -31,6 +31,7 @@ from fairverify._models.readers.trees import (
     bitset_members,
     by_class,
     check_size,
+    in_node_order,
     malformed,
 )
 
@@ -204,7 +205,14 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None, options: Re
         category_typed=dict.fromkeys(features[index].column for index in named),
         known_codes=known_codes(ranges, matrix.features, named),
         stores_classes=False,
+        trained_weights=_trained_rows(dump.trees[0], trees[0]) if trees else None,
     )
+
+
+def _trained_rows(fields: Fields, tree: RawTree) -> Floats | None:
+    at_leaves = fields.get("leaf_count", "").split()
+    counts = [0] * (len(at_leaves) - 1) + at_leaves
+    return in_node_order(tree, counts) if len(counts) == len(tree.left) else None
 
 
 def _output(dump: _Dump) -> Callable[[Floats], Scores]:

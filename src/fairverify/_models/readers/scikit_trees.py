@@ -28,6 +28,7 @@ from fairverify._models.readers.trees import (
     RawTree,
     bitset_members,
     check_size,
+    in_node_order,
     leaf_classes,
     malformed,
 )
@@ -47,7 +48,13 @@ def read_single_tree(estimator: Any, matrix: Matrix, threshold: Threshold | None
     else:
         value = threshold.second_wins(_scores(tree, threshold)).astype(np.float64)
     trees = [replace(tree, value=value)]
-    return Draft(sets.features(), trees, ONE_TREE, "scikit-learn decision tree", kind="tree")
+    draft = Draft(sets.features(), trees, ONE_TREE, "scikit-learn decision tree", kind="tree")
+    return _counted(draft, estimator.tree_.n_node_samples)
+
+
+def _counted(draft: Draft, rows: Ints) -> Draft:
+    """Add how many training rows reached each node of the first tree."""
+    return replace(draft, trained_weights=in_node_order(draft.trees[0], rows))
 
 
 def read_forest(forest: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
@@ -55,8 +62,8 @@ def read_forest(forest: Any, matrix: Matrix, threshold: Threshold | None) -> Dra
     sets = tree_inputs(forest, matrix, takes_missing(members[0], matrix))
     trees, scoring = _averaged([read_tree(member, sets) for member in members], threshold)
     name = "extra trees" if "Extra" in type(members[0]).__name__ else "random forest"
-    notes = _order_notes(forest)
-    return Draft(sets.features(), trees, scoring, f"scikit-learn {name}", notes=notes)
+    draft = Draft(sets.features(), trees, scoring, f"scikit-learn {name}")
+    return _counted(replace(draft, notes=_order_notes(forest)), members[0].tree_.n_node_samples)
 
 
 def read_bagging(bagging: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
@@ -75,8 +82,8 @@ def read_bagging(bagging: Any, matrix: Matrix, threshold: Threshold | None) -> D
             tree = replace(tree, value=shares)
         trees.append(tree)
     trees, scoring = _averaged(trees, threshold)
-    notes = _order_notes(bagging)
-    return Draft(sets.features(), trees, scoring, "scikit-learn bagged trees", notes=notes)
+    draft = Draft(sets.features(), trees, scoring, "scikit-learn bagged trees")
+    return _counted(replace(draft, notes=_order_notes(bagging)), members[0].tree_.n_node_samples)
 
 
 def member_trees(ensemble: Any) -> list[Any]:
@@ -165,7 +172,8 @@ def read_gradient_boosting(booster: Any, matrix: Matrix, threshold: Threshold | 
     trees = [replace(tree, value=booster.learning_rate * tree.value[:, :1]) for tree in trees]
     cutoff = threshold.cutoff(output) if threshold else 0.0
     scoring = Sum(_initial_score(booster), cutoff)
-    return Draft(sets.features(), trees, scoring, "scikit-learn gradient boosting")
+    draft = Draft(sets.features(), trees, scoring, "scikit-learn gradient boosting")
+    return _counted(draft, members[0].tree_.n_node_samples)
 
 
 def read_histogram_boosting(booster: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
@@ -180,7 +188,8 @@ def read_histogram_boosting(booster: Any, matrix: Matrix, threshold: Threshold |
     cutoff = threshold.cutoff(output) if threshold else math.ulp(0.0)
     scoring = Sum(float(booster._baseline_prediction.item()), cutoff)
     description = "scikit-learn histogram gradient boosting"
-    return Draft(sets.features(), trees, scoring, description, takes_infinite=True)
+    draft = Draft(sets.features(), trees, scoring, description, takes_infinite=True)
+    return _counted(draft, booster._predictors[0][0].nodes["count"])
 
 
 def refuse_dropped_algorithm(estimator: Any) -> None:

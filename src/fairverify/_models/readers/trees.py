@@ -49,6 +49,11 @@ def checked(tree: RawTree, feature_count: int) -> RawTree:
     return _checked_together([tree], feature_count)[0]
 
 
+def in_node_order(tree: RawTree, stored: Any) -> Floats:
+    """Put a number that is stored for each node in the order of the checked tree."""
+    return checked(replace(tree, value=np.asarray(stored, np.float64)), MAX_NODES).value
+
+
 def all_checked(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
     """`checked` for each. Small trees go in lots, since each call of numpy has a fixed cost."""
     step = len(trees) * _NODES_AT_ONCE // (sum(len(tree.left) for tree in trees) + 1) + 1

@@ -29,7 +29,7 @@ from fairverify._models.readers.trees import (
     RawTree,
     by_class,
     check_size,
-    checked,
+    in_node_order,
     malformed,
     two_classes,
 )
@@ -225,15 +225,16 @@ def _draft(
         notes=[*notes, *inputs.notes],
         category_typed=inputs.category_typed,
         guesses=inputs.guesses,
-        trained_weights=_trained_weights(stored[0], trees[0], len(features)) if trees else None,
+        trained_weights=_trained_rows(stored[0], trees[0], objective, bases[0]) if trees else None,
     )
 
 
-def _trained_weights(stored: dict[str, Any], tree: RawTree, features: int) -> Floats | None:
+def _trained_rows(stored: Any, tree: RawTree, objective: str, base: float) -> Floats | None:
     """In the first round every row has the same hessian, so a node's sum counts its rows."""
     if "sum_hessian" not in stored:
         return None
-    return checked(replace(tree, value=numbers(stored, "sum_hessian")), features).value
+    hessian = base * (1 - base) if objective in _LOGISTIC and 0 < base < 1 else 1
+    return in_node_order(tree, numbers(stored, "sum_hessian") / hessian)
 
 
 def _trees_used(
