@@ -54,6 +54,8 @@ class Assumption:
     alternatives: tuple[Alternative, ...] = ()
     # Whether a sign, such as a class named "denied", puts a violation in question too.
     is_suspect: bool = False
+    # Whether it goes unmentioned, even by --strict, unless another reading overturns the verdict.
+    is_quiet: bool = False
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,9 @@ def test_the_refusal_of_another_scale_names_an_override_that_works(table, tmp_pa
     for command in (fairverify.exact, fairverify.probe):
         with pytest.raises(fairverify.InputError, match="--as-is age"):
             command(tree, table, sensitive="sex")
-    assert fairverify.exact(tree, table, sensitive="sex", as_is="age").verdict == "holds"
+    assert (
+        fairverify.exact(tree, table, sensitive="sex", as_is="age", positive=1).verdict == "holds"
+    )
 
 
 @pytest.mark.parametrize("rewrite", [str.lower, lambda sex: sex + "ale"])
@@ -116,7 +118,8 @@ def test_a_stray_spelling_of_a_group_is_pointed_out(table, tmp_path, twin):
     "rules", [("age", 17.5, 0, 1), ("age", 95, ("code", 0.5, 1, ("code", 1.5, 1, 0)), 0)]
 )
 def test_a_limit_that_nobody_in_the_table_passes_is_no_other_scale(table, tmp_path, rules):
-    assert fairverify.exact(json_tree(tmp_path, rules), table, sensitive="sex").verdict == "holds"
+    tree = json_tree(tmp_path, rules)
+    assert fairverify.exact(tree, table, sensitive="sex", positive=1).verdict == "holds"
 
 
 def test_a_refusal_lists_the_doubts_that_its_override_would_silence(table, tmp_path):

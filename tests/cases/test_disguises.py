@@ -173,7 +173,7 @@ def test_a_called_model_on_another_scale():
     scaled = pd.DataFrame({"income": preprocessing.scale(table["income"])})
     model = LogisticRegression().fit(scaled, y)
     assert answer(fairverify.exact, model, table, **OBSERVED)[0] == "undecided"
-    assert answer(fairverify.exact, model, table, as_is="*", **OBSERVED)[0] == "holds"
+    assert answer(fairverify.exact, model, table, as_is="*", positive=1, **OBSERVED)[0] == "holds"
 
 
 @pytest.mark.parametrize("is_raw", [False, True])

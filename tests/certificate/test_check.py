@@ -246,7 +246,7 @@ def test_a_valid_certificate_shows_every_choice_behind_its_verdict(tmp_path):
     tree = json_tree(tmp_path, ("x", 0.5, 0, 1))
     table = {"age": [20, 30, 30, 70, 70, None], "x": [0, 1, 1, 1, 1, 0], "w": [1] * 6}
     options = {"sensitive": ["age:25,62"], "min_group_size": 2, "threshold": 0.4, "weight": "w"}
-    result = fairverify.check(certify(tmp_path, tree, table, **options), tree, table)
+    result = fairverify.check(certify(tmp_path, tree, table, positive=1, **options), tree, table)
     assert result.certified_verdict == "holds"
     for shown in ("age:25,62", "--min-group-size 2", "--threshold 0.4", "--weight w", "class is 1"):
         assert shown in result.reason

@@ -101,7 +101,9 @@ def test_reference_ratio_needs_a_reference_and_keeps_it(echo, tmp_path):
     proof, options = tmp_path / "proof.json", {"sensitive": ["g", "h"], "metric": "reference_ratio"}
     with pytest.raises(fairverify.InputError, match="--reference sex=Male"):
         fairverify.exact(echo, table, **options)
-    report = fairverify.exact(echo, table, reference="a,x", certificate=proof, **options)
+    report = fairverify.exact(
+        echo, table, reference="a,x", positive=1, certificate=proof, **options
+    )
     alone = report.to_dict()["attributes"]
     assert [alone[name]["metrics"]["reference_ratio"]["lower"] for name in "gh"] == ["3/2", "2/3"]
     checked = fairverify.check(proof, echo, table)
@@ -156,7 +158,7 @@ def test_one_group_proves_nothing(echo, groups, weights):
 
 def test_an_empty_intersection_is_listed_and_not_compared(echo):
     table = pd.DataFrame({"sex": list("FFM"), "kind": list("xyx"), "p": [1, 1, 1]})
-    report = fairverify.exact(echo, table, sensitive=["sex", "kind"])
+    report = fairverify.exact(echo, table, sensitive=["sex", "kind"], positive=1)
     last = report.populations["independent"].groups[-1]
     assert (last.group, last.rows, last.compared) == ({"sex": "M", "kind": "y"}, 0, False)
     assert last.rates["positive"] is None

@@ -16,9 +16,9 @@ def gate(tmp_path):
     """Runs `exact` on a table where group a has rate 1 and group b has `tenths`/10."""
     tree, table = json_tree(tmp_path, ("x", 0.5, 0, 1)), tmp_path / "t.csv"
 
-    def gate(tenths, *flags, name="g"):
+    def gate(tenths, *flags, name="g", stated=("--positive", 1)):
         table.write_text(f"{name},x\n" + "a,1\n" + "b,1\n" * tenths + "b,0\n" * (10 - tenths))
-        return run("exact", tree, table, *flags)
+        return run("exact", tree, table, *flags, *([] if "--positive" in flags else stated))
 
     gate.files = tree, table
     return gate
@@ -109,6 +109,15 @@ def test_a_baseline_fails_only_what_is_over_its_limit_and_worse(
     assert trend in gate(now, "--sensitive", "g", "--baseline", baseline).out
 
 
+@pytest.mark.parametrize(("now", "code"), [(5, 0), (6, 3), (4, 1)])
+def test_a_gate_with_no_stated_class_passes_only_what_is_unchanged(gate, tmp_path, now, code):
+    """Better for one class is worse for the other."""
+    baseline = written(tmp_path, "b.json", gate(5, "--sensitive=g", "--json", stated=()).out)
+    outcome = gate(now, "--sensitive=g", "--baseline", baseline, stated=())
+    assert outcome.code == code
+    assert code != 3 or "--positive" in outcome.out.splitlines()[1]
+
+
 def test_a_violation_that_the_baseline_never_measured_fails(gate, tmp_path):
     earlier = gate(5, "--sensitive", "g", "--population", "observed", "--json")
     assert (
@@ -163,11 +172,13 @@ def test_an_output_never_replaces_an_input(gate):
 
 def test_the_assertion(gate):
     gate(5)
-    fairverify.exact(*gate.files, sensitive="g", max_gap=0.5, min_ratio=0.5).assert_holds()
+    fairverify.exact(
+        *gate.files, sensitive="g", positive=1, max_gap=0.5, min_ratio=0.5
+    ).assert_holds()
     with pytest.raises(AssertionError, match=r"disparate_impact is 0\.500"):
-        fairverify.exact(*gate.files, sensitive="g").assert_holds()
+        fairverify.exact(*gate.files, sensitive="g", positive=1).assert_holds()
     with pytest.raises(AssertionError, match="UNDECIDED"):
-        fairverify.exact(*gate.files, sensitive="g", min_group_size=5).assert_holds()
+        fairverify.exact(*gate.files, sensitive="g", positive=1, min_group_size=5).assert_holds()
 
 
 @pytest.mark.parametrize(
@@ -233,7 +244,8 @@ def test_an_option_of_the_wrong_kind_is_bad_input(gate, option):
 
 def test_a_verdict_that_holds_says_at_once_who_is_left_out(gate):
     table = {"g": [*"aabbc", None], "x": [1, 1, 1, 1, 0, 0]}
-    lines = str(fairverify.exact(gate.files[0], table, sensitive="g", min_group_size=2)).split("\n")
+    report = fairverify.exact(gate.files[0], table, sensitive="g", positive=1, min_group_size=2)
+    lines = str(report).split("\n")
     assert lines[0] == "HOLDS (proved)"
     assert "1 row in 1 group under --min-group-size and 1 row of unknown group" in lines[2]
 

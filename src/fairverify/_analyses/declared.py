@@ -67,8 +67,7 @@ class DeclaredAnalysis:
     @cached_property
     def report(self) -> Report:
         self._vet_direction()
-        subject, is_chosen = Subject.declared(self._noted), self.dataset.is_outcome_chosen
-        return Report.judged(self._assessor, self.rates, subject, is_chosen=is_chosen)
+        return Report.judged(self._assessor, self.rates, Subject.declared(self._noted))
 
     def paths(self) -> tuple[ListedPath, ...]:
         model, population = self.dataset.problem.model, self.population

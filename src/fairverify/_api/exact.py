@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from fairverify._analyses.exact import Analysis
+from fairverify._analyses.exact.readings import earned_report
+from fairverify._analyses.exact.run import Analysis
 from fairverify._binding.declared.load import load_declared
 from fairverify._binding.load import load
 from fairverify._errors import InputError
@@ -52,10 +53,14 @@ def _reported(analysis: AnyAnalysis, baseline: Baseline | None) -> Report:
     outputs = analysis.options.outputs
 
     def report_of(run: AnyAnalysis) -> Report:
-        report = replace(run.report, _paths=run.paths() if outputs.paths else None)
-        if baseline is None:
-            return report
-        return replace(report, _baseline=baseline.compare(report.populations, report.to_dict()))
+        if isinstance(run, Analysis):
+            report = earned_report(run, baseline)
+        elif baseline:
+            gate = baseline.compare(run.report.populations, run.report.to_dict())
+            report = run.report.gated(gate)
+        else:
+            report = run.report
+        return replace(report, _paths=run.paths() if outputs.paths else None)
 
     if not outputs.certificate:
         return report_of(analysis)

@@ -17,6 +17,7 @@ from fairverify._binding.given import among, rows_meeting
 from fairverify._binding.groups import bind_attribute, report_unknown
 from fairverify._binding.guess import refuse_guesses
 from fairverify._binding.guess.blocks import other_blocks
+from fairverify._binding.guess.codes import unknown_groups
 from fairverify._binding.guess.fit import vet_inputs
 from fairverify._binding.guess.inputs import find_sources, refuse_shifted_inputs
 from fairverify._binding.guess.outcome import settle_outcome
@@ -266,7 +267,7 @@ def bind(
     )
     cells = [each.cells for each in bound]
     refuse_shifted_inputs(Problem(model, cells), roles, findings.by_position)
-    vet_inputs(reading, sources, model, bound, scanned, roles.table, options.reading, findings)
+    vet_inputs(reading, sources, model, bound, scanned, roles.table, options, findings)
 
     attributes = bind_groups(roles, named, bound, scanned, options, findings)
     attributes, ties = tie_copies(
@@ -306,6 +307,8 @@ def bind_groups(
     attributes = with_unknown(attributes, roles, options.question.unknown, findings)
     report_unknown(attributes, findings)
     vet_groups(attributes, roles, options.reading.as_is, findings)
+    for attribute, request in zip(attributes, roles.requests, strict=True):
+        findings.guesses += unknown_groups(attribute, request, scanned, options)
     return attributes
 
 

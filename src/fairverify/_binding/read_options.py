@@ -37,6 +37,6 @@ def read_options_of(roles: Roles, options: Options, findings: ReadingNotes) -> R
     # A model that turns out to be unreadable asks twice.
     @cache
     def by_position(count: int) -> Sequence[str]:
-        return inputs_by_position(count, roles, findings)
+        return inputs_by_position(count, roles, options, findings)
 
     return replace(stated_options(options, by_position), source=roles.table)

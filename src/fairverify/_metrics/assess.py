@@ -147,13 +147,11 @@ class Assessor:
                 wanted.update(index for index in among if not own[index].is_exact)
         return sorted(wanted)
 
-    def unmet_if_reversed(self, bounds: Sequence[Bound | None]) -> list[str]:
-        """The deciding metrics that would not hold with the other outcome as the favourable one."""
+    def reversed(self, bounds: Sequence[Bound | None]) -> dict[str, MetricResult]:
+        """The deciding metrics if the other class, and the other label, were the good ones."""
         compared = self._compared(self._group_rates(bounds))
         turned = {index: rates.reversed() for index, rates in compared.items()}
-        return [
-            name for name in self.policy.deciding if self._metric(name, turned).verdict != "holds"
-        ]
+        return {name: self._metric(name, turned) for name in self.policy.deciding}
 
     def _metric(self, name: str, compared: Mapping[int, GroupRates]) -> MetricResult:
         metric, groups = METRICS[name], list(compared.values())

@@ -53,7 +53,8 @@ class GroupRates:
         rates = map(complement, (self.positive, self.false_positive, self.true_positive))
         positive, true, false = rates
         base = None if self.base_rate is None else 1 - self.base_rate
-        return GroupRates(positive, true, false, base, (), self.is_reference, self.slack)
+        thin = tuple(new for old, new in zip(_BOTH, _BOTH[::-1], strict=True) if old in self.thin)
+        return GroupRates(positive, true, false, base, thin, self.is_reference, self.slack)
 
     @cached_property
     def true_negative(self) -> Bound | None:

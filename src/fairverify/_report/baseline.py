@@ -7,6 +7,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
+from fairverify._assumptions import Earned
 from fairverify._errors import InputError, listing
 from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
@@ -35,6 +36,8 @@ class BaselineKey:
     compared: Mapping[str, Sequence[str]]
     # Equal where two reports bound the very same numbers. None if that cannot be known.
     inputs: object | None
+    # By population, each group and its rates.
+    rates: Mapping[str, object]
 
     @classmethod
     def of(cls, report: Mapping[str, Any]) -> "BaselineKey":
@@ -62,7 +65,10 @@ class BaselineKey:
         table = report["table"]
         labelling = {"label": table["label"], "label-positive": table.get("label_positive")}
         labelling["reference"] = report["policy"].get("reference")
-        return cls(settings, labelling, compared, inputs)
+        rates = {
+            name: [(g["group"], g["rates"]) for g in own] for name, own in by_population.items()
+        }
+        return cls(settings, labelling, compared, inputs, rates)
 
     def differences(self, other: "BaselineKey") -> list[tuple[str, object, object]]:
         """Each setting that differs, with this report's value and the other's."""
@@ -148,22 +154,23 @@ class BaselineComparison:
     changes: tuple[MetricChange, ...]
     # Groups that the baseline compared and this run does not. Losing one can narrow a gap.
     lost_groups: tuple[str, ...] = ()
-    # Whether the table speaks against a guess, so that the new figures may mean nothing.
-    is_in_doubt: bool = False
+    # Whether each group's rates are the baseline's, so that nothing got worse on any reading.
+    is_unchanged: bool = False
+    # What the other readings left of the gate's verdict.
+    earned: Earned | None = None
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        if not self.lost_groups:
-            return ()
-        return (
+    def doubts(self) -> tuple[str, ...]:
+        lost = (
             f"The baseline compared {listing(self.lost_groups)}, and this run does not. A metric "
-            "may look better for that reason alone.",
+            "may look better for that reason alone. Restore those rows, or make a new baseline.",
         )
+        return (lost if self.lost_groups else ()) + (self.earned.doubts if self.earned else ())
 
     @property
     def verdict(self) -> Verdict:
-        gate = overall(change.gate for change in self.changes)
-        return "undecided" if gate == "holds" and self.is_in_doubt else gate
+        gate = self.earned.verdict if self.earned else overall(c.gate for c in self.changes)
+        return "undecided" if gate == "holds" and self.lost_groups else gate
 
     @property
     def basis(self) -> Basis:
@@ -192,6 +199,7 @@ class BaselineComparison:
             "risk": self.risk,
             "changes": changes,
             "lost_groups": list(self.lost_groups),
+            "doubts": list(self.doubts),
         }
 
     def headline(self) -> Headline:
@@ -200,10 +208,14 @@ class BaselineComparison:
             "violated": "a metric is over its limit and worse than",
             "undecided": "a metric is undefined, or its bounds overlap those",
         }[self.verdict]
-        if self.verdict == "undecided" and self.is_in_doubt:
-            why = "the table speaks against a guess, so the figures cannot be compared with those"
+        reasons = self.doubts if self.verdict == "undecided" else ()
+        why = (
+            "something is in doubt, so the figures cannot be compared with those"
+            if reasons
+            else why
+        )
         basis = basis_words(self.verdict, self.basis, self.risk)
-        return Headline(_GATE_WORDS[self.verdict], basis, f"{why} in {self.name}.")
+        return Headline(_GATE_WORDS[self.verdict], basis, f"{why} in {self.name}.", reasons)
 
     def table(self) -> Table:
         rows = []
@@ -252,14 +264,21 @@ class Baseline:
         if differences := self.key.differences(key):
             raise other_setting(self.name, *differences[0])
         unchanged = key.inputs is not None and key.inputs == self.key.inputs
-        changes = [
-            self._change(population, name, now, document["risk"], unchanged=unchanged)
+        changes = self.changes(populations, document["risk"], unchanged=unchanged)
+        is_same = unchanged or (
+            key.rates == self.key.rates and all(c.trend == "same" for c in changes)
+        )
+        return BaselineComparison(self.name, changes, self.key.groups_lost_in(key), is_same)
+
+    def changes(
+        self, populations: Mapping[str, PopulationResult], risk: float, *, unchanged: bool = False
+    ) -> tuple[MetricChange, ...]:
+        return tuple(
+            self._change(population, name, now, risk, unchanged=unchanged)
             for population, result in populations.items()
             for name, now in result.metrics.items()
             if now.decides
-        ]
-        lost = self.key.groups_lost_in(key)
-        return BaselineComparison(self.name, tuple(changes), lost, bool(document["doubts"]))
+        )
 
     def _change(
         self, population: str, name: str, now: MetricResult, risk: float, *, unchanged: bool

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from fairverify._assumptions import Earned
 from fairverify._engines.paths import Feasibility, ListedPath
 from fairverify._engines.probabilities import Rates
 from fairverify._ir.problem import RATES
@@ -58,21 +59,16 @@ class Report(Gating):
     feasibility: Feasibility | None = None
 
     @classmethod
-    def judged(
-        cls, assessor: Assessor, rates: Mapping[str, Rates], subject: Subject, *, is_chosen: bool
-    ) -> "Report":
-        """Unless the favourable class `is_chosen`, it warns if only that class makes it hold.
-
-        A model of default gives class 1 to those whom it turns down.
-        """
-        results = {name: assessor.result(own) for name, own in rates.items()}
-        if not is_chosen and all(result.verdict == "holds" for result in results.values()):
-            unmet = (assessor.unmet_if_reversed(own.narrowest) for own in rates.values())
-            if names := list(dict.fromkeys(name for each in unmet for name in each)):
-                warnings = (subject.direction_warning(names), *subject.warnings)
-                subject = replace(subject, warnings=warnings)
+    def judged(cls, assessor: Assessor, rates: Mapping[str, Rates], subject: Subject) -> "Report":
+        results = {name: assessor.result(found) for name, found in rates.items()}
         feasibility = next(iter(rates.values())).feasibility
         return cls(results, subject, assessor.policy, _pooled=False, feasibility=feasibility)
+
+    def after(self, earned: Earned) -> "Report":
+        return replace(self, _subject=self._subject.after(earned))
+
+    def gated(self, gate: BaselineComparison) -> "Report":
+        return replace(self, _baseline=gate)
 
     @property
     def _found(self) -> summary.Assessment:
@@ -94,7 +90,8 @@ class Report(Gating):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self._subject.warnings + (self._baseline.warnings if self._baseline else ())
+        of_gate = self._baseline.doubts if self._baseline else ()
+        return tuple(dict.fromkeys((*self._subject.warnings, *of_gate)))
 
     @property
     def exit_code(self) -> int:

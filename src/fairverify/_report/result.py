@@ -30,7 +30,9 @@ class ListedGuess:
 
     @classmethod
     def all_in(cls, findings: ReadingNotes) -> tuple["ListedGuess", ...]:
-        return tuple(cls(guess.what, guess.settle_with) for guess in findings.guesses)
+        return tuple(
+            cls(guess.what, guess.settle_with) for guess in findings.guesses if not guess.is_quiet
+        )
 
 
 class Result(ABC):

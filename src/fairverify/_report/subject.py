@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from rich.text import Text
 
-from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES
+from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.load import Declaration
 from fairverify._binding.schema import RULES_NOTE, FoundBlock, UnseenValue
@@ -66,11 +66,13 @@ class Subject:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     guesses: tuple[ListedGuess, ...]
-    # What in the table speaks against a guess that the verdict rests on. Each is a warning too.
+    # What speaks against an assumption that the verdict rests on. Each is a warning too.
     doubts: tuple[str, ...]
     # The conditions of `--given`, and how many rows fail them.
     given: tuple[str, ...] = ()
     excluded_rows: int = 0
+    # Whether the doubts leave the question undecided, even if the figures show a violation.
+    withheld: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset, *, pooled: bool = False, pairs: bool = False) -> "Subject":
@@ -132,16 +134,18 @@ class Subject:
             declaration.given,
         )
 
+    def after(self, earned: Earned) -> "Subject":
+        """Takes on what the other readings showed."""
+        warnings = tuple(dict.fromkeys((*earned.doubts, *self.warnings)))
+        withheld = earned.verdict == "undecided" and bool(earned.doubts)
+        return replace(self, doubts=earned.doubts, warnings=warnings, withheld=withheld)
+
     def settled(self, verdict: Verdict) -> Verdict:
-        """Nothing holds while the table speaks against a guess."""
-        return "undecided" if verdict == "holds" and self.doubts else verdict
+        """Nothing holds while there is a doubt."""
+        return "undecided" if self.withheld or (verdict == "holds" and self.doubts) else verdict
 
     def doubt_reasons(self) -> list[str]:
-        source = "table" if self.table.rows else "population"
-        return [
-            f"It would hold, but the {source} speaks against a guess that it rests on.",
-            *self.doubts,
-        ]
+        return ["The verdict turns on something that was not stated.", *self.doubts]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self, dict_factory=_with_lists)

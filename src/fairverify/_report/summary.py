@@ -125,6 +125,7 @@ def reasons(found: Assessment) -> list[str]:
             meaning = "ratio of positive rates" if METRICS[name].is_ratio else METRICS[name].meaning
             sentences.append(f"{name} is {values}; this {meaning} must be {limit}.")
     if found.verdict == "undecided":
+        sentences += found.subject.doubts
         sentences += _thin_slices(next(iter(populations.values())).groups, found)
     return sentences
 

@@ -62,6 +62,7 @@ QUOTED: /`([^`\\]|\\.)+`/
 NAME: /[^\W\d]\w*/
 %ignore /\s+/
 """
+_WORDS = {"and", "or", "not", "in", "is", "missing", "true", "false"}
 _LARGEST = 10**100
 _VALUES = ("sum", "product", "negative", "number", "text", "name")
 
@@ -288,6 +289,16 @@ def _same_category(left: _Category, right: _Category) -> Formula:
 def _numbers(variable: Categorical) -> list[Fraction | None]:
     numbers = [Spelling().number(level) for level in variable.categories]
     return [as_decimal(n) if n is not None and math.isfinite(n) else None for n in numbers]
+
+
+def quoted_name(name: str) -> str:
+    """Writes a column's name as a condition must spell it."""
+    is_plain = name.isidentifier() and name.isascii() and name not in _WORDS
+    return name if is_plain else quoted("`", name)
+
+
+def quoted(mark: str, text: str) -> str:
+    return mark + text.replace("\\", "\\\\").replace(mark, f"\\{mark}") + mark
 
 
 def _unquoted(token: str) -> str:

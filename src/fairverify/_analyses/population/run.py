@@ -39,6 +39,7 @@ from fairverify._outputs import write_sealed
 from fairverify._populations.network import MOST_LINKED, ChowLiu
 from fairverify._report.result import Result
 from fairverify._report.text import counted, labelled, plain
+from fairverify._sources.conditions import quoted_name
 from fairverify._sources.tables.values import Spelling
 
 _MOST_CATEGORIES_LINKED, _FEWEST_IDS, _MOST_GROUPS = 200, 50, 500
@@ -256,7 +257,11 @@ def _by_label(groups: Sequence[_Part], label: Listed, positive: Sequence[Value])
         raise InputError(f"--label-positive {absent!r} is not among {listing(label.values)}.")
     good = [code for code in range(len(label.values)) if code in found]
     is_binary = len(label.values) == 2 and len(good) == 1
-    other = text.among(label, [1 - good[0]]) if is_binary else f"{text.named(label)} is not missing"
+    other = (
+        text.among(label, [1 - good[0]])
+        if is_binary
+        else f"{quoted_name(label.name)} is not missing"
+    )
     for conditions, rows in groups:
         codes = label.codes.take(rows)
         is_good = np.isin(codes, good)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from fairverify._analyses.population.columns import Listed
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
+from fairverify._sources.conditions import quoted, quoted_name
 
-_WORDS = {"and", "or", "not", "in", "is", "missing", "true", "false"}
 _LINE = 96
 
 
@@ -45,7 +45,7 @@ def _wrapped(key: str, texts: Sequence[str], step: int) -> Iterator[str]:
 
 def among(variable: Listed, codes: Sequence[int]) -> str:
     """The condition that it has one of these codes. Those of numbers follow each other."""
-    name, count = named(variable), len(variable.values)
+    name, count = quoted_name(variable.name), len(variable.values)
     values = [_in_condition(variable.values[code]) for code in codes if code < count]
     options = [f"{name} is missing"] if count in codes else []
     if len(values) == 1:
@@ -58,14 +58,5 @@ def among(variable: Listed, codes: Sequence[int]) -> str:
     return f"({' or '.join(options)})" if options[1:] else options[0]
 
 
-def named(variable: Listed) -> str:
-    name = variable.name
-    return name if name.isidentifier() and name.isascii() and name not in _WORDS else _in("`", name)
-
-
 def _in_condition(value: Value) -> str:
-    return _in("'", value) if isinstance(value, str) else literal(value)
-
-
-def _in(mark: str, text: str) -> str:
-    return mark + text.replace("\\", "\\\\").replace(mark, f"\\{mark}") + mark
+    return quoted("'", value) if isinstance(value, str) else literal(value)

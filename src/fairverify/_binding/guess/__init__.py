@@ -20,7 +20,7 @@ def refuse_guesses(guesses: Sequence[Assumption], *, strict: bool) -> None:
         others = [g for g in guesses if g is not refuted and "--as-is" in g.settle_with]
         also = [f"Also: {g.doubt}" for g in others if "--as-is" in refuted.settle_with]
         raise InputError("\n  ".join([str(refuted.doubt), *also[:_MOST_LISTED]]))
-    if strict and guesses:
+    if strict and (guesses := [guess for guess in guesses if not guess.is_quiet]):
         lines = [f"{guess.what} Settle it with {guess.settle_with}." for guess in guesses]
         more = [f"And {len(lines) - _MOST_LISTED:,} more."] if len(lines) > _MOST_LISTED else []
         raise InputError("\n  ".join(["--strict allows no guess.", *lines[:_MOST_LISTED], *more]))

@@ -1,7 +1,6 @@
 """What is assumed in pairing a model with a population file, and what speaks against it."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -209,15 +208,10 @@ def vet_file_numbers(
             settled.add(variable.name)
     # Inputs that are drawn apart do not fill the leaves as training did.
     guesses = vet_markers(replace(reading, trained_weights=None), samples, {}, settled)
-    return [
-        replace(
-            guess,
-            is_refuted=False,
-            settle_with=re.sub(r"--na \S+", "nan in its place", guess.settle_with),
-            doubt=re.sub(r"Pass --na \S+ if", "Write nan in its place if", guess.doubt or ""),
-        )
-        for guess in guesses
-    ]
+    if reading.forgot_missing:
+        return [replace(guess, is_refuted=False) for guess in guesses]
+    doubt = "Write nan in its place if it meant a missing value in training."
+    return [Assumption("inputs", g.what, "nan in its place", f"{g.what} {doubt}") for g in guesses]
 
 
 def _of_file(text: str | None) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
+from fairverify._binding.guess.codes import missing_inputs
 from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.scale import vet_scales
 from fairverify._binding.scan import Numbers, Scan
@@ -18,7 +19,7 @@ from fairverify._binding.variables import BoundVariable
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._models.readers.reading import Reading
-from fairverify._options import ReadingOptions
+from fairverify._options import Options
 from fairverify._sources.tables.table import Table
 
 
@@ -29,10 +30,11 @@ def vet_inputs(
     bound: Sequence[BoundVariable],
     scan: Scan,
     table: Table,
-    options: ReadingOptions,
+    stated: Options,
     notes: ReadingNotes,
 ) -> None:
     """`model` is the bound one."""
+    options = stated.reading
     for name in options.as_is:
         if name != "*" and not table.under(name):
             table.require(name, "--as-is")
@@ -60,16 +62,17 @@ def vet_inputs(
     hint = " Or the columns are out of order: see --features." if notes.by_position else ""
     is_drawn = "extra" in f"{model.description} {type(reading.estimator).__name__}".lower()
     scales = vet_scales(ranges, len(bound[0].cells), hint, is_drawn=is_drawn)
-    samples = _samples(reading.model, read, bound, scan)
-    settled = {name for name, source in sources.items() if is_among(source.column, options.as_is)}
-    settled.update(uncut)
-    is_stated = options.missing is not None
-    markers = [] if is_stated else vet_markers(reading, samples, read, settled)
-    if reading.forgot_missing and any(guess.is_refuted for guess in scales):
+    markers = []
+    if reading.forgot_missing and options.missing is None:
+        settled = [name for name in sources if is_among(sources[name].column, options.as_is)]
+        samples = _samples(reading.model, read, bound, scan)
+        markers = vet_markers(reading, samples, read, {*settled, *reading.known_codes})
+    if any(guess.is_refuted for guess in scales):
         # A cut that only sets missing values apart lies beyond the values, as on another scale.
         also = "The model's cuts miss the table's range, so it may instead be on another scale."
         markers = [replace(g, doubt=f"{g.doubt} {also}", is_refuted=True) for g in markers]
-    notes.guesses += [*markers, *scales]
+    tested = {each: (sources[each.name].column, measures[each].sample) for each in measures}
+    notes.guesses += [*markers, *scales, *missing_inputs(tested, stated)]
     notes.guesses += vet_categories([bound[at] for at in model.tested], options.as_is, notes)
 
 

@@ -1,5 +1,6 @@
 """Which column feeds each input of the model: by name, as a dummy, or by position."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -10,7 +11,9 @@ from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.problem import Problem
+from fairverify._options import Options
 from fairverify._sources.names import SEPARATORS, divided, words
+from fairverify._sources.tables.series import own_array
 from fairverify._sources.tables.table import Table
 
 _ID_WORDS = {"id", "idx", "key", "uid", "uuid", "rowid"}
@@ -83,7 +86,9 @@ def _dummy(name: str, table: Table, claimed: Collection[str]) -> ColumnRef | Non
     return next((option for option in reversed(options) if option.column not in claimed), None)
 
 
-def inputs_by_position(count: int, roles: Roles, notes: ReadingNotes) -> list[str]:
+def inputs_by_position(
+    count: int, roles: Roles, options: Options, notes: ReadingNotes
+) -> list[str]:
     """Columns for a model that stores only how many inputs it has."""
     table = roles.table
     beside = [name for name in roles.added if name not in roles.hidden]
@@ -98,8 +103,12 @@ def inputs_by_position(count: int, roles: Roles, notes: ReadingNotes) -> list[st
             f"the {len(table.columns)} columns of {table.name}. Name them in order with --features."
         )
     what = f"The model's features have no names and were taken by position: {listing(columns)}."
-    notes.guesses.append(Assumption("inputs", what, "--features"))
-    notes.warnings.append(f"{what} If that is wrong, name them with --features.")
+    # An array has the order that the model was trained on. Named columns may be in any.
+    is_numbered = [re.sub(r"^\D*", "", name) for name in columns] == [*map(str, range(count))]
+    is_array = bool(options.reading.columns) or own_array(table) is not None
+    is_ordered = count == 1 or is_numbered or is_array
+    doubt = f"{what} No other order can be tried, so name them with --features."
+    notes.guesses.append(Assumption("inputs", what, "--features", None if is_ordered else doubt))
     notes.by_position = columns
     return columns
 

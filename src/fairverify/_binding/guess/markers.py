@@ -1,4 +1,4 @@
-"""Numbers in the table that may have meant "missing" in training, such as -999 or a sparse 0."""
+"""Numbers that XGBoost may have been told mean "missing", which its files forget: -999, or 0."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.guess import as_is
+from fairverify._binding.guess.signs import is_far, is_typed
 from fairverify._binding.scan import Numbers
 from fairverify._errors import listing
 from fairverify._ir.arrays import Floats, Ints
@@ -53,10 +53,10 @@ class _Input:
     def sets_gaps_apart(self) -> bool:
         return bool(self.outer_routes & {(1, 1, 0), (0, 0, 1)})
 
-    def shows_a_number(self, marker: float, *, forgot: bool) -> bool:
+    def shows_a_number(self, marker: float) -> bool:
         """A split that parts a true marker from its neighbour sends missing values with it."""
         return any(
-            own != other and not (forgot and own == gap)
+            own not in (other, gap)
             for values in (self.distinct, self.distinct[::-1])
             if values[0] == marker
             for own, other, gap in self.routes(marker, values[1])
@@ -70,8 +70,7 @@ def vet_markers(
     settled: Collection[str],
 ) -> list[Assumption]:
     """`samples` has each input in some rows: its numbers, or the cells of its categories."""
-    forgot, model = reading.forgot_missing, reading.model
-    sides = defaultdict(list)
+    model, sides = reading.model, defaultdict(list)
     for split in model.splits:
         sides[split.variable].append(split.left)
     cells, inputs = list(samples), {}
@@ -88,13 +87,13 @@ def vet_markers(
             blanked[index] = np.where(each.values == marker, each.variable.missing, cells[index])
         return blanked
 
-    suspects = _suspects(list(inputs.values()), forgot=forgot)
+    suspects = _suspects(list(inputs.values()))
     weights = reading.trained_weights
-    if forgot and weights is not None and _fills_better(model, weights, without(0), cells):
+    if weights is not None and _fills_better(model, weights, without(0), cells):
         suspects.setdefault(0, [e.variable.name for e in inputs.values() if 0 in e.distinct])
     for marker, names in suspects.items():
         # A live XGBoost estimator knows its marker, but not whether it was fed a sparse matrix.
-        if forgot and marker and hasattr(reading.estimator, "missing"):
+        if marker and hasattr(reading.estimator, "missing"):
             continue
         if (favoured(model, cells) != favoured(model, without(marker))).any():
             # In a few rows, any cut in a long tail looks like one that sets missing values apart.
@@ -102,10 +101,7 @@ def vet_markers(
                 set(e.distinct) == {0, 1} and e.sets_gaps_apart for e in inputs.values()
             )
             is_clear = marker != 0 or has_no_tail or len(cells[0]) >= _ROWS_TO_REFUSE_ZERO
-            is_refuted = forgot and is_clear
-            return [
-                replace(_guess(value_text(marker), names, forgot=forgot), is_refuted=is_refuted)
-            ]
+            return [replace(_guess(value_text(marker), names), is_refuted=is_clear)]
     return []
 
 
@@ -129,14 +125,14 @@ def _fills_better(
     return bool(far > max(2 * near, near + _CLEAR_MISFIT))
 
 
-def _suspects(inputs: Sequence[_Input], *, forgot: bool) -> dict[float, list[str]]:
+def _suspects(inputs: Sequence[_Input]) -> dict[float, list[str]]:
     """Each number that looks like a marker and that no split shows to have been a number."""
     suspects: dict[float, list[str]] = defaultdict(list)
     lacks_gaps = not any(np.isnan(each.values).any() for each in inputs)
     varied = [each for each in inputs if len(each.distinct) > 1]
     for each in varied:
         # XGBoost sends missing values right unless it has seen some.
-        may_be_sparse = forgot and lacks_gaps and 0 in each.distinct
+        may_be_sparse = lacks_gaps and 0 in each.distinct
         if may_be_sparse and (each.sets_gaps_apart or (1, 0, 1) in each.outer_routes):
             suspects[0].append(each.variable.name)
         for values in (each.distinct, each.distinct[::-1]):
@@ -144,38 +140,20 @@ def _suspects(inputs: Sequence[_Input], *, forgot: bool) -> dict[float, list[str
             # Where most rows hold 0, it is an amount.
             if count < _LEAST_ROWS or (not marker and 2 * count >= len(each.values)):
                 continue
-            is_sole_negative, is_far = bool(marker < 0 <= values[1]), _is_far(values)
-            if forgot:
-                stands_out = is_far or (is_sole_negative and len(values) > 3)
-            else:
-                stands_out = is_far and (is_sole_negative or (lacks_gaps and each.sets_gaps_apart))
-            if stands_out and _is_typed(marker):
+            is_sole_negative = marker < 0 <= values[1] and len(values) > 3
+            if (is_sole_negative or is_far(values[0], values[1:])) and is_typed(marker):
                 suspects[marker].append(each.variable.name)
     return {
         marker: names
         for marker, names in suspects.items()
-        if not any(each.shows_a_number(marker, forgot=forgot) for each in varied)
+        if not any(each.shows_a_number(marker) for each in varied)
     }
 
 
-def _is_typed(number: float) -> bool:
-    """Someone chose a marker, where the zero of a standardised column has many digits."""
-    short = f"{number:.6g}"
-    return number.is_integer() or number in (float(short), float(np.float32(short)))
-
-
-def _is_far(values: Floats) -> bool:
-    """Whether the first of these ordered values lies well apart from the others."""
-    steps = np.abs(np.diff(values))
-    return len(steps) > 2 and bool(steps[0] >= max(steps[1:].sum() / 4, 3 * np.median(steps[1:])))
-
-
-def _guess(marker: str, names: Sequence[str], *, forgot: bool) -> Assumption:
+def _guess(marker: str, names: Sequence[str]) -> Assumption:
     names = list(dict.fromkeys(names))
-    # Unlike --as-is, this leaves the columns' other checks on.
-    plain = "--missing nan" if forgot else as_is(names)
-    option = f"--missing {marker}" if forgot else f"--na {marker}"
-    how = " (as in a sparse matrix)" if forgot and marker == "0" else ""
+    plain, option = "--missing nan", f"--missing {marker}"
+    how = " (as in a sparse matrix)" if marker == "0" else ""
     doubt = (
         f"In {listing(names, 3)}, {marker} may have meant a missing value in training{how}. The "
         f"model does not say, and decisions depend on it. Pass {option} if it did, or {plain} if "

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
+from fairverify._assumptions import Alternative, Assumption
 from fairverify._binding.guess import is_among
+from fairverify._binding.guess.signs import sounds_bad, sounds_good
 from fairverify._binding.guess.spellings import vet_labels
 from fairverify._binding.outcomes import row_labels, value_labels
 from fairverify._binding.scan import Scan
@@ -29,7 +30,6 @@ class Outcome:
     # An index into the model's classes.
     favourable: int
     labels: Ints | None
-    # Whether the user said which outcome is the good one, for the class or through the label.
     is_chosen: bool
 
 
@@ -44,10 +44,14 @@ def settle_outcome(
 ) -> Outcome:
     """`second_class` says which of `scan.sampled` the model gives its second class."""
     roles, model = options.question, reading.model
-    is_chosen = is_stated = bool(roles.positive)
+    has_direction = roles.lower_is_better or roles.higher_is_better
+    is_chosen = is_stated = bool(roles.positive) or has_direction
     may_infer = not is_chosen and (certified is None or certified.infers_class)
     if roles.only_positive is not None:
         model = replace(model, favourable=stated_class(reading, roles.only_positive))
+    elif has_direction:
+        # Scores speak for the second class.
+        model = replace(model, favourable=int(roles.higher_is_better))
     elif may_infer:
         model = replace(model, favourable=usual_class(model))
     labels, evidence = None, 0.0
@@ -69,7 +73,12 @@ def settle_outcome(
             favoured = second == bool(model.favourable)
             codes = coded.codes[scan.sampled]
             notes.guesses += vet_labels(label, coded.values, of_value, codes, favoured)
-    _vet(model, roles, label, evidence, notes, is_stated=is_stated)
+    agrees = evidence if model.favourable else -evidence
+    if roles.positive or has_direction:
+        _vet_label(model, roles, label, agrees, notes)
+    else:
+        assumed = _assumed_class(model, roles, label, agrees, is_chosen=is_chosen)
+        notes.guesses += [assumed] if assumed.doubt or not is_stated else []
     return Outcome(model.favourable, labels, is_chosen)
 
 
@@ -102,32 +111,37 @@ def agreement(second: Bools, labels: Ints) -> float:
     )
 
 
-def _vet(
-    model: Model,
-    roles: Question,
-    label: str | None,
-    evidence: float,
-    notes: ReadingNotes,
-    *,
-    is_stated: bool,
+def _assumed_class(
+    model: Model, roles: Question, label: str | None, agrees: float, *, is_chosen: bool
+) -> Assumption:
+    """`agrees` is the agreement of the favourable class with the favourable label."""
+    good, other = model.classes[model.favourable], model.classes[1 - model.favourable]
+    # With a stated label, only a table too small to tell gets here with any sign against it.
+    is_contrary = agrees < 0 if roles.label_positive else agrees <= -CLEAR
+    doubt = (
+        f"{_against(good, label)} One of the two seems upside down. Name the good class with "
+        "--positive, and the good label with --label-positive."
+    )
+    opposite = Alternative(f"{other!r} is the good outcome", {"positive": (other,)})
+    # A class such as 1 or "yes" means whatever the label is named after.
+    is_bare = Spelling().number(good) is not None or str(good).lower() in ("y", "yes")
+    return Assumption(
+        "outcome",
+        f"The favourable class is {good!r}.",
+        "--positive",
+        doubt if is_contrary else None,
+        alternatives=() if is_chosen else (opposite,),
+        is_suspect=sounds_bad(label or "") if is_bare else sounds_bad(good) or sounds_good(other),
+    )
+
+
+def _vet_label(
+    model: Model, roles: Question, label: str | None, agrees: float, notes: ReadingNotes
 ) -> None:
-    """`evidence` is the agreement of the model's second class with the labels."""
-    good, other = (model.classes[at] for at in (model.favourable, 1 - model.favourable))
-    agrees = evidence if model.favourable else -evidence
-    against = f"The model gives class {good!r} mostly to rows whose {label!r} is unfavourable."
-    if not roles.positive:
-        # With a stated label, only a table too small to tell gets here with any sign against it.
-        is_contrary = agrees <= -CLEAR if not roles.label_positive else agrees < 0
-        doubt = (
-            f"{against} One of the two seems upside down. Name the good class with --positive, and "
-            "the good label with --label-positive."
-        )
-        what = f"The favourable class is {good!r}."
-        if is_contrary or not is_stated:
-            notes.guesses.append(
-                Assumption("outcome", what, "--positive", doubt if is_contrary else None)
-            )
-    elif not roles.label_positive and agrees <= -CLEAR:
+    """Holds the labels against a class that was stated."""
+    good, other = model.classes[model.favourable], model.classes[1 - model.favourable]
+    against = _against(good, label)
+    if not roles.label_positive and agrees <= -CLEAR:
         doubt = f"{against} The label seems upside down. Name the good one with --label-positive."
         what = f"The favourable label is {good!r}, like the class."
         notes.guesses.append(Assumption("outcome", what, "--label-positive", doubt))
@@ -135,3 +149,7 @@ def _vet(
         is_other = Spelling().match(roles.label_positive[:1], [other]) == [0]
         if is_other or agrees <= -CLEAR:
             notes.warnings.append(f"{against} Check --positive and --label-positive.")
+
+
+def _against(good: Value, label: str | None) -> str:
+    return f"The model gives class {good!r} mostly to rows whose {label!r} is unfavourable."

@@ -12,12 +12,14 @@ _BAD = re.compile(
     r"(re)?(arrest|offend|convict)\w*|recid\w*|delinq\w*|fail\w*|charged?off|bankrupt\w*|pd|"
     r"arrears|overdue|fired|terminated|attrition|adverse|flagged|ineligible|unqualified"
 )
+_GOOD = re.compile(r"approv\w*|accept\w*|hired?|admit\w*|grant\w*|good|pass(ed)?|(re)?paid|low")
 _NEGATIONS = {"no", "not", "non", "never"}
 _UNKNOWN = re.compile(
-    r"unknown|unk|missing|undisclosed|unspecified|unreported|undeclared|unstated|declined?|"
+    r"unknown|unk|n ?a|missing|undisclosed|unspecified|unreported|undeclared|unstated|declined?|"
     r"refused|withheld|.*\b(not|no) (\w+ )?(known|provided|available|applicable|reported|stated|"
     r"given|specified|disclosed|recorded|answer\w*|response|say|data)\b.*|decline\w* to .*"
 )
+_CODE = re.compile(r"-\d+|9{2,}|[78]{3,}")
 _LEAST_ROWS = 3
 # From this share with one outcome up, the groups' rates say little about any other cut-off.
 NEARLY_EVERYONE = 0.95
@@ -31,8 +33,13 @@ def sounds_bad(name: object) -> bool:
     return is_bad != is_negated
 
 
+def sounds_good(name: object) -> bool:
+    parts = words(str(name))
+    return any(map(_GOOD.fullmatch, parts)) and _NEGATIONS.isdisjoint(parts)
+
+
 def sounds_unknown(group: str) -> bool:
-    return bool(_UNKNOWN.fullmatch(" ".join(words(group))))
+    return bool(_UNKNOWN.fullmatch(" ".join(words(group))) or _CODE.fullmatch(group))
 
 
 def far_off_values(values: Floats) -> list[float]:
@@ -54,8 +61,13 @@ def far_off_values(values: Floats) -> list[float]:
 def _stand_apart(codes: Floats, rest: Floats) -> bool:
     if codes.max() < 0 <= rest[0] and (len(codes) == 1 or codes.max() + 1 < rest[0]):
         return True
-    steps, gap = np.abs(np.diff(rest)), abs(rest[0] - codes[-1])
-    return bool(gap >= max(steps.sum() / 4, 3 * np.median(steps)))
+    return is_far(codes[-1], rest)
+
+
+def is_far(number: float, rest: Floats) -> bool:
+    """Whether a number lies well apart from the others, which are in order from the nearest."""
+    steps, gap = np.abs(np.diff(rest)), abs(rest[0] - number)
+    return len(steps) > 1 and bool(gap >= max(steps.sum() / 4, 3 * np.median(steps)))
 
 
 def is_typed(number: float) -> bool:

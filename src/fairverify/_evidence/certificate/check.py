@@ -216,5 +216,6 @@ def _doubts(document: Mapping[str, Any], dataset: Dataset | Declaration) -> str:
     if "ties" in document or isinstance(dataset, Declaration):
         require(not doubts or report["verdict"] != "holds", "the table speaks against a guess")
     if "ties" in document:
-        require(doubts or not report.get("doubts"), "it states a doubt that the table does not")
+        is_open = doubts or any(guess.alternatives for guess in dataset.findings.guesses)
+        require(is_open or not report.get("doubts"), "it states a doubt that the table does not")
     return "".join(f" In doubt: {doubt}" for doubt in doubts)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fairverify._analyses.exact import Analysis
+from fairverify._analyses.exact.run import Analysis
 from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
 from fairverify._ir.cells import runs

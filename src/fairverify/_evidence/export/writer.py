@@ -9,7 +9,7 @@ from typing import Any
 
 from fairverify._analyses.declared import checked_population
 from fairverify._analyses.envelope.spans import FreeChoice
-from fairverify._analyses.exact import chosen_populations
+from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
 from fairverify._engines.solver import reachable

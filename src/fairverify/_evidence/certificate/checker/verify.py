@@ -93,9 +93,10 @@ class ClaimCheck(ABC):
         sampled = {name: self._sampled(name, spans) for name, spans in proved.items()}
         entries = {name: self._entry(name, proved[name], sampled[name]) for name in proved}
         verdict = overall(entry["verdict"] for entry in entries.values())
+        is_withheld = report.get("doubts") and (verdict == "holds" or report.get("withheld"))
         expected = {
             "populations": entries,
-            "verdict": "undecided" if verdict == "holds" and report.get("doubts") else verdict,
+            "verdict": "undecided" if is_withheld else verdict,
             **self.facts(),
         }
         if "basis" in report or any(sampled.values()):

@@ -55,13 +55,13 @@ class Analysis:
         self.tally, self.event = Tally(problem), Favoured(problem.model)
         default = (Observed.name,) if dataset.called else DEFAULT_POPULATIONS
         self.populations = chosen_populations(dataset, self.tally, options, default)
-        self._assessor = Assessor.of(self.tally.slices, options)
-        self.policy = self._assessor.policy
+        self.assessor = Assessor.of(self.tally.slices, options)
+        self.policy = self.assessor.policy
 
     @cached_property
     def rates(self) -> dict[str, Rates]:
         """By population. They share the time limit and the risk equally."""
-        budget, steer, found = self.options.analysis_budget, self._assessor.unsettled, {}
+        budget, steer, found = self.options.analysis_budget, self.assessor.unsettled, {}
         searches = max(sum(isinstance(each, BoxPopulation) for each in self.populations), 1)
         budget = replace(
             budget, time_limit=budget.time_limit / searches, risk=budget.risk / searches
@@ -82,8 +82,7 @@ class Analysis:
     def report(self) -> Report:
         pooled = any(population.pooled for population in self.populations)
         subject = Subject.of(self.dataset, pooled=pooled)
-        is_chosen = self.dataset.schema.is_outcome_chosen
-        report = Report.judged(self._assessor, self.rates, subject, is_chosen=is_chosen)
+        report = Report.judged(self.assessor, self.rates, subject)
         violated = [each for each in report.populations.values() if each.verdict == "violated"]
         # Pooled groups share their frequencies, so chance in the rows does not set them apart.
         is_noise = (
@@ -92,6 +91,11 @@ class Analysis:
         if self.options.outputs.html or self.options.outputs.xlsx:
             report = replace(report, _gap_paths=self._gap_paths(report, subject.positive))
         return replace(report, _pooled=pooled, _alone=self._alone(), _is_noise=is_noise)
+
+    @property
+    def has_open_bounds(self) -> bool:
+        bounds = (bound for rates in self.rates.values() for bound in rates.bounds)
+        return any(bound and not bound.is_exact for bound in bounds)
 
     def paths(self) -> tuple[ListedPath, ...]:
         return list_paths(self.event.paths, self.populations)
