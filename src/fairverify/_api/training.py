@@ -1,10 +1,11 @@
 """The commands that make a model, or a table to train one on."""
 
+import warnings
 from typing import TYPE_CHECKING, Unpack
 
 from fairverify._api import command, options_of
 from fairverify._api.keywords import ModelKeywords, TableKeywords, VerdictKeywords
-from fairverify._options.kinds import Exact, PathLike
+from fairverify._options.kinds import Exact, Names, PathLike
 from fairverify._options.question import LIMITS
 
 if TYPE_CHECKING:
@@ -82,6 +83,9 @@ def mitigate(
     data: object,
     *,
     method: str,
+    out: PathLike | None = None,
+    force: bool | None = None,
+    unknown: Names | None = None,
     seed: int | None = None,
     **shared: Unpack[TableKeywords],
 ) -> "pd.DataFrame":
@@ -99,9 +103,12 @@ def mitigate(
     >>> fairer = fairverify.mitigate(train, method="augmentation", sensitive="sex")
     """
     options = options_of("mitigate", locals())
-    from fairverify._analyses.explain.mitigation import run
+    from fairverify._analyses.mitigate import run
 
-    return run(data, options)
+    result = run(data, options)
+    for warning in result.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return result.table.frame()
 
 
 @command(

@@ -11,10 +11,8 @@ import typer
 from typer.core import TyperCommand
 
 import fairverify
-from fairverify._api import COMMANDS, Command
-from fairverify._cli.mitigate import NEW_TABLE, mitigate
+from fairverify._api import COMMANDS, Command, options_of
 from fairverify._errors import InputError, printable
-from fairverify._options import declarations
 from fairverify._options.kinds import Option, flag
 
 if TYPE_CHECKING:
@@ -45,10 +43,8 @@ def add_command(app: typer.Typer, name: str, panel: str | None) -> None:
         _finish(getattr(fairverify, name)(**given), as_json=as_json)
 
     command = COMMANDS[name]
-    special: dict[str, Callable[..., None]] = {"individual": _individual, "mitigate": mitigate}
-    required = {"mitigate": {"out": NEW_TABLE, "force": declarations(name)["force"]}}.get(name, {})
-    if name in ("explain", "repair"):
-        required["out"] = command.options["out"]
+    special: dict[str, Callable[..., None]] = {"individual": _individual, "mitigate": _mitigate}
+    required = {"out": command.options["out"]} if name in ("explain", "repair", "mitigate") else {}
     text = f"{command.description}Example: fairverify {name} {command.example}"
     function = with_flags(special.get(name, run), command, required)
     app.command(name, cls=_Command, help=text, rich_help_panel=panel)(function)
@@ -64,6 +60,13 @@ def _individual(*, as_json: bool, **given: Any) -> None:
         print(json.dumps(nothing) if as_json else "UNDECIDED\n  Interrupted before any answer.")
         raise typer.Exit(3) from None
     _finish(result, as_json=as_json)
+
+
+def _mitigate(*, as_json: bool, **given: Any) -> None:
+    """The public function gives a frame, which the command does not need."""
+    from fairverify._analyses.mitigate import run
+
+    _finish(run(given["data"], options_of("mitigate", given)), as_json=as_json)
 
 
 def _finish(result: "Result", *, as_json: bool) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -102,15 +102,9 @@ class Problem:
     @cached_property
     def groups(self) -> tuple[Group, ...]:
         """Every combination of values, the last attribute varying fastest."""
-        sizes = [len(attribute.values) for attribute in self.attributes]
-        if math.prod(sizes) > MAX_GROUPS:
-            factors = " x ".join(f"{len(a.values):,} ({a.name})" for a in self.attributes)
-            raise InputError(
-                f"Too many groups: {factors} gives {math.prod(sizes):,}, and the limit is "
-                f"{MAX_GROUPS:,}. Band numbers, as in --sensitive age:25,62, use fewer attributes, "
-                "or run `fairverify envelope`."
-            )
-        return tuple(self.group(codes) for codes in itertools.product(*map(range, sizes)))
+        ranges = [range(len(attribute.values)) for attribute in self.attributes]
+        count_groups({each.name: len(each.values) for each in self.attributes})
+        return tuple(map(self.group, itertools.product(*ranges)))
 
     def only_rows(self, rows: Ints | Bools | slice) -> "Problem":
         """For counting those rows by group and label. It keeps no cells to decide them by."""
@@ -135,11 +129,29 @@ class Problem:
     @cached_property
     def row_groups(self) -> Ints:
         """Each row's index in `groups`, or UNKNOWN if any of its attributes is."""
-        index = np.zeros(self.size, np.min_scalar_type(-len(self.groups) - 1))
-        known = np.ones(self.size, np.bool_)
-        for attribute in self.attributes:
-            index *= len(attribute.values)
-            index += attribute.codes
-            known &= attribute.codes != UNKNOWN
-        index[~known] = UNKNOWN
-        return index
+        return group_codes(self.attributes) if self.attributes else np.zeros(self.size, np.int8)
+
+
+def count_groups(sizes: Mapping[str, int]) -> int:
+    """How many groups attributes with so many values make together, if that is within the limit."""
+    if (count := math.prod(sizes.values())) > MAX_GROUPS:
+        factors = " x ".join(f"{size:,} ({name})" for name, size in sizes.items())
+        raise InputError(
+            f"Too many groups: {factors} gives {count:,}, and the limit is {MAX_GROUPS:,}. Band "
+            "numbers, as in --sensitive age:25,62, use fewer attributes, or run `fairverify "
+            "envelope`."
+        )
+    return count
+
+
+def group_codes(attributes: Sequence[Attribute]) -> Ints:
+    """Numbers each row's combination of values, the last attribute varying fastest."""
+    count = count_groups({each.name: len(each.values) for each in attributes})
+    index = np.zeros(len(attributes[0].codes), np.min_scalar_type(-count - 1))
+    known = np.ones(len(index), np.bool_)
+    for attribute in attributes:
+        index *= len(attribute.values)
+        index += attribute.codes
+        known &= attribute.codes != UNKNOWN
+    index[~known] = UNKNOWN
+    return index

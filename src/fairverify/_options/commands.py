@@ -144,6 +144,7 @@ class MitigateSettings:
         "recalibration resamples each group to the overall share of positive labels; "
         "augmentation copies each row into every other group.",
     )
+    out: PathLike | None = option(OUT, "FILE", "Where to write the new table, as CSV.")
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The paper's method for forests: the explanation model, and the two mitigations."""
+"""The paper's method for forests: the explanation model."""

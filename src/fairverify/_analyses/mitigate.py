@@ -1,73 +1,102 @@
-"""The paper's two mitigations, as choices of rows. The paper only names them; see docs/paper.md."""
+"""`mitigate`: the paper's two mitigations, as choices of rows. See docs/paper.md."""
 
 import itertools
 import math
-import re
-import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.blocks import named_blocks
-from fairverify._binding.groups import bind_attribute, report_unknown
 from fairverify._binding.guess.blocks import find_blocks
-from fairverify._binding.guess.spellings import vet_groups
+from fairverify._binding.load import bind_groups
 from fairverify._binding.roles import Roles, open_roles, require_sensitive, scan_roles
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
+from fairverify._files import write_whole
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import group_name
-from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Value
+from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
 from fairverify._options import Options
+from fairverify._outputs import require_room
+from fairverify._report.document import Document, Headline
+from fairverify._report.result import Result
 from fairverify._sources.names import folded, prefixes
-from fairverify._sources.tables.table import Table
-from fairverify._sources.tables.values import EXACT_WHOLE, Spelling
+from fairverify._sources.tables.opening import reusable
+from fairverify._sources.tables.writing import Copy
 
 _MOST_ROWS = 20_000_000
-# Codes such as 007 and +44, and truth values, would not be written back as they came.
-_KEPT_AS_TEXT = re.compile(r"\s*(0\d|\+|true|false)", re.I)
 
 
-def run(data: object, options: Options) -> pd.DataFrame:
-    method, label = options.mitigate.method, options.question.label
+@dataclass(frozen=True)
+class Mitigation(Result):
+    """The new table, and where it was written."""
+
+    method: str
+    table: Copy
+    out: str | None
+    remarks: tuple[str, ...]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.remarks
+
+    def to_dict(self) -> dict[str, Any]:
+        rows, warnings = self.table.size, list(self.remarks)
+        return {"schema": 1, "method": self.method, "rows": rows, "warnings": warnings}
+
+    def _document(self) -> Document:
+        advice = ["Retrain on them, and verify on rows that were not changed."]
+        return Document(Headline(None, "", f"Wrote {self.table.size:,} rows to {self.out}", advice))
+
+
+def run(data: object, options: Options) -> Mitigation:
+    method, out = options.mitigate.method, options.mitigate.out
     if method is None:
         raise InputError("Name a --method: recalibration or augmentation.")
-    if method == "recalibration" and label is None:
+    if method == "recalibration" and options.question.label is None:
         raise InputError("Recalibration needs the true outcomes. Name their column with --label.")
-    chance = np.random.default_rng(options.budget.seed)
-    roles = open_roles(data, options)
+    if out and Path(out).suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")
     require_sensitive(options)
     findings = ReadingNotes()
-    attributes, scanned = _attributes(roles, findings)
-    columns = _sensitive_columns(roles, attributes)
-    if method == "augmentation":
-        _refuse_part_of_a_block(roles)
-    combinations, groups = _groups(attributes)
-    frame = data if isinstance(data, pd.DataFrame) else as_frame(roles.table)
+    table = _changed(reusable(data), options, findings)
+    warnings = [*findings.warnings, *findings.doubts(FOR_RATES)]
+    if out:
+        content = table.csv()
+        # A table has no room for a mark, so only the very same one counts as an earlier output.
+        output = out, lambda path: path.read_bytes() == content
+        require_room({"--out": output}, [data], force=options.outputs.force)
+        write_whole(out, content)
+        warnings += table.formula_warnings()
+    return Mitigation(method, table, str(out) if out else None, tuple(warnings))
 
-    if method == "recalibration":
-        rows, stuck = recalibrated(groups, _labels(cast(str, roles.label), scanned), chance)
-        result = frame.take(rows).reset_index(drop=True)
-        if stuck:
-            names = (
-                group_name({a.name: a.values[at] for a, at in zip(attributes, codes, strict=True)})
-                for codes in combinations[stuck]
-            )
-            findings.warnings.append(f"Left as they are, having only one label: {listing(names)}.")
-    else:
-        rows, donors = augmented(attributes, groups, chance)
-        result = frame.take(rows).reset_index(drop=True)
-        for own, source in zip(columns, donors, strict=True):
-            for at in map(roles.table.columns.index, own):
-                result.isetitem(at, frame.iloc[source, at].reset_index(drop=True))
-    for warning in findings.warnings:
-        warnings.warn(warning, stacklevel=4)
-    return result
+
+def _changed(data: object, options: Options, findings: ReadingNotes) -> Copy:
+    roles, chance = open_roles(data, options), np.random.default_rng(options.budget.seed)
+    if roles.added:
+        raise InputError("Give the sensitive attributes and the label as columns of the table.")
+    scanned = scan_roles((), {}, roles)
+    blocks = named_blocks(roles.blocks, scanned)
+    attributes = bind_groups(roles, blocks, [], scanned, options, findings)
+    columns = _sensitive_columns(roles, attributes)
+    # --na says who is in no group, but its texts are copied like any other.
+    unmarked = open_roles(data, options.stating({"na": ()})) if options.reading.na else roles
+    if (old := Copy.of(unmarked.table)).size != len(attributes[0].codes):
+        old = Copy.of(roles.table)
+    if roles.label is None or options.mitigate.method == "augmentation":
+        _refuse_part_of_a_block(roles)
+        rows, donors = augmented(attributes, chance)
+        sources = {name: donor for own, donor in zip(columns, donors, strict=True) for name in own}
+        return old.taking(rows, sources)
+    rows, stuck = recalibrated(group_codes(attributes), _labels(roles.label, scanned), chance)
+    if names := [group_name({a.name: a.values[a.codes[row]] for a in attributes}) for row in stuck]:
+        findings.warnings.append(f"Left as they are, having only one label: {listing(names)}.")
+    return old.taking(rows, {})
 
 
 def _sensitive_columns(roles: Roles, attributes: list[Attribute]) -> list[list[str]]:
@@ -102,25 +131,6 @@ def _refuse_part_of_a_block(roles: Roles) -> None:
                 )
 
 
-def _attributes(roles: Roles, findings: ReadingNotes) -> tuple[list[Attribute], Scan]:
-    if roles.added:
-        raise InputError("Give the sensitive attributes and the label as columns of the table.")
-    scanned = scan_roles((), {}, roles)
-    named = named_blocks(roles.blocks, scanned)
-    attributes = [bind_attribute(each, named, [], scanned, findings) for each in roles.requests]
-    report_unknown(attributes, findings)
-    vet_groups(attributes, roles, (), findings)
-    findings.warnings += findings.doubts(FOR_RATES)
-    return attributes, scanned
-
-
-def _groups(attributes: list[Attribute]) -> tuple[Ints, Ints]:
-    """The combinations of values that occur, and each row's index among them or UNKNOWN."""
-    codes = np.column_stack([attribute.codes for attribute in attributes])
-    combinations, groups = np.unique(codes, axis=0, return_inverse=True)
-    return combinations, np.where((codes == UNKNOWN).any(axis=1), UNKNOWN, groups)
-
-
 def _labels(column: str, scanned: Scan) -> Ints:
     coded, spelling = scanned.coded[column], scanned.table.spelling
     # `1` and `1.0` are one label.
@@ -139,8 +149,8 @@ def _labels(column: str, scanned: Scan) -> Ints:
 def recalibrated(groups: Ints, labels: Ints, chance: np.random.Generator) -> tuple[Ints, list[int]]:
     """Rows that give each group the overall share of either label, at its present size.
 
-    Also returns the groups that hold only one label, which resampling cannot change. Those, and
-    rows whose group or label is unknown, are kept once.
+    Also returns a row of each group that holds only one label, which resampling cannot change.
+    Those groups, and rows whose group or label is unknown, are kept once.
     """
     known = (groups != UNKNOWN) & (labels != UNKNOWN)
     total, ones = int(known.sum()), int((labels[known] == 1).sum())
@@ -150,7 +160,7 @@ def recalibrated(groups: Ints, labels: Ints, chance: np.random.Generator) -> tup
         sides = [np.flatnonzero((groups == group) & (labels == label)) for label in (0, 1)]
         if not all(map(len, sides)):
             chosen += sides
-            stuck.append(group)
+            stuck.append(int(np.argmax(groups == group)))
             continue
         size = sum(map(len, sides))
         wanted = (2 * size * ones + total) // (2 * total)
@@ -165,27 +175,28 @@ def _resized(rows: Ints, size: int, chance: np.random.Generator) -> Ints:
 
 
 def augmented(
-    attributes: Sequence[Attribute], groups: Ints, chance: np.random.Generator
+    attributes: Sequence[Attribute], chance: np.random.Generator
 ) -> tuple[Ints, list[Ints]]:
     """Every row, and then a copy of it for each other combination of sensitive values.
 
     Also returns, for each attribute, the row from which each result takes that attribute's columns.
     A band has many values, so a copy takes that of a random row in the band.
     """
+    known = np.all([each.codes != UNKNOWN for each in attributes], axis=0)
     holders = [
         {code: np.flatnonzero(each.codes == code) for code in np.unique(each.codes).tolist()}
         for each in attributes
     ]
     present = [[code for code in rows if code != UNKNOWN] for rows in holders]
-    if (size := len(groups) * math.prod(map(len, present))) > _MOST_ROWS:
+    if (size := len(known) * math.prod(map(len, present))) > _MOST_ROWS:
         raise InputError(
             f"A copy of each row for every group would make {size:,} rows, and the limit is "
             f"{_MOST_ROWS:,}. Band numbers, as in --sensitive age:25,62, or use fewer attributes."
         )
-    parts = [[np.arange(len(groups))] * (1 + len(attributes))]
+    parts = [[np.arange(len(known))] * (1 + len(attributes))]
     for codes in itertools.product(*present):
         differs = [each.codes != code for each, code in zip(attributes, codes, strict=True)]
-        rows = np.flatnonzero(np.any(differs, axis=0) & (groups != UNKNOWN))
+        rows = np.flatnonzero(np.any(differs, axis=0) & known)
         donors = [
             np.where(other[rows], chance.choice(held[code], len(rows)), rows)
             for other, held, code in zip(differs, holders, codes, strict=True)
@@ -193,36 +204,3 @@ def augmented(
         parts.append([rows, *donors])
     every_row, *every_donor = (np.concatenate(column) for column in zip(*parts, strict=True))
     return every_row, every_donor
-
-
-def as_frame(table: Table) -> pd.DataFrame:
-    batches = [
-        {column: batch.coded(column) for column in table.columns}
-        for batch in table.batches(table.columns)
-    ]
-    columns = {}
-    for name in table.columns:
-        parts = [batch[name] for batch in batches]
-        values = _typed([value for part in parts for value in part.values], table.spelling)
-        pieces, start = [], 0
-        for part in parts:
-            pieces.append(values.iloc[start:].take(part.codes))
-            start += len(part.values)
-        columns[name] = pd.concat(pieces, ignore_index=True)
-    return pd.DataFrame(columns)
-
-
-def _typed(values: Sequence[Value | None], spelling: Spelling) -> pd.Series:
-    """A text file's column becomes numbers where that loses nothing."""
-    numbers = [spelling.number(value) for value in values]
-    is_text = any(
-        number is None or abs(number) >= EXACT_WHOLE or _KEPT_AS_TEXT.match(str(value))
-        for value, number in zip(values, numbers, strict=True)
-    )
-    if is_text or not spelling.untyped:
-        has_gaps = None in values and any(type(value) is int for value in values)
-        return pd.Series(values, dtype=object if has_gaps else None)
-    series = pd.Series(numbers, dtype=float)
-    if not (series.dropna() % 1 == 0).all():
-        return series
-    return series.astype("Int64" if series.hasnans else "int64")

@@ -115,8 +115,8 @@ def test_the_command_writes_the_values_that_it_read(tmp_path):
     assert out.read_text().splitlines() == [
         "sex,zip,kids,pay,id,y",
         "F,007,2,1.5,9007199254740993,true",
-        "M,120,,2.0,1,false",
-        "F,120,,2.0,1,false",
+        "M,120,,2,1,false",
+        "F,120,,2,1,false",
         "M,007,2,1.5,9007199254740993,true",
     ]
     assert run(*command, data).code == 2
@@ -152,5 +152,34 @@ def test_the_command_keeps_returns_and_formulas_and_warns_of_the_latter(tmp_path
     data.write_bytes(b'sex,note,sum,debt\nF,"a\rb",=1+1,-5\nM,c,2,?\n')
     ran = run("mitigate", data, "--method", "augmentation", "--sensitive", "sex", "--out", out)
     assert pd.read_csv(out).to_numpy().tolist()[::3] == [[s, "a\rb", "=1+1", "-5"] for s in "FM"]
-    assert "'=1+1' as a formula, in column 'sum'." in ran.err
+    assert "'=1+1' as a formula, in column 'sum'." in ran.out
     assert len(fairverify.mitigate(out, method="augmentation", sensitive="sex")) == 8
+
+
+def test_every_cell_is_written_as_it_was_read(tmp_path):
+    rows = [
+        ",sex,code,lot,pay,share,land,job",
+        '0,F,1.1,12E3,"1,200",0.50,NA,?',
+        "1,M,1.10,7,1.0e3,0.12345678901234567890123,N/A,clerk",
+        "2,X,2,8,NULL,1.0,PE,-9",
+    ]
+    (data := tmp_path / "rows.csv").write_text("\n".join(rows))
+    options = {"method": "augmentation", "sensitive": "sex", "na": ["?", "-9"], "unknown": "X"}
+    with pytest.warns(UserWarning, match="unknown in 1 row"):
+        frame = fairverify.mitigate(data, out=tmp_path / "more.csv", **options)
+    copies = [rows[2].replace("M", "F"), rows[1].replace("F", "M")]
+    assert (tmp_path / "more.csv").read_text().splitlines() == rows + copies
+    assert frame.loc[:1, ["code", "lot", "pay"]].to_numpy().tolist() == [
+        ["1.1", "12E3", 1200],
+        ["1.10", "7", 1000],
+    ]
+
+
+@pytest.mark.parametrize("save", ["to_parquet", "to_stata"])
+def test_a_typed_file_keeps_its_numbers(tmp_path, save):
+    frame = pd.DataFrame({"sex": ["F", "M"], "pay": pd.Series([0.7, None], dtype="float32")})
+    getattr(frame, save)(data := tmp_path / "rows")
+    out = tmp_path / "more.csv"
+    after = fairverify.mitigate(data, method="augmentation", sensitive="sex", out=out)
+    assert after["pay"].dtype == "float32"
+    assert pd.read_csv(out, dtype=str)["pay"].dropna().tolist() == ["0.7", "0.7"]
