@@ -1,6 +1,7 @@
 """`fairverify population`: the file gives the fractions of the table that it came from."""
 
 import tomllib
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ def results(model, data, **options):
 
 
 def assert_same(model, table, tmp_path, **options):
-    file = fairverify.population(table, out=tmp_path / "people.toml", **options).file
+    file = fairverify.population(table, out=tmp_path / "people.toml", min_rows=1, **options).file
     expected = results(model, table, population="independent", **options)
     assert len({own["positive"] for own, _ in expected[0].values()}) > 1
     options = {key: options[key] for key in options if key not in ("weight", "given", "one_hot")}
@@ -106,7 +107,7 @@ def test_it_says_what_it_reveals_and_leaves_out(people, tmp_path):
     assert "person" not in written.file.read_text()
     assert written.smallest_case == people.groupby(["sex", "job title"]).size().min()
     assert [
-        words in " ".join(written.warnings) for words in ("'name'", "tell much", "unknown group")
+        words in " ".join(written.warnings) for words in ("'name'", "tell much", "is unknown in")
     ] == [True] * 3
     report = fairverify.exact(json_tree(tmp_path, ("age", 40, 0, 1)), written.file, sensitive="in")
     assert "was not made for comparing by 'in'" in report.warnings[0]
@@ -118,7 +119,7 @@ def test_it_says_what_it_reveals_and_leaves_out(people, tmp_path):
         ("--sensitive age:25 --out people.csv", "ends in .toml"),
         ("--sensitive age:25 --population observed --out p.toml", "independent, or network"),
         ("--sensitive amount --out p.toml", "at most 500 groups"),
-        ("--sensitive purpose:3 --out p.toml", "cannot be banded"),
+        ("--sensitive purpose:3 --out p.toml", "where a number is needed"),
         ("--sensitive age:25 --label purpose --out p.toml", "--label-positive"),
     ],
 )
@@ -136,7 +137,8 @@ def test_a_level_without_letters_is_still_a_dummy(tmp_path):
 
 def test_a_stray_text_among_numbers_is_pointed_out(tmp_path):
     (tmp_path / "people.csv").write_text("g,pay\na,1\na,2\nb,3\nb,#REF!\n")
-    written = fairverify.population(tmp_path / "people.csv", sensitive="g", out=tmp_path / "p.toml")
+    options = {"sensitive": "g", "min_rows": 1, "out": tmp_path / "p.toml"}
+    written = fairverify.population(tmp_path / "people.csv", **options)
     assert "'pay' is written as text, since it holds '#REF!'" in written.warnings[0]
 
 
@@ -149,15 +151,67 @@ def test_a_float32_on_the_edge_of_a_band_stays_in_it(people, tmp_path):
 @pytest.mark.parametrize("dummies", [False, True])
 @pytest.mark.parametrize(("written", "learnt"), [("NA", "NA"), ("None", np.nan)])
 def test_nothing_holds_where_file_and_model_differ_on_missing(tmp_path, written, learnt, dummies):
-    table = pd.DataFrame({"region": [learnt, "EU", "US"] * 2}, dtype=object)
-    tree, good = DecisionTreeClassifier(), [0, 1, 1] * 2
+    table = pd.DataFrame({"region": [learnt, "EU", "US"] * 6}, dtype=object)
+    tree, good = DecisionTreeClassifier(), [0, 1, 1] * 6
     if dummies:
         model = tree.fit(pd.get_dummies(table, dummy_na=written != learnt), good)
     else:
         model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), tree).fit(table, good)
     data = tmp_path / "people.csv"
-    table.fillna(written).assign(sex=[*"FFFMMM"]).to_csv(data, index=False)
+    table.fillna(written).assign(sex=[*"FM"] * 9).to_csv(data, index=False)
     file = fairverify.population(data, sensitive="sex", out=tmp_path / "people.toml").file
     report = fairverify.exact(model, file, sensitive="sex")
     assert report.verdict == "undecided"
     assert any(f"{written!r}" in each and "nan" in each for each in report.warnings)
+
+
+def listed(file):
+    """Each variable's values, with their counts over all cases."""
+    found = {}
+    for name, cases in tomllib.loads(file.read_text())["variables"].items():
+        for case in cases:
+            pairs = zip(
+                case.get("values", [case.get("value")]), case.get("counts", [99]), strict=True
+            )
+            found.setdefault(name, Counter()).update(dict(pairs))
+    return found
+
+
+@pytest.mark.parametrize("rows", [600, 4000])
+@pytest.mark.parametrize("repeats", [1, 6])
+def test_no_identifier_and_no_one_persons_value_is_listed(tmp_path, rows, repeats):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": rng.choice(["F", "M"], rows), "pay": rng.lognormal(10, 1, rows)})
+    table["land"] = ["Tuvalu", *rng.choice(["Peru", "Chile"], rows - 1)]
+    table["kids"] = [14, *rng.integers(0, 4, rows - 1)]
+    ids = {
+        "ref": rng.integers(10**8, 9 * 10**8, rows),
+        "clientId": np.arange(rows),
+        "last name": [f"Doe {at}" for at in range(rows)],
+        "contact": [f"{at}@example.org" for at in range(rows)],
+    }
+    many = pd.concat([table.assign(**ids)] * repeats)
+    written = fairverify.population(many, sensitive="sex", out=tmp_path / "p.toml")
+    assert written.variables == tuple(table)
+    if repeats == 1:
+        found = listed(written.file)
+        assert min(min(own.values()) for own in found.values()) >= 5
+        assert {name: sum(own.values()) for name, own in found.items()} == dict.fromkeys(
+            table, rows
+        )
+        assert (set(found["land"]), set(found["kids"])) == ({"Peru", "Chile"}, {0, 1, 2, 3})
+        assert set(found["pay"]).isdisjoint(table.pay)
+        # A cut misplaces only some of one run of five.
+        tree = json_tree(tmp_path, ("pay", 20_000, 0, 1))
+        for (sex,), (rates, _) in results(tree, written.file, sensitive="sex")[0].items():
+            own = table.pay[table.sex == sex]
+            assert abs(exact_value(rates["positive"]) * len(own) - (own > 20_000).sum()) < 5
+
+
+def test_a_group_of_a_few_is_refused_unless_they_are_counts(tmp_path):
+    table = pd.DataFrame({"g": [*"aaaaab"], "x": [1, 1, 1, 1, 1, 7], "n": 9})
+    options = {"sensitive": "g", "out": tmp_path / "p.toml"}
+    with pytest.raises(fairverify.InputError, match="the 1 row with g == 'b'"):
+        fairverify.population(table, **options)
+    assert listed(fairverify.population(table, unknown="b", **options).file)["g"].keys() == {"a"}
+    assert listed(fairverify.population(table, count="n", **options).file)["g"] == {"a": 45, "b": 9}

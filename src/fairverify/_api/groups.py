@@ -150,6 +150,8 @@ def population(
     given: Names | None = None,
     population: Names | None = None,
     bins: int | None = None,
+    min_rows: int | None = None,
+    unknown: Names | None = None,
     config: PathLike | None = None,
     features: Names | None = None,
     no_one_hot: Names | None = None,
@@ -159,7 +161,7 @@ def population(
 ) -> "Population":
     """Write a table's frequencies as a population file, to edit or to use in place of the rows.
 
-    The file lists every value that each group has, so it is not anonymous.
+    Identifiers are left out, and values that only a few rows have are merged.
 
     Returns
     -------

@@ -34,6 +34,7 @@ class Scan:
     coded: Mapping[str, Coded]
     # Some rows from all over the table, always the same ones, against which guesses are tested.
     sampled: Ints
+    size: int
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def scan(
         {request: cutters.pop(request).finish() for request in list(cutters)},
         {column: coders.pop(column).finish() for column in list(coders)},
         np.concatenate(sampled),
+        batch.start + batch.size,
     )
 
 

@@ -108,7 +108,14 @@ class ExportSettings:
 class PopulationFileSettings:
     out: PathLike | None = option(POPULATION_FILE, "FILE", "The .toml file to write. Required.")
     bins: int | None = in_population(
-        count(2), "N", "Merge each numeric column into about this many values. Default: keep all."
+        count(2), "N", "Merge each numeric column into about this many values. Default: 1,000."
+    )
+    min_rows: int = in_population(
+        count(1),
+        "N",
+        "List only values and groups that at least this many rows have; 1 keeps every value. "
+        "Default: {default}.",
+        5,
     )
 
 

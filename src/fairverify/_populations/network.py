@@ -15,7 +15,7 @@ from fairverify._ir.model import LEAF, Model
 from fairverify._ir.problem import Problem, Rate
 from fairverify._ir.variables import Numeric
 from fairverify._populations.base import BoxPopulation, Factors
-from fairverify._populations.tally import Tally
+from fairverify._populations.tally import Tally, weigh
 
 
 class ChowLiuNetwork(BoxPopulation):
@@ -75,12 +75,9 @@ class ChowLiuNetwork(BoxPopulation):
         if parent is not None and states is not None:
             places += size * states.take(self.problem.cells[parent].take(rows))
             bins *= int(states.max()) + 1
-        if self._weights is None:
-            counts = np.bincount(places, minlength=bins)
-        else:
-            counts = np.zeros(bins, self._weights.dtype)
-            np.add.at(counts, places, self._weights[rows])
-        return tuple(map(tuple, counts.reshape(-1, size).tolist()))
+        return tuple(
+            map(tuple, weigh(places, bins, self._weights, rows).reshape(-1, size).tolist())
+        )
 
     @cached_property
     def _chow_liu(self) -> "ChowLiu":

@@ -158,3 +158,12 @@ def rows_in(problem: Problem, box: Box) -> Bools:
         flags = cell_flags(cells, problem.model.variables[variable].size)
         inside &= flags.take(problem.cells[variable])
     return inside
+
+
+def weigh(codes: Ints, size: int, weights: BigInts | None, rows: Ints) -> BigInts:
+    """The weight of each code below `size`, given the codes of these rows."""
+    if weights is None:
+        return np.bincount(codes, minlength=size)
+    sums = np.zeros(size, weights.dtype)
+    np.add.at(sums, codes, weights[rows])
+    return sums

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from fairverify._analyses.population.columns import Listed
 from fairverify._ir.describe import value_text
@@ -16,6 +17,17 @@ def literal(value: Value | None) -> str:
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
     return "nan" if value is None else value_text(value).lower()
+
+
+def keys(record: Mapping[str, Any]) -> list[str]:
+    """The lines at the top of a file. An empty list says something only of `sensitive`."""
+    return [f"{key} = {_toml(own)}" for key, own in record.items() if own or key == "sensitive"]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{literal(key)} = {literal(value[key])}' for key in value)} }}"
+    return f"[{', '.join(map(literal, value))}]" if isinstance(value, list) else literal(value)
 
 
 def case(name: str, conditions: Sequence[str], lines: Sequence[str]) -> str:

@@ -27,7 +27,18 @@ from fairverify._sources.conditions import read_condition
 from fairverify._sources.tables.values import excerpt
 
 VERSION = 1
-_KEYS = ("version", "sensitive", "label", "hide_label", "variables")
+_KEYS = (
+    "version",
+    "sensitive",
+    "label",
+    "hide_label",
+    "variables",
+    "counted",
+    "given",
+    "types",
+    "merged",
+    "label_positive",
+)
 _WEIGHED = ("values", "bins")
 _KINDS = (*_WEIGHED, "value", "uniform", "normal", "lognormal", "max", "min")
 _MOST_DIGITS = 400
