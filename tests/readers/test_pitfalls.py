@@ -57,12 +57,14 @@ def test_early_stopping_uses_the_best_round(per_round):
     estimator.fit(ROWS[:200], LABEL[:200], eval_set=[(ROWS[200:], LABEL[200:])], verbose=False)
     booster = estimator.get_booster()
     assert ((booster.inplace_predict(ROWS) > 0.5) != estimator.predict(ROWS)).any()
-    older = document_of(estimator)
+    saved, older = document_of(estimator), document_of(estimator)
     del older["learner"]["gradient_booster"]["model"]["iteration_indptr"]
-    for source in (estimator, document_of(estimator), older):
-        model = assert_reads(estimator, ROWS, source).model
-        assert len(model.trees) == (estimator.best_iteration + 1) * per_round
-        assert f"first {estimator.best_iteration + 1} rounds are used" in model.notes[0]
+    for document in (saved, older):
+        document["learner"]["attributes"]["scikit_learn"] = '{"_estimator_type": "classifier"}'
+    for source in (estimator, saved, older):
+        reading = assert_reads(estimator, ROWS, source)
+        assert len(reading.model.trees) == (estimator.best_iteration + 1) * per_round
+        assert f"its best {estimator.best_iteration + 1} rounds" in reading.guesses[0].what
     whole = read_model(booster, ReadOptions()).model
     assert_same(whole, ROWS, lambda rows: booster.inplace_predict(rows) > 0.5)
 

@@ -104,7 +104,7 @@ def test_ordered_lightgbm_categories_among_flags(tmp_path):
     frame = ROWS[["kids", "job", "flag", "sex", "age"]].astype({"sex": "category"})
     frame["job"] = pd.Categorical(frame.job, ["smith", "clerk", "nurse"], ordered=True)
     loaded = assert_decides(*saved_lightgbm(frame, tmp_path))
-    assert "taken to be 'job', 'sex'" in loaded.reading.guesses[0][0]
+    assert "taken to be 'job', 'sex'" in loaded.reading.guesses[0].what
 
 
 def test_a_lightgbm_category_column_that_is_no_categorical_feature(tmp_path):

@@ -31,6 +31,7 @@ class ModelKeywords(TableKeywords, total=False):
     trust_pickle: bool | None
     trust_type: Names | None
     missing: float | None
+    rounds: str | None
     features: Names | None
     sensitive_features: Names | None
     categories: Lists | None

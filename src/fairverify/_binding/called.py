@@ -57,7 +57,7 @@ class Caller:
         inputs = model.inputs or _unnamed_inputs(roles, options, read)
         attributes = _attribute_columns(roles, options, findings) if model.takes_attribute else []
         self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles, findings)
-        findings.guesses += [Assumption("inputs", *each) for each in model.typed.guesses]
+        findings.guesses += model.guesses
         self.frames = InputFrames(model, roles.table, self.sources, self._dummies())
         self._checks = CalledChecks(model, self.sources, options.reading.as_is, findings)
         self._checks.vet_padding(self.frames)

@@ -21,7 +21,6 @@ from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.called import OpaqueModel
-from fairverify._models.readers.called_parts import Typed
 from fairverify._models.readers.reading import Reading
 from fairverify._sources.tables.table import BATCH_ROWS
 from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value
@@ -161,7 +160,7 @@ def through_reading(reading: Reading) -> OpaqueModel:
         is_reading=True,
         classes=model.classes,
         encoded={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
-        typed=Typed(guesses=reading.guesses),
+        guesses=reading.guesses,
         sha256=reading.sha256,
         notes=(*model.notes, RULES_NOTE) if model.kind == "rules" else model.notes,
     )

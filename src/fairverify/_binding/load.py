@@ -135,7 +135,7 @@ class _Pairing:
         self.read = read_options_of(self.roles, self.options, self.findings)
 
     def with_trees(self, reading: Reading, certified: Certified | None) -> Dataset:
-        self.findings.guesses += [Assumption("inputs", *each) for each in reading.guesses]
+        self.findings.guesses += reading.guesses
         names = [variable.name for variable in reading.model.variables]
         sources = find_sources(names, self.roles, self.findings)
         bound = bind(reading, sources, self.roles, self.options, self.findings, certified)

@@ -28,6 +28,7 @@ def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) 
         trust_type=given.trust_type,
         threshold=None if threshold is None else float(threshold),
         missing=given.missing,
+        rounds=given.rounds,
         categories=given.categories,
         name_inputs=name_inputs,
     )

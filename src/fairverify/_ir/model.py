@@ -12,7 +12,7 @@ A model of the kind `called` has no trees. Only its own `predict` knows its deci
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -63,6 +63,8 @@ class Sum:
     precision: Literal["float32", "float64"] = "float64"
     # For a library that adds in no fixed order: a total this near the cut-off may go either way.
     slack: float = 0.0
+    # The total that makes 1 of the library's raw score.
+    unit: float = field(default=1.0, compare=False)
 
     def second_wins(self, leaves: Iterable[Floats]) -> Bools:
         """Decide rows, given each tree's leaf values for them."""

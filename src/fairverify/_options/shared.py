@@ -29,6 +29,7 @@ from fairverify._options.kinds import (
     PathLike,
     count,
     number,
+    one_of,
     option,
     share,
     some_of,
@@ -143,6 +144,9 @@ class ReadingOptions:
     )
     missing: float | None = in_model(
         MARKER, "NUMBER", "What XGBoost was told means missing, or nan; its files omit that."
+    )
+    rounds: str | None = in_model(
+        one_of(("best", "all")), "best|all", "Which rounds of an early-stopped booster are served."
     )
     features: tuple[str, ...] = in_model(
         NAMES_WITH_COMMAS, "A,B,...", "The columns, in order, of a model without names.", ()

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairverify._assumptions import Assumption
 from fairverify._binding.called import unsteady
 from fairverify._binding.called_frames import frame_of, listed_categories
 from fairverify._binding.decider import Decider
@@ -49,7 +48,7 @@ def bind_called(
         attributes = []
     elif not options.reading.sensitive_features:
         notes.guesses.append(attribute_guess(attributes))
-    notes.guesses += [Assumption("inputs", *each) for each in model.typed.guesses]
+    notes.guesses += model.guesses
     indices, columns = _columns(model, [*dict.fromkeys(names + attributes)], variables, notes)
 
     def frame(cells: CellColumns) -> Any:

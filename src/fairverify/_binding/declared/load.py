@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
 from fairverify._binding.declared.axes import Axes
 from fairverify._binding.declared.file import PopulationFile, read_population
 from fairverify._binding.declared.inputs import Input, bind_inputs
@@ -109,7 +108,7 @@ def load_declared(
         bound, why_called = reading.model, opened.reason
     else:
         reading = opened
-        notes.guesses += [Assumption("inputs", *each) for each in reading.guesses]
+        notes.guesses += reading.guesses
         bound, inputs = bind_inputs(reading, variables, options.reading, notes)
     if bound.kind == "rules":
         notes.notes.append(RULES_NOTE)

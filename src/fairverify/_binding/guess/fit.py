@@ -52,7 +52,7 @@ def vet_inputs(
     # The cuts of codes and of linear terms say nothing of training.
     uncut = {*reading.known_codes, *reading.model.pointwise}
     measures = {
-        variable: read[variable.name]
+        _with_learnt_cuts(variable, reading): read[variable.name]
         for variable in (reading.model.variables[index] for index in reading.model.tested)
         if isinstance(variable, Numeric) and variable.name not in uncut
         if (source := sources[variable.name]).level is None
@@ -74,6 +74,16 @@ def vet_inputs(
     tested = {each: (sources[each.name].column, measures[each].sample) for each in measures}
     notes.guesses += [*markers, *scales, *missing_inputs(tested, stated)]
     notes.guesses += vet_categories([bound[at] for at in model.tested], options.as_is, notes)
+
+
+def _with_learnt_cuts(variable: Numeric, reading: Reading) -> Numeric:
+    """LightGBM cuts at zero wherever the values lie, and a scaler moves that cut to their mean."""
+    if reading.live is None or reading.model.description != "LightGBM":
+        return variable
+    feature, cuts = reading.live.features[variable.name][0], np.array(variable.cuts)
+    below, above = (np.sign(feature.apply(ends)) for ends in (cuts, np.nextafter(cuts, np.inf)))
+    is_moved_zero = (below != above) & (np.abs(cuts) > 1e-30)
+    return replace(variable, cuts=tuple(cuts[~is_moved_zero].tolist()))
 
 
 def _samples(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
 from fairverify._models.readers.called_parts import (
     Typed,
@@ -59,6 +60,9 @@ class OpaqueModel:
     # Of the model file, if it came from one.
     sha256: str | None = None
     notes: tuple[str, ...] = ()
+    guesses: Sequence[Assumption] = ()
+    # Whether neither its file nor the user says which number, if any, means missing.
+    forgot_missing: bool = False
 
     @property
     def categories(self) -> dict[str, Sequence[Any]]:
@@ -100,7 +104,8 @@ def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         chances=chances,
         encoded=encoded_categories(steps),
         scales=trained_scales(steps),
-        typed=typed_inputs(steps, options),
+        typed=(typed := typed_inputs(steps, options)),
+        guesses=typed.guesses,
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -14,19 +15,24 @@ import numpy as np
 from fairverify._errors import InputError, Unreadable
 from fairverify._models.readers.called import Call, OpaqueModel, opaque_estimator
 from fairverify._models.readers.called_parts import descends, library_of, typed_inputs
-from fairverify._models.readers.estimator import with_missing
 from fairverify._models.readers.onnx_graph import original_names
 from fairverify._models.readers.reading import ReadOptions
+from fairverify._models.readers.stated import as_stated, xgboost_rounds
 from fairverify._models.readers.stored import described
 
+_LABEL_TYPE = r"tensor\((u?int|string|bool)"
 _ONNX_TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 def opaque_object(source: Any, options: ReadOptions) -> OpaqueModel:
     if descends(source, "xgboost.Booster"):
         return _xgboost(source, options)
-    if options.missing is not None:
-        source = with_missing(source, options)
+    source, assumed = as_stated(source, options)
+    model = _opaque_as_it_is(source, options)
+    return replace(model, guesses=[*model.guesses, *assumed])
+
+
+def _opaque_as_it_is(source: Any, options: ReadOptions) -> OpaqueModel:
     if descends(source, "lightgbm.Booster"):
         return _lightgbm(source, options)
     if library_of(source) == "catboost" and type(source).__name__ == "CatBoost":
@@ -74,10 +80,9 @@ def _xgboost(booster: Any, options: ReadOptions, *, from_file: bool = False) -> 
     learner = json.loads(booster.save_config())["learner"]
     objective, count = learner["objective"]["name"], learner["learner_model_param"]["num_class"]
     wrapper = json.loads(booster.attr("scikit_learn") or "{}") if from_file else {}
-    # As when it is read, a file is served by the scikit-learn class, which stops early.
-    best = booster.attr("best_iteration") if from_file else None
     is_linear = learner["gradient_booster"]["name"] == "gblinear"
-    rounds = (0, 0 if best is None or is_linear else int(best) + 1)
+    usual = "best" if wrapper else "all"
+    rounds, assumed = (0, []) if is_linear else xgboost_rounds(booster, usual, options)
     marker = wrapper.get("missing") if options.missing is None else options.missing
 
     def scores(rows: Any) -> Any:
@@ -86,7 +91,7 @@ def _xgboost(booster: Any, options: ReadOptions, *, from_file: bool = False) -> 
         missing = math.nan if marker is None else marker
         matrix = import_module("xgboost").DMatrix(rows, missing=missing, enable_categorical=True)
         is_raw = objective == "multi:softmax"
-        found = booster.predict(matrix, iteration_range=rounds, output_margin=is_raw)
+        found = booster.predict(matrix, iteration_range=(0, rounds), output_margin=is_raw)
         return softmax(found, axis=1) if is_raw else found
 
     inputs = options.input_names(booster.feature_names, booster.num_features())
@@ -95,7 +100,9 @@ def _xgboost(booster: Any, options: ReadOptions, *, from_file: bool = False) -> 
         scores,
         inputs,
         takes_array=not booster.feature_names,
-        typed=typed_inputs([(booster, inputs)], options),
+        typed=(typed := typed_inputs([(booster, inputs)], options)),
+        guesses=[*typed.guesses, *assumed],
+        forgot_missing=marker is None,
     )
     is_logistic = objective == "reg:logistic" and wrapper.get("_estimator_type") != "regressor"
     if is_logistic or objective.startswith(("binary:", "multi:")):
@@ -149,7 +156,9 @@ def _onnx(session: Any, options: ReadOptions, classes: Sequence[Any]) -> OpaqueM
     widths = [math.prod(item.shape[1:]) for item in declared]
     are_named = len(declared) > 1 and max(widths) == 1
     stored = original_names([item.name for item in declared], options) if are_named else None
-    outputs = [item.name for item in session.get_outputs()]
+    # The label comes before the probabilities, in whatever order the graph has them.
+    listed = sorted(session.get_outputs(), key=lambda item: not re.match(_LABEL_TYPE, item.type))
+    outputs = [item.name for item in listed]
     # A graph that was traced on one row may take no more.
     is_single = any(item.shape[:1] == [1] for item in declared)
 
@@ -199,7 +208,7 @@ def _catboost_file(library: Any, content: bytes, options: ReadOptions) -> Opaque
     with TemporaryDirectory() as folder:
         (path := Path(folder, "model")).write_bytes(content)
         kind = "cbm" if content.startswith(b"CBM1") else "json"
-        return _catboost(library.CatBoost().load_model(str(path), kind), options)
+        return opaque_object(library.CatBoost().load_model(str(path), kind), options)
 
 
 def _onnx_file(library: Any, content: bytes, options: ReadOptions) -> OpaqueModel:

@@ -10,6 +10,7 @@ from itertools import chain
 from numbers import Integral
 from typing import Any
 
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError
 from fairverify._limits import MAX_NESTING
 from fairverify._models.readers.features import raw_levels
@@ -130,8 +131,7 @@ class Typed:
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # The type that an input's categories must have, where that matters.
     index_types: Mapping[str, str | None] = field(default_factory=dict)
-    # As `Reading.guesses`.
-    guesses: Sequence[tuple[str, str]] = ()
+    guesses: Sequence[Assumption] = ()
 
 
 def typed_inputs(steps: Steps, options: ReadOptions) -> Typed:

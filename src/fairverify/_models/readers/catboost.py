@@ -46,7 +46,10 @@ def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
     info = document["model_info"]
     threshold = Threshold.asked(options, on_score=_loss(info) not in _CLASSIFYING)
     names = info.get("class_params", {}).get("class_names")
-    draft = replace(_draft(document, matrix, threshold), stores_classes=bool(names))
+    draft = _draft(document, matrix, threshold)
+    best = json.loads(info.get("training", "{}")).get("metrics", {}).get("best_iteration")
+    rounds, assumed = options.served_rounds(best, len(draft.trees), "all")
+    draft = replace(draft, trees=draft.trees[:rounds], stores_classes=bool(names), guesses=assumed)
     return replace(draft, classes=two_classes(names or (0, 1))).reading(inputs)
 
 
@@ -123,7 +126,7 @@ def _draft(document: dict[str, Any], matrix: Matrix, threshold: Threshold | None
         refuse_with_softmax(threshold)
         scoring: Scoring = SoftVote(lead=math.ulp(0.0))
     else:
-        scoring = Sum(0.0, _cutoff(info, scale, biases[0], threshold))
+        scoring = Sum(0.0, _cutoff(info, scale, biases[0], threshold), unit=1 / scale)
     draft = Draft(features, trees, scoring, "CatBoost", takes_infinite=True)
     first = next(iter(document.get("oblivious_trees", ())), {})
     if "leaf_weights" not in first:

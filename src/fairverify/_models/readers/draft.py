@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_set
@@ -46,7 +47,7 @@ class Draft:
     stores_classes: bool = True
     forgot_missing: bool = False
     trained_weights: Floats | None = None
-    guesses: Sequence[tuple[str, str]] = ()
+    guesses: Sequence[Assumption] = ()
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
         """`unused` features are computed and then dropped, so they can only make it refuse."""

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -23,12 +22,9 @@ from fairverify._models.readers.pipelines import (
     unwrapped,
 )
 from fairverify._models.readers.reading import Matrix, Reading, ReadOptions, are_real
+from fairverify._models.readers.stated import as_stated
 from fairverify._models.readers.trees import two_classes
 
-_BOOSTERS: dict[str, Callable[[Any, ReadOptions], Reading]] = {
-    "xgboost.Booster": xgboost.read_booster,
-    "lightgbm.Booster": lightgbm.read_booster,
-}
 _LINEAR = (
     "sklearn.LogisticRegression sklearn.LogisticRegressionCV sklearn.SGDClassifier "
     "sklearn.RidgeClassifier sklearn.RidgeClassifierCV sklearn.LinearSVC sklearn.Perceptron "
@@ -110,8 +106,15 @@ def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
 
 
 def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
-    if name := known_type(estimator, _BOOSTERS):
-        return _BOOSTERS[name](estimator, options)
+    if known_type(estimator, ["xgboost.Booster"]):
+        return xgboost.read_booster(estimator, options)
+    estimator, assumed = as_stated(estimator, options)
+    is_booster = known_type(estimator, ["lightgbm.Booster"])
+    reading = (lightgbm.read_booster if is_booster else _read_classifier)(estimator, options)
+    return replace(reading, guesses=(*reading.guesses, *assumed))
+
+
+def _read_classifier(estimator: Any, options: ReadOptions) -> Reading:
     readers, parts = _readers(options), unwrapped(estimator)
     classifier = parts.classifier
     name = known_type(classifier, readers) or _refuse(classifier)
@@ -126,9 +129,6 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
         asked = Threshold.asked(options, on_score=gives_scores)
     else:
         asked = Threshold(options.threshold, response="decision_function")
-    if options.missing is not None:
-        estimator = with_missing(estimator, options)
-        classifier = unwrapped(estimator).classifier
     table_types = options
     if library == "lightgbm":
         options = lightgbm.with_whole_types(classifier.booster_.model_to_string(1), options)
@@ -152,16 +152,6 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
         stage.inputs, stage.labels, estimator, decide, options, stage.matrix.unused, typed
     )
     return replace(reading, spaces_as_underscores=library == "lightgbm" and stage.is_first)
-
-
-def with_missing(estimator: Any, options: ReadOptions) -> Any:
-    """A copy of an XGBoost estimator that takes `--missing` for its marker."""
-    copy = deepcopy(estimator)
-    parts = unwrapped(copy)
-    if parts.transformers or not hasattr(parts.classifier, "get_booster"):
-        options.refuse_missing()
-    parts.classifier.missing = options.missing
-    return copy
 
 
 def _refuse(classifier: Any) -> NoReturn:

@@ -88,7 +88,6 @@ def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
 
 
 def read_booster(booster: Any, options: ReadOptions) -> Reading:
-    options.refuse_missing()
     text = booster.model_to_string()
     threshold = _threshold(_parsed(booster.model_to_string(1)), options)
     typed = with_whole_types(text, options)
@@ -193,7 +192,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None, options: Re
     else:
         output = _output(dump)
         cut = threshold or Threshold(math.nextafter(0.5, 1))
-        scoring = Sum(0.0, cut.cutoff(lambda total: output(total / divisor)))
+        scoring = Sum(0.0, cut.cutoff(lambda total: output(total / divisor)), unit=divisor)
     return Draft(
         sets.features(),
         trees,

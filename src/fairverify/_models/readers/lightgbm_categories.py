@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
 from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature
@@ -23,9 +24,6 @@ from fairverify._models.readers.trees import malformed
 Names = list[Any]
 # Whether a list could belong to the feature at an index.
 Fits = Callable[[Names, int], bool]
-
-
-Guess = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def _is_raw(feature: Feature) -> bool:
 
 def named_categories(
     feature_infos: str, tail: str, features: Sequence[Feature], options: ReadOptions
-) -> tuple[dict[int, Names], list[Guess]]:
+) -> tuple[dict[int, Names], list[Assumption]]:
     """Each list by its feature's index, and what was assumed."""
     lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []
     if not all(isinstance(names, list) for names in lists):
@@ -107,7 +105,7 @@ def known_codes(
 
 def _owners(
     lists: list[Names], categorical: list[int], evidence: _Evidence
-) -> tuple[list[int], list[Guess]]:
+) -> tuple[list[int], list[Assumption]]:
     everywhere = range(len(evidence.ranges))
     ends = _extremes(lists, everywhere, evidence.model_allows)
     if ends and ends[0] == ends[1]:
@@ -141,7 +139,7 @@ def _owners(
         return chosen, []
     owners = listing(evidence.features[at].column for at in chosen)
     what = f"LightGBM does not store which columns had the `category` type: taken to be {owners}"
-    return chosen, [(what, "--categories")]
+    return chosen, [Assumption("inputs", what, "--categories")]
 
 
 def _best_supported(names: Names, evidence: _Evidence) -> set[int]:

@@ -16,6 +16,7 @@ from fairverify._files import parse_json, read_bytes
 from fairverify._models.readers import serialized
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.called_native import opaque_file, opaque_object
+from fairverify._models.readers.mlflow import model_file
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import check_json_size, described
 from fairverify._progress import progress
@@ -25,15 +26,27 @@ Document = dict[str, Any]
 # A test of the content, and `module.function` for a reader that takes it with the options.
 _FILE_FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
     (re.compile(rb"\{[iUIlL#]").match, "xgboost.read_ubjson"),
-    (
-        re.compile(rb"(?s)binf|bs64|.{140,190}\0{7}gbtree").match,
-        "xgboost.refuse_old_binary",
-    ),
     (re.compile(rb"(\xef\xbb\xbf)?tree\r?\n").match, "lightgbm.read_text"),
-    (re.compile(rb'booster\[0\]:|\[\s*\{\s*"nodeid"').match, "xgboost.refuse_dump"),
     (re.compile(rb"CBM1").match, "catboost.read_binary"),
     (re.compile(rb"\x08[\x01-\x1f]").match, "onnx_trees.read_onnx"),
 )
+# How the formats that cannot be used start, each with the way out.
+_REFUSED_FORMATS = {
+    rb"(?s)binf|bs64|.{140,190}\0{7}gbtree": (
+        "It is in XGBoost's old binary format, which XGBoost 3.1 and later cannot load either. "
+        "With an earlier one (pip install 'xgboost<3.1'), convert it: "
+        "xgboost.Booster(model_file=PATH).save_model('model.json')"
+    ),
+    rb'booster\[0\]:|\[\s*\{\s*"nodeid"': (
+        "It comes from XGBoost's `dump_model`, which leaves out the base score. Save the model "
+        "with `save_model`."
+    ),
+    rb"(?s)[^<{]{0,9}(<.{0,9999}?)?<\0?([\w\0]+:\0?)?P\0?M\0?M\0?L\b": (
+        "It is a PMML file, which FairVerify does not read. Give the model that it was exported "
+        "from, or in Python a function that scores a frame with your PMML engine. Or add its "
+        "scores to the table, and run `fairverify audit --scores`."
+    ),
+}
 _JSON_FORMATS: tuple[tuple[Callable[[Document], object], str], ...] = (
     (lambda document: document.get("format") == "fairverify-rules", "rules.read_rules"),
     (lambda document: "learner" in document, "xgboost.read_document"),
@@ -43,7 +56,7 @@ _JSON_FORMATS: tuple[tuple[Callable[[Document], object], str], ...] = (
 )
 _ESTIMATOR = "estimator.read_estimator"
 _FORMAT_NAMES = (
-    "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost or ONNX"
+    "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost, ONNX or MLflow"
 )
 # What reading raises when a stored field is absent, or has the wrong type or size.
 _SIGNS_OF_DAMAGE = (
@@ -127,7 +140,9 @@ def library_model(source: object, options: ReadOptions) -> OpaqueModel:
 
 
 def _content(source: object) -> bytes | None:
-    return read_bytes(source, "model") if isinstance(source, str | os.PathLike) else None
+    if not isinstance(source, str | os.PathLike):
+        return None
+    return read_bytes(model_file(source), "model")
 
 
 def _recognised(source: object, content: bytes | None, options: ReadOptions) -> _Source:
@@ -139,6 +154,9 @@ def _recognised(source: object, content: bytes | None, options: ReadOptions) -> 
     for recognises, reader in _FILE_FORMATS:
         if recognises(content):
             return _Source(reader, content, content)
+    for start, advice in _REFUSED_FORMATS.items():
+        if re.match(start, content):
+            raise InputError(advice)
     # The byte-order marks and zero bytes of UTF-8, UTF-16 and UTF-32 may come first.
     if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
         check_json_size(content)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Alternative, Assumption
 from fairverify._errors import InputError, Unreadable, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import Model
@@ -37,6 +38,8 @@ class ReadOptions:
     threshold: float | None = None
     # The number that stands for a missing value, for formats that do not store it.
     missing: float | None = None
+    # Which rounds of an early-stopped booster are served: "best" or "all".
+    rounds: str | None = None
     # Names the inputs of a model that stores only how many it has.
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
     source: Source = field(default_factory=Source)
@@ -114,6 +117,22 @@ class ReadOptions:
         own = self.own_column(column)
         return own.cat.categories.tolist() if hasattr(own, "cat") else None
 
+    def served_rounds(
+        self, best: int | None, stored: int, usual: str
+    ) -> tuple[int, list[Assumption]]:
+        """How many rounds decide, given the best one's index and the library's usual `rounds`."""
+        if best is None or not 0 <= best < stored - 1:
+            return stored, []
+        counts = {"best": best + 1, "all": stored}
+        if self.rounds:
+            return counts[self.rounds], []
+        words = {"best": f"its best {best + 1} rounds", "all": f"all its {stored} rounds"}
+        (other,) = counts.keys() - {usual}
+        alternative = Alternative(f"it is served with {words[other]}", {"rounds": other})
+        what = f"The booster stopped early, and is taken to be served with {words[usual]}."
+        settle = "--rounds best or --rounds all"
+        return counts[usual], [Assumption("inputs", what, settle, alternatives=(alternative,))]
+
     def refuse_missing(self) -> None:
         """For every model but XGBoost's, whose files do not store the marker."""
         if self.missing is not None:
@@ -187,8 +206,7 @@ class Reading:
     forgot_missing: bool = False
     # For each node of the first tree, the weight of the training rows that reached it, if stored.
     trained_weights: Floats | None = field(default=None, compare=False)
-    # What was assumed that nobody stated, each with the option that settles it.
-    guesses: tuple[tuple[str, str], ...] = ()
+    guesses: tuple[Assumption, ...] = ()
     # Set if inputs are real numbers. Each cut is then the decimal that it prints as, but for
     # these, which were written with more digits than a float keeps. By input and cut.
     decimals: Mapping[tuple[str, float], Fraction] | None = None

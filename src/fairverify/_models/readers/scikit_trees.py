@@ -141,7 +141,7 @@ def _averaged(trees: list[RawTree], threshold: Threshold | None) -> tuple[list[R
     sign, count = (1 if threshold.positive else -1), len(trees)
     cutoff = least_passing(lambda total: threshold.second_wins(sign * total / count))
     summed = [replace(tree, value=sign * _scores(tree, threshold)) for tree in trees]
-    return summed, Sum(0.0, cutoff)
+    return summed, Sum(0.0, cutoff, unit=count)
 
 
 def _order_notes(ensemble: Any) -> list[str]:
@@ -229,7 +229,7 @@ def read_adaboost(booster: Any, matrix: Matrix, threshold: Threshold | None) -> 
         shares = booster._compute_proba_from_decision(decision, 2)
         return threshold.second_wins(shares[:, threshold.positive])
 
-    scoring = Sum(0.0, least_passing(second_wins))
+    scoring = Sum(0.0, least_passing(second_wins), unit=weights / 2)
     return Draft(sets.features(), trees, scoring, "scikit-learn AdaBoost")
 
 

@@ -4,11 +4,11 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from fairverify._errors import InputError, Unreadable
+from fairverify._errors import Unreadable
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Scoring, SoftVote, Sum
 from fairverify._models.readers.cuts import (
@@ -24,6 +24,7 @@ from fairverify._models.readers.cuts import (
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import HELD_AS_FLOAT32
 from fairverify._models.readers.reading import Matrix, Reading, ReadOptions
+from fairverify._models.readers.stated import xgboost_rounds
 from fairverify._models.readers.stored import decode_ubjson, numbers, whole_numbers
 from fairverify._models.readers.trees import (
     RawTree,
@@ -68,34 +69,21 @@ def read_ubjson(content: bytes, options: ReadOptions) -> Reading:
 
 
 def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
-    inputs, draft = _read_bare(document, options, stops_early=True)
+    inputs, draft = _read_bare(document, options, _wrapper(document["learner"]))
     return draft.reading(inputs)
 
 
-def refuse_old_binary(content: bytes, options: ReadOptions) -> NoReturn:
-    raise InputError(
-        "It is in XGBoost's old binary format, which XGBoost 3.1 and later cannot load either. "
-        "With an earlier one (pip install 'xgboost<3.1'), convert it: "
-        "xgboost.Booster(model_file=PATH).save_model('model.json')"
-    )
-
-
-def refuse_dump(content: bytes, options: ReadOptions) -> NoReturn:
-    raise InputError(
-        "It comes from XGBoost's `dump_model`, which leaves out the base score. Save the model "
-        "with `save_model`."
-    )
-
-
 def read_booster(booster: Any, options: ReadOptions) -> Reading:
-    """A `Booster` predicts with every tree, even after early stopping."""
     document = _dump(booster)
-    inputs, draft = _read_bare(document, options, stops_early=False)
+    # A `Booster` ignores what the scikit-learn class saved with it.
+    inputs, draft = _read_bare(document, options, {})
+    rounds, _ = xgboost_rounds(booster, "all", options)
     missing = math.nan if options.missing is None else options.missing
     threshold = _threshold(document["learner"], options)
 
     def decide(rows: Any) -> Bools:
-        return _second_wins(last_column(booster.inplace_predict(rows, missing=missing)), threshold)
+        scores = booster.inplace_predict(rows, (0, rounds), missing=missing)
+        return _second_wins(last_column(scores), threshold)
 
     labels = tuple(booster.feature_names) if booster.feature_names else None
     return draft.live_reading(inputs, labels, booster, decide, options)
@@ -108,7 +96,7 @@ def read_estimator(
     _check_supported(document)
     missing = math.nan if estimator.missing is None else float(estimator.missing)
     inputs = read_inputs(document, matrix, missing, options)
-    draft = _draft(document["learner"], inputs, threshold, stops_early=True)
+    draft = _draft(document["learner"], inputs, threshold, replace(options, rounds="best"))
     is_bare = all(feature.steps in ((), (HELD_AS_FLOAT32,)) for feature in matrix.features)
     if (
         is_bare
@@ -125,19 +113,18 @@ def _dump(booster: Any) -> Any:
 
 
 def _read_bare(
-    document: dict[str, Any], options: ReadOptions, *, stops_early: bool
+    document: dict[str, Any], options: ReadOptions, wrapper: dict[str, Any]
 ) -> tuple[tuple[str, ...], Draft]:
     _check_supported(document)
     learner = document["learner"]
     count = int(learner["learner_model_param"]["num_feature"])
     names = options.input_names(learner.get("feature_names"), count)
-    # XGBoost 1 saved the classifier's settings, which a `Booster` ignores.
-    wrapper = _wrapper(learner) if stops_early else {}
     marker = wrapper.get("missing") if options.missing is None else options.missing
     missing = math.nan if marker is None else float(marker)
     matrix = Matrix.of_inputs(names, options, frame=True)
     inputs = read_inputs(document, matrix, missing, options)
-    draft = _draft(learner, inputs, _threshold(learner, options), stops_early=stops_early)
+    usual = "best" if wrapper else "all"
+    draft = _draft(learner, inputs, _threshold(learner, options), options, usual)
     classes = two_classes(wrapper.get("classes_", draft.classes))
     draft = replace(draft, classes=classes, stores_classes="classes_" in wrapper)
     if options.missing is None and not math.isnan(missing):
@@ -183,8 +170,8 @@ def _draft(
     learner: dict[str, Any],
     inputs: BoosterInputs,
     threshold: Threshold | None,
-    *,
-    stops_early: bool,
+    options: ReadOptions,
+    usual_rounds: str = "best",
 ) -> Draft:
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     model = booster.get("gbtree", booster)["model"]
@@ -192,7 +179,9 @@ def _draft(
     check_size(len(stored), sum(len(tree["left_children"]) for tree in stored))
     if len(stored) != int(model["gbtree_model_param"]["num_trees"]):
         malformed("the number of trees is not the one stated")
-    count, notes = _trees_used(learner, model, stops_early)
+    ends, best = _rounds(learner, model)
+    rounds, assumed = options.served_rounds(best, len(ends) - 1, usual_rounds)
+    count, notes = ends[rounds], []
     trees = read_trees(stored[:count], inputs.sets) if count else []
     holder = next((part for part in (booster, model) if "weight_drop" in part), None)
     if not holder and booster["name"] == "dart":
@@ -224,7 +213,7 @@ def _draft(
         "XGBoost",
         notes=[*notes, *inputs.notes],
         category_typed=inputs.category_typed,
-        guesses=inputs.guesses,
+        guesses=[*inputs.guesses, *assumed],
         trained_weights=_trained_rows(stored[0], trees[0], objective, bases[0]) if trees else None,
     )
 
@@ -237,12 +226,11 @@ def _trained_rows(stored: Any, tree: RawTree, objective: str, base: float) -> Fl
     return in_node_order(tree, numbers(stored, "sum_hessian") / hessian)
 
 
-def _trees_used(
-    learner: dict[str, Any], model: dict[str, Any], stops_early: bool
-) -> tuple[int, list[str]]:
+def _rounds(learner: dict[str, Any], model: dict[str, Any]) -> tuple[list[int], int | None]:
+    """How many trees there are before each round and after the last, and which round is best."""
     stored = len(model["trees"])
     if "best_iteration" not in learner["attributes"]:
-        return stored, []
+        return [0, stored], None
     rounds = int(learner["attributes"]["best_iteration"]) + 1
     if "iteration_indptr" in model:
         ends = whole_numbers(model, "iteration_indptr").tolist()
@@ -253,14 +241,7 @@ def _trees_used(
         ends = list(range(0, stored + 1, per_round))
     if not 0 < rounds < len(ends) or not 0 < ends[rounds] <= stored == ends[-1]:
         malformed(f"its best iteration, {rounds - 1}, is not among those stored")
-    if ends[rounds] == stored:
-        return stored, []
-    first, every = f"the first {rounds} rounds", f"all {len(ends) - 1} rounds"
-    if stops_early:
-        used = f"{first} are used, as by XGBClassifier; Booster.predict would use {every}"
-    else:
-        used = f"{every} are used, as by Booster.predict; XGBClassifier would use {first}"
-    return ends[rounds] if stops_early else stored, [f"After early stopping, {used}."]
+    return ends, rounds - 1
 
 
 def _base_margin(objective: str, score: np.float32) -> float:

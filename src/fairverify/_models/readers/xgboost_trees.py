@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Ints
 from fairverify._ir.model import LEAF
@@ -42,7 +43,7 @@ class BoosterInputs:
     sets: CategorySets
     category_typed: Mapping[str, str | None]
     notes: list[str]
-    guesses: list[tuple[str, str]]
+    guesses: list[Assumption]
 
 
 def read_inputs(
@@ -79,7 +80,7 @@ def read_inputs(
             taken = "the table's categories in their order" if names else "its category codes"
             what = f"The model stores no names for {column!r}, whose values are read as {taken}"
             if from_frame:
-                guesses.append((what, f"--categories {column}=A,B,C"))
+                guesses.append(Assumption("inputs", what, f"--categories {column}=A,B,C"))
             else:
                 notes.append(f"{what}. To name them, pass --categories.")
         if names:

@@ -21,6 +21,7 @@ from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, SoftVote
 from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.load import read_model
+from fairverify._models.readers.mlflow import model_file
 from fairverify._models.readers.pipelines import unwrapped
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.serialized import is_pickle, is_skops
@@ -130,7 +131,7 @@ class Writer:
 def open_writer(source: Any, reading: Reading, options: ReadOptions, out: StrPath | None) -> Writer:
     """The ending of `out` names the format. Any other ending keeps the source's own."""
     is_file = isinstance(source, str | os.PathLike)
-    content = read_bytes(source, "model") if is_file else b""
+    content = read_bytes(model_file(source), "model") if is_file else b""
     if isinstance(scoring := reading.model.scoring, SoftVote) and scoring.lead is not None:
         raise _refusal(f"{reading.model.description} model with a score for each class")
     if reading.estimator is None:
