@@ -36,6 +36,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(**_SHARED, no_cpython_wrapper=True)(function))
 
 
+def inlined(function: Function) -> Function:
+    """Marks a kernel with one caller and many callees, which numba would else optimise again."""
+    return cast(Function, numba.njit(**_SHARED, inline="always")(function))
+
+
 def entry_point(function: Function) -> Function:
     """Compiles a function that only Python calls. It releases the GIL, and is cached on disk."""
     if DISABLED:
@@ -72,9 +77,9 @@ def is_compiled(entry: Callable[..., Any]) -> bool:
 
 
 def source_digest(folder: Path) -> str:
-    """Changes whenever a source file in or under the folder does."""
+    """Hashes the source files in and under the folder, and this one, which says how to compile."""
     sources = sorted(folder.rglob("*.py"), key=Path.as_posix)
-    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    text = "".join(source.read_text(encoding="utf-8") for source in (*sources, Path(__file__)))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

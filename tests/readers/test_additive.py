@@ -82,7 +82,7 @@ def brute_force(decide, table, inputs):
 def assert_proved(model, table=PEOPLE, inputs=INPUTS, decide=None, width=1e-3, **options):
     decide = decide or model.predict
     options = {"population": ["independent", "observed"], "tolerance": 1e-3, **options}
-    options["as_is"] = "debt"
+    options["as_is"] = "debt" if "debt" in table else None
     report = fairverify.exact(model, table, sensitive="sex", positive=1, **options).to_dict()
     assert report["model"]["access"] != "called", report["model"]
     assert not report["doubts"]
@@ -183,7 +183,8 @@ def test_many_values_make_few_splits():
     (a, b), intercept = model.coef_[0], model.intercept_
     groups = report.populations["independent"].groups
     for group, (_, rows) in zip(groups, table.groupby("sex"), strict=True):
-        rate = (np.add.outer(a * rows.a.to_numpy(), b * rows.b.to_numpy()) + intercept > 0).mean()
+        wins = np.add.outer(a * rows.a.to_numpy(), b * rows.b.to_numpy()) + intercept > 0
+        rate = Fraction(int(wins.sum()), wins.size)
         assert group.rates["positive"].lower <= rate <= group.rates["positive"].upper
         assert group.rates["positive"].upper - group.rates["positive"].lower <= 1e-2
 

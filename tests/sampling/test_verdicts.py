@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 
 import fairverify
 from fairverify._analyses.individual.ensemble_share import EnsembleShare
@@ -50,7 +51,7 @@ def table(women):
 
 @pytest.mark.parametrize(("women", "verdict", "code"), [(45, "holds", 0), (35, "violated", 1)])
 def test_a_sampled_verdict_says_so_everywhere(model, women, verdict, code, tmp_path, monkeypatch):
-    monkeypatch.delattr(probabilities, "_searched")
+    monkeypatch.delattr("fairverify._engines.search.bound_rates")
     junit = tmp_path / "junit.xml"
     report = fairverify.exact(model, table(women), **ASKED, junit=junit)
     assert (report.verdict, report.basis, report.exit_code) == (verdict, "sampled", code)
@@ -95,6 +96,7 @@ def test_a_true_ratio_of_exactly_four_fifths_stays_undecided(model):
 
 def test_without_a_risk_draws_decide_nothing(model, tmp_path, monkeypatch):
     monkeypatch.setattr(probabilities, "_LEAST_FOR_DRAWS", 1000)
+    monkeypatch.setattr(probabilities, "BRIEF_SECONDS", 200)
     page = tmp_path / "page.html"
     report = fairverify.exact(model, table(45), **ASKED, risk=0, time_limit=0.2, html=page)
     document = report.to_dict()
@@ -125,7 +127,20 @@ def test_a_proved_violation_needs_no_risk(model):
     assert str(report).splitlines()[0] == "VIOLATED (proved)"
 
 
-def test_a_small_model_keeps_its_fractions():
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_nobody_waits_for_the_compiler_unless_a_proof_is_near(is_compiled, monkeypatch):
+    monkeypatch.setattr(probabilities, "_is_compiled", lambda record: is_compiled)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2000, 9))).add_prefix("x")
+    model = LGBMClassifier(n_estimators=20, verbose=-1).fit(frame, frame.sum(axis=1) > 0)
+    frame["sex"] = np.where(frame["x0"] > 0, "F", "M")
+    found = fairverify.exact(model, frame, **ASKED).to_dict()["populations"]["independent"]
+    assert found["verdict"] == "violated"
+    assert found["search_stop"] == ("stalled" if is_compiled else "skipped")
+
+
+def test_a_small_model_keeps_its_fractions(monkeypatch):
+    monkeypatch.setattr(probabilities, "_is_compiled", lambda record: False)
     report = fairverify.exact(fitted_pipeline("xgboost"), people()[0], sensitive="sex")
     result = report.populations["independent"]
     assert (report.basis, result.draws) == ("proved", 0)
@@ -153,7 +168,8 @@ def test_a_risk_that_means_nothing_is_refused(risk):
 def test_sampled_parts_of_a_gap_hold_the_proved_ones(monkeypatch):
     question = fitted_pipeline("xgboost"), people()[0]
     proved = fairverify.proxies(*question, sensitive="sex", tolerance=0).to_dict()
-    monkeypatch.setattr(probabilities, "proof_may_be_near", lambda *_: False)
+    monkeypatch.setattr(probabilities, "is_near", lambda *_, **__: False)
+    monkeypatch.setattr(probabilities, "has_prospect", lambda *_: False)
     drawn = fairverify.proxies(*question, sensitive="sex", precision=0.03).to_dict()
 
     def amounts(report):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fairverify._engines.additive.terms import Terms, terms_of
 from fairverify._engines.paths import Paths
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.cells import Box
@@ -43,6 +44,10 @@ class Favoured(Event):
     @cached_property
     def paths(self) -> Paths:
         return Paths(self.model)
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        return terms_of(self.model)
 
     def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools:
         for known, decisions in self._last:

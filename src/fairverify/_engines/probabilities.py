@@ -1,5 +1,6 @@
 """The one way into the engines: the probability of an event under each of some distributions."""
 
+import operator
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +11,13 @@ from typing import TypeVar
 import numpy as np
 from sympy import Rational
 
+from fairverify._engines.additive.refining import additive_bounds
+from fairverify._engines.additive.spectrum import can_sum_out
 from fairverify._engines.events import Disagrees, Event, Favoured
 from fairverify._engines.paths import Feasibility
-from fairverify._engines.prospects import proof_may_be_near
+from fairverify._engines.prospects import has_prospect, is_near
 from fairverify._engines.sampling import Aim, DrawsStop, sample_bounds
-from fairverify._engines.search_options import Steer, Stop
+from fairverify._engines.search_options import BRIEF_SECONDS, Steer, Stop
 from fairverify._engines.votes import vote_rates
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats
@@ -55,7 +58,7 @@ _MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000
 # Of the time limit. It is theirs even if the search had to be compiled first.
 _LEAST_FOR_DRAWS = 0.25
 # The confidence of the intervals that decide nothing, and the work that they are worth.
-LIKELY, _BRIEFLY = Fraction(99, 100), Aim(Fraction(1, 1000), seconds=0.5)
+LIKELY, _BRIEFLY = Fraction(99, 100), Aim(Fraction(1, 1000), seconds=BRIEF_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Probabilities:
     stop: Stop | None = None
     # If a record was asked for: the partition from which the bounds follow.
     partition: Partition | None = None
+    # Or for each bound, the number of steps of a grid on which a convolution confirms it.
+    grids: Sequence[int] = ()
     # The chance that any of these is wrong is at most the budget's risk. Empty without draws.
     sampled: Sequence[Bound | None] = ()
     draws: int = 0
@@ -111,8 +116,9 @@ def proved_bounds(
     *,
     record: bool = False,
 ) -> Probabilities:
-    """Exact for rows and for a single tree. Otherwise a search runs, which under a risk gives way
-    to draws once it stalls, and is skipped if it has no prospect.
+    """Counts rows, sums a tree's paths, convolves an additive model, or searches.
+
+    Under a risk the last two give way to draws after about a second, unless a proof is near.
     """
     rows = [each for each in distributions if isinstance(each, Rows)]
     if len(rows) == len(distributions):
@@ -124,15 +130,42 @@ def proved_bounds(
     if rows:
         raise TypeError("Ask for rows apart from other distributions.")
     tables = [each for each in distributions if isinstance(each, Product | Network)]
-    unknown = [ANY_RATE] * len(distributions)
     if event.model.kind == "called" or len(tables) < len(distributions):
-        return Probabilities(unknown)
+        return Probabilities([ANY_RATE] * len(distributions))
     if isinstance(event, Favoured) and event.model.kind == "tree":
         rates = event.paths.rates(tables, event.paths.reach(None))
         return Probabilities([*map(Bound.exactly, rates)])
-    if not budget.risk or budget.tolerance is not None or proof_may_be_near(event.model, tables):
-        return _searched(event, tables, budget, _to_precision(steer, budget), record=record)
-    return Probabilities(unknown, "skipped")
+    return _of_ensemble(event, tables, budget, _to_precision(steer, budget), record=record)
+
+
+def _of_ensemble(
+    event: Event,
+    distributions: Sequence[Product | Network],
+    budget: Budget,
+    steer: Steer | None,
+    *,
+    record: bool,
+) -> Probabilities:
+    started, wants_exact = time.monotonic(), budget.tolerance == 0
+    near = is_near(event.model, distributions, patient=wants_exact)
+    terms = event.terms if isinstance(event, Favoured) else None
+    products = [each for each in distributions if isinstance(each, Product)]
+    if terms and terms.pairs and (near or record or not can_sum_out(terms)):
+        terms = None
+    if not terms or record or len(products) < len(distributions):
+        return _searched(event, distributions, budget, steer, near=near, record=record)
+
+    # Only the search can close where the sums are many, or lie on the cut-off.
+    brief = replace(budget, tolerance=None) if near and wants_exact else budget
+    found = additive_bounds(terms, products, brief, steer, record=record)
+    convolved = Probabilities(found.bounds, found.stop, grids=found.grids)
+    if not near or found.stop not in ("stalled", "decided" if wants_exact else None):
+        return convolved
+    rest = replace(budget, time_limit=max(budget.time_limit - time.monotonic() + started, 0))
+    searched = _searched(event, products, rest, steer, near=True, record=record)
+    if record:
+        return min(convolved, searched, key=lambda p: sum(b.upper - b.lower for b in p.bounds))
+    return replace(searched, bounds=[*map(operator.and_, found.bounds, searched.bounds)])
 
 
 def _to_precision(steer: Steer | None, budget: Budget) -> Steer | None:
@@ -159,12 +192,17 @@ def _searched(
     budget: Budget,
     steer: Steer | None,
     *,
+    near: bool,
     record: bool,
 ) -> Probabilities:
+    """Unless a proof is near or is asked for, nobody waits for the compiler."""
+    model, first, partition = event.model, distributions[0], None
+    is_wanted = near or not budget.risk or budget.tolerance is not None
+    if not (is_wanted or (has_prospect(model, distributions) and _is_compiled(record))):
+        return Probabilities([ANY_RATE] * len(distributions), "skipped")
     # Imported here so that a single tree does not pay for numba.
     from fairverify._engines import search
 
-    model, first, partition = event.model, distributions[0], None
     if isinstance(event, Disagrees):
         if record or len(distributions) > 1 or not isinstance(first, Product):
             raise TypeError("The search for disagreement takes one product, and keeps no record.")
@@ -179,6 +217,13 @@ def _searched(
     return Probabilities(found.bounds, found.stop, partition)
 
 
+def _is_compiled(record: bool) -> bool:
+    from fairverify._engines.search import choice, descent
+    from fairverify._jit import is_compiled
+
+    return is_compiled(choice.appraise if record else descent.descend)
+
+
 @dataclass(frozen=True)
 class Rates:
     """The probability of the favourable class, slice by slice. None where a slice has no rate."""
@@ -187,6 +232,7 @@ class Rates:
     # As in `Probabilities`.
     stop: Stop | None = None
     partition: Partition | None = None
+    grids: Sequence[int | None] = ()
     sampled: Sequence[Bound | None] = ()
     draws: int = 0
     draws_stop: DrawsStop | None = None
@@ -251,6 +297,8 @@ def rates_under(
     drawn = list(defined.values())
     found = probabilities(event, drawn, budget, steer and steer_defined, record=record)
     rates = Rates(by_slice(found.bounds), found.stop, found.partition, draws_stop=found.draws_stop)
+    if found.grids:
+        rates = replace(rates, grids=by_slice(found.grids))
     if found.draws:
         rates = replace(rates, sampled=by_slice(found.sampled), draws=found.draws)
     return rates
@@ -262,7 +310,7 @@ def with_likely(rates: Rates, event: Favoured, population: BoxPopulation, budget
         return rates
     wide = {at: bound for at, bound in enumerate(rates.bounds) if bound and not bound.is_exact}
     distributions = [*map(population.distribution, wide)]
-    limit = budget.time_limit * _LEAST_FOR_DRAWS
+    limit = min(budget.time_limit * _LEAST_FOR_DRAWS, BRIEF_SECONDS)
     brief = replace(budget, risk=1 - LIKELY, time_limit=limit, precision=None, tolerance=None)
     drawn = sample_bounds(event, distributions, brief, proved=[*wide.values()], aim=_BRIEFLY)
     found = {at: bound or wide[at] for at, bound in zip(wide, drawn.bounds, strict=True)}

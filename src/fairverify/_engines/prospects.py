@@ -9,6 +9,9 @@ from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
 from fairverify._models.prediction.rows import node_count
 
+# On boosters and forests, a search closes in tenths of a second over this many bits of inputs,
+# and may in a minute over this many.
+_BITS_THAT_CLOSE, _BITS_THAT_MAY_CLOSE = 34, 44
 # A model this small costs little to try, whatever it reads.
 _FEW_NODES = 3_000
 # Fitted to boosters and forests of 10**3 to 10**6 nodes: a search decides little in seconds once
@@ -17,19 +20,31 @@ _NODE_WEIGHT, _MOST_BITS = 3, 80
 _MOST_LOOKED_AT = 8
 
 
-def proof_may_be_near(model: Model, distributions: Sequence[Product | Network]) -> bool:
+def is_near(
+    model: Model, distributions: Sequence[Product | Network], *, patient: bool = False
+) -> bool:
+    """Tells whether the inputs that the model tells apart are so few that a search should close."""
+    by_leaves = sum(math.log2((len(tree.split) + 1) / 2) for tree in model.trees)
+    by_cells = max(
+        sum(math.log2(sum(map(any, zip(*each.tables[v], strict=True)))) for v in model.tested)
+        for each in _some(distributions)
+    )
+    return min(by_leaves, by_cells) <= (_BITS_THAT_MAY_CLOSE if patient else _BITS_THAT_CLOSE)
+
+
+def has_prospect(model: Model, distributions: Sequence[Product | Network]) -> bool:
+    """Tells whether a second's search may decide a verdict."""
     nodes = node_count(model)
-    if nodes <= _FEW_NODES:
-        return True
+    bits = max(
+        sum(float(np.mean([*map(_entropy, each.tables[v])])) for v in model.tested)
+        for each in _some(distributions)
+    )
+    return nodes <= _FEW_NODES or bits + _NODE_WEIGHT * math.log2(nodes) <= _MOST_BITS
+
+
+def _some(distributions: Sequence[Product | Network]) -> list[Network]:
     some = distributions[:: math.ceil(len(distributions) / _MOST_LOOKED_AT)]
-    bits = max(_bits(model, each) for each in some)
-    return bits + _NODE_WEIGHT * math.log2(nodes) <= _MOST_BITS
-
-
-def _bits(model: Model, distribution: Product | Network) -> float:
-    """About the entropy of the cells that the model tests."""
-    network = distribution.as_network() if isinstance(distribution, Product) else distribution
-    return sum(float(np.mean([*map(_entropy, network.tables[at])])) for at in model.tested)
+    return [each.as_network() if isinstance(each, Product) else each for each in some]
 
 
 def _entropy(counts: Counts) -> float:

@@ -136,7 +136,7 @@ def appraise(
     open_tests: OpenTests,
     nodes: Array,
 ) -> tuple[int, int]:
-    """A variable and its cut, or NONE and whether the box is favourable.
+    """Gives a variable and its cut, or NONE and whether the box is favourable: 1, 0 or NONE.
 
     The box holds the slots that have weight.
     """
@@ -147,7 +147,7 @@ def appraise(
     if low + settled >= forest.accept or high + settled <= forest.reject:
         return NONE, int(low + settled >= forest.accept)
     if count == 0:
-        return NONE, int(favours(forest, region.heaviest))
+        return NONE, NONE if forest.has_slack else int(favours(forest, region.heaviest))
     list_open_tests(
         nodes[:count], len(forest.scores), scratch, mean + settled < forest.accept, open_tests
     )

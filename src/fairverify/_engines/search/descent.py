@@ -28,7 +28,7 @@ from fairverify._engines.search.grid_layout import index_classes, lay_out
 from fairverify._engines.search.measure import TINY, Measure
 from fairverify._engines.search.residual import restrict, share_short_of, summarise
 from fairverify._engines.search.workspace import FINISHED, ONE, Workspace, credit, credit_closed
-from fairverify._jit import Array, Record, as_int, entry_point, kernel
+from fairverify._jit import Array, Record, as_int, entry_point, inlined, kernel
 
 
 @entry_point
@@ -89,7 +89,7 @@ def _enter(forest: Forest, measure: Measure, space: Workspace, depth: int) -> No
         ledger.work += measure.tables.shape[1] // 16
 
 
-@kernel
+@inlined
 def _visit(forest: Forest, measure: Measure, space: Workspace, depth: int, retracing: bool) -> bool:
     """Close the box, leave it open or choose its cut. Returns whether it is cut."""
     level, ledger = space.levels[depth], space.ledgers[0]
@@ -138,7 +138,7 @@ def _sure_shares(
     return (0.0, share) if upwards else (share, 0.0)
 
 
-@kernel
+@inlined
 def _open_up(forest: Forest, measure: Measure, space: Workspace, level: Record) -> bool:
     """Close a single point or a small grid, or else choose a cut. Returns whether it is cut."""
     region, open_tests, nodes = (
@@ -183,7 +183,7 @@ def _close_box(
         ledger.work += measure.tables.shape[1] // 8
 
 
-@kernel
+@inlined
 def _close_grid(forest: Forest, measure: Measure, space: Workspace, level: Record) -> None:
     """Close a box that `lay_out` has accepted."""
     layout, grid, region, ledger = space.layout, space.grid, space.region, space.ledgers[0]

@@ -4,22 +4,30 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
+from gmpy2 import mpq
 
 from fairverify._clock import Clock
 from fairverify._engines.executors import Awaited, Submit, executor
+from fairverify._engines.prospects import is_near
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import as_networks
 from fairverify._engines.search.passes import PassOutcome, PassRunner, RateSearch, Task
 from fairverify._engines.search.workspace import ONE
-from fairverify._engines.search_options import Searched, Stall, Steer, Stop
-from fairverify._ir.bound import Bound, ratio
+from fairverify._engines.search_options import (
+    BRIEF_SECONDS,
+    ENOUGH,
+    MOST_TIME,
+    Searched,
+    Steer,
+    Stop,
+)
+from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Network, Product
-from fairverify._ir.model import Model, Split
+from fairverify._ir.model import Model, Split, Sum
 from fairverify._ir.variables import Categorical
 from fairverify._models.prediction.rows import cores
 from fairverify._options import Budget
@@ -28,13 +36,14 @@ from fairverify._progress import Advance, progress
 # Grids add scores as int32.
 _SCORE_BITS = 30
 # In units of work, of which a core does somewhat under 10**8 a second.
-_PATIENCE, _SMALLEST_TASK, _LARGEST_TASK = 2 * 10**8, 2 * 10**6, 2 * 10**7
+_PATIENCE, _SMALLEST_TASK, _LARGEST_TASK = 10**8, 2 * 10**6, 2 * 10**7
 _MOST_IN_FLIGHT = 256
 _POLL_SECONDS = 0.1
 # A thread needs about 250 bytes per inner node, so this keeps them all within about 4 GB.
 _MOST_NODES_AT_ONCE = 2**24
-# Without a tolerance, a search whose verdict is known goes on until its bounds are this close.
-_ENOUGH = Fraction(1, 1000)
+# Bounds this close await only the exact pass, and those this close are past what draws would give.
+_ONLY_ROUNDING, _BEYOND_DRAWS = mpq(1, 10**9), mpq(1, 200)
+_LONGER_IF_NEAR = 4
 
 
 def bound_rates(
@@ -43,14 +52,29 @@ def bound_rates(
     options: Budget,
     steer: Steer | None = None,
 ) -> Searched:
-    """Bound the probability of the favourable class under each distribution."""
-    return _search(model, distributions, options, steer, NONE)
+    """Bounds the probability of the favourable class under each distribution."""
+    if not isinstance(scoring := model.scoring, Sum) or not scoring.slack:
+        return _search(model, distributions, options, steer, NONE)
+    # Near-ties may go either way, so the rate lies between those at two cut-offs.
+    half, found = replace(options, time_limit=options.time_limit / 2), []
+    for shift in (-2 * scoring.slack, 2 * scoring.slack):
+        cutoff = math.nextafter(scoring.cutoff + shift, shift * math.inf)
+        shifted = replace(model, scoring=replace(scoring, cutoff=cutoff, slack=0))
+        found.append(_search(shifted, distributions, half, steer, NONE))
+        if found[-1].stop == "interrupted":
+            return Searched((ANY_RATE,) * len(distributions), "interrupted")
+    pairs = zip(*(each.bounds for each in found), strict=True)
+    bounds = tuple(Bound(min(a.lower, b.lower), max(a.upper, b.upper)) for a, b in pairs)
+    stop = next((each.stop for each in found if each.stop != "closed"), "stalled")
+    return Searched(bounds, "closed" if all(bound.is_exact for bound in bounds) else stop)
 
 
 def bound_disagreement(
     model: Model, variants: Sequence[Box], distribution: Product, options: Budget
 ) -> Searched:
     """Each variant fixes the same variables to one cell each; `distribution` draws the others."""
+    if isinstance(model.scoring, Sum) and model.scoring.slack:
+        return Searched((ANY_RATE,), "skipped")
     sensitive = set(variants[0]) if variants else set()
     tests = [split for split in model.splits if split.variable in sensitive]
     by_answers = {
@@ -88,8 +112,9 @@ def _search(
     if not distributions:
         return Searched((), "closed")
     networks = as_networks(model, distributions)
-    searches = [RateSearch(at, each) for at, each in enumerate(networks)]
-    driver = _Driver(searches, StopRule(options, steer, patience=_PATIENCE))
+    searches = [RateSearch(index, network) for index, network in enumerate(networks)]
+    near = len(networks) * is_near(model, networks)
+    driver = _Driver(searches, StopRule(options, steer, patience=_PATIENCE, near=near))
     limit = options.time_limit
     try:
         with progress("Searching", limit if math.isfinite(limit) else None) as advance:
@@ -107,36 +132,42 @@ def _search(
 class StopRule:
     """Judges by counted work alone, so the same input always stops at the same place."""
 
-    def __init__(self, options: Budget, steer: Steer | None, *, patience: int) -> None:
-        """Work up to `patience` is spent on trying to close, even if the verdict is known."""
-        self._tolerance, self._steer, self._patience = options.tolerance, steer, patience
+    def __init__(self, options: Budget, steer: Steer | None, *, patience: int, near: int) -> None:
+        """`patience` is about a second's work. `near` is how many rates are expected to close."""
+        self._options, self._steer, self._patience = options, steer, patience
+        self._to_close = patience * max(_LONGER_IF_NEAR * (near > 0), near // 2, 1)
         self._next_steer = patience // 64
-        self._stall = Stall(options, patience) if options.risk else None
         # The rates that can still change the verdict, or None before that has been asked.
         self.decisive: list[int] | None = None if steer else []
 
     def reached(
-        self, work: int, widest: Fraction, bounds: Callable[[], Sequence[Bound]], clock: Clock
+        self, work: int, widest: mpq, bounds: Callable[[], Sequence[Bound]], clock: Clock
     ) -> Stop | None:
+        tolerance, may_draw = self._options.tolerance, bool(self._options.risk)
         if widest == 0:
             return "closed"
-        if self._tolerance is not None and widest <= self._tolerance:
+        if tolerance is not None and widest <= tolerance:
             return "tolerance"
         if self._steer and work >= self._next_steer:
             self.decisive = sorted(set(self._steer(bounds())))
             self._next_steer = work + max(work // 16, self._patience // 64)
-        decided = self.decisive is not None and not self.decisive
-        if self._tolerance is None and decided and widest <= _ENOUGH and work >= self._patience:
-            return "decided"
-        # Draws would not get any narrower than this, and a search can still close.
-        if self._stall is None or widest <= _ENOUGH:
+        decided = self.decisive == []
+        needs_draws = may_draw and not (decided and (tolerance is not None or widest <= ENOUGH))
+        # Where only proofs decide, a few draws still give people an interval to read.
+        is_late = clock.spent > MOST_TIME * clock.limit
+        if is_late and (needs_draws or (not may_draw and clock.left < BRIEF_SECONDS)):
+            return "time-limit"
+        closing = _LONGER_IF_NEAR * self._patience * (widest <= _ONLY_ROUNDING)
+        if tolerance is not None or work < max(self._to_close, closing):
             return None
-        return self._stall.reached(work, bounds, clock, decided=decided)
+        if decided and widest <= ENOUGH:
+            return "decided"
+        return "stalled" if may_draw and (decided or widest > _BEYOND_DRAWS) else None
 
 
 class _Driver:
     def __init__(self, searches: list[RateSearch], goal: StopRule) -> None:
-        self._surveys, self._goal = searches, goal
+        self._searches, self._goal = searches, goal
         self._in_flight: deque[tuple[int, Awaited[PassOutcome]]] = deque()
         self._issued = self._work = 0
         # Per rate, as arrays since there can be thousands.
@@ -152,18 +183,18 @@ class _Driver:
             if outcome is not None:
                 self._in_flight.popleft()
                 self._record(index, outcome)
-            widest = self._surveys[int(self._widths.argmax())]
+            widest = self._searches[int(self._widths.argmax())]
             advance(clock.spent, describe(widest.lower / ONE, widest.upper / ONE))
-            width = Fraction(widest.width, ONE)
+            width = mpq(widest.width, ONE)
             if stop := self._goal.reached(self._work, width, self._bounds, clock):
                 return stop
         return "time-limit"
 
     def _bounds(self) -> list[Bound]:
-        return [rate.bound for rate in self._surveys]
+        return [rate.bound for rate in self._searches]
 
     def _record(self, index: int, outcome: PassOutcome) -> None:
-        rate = self._surveys[index]
+        rate = self._searches[index]
         rate.record(outcome)
         self._widths[index], self._ready[index] = rate.width, bool(rate.waiting)
         self._worked[index] += outcome.work
@@ -175,7 +206,7 @@ class _Driver:
         budget = min(max(self._work // 2048, _SMALLEST_TASK), _LARGEST_TASK)
         while len(self._in_flight) < room and self._ready.any():
             index = self._most_deserving()
-            waiting = self._surveys[index].waiting
+            waiting = self._searches[index].waiting
             task = replace(waiting.popleft(), budget=budget)
             self._in_flight.append((index, submit(task)))
             self._ready[index] = bool(waiting)

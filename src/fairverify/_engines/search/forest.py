@@ -48,6 +48,8 @@ class Forest(NamedTuple):
     arithmetic: int
     # Whether the library adds in float32.
     is_single: bool
+    # Whether it adds in no fixed order.
+    has_slack: bool
     base: float
     cutoff: float
     favourable: bool
@@ -145,6 +147,7 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
         constant=float(scores[roots[whole.split[roots] == LEAF]].sum()),
         arithmetic=arithmetic,
         is_single=scoring.precision == "float32",
+        has_slack=isinstance(scoring, Sum) and scoring.slack > 0,
         base=float(base),
         cutoff=float(cutoff),
         favourable=bool(model.favourable),

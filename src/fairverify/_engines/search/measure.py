@@ -6,12 +6,12 @@ other channel holds whole-number weights modulo a prime, small enough that float
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import gmpy2
 import numpy as np
+from gmpy2 import mpq
 
 from fairverify._engines.search.forest import NONE
 from fairverify._ir.arrays import BigInts
@@ -115,21 +115,21 @@ def measure_of(network: Network, *, exact: bool) -> Measure:
     )
 
 
-def scaling_error(network: Network) -> Fraction:
+def scaling_error(network: Network) -> mpq:
     """The most by which scaling down large counts changes any event's probability."""
     # Rounding n weights up, by under 1 each, moves less than n of their total of over 2**49.
     sizes = [len(rows[0]) for rows in network.tables if max(map(sum, rows)) > _LARGEST_TOTAL]
-    return Fraction(2 * sum(sizes), _LARGEST_TOTAL)
+    return mpq(2 * sum(sizes), _LARGEST_TOTAL)
 
 
-def from_residues(residues: Sequence[int], network: Network) -> Fraction:
+def from_residues(residues: Sequence[int], network: Network) -> mpq:
     """The probability whose numerator has these residues, by the Chinese remainder theorem."""
     _, denominator = whole_tables(network)
     numerator, modulus = 0, 1
     for residue, prime in zip(residues, _primes(denominator), strict=True):
         numerator += modulus * ((residue - numerator) * pow(modulus, -1, prime) % prime)
         modulus *= prime
-    return Fraction(numerator, denominator)
+    return mpq(numerator, denominator)
 
 
 def _lowest_terms(row: Counts) -> list[int]:

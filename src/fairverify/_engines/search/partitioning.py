@@ -7,11 +7,12 @@ wider than those of `bound_rates` for the same time.
 import heapq
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 
 import numpy as np
+from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
+from fairverify._engines.prospects import is_near
 from fairverify._engines.search.box import new_region
 from fairverify._engines.search.choice import appraise, new_open_tests
 from fairverify._engines.search.driver import StopRule, describe
@@ -49,7 +50,9 @@ def partition_space(
     with progress("Partitioning", limit if math.isfinite(limit) else None) as advance:
         advance(0, "preparing; the first run also compiles")
         cutter = _Cutter(model, as_networks(model, distributions), parts, max_parts)
-        stop = cutter.run(StopRule(options, steer, patience=_PATIENCE), Clock(limit), advance)
+        near = len(distributions) * is_near(model, distributions)
+        goal = StopRule(options, steer, patience=_PATIENCE, near=near)
+        stop = cutter.run(goal, Clock(limit), advance)
     return parts.partition(), Searched(cutter.bounds(), stop)
 
 
@@ -114,6 +117,8 @@ class _Cutter:
                 widest = self._show_widest(clock, advance)
                 if stop := goal.reached(len(self._parts), widest, self.bounds, clock):
                     return stop
+                if not self._open:
+                    return "stalled"
                 if len(self._parts) >= self._most:
                     return "size-limit"
                 for _ in range(min(_BATCH, self._most - len(self._parts))):
@@ -124,9 +129,9 @@ class _Cutter:
                     if self._open:
                         self._cut_heaviest()
 
-    def _show_widest(self, clock: Clock, advance: Advance) -> Fraction:
+    def _show_widest(self, clock: Clock, advance: Advance) -> mpq:
         whole = self._weights.whole
-        widths = list(map(Fraction, whole - self._favourable - self._unfavourable, whole))
+        widths = list(map(mpq, whole - self._favourable - self._unfavourable, whole))
         widest = widths.index(max(widths))
         lower = self._favourable[widest] / whole[widest]
         advance(clock.spent, describe(lower, lower + float(widths[widest])))
@@ -152,9 +157,9 @@ class _Cutter:
             alone = Split(variable, 1 << ~cut - self._starts[variable]) if cut < 0 else None
             split = alone or self._model.splits[cut]
             heapq.heappush(self._open, (-sum(masses), part, box, weights, split))
-        elif cut:
+        elif cut == 1:
             self._parts.outcomes[part] = FAVOURABLE
             self._favourable = self._favourable + weights
-        else:
+        elif cut == 0:
             self._parts.outcomes[part] = UNFAVOURABLE
             self._unfavourable = self._unfavourable + weights

@@ -5,15 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from fractions import Fraction
 
 import numpy as np
+from gmpy2 import mpq
 
 from fairverify._engines.search.descent import descend
 from fairverify._engines.search.forest import Forest
 from fairverify._engines.search.measure import Measure, from_residues, measure_of, scaling_error
 from fairverify._engines.search.workspace import FINISHED, LEDGER, ONE, new_workspace
-from fairverify._ir.bound import Bound, ratio
+from fairverify._ir.bound import Bound, ratio, rational
 from fairverify._ir.distributions import Network
 from fairverify._limits import MAX_DEPTH
 
@@ -137,12 +137,12 @@ class RateSearch:
 
     def __init__(self, index: int, network: Network) -> None:
         self._network = network
-        self._error = math.ceil(scaling_error(network) * ONE)
+        self._error = int(scaling_error(network) * ONE)
         self._yes = self._no = self._left_open = self._unfinished = 0
         # In units of 1 / ONE. A pass under way can have taken back more than it has credited yet.
         self.lower, self.upper = 0, ONE
         self._step, self._earlier_work = 8.0, 0
-        self.value: Fraction | None = None
+        self.value: mpq | None = None
         self.waiting: deque[Task] = deque()
         self._begin(Task(index, threshold=0.25, previous=math.inf))
 
@@ -154,7 +154,7 @@ class RateSearch:
     @property
     def bound(self) -> Bound:
         if self.value is not None:
-            return Bound.exactly(ratio(self.value.numerator, self.value.denominator))
+            return Bound.exactly(rational(self.value))
         return Bound(ratio(self.lower, ONE), ratio(self.upper, ONE))
 
     def record(self, outcome: PassOutcome) -> None:
@@ -195,6 +195,6 @@ class RateSearch:
         self._earlier_work = done.work
         return min(done.first.threshold, done.top_priority) / self._step
 
-    def _check(self, value: Fraction | int) -> None:
+    def _check(self, value: mpq | int) -> None:
         if not self.lower <= value <= self.upper:
             raise AssertionError("The search's bounds contradict each other.")

@@ -1,0 +1,130 @@
+"""The convolution and the spectrum against enumeration, and against the libraries' own predict."""
+
+import itertools
+import time
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+import fairverify
+from fairverify._clock import Clock
+from fairverify._engines.additive import convolution
+from fairverify._engines.additive.convolution import Checkable, Convolution
+from fairverify._engines.additive.spectrum import Spectrum
+from fairverify._engines.additive.terms import terms_of
+from fairverify._engines.probabilities import Favoured, proved_bounds
+from fairverify._engines.search import bound_rates
+from fairverify._ir.distributions import Product
+from fairverify._ir.model import Sum
+from fairverify._options import Budget
+from tests.search.random_problems import EXACT, ends, random_model, random_product, true_rates
+from tests.support.data import shared
+
+SIZES = [7, 6, 5, 6, 4, 5]
+
+
+def problem(seed, depth):
+    """Trees of depth 1 are terms, and those of depth 2 are kept if they read a pair."""
+    rng = np.random.default_rng(seed)
+    model = random_model(rng, SIZES, trees=25, depth=depth)
+    variables = np.array([split.variable for split in model.splits])
+    kept = [t for t in model.trees if len({*variables[t.split[t.split >= 0]]}) <= 2]
+    model = replace(model, trees=tuple(kept))
+    product = random_product(rng, SIZES, huge=seed % 2)
+    return model, product, true_rates(model, [product])[0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_grid_holds_the_rate(seed, monkeypatch):
+    model, product, rate = problem(seed, 1)
+    lower, upper = ends(Convolution(terms_of(model), product).bound(1, Clock(60)))
+    assert lower <= rate <= upper
+    monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+    for method, effort in itertools.product((Checkable, Convolution), (8, 30, 300, 20_000)):
+        lower, upper = ends(method(terms_of(model), product).bound(effort, Clock(60)))
+        assert lower <= rate <= upper
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_spectrum_holds_the_rate_of_a_model_with_pairs(seed):
+    model, product, rate = problem(seed, 2)
+    for effort in (1, 300, 3_000):
+        lower, upper = ends(Spectrum(terms_of(model), product).bound(effort, Clock(60)))
+        assert lower <= rate <= upper
+
+
+@pytest.mark.parametrize(("method", "depth"), [(Convolution, 1), (Checkable, 1), (Spectrum, 2)])
+def test_bounds_narrow_where_no_mass_lies_on_the_cut_off(method, depth, monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+    model, _, _ = problem(3, depth)
+    rng = np.random.default_rng(0)
+    trees = [replace(t, value=rng.normal(size=(len(t.split), 1))) for t in model.trees]
+    model = replace(model, trees=tuple(trees), scoring=Sum(0.0, 0.3))
+    product = Product(tuple((1,) * size for size in SIZES))
+    lower, upper = ends(method(terms_of(model), product).bound(30_000, Clock(60)))
+    assert lower <= true_rates(model, [product])[0] <= upper < lower + Fraction(1, 500)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_totals_within_a_librarys_slack_stay_open(seed):
+    model, product, _ = problem(seed, 1)
+    trees = [replace(t, value=np.round(t.value[:, :1] * 4)) for t in model.trees]
+    model = replace(model, trees=tuple(trees), scoring=Sum(0.0, 0.0))
+    for cutoff in (0.0, 1.0, 20.0):
+        sides = (replace(model, scoring=Sum(0.0, cutoff + shift)) for shift in (-0.5, 0.5))
+        expected = sorted(true_rates(side, [product])[0] for side in sides)
+        loose = replace(model, scoring=Sum(0.0, cutoff, slack=1e-9))
+        for found in (
+            proved_bounds(Favoured(loose), [product], Budget()),
+            bound_rates(loose, [product], EXACT),
+        ):
+            assert [*ends(found.bounds[0])] == expected
+
+
+def enumerated(model, rows, inputs, weight):
+    """The rate under `independent`, by the library's predict on every combination of values."""
+    shares = [rows.groupby(name, dropna=False)[weight].sum() for name in inputs]
+    grid = pd.MultiIndex.from_product([each.index for each in shares], names=inputs)
+    masses = np.ones(1)
+    for each in shares:
+        masses = np.outer(masses, each / each.sum()).ravel()
+    return masses @ model.predict(grid.to_frame(index=False))
+
+
+@pytest.mark.parametrize("on_a_grid", [False, True])
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), GradientBoostingClassifier(max_depth=1, random_state=0)]
+)
+def test_bounds_hold_predict_on_compas(model, on_a_grid, monkeypatch):
+    table = pd.read_csv(shared("data/compas.csv"))
+    table["w"] = np.random.default_rng(0).integers(1, 9, len(table)) / 4
+    inputs = ["age", "priors_count", "juv_fel_count", "juv_other_count"]
+    model.fit(table[inputs], table["two_year_recid"])
+    if on_a_grid:
+        monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+    options = {"sensitive": "sex", "weight": "w", "population": "independent", "positive": 1}
+    report = fairverify.exact(model, table, **options)
+    assert report.basis == "proved"
+    for group in report.populations["independent"].groups:
+        rate = enumerated(model, table[table.sex == group.group["sex"]], inputs, "w")
+        lower, upper = ends(group.rates["positive"])
+        assert lower - 1e-12 <= rate <= upper + 1e-12
+        assert upper - lower <= (1e-3 if on_a_grid else 0)
+
+
+def test_a_convolution_ends_within_its_time_limit():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 12))).add_prefix("x")
+    model = LogisticRegression().fit(table, table.sum(axis=1) + rng.normal(size=400) > 0)
+    table["g"] = rng.integers(2, size=400)
+    options = {"sensitive": "g", "population": "independent", "positive": True, "risk": 0}
+    started = time.monotonic()
+    report = fairverify.exact(model, table, tolerance=0, time_limit=0.5, **options)
+    assert time.monotonic() - started < 10
+    result = report.to_dict()["populations"]["independent"]
+    assert result["search_stop"] == "time-limit"
