@@ -11,7 +11,7 @@ from fairverify import _limits
 from tests.support.cli import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def run_examples(page):
@@ -109,10 +109,11 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+def test_the_readme_lists_every_page_or_a_page_of_its_topic_does():
+    readme, manual = PAGES[0].read_text(), "".join(page.read_text() for page in PAGES[1:])
+    for page in PAGES[1:]:
+        place = page.relative_to(ROOT / "docs").as_posix()
+        assert f"docs/{place}" in readme or ("/" in place and f"({place}" in manual), place
 
 
 def test_the_stated_limits_are_the_real_ones():
