@@ -1,151 +1,193 @@
-"""Witnesses and proofs on 100-tree Adult models: python -m benchmarks.individual
+"""Verdicts of `individual` on others' boosters: python -m benchmarks.individual FOLDER [PART ...]
 
-The row search is off throughout. Times are from the fitted model to a replayed witness or a proof,
-and leave out the share.
+FOLDER holds `ensense/` and `adult/`, with their answers. The parts are `ensense`, `adult`,
+`command` and `large`. `--release PYTHON` names an interpreter that has an earlier FairVerify.
+Times are wall seconds in this process, with reading and without compiling, unless stated.
 """
 
-import importlib.util
+import argparse
+import gzip
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
 import time
+from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
-from sklearn.ensemble import RandomForestClassifier
-from xgboost import XGBClassifier
+import xgboost
 
+import fairverify
+from benchmarks.pair_program import solve_with_highs
 from benchmarks.trees import show
-from fairverify._analyses.individual import run
-from fairverify._analyses.individual.witness import witness_of
-from fairverify._binding.load import load
-from fairverify._options import Options
-from tests.support.data import adult
+from fairverify._engines.pairs import driver
 
-WITNESS_SECONDS, PROOF_SECONDS = 10, 20
-
-
-def encoded(table):
-    """One-hot inputs, which Veritas needs, with sex as one 0/1 column; and the blocks."""
-    raw = table.drop(columns=["income", "sex"])
-    inputs = pd.get_dummies(raw, dtype=int).assign(sex=(table["sex"] == "Male").astype(int))
-    inputs.columns = inputs.columns.str.replace(r"[()&]", "", regex=True)
-    prefixes = [f"{name}_" for name in raw.select_dtypes(exclude="number")]
-    return inputs, [[name for name in inputs if name.startswith(start)] for start in prefixes]
+IN_RELEASE = """import fairverify, json, sys, time
+model, table, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+start = time.monotonic()
+print(fairverify.individual(model, table, **options).verdict, time.monotonic() - start)"""
 
 
-def decide(model, inputs, **question):
-    """The verdict, the witnesses, how many trees read sex, and the seconds taken."""
-    start = time.monotonic()
-    options = {"sensitive": "sex", "no_row_search": True, "time_limit": 60, **question}
-    options = Options.of(options, "individual")
-    attempt = run.Run(load(model, inputs, options), options, start)
-    attempt.decide()
-    found = [witness_of(each, attempt.question) for each in attempt.found]
-    return attempt.verdict, found, attempt.scope.trees_reading["sex"], time.monotonic() - start
+class Bench:
+    def __init__(self, arguments, scratch):
+        self.folder, self.release, self.limit = arguments.folder, arguments.release, arguments.limit
+        self.scratch, self.table = scratch, scratch / "adult.csv"
+        pd.read_csv(self.folder / "adult/adult_coded.csv.gz").head(1000).to_csv(
+            self.table, index=False
+        )
+        self.cases = json.loads((self.folder / "adult/cases.json").read_text())
+        for case in self.cases[1:3]:
+            self.answer(self.model("adult", case["model"]), self.table, **question_of(case))
+
+    def model(self, source, name):
+        if not (path := self.scratch / f"{name}.json").exists():
+            path.write_bytes(
+                gzip.decompress((self.folder / source / f"{name}.json.gz").read_bytes())
+            )
+        return path
+
+    def answer(self, *inputs, **options):
+        start = time.monotonic()
+        result = fairverify.individual(*inputs, **options)
+        return result, time.monotonic() - start
+
+    def ensense(self):
+        questions, times, searches = pd.read_csv(self.folder / "ensense/answers.csv"), [], []
+        find_pair, agreed = driver.find_pair, 0
+
+        def timed(*arguments):
+            start = time.monotonic()
+            found = find_pair(*arguments)
+            searches.append(time.monotonic() - start)
+            return found
+
+        for name, feature, margin, answer in questions.itertuples(index=False):
+            booster = booster_of(path := self.model("ensense", name))
+            sensitive = booster.feature_names[feature] if booster.feature_names else f"x{feature}"
+            with mock.patch.object(driver, "find_pair", timed):
+                result, seconds = self.answer(
+                    path, sensitive=sensitive, margin=margin, no_missing=True
+                )
+            for witness in result.witnesses:
+                low, high = raw_scores(booster, witness)
+                assert low <= -margin < high - 2 * margin
+            agreed += result.verdict == {"flip": "violated", "none": "holds"}[answer]
+            times.append(seconds)
+        show("ensense: answers agreed", f"{agreed:,}", f"{len(times):,}", agreed == len(times))
+        figure = f"{max(times):.2f} s; median {np.median(times):.2f} s; {sum(times):.0f} s in all"
+        show("ensense: the slowest question", figure, "2 s", max(times) <= 2)
+        show("ensense: the search itself", f"{sum(searches):.0f} s", "120 s", sum(searches) <= 120)
+
+    def adult(self):
+        totals = {"FairVerify": 0.0, "HiGHS": 0.0, "release": 0.0}
+        for number, case in enumerate(self.cases, 1):
+            path, options = self.model("adult", case["model"]), question_of(case)
+            result, seconds = self.answer(path, self.table, **options)
+            assert result.verdict == case["answer"]
+            found = {"FairVerify": (result.verdict, seconds)}
+            found["HiGHS"] = solve_with_highs(path, case, self.limit)
+            if self.release:
+                # A tolerance of 1 spares it the share, so that only its verdict is timed.
+                asked = json.dumps({**options, "tolerance": 1, "time_limit": self.limit})
+                words = run_python(self.release, "-c", IN_RELEASE, path, self.table, asked).split()
+                found["release"] = words[0], float(words[1])
+            for name, (verdict, spent) in found.items():
+                assert verdict in (case["answer"], "undecided")
+                totals[name] += self.limit if verdict == "undecided" else min(spent, self.limit)
+            figure = "; ".join(f"{name} {v} in {spent:.2f} s" for name, (v, spent) in found.items())
+            show(f"adult: case {number}", figure, "2 s", seconds <= 2)
+        for name, mark in (("HiGHS", 10), ("release", 50)):
+            if ratio := totals[name] / totals["FairVerify"]:
+                show(f"adult: in all, against {name}", f"{ratio:.0f}x", f"{mark}x", ratio >= mark)
+
+    def command(self):
+        case = self.cases[5]
+        words = ["-m", "fairverify", "individual", self.model("adult", case["model"]), self.table]
+        words += ["--sensitive=sex", *(f"--assume={text}" for text in case["assume"])]
+        for name, mark in (("from a cold cache", 20), ("once compiled", 3)):
+            start = time.monotonic()
+            printed = run_python(
+                sys.executable, *words, NUMBA_CACHE_DIR=str(self.scratch / "cache")
+            )
+            seconds = time.monotonic() - start
+            assert printed.startswith("HOLDS")
+            show(f"a 500-tree proof, {name}", f"{seconds:.1f} s", f"{mark} s", seconds <= mark)
+
+    def large(self):
+        for trees in (2000, 200, 50, 20):
+            path = write_random_booster(self.scratch / "large.json", trees)
+            for margin in (0, 0.25, 0.5, 1, 2, 4, 8, 16):
+                result, seconds = self.answer(path, sensitive="x0", margin=margin, time_limit=10)
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+                figure = f"{result.verdict} in {seconds:.1f} s; {peak:.1f} GB so far"
+                if margin:
+                    print(f"  margin {margin}: {figure}")
+                else:
+                    is_met = result.verdict == "violated" and seconds <= 10 and peak <= 2
+                    show(f"{trees:,} trees of depth 8, 200 columns", figure, "10 s, 2 GB", is_met)
+                if result.verdict == "holds":
+                    break
 
 
-def is_valid(pair, blocks):
-    others = pair.drop(columns="sex").fillna(-1)
-    is_one_hot = all((pair[block].sum(axis=1) == 1).all() for block in blocks)
-    return is_one_hot and set(pair["sex"]) == {0, 1} and others.iloc[0].equals(others.iloc[1])
+def question_of(case):
+    return {"sensitive": case["sensitive"], "assume": case["assume"]}
 
 
-def find(name, model, inputs, blocks):
-    _, found, _, seconds = decide(model, inputs)
-    pairs = [pd.DataFrame([each.a, each.b], dtype=float) for each in found]
-    assert all(is_valid(p, blocks) and list(model.predict(p)) == [0, 1] for p in pairs)
-    figure = f"{seconds:.1f} s" if found else "no witness"
-    show(name, figure, f"{WITNESS_SECONDS} s", found and seconds <= WITNESS_SECONDS)
+@cache
+def booster_of(path):
+    return xgboost.Booster({"nthread": 1}, model_file=path)
 
 
-def prove(name, model, inputs, **question):
-    verdict, _, trees, seconds = decide(model, inputs, **question)
-    figure = f"{verdict} in {seconds:.1f} s; {trees} trees read sex"
-    is_met = verdict == "holds" and trees and seconds <= PROOF_SECONDS
-    show(name, figure, f"{PROOF_SECONDS} s", is_met)
+def raw_scores(booster, witness):
+    rows = np.array([[*witness.a.values()], [*witness.b.values()]], float)
+    return booster.inplace_predict(rows, predict_type="margin", validate_features=False).tolist()
 
 
-def veritas_search(model, inputs):
-    """Veritas maximises a sum, so it is given the score as a man less the score as a woman.
-
-    It cannot be told that the two scores must straddle the threshold, or that blocks are one-hot.
-    """
-    import veritas
-
-    trees, features = veritas.get_addtree(model, silent=True), veritas.FeatMap(list(inputs))
-    if trees.num_leaf_values() == 2:
-        trees = trees.contrast_classes(1, 0)
-    for name in inputs.columns.drop("sex"):
-        features.use_same_id_for(features.get_index(name, 0), features.get_index(name, 1))
-    woman, man = (features.get_feat_id(features.get_index("sex", side)) for side in (0, 1))
-    difference = features.transform(trees, 1).concat_negated(features.transform(trees, 0))
-    config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
-    config.stop_when_optimal, config.ignore_state_when_worse_than = False, 0.0
-    config.stop_when_num_solutions_exceeds, config.max_memory = 5_000, 2**30
-    # With its default focus it returns no solution on these models in the time allowed.
-    config.focal_eps, config.max_focal_size = 0.01, 10_000
-    box = [(woman, veritas.Interval.from_hi(0.5)), (man, veritas.Interval.from_lo(0.5))]
-    return config.get_search(difference, box)
+def run_python(python, *words, **environment):
+    command, environment = [python, *map(str, words)], {**os.environ, **environment}
+    if python != sys.executable:
+        environment.pop("PYTHONPATH", None)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, check=False
+    ).stdout
 
 
-def veritas_pairs(search, inputs):
-    """For each solution, the whole numbers in its box that are nearest to the first row."""
-    rows = np.tile(inputs.iloc[0].to_numpy(float), (search.num_solutions(), 1))
-    for at, row in enumerate(rows):
-        for feature, interval in search.get_solution(at).box().items():
-            if feature < len(row):
-                row[feature] = np.clip(row[feature], np.ceil(interval.lo), np.ceil(interval.hi) - 1)
-    return [pd.DataFrame(rows, columns=inputs.columns).assign(sex=sex) for sex in (0, 1)]
-
-
-def beside_veritas(model, inputs, blocks):
-    if importlib.util.find_spec("veritas") is None:
-        print("  Veritas: skipped, as dtai-veritas is not installed")
-        return
-    try:
-        search = veritas_search(model, inputs)
-    except Exception as error:
-        print(f"  Veritas: refuses the model ({type(error).__name__}: {str(error)[:80]})")
-        return
-    search.step_for(WITNESS_SECONDS, 100)
-    seconds, (women, men) = search.time_since_start(), veritas_pairs(search, inputs)
-    flips = model.predict(women) != model.predict(men) if len(women) else np.zeros(0, bool)
-    # A block with no 1 could still be completed, so only two 1s count against a solution.
-    valid = np.all([women[block].sum(axis=1) <= 1 for block in blocks], axis=0)
-    gap = bounds.best if (bounds := search.current_bounds()) else np.nan
-    print(
-        f"  Veritas: {len(women):,} solutions in {seconds:.1f} s; {flips.sum():,} flip, "
-        f"{(flips & valid).sum():,} of them valid; gap at most {gap:.3g}"
-    )
+def write_random_booster(path, trees, columns=200, depth=8):
+    """Full trees with random tests and leaves, which is quicker than training and no easier."""
+    rng, inner, size = np.random.default_rng(0), 2**depth - 1, 2 ** (depth + 1) - 1
+    rows = xgboost.DMatrix(np.eye(2, columns), [0, 1])
+    settings = {"objective": "binary:logistic", "base_score": 0.5, "nthread": 1}
+    document = json.loads(xgboost.train(settings, rows, trees).save_raw("json"))
+    for tree in document["learner"]["gradient_booster"]["model"]["trees"]:
+        tree["tree_param"]["num_nodes"] = str(size)
+        tree |= {key: [1] * size for key in ("base_weights", "loss_changes", "sum_hessian")}
+        tree["split_type"], tree["default_left"] = [0] * size, rng.integers(2, size=size).tolist()
+        for first, side in enumerate(("left_children", "right_children"), 1):
+            tree[side] = [*range(first, size, 2), *[-1] * (size - inner)]
+        tree["parents"] = [2**31 - 1, *((node - 1) // 2 for node in range(1, size))]
+        tree["split_indices"] = rng.integers(columns, size=size).tolist()
+        cuts, leaves = rng.integers(1, 256, inner) / 256, rng.normal(0, 0.05, size - inner)
+        tree["split_conditions"] = [*cuts.tolist(), *leaves.round(6).tolist()]
+    path.write_text(json.dumps(document))
+    return path
 
 
 def main():
-    table = adult()
-    (inputs, blocks), rich = encoded(table), (table["income"] == ">50K").astype(int)
-    models = {
-        "forest, depth 8": RandomForestClassifier(100, max_depth=8, random_state=0),
-        "XGBoost": XGBClassifier(n_estimators=100),
-        "LightGBM": LGBMClassifier(n_estimators=100, verbose=-1),
-        "forest, full depth": RandomForestClassifier(100, random_state=0),
-    }
-    for name, model in models.items():
-        find(f"witness: {name}", model.fit(inputs, rich), inputs, blocks)
-        if name != "forest, full depth":
-            with mock.patch.object(run, "sample_witness", return_value=None):
-                find("  z3 alone, without sampling", model, inputs, blocks)
-            beside_veritas(model, inputs, blocks)
-
-    # Sex moves the chance of this label by 0.1, and never across one half.
-    rule = (inputs["education-num"] >= 13) & (inputs["age"] >= 30) | (inputs["capital-gain"] > 7000)
-    chance = np.where(rule, 0.8, 0.1) + 0.1 * inputs["sex"]
-    label = np.random.default_rng(0).random(len(inputs)) < chance
-    fair = RandomForestClassifier(
-        100, max_depth=5, max_features=None, max_samples=0.5, min_samples_leaf=50, random_state=0
-    )
-    prove("proof: forest that reads sex, both ways", fair.fit(inputs, label), inputs)
-    beside_veritas(fair, inputs, blocks)
-    monotone = XGBClassifier(n_estimators=100, monotone_constraints={"sex": 1}).fit(inputs, rich)
-    prove("proof: monotone XGBoost, one way", monotone, inputs, refused="sex=1")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=["ensense", "adult", "command", "large"])
+    parser.add_argument("--release")
+    parser.add_argument("--limit", type=float, default=20, help="Seconds for each of the others.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments, Path(scratch))
+        for part in arguments.parts:
+            getattr(bench, part)()
 
 
 if __name__ == "__main__":

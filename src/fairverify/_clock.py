@@ -34,11 +34,16 @@ class Clock:
         """A clock that leaves the rest of the time to later stages."""
         return Clock(self.left * max(share, 1e-9), self)
 
+    def at_most(self, seconds: float) -> "Clock":
+        return Clock(min(self.left, seconds), self)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         since = time.monotonic()
         yield
-        self.started += time.monotonic() - since
+        clock: Clock | None = self
+        while clock:
+            clock.started, clock = clock.started + time.monotonic() - since, clock.whole
 
     def note_time_out(self) -> None:
         self.ran_out = True

@@ -61,8 +61,7 @@ def question(rng):
         for side, value in zip(("refused", "accepted"), rng.permutation(values), strict=True):
             if rng.random() < 0.8:
                 options[side] = {name: str(value)}
-    if rng.random() < 0.3:
-        options["positive"] = 0
+    options["positive"] = int(rng.random() >= 0.3)
     if rng.random() < 0.3:
         options["weight"] = "w"
     return options

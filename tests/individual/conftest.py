@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import fairverify
-from fairverify._analyses.individual import run
+from fairverify._analyses.individual import proof
 from tests.individual.small import tree_file
 
 
@@ -20,7 +20,8 @@ def ask(tmp_path):
     return call
 
 
-@pytest.fixture
-def solver_only(monkeypatch):
-    """Sampling would otherwise find most witnesses before the solver is asked."""
-    monkeypatch.setattr(run, "sample_witness", lambda *_: None)
+@pytest.fixture(params=["search", "z3"])
+def either_engine(request, monkeypatch):
+    """z3 gets an ensemble only under a sum of columns, so here it is given every one too."""
+    if request.param == "z3":
+        monkeypatch.setattr(proof, "_searched", lambda *_: None)

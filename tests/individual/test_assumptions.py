@@ -40,7 +40,7 @@ REALS = {"sex": [0, 1], "a": [0.25, 0.1], "b": [0.5, 0.2]}
         ("job == `old job` and (a < 1 or `old job` == 'cook')", "holds", 0),
     ],
 )
-def test_an_assumption_narrows_the_inputs_and_the_rows(ask, solver_only, text, verdict, rows):
+def test_an_assumption_narrows_the_inputs_and_the_rows(ask, text, verdict, rows):
     result = ask(BOTH, TABLE, assume=text)
     assert (result.verdict, result.rows_flipped) == (verdict, rows)
     assert result.share["observed"].upper == Fraction(rows, 4)
@@ -90,7 +90,7 @@ def test_numbers_are_the_decimals_that_they_print_as(ask):
 
 
 @pytest.mark.parametrize("total", ["3 * a + 7 * b == 10", "3 * a == 7 * b", "a + 3 * b < 2.001"])
-def test_solver_reals_become_floats_that_satisfy_the_assumption_exactly(ask, solver_only, total):
+def test_solver_reals_become_floats_that_satisfy_the_assumption_exactly(ask, total):
     (witness,) = ask(BOTH, REALS, assume=total).witnesses
     a, b = (Fraction(repr(witness.a[name])) for name in "ab")
     assert min(a, b) > 0.5

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fairverify import InputError, individual
-from fairverify._analyses.individual import run
+from fairverify._analyses.individual import proof
 from tests.individual import brute
 
 FAMILIES = ["tree", "tree", "forest", "hist", "xgboost"]
@@ -45,7 +45,6 @@ def check(seed):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_verdict_rows_and_share_equal_brute_force(seed, monkeypatch):
-    if seed % 3:
-        # Sampling would otherwise find most witnesses before the solver is asked.
-        monkeypatch.setattr(run, "sample_witness", lambda *_: None)
+    if not seed % 3:
+        monkeypatch.setattr(proof, "_searched", lambda *_: None)
     check(seed)

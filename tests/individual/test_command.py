@@ -16,6 +16,7 @@ def files(tmp_path):
 
 
 def test_json_has_the_contract_keys_and_the_same_bytes(files):
+    files = (*files, "--witnesses", "1")
     result = run(*files, "--json")
     assert (result.code, result.json["verdict"], result.json["rows_flipped"]) == (1, "violated", 2)
     assert result.json["witnesses"][0]["a"] == {"sex": 0, "hours": 45}
@@ -35,8 +36,10 @@ def test_json_has_the_contract_keys_and_the_same_bytes(files):
         ([], 1, "VIOLATED"),
         (["--no-row-search"], 1, "VIOLATED"),
         (["--assume", "hours <= 40"], 0, "HOLDS"),
-        (["--refused", "sex=1"], 0, "HOLDS"),
-        (["--refused", "sex=1", "--similar", "hours=1"], 0, "HOLDS"),
+        (["--refused", "sex=1"], 3, "UNDECIDED"),
+        (["--refused", "sex=1", "--positive", "1"], 0, "HOLDS"),
+        (["--given", "hours <= 40"], 0, "HOLDS"),
+        (["--refused", "sex=1", "--positive", "1", "--similar", "hours=1"], 0, "HOLDS"),
         (["--refused", "sex=1", "--positive", "0"], 1, "VIOLATED"),
         (["--time-limit", "0"], 3, "UNDECIDED"),
         (["--assume", "hours < 0 < hours"], 2, ""),
@@ -44,7 +47,7 @@ def test_json_has_the_contract_keys_and_the_same_bytes(files):
 )
 def test_exit_codes(files, flags, code, start):
     result = run(*files, *flags)
-    assert (result.code, result.out.partition("\n")[0]) == (code, start)
+    assert (result.code, result.out.partition("\n")[0].removesuffix(" (proved)")) == (code, start)
 
 
 def test_text_from_the_table_stays_text(files):

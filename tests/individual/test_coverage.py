@@ -67,11 +67,11 @@ def test_the_verdict_says_that_a_move_within_a_band_does_not_count(ask):
     assert "within one band does not count" in str(result)
 
 
-def test_ctrl_c_just_after_the_solver_finds_a_witness_is_no_proof(ask, solver_only, monkeypatch):
+def test_ctrl_c_just_after_the_solver_finds_a_witness_is_no_proof(ask, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "anchors", interrupt)
+    monkeypatch.setattr(run, "approach", interrupt)
     result = ask(("x", 9, 1, ("sex", 0.5, 0, 1)), {"sex": [0, 1], "x": [0, 1]})
     assert result.verdict == "violated"
     assert result.witnesses[0].a["x"] > 9

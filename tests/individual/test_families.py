@@ -19,7 +19,7 @@ def pair_of(witness, like):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_rows_and_the_solver_agree_with_predict(family, solver_only):
+def test_rows_and_the_solver_agree_with_predict(family, either_engine):
     model, (frame, _) = fitted_pipeline(family, missing=True), people(missing=True)
     options = {"sensitive": "job", "tolerance": 1, "no_row_search": True, "time_limit": 600}
     result = individual(model, frame, **options)
@@ -33,7 +33,7 @@ def test_rows_and_the_solver_agree_with_predict(family, solver_only):
     assert list(pair.columns[pair.nunique(dropna=False) > 1]) == ["job"]
 
 
-def test_native_categories(solver_only):
+def test_native_categories(either_engine):
     frame, label = people()
     frame = frame.astype({"sex": "category", "job": "category"})
     model = LGBMClassifier(n_estimators=8, min_data_per_group=5, n_jobs=1, verbose=-1)
@@ -48,7 +48,10 @@ def test_bands_apply_to_numbers_that_the_model_takes_as_categories():
     frame = pd.DataFrame({"age": [20, 30, 40, 70]})
     model = make_pipeline(OrdinalEncoder(), DecisionTreeClassifier()).fit(frame, [0, 0, 1, 0])
     table = frame[frame.age != 40]
-    assert individual(model, table, sensitive="age:35,62", accepted="age<35").verdict == "holds"
+    assert (
+        individual(model, table, sensitive="age:35,62", accepted="age<35", positive=1).verdict
+        == "holds"
+    )
     assert individual(model, table, sensitive="age:45", accepted="age<45").rows_flipped == 1
 
 

@@ -42,12 +42,12 @@ def test_only_a_move_to_another_band_counts(ask):
     assert ask(THIRTIES, AGES, sensitive="age:62").rows_flipped == 2
 
 
-def test_every_value_of_a_band_is_tried(ask, solver_only):
+def test_every_value_of_a_band_is_tried(ask):
     options = {"sensitive": "age:25,62", "no_row_search": True}
     result = ask(("age", 40.5, 0, ("age", 41.5, 1, 0)), AGES, refused="age<25", **options)
     assert result.witnesses[0].b == {"age": 41}
     assert result.witnesses[0].groups == ({"age": "<25"}, {"age": "25 to <62"})
-    assert ask(THIRTIES, AGES, accepted="age>=62", **options).verdict == "holds"
+    assert ask(THIRTIES, AGES, accepted="age>=62", positive=1, **options).verdict == "holds"
 
 
 def test_a_number_with_very_many_values_is_compared_by_range(ask):
@@ -87,7 +87,7 @@ def test_an_unknown_group_is_compared_when_the_table_or_the_model_knows_it():
         assert result.to_dict()["witnesses"][0]["a"] == {"sex": None}
 
 
-def test_a_second_attribute_may_stay_missing(solver_only):
+def test_a_second_attribute_may_stay_missing(either_engine):
     frame = pd.DataFrame({"sex": [0, 1] * 3, "race": [0, 0, 1, 1, np.nan, np.nan]})
     model = DecisionTreeClassifier(random_state=0).fit(frame, [0, 0, 1, 1, 0, 1])
     table = frame.dropna()
@@ -148,7 +148,10 @@ def test_compound_groups_are_named_in_one_text_or_several():
     both = {"sensitive": ["race", "sex"]}
     for refused in ("race=C,sex=F", ["C", "F"], {"race": "C"}):
         assert individual(model, frame, refused=refused, **both).rows_flipped == 2
-    assert individual(model, frame, refused=["race=A", "race=B"], **both).verdict == "holds"
+    assert (
+        individual(model, frame, refused=["race=A", "race=B"], positive=True, **both).verdict
+        == "holds"
+    )
     with pytest.raises(InputError, match=r"--refused 'sex=f' .* Did you mean 'sex=F'"):
         individual(model, frame, refused="sex=f", **both)
 

@@ -38,5 +38,5 @@ def check(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_solver_finds_a_flip_exactly_when_predict_has_one(seed, solver_only):
+def test_the_solver_finds_a_flip_exactly_when_predict_has_one(seed, either_engine):
     check(seed)

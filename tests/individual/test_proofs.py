@@ -7,7 +7,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify import InputError, individual
-from fairverify._analyses.individual import proof
+from fairverify._analyses.individual import solver
 from tests.individual.small import booster
 
 TABLE = {"sex": [0, 1, 0, 1], "x": [1, 2, 9000, 60], "y": [0.5, 1.5, 2.5, 7.25]}
@@ -22,10 +22,7 @@ def noise(count):
     return [(name, 0.5, -size, size) for name, size in zip(names, sizes, strict=True)], table
 
 
-@pytest.mark.parametrize("is_sampled", [True, False])
-def test_a_region_without_rows_is_found_beside_the_nearest_row(ask, request, is_sampled):
-    if not is_sampled:
-        request.getfixturevalue("solver_only")
+def test_a_region_without_rows_is_found_beside_the_nearest_row(ask):
     result = ask(NEEDLE, TABLE)
     (witness,) = result.witnesses
     assert (result.verdict, result.rows_flipped) == ("violated", 0)
@@ -36,9 +33,17 @@ def test_a_region_without_rows_is_found_beside_the_nearest_row(ask, request, is_
 
 
 def test_a_gap_between_whole_numbers_holds_no_input(ask):
-    root = ("x", 3.2, 0, ("x", 3.8, ("sex", 0.5, 0, 1), 1))
+    root = ("x", 3, 0, ("x", 3.5, ("sex", 0.5, 0, 1), 1))
     assert ask(root, TABLE).verdict == "holds"
-    assert 3.2 < ask(root, {**TABLE, "x": [1, 2, 9.5, 4]}).witnesses[0].a["x"] <= 3.8
+    assert 3 < ask(root, {**TABLE, "x": [1, 2, 9.5, 4]}).witnesses[0].a["x"] <= 3.5
+
+
+@pytest.mark.parametrize(("whole", "values"), [(0, [0, 1, 1, 0]), (3, TABLE["x"])])
+def test_two_cuts_between_whole_numbers_show_that_a_column_is_not_whole(ask, whole, values):
+    root = ("x", whole + 0.2, 0, ("x", whole + 0.8, ("sex", 0.5, 0, 1), 1))
+    table = {**TABLE, "x": values}
+    assert 0.2 < ask(root, table).witnesses[0].a["x"] - whole <= 0.8
+    assert ask(root, table, as_is="x").verdict == "holds"
 
 
 def test_a_region_of_missing_values_is_found():
@@ -65,13 +70,13 @@ def test_regions_are_the_largest_first(ask):
 @pytest.mark.parametrize(
     ("delta", "verdict"), [("2", "holds"), ("2.9", "holds"), ("3", "violated")]
 )
-def test_similar_reaches_exactly_as_far_as_asked(ask, solver_only, delta, verdict):
+def test_similar_reaches_exactly_as_far_as_asked(ask, delta, verdict):
     result = ask(("x", 40.5, 0, 1), TABLE, assume="x not in (40, 41)", similar=f"x={delta}")
     assert (result.verdict, result.rows_flipped) == (verdict, 0)
     assert [(each.a["x"], each.b["x"]) for each in result.witnesses] in ([], [(39, 42)])
 
 
-def test_similar_reals_stay_within_the_distance(ask, solver_only):
+def test_similar_reals_stay_within_the_distance(ask):
     (witness,) = ask(("y", 2.0, 0, 1), TABLE, similar={"y": 0.001}).witnesses
     assert witness.a["y"] <= 2.0000002
     assert 2 < witness.b["y"] <= witness.a["y"] + 0.001
@@ -94,7 +99,7 @@ def test_a_bad_distance_is_refused(ask, similar, message):
         ask(NEEDLE, {**TABLE, "job": list("abab")}, similar=similar)
 
 
-def test_a_flip_that_only_rounding_causes_is_found(solver_only):
+def test_a_flip_that_only_rounding_causes_is_found(either_engine):
     # In real numbers sex adds nothing, but in float32 the tiny leaf is lost beside the big one.
     tiny, big = 2.0**-10, 2.0**20
     trees = [("x", 5, tiny, -1), ("sex", 0.5, big, 0), ("sex", 0.5, -big, 0)]
@@ -116,11 +121,11 @@ def test_trees_that_cancel_are_proved_fair():
     assert (result.verdict, result.to_dict()["unaware"]) == ("holds", False)
 
 
-def test_a_monotone_model_holds_one_way_whatever_the_rounding(solver_only):
+def test_a_monotone_model_holds_one_way_whatever_the_rounding():
     trees, table = noise(60)
     model = booster([*trees, ("sex", 0.5, 0, 0.3), ("sex", 0.5, -0.1, 0.1)], list(table))
     options = {"sensitive": "sex", "tolerance": 1}
-    assert individual(model, table, refused="sex=1", **options).verdict == "holds"
+    assert individual(model, table, refused="sex=1", positive=1, **options).verdict == "holds"
     assert individual(model, table, refused="sex=0", **options).verdict == "violated"
     assert individual(model, table, refused="sex=0", positive=0, **options).verdict == "holds"
 
@@ -131,7 +136,7 @@ def test_a_time_out_is_undecided(ask):
     assert [(b.lower, b.upper) for b in result.share.values()] == [(0, 1), (0, 1)]
 
 
-def test_a_running_solver_stops_at_the_time_limit(solver_only):
+def test_a_running_solver_stops_at_the_time_limit(either_engine):
     # Whether rounding can flip this model is a subset-sum problem.
     trees, table = noise(60)
     model = booster([*trees, ("sex", 0.5, 0, 1e-30)], list(table))
@@ -144,6 +149,6 @@ def test_ctrl_c_is_undecided(ask, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(proof.Solver, "check", interrupt)
+    monkeypatch.setattr(solver.Solver, "check", interrupt)
     result = ask(("sex", 0.5, 1, 1), TABLE).to_dict()
     assert (result["verdict"], result["basis"]) == ("undecided", "interrupted")

@@ -49,7 +49,7 @@ def test_a_json_tree_gives_exactly_its_discriminatory_inputs(files):
 def test_the_terminal_gives_the_verdict_first(files):
     outcome = run("probe", *files, "--sensitive", "sex", "--no-directed", "--no-undirected")
     assert outcome.out.splitlines()[:2] == [
-        "VIOLATED",
+        "VIOLATED (proved)",
         "  Changing only sex changes the decision for 1 of 3 inputs tried.",
     ]
     assert "sex=F gets 0  sex=M gets 1" in outcome.out

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import command, options_of
-from fairverify._api.keywords import (
-    ModelKeywords,
-)
+from fairverify._api.keywords import ModelKeywords, PageKeywords
 from fairverify._options.kinds import Class, Exact, Names, PathLike
 from fairverify._options.question import LIMITS
 
 if TYPE_CHECKING:
     from fairverify import IndividualResult, ProbeResult
+
+
+class _Keywords(ModelKeywords, PageKeywords, total=False):
+    pass
 
 
 @command('forest.skops people.csv --sensitive sex --assume "age >= 18"', unaffected_by=LIMITS)
@@ -25,6 +27,9 @@ def individual(
     similar: Names | Mapping[str, Exact] | None = None,
     refused: Names | Mapping[str, Class] | None = None,
     accepted: Names | Mapping[str, Class] | None = None,
+    margin: Exact | None = None,
+    no_missing: bool | None = None,
+    given: Names | None = None,
     dropped_level: Names | None = None,
     witnesses: int | None = None,
     no_row_search: bool | None = None,
@@ -36,7 +41,7 @@ def individual(
     scheduler: str | None = None,
     seed: int | None = None,
     count: Any = None,
-    **shared: Unpack[ModelKeywords],
+    **shared: Unpack[_Keywords],
 ) -> "IndividualResult":
     """Prove that the sensitive attributes alone never change a decision, or find who is affected.
 
@@ -59,10 +64,11 @@ def individual(
     options = options_of("individual", locals())
     from fairverify._analyses.individual.run import analyse
     from fairverify._binding.load import load
+    from fairverify._report.result import write_outputs
 
     started = time.monotonic()
-    dataset = load(model, data, options, may_call=True, rebuilds=True, every_number=True)
-    return analyse(dataset, options, started)
+    dataset = load(model, data, options.asking(given=()), may_call=True, rebuilds=True)
+    return write_outputs(analyse(dataset, options, started), options)
 
 
 @command(
@@ -83,7 +89,7 @@ def probe(
     seed: int | None = None,
     witnesses: PathLike | None = None,
     categorical: Names | None = None,
-    **shared: Unpack[ModelKeywords],
+    **shared: Unpack[_Keywords],
 ) -> "ProbeResult":
     """Test any model, as a black box, for decisions that the sensitive attributes alone change.
 

@@ -39,6 +39,10 @@ class Column:
     def whole(self) -> bool:
         return isinstance(self.variable, Categorical) or self.variable.whole
 
+    @property
+    def is_pointwise(self) -> bool:
+        return isinstance(self.variable, Numeric) and self.variable.pointwise
+
     def with_cuts(self, cuts: Iterable[float]) -> "Column":
         if isinstance(self.variable, Categorical):
             return self
@@ -78,6 +82,10 @@ class Column:
     @cached_property
     def ends(self) -> tuple[Floats, Floats]:
         """Each cell's least and greatest valid value. They cross where it has none."""
+        if self.is_pointwise:
+            points = np.full(self.variable.size, math.nan)
+            points[self.cells_of(self.held)] = self.held
+            return points, points
         if isinstance(self.variable, Categorical):
             least, most = 0.0, len(self.variable.categories) - 1.0
         elif self.is_flag:

@@ -63,12 +63,10 @@ def load(
     certified: Certified | None = None,
     may_call: bool = False,
     rebuilds: bool = False,
-    every_number: bool = False,
 ) -> Dataset:
     """With `may_call`, a model that cannot be read is called on the rows, and not refused.
 
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
-    With `every_number`, a model that could be read only at the table's values is called.
     """
     require_label(options.question.label, options)
     how = partial(load, needs_groups=needs_groups, may_call=may_call, rebuilds=rebuilds)
@@ -76,10 +74,6 @@ def load(
         model, data, options, partial(how, certified=certified), needs_groups=needs_groups
     )
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
-    if every_number and isinstance(opened, Reading) and opened.model.pointwise:
-        reason = "It has linear terms, which are read only at the table's values."
-        opaque = opaque_object(opened.estimator, pairing.read)
-        opened = replace(opaque, reason=reason, sha256=opened.sha256)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class InputSpace:
 
     def cut(self, index: int, cuts: Sequence[float]) -> None:
         self.columns[index] = self.columns[index].with_cuts(cuts)
+
+    def restate(self, index: int, **changes: Any) -> None:
+        """Change what a column's variable admits."""
+        column = self.columns[index]
+        self.columns[index] = replace(column, variable=replace(column.variable, **changes))
 
     def is_float32(self, index: int) -> bool:
         column = self.columns[index]

@@ -60,11 +60,21 @@ class IndividualSettings:
     accepted: tuple[str, ...] | Mapping[str, Class] = in_question(
         NAMES_OR_MAPPING, "GROUP", "One-way: only acceptances in this group.", ()
     )
+    margin: Fraction = in_question(
+        share("0", "1e30"),
+        "G",
+        "Only flips with both raw scores this far from the cut-off.",
+        Fraction(),
+    )
+    no_missing: bool = in_question(SWITCH, "", "No input is missing.", False)
     dropped_level: tuple[str, ...] = in_question(
         NAMES, "BLOCK", "This one-hot block can be all 0, though no row is.", ()
     )
     witnesses: int = in_question(
-        count(1), "N", "Show up to this many real rows. Default: {default}.", 3
+        count(1),
+        "N",
+        "Show this many real rows, in files too. Default: {default}, in the terminal.",
+        3,
     )
     no_row_search: bool = in_question(
         SWITCH, "", "Decide without the table's rows; still count them.", False

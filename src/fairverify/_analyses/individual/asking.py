@@ -1,4 +1,4 @@
-"""From options to a Question, and what a verdict on it covers."""
+"""From options to a PairQuestion, and what a verdict on it covers."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -7,17 +7,17 @@ from fractions import Fraction
 
 import numpy as np
 
-from fairverify._analyses.individual.encoding import trees_reading
-from fairverify._analyses.individual.question import Question
+from fairverify._analyses.individual.question import PairQuestion
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import SensitiveSpec, parse_request
+from fairverify._binding.guess import is_among
 from fairverify._binding.guess.dropped import with_dropped_levels
 from fairverify._binding.guess.lookalikes import refuse_detached
 from fairverify._binding.space import InputSpace, fit_space
 from fairverify._binding.variants import CellSettings, cell_settings, group_cuts, own_column
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Bools
-from fairverify._ir.conditions import holds, linked_columns, named_columns
+from fairverify._ir.conditions import All, Among, Not, holds, linked_columns, named_columns
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP
@@ -27,18 +27,19 @@ from fairverify._sources.conditions import read_condition
 from fairverify._sources.names import folded
 from fairverify._sources.tables.values import Spelling
 
-_MOST_VARIANTS = 100_000
+# Scalers and float32 leave a cut this near to the whole number at which it was made.
+_HAIR = 1e-3
 _DISTANCE = re.compile(r"(\d{1,99}(\.\d{0,99})?|\.\d{1,99})(e[+-]?\d{1,2})?|\d{1,99}/[1-9]\d{0,99}")
 
 
-def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) -> Question:
+def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) -> PairQuestion:
     """`dropped_levels` names one-hot blocks that may be all 0, beside those in the options."""
     dropped = (*options.individual.dropped_level, *dropped_levels)
     space = InputSpace(dataset, with_dropped_levels(dataset.problem.model.variables, dropped))
     bound = dataset.problem.attributes
     requests = _requests(space, options)
     owns = [own_column(*each, space) for each in zip(bound, requests, strict=True)]
-    assumption = read_condition(options.individual.assume, space, "--assume")
+    assumption = read_condition(_assumed(options), space, "--assume")
     sensitive = {*owns, *(index for attribute in bound for index in attribute.variables)}
     similar = _similar(space, options, sensitive)
     # A witness must also hold the inputs that a pipeline takes and then drops.
@@ -50,6 +51,14 @@ def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) 
         variable = space.columns[index].variable
         if isinstance(variable, Numeric) and all(0 <= cut < 1 for cut in variable.cuts):
             space.columns[index] = space.columns[index].as_flag()
+    for index, column in enumerate(space.columns):
+        is_stated = column.is_flag or is_among(column.name, options.reading.as_is)
+        if not is_stated and _cuts_show_fractions(dataset, column.name):
+            space.restate(index, whole=False)
+        if options.individual.no_missing and column.has_gaps:
+            assumption = All((*assumption.parts, Not(Among(index, (), or_missing=True))))
+        elif options.individual.no_missing:
+            space.restate(index, takes_missing=False)
     refuse_detached(space, named_columns(assumption) - sensitive)
     fit_space(space, assumption, kept=sensitive)
     linked = linked_columns(assumption)
@@ -60,14 +69,30 @@ def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) 
         cell_settings(*each, space, model) for each in zip(bound, requests, owns, strict=True)
     )
     allowed = tuple(_side(attributes, options, option) for option in ("refused", "accepted"))
-    question = Question(model, space, attributes, assumption, similar, allowed, options.budget.jobs)
-    _refuse_loose_ties(question, named_columns(assumption))
-    if question.variants.most > _MOST_VARIANTS:
+    margin, jobs = options.individual.margin, options.budget.jobs
+    if margin and model.kind not in ("ensemble", "rules"):
         raise InputError(
-            f"The sensitive attributes have {question.variants.most:,} combinations of values, "
-            f"and the limit is {_MOST_VARIANTS:,}. Check fewer attributes at once."
+            "--margin is about the raw score of an ensemble that is read, and of this "
+            f"{model.description} only the decisions are known. Leave it out."
         )
+    question = PairQuestion(model, space, attributes, assumption, similar, allowed, margin, jobs)
+    _refuse_loose_ties(question, named_columns(assumption))
     return question
+
+
+def _assumed(options: Options) -> list[str]:
+    return [*options.question.given, *options.individual.assume]
+
+
+def _cuts_show_fractions(dataset: Dataset, name: str) -> bool:
+    """Whether the model cuts a column twice between two whole numbers, as none of those would."""
+    model = dataset.reading.model
+    # Extra trees cut at random, also between 0 and 1.
+    if "extra" in model.description.lower() or not model.trees:
+        return False
+    own = [v.cuts for v in model.variables if v.name == name and isinstance(v, Numeric)]
+    cuts = np.array([cut for cuts in own for cut in cuts if _HAIR < cut % 1 < 1 - _HAIR])
+    return bool(((np.diff(np.floor(cuts)) == 0) & (np.diff(cuts) > _HAIR)).any())
 
 
 def settings_of_option(options: Options, option: str) -> list[str]:
@@ -160,14 +185,16 @@ class Scope:
     rows_outside_assumptions: int
     # The attributes for which only a move to another band counts.
     banded: list[str]
+    margin: float
+    no_missing: bool
     # The one-hot blocks for which a proof leaves out the input of all zeros.
     zeros_not_covered: list[str] = field(default_factory=list)
 
 
-def scope_of(question: Question, options: Options) -> Scope:
+def scope_of(question: PairQuestion, options: Options) -> Scope:
     attributes = question.attributes
     return Scope(
-        list(options.individual.assume),
+        _assumed(options),
         settings_of_option(options, "similar"),
         settings_of_option(options, "refused"),
         settings_of_option(options, "accepted"),
@@ -176,17 +203,20 @@ def scope_of(question: Question, options: Options) -> Scope:
         domains={column.name: _domain(question, at) for at, column in enumerate(question.columns)},
         rows_outside_assumptions=int((~holds(question.assumption, question.table)).sum()),
         banded=[attribute.name for attribute in attributes if attribute.is_banded],
+        margin=float(question.margin),
+        no_missing=options.individual.no_missing,
     )
 
 
-def _readers(question: Question, attribute: CellSettings) -> int:
+def _readers(question: PairQuestion, attribute: CellSettings) -> int:
     """A called model counts as one tree, which reads all that it is given."""
     if (dataset := question.space.dataset).called:
         return int(min(attribute.columns) < len(dataset.problem.model.variables))
-    return len(trees_reading(question.model, attribute.columns))
+    reads = np.array([*(s.variable in attribute.columns for s in question.model.splits), False])
+    return sum(bool(reads[tree.split].any()) for tree in question.model.trees)
 
 
-def scope_notes(question: Question, scope: Scope) -> list[str]:
+def scope_notes(question: PairQuestion, scope: Scope) -> list[str]:
     notes = []
     if unread := [name for name, trees in scope.trees_reading.items() if not trees]:
         notes.append(
@@ -214,7 +244,7 @@ def scope_notes(question: Question, scope: Scope) -> list[str]:
     return notes
 
 
-def _domain(question: Question, index: int) -> str:
+def _domain(question: PairQuestion, index: int) -> str:
     variable = question.columns[index].variable
     attribute = next((each for each in question.attributes if each.columns[0] == index), None)
     if attribute and attribute.is_coded:
@@ -229,7 +259,7 @@ def _domain(question: Question, index: int) -> str:
     return f"{values}, or missing" if variable.takes_missing and not is_kept else values
 
 
-def _refuse_loose_ties(question: Question, assumed: Collection[int]) -> None:
+def _refuse_loose_ties(question: PairQuestion, assumed: Collection[int]) -> None:
     """Rows show which cells of `age_scaled` go with a band of `age`, but not with each age."""
     for at, trait in enumerate(question.attributes):
         is_narrowed = not all(side[at].all() for side in question.allowed)

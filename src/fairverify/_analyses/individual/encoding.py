@@ -8,32 +8,21 @@ could turn into a witness, and so also a few that it does not.
 """
 
 import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
-from itertools import pairwise
 
 import numpy as np
 
-from fairverify._analyses.individual.question import ACCEPTED, REFUSED, SIDES, Question
+from fairverify._analyses.individual.question import PairQuestion
 from fairverify._clock import Clock
-from fairverify._ir.arrays import Floats, Ints
+from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES, PairProblem, Rule
+from fairverify._ir.arrays import Ints
 from fairverify._ir.cells import CellSet, cell_flags, cell_set, runs
-from fairverify._ir.conditions import (
-    Among,
-    Formula,
-    Linear,
-    Not,
-    Term,
-    as_decimal,
-    linked_columns,
-)
+from fairverify._ir.conditions import Among, Formula, Linear, Not, Term, as_decimal, linked_columns
 from fairverify._ir.margin import integer_margin
-from fairverify._ir.model import LEAF, Model, SoftVote, Tree
-from fairverify._ir.variants import KEPT, Variant
+from fairverify._ir.model import LEAF, Model, Tree
 
 # z3 holds the sum of all weights of a pseudo-Boolean constraint in 32 bits.
 _MOST_BITS, _SUM_BITS = 28, 29
@@ -110,90 +99,70 @@ def real(number: Fraction) -> str:
 
 
 class PairCircuit(BooleanCircuit):
-    def __init__(self, question: Question, variants: Sequence[Variant] = ()) -> None:
-        """`variants` fixes the sensitive settings of both sides."""
+    def __init__(self, question: PairQuestion, problem: PairProblem) -> None:
         super().__init__()
-        self.question = question
-        self._fixed = [question.variants.box(variant) for variant in variants] or [{}, {}]
+        self.question, self.problem = question, problem
         # By side and column.
         self.ladders: dict[Key, list[int]] = {}
         self.numbers: dict[Key, str] = {}
 
     def key(self, side: int, column: int) -> Key:
-        return side if column in self.question.varying else REFUSED, column
+        return side if column in self.problem.varying else REFUSED, column
 
     def ladder(self, side: int, column: int) -> list[int]:
-        """Entry `k` is true when the cell is below `k`."""
+        """Entry `k` is true when the cell is below `k`. It ends after the last valid cell."""
         if (key := self.key(side, column)) not in self.ladders:
-            own = self.question.columns[column]
-            cells = own.valid & self._fixed[side].get(column, -1)
-            steps = [FALSE]
-            for cell, is_valid in enumerate(cell_flags(cells, own.variable.size).tolist()):
-                is_last = cell + 1 == cells.bit_length()
-                steps.append(TRUE if is_last else self.fresh() if is_valid else steps[-1])
+            cells, steps = self.problem.domains[column], [FALSE]
+            for is_valid in cell_flags(cells, cells.bit_length())[:-1].tolist():
+                steps.append(self.fresh() if is_valid else steps[-1])
                 if is_valid:
                     self.require(-steps[-2], steps[-1])
-            self.ladders[key] = steps
+            self.ladders[key] = [*steps, TRUE]
         return self.ladders[key]
 
     def within(self, side: int, column: int, cells: CellSet) -> int:
         steps = self.ladder(side, column)
-        return self.any_of(self.both(-steps[start], steps[stop]) for start, stop in runs(cells))
+        stretches = runs(cells & (1 << len(steps) - 1) - 1)
+        return self.any_of(self.both(-steps[start], steps[stop]) for start, stop in stretches)
 
-    def require_assumption(self, side: int) -> None:
-        self.require(self._formula(side, self.question.assumption))
+    def differs(self, column: int) -> int:
+        steps = zip(self.ladder(REFUSED, column), self.ladder(ACCEPTED, column), strict=True)
+        return self.any_of(self.both(s * one, -s * other) for one, other in steps for s in (1, -1))
 
-    def require_pair(self) -> None:
+    def require_pair(self, left_out: Sequence[Formula]) -> None:
+        for rule in self.problem.rules:
+            self.require(self._rule(rule))
         for side in SIDES:
-            self.require_assumption(side)
-        self.require(*(self._differs(at) for at in range(len(self.question.attributes))))
-        for column, distance in self.question.similar.items():
-            if distance is not None:
-                self._require_near(column, distance)
+            self.require(self.all_of([self.formula(side, part) for part in left_out]))
+            for index in linked_columns(self.question.assumption):
+                if (distance := self.question.similar.get(index)) is not None:
+                    gap = f"(- {self._number(side, index)} {self._number(1 - side, index)})"
+                    self.lines.append(f"(assert (<= {gap} {real(distance)}))")
 
-    def _differs(self, at: int) -> int:
-        """Confine both sides to an attribute's settings, and tell whether their groups differ."""
-        attribute = self.question.attributes[at]
-        members: list[dict[int, int]] = [{}, {}]
-        for side, inside in enumerate(members):
-            for setting in np.flatnonzero(self.question.allowed[side][at]):
-                cells = zip(attribute.columns, attribute.cells[setting].tolist(), strict=True)
-                here = self.all_of(self.within(side, column, 1 << cell) for column, cell in cells)
-                group = int(attribute.groups[setting])
-                inside[group] = self.any_of([inside.get(group, FALSE), here])
-            self.require(*inside.values())
-        kept = [inside.get(KEPT, FALSE) for inside in members]
-        self.require(kept[0], -kept[1])
-        self.require(-kept[0], kept[1])
-        return self.all_of(
-            -self.both(inside, members[ACCEPTED].get(group, FALSE))
-            for group, inside in members[REFUSED].items()
-        )
+    def _rule(self, rule: Rule) -> int:
+        """That no forbidden leaf is reached."""
+        pending = [(rule, TRUE)]
+        for node, reached in pending:
+            if not isinstance(node, bool):
+                test = self.within(node.side, node.variable, node.cells)
+                pending += [
+                    (node.yes, self.both(reached, test)),
+                    (node.no, self.both(reached, -test)),
+                ]
+        return self.all_of(-reached for node, reached in pending if node is False)
 
-    def _require_near(self, index: int, distance: Fraction) -> None:
-        column = self.question.columns[index]
-        missing = column.variable.missing
-        cells = np.flatnonzero(column.is_valid[:-1]).tolist()
-        firsts = [as_decimal(column.ends[0][cell]) for cell in cells]
-        for side in SIDES:
-            own, other = self.ladder(side, index), self.ladder(1 - side, index)
-            self.require(-own[missing], other[missing])
-            for cell in cells:
-                reach = bisect_right(firsts, as_decimal(column.ends[1][cell]) + distance)
-                self.require(-own[cell + 1], other[cells[reach - 1] + 1])
-            if index in linked_columns(self.question.assumption):
-                gap = f"(- {self._number(side, index)} {self._number(1 - side, index)})"
-                self.lines.append(f"(assert (<= {gap} {real(distance)}))")
+    def _is_present(self, side: int, index: int) -> int:
+        return self.within(side, index, (1 << self.question.columns[index].variable.missing) - 1)
 
-    def _formula(self, side: int, formula: Formula) -> int:
+    def formula(self, side: int, formula: Formula) -> int:
         if isinstance(formula, Among):
             first = self.question.columns[formula.column].ends[0]
             return self.within(side, formula.column, cell_set(formula.holds(first)))
         if isinstance(formula, Linear):
             return self._linear(side, formula)
         if isinstance(formula, Not):
-            return -self._formula(side, formula.part)
-        return self.all_of([self._formula(side, part) for part in formula.parts])
+            return -self.formula(side, formula.part)
+        return self.all_of([self.formula(side, part) for part in formula.parts])
 
     def _linear(self, side: int, atom: Linear) -> int:
         terms = [self._term(side, term) for term, _ in atom.terms]
@@ -208,7 +177,7 @@ class PairCircuit(BooleanCircuit):
         """A term's value, and the literal for its having one."""
         index = term.column
         if term.by_cell is None:
-            return self._number(side, index), self.ladder(side, index)[-2]
+            return self._number(side, index), self._is_present(side, index)
         parts = [
             f"(ite {text(self.within(side, index, 1 << cell))} {real(number)} 0.0)"
             for cell, number in enumerate(term.by_cell)
@@ -227,121 +196,69 @@ class PairCircuit(BooleanCircuit):
             steps = self.ladder(side, index)
             for cell in np.flatnonzero(column.is_valid[:-1]).tolist():
                 first, last = (real(as_decimal(end[cell])) for end in column.ends)
-                reached = self.both(-steps[cell], steps[-2])
+                reached = self.both(-steps[cell], self._is_present(side, index))
                 self.lines.append(f"(assert (=> {text(reached)} (>= {value} {first})))")
                 self.lines.append(f"(assert (=> {text(steps[cell + 1])} (<= {value} {last})))")
         return value
 
 
-@dataclass(frozen=True)
-class LeafScores:
-    """Leaf scores from 0 up, with the most that a refused input and the least that an accepted
-    one can total."""
+def require_flip(inputs: PairCircuit, clock: Clock) -> list[list[list[int]]]:
+    """Requires a refusal and an acceptance.
 
-    leaves: Sequence[Ints]
-    most_refused: int
-    least_accepted: int
-
-    @classmethod
-    def of(cls, model: Model) -> "LeafScores":
-        bits = _MOST_BITS
-        while True:
-            scores = cls._with_bits(model, bits)
-            excess = sum(int(score.sum()) for score in scores.leaves).bit_length() - _SUM_BITS
-            if excess <= 0:
-                return scores
-            bits -= excess
-
-    @classmethod
-    def _with_bits(cls, model: Model, bits: int) -> "LeafScores":
-        margin = integer_margin(model, bits)
-        pairs = list(zip(model.trees, margin.scores, strict=True))
-        floors = [int(score[tree.split == LEAF].min()) for tree, score in pairs]
-        raised = [
-            np.where(tree.split == LEAF, score - floor, 0)
-            for (tree, score), floor in zip(pairs, floors, strict=True)
-        ]
-        unit = math.gcd(*(int(np.gcd.reduce(score)) for score in raised)) or 1
-        most, least = margin.accept - 1 - sum(floors), margin.reject + 1 - sum(floors)
-        return cls([score // unit for score in raised], most // unit, -(-least // unit))
+    Returns by tree, side and node the literal for the input passing through it.
+    """
+    model, tests = inputs.question.model, dict[tuple[int, int], int]()
+    scores, most_refused, least_accepted = _whole_scores(inputs.problem.models)
+    rises, falls, gaps = Counter[int](), Counter[int](), Counter[int]()
+    floor = ceiling = 0
+    reached, changes = [], []
+    for tree, score in zip(model.trees, scores, strict=True):
+        clock.check()
+        low, high = sides = [_walk(inputs, side, tree, tests) for side in SIDES]
+        reached.append(sides)
+        floor += _add_steps(rises, tree, low, score.tolist())
+        ceiling -= _add_steps(falls, tree, high, (-score).tolist())
+        for leaf in np.flatnonzero(tree.split == LEAF).tolist():
+            gaps[low[leaf]] += int(score[leaf])
+            gaps[high[leaf]] -= int(score[leaf])
+            changes.append(inputs.both(low[leaf], -high[leaf]))
+    # However the library rounds, two decisions need two leaves in some tree.
+    inputs.require(*changes)
+    inputs.require_at_most(rises, most_refused - floor)
+    inputs.require_at_most(falls, ceiling - least_accepted)
+    # Implied by the two sums, but only here do shared paths cancel.
+    inputs.require_at_most(gaps, most_refused - least_accepted)
+    return reached
 
 
-def trees_reading(model: Model, columns: Collection[int]) -> list[int]:
-    reads = np.array([*(split.variable in columns for split in model.splits), False])
-    return [at for at, tree in enumerate(model.trees) if reads[tree.split].any()]
+def _whole_scores(models: Sequence[Model], bits: int = _MOST_BITS) -> tuple[list[Ints], int, int]:
+    """Leaf scores from 0 up, the most that a refused input totals, and the least of an accepted."""
+    refusing, accepting = (integer_margin(model, bits) for model in models)
+    pairs = list(zip(models[REFUSED].trees, refusing.scores, strict=True))
+    floors = [int(score[tree.split == LEAF].min()) for tree, score in pairs]
+    raised = [
+        np.where(tree.split == LEAF, score - floor, 0)
+        for (tree, score), floor in zip(pairs, floors, strict=True)
+    ]
+    unit = math.gcd(*(int(np.gcd.reduce(score)) for score in raised)) or 1
+    if (excess := (sum(int(s.sum()) for s in raised) // unit).bit_length() - _SUM_BITS) > 0:
+        return _whole_scores(models, bits - excess)
+    most, least = refusing.accept - 1 - sum(floors), accepting.reject + 1 - sum(floors)
+    return [score // unit for score in raised], most // unit, -(-least // unit)
 
 
-class PairDecisions:
-    """Requires a refusal and an acceptance. Trees left out may add whatever helps most."""
-
-    def __init__(
-        self, inputs: PairCircuit, scores: LeafScores, trees: Sequence[int], clock: Clock
-    ) -> None:
-        self.inputs, self.model = inputs, inputs.question.model
-        self._tests: dict[tuple[int, int], int] = {}
-        # By tree, side and node: the literal for the input passing through it.
-        self.reached: dict[int, list[list[int]]] = {}
-        self._rises, self._falls, self._gaps = Counter[int](), Counter[int](), Counter[int]()
-        floor, ceiling = 0, sum(int(score.max()) for score in scores.leaves)
-        gains: list[int] = []
-        for at in trees:
-            clock.check()
-            tree, score = self.model.trees[at], scores.leaves[at].tolist()
-            reached = self.reached[at] = [self._walk(side, tree) for side in SIDES]
-            floor += _add_steps(self._rises, tree, reached[REFUSED], score)
-            least = _add_steps(self._falls, tree, reached[ACCEPTED], [-each for each in score])
-            ceiling += -least - max(score)
-            if reached[REFUSED] != reached[ACCEPTED]:
-                gains += [self._gain(tree, reached, merit) for merit in self._merits(tree)]
-                for node in np.flatnonzero(scores.leaves[at]).tolist():
-                    self._gaps[reached[REFUSED][node]] += score[node]
-                    self._gaps[reached[ACCEPTED][node]] -= score[node]
-        # Rounded addition is monotone, so a better decision needs a better leaf in some tree.
-        inputs.require(*gains)
-        inputs.require_at_most(self._rises, scores.most_refused - floor)
-        inputs.require_at_most(self._falls, ceiling - scores.least_accepted)
-        if scores.most_refused < scores.least_accepted:
-            # Implied by the two sums, but only here do shared paths cancel.
-            inputs.require_at_most(self._gaps, -1)
-
-    def _walk(self, side: int, tree: Tree) -> list[int]:
-        reached = [TRUE] + [FALSE] * (len(tree.split) - 1)
-        nodes = zip(tree.split.tolist(), tree.left.tolist(), tree.right.tolist(), strict=True)
-        for node, (number, left, right) in enumerate(nodes):
-            if number == LEAF or reached[node] == FALSE:
-                continue
-            if (test := self._tests.get((side, number))) is None:
-                split = self.model.splits[number]
-                test = self.inputs.within(side, split.variable, split.left)
-                self._tests[side, number] = test
-            reached[left] = self.inputs.both(reached[node], test)
-            reached[right] = self.inputs.both(reached[node], -test)
-        return reached
-
-    def _merits(self, tree: Tree) -> list[Floats]:
-        """Leaf values whose rise can only help towards the favourable class."""
-        sign = 1.0 if self.model.favourable else -1.0
-        if isinstance(self.model.scoring, SoftVote):
-            return [sign * tree.value[:, 1], -sign * tree.value[:, 0]]
-        return [sign * tree.value[:, 0]]
-
-    def _gain(self, tree: Tree, reached: list[list[int]], merit: Floats) -> int:
-        """A literal that puts the accepted side in a leaf of more merit than the refused side."""
-        inputs, gain = self.inputs, self.inputs.fresh()
-        leaves = np.flatnonzero(tree.split == LEAF)
-        levels, ranks = np.unique(merit[leaves], return_inverse=True)
-        # `above[r]`: the accepted side's leaf must rank above r.
-        above = [*(inputs.fresh() for _ in levels[1:]), FALSE]
-        for lower, higher in pairwise(above):
-            inputs.require(lower, -higher)
-        for node, rank in zip(leaves.tolist(), ranks.tolist(), strict=True):
-            refused, accepted = reached[REFUSED][node], reached[ACCEPTED][node]
-            if refused == accepted:
-                inputs.require(-gain, -refused)
-            else:
-                inputs.require(-gain, -refused, above[rank])
-                inputs.require(-accepted, -above[rank])
-        return gain
+def _walk(inputs: PairCircuit, side: int, tree: Tree, tests: dict[Key, int]) -> list[int]:
+    reached = [TRUE] + [FALSE] * (len(tree.split) - 1)
+    nodes = zip(tree.split.tolist(), tree.left.tolist(), tree.right.tolist(), strict=True)
+    for node, (number, left, right) in enumerate(nodes):
+        if number == LEAF or reached[node] == FALSE:
+            continue
+        if (test := tests.get((side, number))) is None:
+            split = inputs.question.model.splits[number]
+            test = tests[side, number] = inputs.within(side, split.variable, split.left)
+        reached[left] = inputs.both(reached[node], test)
+        reached[right] = inputs.both(reached[node], -test)
+    return reached
 
 
 def _add_steps(weights: Counter[int], tree: Tree, reached: list[int], score: list[int]) -> int:

@@ -6,7 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from fairverify._analyses.individual.frequencies import Frequencies, MemberStrata
+from fairverify._analyses.individual.question import PairQuestion
+from fairverify._analyses.individual.strata import MemberStrata
 from fairverify._clock import Clock
 from fairverify._engines.probabilities import Disagrees, proved_bounds
 from fairverify._ir.distributions import Product
@@ -34,16 +35,16 @@ class EnsembleShare:
     """`bounds` holds the share at every moment."""
 
     def __init__(
-        self, frequencies: Frequencies, strata: MemberStrata | None, kinds: VariantClasses
+        self, question: PairQuestion, strata: MemberStrata | None, kinds: VariantClasses
     ) -> None:
-        self.question, self.kinds = frequencies.question, kinds
-        parts = None if strata is None else _parts(frequencies, strata, with_own=True)
+        self.question, self.kinds = question, kinds
+        parts = None if strata is None else _parts(question, strata, with_own=True)
         self.is_loose = parts is None
         if parts is None:
             # Whoever's partners disagree is treated differently, and nobody is where all agree.
             has_floor = strata is not None and not self.question.is_one_way
-            floor = _parts(frequencies, strata, with_own=False) if strata and has_floor else None
-            ceiling = _Part(tuple(range(len(kinds.boxes))), None, frequencies.product, Fraction(1))
+            floor = _parts(question, strata, with_own=False) if strata and has_floor else None
+            ceiling = _Part(tuple(range(len(kinds.boxes))), None, question.independent, Fraction(1))
             parts = [*(floor or [])[-_FLOOR_SEARCHES:], ceiling]
         self.parts = parts
         self._found = [(Fraction(0), Fraction(1))] * len(parts)
@@ -127,9 +128,8 @@ def _search(
     return Fraction(int(lower.p), int(lower.q)), Fraction(int(upper.p), int(upper.q))
 
 
-def _parts(frequencies: Frequencies, strata: MemberStrata, *, with_own: bool) -> list[_Part] | None:
+def _parts(question: PairQuestion, strata: MemberStrata, *, with_own: bool) -> list[_Part] | None:
     """Strata that differ in one column only can share a search."""
-    question = frequencies.question
     by_variety = sorted(strata.cells, key=lambda index: len(np.unique(strata.cells[index])))
     merged: dict[tuple[tuple[int, ...], int | None, tuple[int, ...]], list[int]] = {}
     for at, own in enumerate(strata.kind.tolist()):
@@ -141,7 +141,7 @@ def _parts(frequencies: Frequencies, strata: MemberStrata, *, with_own: bool) ->
             return None
     parts = []
     for (kinds, own, _), members in merged.items():
-        counts = list(frequencies.cells)
+        counts = [np.array(cells, object) for cells in question.independent.counts]
         for index, cells in strata.cells.items():
             counts[index] = np.zeros_like(counts[index])
             np.add.at(counts[index], cells[members], strata.weights[members])

@@ -1,25 +1,38 @@
 """Which of some given rows get another decision when only their sensitive attributes change."""
 
 import itertools
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fairverify._analyses.individual.question import Pair, Question
+from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.conditions import Rows, holds
 from fairverify._ir.variants import Variant, VariantClasses
+from fairverify._models.prediction.rows import nanoseconds_a_row
 
-_ROWS_AT_ONCE = 400_000
+_ROWS_AT_ONCE, _MOST_VARIANTS = 400_000, 100_000
 NONE = -1
+
+
+@dataclass(frozen=True)
+class GroupFlips:
+    """A group's rows, and how many of them would get the other decision in some other group."""
+
+    group: dict[str, str]
+    rows: int
+    would_gain: int
+    would_lose: int
 
 
 class Moves:
     """Where the question lets each of some rows move."""
 
-    def __init__(self, question: Question, rows: Rows) -> None:
+    def __init__(self, question: PairQuestion, rows: Rows) -> None:
         self.question, self.rows = question, rows
         self.cells = question.cells_of(rows)
         self.own = question.settings_of(self.cells)
@@ -38,36 +51,56 @@ class Moves:
 
 
 class Flips(Moves):
-    def __init__(self, question: Question, rows: Rows, classes: VariantClasses) -> None:
-        super().__init__(question, rows)
+    def __init__(self, question: PairQuestion, classes: VariantClasses) -> None:
+        super().__init__(question, question.table)
         self.classes = classes
         # For each row, a variant under which its decision changes.
-        self.partner: Ints = np.full(len(rows[0]), NONE)
+        self.partner: Ints = np.full(len(question.table[0]), NONE)
         self._searched = 0
+
+    @classmethod
+    def of(cls, question: PairQuestion, seconds: float) -> "Flips | None":
+        """None if the rows cannot be tried with every variant in about so many seconds."""
+        model = question.model
+        if question.variants.most > _MOST_VARIANTS:
+            return None
+        if model.kind == "called":
+            return cls(question, _held_variants(question))
+        classes = VariantClasses.of(model, question.variants)
+        nanoseconds = len(classes.boxes) * len(question.table[0]) * nanoseconds_a_row(model)
+        return cls(question, classes) if nanoseconds <= seconds * 10**9 else None
 
     @property
     def is_complete(self) -> bool:
         return self._searched == len(self.classes.boxes)
 
     @cached_property
+    def outcomes(self) -> Ints:
+        return self.question.outcomes(self.cells)
+
+    @cached_property
     def favoured(self) -> Bools:
-        return self.question.favoured(self.cells)
+        return self.outcomes > 0
 
     @property
     def flipped(self) -> Bools:
         flipped: Bools = self.partner != NONE
         return flipped
 
+    @property
+    def weight(self) -> int:
+        return int(self.question.count(self.flipped.view(np.uint8), 2)[1])
+
     def search(self, clock: Clock) -> None:
         """After a time-out, another call goes on from where this one stopped."""
-        for favoured in self._decisions():
-            changed = favoured != self.favoured
+        for outcomes in self._decisions():
+            changed = outcomes * self.outcomes < 0
             for at in self.classes.members[self._searched]:
                 clock.check()
                 if not (changed := changed & ~self.flipped).any():
                     break
                 up, down = self.to(self.classes.variants[at])
-                self.partner[changed & np.where(favoured, up, down)] = at
+                self.partner[changed & np.where(outcomes > 0, up, down)] = at
             self._searched += 1
 
     def pair(self, row: int) -> Pair:
@@ -77,15 +110,50 @@ class Flips(Moves):
         pair = np.array([values, moved])[:, :, 0]
         return pair[::-1] if self.favoured[row] else pair
 
-    def _decisions(self) -> Iterator[Bools]:
+    def spread(self, most: int) -> list[int]:
+        """Flipped rows from all over the table, the refused and the accepted in turn."""
+        if not self.flipped.any():
+            return []
+        picks = []
+        for chosen in (~self.favoured, self.favoured):
+            rows = np.flatnonzero(self.flipped & chosen)
+            picks.append(rows[:: max(len(rows) // most, 1)].tolist())
+        turns = itertools.chain.from_iterable(itertools.zip_longest(*picks))
+        return [row for row in turns if row is not None][:most]
+
+    def by_group(self) -> tuple[GroupFlips, ...]:
+        attributes = self.question.attributes
+        sizes = [len(attribute.names) for attribute in attributes]
+        codes = [attribute.groups[own] for attribute, own in zip(attributes, self.own, strict=True)]
+        groups = np.ravel_multi_index(codes, sizes)
+        outcomes = np.where(self.flipped, 1 + self.favoured, 0) if self.flipped.any() else 0
+        counts = np.bincount(groups * 3 + outcomes, minlength=3 * math.prod(sizes)).reshape(-1, 3)
+        every = zip(itertools.product(*map(range, sizes)), counts.tolist(), strict=True)
+        named = self.question.variants.named
+        return tuple(GroupFlips(named(group), sum(n), *n[1:]) for group, n in every if any(n))
+
+    def _decisions(self) -> Iterator[Ints]:
         """Every row's decision under each class that is still to be searched."""
         size, boxes = len(self.partner), iter(self.classes.boxes[self._searched :])
         if len(self.classes.boxes) == 1 and not self.is_complete:
-            yield self.favoured
+            yield self.outcomes
             return
         while batch := list(itertools.islice(boxes, max(_ROWS_AT_ONCE // size, 1))):
             cells = [np.tile(column, len(batch)) for column in self.cells]
             for index in batch[0]:
                 fixed = [box[index].bit_length() - 1 for box in batch]
                 cells[index] = np.array(fixed, cells[index].dtype).repeat(size)
-            yield from self.question.favoured(cells).reshape(len(batch), size)
+            yield from self.question.outcomes(cells).reshape(len(batch), size)
+
+
+def _held_variants(question: PairQuestion) -> VariantClasses:
+    """A called model is tried only with the table's own values."""
+    members: dict[tuple[int, ...], list[int]] = {}
+    own = question.settings_of([column.cells for column in question.columns])
+    held, inputs = [set(each.tolist()) for each in own], len(question.space.dataset.problem.cells)
+    variants = [v for v in question.variants.listed if all(map(set.__contains__, held, v))]
+    for index, variant in enumerate(variants):
+        cells = question.variants.cells(variant)
+        members.setdefault(tuple(cells[i] for i in cells if i < inputs), []).append(index)
+    boxes = [question.variants.box(variants[each[0]]) for each in members.values()]
+    return VariantClasses(variants, list(members.values()), boxes)

@@ -1,235 +1,102 @@
 """Decides the question over all valid inputs."""
 
-import itertools
 import math
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
-import z3
-
-from fairverify._analyses.individual.encoding import (
-    TRUE,
-    LeafScores,
-    PairCircuit,
-    PairDecisions,
-    trees_reading,
-)
-from fairverify._analyses.individual.question import ACCEPTED, REFUSED, SIDES, Basis, Pair, Question
+from fairverify._analyses.individual.linear import is_between_values, is_gap_too_small, thinned
+from fairverify._analyses.individual.question import Basis, Pair, PairQuestion
+from fairverify._analyses.individual.rules import state
+from fairverify._analyses.individual.solver import find_witness, has_pairs, why_no_pairs
 from fairverify._clock import Clock
-from fairverify._errors import InputError
-from fairverify._ir.conditions import as_decimal, float_at_most
-from fairverify._ir.variants import KEPT, Variant
-from fairverify._ir.walk import leaves_reached
+from fairverify._engines.pairs.problem import PairProblem
+from fairverify._ir.conditions import Formula
+from fairverify._models.prediction.rows import node_count
 
-_LINES_AT_ONCE, _POLL_SECONDS = 20_000, 0.05
-_DECIMALS = (0, 2, 6, 10)
-# With this few combinations of settings, each pair of them is solved apart with its tests settled.
-_MOST_VARIANTS_APART = 3
-# In z3's units of work, which unlike seconds give the same result on every run.
-_SHORTCUT_EFFORT = 3_000_000
+# How often the search is tried on a question that it can state only in part.
+_TRIES = 8
+# Where both engines may succeed, they take turns of these seconds, and the last has the rest.
+_SEARCH_TURN, _SOLVER_TURN, _LONGEST_TURN = 1.0, 3.0, 20.0
+# In a model of no more nodes, z3 may see that trees cancel, which the search finds case by case.
+_FEW_NODES = 3_000
 
 
 @dataclass(frozen=True)
-class Answer:
+class Finding:
     """A witness, a proof that there is none, or neither."""
 
     basis: Basis
     pair: Pair | None = None
-    proved: bool = False
+    is_proof: bool = False
 
 
-def has_pairs(question: Question, clock: Clock) -> bool | None:
-    inputs = PairCircuit(question)
-    inputs.require_pair()
-    return Solver(inputs, clock).check()
+def decide(question: PairQuestion, seed: int, clock: Clock) -> Finding:
+    clock.check()
+    problem, left_out = state(question)
+    is_unaware = not question.varying.intersection(question.model.tested)
+    if is_unaware and not (question.is_narrowed or question.is_one_way):
+        return Finding("unaware", is_proof=True)
+    if is_unaware:
+        found = Finding("unaware", is_proof=True)
+    elif not is_between_values(question, question.model.tested):
+        found = _decided(question, problem, left_out, seed, clock)
+    elif is_gap_too_small(question):
+        found = Finding("search", is_proof=True)
+    else:
+        few = replace(problem, domains=thinned(question, problem.domains))
+        found = _decided(question, few, left_out, seed, clock)
+        return Finding("linear") if found.pair is None else found
+    if not found.is_proof:
+        return found
+    # A proof about no pair at all would be a pass that compared nothing.
+    if (is_possible := has_pairs(question, problem, left_out, clock)) is False:
+        if question.model.pointwise:
+            return Finding("linear")
+        raise why_no_pairs(question, problem, clock)
+    return found if is_possible else Finding("unknown")
 
 
-def why_no_pairs(question: Question, clock: Clock) -> InputError:
-    inputs = PairCircuit(question)
-    inputs.require_assumption(REFUSED)
-    if Solver(inputs, clock).check() is False:
-        return InputError(
-            "No valid input satisfies the assumptions, so there is nothing to prove. "
-            "Correct or drop an --assume."
-        )
-    names = " or ".join(repr(attribute.name) for attribute in question.attributes)
-    if question.assumption.parts or question.is_one_way:
-        return InputError(
-            f"No two valid inputs that differ in {names} meet what was asked, so there is nothing "
-            "to prove. Loosen --assume, which binds both inputs, or --refused and --accepted."
-        )
-    return InputError(f"Only one value of {names} is known, so there is nothing to compare.")
+def _decided(
+    question: PairQuestion, problem: PairProblem, left_out: list[Formula], seed: int, clock: Clock
+) -> Finding:
+    search = partial(_searched, question, problem, left_out, seed)
+    solve = partial(_solved, question, problem, left_out)
+    if len(question.model.trees) == 1:
+        return solve(clock)
+    turns: list[tuple[Callable[[Clock], Finding | None], float]] = [(search, math.inf)]
+    if left_out:
+        turns = [(search, min(clock.left / 3, _LONGEST_TURN))]
+    elif node_count(question.model) <= _FEW_NODES:
+        turns[:0] = [(search, _SEARCH_TURN), (solve, _SOLVER_TURN)]
+    for engine, seconds in turns:
+        with suppress(TimeoutError):
+            if found := engine(clock.at_most(seconds)):
+                return found
+    return solve(clock)
 
 
-def decide(question: Question, clock: Clock) -> Answer:
-    scores, proved = LeafScores.of(question.model), True
-    for case in _cases(question):
-        answer = _decide_case(question, case, scores, clock)
-        if answer.pair is not None:
-            return answer
-        proved &= answer.proved
-    return _unfound(proved)
+def _solved(
+    question: PairQuestion, problem: PairProblem, left_out: list[Formula], clock: Clock
+) -> Finding:
+    clock.check()
+    pair, is_proof = find_witness(question, problem, left_out, clock)
+    return Finding("solver" if is_proof or pair is not None else "unknown", pair, is_proof)
 
 
-def _unfound(proved: bool) -> Answer:
-    return Answer("solver" if proved else "unknown", proved=proved)
+def _searched(
+    question: PairQuestion, problem: PairProblem, left_out: list[Formula], seed: int, clock: Clock
+) -> Finding | None:
+    """Leaving out an assumption only adds pairs, so a proof stands, and a witness may."""
+    # Imported here so that a single tree does not pay for numba.
+    from fairverify._engines.pairs.driver import find_pair
+    from fairverify._jit import DISABLED
 
-
-def _cases(question: Question) -> list[Sequence[Variant]]:
-    attributes = question.attributes
-    if question.variants.most > _MOST_VARIANTS_APART or (
-        len(attributes) > 1 and any(KEPT in attribute.groups for attribute in attributes)
-    ):
-        return [()]
-    return [
-        case
-        for case in itertools.permutations(question.variants.listed, 2)
-        if question.may_pair(*([np.array(setting) for setting in variant] for variant in case))
-    ]
-
-
-def _decide_case(
-    question: Question, case: Sequence[Variant], scores: LeafScores, clock: Clock
-) -> Answer:
-    def encoded(trees: Sequence[int]) -> tuple[PairDecisions, Solver]:
-        inputs = PairCircuit(question, case)
-        inputs.require_pair()
-        return PairDecisions(inputs, scores, trees, clock), Solver(inputs, clock)
-
-    every = range(len(question.model.trees))
-    differing = trees_reading(question.model, question.varying)
-    if (
-        len(differing) < len(every)
-        and encoded(differing)[1].check(effort=_SHORTCUT_EFFORT) is False
-    ):
-        return _unfound(proved=True)
-
-    decisions, solver = encoded(every)
-    is_complete = True
-    while found := solver.check():
-        pairs = solver.pairs()
-        first = next(pairs)
-        leaves = _leaves(question, decisions, first)
-        if not all(map(solver.is_true, leaves)):
-            raise RuntimeError("The solver's pair does not reach the leaves that it claims.")
-        decided = question.favoured(question.cells_of(first.T)).tolist()
-        if decided == [False, True]:
-            for pair in itertools.chain([first], pairs):
-                if question.are_witnesses(pair[None])[0]:
-                    return Answer("solver", pair)
-            # Real numbers satisfy the assumptions here, and floats were not found that do.
-            is_complete = False
-        solver.exclude(leaves)
-    return _unfound(is_complete and found is False)
-
-
-def _leaves(question: Question, decisions: PairDecisions, pair: Pair) -> list[int]:
-    """The literals of the leaves at which a pair ends. They settle both of its decisions."""
-    model, cells = question.model, question.cells_of(pair.T)
-    return [
-        reached[side][leaf]
-        for at, reached in decisions.reached.items()
-        for side, leaf in enumerate(leaves_reached(model, model.trees[at], cells).tolist())
-    ]
-
-
-class Solver:
-    """One z3 solver over a circuit, and the way from its answers back to floats."""
-
-    def __init__(self, inputs: PairCircuit, clock: Clock) -> None:
-        self.inputs, self.clock = inputs, clock
-        # A fresh context makes the answers independent of earlier calls.
-        self._context = z3.Context()
-        logic = None if inputs.numbers else "QF_FD"
-        self._solver = (
-            z3.SolverFor(logic, ctx=self._context) if logic else z3.Solver(ctx=self._context)
-        )
-        for start in range(0, len(inputs.lines), _LINES_AT_ONCE):
-            clock.check()
-            self._solver.from_string("\n".join(inputs.lines[start : start + _LINES_AT_ONCE]))
-
-    def check(self, *assumed: z3.BoolRef, effort: int = 0) -> bool | None:
-        """Whether there is a solution. None if z3 gave up, or spent the effort allowed."""
-        self.clock.check()
-        self._solver.set(rlimit=effort, ctrl_c=False)
-        # z3 works in a thread, so that this one can watch the clock and take Ctrl-C.
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(self._solver.check, *assumed)
-            try:
-                while not wait([running], _POLL_SECONDS).done:
-                    self.clock.check()
-            finally:
-                while not running.done():
-                    self._solver.interrupt()
-                    wait([running], _POLL_SECONDS)
-        answer = running.result()
-        if answer != z3.unknown:
-            self._model: z3.ModelRef = self._solver.model() if answer == z3.sat else None
-            return bool(answer == z3.sat)
-        return None
-
-    def is_true(self, literal: int) -> bool:
-        return bool(z3.is_true(self._model.eval(self._term(literal), model_completion=True)))
-
-    def exclude(self, literals: list[int]) -> None:
-        self._solver.add(z3.Or([self._term(-literal) for literal in literals]))
-
-    def pairs(self) -> Iterator[Pair]:
-        """The solution in floats; then, as its numbers may be no floats, others in its cells."""
-        cells = {
-            key: bisect_left(steps, True, key=self.is_true) - 1
-            for key, steps in self.inputs.ladders.items()
-        }
-        yield self._pair(cells)
-        reals = [x for x in map(self._number, self.inputs.numbers) if x.is_real()]
-        same = [
-            self._term(literal)
-            for key, steps in self.inputs.ladders.items()
-            for literal in (-steps[cells[key]], steps[cells[key] + 1])
-        ]
-        for decimals in _DECIMALS if self.inputs.numbers else ():
-            short = [z3.IsInt(number * 10**decimals) for number in reals]
-            small = [
-                z3.Abs(self._number(key)) <= 10 ** (14 - decimals) for key in self.inputs.numbers
-            ]
-            if self.check(*same, *short, *small, effort=10**6):
-                yield self._pair(cells)
-
-    def _pair(self, cells: dict[tuple[int, int], int]) -> Pair:
-        question = self.inputs.question
-        pair = np.empty((2, len(question.columns)))
-        for index, column in enumerate(question.columns):
-            keys = [self.inputs.key(side, index) for side in SIDES]
-            own = [cells.get(key, int(column.cells[0])) for key in keys]
-            for side, (key, cell) in enumerate(zip(keys, own, strict=True)):
-                is_number = key in self.inputs.numbers and cell != column.variable.missing
-                pair[side, index] = self._value(key) if is_number else column.tidy(cell)
-            if index in question.similar and keys[0] not in self.inputs.numbers:
-                self._draw_together(pair, index, own)
-        return pair
-
-    def _draw_together(self, pair: Pair, index: int, cells: list[int]) -> None:
-        """Move both values to the near ends of their cells."""
-        if cells[REFUSED] != cells[ACCEPTED]:
-            first, last = self.inputs.question.columns[index].ends
-            low = int(cells[ACCEPTED] < cells[REFUSED])
-            pair[low, index], pair[1 - low, index] = last[cells[low]], first[cells[1 - low]]
-
-    def _value(self, key: tuple[int, int]) -> float:
-        value = self._model.eval(self._number(key), model_completion=True)
-        number = Fraction(value.as_long()) if value.is_int() else value.as_fraction()
-        return math.inf if number >= as_decimal(math.inf) else float_at_most(number)
-
-    def _number(self, key: tuple[int, int]) -> z3.ArithRef:
-        kind = z3.Int if self.inputs.question.columns[key[1]].whole else z3.Real
-        return kind(self.inputs.numbers[key], self._context)
-
-    def _term(self, literal: int) -> z3.BoolRef:
-        if abs(literal) == TRUE:
-            return z3.BoolVal(literal > 0, self._context)
-        variable = z3.Bool(f"b{abs(literal)}", self._context)
-        return variable if literal > 0 else z3.Not(variable)
+    for attempt in range(0 if DISABLED else _TRIES if left_out else 1):
+        clock.check()
+        if (cells := find_pair(problem, seed + attempt, question.jobs, clock)) is None:
+            return Finding("search", is_proof=True)
+        if question.are_witnesses((pair := question.pair_in(cells))[None])[0]:
+            return Finding("search", pair)
+    return None

@@ -1,17 +1,17 @@
 """Rules that describe where the decision hangs on the sensitive attributes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sympy import Rational
 
-from fairverify._analyses.individual.frequencies import Frequencies
-from fairverify._analyses.individual.question import ACCEPTED, REFUSED, SIDES, Pair, Question
+from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._analyses.individual.tree_share import Seed
 from fairverify._clock import Clock
+from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.bound import fraction_text, ratio
 from fairverify._ir.cells import Box, cell_set, members
@@ -20,7 +20,7 @@ from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF
 from fairverify._ir.variables import Categorical
 
-_MOST_RULES, _MOST_STEPS, _LEAST_FLIPPED = 3, 4, 10
+_MOST_RULES, _MOST_CONDITIONS, _LEAST_FLIPPED = 3, 4, 10
 _MOST_REGIONS = 5
 # Nodes visited before no further seed is grown. Unlike seconds, this is the same on every run.
 _MOST_STEPS = 1_500_000
@@ -42,7 +42,7 @@ class FlipRegion:
         return {**conditions, "rows": self.rows, "share": fraction_text(self.share)}
 
 
-def seed_of(question: Question, pair: Pair) -> Seed:
+def seed_of(question: PairQuestion, pair: Pair) -> Seed:
     cells = [column.tolist() for column in question.cells_of(pair.T)]
     refused, accepted = ({i: 1 << cells[i][side] for i in question.sensitive} for side in SIDES)
     others = [index for index in question.model.tested if index not in refused]
@@ -52,8 +52,8 @@ def seed_of(question: Question, pair: Pair) -> Seed:
 class Regions:
     """Widens boxes for as long as each tree's worst leaf still gives both decisions."""
 
-    def __init__(self, frequencies: Frequencies) -> None:
-        self.frequencies, self.question = frequencies, frequencies.question
+    def __init__(self, question: PairQuestion) -> None:
+        self.question = question
         self._found: list[tuple[Seed, FlipRegion]] = []
         self._steps = 0
 
@@ -64,6 +64,8 @@ class Regions:
 
     def grow(self, seeds: Iterable[Seed], clock: Clock) -> None:
         model = self.question.model
+        if model.pointwise:
+            return
         self._clock, self._margin = clock, integer_margin(model)
         self._tests = [(split.variable, split.left) for split in model.splits]
         self._trees = [
@@ -107,7 +109,9 @@ class Regions:
         return total
 
     def _widen_all(self, box: Seed) -> None:
-        narrowest = sorted(box[0], key=lambda index: self.frequencies.within(index, box[0][index]))
+        narrowest = sorted(
+            box[0], key=lambda index: self.question.weight_within(index, box[0][index])
+        )
         kept = [i for i in narrowest if not self._admit(box, 0, i, _ordinary(self.question, i))]
         for index in kept:
             self._widen(box, 0, index, self.question.columns[index].valid)
@@ -152,17 +156,17 @@ class Regions:
         columns, inside = self.question.columns, np.ones(len(self.question.table[0]), np.bool_)
         for index, cells in box[0].items():
             inside &= columns[index].within(cells)
-        weights = [self.frequencies.within(*each) for each in box[0].items()]
-        share = ratio(math.prod(weights), self.frequencies.total ** len(weights))
+        weights = [self.question.weight_within(*each) for each in box[0].items()]
+        share = ratio(math.prod(weights), self.question.total ** len(weights))
         when, refused, accepted = (tuple(_in_words(self.question, part)) for part in box)
         return FlipRegion(when, refused, accepted, int(inside.sum()), share)
 
 
-def _in_words(question: Question, box: Box) -> list[str]:
+def _in_words(question: PairQuestion, box: Box) -> list[str]:
     return [text for each in sorted(box.items()) if (text := _condition(question, *each))]
 
 
-def _condition(question: Question, index: int, cells: int) -> str | None:
+def _condition(question: PairQuestion, index: int, cells: int) -> str | None:
     """Some cells of a column in words, or None if they are all that a rule speaks of."""
     column = question.columns[index]
     if not _ordinary(question, index) & ~cells:
@@ -175,7 +179,7 @@ def _condition(question: Question, index: int, cells: int) -> str | None:
     return describe(variable, cells)
 
 
-def _ordinary(question: Question, index: int) -> int:
+def _ordinary(question: PairQuestion, index: int) -> int:
     """The cells that rules speak of: the missing one only if the table has it."""
     column = question.columns[index]
     cells = column.valid & ~((not column.has_gaps) << column.variable.missing)
@@ -201,27 +205,28 @@ class Hotspot:
     flipped: int
 
 
-def hotspots(question: Question, flipped: Bools) -> Iterator[Hotspot]:
-    """Each rule is grown on the rows that the earlier ones leave."""
-    left = np.ones(len(flipped), np.bool_)
-    for _ in range(_MOST_RULES):
-        if (flipped & left).sum() < _LEAST_FLIPPED:
-            return
+def hotspots(question: PairQuestion, flipped: Bools) -> tuple[Hotspot, ...]:
+    """Grow each rule on the rows that the earlier ones leave. A single tree needs none."""
+    left, found = np.full(len(flipped), len(question.model.trees) != 1), list[Hotspot]()
+    while len(found) < _MOST_RULES and (flipped & left).sum() >= _LEAST_FLIPPED:
         box: dict[int, int] = {}
         inside = np.ones(len(flipped), np.bool_)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MOST_CONDITIONS):
             if (step := _best_step(question, inside & left, flipped)) is None:
                 break
             index, cells = step
             box[index] = box.get(index, cells) & cells
             inside &= question.columns[index].within(cells)
         if not box:
-            return
-        yield Hotspot(_in_words(question, box), int(inside.sum()), int((inside & flipped).sum()))
+            break
+        found.append(
+            Hotspot(_in_words(question, box), int(inside.sum()), int(flipped[inside].sum()))
+        )
         left &= ~inside
+    return tuple(found)
 
 
-def _best_step(question: Question, rows: Bools, flipped: Bools) -> tuple[int, int] | None:
+def _best_step(question: PairQuestion, rows: Bools, flipped: Bools) -> tuple[int, int] | None:
     hit = rows & flipped
     best, choice = 1.05 * _merit(hit.sum(), rows.sum()), None
     for index in question.others:

@@ -1,198 +1,203 @@
 """One run of `individual`: the real rows, the verdict, the witnesses, and then the share."""
 
-import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from fractions import Fraction
-
-import numpy as np
 
 from fairverify._analyses.individual.asking import ask, scope_notes, scope_of
-from fairverify._analyses.individual.drawn_share import draw_share
-from fairverify._analyses.individual.ensemble_share import EnsembleShare
 from fairverify._analyses.individual.flips import Flips
-from fairverify._analyses.individual.frequencies import Frequencies, MemberStrata, stratify
-from fairverify._analyses.individual.proof import Answer, decide, has_pairs, why_no_pairs
-from fairverify._analyses.individual.question import Basis, Question
-from fairverify._analyses.individual.regions import Hotspot, Regions, hotspots, seed_of
-from fairverify._analyses.individual.result import GroupFlips, IndividualResult, SampledShare
-from fairverify._analyses.individual.sampling import sample_witness
-from fairverify._analyses.individual.tree_share import Seed, TreeShare
-from fairverify._analyses.individual.witness import (
-    Anchored,
-    anchors,
-    approach,
-    remoteness,
-    witness_of,
-)
+from fairverify._analyses.individual.nearing import approach, made_up, nearest_row, typical_row
+from fairverify._analyses.individual.proof import Finding, decide
+from fairverify._analyses.individual.question import Basis, Pair
+from fairverify._analyses.individual.regions import Regions, hotspots
+from fairverify._analyses.individual.result import IndividualResult
+from fairverify._analyses.individual.shares import Share, is_asked_for
+from fairverify._analyses.individual.witness import Witness, witness_of
+from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Topic, earn
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.dropped import lacks_zeros
 from fairverify._binding.guess.lookalikes import named_alike, tied_on_few_rows
 from fairverify._clock import Clock
 from fairverify._errors import InputError, listing
-from fairverify._ir.bound import ANY_RATE, Bound, rational
-from fairverify._ir.variants import VariantClasses
+from fairverify._ir.bound import Bound, ratio
 from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._report.subject import Subject
 from fairverify._verdict import Verdict
 
 _ROW_SEEDS = 40
-# Of the time left for an ensemble's share, where draws may follow.
-_FOR_THE_SEARCH = 0.8
+# Unless the share is asked for, the rows are tried only if that takes no more than these seconds.
+_SECONDS_FOR_ROWS = 5
+_SECONDS_FOR_NEARING = 2
 
 
 def analyse(dataset: Dataset, options: Options, started: float | None = None) -> IndividualResult:
     """`options` holds those given to `load`. The time limit runs from `started`, or from now."""
-    started = time.monotonic() if started is None else started
-    if dataset.called:
-        return CalledRun(dataset, options, started).result()
-    first = Run(dataset, options, started)
-    result, reading = first.result(), dataset.reading
-    is_narrowed = any(
-        first.question.columns[attribute.columns[0]].name in reading.known_codes
-        for attribute in first.question.attributes
-    )
-    if first.verdict != "holds" or not is_narrowed:
-        return result
+    clock = Clock(options.budget.time_limit, started=started or time.monotonic())
+    if dataset.problem.given:
+        # Here a condition binds both inputs of a pair, and takes nobody out of a group.
+        dataset = dataset.again(options.asking(given=()))
+    return _decided(dataset, options, clock).result()
+
+
+def _decided(dataset: Dataset, options: Options, clock: Clock) -> "Run":
+    run, reading = Run(dataset, options, clock), dataset.reading
+    run.decide()
+    names = {run.question.columns[each.columns[0]].name for each in run.question.attributes}
+    if run.verdict != "holds" or names.isdisjoint(reading.known_codes):
+        return run
     # Rare codes are not among the known ones, so a proof must cover every other number too.
-    wider = replace(dataset, reading=replace(reading, known_codes={}))
-    return Run(wider, options, started).result()
-
-
-def _search_inputs(question: Question, seed: int, clock: Clock) -> Answer:
-    is_unaware = not question.varying.intersection(question.model.tested)
-    if question.assumption.parts or question.is_one_way or not is_unaware:
-        is_possible = has_pairs(question, clock)
-        if is_possible is False:
-            raise why_no_pairs(question, clock)
-        if is_possible is None:
-            return Answer("unknown")
-    if is_unaware:
-        return Answer("unaware", proved=True)
-    if (pair := sample_witness(question, seed, clock)) is not None:
-        return Answer("sampling", pair)
-    return decide(question, clock.part(0.9))
+    return _decided(replace(dataset, reading=replace(reading, known_codes={})), options, clock)
 
 
 class Run:
-    def __init__(self, dataset: Dataset, options: Options, started: float) -> None:
-        self.dataset, self.options, self.budget = dataset, options, options.budget
-        self.clock = Clock(self.budget.time_limit, started=started)
+    def __init__(self, dataset: Dataset, options: Options, clock: Clock) -> None:
+        self.dataset, self.options, self.clock = dataset, options, clock
         question = self.question = ask(dataset, options)
         self.scope = scope_of(question, options)
-        self.notes = scope_notes(question, self.scope)
-        self.kinds = self._classes()
-        self.rows = Flips(question, question.table, self.kinds)
-        self.frequencies = Frequencies(question, dataset.problem.weights)
-        self.regions = Regions(self.frequencies)
-        self.hotspots: tuple[Hotspot, ...] = ()
-        self.found: list[Anchored] = []
-        self.basis: Basis = "time-limit"
-        self.is_proved = False
-        self.sampled: SampledShare | None = None
-        self.warnings: list[str] = []
-
-    def _classes(self) -> VariantClasses:
-        return VariantClasses.of(self.question.model, self.question.variants)
+        self.notes, self.warnings = scope_notes(question, self.scope), list[str]()
+        seconds = clock.left if is_asked_for(options.budget) else _SECONDS_FOR_ROWS
+        self.rows = Flips.of(question, seconds) if dataset.table.has_rows else None
+        self.share = Share(Regions(question))
+        # Witnesses, each with the row that it is, if it is one.
+        self.found: list[tuple[Pair, int | None]] = []
+        self.finding = Finding("time-limit")
 
     @property
     def verdict(self) -> Verdict:
         if self.found:
             return "violated"
-        return "holds" if self.is_proved else "undecided"
+        return "holds" if self.finding.is_proof else "undecided"
+
+    def decide(self) -> None:
+        if called := self.dataset.called:
+            called.decider.refuse_chances()
+        if called or not self.options.individual.no_row_search:
+            self._try_rows(self.clock if called else self.clock.part(0.5))
+        if self.found or (called and self.rows and not self.rows.is_complete):
+            return
+        with self._stage("Searching all inputs"):
+            seed = self.options.budget.seed
+            self.finding = Finding("called") if called else decide(self.question, seed, self.clock)
+            if self.finding.pair is not None:
+                self.found = [(self.finding.pair, None)]
 
     def result(self) -> IndividualResult:
-        self.decide()
-        if self.verdict == "holds":
+        question, rows, is_proved = self.question, self.rows, self.verdict == "holds"
+        if is_proved:
             self._try_zeros()
             self._warn_of_lookalikes()
         else:
-            self._search_rows(self.clock)
-            if not self.found:
-                self._take_rows()
-        witnesses = tuple(witness_of(each, self.question) for each in self.found)
-        independent = (Fraction(0), Fraction(0)) if self.verdict == "holds" else self._measure()
+            self._try_rows(self.clock)
+        # Which outcome is the good one matters only to a question that has a direction.
+        topics: tuple[Topic, ...] = (*FOR_PAIRS, "outcome") if question.is_one_way else FOR_PAIRS
+        earned = earn(self.verdict, self.dataset.findings.about(topics), self._answer)
+        witnesses, shareable = self._witnesses()
+        is_counted = rows is not None and (rows.is_complete or is_proved)
+        if not is_proved:
+            self._measure()
+        basis: Basis = self.finding.basis
         if self.clock.interrupted and self.verdict == "undecided":
-            self.basis = "interrupted"
-        is_counted = self.rows.is_complete or self.verdict == "holds"
-        flipped = Fraction(self.frequencies.weight_of(self.rows.flipped), self.frequencies.total)
-        observed = flipped, flipped if is_counted else Fraction(1)
-        subject = Subject.of(self.dataset, pairs=True)
+            basis = "interrupted"
+        flipped = ratio(rows.weight if rows else 0, question.total)
+        observed = Bound(flipped, flipped if is_counted or is_proved else ratio(1, 1))
+        subject = Subject.of(self.dataset, pairs=True).after(earned)
         return IndividualResult(
-            subject.settled(self.verdict),
-            int(self.rows.flipped.sum()) if is_counted else None,
+            earned.verdict,
+            int(rows.flipped.sum()) if rows and is_counted else None,
             witnesses,
-            {"independent": _bound(*independent), "observed": _bound(*observed)},
-            self.basis,
-            self._by_group() if is_counted else (),
-            self.regions.largest,
-            self.hotspots,
+            {"independent": observed if is_proved else self.share.proved, "observed": observed},
+            self.share.sampled,
+            basis,
+            shareable,
+            rows.by_group() if rows and is_counted else (),
+            self.share.regions.largest,
+            hotspots(question, rows.flipped) if rows and is_counted else (),
             self.scope,
             replace(subject, warnings=(*self.warnings, *subject.warnings)),
-            tuple(self.notes),
-            self.verdict != subject.settled(self.verdict),
-            self.sampled,
+            (*self.notes, *self.share.notes),
+            earned.verdict != self.verdict,
         )
 
-    def decide(self) -> None:
-        if not self.options.individual.no_row_search:
-            self._search_rows(self.clock.part(0.5))
-            self._take_rows()
-        if not self.found:
-            with self._stage("Searching all inputs"):
-                answer = _search_inputs(self.question, self.budget.seed, self.clock)
-                self.basis, self.is_proved = answer.basis, answer.proved
-                if (pair := answer.pair) is not None:
-                    # Ctrl-C during the search for near rows must not lose the witness.
-                    self.found = [Anchored(pair, 0)]
-                    self.found = anchors(self.question, pair)
-        with self._stage("Moving witnesses nearer to real rows"):
-            approach(self.question, self.found, self.clock.part(0.5))
-        if self.found and self.basis != "rows":
-            costs = [remoteness(self.question, f.pair[None], f.row)[0] for f in self.found]
-            self.found = [self.found[int(np.argmin(costs))]]
+    def _answer(self, other: Alternative) -> Answer | None:
+        """The verdict on another reading. A proof covers any values that the table may hold."""
+        if self.verdict == "undecided" or other.changes.keys() <= {"na", "unknown"}:
+            return None
+        options = self.options.stating(other.changes)
+        dataset = self.dataset.again(options.asking(given=()))
+        return Answer(_decided(dataset, options, self.clock).verdict)
 
     @contextmanager
-    def _stage(self, description: str | None = None) -> Iterator[None]:
+    def _stage(self, description: str) -> Iterator[None]:
         """A stage that a time-out or Ctrl-C ends with what it has."""
         try:
-            if description is None:
+            with suppress(TimeoutError), progress(description, None):
                 yield
-            else:
-                with progress(description, None):
-                    yield
-        except TimeoutError:
-            pass
         except KeyboardInterrupt:
             self.clock.interrupt()
 
-    def _search_rows(self, clock: Clock) -> None:
+    def _try_rows(self, clock: Clock) -> None:
+        if (rows := self.rows) is None:
+            return
         with self._stage("Trying the table's rows"):
             clock.check()
-            self.rows.search(clock)
+            rows.search(clock)
+        if not self.found and (spread := rows.spread(self.options.individual.witnesses)):
+            self.found, self.finding = [(rows.pair(row), row) for row in spread], Finding("rows")
 
-    def _take_rows(self) -> None:
-        rows = self._spread(self.options.individual.witnesses)
-        self.found = [Anchored(self.rows.pair(row), row) for row in rows]
-        if self.found:
-            self.basis = "rows"
+    def _witnesses(self) -> tuple[tuple[Witness, ...], tuple[Witness, ...]]:
+        """Those for the terminal, which are or lie near real rows, and those for files."""
+        question, has_rows = self.question, self.dataset.table.has_rows
+        clock = self.clock.part(0.5).at_most(_SECONDS_FOR_NEARING)
+        real, invented = [], []
+        for pair, own_row in self.found if has_rows else ():
+            row = nearest_row(question, pair) if own_row is None else own_row
+            aim, near = question.row(row), pair
+            with self._stage("Moving witnesses nearer to real rows"):
+                near = pair if self.dataset.called else approach(question, pair, aim, clock)
+            real.append(witness_of(question, near, aim, row))
+        if has_rows and "witnesses" in self.options.given:
+            return tuple(real), tuple(real)
+        for pair, _ in self.found[:1]:
+            typical = typical_row(question)
+            with self._stage("Making up a witness that is nobody"):
+                invented = [witness_of(question, made_up(question, pair, typical, clock), typical)]
+        return tuple(real or invented), tuple(invented)
+
+    def _measure(self) -> None:
+        if self.rows is None or self.question.margin:
+            if self.dataset.table.has_rows:
+                self.notes.append(
+                    "Under --margin the independent share is not measured."
+                    if self.rows
+                    else "The rows were not tried, since the sensitive attributes have so many "
+                    "combinations of values. --precision asks for that, up to 100,000 of them."
+                )
+            return
+        pairs = [*map(self.rows.pair, self.rows.spread(_ROW_SEEDS)), *(p for p, _ in self.found)]
+        with self._stage("Measuring the share"):
+            self.share.measure(self.rows, pairs, self.options.budget, self.clock)
+        if self.found and not (self.share.proved.is_exact or self.dataset.called):
+            self.notes.append(
+                "A higher --time-limit narrows the share."
+                if is_asked_for(self.options.budget)
+                else "The share got little time. --precision or --tolerance asks for more."
+            )
 
     def _try_zeros(self) -> None:
         """Extend a proof to the levels that one-hot blocks may have dropped, or say that it omits
         them. All zeros is no valid input for a block that dropped none, so the verdict stands."""
         variables = [self.question.model.variables[index] for index in self.question.model.tested]
         blocks = [variable.name for variable in variables if lacks_zeros(variable)]
-        if not blocks or self.basis == "unaware":
+        if not blocks or self.finding.basis == "unaware":
             return
-        answer = Answer("unknown")
+        answer = Finding("unknown")
         with self._stage("Trying one-hot blocks with no dummy set"), suppress(InputError):
             self.clock.check()
             wider = ask(self.dataset, self.options, blocks)
-            answer = _search_inputs(wider, self.budget.seed, self.clock.part(0.5))
-        if answer.proved:
+            answer = decide(wider, self.options.budget.seed, self.clock.part(0.5))
+        if answer.is_proof:
             return
         self.scope = replace(self.scope, zeros_not_covered=blocks)
         outcome = "nothing was proved" if answer.pair is None else "the model does discriminate"
@@ -216,109 +221,3 @@ class Run:
                 "only values that go together in the table. So few rows can match by chance: if "
                 "it is something else, give a larger table."
             )
-
-    def _spread(self, most: int) -> list[int]:
-        """Flipped rows from all over the table, the refused and the accepted in turn."""
-        if not self.rows.flipped.any():
-            return []
-        picks = []
-        for chosen in (~self.rows.favoured, self.rows.favoured):
-            rows = np.flatnonzero(self.rows.flipped & chosen)
-            picks.append(rows[:: max(len(rows) // most, 1)].tolist())
-        turns = itertools.chain.from_iterable(itertools.zip_longest(*picks))
-        return [row for row in turns if row is not None][:most]
-
-    def _measure(self) -> tuple[Fraction, Fraction]:
-        """The share in the `independent` population. It also finds the regions."""
-        question, clock = self.question, self.clock
-        share: TreeShare | EnsembleShare | None = None
-        strata = None
-        pairs = [self.rows.pair(row) for row in self._spread(_ROW_SEEDS)]
-        seeds: list[Seed] = [seed_of(question, p) for p in (*pairs, *(f.pair for f in self.found))]
-        with self._stage("Measuring the share"):
-            clock.check()
-            strata = stratify(self.frequencies, self.kinds, clock)
-            if strata is not None and len(question.model.trees) == 1:
-                share = TreeShare(self.frequencies, strata, self.kinds)
-                share.run(clock)
-            else:
-                share = EnsembleShare(self.frequencies, strata, self.kinds)
-        with self._stage("Describing the regions"):
-            clock.check()
-            if len(question.model.trees) > 1 and self.rows.is_complete:
-                self.hotspots = tuple(hotspots(question, self.rows.flipped))
-            largest = share.seeds if isinstance(share, TreeShare) else []
-            self.regions.grow([*largest, *seeds], clock.part(0.5))
-        if isinstance(share, EnsembleShare):
-            if share.is_loose:
-                self.notes.append(
-                    "The columns in the question have too many combinations of values for the "
-                    "bounds on the independent share to meet."
-                )
-            with self._stage():
-                share.run(self.budget, clock.part(_FOR_THE_SEARCH) if self.budget.risk else clock)
-        lower, upper = share.bounds if share else (Fraction(0), Fraction(1))
-        ran_out = share.unfinished if isinstance(share, EnsembleShare) else not clock.left
-        if strata is not None and isinstance(share, EnsembleShare):
-            self._draw(strata, _bound(lower, upper))
-        if lower < upper and ran_out and not self.sampled and not clock.interrupted and self.found:
-            self.notes.append("Time ran out while measuring. A higher --time-limit narrows bounds.")
-        return lower, upper
-
-    def _draw(self, strata: MemberStrata, proved: Bound) -> None:
-        budget = replace(self.budget, time_limit=self.clock.left)
-        found = draw_share(self.frequencies, strata, self.kinds, proved, budget)
-        if bound := found.bounds[0]:
-            self.sampled = SampledShare(bound, found.draws, float(budget.risk))
-
-    def _by_group(self) -> tuple[GroupFlips, ...]:
-        attributes, rows = self.question.attributes, self.rows
-        sizes = [len(attribute.names) for attribute in attributes]
-        codes = [attribute.groups[own] for attribute, own in zip(attributes, rows.own, strict=True)]
-        groups = np.ravel_multi_index(codes, sizes)
-        outcomes = np.where(rows.flipped, 1 + rows.favoured, 0) if rows.flipped.any() else 0
-        counts = np.bincount(groups * 3 + outcomes, minlength=3 * np.prod(sizes)).reshape(-1, 3)
-        names = itertools.product(*(attribute.names for attribute in attributes))
-        return tuple(
-            GroupFlips(dict(zip(self.scope.groups, group, strict=True)), sum(own), *own[1:])
-            for group, own in zip(names, counts.tolist(), strict=True)
-            if any(own)
-        )
-
-
-class CalledRun(Run):
-    """Without trees there is no proof, and only the table's own rows and values are tried."""
-
-    def _classes(self) -> VariantClasses:
-        question, members = self.question, dict[tuple[int, ...], list[int]]()
-        own = question.settings_of([column.cells for column in question.columns])
-        held, given = [set(each.tolist()) for each in own], len(self.dataset.problem.cells)
-        variants = [v for v in question.variants.listed if all(map(set.__contains__, held, v))]
-        for at, variant in enumerate(variants):
-            cells = question.variants.cells(variant)
-            members.setdefault(tuple(cells[i] for i in cells if i < given), []).append(at)
-        boxes = [question.variants.box(variants[each[0]]) for each in members.values()]
-        return VariantClasses(variants, list(members.values()), boxes)
-
-    def decide(self) -> None:
-        assert self.dataset.called is not None
-        self.dataset.called.decider.refuse_chances()
-        self._search_rows(self.clock)
-        self.basis = "called" if self.rows.is_complete else "time-limit"
-        self._take_rows()
-
-    def _measure(self) -> tuple[Fraction, Fraction]:
-        if self.rows.is_complete and self.found:
-            with self._stage("Describing the flipped rows"):
-                self.clock.check()
-                self.hotspots = tuple(hotspots(self.question, self.rows.flipped))
-        # Draws call the model on people who are not in the table, so they wait to be asked for.
-        if self.budget.precision is not None:
-            with self._stage():
-                if (strata := stratify(self.frequencies, self.kinds, self.clock)) is not None:
-                    self._draw(strata, ANY_RATE)
-        return Fraction(0), Fraction(1)
-
-
-def _bound(lower: Fraction, upper: Fraction) -> Bound:
-    return Bound(rational(lower), rational(upper))

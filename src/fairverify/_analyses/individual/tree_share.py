@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairverify._analyses.individual.frequencies import Frequencies, MemberStrata
+from fairverify._analyses.individual.question import PairQuestion
+from fairverify._analyses.individual.strata import MemberStrata
 from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools
 from fairverify._ir.cells import cell_flags, cell_set
@@ -25,25 +26,22 @@ _MIXED = 2
 class TreeShare:
     """`lower` and `upper` hold the share at every moment, and meet when `run` ends."""
 
-    def __init__(
-        self, frequencies: Frequencies, strata: MemberStrata, kinds: VariantClasses
-    ) -> None:
-        self.frequencies, self.strata, self.kinds = frequencies, strata, kinds
-        question = self.question = frequencies.question
+    def __init__(self, question: PairQuestion, strata: MemberStrata, kinds: VariantClasses) -> None:
+        self.question, self.strata, self.kinds = question, strata, kinds
         self.splits, (tree,) = question.model.splits, question.model.trees
         self.nodes = np.column_stack([tree.split, tree.left, tree.right]).tolist()
         self.outcomes = question.model.favours([tree.value]).astype(int).tolist()
         for node in np.flatnonzero(tree.split != LEAF)[::-1].tolist():
             left, right = (self.outcomes[child] for child in self.nodes[node][1:])
             self.outcomes[node] = left if left == right else _MIXED
-        self.support = [cell_set(counts > 0) for counts in frequencies.cells]
+        self.support = [cell_set(np.array(counts) > 0) for counts in question.independent.counts]
         self.kinds_left = {
             number: sum(bool(box[s.variable] & s.left) << k for k, box in enumerate(kinds.boxes))
             for number, s in enumerate(self.splits)
             if s.variable in question.sensitive
         }
         free = set(question.model.tested) - {*question.sensitive, *strata.cells}
-        self._whole = frequencies.total ** len(free)
+        self._whole = question.total ** len(free)
         self._flipped, self._open = 0, self._whole * strata.total
         self._largest: list[tuple[int, int, Seed]] = []
         self._everyone = (1 << len(kinds.boxes)) - 1
@@ -106,7 +104,7 @@ class TreeShare:
         self, box: dict[int, int], mass: int, node: int
     ) -> Iterator[tuple[dict[int, int], int]]:
         split = self.splits[self.nodes[node][0]]
-        index, within = split.variable, self.frequencies.within
+        index, within = split.variable, self.question.weight_within
         cells = box.get(index, self.support[index])
         for part in (cells & split.left, cells & ~split.left):
             is_free = index not in self.strata.cells

@@ -6,41 +6,49 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from fairverify._analyses.probe.trials import CONFIDENCE, Origin, Score
-from fairverify._binding.called_frames import Row
-from fairverify._ir.bound import Bound
+from fairverify._binding.called_frames import Row as Values
 from fairverify._ir.describe import cell_text, group_name, value_text
 from fairverify._ir.variables import Value
 from fairverify._options import ProbeSettings
+from fairverify._report.cells import count_cell, exact_cell
+from fairverify._report.document import (
+    ASSUMED,
+    Block,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Row,
+    Shown,
+    Table,
+    Text,
+)
 from fairverify._report.result import ListedGuess, Result
-from fairverify._report.text import counted, decimal, grid, labelled, plain, verdict_lines
+from fairverify._report.text import basis_words, counted
 from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import EXIT_CODES, Verdict
 
 _MOST_WITNESSES, _MOST_INPUTS, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 25, 12, 4
-_GAP = Text()
 
 
 @dataclass(frozen=True)
 class Witness:
     """Two raw rows that differ only in sensitive inputs, and the class that each was given."""
 
-    a: Row
-    b: Row
+    a: Values
+    b: Values
     decisions: tuple[Value, Value]
-    _groups: tuple[Mapping[str, str], Mapping[str, str]] = field(repr=False)
-    _origin: Origin = field(repr=False)
+    groups: tuple[Mapping[str, str], Mapping[str, str]] = field(repr=False)
+    found_by: Origin = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "a": dict(self.a),
             "b": dict(self.b),
             "decisions": dict(zip("ab", self.decisions, strict=True)),
-            "groups": dict(zip("ab", map(dict, self._groups), strict=True)),
-            "found_by": self._origin,
+            "groups": dict(zip("ab", map(dict, self.groups), strict=True)),
+            "found_by": self.found_by,
         }
 
 
@@ -59,6 +67,7 @@ class ProbeSetup:
     exhaustive: bool
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    doubts: tuple[str, ...]
     guesses: tuple[ListedGuess, ...]
 
 
@@ -73,6 +82,8 @@ class ProbeResult(Result):
     generated: int
     model_calls: int
     witnesses: tuple[Witness, ...] = field(repr=False)
+    # Those for JSON and pages, which are or lie next to real rows only on request.
+    _shareable: tuple[Witness, ...] = field(repr=False)
     causal_score: Score | None
     group_score: Score | None
     _group_rates: tuple[tuple[Mapping[str, str], Score], ...] = field(repr=False)
@@ -124,8 +135,9 @@ class ProbeResult(Result):
             "sensitive": list(setup.sensitive),
             "notes": list(setup.notes),
             "warnings": list(setup.warnings),
+            "doubts": list(setup.doubts),
             "guesses": [asdict(guess) for guess in setup.guesses],
-            "witnesses": [witness.to_dict() for witness in self.witnesses],
+            "witnesses": [witness.to_dict() for witness in self._shareable],
         }
 
     def to_csv(self) -> str:
@@ -142,82 +154,66 @@ class ProbeResult(Result):
 
     def _searches(self) -> list[tuple[Origin, int, int]]:
         """How many inputs each kind of search made, and how many of them are finds."""
-        origins = [witness._origin for witness in self.witnesses]
+        origins = [witness.found_by for witness in self.witnesses]
         return [(origin, tested, origins.count(origin)) for origin, tested in self._tested.items()]
 
-    def _render(self) -> list[RenderableType]:
-        return _render(self)
+    def _document(self) -> Document:
+        setup, changed = self._setup, " or ".join(self._setup.sensitive)
+        tried = f"{counted(self.generated, 'input')} tried"
+        reason = (
+            f"Changing only {changed} changes the decision for {self.discriminatory:,} of {tried}."
+            if self.witnesses
+            else f"Changing only {changed} changed no decision in {tried}. That is not a proof: "
+            "for a tree model, `fairverify individual` can give one."
+        )
+        guesses = [("Guessed", f"{g.what} Settle it with {g.settle_with}.") for g in setup.guesses]
+        blocks = [
+            self._facts(),
+            *([self._scores()] if setup.settings.method == "random" else self._yields()),
+            _directions(self.witnesses),
+            *_examples(self.witnesses, Shown.TERMINAL),
+            *_examples(self._shareable, Shown.FILES),
+            Notes(setup.notes, title=ASSUMED),
+            Facts(guesses, title=ASSUMED, shown=Shown.FILES),
+        ]
+        basis = basis_words(self.verdict, "proved", 0)
+        headline = Headline(self.verdict, basis, reasons=[reason, *setup.doubts])
+        name = setup.model["name"] or setup.model["description"]
+        return Document(headline, blocks, title=f"Probe of {name} by {changed}")
 
+    def _facts(self) -> Facts:
+        setup, model, settings = self._setup, self._setup.model, self._setup.settings
+        text = ": ".join(filter(None, (model["name"], model["description"])))
+        if setup.positive is not None:
+            text += f"; favourable class {value_text(setup.positive)}"
+        if model["threshold"] is not None:
+            text += f"; threshold {model['threshold']}"
+        method = [settings.method, f"seed {setup.seed}", counted(self.model_calls, "model call")]
+        method += [
+            f"no {way} search" for way in ("directed", "undirected") if not getattr(settings, way)
+        ]
+        table = f"{setup.table['name']}: {counted(setup.table['rows'], 'row')}"
+        return Facts([("Model", text), ("Table", table), ("Method", ", ".join(method))])
 
-def _render(result: ProbeResult) -> list[RenderableType]:
-    setup = result._setup
-    footer = [labelled("Warning", text, "yellow") for text in setup.warnings]
-    footer += [labelled("Note", text) for text in setup.notes]
-    sections: list[list[RenderableType]] = [
-        _verdict(result),
-        _heading(result),
-        _scores(result) if setup.settings.method == "random" else _searches(result),
-        _directions(result.witnesses),
-        _examples(result.witnesses),
-        [*footer],
-    ]
-    return [part for section in sections if section for part in (_GAP, *section)][1:]
+    def _yields(self) -> list[Block]:
+        rows = [Row([origin, *map(count_cell, counts)]) for origin, *counts in self._searches()]
+        caveat = (
+            "The search seeks these out, so their share estimates nothing; --method random does."
+        )
+        table = Table(["Search", "Inputs", "Discriminatory"], rows)
+        return [table, Text([caveat] if self.witnesses else [])]
 
-
-def _verdict(result: ProbeResult) -> list[RenderableType]:
-    changed = " or ".join(result._setup.sensitive)
-    tried = f"{counted(result.generated, 'input')} tried"
-    if result.witnesses:
-        reason = f"Changing only {changed} changes the decision for {result.discriminatory:,} of "
-        reason += f"{tried}."
-    else:
-        reason = f"Changing only {changed} changed no decision in {tried}. That is not a proof: "
-        reason += "for a tree model, `fairverify individual` can give one."
-    return [*verdict_lines(result.verdict, [reason])]
-
-
-def _heading(result: ProbeResult) -> list[RenderableType]:
-    setup, model = result._setup, result._setup.model
-    text = ": ".join(filter(None, (model["name"], model["description"])))
-    if setup.positive is not None:
-        text += f"; favourable class {value_text(setup.positive)}"
-    if model["threshold"] is not None:
-        text += f"; threshold {model['threshold']}"
-    settings = setup.settings
-    facts = [settings.method, f"seed {setup.seed}", counted(result.model_calls, "model call")]
-    if not settings.directed:
-        facts.append("no directed search")
-    if not settings.undirected:
-        facts.append("no undirected search")
-    return [
-        labelled("Model", text),
-        labelled("Table", f"{setup.table['name']}: {counted(setup.table['rows'], 'row')}"),
-        labelled("Method", ", ".join(facts)),
-    ]
-
-
-def _searches(result: ProbeResult) -> list[RenderableType]:
-    table = grid("Search", "Inputs", "Discriminatory", right=(1, 2))
-    for origin, tested, found in result._searches():
-        table.add_row(origin, f"{tested:,}", f"{found:,}")
-    caveat = "The search seeks these out, so their share estimates nothing; --method random does."
-    return [table, plain(caveat, "dim")] if result.witnesses else [table]
-
-
-def _scores(result: ProbeResult) -> list[RenderableType]:
-    table = grid("Among uniform inputs", "Share", f"{CONFIDENCE:.0%} interval", right=(1,))
-    rows = [
-        ("Causal score: the decision changes", result.causal_score),
-        ("Group score: largest gap in favourable rate", result.group_score),
-    ]
-    rates = list(result._group_rates)
-    if len(rates) > _MOST_GROUPS:
-        rates = [pick(rates, key=lambda item: item[1].estimate) for pick in (min, max)]
-    rows += [(f"  {group_name(group)}", rate) for group, rate in rates]
-    for name, score in rows:
-        if score is not None:
-            table.add_row(plain(name), decimal(Bound.exactly(score.estimate)), _interval(score))
-    return [table]
+    def _scores(self) -> Table:
+        rates = list(self._group_rates)
+        if len(rates) > _MOST_GROUPS:
+            rates = [pick(rates, key=lambda item: item[1].estimate) for pick in (min, max)]
+        scores = [
+            ("Causal score: the decision changes", self.causal_score),
+            ("Group score: largest gap in favourable rate", self.group_score),
+            *((f"  {group_name(group)}", rate) for group, rate in rates),
+        ]
+        rows = [Row([name, exact_cell(s.estimate), _interval(s)]) for name, s in scores if s]
+        return Table(["Among uniform inputs", "Share", f"{CONFIDENCE:.0%} interval"], rows)
 
 
 def _interval(score: Score) -> str:
@@ -225,51 +221,49 @@ def _interval(score: Score) -> str:
     return f"{lower / 1000:.3f} to {upper / 1000:.3f}"
 
 
-def _directions(witnesses: tuple[Witness, ...]) -> list[RenderableType]:
+def _directions(witnesses: tuple[Witness, ...]) -> Table:
     """The most common changes. A witness is one pair, so with many groups others exist too."""
-    if not witnesses:
-        return []
     changes = Counter(tuple(sorted(_sides(witness))) for witness in witnesses)
-    table = grid("Witnesses", "One side", "The other", right=(0,))
-    for sides, times in changes.most_common(_MOST_DIRECTIONS):
-        table.add_row(f"{times:,}", *(plain(f"{group} gets {label}") for label, group in sides))
+    rows = [
+        Row([count_cell(times), *(f"{group} gets {label}" for label, group in sides)])
+        for sides, times in changes.most_common(_MOST_DIRECTIONS)
+    ]
     if rest := sum(times for _, times in changes.most_common()[_MOST_DIRECTIONS:]):
-        table.add_row(f"{rest:,}", "other pairs", "")
-    return [table]
+        rows.append(Row([count_cell(rest), "other pairs", ""]))
+    return Table(["Witnesses", "One side", "The other"], rows)
 
 
 def _sides(witness: Witness) -> list[tuple[str, str]]:
-    first, second = witness._groups
+    first, second = witness.groups
     changed = [name for name in first if first[name] != second[name]]
     return [
         (value_text(decision), group_name({name: group[name] for name in changed}))
-        for decision, group in zip(witness.decisions, witness._groups, strict=True)
+        for decision, group in zip(witness.decisions, witness.groups, strict=True)
     ]
 
 
-def _examples(witnesses: tuple[Witness, ...]) -> list[RenderableType]:
-    shown = witnesses[:_MOST_WITNESSES]
-    if not shown:
+def _examples(witnesses: tuple[Witness, ...], shown: Shown) -> list[Block]:
+    if not (few := witnesses[:_MOST_WITNESSES]):
         return []
-    table = grid("", *(f"Witness {number}" for number in range(1, len(shown) + 1)))
-    changed = [name for name in shown[0].a if any(w.a[name] != w.b[name] for w in shown)]
-    same = [name for name in shown[0].a if name not in changed]
+    changed = [name for name in few[0].a if any(w.a[name] != w.b[name] for w in few)]
+    same = [name for name in few[0].a if name not in changed]
     # Among many one-hot columns, those that are 0 throughout say least.
-    telling = same if len(same) <= _MOST_INPUTS else [n for n in same if _any_set(n, shown)]
-    for name in changed:
-        cells = (_change(witness.a[name], witness.b[name]) for witness in shown)
-        table.add_row(plain(name), *cells, style="bold")
-    table.add_row("decision", *(_change(*witness.decisions) for witness in shown), style="bold")
-    for name in telling[:_MOST_INPUTS]:
-        table.add_row(plain(name), *(_change(w.a[name], w.b[name]) for w in shown))
+    telling = [n for n in same if len(same) <= _MOST_INPUTS or any(w.a[n] != 0 for w in few)]
+    rows = [
+        Row([name, *(_change(w.a[name], w.b[name]) for w in few)], is_bold=name in changed)
+        for name in (*changed, *telling[:_MOST_INPUTS])
+    ]
+    rows.insert(
+        len(changed), Row(["decision", *(_change(*w.decisions) for w in few)], is_bold=True)
+    )
     hidden = len(same) - len(telling[:_MOST_INPUTS])
     rest = f"{counted(hidden, 'more input')} not shown. " if hidden else ""
-    return [table, plain(f"{rest}--witnesses FILE or --json gives every pair in full.", "dim")]
+    headers = ["", *(f"Witness {number}" for number in range(1, len(few) + 1))]
+    return [
+        Table(headers, rows, title="Examples", shown=shown),
+        Text([f"{rest}--witnesses FILE gives every pair in full."], shown=shown),
+    ]
 
 
-def _any_set(name: str, witnesses: tuple[Witness, ...]) -> bool:
-    return any(witness.a[name] != 0 for witness in witnesses)
-
-
-def _change(first: Value | None, second: Value | None) -> Text:
-    return plain(" -> ".join(dict.fromkeys(map(cell_text, (first, second)))))
+def _change(first: Value | None, second: Value | None) -> str:
+    return " -> ".join(dict.fromkeys(map(cell_text, (first, second))))

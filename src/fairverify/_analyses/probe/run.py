@@ -19,7 +19,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._options import Options
 from fairverify._progress import progress
-from fairverify._report.result import ListedGuess
+from fairverify._report.result import ListedGuess, write_outputs
 from fairverify._report.text import counted
 from fairverify._sources.tables.table import Table
 
@@ -37,7 +37,7 @@ def run(model: object, data: object, options: Options) -> ProbeResult:
     result = run_probe(load_black_box(model, data, options), options)
     if path is not None:
         write_whole(path, result.to_csv())
-    return result
+    return write_outputs(result, options)
 
 
 def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
@@ -60,7 +60,11 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
             from fairverify._analyses.probe.symbolic import SymbolicSearch
 
             SymbolicSearch(trials, settings, chance).run()
-        finds = trials.confirmed()
+        shareable = finds = trials.confirmed(trials.finds)
+        if settings.witnesses is None and any(find.origin != "random" for find in finds):
+            # The other searches start from real rows, and their finds are those or lie next to one.
+            shareable = [find for find in finds if find.origin == "random"]
+            shareable = shareable or trials.confirmed([trials.made_up(finds[0], chance)])
 
     generated, favourable = trials.tested.total(), box.favourable()
     favoured = []
@@ -71,6 +75,7 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
         generated,
         box.calls,
         _witnesses(finds, space, box.classes),
+        _witnesses(shareable, space, box.classes),
         share(len(finds), generated) if tally else None,
         group_score(favoured, generated) if favoured else None,
         tuple((groups[at], share(count, generated)) for at, count in enumerate(favoured)),
@@ -116,7 +121,7 @@ def _setup(
     findings, generated = dataset.findings, trials.tested.total()
     favourable = caller.decider.favourable()
     notes, warnings = list(findings.notes), list(findings.warnings)
-    warnings += findings.doubts(FOR_PAIRS)
+    warnings += (doubts := findings.doubts(FOR_PAIRS))
     if dataset.schema.blocks:
         blocks = ", ".join(block.name for block in dataset.schema.blocks)
         notes.append(f"One-hot blocks: {blocks}. Override with --one-hot or --no-one-hot.")
@@ -150,5 +155,6 @@ def _setup(
         exhaustive,
         tuple(notes),
         tuple(warnings),
+        tuple(doubts),
         ListedGuess.all_in(findings),
     )

@@ -5,7 +5,7 @@ Inputs drawn uniformly are THEMIS's method, and estimate its causal and group sc
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +21,7 @@ from fairverify._progress import Advance
 
 Origin = Literal["seed", "directed", "undirected", "random"]
 CONFIDENCE = 0.95
-_LARGEST_NUMBERED = 2**62
+_LARGEST_NUMBERED, _DONORS = 2**62, 8
 # Bounds the memory of one call to the model.
 _BATCH_ROWS, _BATCH_CELLS = 20_000, 10_000_000
 
@@ -79,16 +79,26 @@ class Trials:
         self._advance(self.tested.total(), f"{len(self.finds):,} found")
         return decisions, hits
 
-    def confirmed(self) -> list[Find]:
+    def confirmed(self, finds: Sequence[Find]) -> list[Find]:
         """The finds that the model decides the same way again, each side in a call of its own."""
-        if not self.finds:
+        if not finds:
             return []
-        first = self.decide(np.array([find.a for find in self.finds]))
-        second = self.decide(np.array([find.b for find in self.finds]))
+        first = self.decide(np.array([find.a for find in finds]))
+        second = self.decide(np.array([find.b for find in finds]))
         again = zip(first.tolist(), second.tolist(), strict=True)
-        return [
-            find for find, pair in zip(self.finds, again, strict=True) if find.decisions == pair
-        ]
+        return [find for find, pair in zip(finds, again, strict=True) if find.decisions == pair]
+
+    def made_up(self, find: Find, chance: Generator) -> Find:
+        """A find that is nobody: each value in turn gives way to another row's, or a near one."""
+        pair, rows = np.array([find.a, find.b]), self.space.rows
+        for index, axis in enumerate(self.space.axes):
+            nearby = (pair[0, index] + np.array([-1, 1])).clip(0, axis.size - 1)
+            codes = np.append(chance.choice(rows[:, index], _DONORS), [*nearby, pair[0, index]])
+            pairs = np.repeat(pair[None], len(codes), axis=0)
+            pairs[:, :, index] = codes[:, None]
+            decisions = self.decide(np.concatenate(pairs)).reshape(-1, 2)
+            pair = pairs[(decisions == find.decisions).all(axis=1).argmax()]
+        return replace(find, a=pair[0], b=pair[1])
 
     def _pair(self, point: Ints, decisions: Ints, origin: Origin) -> Find:
         """The point's own variant if it can be, and the nearest of another group that disagrees."""

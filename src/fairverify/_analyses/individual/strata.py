@@ -3,53 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fairverify._analyses.individual.flips import Moves
-from fairverify._analyses.individual.question import Question
+from fairverify._analyses.individual.question import PairQuestion
 from fairverify._clock import Clock
 from fairverify._ir.arrays import BigInts, Bools, Ints
-from fairverify._ir.cells import CellSet
 from fairverify._ir.conditions import linked_columns, named_columns
-from fairverify._ir.distributions import Product
 from fairverify._ir.variants import VariantClasses
 
 _MOST_POINTS, _MOST_MOVES = 1_000_000, 200_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Frequencies:
-    question: Question
-    weights: BigInts | None
-
-    def count(self, codes: Ints, size: int) -> BigInts:
-        """The weight of the rows with each code."""
-        if self.weights is None:
-            return np.bincount(codes, minlength=size).astype(object)
-        counts = np.zeros(size, object)
-        np.add.at(counts, codes, self.weights)
-        return counts
-
-    def weight_of(self, rows: Bools) -> int:
-        return int(rows.sum() if self.weights is None else self.weights[rows].sum())
-
-    @cached_property
-    def total(self) -> int:
-        return int(self.cells[0].sum())
-
-    @cached_property
-    def cells(self) -> list[BigInts]:
-        return [self.count(column.cells, column.variable.size) for column in self.question.columns]
-
-    @cached_property
-    def product(self) -> Product:
-        return Product(tuple(tuple(counts) for counts in self.cells))
-
-    def within(self, index: int, cells: CellSet) -> int:
-        count: int = self.product.running[index].count(cells)
-        return count
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +32,14 @@ class MemberStrata:
     total: int
 
 
-def stratify(frequencies: Frequencies, kinds: VariantClasses, clock: Clock) -> MemberStrata | None:
+def stratify(question: PairQuestion, kinds: VariantClasses, clock: Clock) -> MemberStrata | None:
     """None if the columns involved have too many combinations of values."""
-    question = frequencies.question
     assumed = sorted(named_columns(question.assumption) - set(question.sensitive))
     units: list[Sequence[int]] = [trait.columns for trait in question.attributes]
     if sum(map(len, units)) > len(question.sensitive):
         units = [question.sensitive]
     units += [[index] for index in assumed]
-    draws = [_distinct(frequencies, unit) for unit in units]
+    draws = [_distinct(question, unit) for unit in units]
     shape = [len(rows) for rows, _ in draws]
     if math.prod(shape) > min(_MOST_POINTS, _MOST_MOVES // len(kinds.variants)):
         return None
@@ -103,12 +66,11 @@ def stratify(frequencies: Frequencies, kinds: VariantClasses, clock: Clock) -> M
     merged = np.zeros(len(first), object)
     np.add.at(merged, stratum, weights)
     cells = {index: column[first] for index, column in cells.items()}
-    return MemberStrata(cells, own[first], partners[first], merged, frequencies.total ** len(units))
+    return MemberStrata(cells, own[first], partners[first], merged, question.total ** len(units))
 
 
-def _distinct(frequencies: Frequencies, unit: Sequence[int]) -> tuple[Ints, BigInts]:
+def _distinct(question: PairQuestion, unit: Sequence[int]) -> tuple[Ints, BigInts]:
     """One row for each combination that matters in some columns, and the weight of each."""
-    question = frequencies.question
     linked = linked_columns(question.assumption)
     first, codes = _alike(
         [
@@ -118,7 +80,7 @@ def _distinct(frequencies: Frequencies, unit: Sequence[int]) -> tuple[Ints, BigI
             for index in unit
         ]
     )
-    return first, frequencies.count(codes, len(first))
+    return first, question.count(codes, len(first))
 
 
 def _alike(columns: Sequence[Ints]) -> tuple[Ints, Ints]:

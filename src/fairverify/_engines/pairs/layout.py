@@ -1,0 +1,231 @@
+"""A pair problem as one forest over one point, in the arrays that kernels read.
+
+A varying variable becomes two *axes*, one for each input, and a tree that tests it becomes two
+trees. Any other variable is one axis, and any other tree adds to both inputs' scores. A rule is a
+tree too, whose forbidden leaves cost more than all the others can make up.
+
+The axes' valid cells are numbered in one sequence of *slots*, with an empty slot after each axis.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, PairProblem, Rule, Test
+from fairverify._ir.cells import CellSet, cell_flags, runs
+from fairverify._ir.margin import integer_margin
+from fairverify._ir.model import LEAF, Model, SoftVote, Tree
+from fairverify._jit import Array, Record, kernel
+
+NONE = -1
+_SCORE_BITS = 42
+FORBIDDEN = 2 ** (_SCORE_BITS + 2)
+# A mask stands for a set of axes. Each is the bit of its remainder by this.
+MASK_BITS = 61
+# In a mask: one of the axes is of a varying variable.
+VARIES = 1 << MASK_BITS
+# The slots of an axis from `start` to before `stop`, but for those in some rows of `holes`.
+_CONDITION = ("axis", "start", "stop", "first_hole", "end_hole")
+# A node's condition is the one that leads into it.
+NODE = np.dtype([(name, np.int32) for name in (*_CONDITION, "left", "right", "parent")])
+# What a leaf adds to each input's score, and the axes that its path tests.
+PAYLOAD = np.dtype([(name, np.int64) for name in ("refused", "accepted", "mask")])
+
+
+class Forest(NamedTuple):
+    nodes: Array
+    holes: Array
+    payloads: Array
+    # The model's trees come first, and the rules from `first_rule` on.
+    roots: Array
+    first_rule: int
+    first_slot: Array
+    # By axis: whether its last slot is the missing value.
+    has_missing: Array
+    # With scores beyond these, a pair is a witness whatever the library's rounding.
+    surely_refused: int
+    surely_accepted: int
+    # With scores short of these, it is none.
+    most_refused: int
+    least_accepted: int
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    forest: Forest
+    # By side and variable: its axis.
+    axes: Array
+    # By slot: the variable's cell.
+    cells: Array
+    # By side and tree of the model: its root in the forest.
+    roots: Array
+    # By node of the model's trees: two values whose rise can only help towards acceptance.
+    merits: Array
+
+
+def lay_out(problem: PairProblem) -> Layout | None:
+    """None if the rules leave some variable without a cell."""
+    model, count = problem.models[REFUSED], len(problem.domains)
+    varying = sorted(problem.varying)
+    axes = np.tile(np.arange(count), (2, 1))
+    axes[ACCEPTED, varying] = count + np.arange(len(varying))
+    variable_of = [*range(count), *varying]
+    domains = [problem.domains[variable] for variable in variable_of]
+    is_varying = np.array([*(s.variable in problem.varying for s in model.splits), False])
+    tests = [(s.variable, s.left) for s in model.splits]
+    copied = np.where(is_varying, len(tests) + is_varying.cumsum() - 1, np.arange(len(is_varying)))
+    tests += [(int(axes[ACCEPTED, v]), cells) for v, cells in tests if v in problem.varying]
+    rules = []
+    for rule in problem.rules:
+        if isinstance(rule, Test) and rule.yes is True and rule.no is False:
+            domains[axes[rule.side, rule.variable]] &= rule.cells
+        else:
+            rules.append(_rule_tree(rule, axes, tests))
+    if not all(domains):
+        return None
+    missing = [1 << v.missing for v in model.variables] + [0] * (count - len(model.variables))
+    slots = _Slots(domains, [missing[variable] for variable in variable_of], tests)
+
+    margins = [integer_margin(model, _SCORE_BITS)] * 2
+    if problem.models[ACCEPTED] is not model:
+        margins[ACCEPTED] = integer_margin(problem.models[ACCEPTED], _SCORE_BITS)
+    doubled = [at for at, tree in enumerate(model.trees) if is_varying[tree.split].any()]
+    trees = [*model.trees, *(model.trees[at] for at in doubled), *rules]
+    first_rule = len(trees) - len(rules)
+    sizes = [len(tree.split) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    tree_of = np.repeat(np.arange(len(trees)), sizes)
+    is_copy = (tree_of >= len(model.trees)) & (tree_of < first_rule)
+    split = np.concatenate([tree.split for tree in trees])
+    inner = np.flatnonzero(split != LEAF)
+    split[is_copy] = copied[split[is_copy]]
+    # One more node, a leaf on its own, is the partner of leaves that need none.
+    nodes = np.zeros(len(split) + 1, NODE)
+    nodes["left"] = nodes["right"] = nodes["parent"] = NONE
+    for side, name in enumerate(("left", "right")):
+        children = np.concatenate([getattr(tree, name) for tree in trees]) + roots[tree_of]
+        conditions = slots.conditions[split[inner], side]
+        for field, values in zip(_CONDITION, conditions.T, strict=True):
+            nodes[field][children[inner]] = values
+        nodes[name][inner] = children[inner]
+
+    own = margins[REFUSED].scores
+    scores = np.concatenate([*own, *(own[at] for at in doubled), *(r.value[:, 0] for r in rules)])
+    payloads = np.zeros(len(nodes), PAYLOAD)
+    payloads["refused"][:-1] = np.where(tree_of < first_rule, scores * ~is_copy, -scores)
+    payloads["accepted"][:-1] = scores * ~np.isin(tree_of, doubled)
+    bits = 1 << np.arange(len(domains)) % MASK_BITS | VARIES * np.isin(variable_of, varying)
+    _link_paths(nodes, payloads["mask"], bits, roots)
+    forest = Forest(
+        nodes,
+        np.array(slots.holes, np.int32).reshape(-1, 2),
+        payloads,
+        roots,
+        first_rule,
+        slots.first,
+        slots.has_missing,
+        surely_refused=margins[REFUSED].reject,
+        surely_accepted=margins[ACCEPTED].accept,
+        most_refused=margins[REFUSED].accept - 1,
+        least_accepted=margins[ACCEPTED].reject + 1,
+    )
+    by_side = np.tile(roots[: len(model.trees)], (2, 1))
+    by_side[ACCEPTED, doubled] = roots[len(model.trees) : first_rule]
+    return Layout(forest, axes, slots.cells, by_side, _merits(model))
+
+
+class _Slots:
+    """Numbers the valid cells, and restates both sides of each test as a condition on slots."""
+
+    def __init__(
+        self, domains: list[CellSet], missing: list[CellSet], tests: Sequence[tuple[int, CellSet]]
+    ) -> None:
+        # A missing value that every test treats like some number needs no slot of its own.
+        alike = [cells & ~gap for cells, gap in zip(domains, missing, strict=True)]
+        for axis, cells in tests:
+            alike[axis] &= cells if cells & missing[axis] else ~cells
+        self._domains = [
+            cells & ~gap if other else cells
+            for cells, gap, other in zip(domains, missing, alike, strict=True)
+        ]
+        self.has_missing = np.array(
+            [bool(cells & missing[a]) for a, cells in enumerate(self._domains)]
+        )
+        valid = [np.flatnonzero(cell_flags(d, d.bit_length())) for d in self._domains]
+        self.cells = np.concatenate([np.append(cells, NONE) for cells in valid])
+        self.first = np.cumsum([0, *(len(cells) + 1 for cells in valid)])
+        self.holes: list[tuple[int, int]] = []
+        sides = [self._condition(axis, side) for axis, cells in tests for side in (cells, ~cells)]
+        self.conditions = np.array(sides, np.int32).reshape(-1, 2, len(_CONDITION))
+
+    def _condition(self, axis: int, cells: CellSet) -> tuple[int, ...]:
+        domain, first = self._domains[axis], int(self.first[axis])
+        edges: list[int] = []
+        for run in runs(cells & domain):
+            start, stop = (first + (domain & (1 << cell) - 1).bit_count() for cell in run)
+            edges[-1:] = [stop] if edges[-1:] == [start] else [*edges[-1:], start, stop]
+        start, *inner, stop = edges or [first, first]
+        self.holes += zip(inner[::2], inner[1::2], strict=True)
+        return axis, start, stop, len(self.holes) - len(inner) // 2, len(self.holes)
+
+
+def _rule_tree(rule: Rule, axes: Array, tests: list[tuple[int, CellSet]]) -> Tree:
+    """The rule as a tree, whose tests are added to the list."""
+    pending, rows = [rule], []
+    for node in pending:
+        if isinstance(node, Test):
+            rows.append((len(pending), len(pending) + 1, len(tests), 0))
+            tests.append((int(axes[node.side, node.variable]), node.cells))
+            pending += [node.yes, node.no]
+        else:
+            rows.append((LEAF, LEAF, LEAF, 0 if node else -FORBIDDEN))
+    left, right, split, value = np.array(rows).T
+    return Tree(left, right, split, value[:, None])
+
+
+def _link_paths(nodes: Array, masks: Array, bits: Array, level: Array) -> None:
+    """Give each node its path's mask, and let its parent skip conditions that always hold."""
+    is_skipped = np.zeros(len(nodes), np.bool_)
+    while len(level := level[nodes["left"][level] != NONE]):
+        left, right = nodes["left"][level], nodes["right"][level]
+        parents = np.tile(np.where(is_skipped[level], nodes["parent"][level], level), 2)
+        level, others = np.concatenate([left, right]), np.concatenate([right, left])
+        is_skipped[level] = nodes["start"][others] == nodes["stop"][others]
+        nodes["parent"][level] = parents
+        masks[level] = masks[parents] | bits[nodes["axis"][level]] * ~is_skipped[level]
+
+
+def _merits(model: Model) -> Array:
+    values = np.concatenate([tree.value for tree in model.trees]).astype(np.float64)
+    signs = [-1.0, 1.0] if isinstance(model.scoring, SoftVote) else [1.0, 1.0]
+    return values * signs if model.favourable else -values * signs
+
+
+@kernel
+def holds_at(condition: Record, holes: Array, slot: int) -> bool:
+    is_inside = (condition.start <= slot) & (slot < condition.stop)
+    for hole in range(condition.first_hole, condition.end_hole):
+        is_inside &= (slot < holes[hole, 0]) | (holes[hole, 1] <= slot)
+    return bool(is_inside)
+
+
+@kernel
+def next_edge(condition: Record, holes: Array, slot: int, limit: int) -> int:
+    """The next slot, up to a limit, at which the condition may start or cease to hold."""
+    if slot < condition.start:
+        return int(min(condition.start, limit))
+    for hole in range(condition.first_hole, condition.end_hole):
+        if slot < holes[hole, 1]:
+            return int(min(holes[hole, int(slot >= holes[hole, 0])], limit))
+    return int(min(condition.stop, limit)) if slot < condition.stop else limit
+
+
+@kernel
+def leaf_of(nodes: Array, holes: Array, point: Array, node: int) -> int:
+    """Where a point, which is one slot for each axis, goes from this node."""
+    while nodes[node].left != NONE:
+        left, right = nodes[node].left, nodes[node].right
+        node = left if holds_at(nodes[left], holes, point[nodes[left].axis]) else right
+    return node
