@@ -11,7 +11,7 @@ import pytest
 import fairverify
 from fairverify._api import COMMANDS
 from fairverify._evidence.export.writer import FORMATS
-from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.definitions import ERROR_RATIOS, METRICS
 from fairverify._options import Options, shared
 from fairverify._populations import POPULATIONS
 
@@ -65,7 +65,7 @@ def test_help_explains_every_parameter(name):
 
 
 def test_the_choices_are_those_of_the_registries():
-    assert set(shared.METRICS) == set(METRICS)
+    assert set(shared.METRICS) == {*METRICS, *ERROR_RATIOS}
     assert set(shared.POPULATIONS) == set(POPULATIONS)
     assert set(shared.FORMATS) == set(FORMATS)
 

@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact, ttest_ind
 from sklearn.metrics import accuracy_score, precision_score, roc_auc_score
 
 from fairverify import audit
-from fairverify._analyses.audit.figures import fisher
+from fairverify._metrics.figures import fisher
 from tests.support.data import shared
 from tests.support.people import counted, groups, rate
 

@@ -53,7 +53,7 @@ def test_a_regressor(loans, model, options):
     scores = model.fit(loans[INPUTS], loans["score"] * 100).predict(loans[INPUTS])
     report = audit(loans, model=model, **options, **COMMON)
     assert views(report) == views(audit(loans, scores=scores, **options, **COMMON))
-    assert report.warnings == ()
+    assert report.warnings == tuple(report.to_dict()["doubts"])
 
 
 def test_a_model_without_scores_has_no_cut_offs():

@@ -87,6 +87,7 @@ def test_the_page_and_its_command(loans, tmp_path, monkeypatch):
     (tmp_path / "audit.toml").write_text(
         'scores = "score"\nthreshold = 0.5\nsensitive = ["sex", "race"]\nlabel = "repaid"\n'
         'reference = ["sex=Male"]\nsweep = true\nmin-ratio = 0.9\nwithin = "income:50"\n'
+        "law-144 = true\n"
         'title = "Q4 <review>"\npurpose = "Card lending"\ndate = "2026-01-31"\n'
     )
     flags = ["--config", "audit.toml", "--html", "a.html", "--junit", "a.xml", "--json"]
@@ -98,21 +99,21 @@ def test_the_page_and_its_command(loans, tmp_path, monkeypatch):
     top = page.text("verdict")
     assert top.startswith("Violated (at 95% confidence): a limit is broken By sex, Female is")
     assert "A score of at least 0.5 is the good outcome" in top
-    assert "below the limit of 0.9." in top
-    assert page.rows("ratios")[0][:2] == ["Female", f"{women['rows']:,}"]
-    assert {"sweep", "calibration", "local-law-144", "method", "assumed"} <= set(page.texts)
-    assert run(*shlex.split(page.texts["exact-command"])[1:], "--json").json == first.json
+    assert "breaks the limit of 0.9." in top
+    assert ["Female", f"{women['rows']:,}"] in [row[:2] for row in page.rows("verdict")]
+    assert {"sweep", "calibration", "local-law-144-scoring-rates", "method"} <= set(page.texts)
+    assert run(*shlex.split(page.commands[0])[1:], "--json").json == first.json
     suite = ElementTree.parse("a.xml").getroot()
     assert (suite.get("tests"), suite.get("failures")) == ("3", "2")
 
 
 def test_the_page_lists_guesses_and_leads_with_doubts(tmp_path):
-    table = counted(("a", 500, 1000), ("b", 500, 1000), ("B", 0, 20))
+    table = counted(("a", 500, 1000), ("b", 500, 1000), ("B", 10, 20))
     audit(table, decisions="d", sensitive="g", html=tmp_path / "a.html")
     page = Page((tmp_path / "a.html").read_text(encoding="utf-8"))
-    assert re.match("Undecided.* in doubt. 'g' has both 'B' and 'b'", page.text("verdict"))
-    assert ["The favourable decision is 1.", "--positive"] in page.rows("guesses")
-    assert "holds" not in page.text("groups")
+    assert re.match("Undecided.* not stated. 'g' has both 'B' and 'b'", page.text("verdict"))
+    assert "decision is 1. Settle it with --positive." in page.text("what-was-assumed")
+    assert "holds" not in page.text("selection")
 
 
 def test_users_text_stays_text(tmp_path):

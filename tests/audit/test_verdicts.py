@@ -12,7 +12,7 @@ from tests.support.people import counted, groups, rate
 
 
 def decided(table, **options):
-    return audit(table, **{"decisions": "d", "sensitive": "g", **options})
+    return audit(table, **{"decisions": "d", "positive": 1, "sensitive": "g", **options})
 
 
 @pytest.mark.parametrize(
@@ -35,12 +35,12 @@ def test_small_empty_and_unknown_groups_decide_nothing():
     cells = [("a", "x", 500, 1000), ("b", "x", 500, 1000), ("b", "y", 500, 1000)]
     cells += [("c", "x", 0, 29), ("?", "x", 0, 40), (None, "y", 0, 3)]
     table = counted(*cells, columns=("g", "h"))
-    report = decided(table, sensitive=["g", "h"], unknown="?")
+    report = decided(table, sensitive=["g", "h"], unknown="?", min_group_size=30)
     assert report.verdict == "holds"
     assert [view.unknown for view in report.views] == [43, 0, 43]
     listed = {name: (each["rows"], each["compared"]) for name, each in groups(report, 2).items()}
     assert (listed["a, y"], listed["c, x"], len(listed)) == ((0, False), (29, False), 6)
-    assert "nothing about 2 small groups and 43 rows of unknown group" in str(report)
+    assert "leaves out 2 small groups and 43 rows of unknown g." in str(report)
     assert decided(table, unknown="?", min_group_size=29).verdict == "violated"
     assert decided(table, min_group_size=0, min_share=0.02).verdict == "holds"
 
@@ -54,9 +54,12 @@ def test_an_unknown_code_falls_in_no_band():
 
 def test_a_small_label_slice_is_listed_and_decides_nothing():
     cells = [(g, 1, 900, 1000) for g in "ab"] + [("c", 1, 0, 29), ("c", 0, 0, 500)]
-    report = decided(counted(*cells, columns=("g", "y")), label="y", metric="equal_opportunity")
+    table = counted(*cells, columns=("g", "y"))
+    options = {"label": "y", "metric": "equal_opportunity"}
+    assert "--min-group-size" in decided(table, **options).to_dict()["doubts"][0]
+    report = decided(table, min_group_size=30, **options)
     assert (report.verdict, rate(groups(report)["c"], "true_positive")) == ("holds", 0)
-    assert "nothing about the error rates of 1 group" in str(report)
+    assert "leaves out the error rates of 1 group" in str(report)
     assert "true positive rate runs from 90.0% for g=a to 90.0% for g=b" in str(report)
 
 
@@ -103,7 +106,7 @@ def test_weights_add_no_evidence():
     padded = pd.concat([table, counted(("a", 0, 900))])
     idle = decided(padded, weight=[1] * 80 + [0] * 900)
     assert groups(idle)["a"]["ratio"] == pytest.approx(groups(plain)["a"]["ratio"])
-    assert "Korn and Graubard" in str(heavy)
+    assert "effective number of rows" in heavy.to_json()
 
 
 def test_a_long_tail_of_weights_rarely_hides_a_low_rate():
@@ -114,7 +117,7 @@ def test_a_long_tail_of_weights_rarely_hides_a_low_rate():
     for _ in range(150):
         z = rng.normal(size=400)
         own = pd.DataFrame({"g": "a", "d": (z < 2).astype(int), "w": np.exp(2 * z).round(3)})
-        holds += decided(pd.concat([own, others]), weight="w", positive=1).verdict == "holds"
+        holds += decided(pd.concat([own, others]), weight="w").verdict == "holds"
     assert holds <= 7
 
 
@@ -128,10 +131,11 @@ def test_weights_that_differ_only_between_slices_widen_nothing(loans):
     assert (weighted["low"], weighted["high"]) == pytest.approx((plain["low"], plain["high"]))
 
 
-def test_a_limit_that_no_metric_uses_is_pointed_out():
-    table = counted(("a", 490, 1000), ("b", 500, 1000))
-    assert "--max-gap decides nothing" in decided(table, max_gap=0.001).warnings[0]
-    assert not decided(table, max_gap=0.1, metric="statistical_parity").warnings
+def test_a_limit_that_is_given_decides():
+    table = counted(("a", 3500, 5000), ("b", 4100, 5000))
+    assert (decided(table).verdict, decided(table, max_gap=0.05).verdict) == ("holds", "violated")
+    gap = {"metric": "statistical_parity", "max_gap": 0.2}
+    assert [decided(table, **gap, min_ratio=r).exit_code for r in (None, 0.95)] == [0, 1]
 
 
 def test_a_band_is_named_as_the_report_speaks_of_it():
@@ -172,7 +176,7 @@ def test_a_group_absent_from_a_large_stratum_cannot_hold(confidence):
     assert (report.verdict, entry["absent_from"]) == ("undecided", [{"s": "hi"}])
     assert entry["rates"]["positive"] == {"lower": "3/35", "upper": "23/35"}
     assert entry["ratio"]["value"] == "1"
-    assert "g=a is absent from s=hi" in str(report)
+    assert "Absent from" in str(report)
 
 
 def test_standardised_rates_on_the_limit_are_rarely_decided():
@@ -235,7 +239,7 @@ def test_probabilities_that_tell_nobody_apart_cannot_hold():
 
 
 def test_a_doubt_keeps_it_from_holding():
-    table = counted(("a", 500, 1000), ("b", 500, 1000), ("B", 0, 20))
+    table = counted(("a", 500, 1000), ("b", 500, 1000), ("B", 10, 20))
     assert decided(table).verdict == "undecided"
     assert decided(table, as_is="g").verdict == "holds"
 
@@ -245,21 +249,6 @@ def test_scores_that_run_against_the_label_cannot_hold(loans):
     table = loans.assign(risk=1 - loans["score"])
     assert audit(table, **options).verdict == "undecided"
     assert audit(table, as_is="risk", **options).verdict == "holds"
-
-
-def test_a_cut_off_on_another_scale_is_pointed_out(loans):
-    report = audit(loans, scores="income", threshold=0.5, sensitive="sex")
-    assert "Every row is selected" in report.warnings[0]
-    gap = audit(loans, scores="score", threshold=50, sensitive="sex", metric="statistical_parity")
-    assert "No row is selected" in gap.warnings[0]
-
-
-def test_holding_only_one_way_up_is_pointed_out():
-    table = counted(("a", 990, 1000), ("b", 950, 1000))
-    assert "Nobody said which outcome" in decided(table).warnings[0]
-    assert decided(table, positive=1).warnings == ()
-    with pytest.raises(InputError, match="--positive"):
-        decided(table, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -301,10 +290,11 @@ def test_the_gate_notices_groups_that_come_and_go(tmp_path):
 )
 def test_a_baseline_of_the_other_outcome_is_refused(source, turned, tmp_path):
     table, options = counted(("a", 50, 100), ("b", 20, 100)), {"sensitive": "g", source: "d"}
+    options["threshold"] = 1 if source == "scores" else None
     (tmp_path / "old.json").write_text(audit(table, **options).to_json())
     assert audit(table, **options, baseline=tmp_path / "old.json").exit_code == 0
     with pytest.raises(InputError, match="Make a new baseline"):
-        audit(table, **options, **turned, baseline=tmp_path / "old.json")
+        audit(table, **(options | turned), baseline=tmp_path / "old.json")
 
 
 def test_the_gate_rarely_stops_an_unchanged_model(tmp_path):

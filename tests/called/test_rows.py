@@ -13,8 +13,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fairverify
 from fairverify import InputError
-from fairverify._binding.decisions import row_decisions
 from fairverify._binding.load import load
+from fairverify._binding.people import people_of
 from fairverify._options import Options
 from fairverify._sources.tables import memory
 
@@ -189,7 +189,7 @@ def test_the_page_of_a_called_model(people, tmp_path):
 def test_decisions_and_scores_of_either_access(people, x, y, tree):
     for model in (tree, make_pipeline(StandardScaler(), LogisticRegression())):
         options = Options.of({"sensitive": "sex", "positive": 0})
-        found = row_decisions(load(model.fit(x, y), people, options, may_call=True))
-        np.testing.assert_array_equal(found.chance, model.predict(x) == 0)
-        np.testing.assert_array_equal(found.score, model.predict_proba(x)[:, 1])
-        assert found.lower_is_better
+        found = people_of(load(model.fit(x, y), people, options, may_call=True), options)
+        np.testing.assert_array_equal(found.favoured, model.predict(x) == 0)
+        np.testing.assert_array_equal(-found.scores.values, model.predict_proba(x)[:, 1])
+        assert found.scores.lower_is_better

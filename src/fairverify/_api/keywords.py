@@ -77,6 +77,8 @@ class SampleKeywords(VerdictKeywords, total=False):
     """For those that take the rows as a sample of people, and judge at a confidence."""
 
     group_shares: Lists | None
+    estimate: str | None
+    merge: Lists | None
     top: Exact | None
     lower_is_better: bool | None
     higher_is_better: bool | None

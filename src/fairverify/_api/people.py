@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     label_positive="The favourable label. Default: the favourable decision, or 1.",
     positive="The favourable decision. Default: 1, or a model's second class.",
     threshold="A score of at least this is favourable; with --lower-is-better, at most this.",
-    metric="Repeat to choose what decides, from the metrics of `exact`. Default: reference_ratio.",
+    metric="Repeat to choose what decides, from the metrics of `exact` and the ratios of error "
+    "rates, such as false_negative_ratio. Default: reference_ratio.",
     baseline="An earlier audit's JSON: fail only on what got worse at the confidence.",
     min_group_size="List smaller groups, but do not compare them. Default: 30.",
     reference="Compare with this group, as in sex=Male. Repeatable. Default: that with the highest "
@@ -31,16 +32,19 @@ def audit(
     model: object = None,
     scores: Any = None,
     decisions: Any = None,
+    amounts: Any = None,
+    control: Names | None = None,
     sweep: bool | None = None,
     within: Names | None = None,
     baseline: PathLike | None = None,
     cross: Names | None = None,
     no_cross: bool | None = None,
+    law_144: bool | None = None,
     **shared: Unpack[SampleKeywords],
 ) -> "AuditReport":
-    """Test scores, decisions or a model for adverse impact, telling a finding from chance.
+    """Test scores, decisions, amounts or a model for adverse impact, telling a finding from chance.
 
-    The rows are taken as a sample of people. Each attribute, and their intersection, is compared
+    The rows are taken as a sample of people. Each attribute, and each intersection, is compared
     with its reference group, and the verdict has a confidence for the run as a whole.
 
     Returns
@@ -51,8 +55,8 @@ def audit(
     Raises
     ------
     InputError
-        If the table or an option cannot be used. One of `model`, `scores` and `decisions` is
-        required, and one of `sensitive` and `group_shares`.
+        If the table or an option cannot be used. One of `model`, `scores`, `decisions` and
+        `amounts` is required, and one of `sensitive` and `group_shares`.
 
     Examples
     --------
@@ -60,6 +64,6 @@ def audit(
     >>> report.verdict, report.views[0].groups[0].ratio
     """
     options = options_of("audit", locals())
-    from fairverify._api.audit import run
+    from fairverify._analyses.audit.run import run
 
     return run(data, options)

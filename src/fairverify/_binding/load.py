@@ -276,7 +276,7 @@ def bind(
     outcome = settle_outcome(
         reading, second_class, roles.label, scanned, options, certified, findings
     )
-    weights = None if roles.weight is None else read_weights(roles.weight, scanned)
+    weights = None if roles.weight is None else read_weights(roles.weight, scanned, options)
     findings.notes[:0] = [*reading.model.notes, *roles.table.notes]
     if certified is None:
         refuse_guesses(findings.guesses, strict=options.reading.strict)
@@ -284,6 +284,7 @@ def bind(
     found = tuple(FoundBlock(each.name, each.columns, each.has_dropped_level) for each in origins)
     model = replace(model, favourable=outcome.favourable)
     problem = Problem(model, cells, tuple(attributes), outcome.labels, weights)
+    problem = replace(problem, is_counted=options.question.count is not None)
     if given := options.question.given:
         problem = among(problem, given, rows_meeting(given, roles.table, findings))
     return problem, Schema(sources, found, ties, outcome.is_chosen)

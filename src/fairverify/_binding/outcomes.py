@@ -14,6 +14,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
+from fairverify._options import Options
 from fairverify._sources.tables.values import Spelling
 
 
@@ -88,7 +89,7 @@ def _against_values(
     return labels
 
 
-def read_weights(column: str, scan: Scan) -> BigInts:
+def read_weights(column: str, scan: Scan, options: Options) -> BigInts:
     """Each row's weight, read as the decimal that it prints as and scaled to a whole number."""
     coded = scan.coded[column]
     printed = np.float32 if column in scan.table.float32_columns else float
@@ -105,5 +106,7 @@ def read_weights(column: str, scan: Scan) -> BigInts:
     if not any(numerator for numerator, _ in ratios):
         raise InputError(f"Every weight in {column!r} is 0, so nobody is left to compare.")
     scale = math.lcm(*{denominator for _, denominator in ratios})
+    if scale > 1 and options.question.count is not None:
+        raise InputError(f"--count takes whole numbers, and {column!r} has others. Use --weight.")
     whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
     return np.array(whole, object).take(coded.codes)

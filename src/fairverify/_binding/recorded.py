@@ -1,6 +1,7 @@
-"""A table that holds its own scores or decisions, in place of a model."""
+"""A table that holds its own scores, amounts or decisions, in place of a model."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fairverify._binding.blocks import named_blocks
 from fairverify._binding.dataset import Dataset, Inputs
 from fairverify._binding.given import among, rows_meeting
 from fairverify._binding.guess import refuse_guesses
-from fairverify._binding.guess.recorded import read_decisions, read_labels
+from fairverify._binding.guess.recorded import read_decisions, read_labels, vet_direction
 from fairverify._binding.load import bind_groups
 from fairverify._binding.outcomes import favourable_label, read_weights
 from fairverify._binding.roles import open_roles, require_label, scan_roles
@@ -29,22 +30,26 @@ from fairverify._sources.tables.table import Table
 _LARGEST_SCORE = 1e100
 
 
-def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
-    """With each row's score as it is written, or else 1 for a favourable decision and 0."""
+def load_recorded(data: object, options: Options) -> Dataset:
+    """Its `scores` are the column's numbers as written, and its `chances` the good decisions."""
     require_label(options.question.label, options)
     data = reusable(data)
     notes, roles = ReadingNotes(notes=[*options.notes]), open_roles(data, options)
     table, column, given = roles.table, roles.recorded, options.question.given
     assert column is not None
     selected = rows_meeting(given, roles.table, notes) if given else None
-    kind = "decision" if options.decisions.scores is None else "score"
+    source, kind = options.decisions, "decision"
+    if source.decisions is None:
+        kind = "amount" if source.scores is None else "score"
     model = Model("column", f"the {kind}s in the column {column!r}", (0, 1), (), (), (), ONE_TREE)
-    if kind == "score":
+    if kind != "decision":
         pieces: list[Floats] = []
         visitor = Visitor([column], [], lambda batch, _: pieces.append(batch.numbers(column)))
         scanned = scan_roles((), {}, roles, visitor)
         values = np.concatenate(pieces)
         pieces.clear()
+        if column in table.float32_columns:
+            values = values.astype(np.float32)
     else:
         scanned = scan_roles((), {}, roles, Visitor([column], [column], lambda *_: None))
         values, classes = read_decisions(scanned, column, selected, options, notes)
@@ -53,51 +58,55 @@ def load_recorded(data: object, options: Options) -> tuple[Dataset, Floats]:
 
     blocks = named_blocks(roles.blocks, scanned)
     attributes = tuple(bind_groups(roles, blocks, [], scanned, options, notes))
+    oriented = -values if options.question.lower_is_better else values
     labels = label_positive = None
     if roles.label is not None:
-        labels = read_labels(roles.label, column, values, model, scanned, options, notes)
+        labels = read_labels(roles.label, oriented, model, scanned, options, notes)
         label_positive = favourable_label(model, options.question.label_positive)
-    weights = None if roles.weight is None else read_weights(roles.weight, scanned)
+    weights = None if roles.weight is None else read_weights(roles.weight, scanned, options)
+
+    # The column stands as a variable, by which messages can name it.
+    model = replace(model, variables=(Numeric(column, ()),))
+    favoured = values == 1 if kind == "decision" else np.zeros(len(values), np.bool_)
+    is_counted = options.question.count is not None
+    problem = Problem(model, [], attributes, labels, weights, (), None, favoured, is_counted)
+    if selected is not None:
+        problem = among(problem, given, selected)
+    vet_direction(problem, oriented, roles.label, options, notes)
     notes.notes[:0] = table.notes
     refuse_guesses(notes.guesses, strict=options.reading.strict)
     if options.is_other_reading:
         notes.drop_alternatives()
-
-    # A problem takes its size from its cells, so the column stands as a variable of one cell.
-    model = replace(model, variables=(Numeric(column, ()),))
-    problem = Problem(model, [np.zeros(len(values), np.int8)], attributes, labels, weights)
-    if selected is not None:
-        problem = among(problem, given, selected)
-    is_chosen = kind == "score" or bool(options.question.positive)
-    dataset = Dataset(
+    return Dataset(
         problem=problem,
         reading=Reading(model, ()),
         model_name=None,
         table_name=file_name(data),
         table=table,
-        schema=Schema({}, (), {}, is_chosen),
+        schema=Schema({}, (), {}, True),
         inputs=Inputs(model, {}, problem, table),
         label=roles.label,
         label_positive=label_positive,
         weight=roles.weight,
         threshold=None,
         findings=notes,
-        scores=lambda: None,
+        scores=lambda: None if kind == "decision" else values,
         read_options=ReadOptions(),
-        again=lambda other: load_recorded(data, other)[0],
+        again=partial(load_recorded, data),
     )
-    return dataset, values
 
 
 def _refuse_gaps(
     table: Table, column: str, kind: str, values: Floats, selected: Bools | None
 ) -> None:
     """Leaving such rows out unasked could hide those who were turned away unscored."""
-    lacking = ~(np.abs(values) <= _LARGEST_SCORE) & (True if selected is None else selected)
+    lacking = ~(np.abs(values, dtype=np.float64) <= _LARGEST_SCORE) & (
+        True if selected is None else selected
+    )
     if lacking.any():
         row = int(lacking.argmax())
         found = "has no value" if np.isnan(values[row]) else f"holds {values[row]}"
-        needed = "number of ordinary size" if kind == "score" else kind
+        needed = kind if kind == "decision" else "number of ordinary size"
         raise InputError(
             f"{table.place(row)}: the {kind} column {column!r} {found}. Every row needs a {needed}."
             " Fill it in, or leave such rows out with --given."

@@ -61,6 +61,7 @@ def open_roles(data: object, options: Options) -> Roles:
         ("weight", options.question.row_weights),
         ("score", options.decisions.scores),
         ("decision", options.decisions.decisions),
+        ("amount", options.decisions.amounts),
     ):
         if isinstance(given, str | Integral):
             outcomes[role] = str(given)
@@ -93,7 +94,8 @@ def open_roles(data: object, options: Options) -> Roles:
     _refuse_overlaps(blocks)
     hidden = {n: _same_values(own, table, n) for n in added if n in own.columns}
     label, weight = found.get("label"), found.get("weight")
-    encoded, recorded = (*raw.values(),), found.get("score", found.get("decision"))
+    encoded = (*raw.values(),)
+    recorded = found.get("score") or found.get("decision") or found.get("amount")
     return Roles(table, requests, label, weight, blocks, tuple(added), hidden, encoded, recorded)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairverify._assumptions import Assumption, Topic
+from fairverify._ir.arrays import Bools
 
 RULES_NOTE = "This result describes the rules, not the model they were made from."
 
@@ -66,6 +67,8 @@ class ReadingNotes:
     unseen: list[UnseenValue] = field(default_factory=list)
     # The columns that were taken in order for a model without names.
     by_position: list[str] = field(default_factory=list)
+    # By attribute, the rows that have no value. Those that `--unknown` names are not among them.
+    blanks: dict[str, Bools] = field(default_factory=dict)
 
     def about(self, topics: Collection[Topic]) -> list[Assumption]:
         return [guess for guess in self.guesses if guess.topic in topics]

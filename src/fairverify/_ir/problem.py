@@ -37,6 +37,15 @@ class Attribute:
     # For each row, an index into `values`, or UNKNOWN.
     codes: Ints
 
+    def recoded(self, names: Sequence[str | None]) -> "Attribute":
+        """Give each value a new name. Equal names become one group, and None is unknown."""
+        boxes = {name: box for name, box in zip(names, self.boxes, strict=True) if name is not None}
+        places = {name: code for code, name in enumerate(boxes)}
+        # The last place is for the rows that were unknown already.
+        codes = np.array([UNKNOWN if n is None else places[n] for n in (*names, None)])
+        recoded = codes.astype(self.codes.dtype)[self.codes]
+        return Attribute(self.name, tuple(boxes), tuple(boxes.values()), recoded)
+
     @property
     def variables(self) -> list[int]:
         return sorted(self.boxes[0])
@@ -81,6 +90,8 @@ class Problem:
     selected: Bools | None = None
     # For a called model: whether each row is favoured or, where that is random, its chance of it.
     chances: Bools | Floats | None = None
+    # Whether a row's weight is the number of people that it stands for.
+    is_counted: bool = False
 
     @property
     def size(self) -> int:
@@ -106,6 +117,12 @@ class Problem:
         count_groups({each.name: len(each.values) for each in self.attributes})
         return tuple(map(self.group, itertools.product(*ranges)))
 
+    def heads(self, rows: Bools) -> int:
+        """Count the people in these rows, which is more than the rows where weights are counts."""
+        if self.is_counted and self.weights is not None:
+            return int(self.weights[rows].sum())
+        return int(np.count_nonzero(rows))
+
     def only_rows(self, rows: Ints | Bools | slice) -> "Problem":
         """For counting those rows by group and label. It keeps no cells to decide them by."""
         return Problem(
@@ -114,6 +131,7 @@ class Problem:
             tuple(replace(each, codes=each.codes[rows]) for each in self.attributes),
             None if self.labels is None else self.labels[rows],
             None if self.weights is None else self.weights[rows],
+            is_counted=self.is_counted,
         )
 
     def group(self, codes: Iterable[int]) -> Group:

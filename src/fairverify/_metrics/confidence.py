@@ -6,9 +6,10 @@ highest group is the reference, every pair counts, since any group may truly be 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import Protocol
 
 import numpy as np
 from sympy import Rational, S
@@ -24,8 +25,9 @@ from fairverify._ir.bound import (
     smallest_over_largest,
     weighted_sum,
 )
-from fairverify._metrics.definitions import Policy
+from fairverify._metrics.definitions import ERROR_RATIOS, Policy
 from fairverify._metrics.proportions import (
+    MEASURES,
     Evidence,
     IntervalBand,
     Sample,
@@ -44,6 +46,8 @@ class Contrast:
 
     measures: tuple[str, ...]
     scale: Rational = S.One
+    # Whether it is the share of the misses, in place of the hits.
+    is_complement: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,34 @@ FORMS = {
     "balanced_accuracy_parity": Form((Contrast(_BOTH, S.Half),)),
     "mistreatment": Form((Contrast(_BOTH),)),
     "predictive_parity": Form(_on("precision")),
+    **{
+        name: Form((Contrast((measure,), is_complement=of_misses),), is_ratio=True)
+        for name, (measure, of_misses) in ERROR_RATIOS.items()
+    },
 }
+
+
+def measures_of(metrics: Iterable[str]) -> list[str]:
+    """List the proportions that the metrics compare. Those of amounts compare none."""
+    contrasts = [each for name in metrics if name in FORMS for each in FORMS[name].contrasts]
+    return [name for name in MEASURES if any(name in each.measures for each in contrasts)]
+
+
+class Asked(Protocol):
+    """One metric on one set of groups, to be answered at any chance of error."""
+
+    limit: Rational
+    # Whether the value must be at least the limit, rather than at most.
+    is_floor: bool
+    pairs: int
+
+    def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> "Finding":
+        """With no `tail`, the sample's own values are judged."""
+
+
+class Askable(Protocol):
+    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
+        """Pose one metric, once for each way in which the groups were estimated."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +116,10 @@ class View:
     reference: int | None = None
     # The same groups under another assumption. A verdict must then stand under both.
     alternative: Sequence[Sample] | None = None
+
+    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
+        estimates = [self.groups] if self.alternative is None else [self.groups, self.alternative]
+        return [MetricQuestion(name, groups, self.reference, policy) for groups in estimates]
 
 
 @dataclass(frozen=True)
@@ -99,6 +134,14 @@ class Finding:
     groups: Mapping[int, "Finding"] = field(default_factory=dict)
     # With an alternative: the finding under each assumption.
     estimates: tuple["Finding", ...] = ()
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether two estimates disagree by more than chance, and so get different verdicts."""
+        if len({estimate.verdict for estimate in self.estimates}) < 2:
+            return False
+        pairs = zip(self.estimates, reversed(self.estimates), strict=True)
+        return all(a.value and not b.low <= a.value.lower <= b.high for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -125,6 +168,8 @@ class Compared:
             if all(name in own and own[name].rows >= least_rows for name in contrast.measures)
         ]
         parts = [[groups[at][name] for at in self.members] for name in contrast.measures]
+        if contrast.is_complement:
+            parts = [[proportion.complement() for proportion in parts[0]]]
         self._evidence = [Evidence(each) for each in parts]
         self.values = [each.value for each in parts[0]]
         for others in parts[1:]:
@@ -146,7 +191,7 @@ class MetricQuestion:
         self, name: str, groups: Sequence[Sample], reference: int | None, policy: Policy
     ) -> None:
         self.form = FORMS[name]
-        self.limit = policy.limit(name)
+        self.limit, self.is_floor = policy.limit(name), self.form.is_ratio
         self.sides = [Compared(groups, each, policy.min_group_size) for each in self.form.contrasts]
         self.reference = reference if self.form.uses_reference else None
         sizes = [len(side.members) for side in self.sides]
@@ -280,13 +325,7 @@ def _leaders(values: Floats, ends: Floats) -> Ints:
     return np.array(kept)
 
 
-def questions(name: str, view: View, policy: Policy) -> list[MetricQuestion]:
-    """One for each assumption under which the view's groups were estimated."""
-    estimates = [view.groups] if view.alternative is None else [view.groups, view.alternative]
-    return [MetricQuestion(name, groups, view.reference, policy) for groups in estimates]
-
-
-def judge(views: Sequence[View], policy: Policy, confidence: float) -> Judgement:
+def judge(views: Sequence[Askable], policy: Policy, confidence: float) -> Judgement:
     """Every metric that the policy reports, in every view. A confidence of 0 judges the values.
 
     The deciding metrics share one chance of error. Each other metric has its own.
@@ -305,10 +344,10 @@ class _Family:
     """Questions whose answers are right together, at the confidence."""
 
     def __init__(
-        self, names: Sequence[str], views: Sequence[View], policy: Policy, confidence: float
+        self, names: Sequence[str], views: Sequence[Askable], policy: Policy, confidence: float
     ) -> None:
         self._asked = {
-            (at, name): questions(name, view, policy)
+            (at, name): view.questions(name, policy)
             for at, view in enumerate(views)
             for name in names
         }
@@ -327,7 +366,7 @@ class _Family:
             for each in own
         )
 
-        def answer(question: MetricQuestion) -> Finding:
+        def answer(question: Asked) -> Finding:
             finding = question.finding(self._shared, growth, by_group=by_group)
             return _within_limit(finding, question) if all_pass else finding
 
@@ -338,6 +377,8 @@ class _Family:
             found = self.findings(growth, by_group=False).values()
             return overall(each.verdict for each in found) != "undecided"
 
+        if any(finding.is_disputed for finding in self.findings(by_group=False).values()):
+            return None
         return least_growth(decides, _MOST_GROWTH, 1.005)
 
 
@@ -352,10 +393,10 @@ def least_growth(suffices: Callable[[float], bool], most: float, within: float) 
     return enough
 
 
-def _within_limit(finding: Finding, question: MetricQuestion) -> Finding:
+def _within_limit(finding: Finding, question: Asked) -> Finding:
     limit = float(question.limit)
     groups = {at: _within_limit(each, question) for at, each in finding.groups.items()}
-    if question.form.is_ratio:
+    if question.is_floor:
         return replace(finding, low=max(finding.low, limit), verdict="holds", groups=groups)
     return replace(finding, high=min(finding.high, limit), verdict="holds")
 

@@ -171,6 +171,26 @@ METRICS = {
     ),
 }
 DEFAULT_METRICS = tuple(METRICS)[:4]
+# These are judged only on a sample, by `audit`. Each is the smallest rate over the largest: of the
+# hits in a measure, or of its misses.
+ERROR_RATIOS = {
+    "true_positive_ratio": ("true_positive", False),
+    "false_negative_ratio": ("true_positive", True),
+    "false_positive_ratio": ("false_positive", False),
+    "true_negative_ratio": ("false_positive", True),
+}
+AMOUNT_GAP, ADJUSTED_GAP = "amount_gap", "adjusted_gap"
+MEANINGS = {
+    **{name: metric.meaning for name, metric in METRICS.items()},
+    **{
+        n: f"smallest / largest {n.replace('_', ' ').replace('ratio', 'rate')}"
+        for n in ERROR_RATIOS
+    },
+    AMOUNT_GAP: "widest gap in the mean against a group",
+    ADJUSTED_GAP: "widest gap in the mean against a group, with controls",
+}
+# The metrics that must be at least `min_ratio`. The others must be at most `max_gap`.
+RATIOS = {*ERROR_RATIOS, *(name for name, metric in METRICS.items() if metric.is_ratio)}
 
 
 @dataclass(frozen=True)
@@ -193,6 +213,8 @@ class Policy:
         reported = [name for name in METRICS if labelled or METRICS[name].rates == ("positive",)]
         chosen = options.question.metric
         for name in chosen:
+            if name in ERROR_RATIOS:
+                raise InputError(f"The metric {name!r} is only for `fairverify audit`.")
             if name not in reported:
                 raise InputError(f"The metric {name!r} needs true outcomes. Add --label COLUMN.")
         if "reference_ratio" not in chosen:
@@ -226,7 +248,7 @@ class Policy:
         return self.reference is not None and group.items() <= self.reference.items()
 
     def limit(self, metric: str) -> Rational:
-        return self.min_ratio if METRICS[metric].is_ratio else self.max_gap
+        return self.min_ratio if metric in RATIOS else self.max_gap
 
     def judge(self, metric: str, value: Bound | None) -> Verdict:
         if value is None:

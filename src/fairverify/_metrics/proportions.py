@@ -1,6 +1,6 @@
 """A rate as a sample shows it: its exact value, and how much evidence lies behind it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from gmpy2 import mpq
 from sympy import Rational
 
+from fairverify._binding.shares import CERTAIN
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import Bound, as_mpq, ratio, rational
 from fairverify._populations.tally import Tally
@@ -43,12 +44,24 @@ class Proportion:
         value, size = Bound.exactly(ratio(hits, total)), total**2 / sum(squares)
         return cls(value, rows, size, variance, heaviest=min(heaviest, total) / total)
 
+    def complement(self) -> "Proportion":
+        return replace(self, value=Bound(1 - self.value.upper, 1 - self.value.lower))
+
 
 # One group's proportions, under the names in `MEASURES`. An undefined one is left out.
 Sample = Mapping[str, Proportion]
 MEASURES = ("positive", "true_positive", "false_positive", "accuracy", "precision")
-# A probability of 1, where probabilities are kept as whole numbers.
-CERTAIN = 10**9
+
+
+def outcomes(favoured: Bools, labels: Ints | None) -> Iterator[tuple[str, Bools, Bools]]:
+    """List each measure, with the rows that it is about and those that are hits."""
+    yield "positive", np.ones_like(favoured), favoured
+    if labels is not None:
+        good, labelled = labels == 1, labels >= 0
+        yield "true_positive", good, favoured
+        yield "false_positive", labels == 0, favoured
+        yield "accuracy", labelled, good == favoured
+        yield "precision", labelled & favoured, good
 
 
 def samples(tally: Tally, favoured: Bools) -> list[Sample]:
@@ -73,19 +86,22 @@ def samples_by_stratum(
     rows = totals = squares = tally.count(codes, 2 * size)
     heaviest = np.ones_like(totals)
     if problem.weights is not None:
-        present = (problem.weights > 0).astype(np.int64)
-        rows = weighed(present if belonging is None else present * belonging).count(codes, 2 * size)
+        people, apiece = (problem.weights > 0).astype(np.int64), problem.weights
+        if problem.is_counted:
+            apiece = people if belonging is None else people * belonging
+            people = problem.weights.astype(object) // np.maximum(apiece, 1)
+        rows = weighed(people if belonging is None else people * belonging).count(codes, 2 * size)
         # Squares only set the width of intervals, so weights are rounded up to keep them short.
-        shift = max(int(problem.weights.max()).bit_length() - 31, 0)
-        short = (-(-problem.weights >> shift)).astype(np.int64)
-        squares = weighed(short * short).count(codes, 2 * size) << 2 * shift
+        shift = max(int(apiece.max()).bit_length() - 31, 0)
+        short = (-(-apiece >> shift)).astype(np.int64)
+        squares = weighed(people * short * short).count(codes, 2 * size) << 2 * shift
         heaviest = weighed(short).heaviest(codes, 2 * size) << shift
-    sums = [_by_measure(each.reshape(shape)) for each in (rows, totals, squares)]
+    sums = [_by_measure(counts.reshape(shape)) for counts in (rows, totals, squares)]
     most = _by_measure(heaviest.reshape(shape), np.maximum)
     unit = 1 if belonging is None else CERTAIN
     found: list[list[dict[str, Proportion]]] = [[{} for _ in range(size)] for _ in problem.groups]
     for name in sums[0]:
-        rows, totals, squares = (each[name] for each in sums)
+        rows, totals, squares = (by_measure[name] for by_measure in sums)
         for group, stratum in np.argwhere(totals.sum(axis=2) > 0).tolist():
             at = group, stratum
             found[group][stratum][name] = Proportion.weighted(

@@ -50,8 +50,8 @@ _SHARED = ("decisions", "question", "population", "outputs", "budget", "reading"
 _CONFIG_VERSIONS = (1,)
 # Options that exclude each other, so that a flag for one overrides a config file's other.
 _RIVALS = (
-    {"model", "scores", "decisions"},
-    {"threshold", "top", "decisions"},
+    {"model", "scores", "decisions", "amounts"},
+    {"threshold", "top", "decisions", "amounts"},
     *map(set, OPPOSITES),
 )
 

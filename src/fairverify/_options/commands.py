@@ -44,6 +44,16 @@ in_rules = partial(option, panel="Rules")
 @dataclass(frozen=True)
 class AuditSettings:
     sweep: bool = in_decisions(SWITCH, "", "Also show the result at every cut-off.", False)
+    control: tuple[str, ...] = in_decisions(
+        NAMES, "COLUMN", "For --amounts: hold this column or its bands level. Repeatable.", ()
+    )
+    max_gap: Fraction | None = in_verdict(
+        share("0", "1e100"),
+        "GAP",
+        "The largest gap that holds, which then decides too. Default: 0.1; for --amounts, 0.3 of "
+        "their standard deviation.",
+    )
+    law_144: bool = in_output(SWITCH, "", "Put the tables of Local Law 144 on the page.", False)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from fairverify._options.kinds import (
     VALUES,
     Class,
     flag,
+    one_of,
     share,
     some_of,
 )
@@ -27,7 +28,7 @@ from fairverify._options.shared import METRICS, in_decisions, in_roles, in_verdi
 # The parts that only say how groups' rates are judged, and those that say who is approved.
 LIMITS = (
     *("metric", "max_gap", "min_ratio", "confidence", "min_group_size", "min_share"),
-    *("reference", "cross", "no_cross", "within"),
+    *("reference", "cross", "no_cross", "within", "estimate"),
 )
 OUTCOME = ("positive", "lower_is_better", "higher_is_better", "threshold", "top")
 # Pairs that cannot both be meant. A flag for one overrides a config file's other.
@@ -47,6 +48,15 @@ class Question:
     )
     group_shares: Mapping[str, tuple[str, ...]] = in_roles(
         LISTS, "NAME=A,B", "An attribute known only as these columns of probabilities.", dict
+    )
+    estimate: str = in_roles(
+        one_of(("weighted", "regression")),
+        "NAME",
+        "For --group-shares: weighted or regression. Default: a verdict needs both.",
+        "",
+    )
+    merge: Mapping[str, tuple[str, ...]] = in_roles(
+        LISTS, "NAME=A,B", "Count these groups of an attribute as one. Repeatable.", dict
     )
     unknown: tuple[str, ...] = in_roles(
         NAMES, "ATTRIBUTE=VALUE", "This value of an attribute means unknown. Repeatable.", ()
@@ -87,7 +97,7 @@ class Question:
         some_of(METRICS),
         "NAME",
         f"Repeat to choose what decides. Default: {', '.join(METRICS[:2])} and, with a label, "
-        f"{', '.join(METRICS[2:4])}. Also: {', '.join(METRICS[4:])}.",
+        f"{', '.join(METRICS[2:4])}. Also: {', '.join(METRICS[4:11])}.",
         (),
     )
     max_gap: Fraction = in_verdict(

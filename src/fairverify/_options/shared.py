@@ -50,6 +50,10 @@ METRICS = (
     "mistreatment",
     "predictive_parity",
     "reference_ratio",
+    "true_positive_ratio",
+    "false_negative_ratio",
+    "false_positive_ratio",
+    "true_negative_ratio",
 )
 # Whether to run a model file's code is for whoever runs the command to say, never for a file.
 TRUST = ("trust_pickle", "trust_type")
@@ -77,6 +81,7 @@ class DecisionOptions:
         COLUMN, "COLUMN", "Or each row's score. Default cut-off: the median."
     )
     decisions: Any = in_decisions(COLUMN, "COLUMN", "Or each row's decision.")
+    amounts: Any = in_decisions(COLUMN, "COLUMN", "Or each row's price, limit or pay.")
 
 
 @dataclass(frozen=True)

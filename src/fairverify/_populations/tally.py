@@ -34,7 +34,7 @@ class Tally:
                 f"{groups:,} groups by {size:,} cells of one variable pass the limit of "
                 f"{_MAX_COUNTS:,} counts. Use fewer groups."
             )
-        limbs = self._limbs if weighted else [None]
+        limbs = self._limbs if weighted or self.problem.is_counted else [None]
         bins = (groups + 1) * 3 * size
         sums = np.zeros((len(limbs), bins), np.int64)
         for start in range(0, self.problem.size, _CHUNK_ROWS):
@@ -98,7 +98,7 @@ class Tally:
 
     @cached_property
     def rows(self) -> BigInts:
-        """Each slice's number of rows."""
+        """Each slice's number of rows or, where weights are counts, of people."""
         return self.weight if self.problem.weights is None else self.count(weighted=False)[:, 0]
 
     @cached_property

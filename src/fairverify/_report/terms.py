@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sympy import Rational
 
-from fairverify._metrics.confidence import FORMS
-from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.confidence import measures_of
+from fairverify._metrics.definitions import RATIOS
 from fairverify._report.text import limit_text
 
 RATE_NAMES = {
@@ -23,15 +23,10 @@ _MEANINGS = {
 }
 
 
-def measures_of(metrics: Iterable[str]) -> list[str]:
-    used = {name for each in metrics for own in FORMS[each].contrasts for name in own.measures}
-    return [name for name in RATE_NAMES if name in used]
-
-
 def definitions(metrics: Iterable[str]) -> list[str]:
     measures = [name for name in measures_of(metrics) if name in _MEANINGS]
     return [f"The {RATE_NAMES[name]} is {_MEANINGS[name]}." for name in measures]
 
 
 def limit_phrase(metric: str, limit: Rational) -> str:
-    return f"{'at least' if METRICS[metric].is_ratio else 'at most'} {limit_text(limit)}"
+    return f"{'at least' if metric in RATIOS else 'at most'} {limit_text(limit)}"

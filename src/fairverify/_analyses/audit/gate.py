@@ -1,39 +1,28 @@
 """`--baseline`: a gate that fails only on a worsening that chance does not explain."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from statistics import NormalDist
 
 import numpy as np
 
-from fairverify._errors import listing
-from fairverify._files import StrPath
+from fairverify._analyses.audit.stored import StoredAudit, StoredGroup, StoredView
 from fairverify._ir.arrays import Floats
-from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._ir.describe import group_name
-from fairverify._metrics.confidence import Compared, MetricQuestion
-from fairverify._metrics.definitions import Policy
-from fairverify._metrics.proportions import (
-    IntervalBand,
-    Proportion,
-    Sample,
-    least_difference,
-    least_ratio,
-)
-from fairverify._report.baseline import other_setting, refusing_malformed, require_schema
+from fairverify._metrics.confidence import FORMS, Compared, MetricQuestion, measures_of
+from fairverify._metrics.definitions import RATIOS, Policy
+from fairverify._metrics.proportions import IntervalBand, least_difference, least_ratio
+from fairverify._report.baseline import other_setting
 from fairverify._verdict import Verdict
 
-_READABLE_SCHEMAS = (1,)
 _ROUNDING = 1e-12
 # One of the two audits may have no label, or have scores where the other has decisions.
 _MAY_BE_ABSENT = ("label-positive", "positive", "lower-is-better")
+_NOBODY = StoredGroup(False, {}, {})
 
 
 @dataclass(frozen=True)
 class Worsening:
-    """One group against another, as a ratio or as the difference of their rates."""
+    """One group against another, as a ratio or as a difference."""
 
     metric: str
     group: str
@@ -44,106 +33,42 @@ class Worsening:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A deciding metric of one view. It is None where too few people can be compared."""
+
+    attributes: Sequence[str]
+    metric: str
+    before: float | None
+    now: float | None
+
+
+@dataclass(frozen=True)
 class Gate:
     name: str
+    changes: Sequence[Change]
     # For each view and metric that got worse, the pair that is now furthest apart.
-    worse: tuple[Worsening, ...]
-    lost_groups: tuple[str, ...]
+    worse: Sequence[Worsening]
+    # Compared in the baseline, and now gone or down to under half its people.
+    lost_groups: Sequence[str]
     # Compared now, and too small for it in the baseline.
-    grown_groups: tuple[str, ...]
-    # Whether the table speaks against a guess that the figures rest on.
-    is_in_doubt: bool = False
+    grown_groups: Sequence[str]
+    # What another reading would change.
+    doubts: Sequence[str] = ()
+
+    @property
+    def empty_views(self) -> list[str]:
+        """Those that compare nothing. An intersection may always have been too sparse."""
+        return [
+            " and ".join(change.attributes)
+            for change in self.changes
+            if change.now is None and (change.before is not None or not change.attributes[1:])
+        ]
 
     @property
     def verdict(self) -> Verdict:
-        return "violated" if self.worse else "undecided" if self.is_in_doubt else "holds"
-
-    @property
-    def word(self) -> str:
-        return {"violated": "fails", "holds": "passes"}.get(self.verdict, self.verdict)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        texts = {
-            "The baseline compared {}, and this run does not.": self.lost_groups,
-            "The baseline has too few rows of {} to show much. Renew it.": self.grown_groups,
-        }
-        return tuple(text.format(listing(groups)) for text, groups in texts.items() if groups)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "gate": self.word,
-            "worse": [dict(vars(each)) for each in self.worse],
-            "lost_groups": list(self.lost_groups),
-            "grown_groups": list(self.grown_groups),
-        }
-
-
-@dataclass(frozen=True)
-class StoredView:
-    # By name: the compared groups, and all that have rows.
-    groups: Mapping[str, Sample]
-    listed: Mapping[str, Sample]
-    reference: str | None
-
-
-@dataclass(frozen=True)
-class StoredAudit:
-    """What a gate needs of an audit's JSON form."""
-
-    name: str
-    # Audits that differ in one of these measure different things.
-    settings: Mapping[str, object]
-    views: Mapping[tuple[str, ...], StoredView]
-
-    @classmethod
-    def read(cls, path: StrPath) -> "StoredAudit":
-        with refusing_malformed(path, "an audit", "audit") as document:
-            return cls.of(Path(path).name, document)
-
-    @classmethod
-    def of(cls, name: str, document: Mapping[str, Any]) -> "StoredAudit":
-        require_schema(name, document, _READABLE_SCHEMAS)
-        views = {tuple(sorted(view["attributes"])): _view(view) for view in document["views"]}
-        selection = document["selection"]
-        settings = {
-            "attributes": sorted({name for key in views for name in key}),
-            "reference": sorted(view.reference for view in views.values() if view.reference),
-            "within": sorted(document["within"]),
-            "given": document["given"],
-            "weight": document["table"]["weight"],
-            "label-positive": document["table"]["label_positive"],
-            "positive": document["positive"] if selection["threshold"] is None else None,
-            "lower-is-better": selection["median"] and selection["lower_is_better"],
-        }
-        return cls(name, settings, views)
-
-
-def _view(entry: Mapping[str, Any]) -> StoredView:
-    listed = {_name(each["group"]): _sample(each) for each in entry["groups"] if each["evidence"]}
-    compared = [_name(each["group"]) for each in entry["groups"] if each["compared"]]
-    reference = _name(entry["reference"]) if entry["reference_named"] else None
-    return StoredView({name: listed[name] for name in compared}, listed, reference)
-
-
-def _name(group: Mapping[str, str]) -> str:
-    return group_name(dict(sorted(group.items())))
-
-
-def _sample(entry: Mapping[str, Any]) -> Sample:
-    sample = {}
-    for measure, evidence in entry["evidence"].items():
-        ends = (entry["rates"] | entry["derived"])[measure]
-        value = Bound(parse_fraction(ends["lower"]), parse_fraction(ends["upper"]))
-        size, variance = float(evidence["size"]), float(evidence["variance"])
-        heaviest = float(evidence.get("heaviest", 0))
-        shares = value.lower, value.upper - value.lower, value.upper, variance, heaviest
-        if not (0 < size < math.inf and all(0 <= each <= 1 for each in shares)):
-            raise ValueError("no sample gives these figures")
-        rows = int(entry["slice_rows"][measure])
-        sample[measure] = Proportion(value, rows, size, variance, heaviest=heaviest)
-    return sample
+        if self.worse:
+            return "violated"
+        return "undecided" if self.lost_groups or self.empty_views or self.doubts else "holds"
 
 
 def gate(before: StoredAudit, now: StoredAudit, policy: Policy, confidence: float) -> Gate:
@@ -151,67 +76,130 @@ def gate(before: StoredAudit, now: StoredAudit, policy: Policy, confidence: floa
         was = before.settings[setting]
         if was != has and not (setting in _MAY_BE_ABSENT and None in (was, has)):
             raise other_setting(before.name, setting, was, has)
-    empty = StoredView({}, {}, None)
+    empty = StoredView({})
     changes = [
-        _Change(name, before.views.get(key, empty), view, policy)
+        _Change(name, sorted(key), before.views.get(key, empty), view, policy)
         for key, view in now.views.items()
+        # An intersection that the baseline lacks is covered by a finer one that it has.
+        if key in before.views or not any(key < finer for finer in before.views)
         for name in policy.deciding
     ]
-    pairs = max(sum(change.now.pairs for change in changes), 1)
-    tail = (1 - confidence) / 2 / pairs if confidence else None
-    worse = [min(own, key=lambda w: w.now) for each in changes if (own := [*each.worse(tail)])]
-    lost = [
-        group
-        for key, view in before.views.items()
-        for group in view.groups
-        if group not in now.views.get(key, empty).groups
-    ]
-    grown = [
-        group
-        for key, view in before.views.items()
-        for group in view.listed
-        if group not in view.groups and group in now.views.get(key, empty).groups
-    ]
-    return Gate(before.name, tuple(worse), tuple(lost), tuple(grown))
+    tail = (1 - confidence) / 2 / max(sum(change.now.pairs for change in changes), 1)
+    failures = [[*change.worse(tail if confidence else None)] for change in changes]
+    lost, grown = [], []
+    for key, view in before.views.items():
+        for name, was_group in view.groups.items():
+            group = now.views.get(key, empty).groups.get(name, _NOBODY)
+            if was_group.is_compared and _is_lost(was_group, group, policy, confidence):
+                lost.append(name)
+            elif group.is_compared and was_group.rows and not was_group.is_compared:
+                grown.append(name)
+    worse = [min(pairs, key=lambda pair: pair.now) for pairs in failures if pairs]
+    return Gate(before.name, [change.summary for change in changes], worse, lost, grown)
+
+
+def _is_lost(before: StoredGroup, now: StoredGroup, policy: Policy, confidence: float) -> bool:
+    """Chance alone takes a group under the least size, and its few rows are then still tested."""
+    least = max(policy.min_group_size, 1)
+    for measure in measures_of(policy.deciding) or ["positive"]:
+        had, has = (group.rows.get(measure, 0) for group in (before, now))
+        is_dropped = had >= least and not (now.is_compared and has >= least)
+        if is_dropped and (2 * has <= had or not confidence):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class _Side:
+    """What some groups are compared on. With no tail, `band` has their own values."""
+
+    members: Sequence[int]
+    band: Callable[[float | None], Sequence[Floats]]
+    scale: float = 1
+
+
+class _Figures:
+    """One metric in one audit. Its `worst` pair has the least ratio, or the least difference."""
+
+    def __init__(
+        self, metric: str, groups: Sequence[StoredGroup], reference: int | None, policy: Policy
+    ) -> None:
+        self.worst: float | None = None
+        if metric in FORMS:
+            question = MetricQuestion(metric, [g.sample for g in groups], reference, policy)
+            self.sides = [_of_rates(side) for side in question.sides]
+            self.reference, self.pairs = question.reference, question.pairs
+            if question.value:
+                self.worst = float(question.value.lower) * (1 if metric in RATIOS else -1)
+            return
+        known = {index: group.amount for index, group in enumerate(groups) if group.amount}
+        values, errors = np.reshape([*known.values()], (-1, 2)).T
+
+        def band(tail: float | None) -> Sequence[Floats]:
+            margins = errors * (0 if tail is None else -NormalDist().inv_cdf(tail))
+            return values - margins, values, values, values + margins
+
+        self.sides, self.reference = [_Side([*known], band)], reference
+        self.pairs = (len(known) - 1) * (len(known) if reference is None else 2) // 2
+        if len(known) > 1 and reference in (None, *known):
+            others = values[[index != reference for index in known]]
+            self.worst = float(
+                others.min() - (values.max() if reference is None else known[reference][0])
+            )
+
+
+def _of_rates(side: Compared) -> _Side:
+    ends = [[float(value.lower)] * 2 + [float(value.upper)] * 2 for value in side.values]
+    points = list(np.reshape(ends, (-1, 4)).T)
+    return _Side(side.members, lambda tail: points if tail is None else side.band(tail), side.scale)
 
 
 class _Change:
     """One metric in one view. Each ordered pair has a ratio or a difference, and less is worse."""
 
-    def __init__(self, metric: str, before: StoredView, now: StoredView, policy: Policy) -> None:
-        self.metric, self.names = metric, list({**now.groups, **before.groups})
-        reference = self.names.index(now.reference) if now.reference in self.names else None
+    def __init__(
+        self, metric: str, attributes: list[str], old: StoredView, new: StoredView, policy: Policy
+    ) -> None:
+        compared = (n for view in (new, old) for n, g in view.groups.items() if g.is_compared)
+        self.metric, self.names = metric, list(dict.fromkeys(compared))
+        reference = next((i for i, name in enumerate(self.names) if name == new.reference), None)
+        if new.reference is not None and reference is None:
+            self.names = []
 
-        def asked(groups: Mapping[str, Sample], policy: Policy) -> MetricQuestion:
-            return MetricQuestion(
-                metric, [groups.get(n, {}) for n in self.names], reference, policy
+        def figures(view: StoredView, *, in_full: bool) -> _Figures:
+            groups = [view.groups.get(name, _NOBODY) for name in self.names]
+            if in_full:
+                return _Figures(metric, groups, reference, replace(policy, min_group_size=0))
+            return _Figures(
+                metric, [g if g.is_compared else _NOBODY for g in groups], reference, policy
             )
 
-        self.before, self.now = asked(before.groups, policy), asked(now.groups, policy)
-        # Chance alone takes a group over the least size, so its few earlier rows must count.
-        self.listed = asked(before.listed, replace(policy, min_group_size=0))
-        self.is_ratio = self.now.form.is_ratio
-        self.limit = self._oriented(self.now.limit)
+        self.before, self.now = figures(old, in_full=False), figures(new, in_full=False)
+        # Chance alone takes a group over or under the least size, so its few rows must count.
+        self.in_full = figures(old, in_full=True), figures(new, in_full=True)
+        self.is_ratio = metric in RATIOS
+        sign = 1 if self.is_ratio else -1
+        self.limit = sign * float(policy.limit(metric))
+        values = (each.worst and sign * each.worst for each in (self.before, self.now))
+        self.summary = Change(attributes, metric, *values)
 
     def worse(self, tail: float | None) -> Iterator[Worsening]:
         """A pair must have fallen, and to below the limit or the baseline's worst pair."""
-        if self.now.value is None:
+        worst = self.limit if self.before.worst is None else self.before.worst
+        takes_mean = self.metric in FORMS and FORMS[self.metric].takes_mean
+        if takes_mean and (self.now.worst is None or self.now.worst >= worst):
             return
-        was = self.before.value
-        worst = self.limit if was is None else self._oriented(was.lower)
-        if self.now.form.takes_mean and self._oriented(self.now.value.lower) >= worst:
-            return
-        bar = max(self.limit, min(worst, 1))
-        earlier_sides = self.before.sides if tail is None else self.listed.sides
-        for judged, old, new in zip(self.before.sides, earlier_sides, self.now.sides, strict=True):
+        bar = max(self.limit, min(worst, 1 if self.is_ratio else 0))
+        earlier, later = (self.before, self.now) if tail is None else self.in_full
+        for judged, old, new in zip(self.before.sides, earlier.sides, later.sides, strict=True):
             members = np.isin(range(len(self.names)), judged.members)
             bands = [self._spread(side, tail) for side in (old, new)]
             points = [self._spread(side, None) for side in (old, new)]
-            for other in new.members if self.now.reference is None else [self.now.reference]:
+            for other in new.members if later.reference is None else [later.reference]:
                 (floor, before, _, _), (_, _, now, ceiling) = (
                     self._against(band, other, new.scale) for band in bands
                 )
-                then, point = (self._against(own, other, new.scale)[1] for own in points)
+                then, point = (self._against(values, other, new.scale)[1] for values in points)
                 with np.errstate(invalid="ignore"):
                     fell = before - now > np.hypot(before - floor, ceiling - now) + _ROUNDING
                 # A pair that is new, or had no ratio, fails if it breaks the limit.
@@ -220,31 +208,24 @@ class _Change:
                 fails = np.where(np.isfinite(then) | was_small, fell & is_past, breaks)
                 fails[other] = False
                 if fails.any():
-                    at = int(np.where(fails, now, np.inf).argmin())
-                    earlier = float(then[at]) if np.isfinite(then[at]) else None
-                    names = self.names[at], self.names[other]
-                    yield Worsening(self.metric, *names, earlier, float(point[at]))
+                    group = int(np.where(fails, now, np.inf).argmin())
+                    was = float(then[group]) if np.isfinite(then[group]) else None
+                    names = self.names[group], self.names[other]
+                    yield Worsening(self.metric, *names, was, float(point[group]))
 
-    def _oriented(self, value: Any) -> float:
-        return float(value if self.is_ratio else -value)
-
-    def _spread(self, side: Compared, tail: float | None) -> IntervalBand:
+    def _spread(self, side: _Side, tail: float | None) -> IntervalBand:
         """Over all groups, with NaN for those that it lacks."""
         spread = np.full((4, len(self.names)), np.nan)
-        if tail is None:
-            ends = [[float(v.lower)] * 2 + [float(v.upper)] * 2 for v in side.values]
-            spread[:, side.members] = np.reshape(ends, (-1, 4)).T
-        else:
-            spread[:, side.members] = side.band(tail)
+        spread[:, side.members] = side.band(tail)
         return IntervalBand(*spread)
 
     def _against(self, band: IntervalBand, other: int, scale: float) -> Sequence[Floats]:
-        """The ends, as in a `IntervalBand`, of each group's comparison with one other."""
+        """The ends, as in an `IntervalBand`, of each group's comparison with one other."""
         base = band.take([other])
         if not self.is_ratio:
             middle = band.least - base.most, band.most - base.least
             ends = least_difference(band, base), *middle, -least_difference(base, band)
-            return [scale * each for each in ends]
+            return [scale * end for end in ends]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             middle = band.least / base.most, band.most / base.least
             return least_ratio(band, base), *middle, 1 / least_ratio(base, band)

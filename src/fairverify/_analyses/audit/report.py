@@ -1,118 +1,141 @@
-"""The result of `audit`, as JSON, in a terminal, as a workbook and as test cases."""
+"""The result of `audit`, as JSON and as a document."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from fairverify._analyses.audit import method, tables, wording
-from fairverify._analyses.audit.outcome import RATIO, AuditFindings
-from fairverify._ir.bound import fraction_text
-from fairverify._options.shared import Outputs
-from fairverify._report.junit import Case
+from fairverify._analyses.audit.findings import ViewFindings, as_json
+from fairverify._errors import listing
+from fairverify._metrics.comparisons import RATIO
+from fairverify._metrics.confidence import measures_of
+from fairverify._report.document import (
+    ASSUMED,
+    Block,
+    Case,
+    Deferred,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Shown,
+)
 from fairverify._report.result import Gating
-from fairverify._report.sheets import workbook
-from fairverify._report.text import VERDICT_STYLES, labelled, plain, verdict_lines
-from fairverify._verdict import EXIT_CODES
+from fairverify._report.text import confidence_words
+from fairverify._verdict import EXIT_CODES, Verdict
 
 SCHEMA = 1
-_MOST_ROWS_SHOWN, _MOST_CUTS_SHOWN = 50, 10
 
 
 @dataclass(frozen=True, repr=False)
-class AuditReport(AuditFindings, Gating):
+class AuditReport(Gating):
     """A `verdict` at a `confidence`, and under `views` each attribute's groups and ratios."""
+
+    verdict: Verdict
+    confidence: float
+    views: tuple[ViewFindings, ...]
+    # If undecided: about how many more rows would settle it, if any would.
+    more_rows: int | None
+    _audit: wording.Audit
+
+    @classmethod
+    def of(cls, audit: wording.Audit) -> "AuditReport":
+        return cls(audit.verdict, audit.confidence, tuple(audit.views), audit.more_rows, audit)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self._subject.warnings + (self._gate.warnings if self._gate else ())
+        gate, warnings = self._audit.gate, self._audit.subject.warnings
+        if gate and gate.grown_groups:
+            few = listing(gate.grown_groups)
+            warnings += (f"The baseline has too few rows of {few} to show much. Renew it.",)
+        return tuple(dict.fromkeys((*(gate.doubts if gate else ()), *warnings)))
 
     @property
     def exit_code(self) -> int:
         """0 holds, 1 violated, 3 undecided. With a baseline, the gate decides."""
-        return EXIT_CODES[(self._gate or self).verdict]
+        return EXIT_CODES[(self._audit.gate or self).verdict]
 
     def to_dict(self) -> dict[str, Any]:
-        selection = self._selection
+        audit, question = self._audit, self._audit.options.question
         document = {
             "schema": SCHEMA,
             "verdict": self.verdict,
             "confidence": self.confidence,
             "more_rows": self.more_rows,
-            "reasons": wording.found(self) + wording.how_sure(self),
-            "views": [view.to_dict() for view in self.views],
-            "selection": vars(selection)
-            | {
-                "selected": fraction_text(selection.selected),
-                "top": selection.top and str(selection.top),
-            },
-            "within": list(self._within),
-            "policy": {**self._policy.to_dict(), "min_share": str(self._min_share)},
-            "method": method.steps(self),
-            **self._subject.to_dict(),
+            "reasons": wording.reasons(audit),
+            "views": as_json(self.views),
+            "selection": as_json(audit.selection),
+            "within": list(audit.strata),
+            "controls": list(audit.options.audit.control),
+            "estimate": question.estimate or None,
+            "policy": {**audit.policy.to_dict(), "min_share": str(question.min_share)},
+            "method": method.steps(audit),
+            **audit.subject.to_dict(),
         }
-        if self._gate:
-            document["baseline"] = self._gate.to_dict()
+        if gate := audit.gate:
+            document["baseline"] = {"gate": wording.GATE_WORDS[gate.verdict], **as_json(gate)}
         return document
 
-    def _render(self) -> list[RenderableType]:
-        parts: list[RenderableType] = []
-        if gate := self._gate:
-            first, *others = wording.gate_sentences(self, gate)
-            colour = VERDICT_STYLES[gate.verdict]
-            parts += [plain(f"GATE {gate.word.upper()}: {first}", f"bold {colour}")]
-            parts += [plain(f"  {text}") for text in others]
-            parts += [*(labelled("Warning", text, "yellow") for text in gate.warnings), Text()]
-        reasons = wording.found(self) + wording.how_sure(self)
-        parts += verdict_lines(self.verdict, reasons, wording.basis(self))
-        parts += [Text(), labelled("Tested", " ".join(wording.tested(self)))]
-        parts.append(labelled("Outcome", " ".join(wording.good_outcome(self))))
-        sheets = [tables.selection(self), tables.raw(self), tables.estimates(self)]
-        if self._policy.deciding != (RATIO,):
-            sheets.append(tables.metrics(self, all_of_them=False))
-        sheets += [tables.errors(self), tables.scores(self), tables.sweep(self, _MOST_CUTS_SHOWN)]
-        for sheet in sheets:
-            parts += sheet.render(_MOST_ROWS_SHOWN)
-        notes = [*wording.absences(self), *method.allowances(self)]
-        notes.append("--html and --xlsx add the method and the tables of Local Law 144.")
-        return [*parts, Text(), *(labelled("Note", n) for n in notes), *self._subject.footer()]
+    def _document(self) -> Document:
+        audit, subject, gate = self._audit, self._audit.subject, self._audit.gate
+        facts = [("Tested", wording.tested(audit)), ("Outcome", wording.good_outcome(audit))]
+        blocks = [
+            Facts(facts + ([("Called", subject.why_called())] if subject.model.reason else [])),
+            *(
+                []
+                if audit.has_amounts
+                else [Deferred(lambda: tables.ratios(audit), shown=Shown.PAGE)]
+            ),
+            *([tables.changes(audit, gate)] if gate else []),
+            *(tables.amounts(audit) if audit.has_amounts else self._rate_blocks()),
+            Notes(method.steps(audit), title="Method", shown=Shown.FILES),
+            Notes(method.assumptions(audit), title=ASSUMED, shown=Shown.FILES),
+            *subject.closing(),
+        ]
+        headline = gate and wording.gate_headline(audit, gate)
+        return Document(
+            Headline(self.verdict, confidence_words(self.confidence), "", wording.reasons(audit)),
+            blocks,
+            title=f"Fairness audit of {subject.about()}",
+            gate=headline,
+            cases=self._cases(headline),
+        )
 
-    def _workbook(self, outputs: Outputs) -> bytes:
-        stated = {"Title": outputs.title, "Purpose": outputs.purpose, "Date": outputs.date}
-        subject = self._subject
-        summary = {
-            **{topic: [text] for topic, text in stated.items() if text},
-            "Verdict": [wording.headline(self)],
-            "Baseline": wording.gate_sentences(self, self._gate) if self._gate else [],
-            "What was tested": wording.tested(self),
-            "The good outcome": wording.good_outcome(self),
-            "What was found": wording.found(self),
-            "How sure": wording.how_sure(self),
-            "Warning": self.warnings,
-            "Assumed": [
-                *method.assumptions(self),
-                *(guess.what for guess in subject.guesses),
-                *subject.remarks(),
-            ],
-            "Method": method.steps(self),
-        }
-        return workbook(summary, tables.everything(self))
+    def _rate_blocks(self) -> Iterator[Block]:
+        audit, deciding = self._audit, self._audit.policy.deciding
+        yield from tables.selection(audit)
+        if deciding != (RATIO,):
+            yield tables.metrics(audit, deciding, "Metrics")
+        on_errors = measures_of(deciding) != ["positive"]
+        yield Deferred(
+            partial(tables.errors, audit), shown=Shown.EVERYWHERE if on_errors else Shown.BACK
+        )
+        yield from tables.calibration_plots(audit)
+        yield from tables.sweep(audit)
+        shown = Shown.FILES if audit.options.audit.law_144 else Shown.WORKBOOK
+        for kind in ("selection", "scoring"):
+            yield Deferred(partial(tables.law, audit, kind), shown=shown)
+        yield Deferred(partial(tables.scores, audit), shown=Shown.BACK)
+        yield Deferred(partial(tables.calibration, audit), shown=Shown.WORKBOOK)
+        others = set(audit.policy.reported) - {*deciding, RATIO}
+        yield Deferred(partial(tables.metrics, audit, others, "Other metrics"), shown=Shown.BACK)
 
-    def _cases(self) -> list[Case]:
-        if gate := self._gate:
-            message = " ".join(wording.gate_sentences(self, gate))
-            return [Case("audit", "baseline", message, gate.verdict)]
+    def _cases(self, headline: Headline | None) -> list[Case]:
+        audit = self._audit
+        if audit.gate and headline:
+            message = " ".join([headline.summary, *headline.reasons])
+            return [Case("audit", "baseline", message, audit.gate.verdict)]
         return [
             Case(
-                view._title,
+                view.title,
                 name,
-                wording.metric_sentence(self, view, name),
-                self._subject.settled(view._metrics[name].verdict),
+                wording.metric_sentence(audit, view, name),
+                audit.subject.settled(view.metrics[name].verdict),
             )
             for view in self.views
-            for name in self._policy.deciding
+            for name in audit.policy.deciding
         ]
 
     def __repr__(self) -> str:
-        return f"<AuditReport {self.verdict}: {', '.join(self._subject.sensitive)}>"
+        return f"<AuditReport {self.verdict}: {', '.join(self._audit.subject.sensitive)}>"

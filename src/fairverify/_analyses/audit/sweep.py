@@ -7,13 +7,12 @@ import numpy as np
 from gmpy2 import mpq
 from sympy import Rational
 
-from fairverify._analyses.audit.cuts import Scores
-from fairverify._analyses.audit.grouping import Grouping, Rates, Strata, highest, in_shared_strata
+from fairverify._binding.people import People
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import ratio, rational
-from fairverify._ir.problem import Problem
 from fairverify._limits import MAX_GROUPS
+from fairverify._metrics.views import Rates, RateView, highest, in_shared_strata
 from fairverify._populations.tally import Tally
 
 _MOST_STEPS = 200
@@ -29,7 +28,9 @@ class SweepStep:
 
 
 class Sweep:
-    def __init__(self, problem: Problem, scores: Scores, strata: Strata | None) -> None:
+    def __init__(self, people: People) -> None:
+        problem, scores, strata = people.problem, people.scores, people.strata
+        assert scores
         cuts = scores.steps(_MOST_STEPS)
         self._size, self._rising = len(cuts), -1 if scores.lower_is_better else 1
         self._codes = bins = scores.bins(cuts)
@@ -46,10 +47,9 @@ class Sweep:
             for cut, selected, accuracy in zip(cuts, chosen, accuracies, strict=True)
         ]
 
-    def of(
-        self, grouping: Grouping, compared: Sequence[int], named: int | None, mix: Sequence[mpq]
-    ) -> list[SweepStep]:
+    def of(self, view: RateView) -> list[SweepStep]:
         """In rising order of threshold."""
+        grouping = view.grouping
         if self._strata > 1 and self._strata * len(grouping.names) > MAX_GROUPS:
             raise InputError(
                 f"--sweep takes at most {MAX_GROUPS:,} pairs of a group and a stratum. Use fewer "
@@ -58,12 +58,12 @@ class Sweep:
         counts = grouping.counts(self._codes, self._strata * self._size)[:, 0]
         chosen = _reaching(counts.reshape(-1, self._strata, self._size)).tolist()
         steps = []
-        for at, step in enumerate(self._steps):
+        for index, step in enumerate(self._steps):
             rates: dict[int, Rates] = {
-                group: [mpq(own[at], own[0]) if own[0] else None for own in chosen[group]]
-                for group in compared
+                group: [mpq(cell[index], cell[0]) if cell[0] else None for cell in chosen[group]]
+                for group in view.compared
             }
-            steps.append(replace(step, ratio=_least_ratio(rates, named, mix)))
+            steps.append(replace(step, ratio=_least_ratio(rates, view.named, view.mix)))
         return steps[:: self._rising]
 
 
@@ -76,6 +76,6 @@ def _least_ratio(rates: dict[int, Rates], named: int | None, mix: Sequence[mpq])
     reference = highest(rates, mix) if named is None else named
     if len(rates) < 2 or reference not in rates:
         return None
-    pairs = [in_shared_strata(own, rates[reference], mix) for own in rates.values()]
+    pairs = [in_shared_strata(group, rates[reference], mix) for group in rates.values()]
     ratios = [pair[0] / pair[1] for pair in pairs if pair and pair[1]]
     return rational(min(ratios)) if len(ratios) == len(pairs) else None

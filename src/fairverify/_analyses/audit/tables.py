@@ -1,183 +1,211 @@
-"""An audit's tables."""
+"""An audit's tables and charts."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
-from sympy import Rational
-
-from fairverify._analyses.audit import wording
-from fairverify._analyses.audit.findings import GroupFindings, Ratio, ViewFindings
-from fairverify._analyses.audit.outcome import RATIO, AuditFindings
+from fairverify._analyses.audit.findings import Comparison, GroupFindings, ViewFindings
+from fairverify._analyses.audit.gate import Gate
+from fairverify._analyses.audit.wording import Audit, strata_text
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name, group_values
-from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.comparisons import RATIO
+from fairverify._metrics.definitions import MEANINGS
 from fairverify._metrics.proportions import MEASURES
-from fairverify._report.sheets import BLANK, Cell, Row, Section, Sheet, count_cell, number_cell
+from fairverify._report.cells import (
+    BLANK,
+    Cell,
+    Dot,
+    count_cell,
+    exact_cell,
+    number_cell,
+    percent_cell,
+    verdict_cell,
+)
+from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
+from fairverify._report.document import Block, Row, Shown, Table
 from fairverify._report.terms import limit_phrase
-from fairverify._report.text import counted, decimal, percent
+from fairverify._report.text import counted, level, percent
 
-_SMALLEST_P = 0.0001
-
-
-def _name(group: Mapping[str, str]) -> Cell:
-    return Cell(group_values(group))
+_SMALLEST_P, _MOST_CUTS_SHOWN, _MOST_CALIBRATED = 0.0001, 10, 8
+Cells = Sequence[Cell | str]
 
 
-def _rate(rate: Bound | Rational | None) -> Cell:
-    if rate is None:
-        return BLANK
-    rate = rate if isinstance(rate, Bound) else Bound.exactly(rate)
-    return Cell(percent(rate, 2), float(rate) if rate.is_exact else None, "0.00%")
-
-
-def _exact(value: Rational | None, limit: Rational) -> Cell:
-    return BLANK if value is None else Cell(wording.ratio_text(value, limit), float(value), "0.000")
-
-
-def _ends(audit: AuditFindings, low: float, high: float) -> list[Cell]:
-    if not audit.confidence:
-        return [BLANK, BLANK]
-    texts = wording.ends(low, high)
+def _by_group(audit: Audit, cells: Callable[[ViewFindings, Any], Cells]) -> list[Row]:
     return [
-        Cell(texts[0], low, "0.000"),
-        Cell(texts[1], None if texts[1] == "any" else high, "0.000"),
+        Row([group_values(group.group), *figures], view.title, is_idle=not group.compared)
+        for view in audit.views
+        for group in view.groups
+        if (figures := cells(view, group))
     ]
 
 
-def _ratio(audit: AuditFindings, ratio: Ratio | None) -> list[Cell]:
-    if ratio is None or ratio.value is None:
+def _ends(audit: Audit, low: float, high: float) -> list[Cell]:
+    pairs = zip(audit.ends(low, high), (low, high), strict=True)
+    cells = [Cell(text, None if text == "any" else end, "0.000") for text, end in pairs]
+    return cells if audit.confidence else [BLANK] * 2
+
+
+def _interval(audit: Audit, against: Comparison | None, *, alone: bool = False) -> list[Cell]:
+    if against is None or against.value is None:
         return [BLANK] * 3
-    return [_exact(ratio.value, audit._policy.min_ratio), *_ends(audit, ratio.low, ratio.high)]
+    value = Cell(audit.figure(against.value, audit.policy.min_ratio), float(against.value), "0.000")
+    return [value, *([BLANK] * 2 if alone else _ends(audit, against.low, against.high))]
 
 
-def _unknown(view: ViewFindings) -> str:
-    return f"Unknown: {counted(view.unknown, 'row')}."
+def _ruling(audit: Audit, view: ViewFindings, group: Any) -> Cell:
+    if (against := audit.against(group)) is None:
+        return Cell("not compared")
+    is_reference = group.group == view.reference
+    return (
+        Cell("reference") if is_reference else verdict_cell(audit.subject.settled(against.verdict))
+    )
 
 
-def _by_view(
-    audit: AuditFindings,
-    rows: Callable[[ViewFindings], Iterable[Row]],
-    remark: Callable[[ViewFindings], str] = lambda view: "",
-) -> list[Section]:
-    sections = [Section(view._title, remark(view), list(rows(view))) for view in audit.views]
-    return [section for section in sections if section.rows]
-
-
-def _by_group(
-    audit: AuditFindings,
-    cells: Callable[[ViewFindings, GroupFindings], list[Cell]],
-    remark: Callable[[ViewFindings], str] = lambda view: "",
-) -> list[Section]:
-    def rows(view: ViewFindings) -> Iterable[Row]:
-        for group in view.groups:
-            if own := cells(view, group):
-                yield Row([_name(group.group), *own], not group.compared)
-
-    return _by_view(audit, rows, remark)
-
-
-def selection(audit: AuditFindings) -> Sheet:
-    def cells(view: ViewFindings, group: GroupFindings) -> list[Cell]:
-        start = [count_cell(group.rows), _rate(group.rates["positive"])]
-        if group.ratio is None:
-            return [*start, *[BLANK] * 3, Cell("not compared"), *[BLANK] * 3]
-        if group.group == view.reference:
-            one = _exact(group.ratio.value, audit._policy.min_ratio)
-            return [*start, one, BLANK, BLANK, Cell("reference"), *[BLANK] * 3]
-        verdict = audit._subject.settled(group.ratio.verdict)
-        points = None if group.difference is None else float(group.difference * 100)
-        p_value = BLANK if group._raw else _p_value(group.p_value)
-        figures = [number_cell(points, 1), count_cell(group.shortfall), p_value]
-        return [*start, *_ratio(audit, group.ratio), Cell(verdict, verdict=verdict), *figures]
-
+def _remarks(audit: Audit) -> dict[str, str]:
     def remark(view: ViewFindings) -> str:
-        why = "" if view._is_named else ", the highest of those compared"
+        why = "" if view.reference_named else ", which does best"
         base = f"Reference: {group_name(view.reference)}{why}. " if view.reference else ""
-        return base + _unknown(view)
+        return f"{base}Unknown: {counted(view.unknown, 'row')}."
 
-    decides = "" if RATIO in audit._policy.deciding else " It does not decide the verdict."
+    return {view.title: remark(view) for view in audit.views}
+
+
+def amounts(audit: Audit) -> Iterator[Block]:
+    limit = float(audit.policy.max_gap) * (1 if audit.selection.lower_is_better else -1)
+
+    def cells(view: ViewFindings, group: Any) -> Cells:
+        amount, alone = group.amount, group.group == view.reference
+        estimates = amount.estimates if amount else {}
+        shown = [
+            amount and amount.difference,
+            amount and amount.adjusted,
+            estimates.get("regression"),
+        ]
+        figures = [cell for against in shown for cell in _interval(audit, against, alone=alone)]
+        ruling, dot = _ruling(audit, view, group), None
+        if (against := audit.against(group)) and against.value is not None:
+            ends = (0, 0) if alone else (against.low, against.high)
+            is_floor = not audit.selection.lower_is_better
+            dot = Dot(float(against.value), *ends, limit, is_floor, ruling.verdict)
+        mean = number_cell(amount and amount.mean, audit.places)
+        return [count_cell(group.rows), mean, *figures, ruling, Cell(drawing=dot)]
+
+    headers = ["Group", "Rows", "Mean", "Difference", "Low", "High"]
+    headers += ["Adjusted", "Adjusted low", "Adjusted high"]
+    headers += ["By regression", "Regression low", "Regression high", "Verdict", ""]
+    note = (
+        "A difference is the group's mean minus the reference's, and the true one lies from low to "
+        "high. Where there are controls, the adjusted difference holds them level, and decides."
+    )
+    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
+    rows, remarks = _by_group(audit, cells), _remarks(audit)
+    yield Table(
+        headers, rows, title="Amounts", note=note, remarks=remarks, legend=legend, is_main=True
+    )
+
+
+def ratios(audit: Audit) -> Table:
+    def marks(view: ViewFindings) -> Iterator[Mark]:
+        for group in view.groups:
+            if (ratio := group.ratio) and ratio.value is not None:
+                value, verdict = float(ratio.value), _ruling(audit, view, group).verdict
+                texts = percent(group.rates["positive"]), _interval(audit, ratio)[0].text
+                ends = (ratio.low, ratio.high) if verdict else (value, value)
+                yield Mark(group_values(group.group), group.rows, *texts, value, *ends, verdict)
+
+    line = f"where the true ratio lies, at {level(audit.confidence)} confidence"
+    return ratio_plot(
+        {f"By {view.title}": [*marks(view)] for view in audit.views},
+        audit.policy.min_ratio,
+        decides=RATIO in audit.policy.deciding,
+        line=line if audit.confidence else "",
+    )
+
+
+def selection(audit: Audit) -> Iterator[Block]:
+    def cells(view: ViewFindings, group: GroupFindings) -> Cells:
+        alone = group.group == view.reference
+        start = [count_cell(group.rows), percent_cell(group.rates["positive"], 2)]
+        start += [*_interval(audit, group.ratio, alone=alone), _ruling(audit, view, group)]
+        if alone or group.difference is None:
+            return [*start, *[BLANK] * 4]
+        figures = [number_cell(float(group.difference * 100), 1), count_cell(group.shortfall)]
+        p_value = BLANK if group.raw else _p_value(group.p_value)
+        return [*start, *figures, p_value, "flags" if group.usual_rule else ""]
+
+    def raw(view: ViewFindings, group: GroupFindings) -> Cells:
+        if group.raw is None or not group.rows:
+            return []
+        p_value = BLANK if group.group == view.reference else _p_value(group.p_value)
+        rate = percent_cell(group.raw.rates["positive"], 2)
+        return [rate, *_interval(audit, group.raw.ratio), p_value, strata_text(group.absent_from)]
+
+    def estimates(_: ViewFindings, group: GroupFindings) -> Cells:
+        return [
+            cell
+            for estimate in group.estimates.values()
+            for cell in (
+                percent_cell(estimate.rates["positive"], 2),
+                *_interval(audit, estimate.ratio),
+            )
+        ]
+
     note = (
         "The ratio is a group's rate over the reference's, and the true ratio lies from low to "
-        f"high.{decides} Points are the difference in rate. The shortfall is how many more of the "
-        "group's rows would be selected at the reference's rate. Fisher's p is two-sided, and "
-        "tests for any difference at all, one pair at a time; it needs unweighted counts."
+        "high. Points are the difference in rate. The shortfall is how many more of the group "
+        "would be selected at the reference's rate. Fisher's p is two-sided, for one pair at a "
+        "time. The usual rule flags a ratio that is under the limit and significantly under 1."
     )
     headers = ["Group", "Rows", "Rate", "Ratio", "Low", "High", "Verdict"]
-    headers += ["Points", "Shortfall", "Fisher's p"]
-    title = "Standardised selection" if audit._within else "Selection"
-    return Sheet(title, note, headers, _by_group(audit, cells, remark))
+    headers += ["Points", "Shortfall", "Fisher's p", "Usual rule"]
+    title = "Standardised selection" if audit.options.question.within else "Selection"
+    rows, remarks = _by_group(audit, cells), _remarks(audit)
+    yield Table(headers, rows, title=title, note=note, remarks=remarks, is_main=True)
+
+    headers = ["Group", "Raw rate", "Raw ratio", "Low", "High", "Fisher's p", "Absent from"]
+    note = (
+        "The rates before standardising, which decide nothing. In a stratum from which a group is "
+        "absent its rate could be anything. Wider bands, or --given, then narrow its interval."
+    )
+    remarks = {
+        view.title: f"Raw ratios are to {group_name(view.raw_reference)}."
+        for view in audit.views
+        if view.raw_reference
+    }
+    yield Table(headers, _by_group(audit, raw), title="Raw selection", note=note, remarks=remarks)
+
+    parts = ("rate", "ratio", "low", "high")
+    headers = ["Group", *(f"{way} {part}" for way in ("Weighted", "Regression") for part in parts)]
+    note = "Weighting tends to shrink a gap, and regression can overstate one."
+    yield Table(headers, _by_group(audit, estimates), title="Two estimates", note=note)
 
 
 def _p_value(p: float | None) -> Cell:
-    if p is None:
-        return BLANK
-    return Cell(f"<{_SMALLEST_P:.4f}", p, "0.0E+00") if p < _SMALLEST_P else number_cell(p, 4)
+    is_tiny = p is not None and p < _SMALLEST_P
+    return Cell(f"<{_SMALLEST_P:.4f}", p, "0.0E+00") if is_tiny else number_cell(p, 4)
 
 
-def raw(audit: AuditFindings) -> Sheet:
-    def cells(view: ViewFindings, group: GroupFindings) -> list[Cell]:
-        if group._raw is None or not group.rows:
-            return []
-        p_value = BLANK if group.group == view.reference else _p_value(group.p_value)
-        beside = [p_value, _ratio(audit, group.ratio)[0], Cell(wording.strata_text(group._absent))]
-        return [_rate(group._raw.rate), *_ratio(audit, group._raw.ratio), *beside]
+def metrics(audit: Audit, names: Iterable[str], title: str) -> Table:
+    def row(view: ViewFindings, name: str) -> Row:
+        metric, figures = view.metrics[name], [Cell("undefined"), BLANK, BLANK]
+        if metric.lower is not None:
+            value = exact_cell(Bound(metric.lower, metric.upper), metric.limit)
+            figures = [value, *_ends(audit, metric.low, metric.high)]
+        verdict = verdict_cell(audit.subject.settled(metric.verdict))
+        ruling: Cells = [limit_phrase(name, metric.limit), verdict] if metric.decides else ["", ""]
+        return Row([name, MEANINGS[name], *figures, *ruling], view.title)
 
-    def remark(view: ViewFindings) -> str:
-        if not view._raw_reference or not view.reference or view._raw_reference == view.reference:
-            return ""
-        return (
-            f"Raw ratios are to {group_name(view._raw_reference)}, which has the highest raw rate. "
-            f"Fisher's p and standardised ratios are against {group_name(view.reference)}."
-        )
-
-    headers = ["Group", "Raw rate", "Raw ratio", "Low", "High", "Fisher's p"]
-    headers += ["Standardised ratio", "Absent from"]
-    note = "The rates before standardising. They do not decide the verdict."
-    return Sheet("Raw selection", note, headers, _by_group(audit, cells, remark))
-
-
-def estimates(audit: AuditFindings) -> Sheet:
-    def cells(_: ViewFindings, group: GroupFindings) -> list[Cell]:
-        each = group._estimates.values()
-        return [cell for own in each for cell in (_rate(own.rate), *_ratio(audit, own.ratio))]
-
-    headers = ["Group", "Weighted rate", "Ratio", "Low", "High"]
-    headers += ["Regression rate", "Ratio", "Low", "High"]
-    note = "Weighting tends to shrink a gap, and regression can overstate one."
-    return Sheet("Two estimates", note, headers, _by_group(audit, cells))
-
-
-def metrics(audit: AuditFindings, *, all_of_them: bool = True) -> Sheet:
-    policy = audit._policy
-
-    def rows(view: ViewFindings) -> Iterable[Row]:
-        for name in policy.reported if all_of_them else policy.deciding:
-            own, limit, decides = view._metrics[name], policy.limit(name), name in policy.deciding
-            figures = [Cell("undefined"), BLANK, BLANK]
-            if own.value:
-                number = float(own.value) if own.value.is_exact else None
-                value = Cell(decimal(own.value, apart_from=limit), number, "0.000")
-                figures = [value, *_ends(audit, own.low, own.high)]
-            verdict = audit._subject.settled(own.verdict)
-            ruling = [Cell(limit_phrase(name, limit)), Cell(verdict, verdict=verdict)]
-            meaning = Cell(METRICS[name].meaning)
-            yield Row(
-                [Cell(name), meaning, *figures, *(ruling if decides else [BLANK] * 2)], not decides
-            )
-
+    rows = [row(view, name) for view in audit.views for name in view.metrics if name in names]
     headers = ["Metric", "Meaning", "Value", "Low", "High", "Limit", "Verdict"]
-    note = "Only metrics with a limit decide. The positive rate is the selection rate."
-    return Sheet("Metrics", note, headers, _by_view(audit, rows))
+    return Table(headers, rows, title=title, note="The positive rate is the selection rate.")
 
 
-def errors(audit: AuditFindings) -> Sheet:
-    def cells(_: ViewFindings, group: GroupFindings) -> list[Cell]:
-        if not audit._subject.table.label or not group.rows:
-            return []
-        own = [group._sample.get(name) for name in MEASURES[1:]]
-        rates = [_rate(each and each.value) for each in own]
-        good, bad = (count_cell(each.rows if each else 0) for each in own[:2])
-        return [good, rates[0], bad, *rates[1:]]
+def errors(audit: Audit) -> Table:
+    def cells(_: ViewFindings, group: GroupFindings) -> Cells:
+        rates = [percent_cell({**group.rates, **group.derived}[name], 2) for name in MEASURES[1:]]
+        good, bad = (count_cell(group.slice_rows.get(name, 0)) for name in MEASURES[1:3])
+        return [good, rates[0], bad, *rates[1:]] if "accuracy" in group.slice_rows else []
 
     headers = ["Group", "Good rows", "True positive", "Other rows", "False positive"]
     note = (
@@ -185,11 +213,12 @@ def errors(audit: AuditFindings) -> Sheet:
         "the false positive rate that among the other rows. Precision is the share of the selected "
         "whose true outcome is good."
     )
-    return Sheet("Error rates", note, [*headers, "Accuracy", "Precision"], _by_group(audit, cells))
+    rows = _by_group(audit, cells)
+    return Table([*headers, "Accuracy", "Precision"], rows, title="Error rates", note=note)
 
 
-def scores(audit: AuditFindings) -> Sheet:
-    def cells(_: ViewFindings, group: GroupFindings) -> list[Cell]:
+def scores(audit: Audit) -> Table:
+    def cells(_: ViewFindings, group: GroupFindings) -> Cells:
         figures = [number_cell(group.smd), number_cell(group.auc)]
         return [] if figures == [BLANK] * 2 else [count_cell(group.rows), *figures]
 
@@ -198,80 +227,115 @@ def scores(audit: AuditFindings) -> Sheet:
         "pooled standard deviations; below 0, the group's scores are worse. AUC is the chance that "
         "a row with the good true outcome has a better score than one without."
     )
-    return Sheet("Scores", note, ["Group", "Rows", "SMD", "AUC"], _by_group(audit, cells))
+    return Table(
+        ["Group", "Rows", "SMD", "AUC"], _by_group(audit, cells), title="Scores", note=note
+    )
 
 
-def calibration(audit: AuditFindings) -> Sheet:
-    def rows(view: ViewFindings) -> Iterable[Row]:
-        for group in view.groups:
-            for band in group._calibration:
-                ends = [Cell(end, float(end)) for end in (band.lowest, band.highest)]
-                figures = [number_cell(band.mean_score), number_cell(band.favourable)]
-                yield Row([_name(group.group), *ends, count_cell(band.rows), *figures])
-
+def calibration(audit: Audit) -> Table:
+    rows = []
+    for view, group in audit.rated():
+        for band in group.calibration:
+            edges = [Cell(edge, float(edge)) for edge in (band.lowest, band.highest)]
+            figures = [count_cell(band.rows), *map(number_cell, (band.mean_score, band.favourable))]
+            rows.append(Row([group_values(group.group), *edges, *figures], view.title))
     headers = ["Group", "Lowest score", "Highest score", "Rows", "Mean score", "Good outcomes"]
     note = "For each tenth of all scores, the share of each group with the good true outcome."
-    return Sheet("Calibration", note, headers, _by_view(audit, rows))
+    return Table(headers, rows, title="Calibration", note=note)
 
 
-def sweep(audit: AuditFindings, most: int | None = None) -> Sheet:
-    by_cut = list(zip(*(view._sweep or () for view in audit.views), strict=True))
-    rows = []
-    stride = math.ceil(len(by_cut) / most) if most and by_cut else 1
-    for steps in by_cut[::stride]:
-        first = steps[0]
-        cut = Cell(first.threshold, float(first.threshold))
-        ratios = [_exact(step.ratio, audit._policy.min_ratio) for step in steps]
-        rows.append(Row([cut, _rate(first.selected), _rate(first.accuracy), *ratios]))
+def calibration_plots(audit: Audit) -> Iterator[Plot]:
+    """Draw the largest groups of each attribute, in the bands where they have enough rows."""
+    for view in (view for view in audit.views if not view.attributes[1:]):
+        series = []
+        for group in sorted(view.groups, key=lambda group: -group.rows)[:_MOST_CALIBRATED]:
+            bands = [band for band in group.calibration if band.rows >= audit.policy.min_group_size]
+            points = [Point(band.mean_score, band.favourable) for band in bands]
+            series += [Series(group_values(group.group), points)] if points else []
+        caption = f"By {view.title}. Where the lines lie together, a score means the same for all."
+        labels = "mean score", "share with the good true outcome"
+        yield Plot(
+            *labels, series, title="Calibration", caption=caption, y_covers=(0, 1), is_narrow=True
+        )
+
+
+def sweep(audit: Audit) -> Iterator[Block]:
+    by_view = {f"Ratio by {view.title}": view.sweep for view in audit.views if view.sweep}
+    if not by_view:
+        return
+    rows, limit = [], audit.policy.min_ratio
+    for steps in zip(*by_view.values(), strict=True):
+        first, ratios = steps[0], (exact_cell(step.ratio, limit) for step in steps)
+        shares = (percent_cell(share, 2) for share in (first.selected, first.accuracy))
+        rows.append(Row([Cell(first.threshold, float(first.threshold)), *shares, *ratios]))
+    headers = ["Threshold", "Selected", "Accuracy", *by_view]
+    selected, *columns = Table(headers, rows).columns[1:]
+    series = [
+        Series(column.header, points)
+        for column in columns
+        if (
+            points := [
+                Point(x.number or 0, y.number)
+                for x, y in zip(selected.cells, column.cells, strict=True)
+                if y.number is not None
+            ]
+        )
+    ]
+    guides = [Guide("the limit on the ratio", "y", float(limit))]
+    guides.append(Guide("the cut-off audited", "x", float(audit.selection.selected or 0)))
+    yield Plot("share selected", "", series, title="Sweep", guides=guides, x_format="{:.0%}")
     note = (
         "The least ratio among the compared groups at each cut-off, with no allowance for chance. "
-        "A cut-off chosen here needs an audit on other rows."
+        "A cut-off chosen here needs an audit on other rows. --json and --xlsx list them all."
     )
-    headers = ["Threshold", "Selected", "Accuracy", *(f"Ratio by {v._title}" for v in audit.views)]
-    is_whole = len(rows) == len(by_cut)
-    some = "" if is_whole else f"{len(rows)} of {len(by_cut)}; --json and --xlsx list all."
-    return Sheet("Sweep", note, headers, [Section("cut-off", some, rows)] if rows else [])
+    some = rows[:: math.ceil(len(rows) / _MOST_CUTS_SHOWN)]
+    yield Table(headers, some, title="Sweep", note=note, shown=Shown.TERMINAL | Shown.PAGE)
+    yield Table(headers, rows, title="Sweep", shown=Shown.WORKBOOK)
 
 
-def law(audit: AuditFindings, kind: str) -> Sheet:
+def law(audit: Audit, kind: str) -> Table:
     """`kind` is "selection" or "scoring"."""
-
-    def rows(view: ViewFindings) -> Iterable[Row]:
-        for each in view._law.get(kind, ()):
-            counts = [count_cell(each.applicants), count_cell(each.hits), _rate(each.rate)]
-            why = (
-                "left out: small, and under 2% of the data" if each.applicants else "no applicants"
-            )
-            figures = [
-                _exact(each.impact_ratio, audit._policy.min_ratio),
-                Cell(why if each.excluded else ""),
+    rows = []
+    for view in audit.views:
+        for line in view.local_law_144.get(kind, ()):
+            counts = [
+                count_cell(line.applicants),
+                count_cell(line.hits),
+                percent_cell(line.rate, 2),
             ]
-            yield Row([_name(each.group), *counts, *figures], each.excluded)
-
-    side = "below" if audit._selection.lower_is_better else "above"
+            why = "left out: under 2% of the data" if line.applicants else "no applicants"
+            ruling: Cells = [
+                exact_cell(line.impact_ratio, audit.policy.min_ratio),
+                why * line.excluded,
+            ]
+            rows.append(
+                Row([group_values(line.group), *counts, *ruling], view.title, line.excluded)
+            )
     hits, note = "Selected", "The impact ratio divides by the rate of the most selected category."
     if kind == "scoring":
-        hits = f"{side.capitalize()} the median"
+        hits = f"{'Below' if audit.selection.lower_is_better else 'Above'} the median"
         note = (
-            f"The scoring rate is the share {side} the median score of the full sample, "
-            f"{audit._selection.median}. The impact ratio divides by the highest scoring rate."
+            f"The median score of the full sample is {audit.selection.head_median}. The impact "
+            "ratio divides by the highest scoring rate."
         )
-    note += " Each row counts as one applicant, without weights or strata."
-    headers = [
-        "Category",
-        "Applicants",
-        hits,
-        f"{kind.capitalize()} rate",
-        "Impact ratio",
-        "Remark",
+    note += (
+        " Each person counts once, without weights or strata. The rule asks for the EEO-1 "
+        "categories and an independent auditor, neither of which is checked here."
+    )
+    headers = ["Category", "Applicants", hits, f"{kind.title()} rate", "Impact ratio", "Remark"]
+    remarks = {view.title: f"Unknown: {counted(view.unknown, 'row')}." for view in audit.views}
+    return Table(headers, rows, title=f"Local Law 144 {kind} rates", note=note, remarks=remarks)
+
+
+def changes(audit: Audit, gate: Gate) -> Table:
+    rows = [
+        Row(
+            [
+                " and ".join(c.attributes),
+                c.metric,
+                *(number_cell(v, audit.places) for v in (c.before, c.now)),
+            ]
+        )
+        for c in gate.changes
     ]
-    return Sheet(f"Local Law 144 {kind} rates", note, headers, _by_view(audit, rows, _unknown))
-
-
-def filled(*sheets: Sheet) -> list[Sheet]:
-    return [sheet for sheet in sheets if sheet.sections]
-
-
-def everything(audit: AuditFindings) -> list[Sheet]:
-    makers = selection, raw, estimates, metrics, errors, scores, calibration, sweep
-    return filled(*(make(audit) for make in makers), law(audit, "selection"), law(audit, "scoring"))
+    return Table(["By", "Metric", "Before", "Now"], rows, title="Since the baseline")

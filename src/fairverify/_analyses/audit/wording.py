@@ -1,19 +1,26 @@
-"""An audit in plain sentences, for the terminal, the page and the workbook alike."""
+"""An audit in plain sentences."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from sympy import Rational
 
-from fairverify._analyses.audit.findings import GroupFindings, ViewFindings
+from fairverify._analyses.audit.findings import Comparison, GroupFindings, Selection, ViewFindings
 from fairverify._analyses.audit.gate import Gate
-from fairverify._analyses.audit.outcome import RATIO, AuditFindings
+from fairverify._errors import listing
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
-from fairverify._metrics.definitions import METRICS
-from fairverify._report.terms import RATE_NAMES, definitions, limit_phrase, measures_of
+from fairverify._metrics.comparisons import RATIO
+from fairverify._metrics.confidence import measures_of
+from fairverify._metrics.definitions import MEANINGS, RATIOS, Policy
+from fairverify._options import Options
+from fairverify._report.document import Headline
+from fairverify._report.subject import Subject
+from fairverify._report.terms import RATE_NAMES, definitions, limit_phrase
 from fairverify._report.text import (
-    confidence_text,
+    confidence_words,
     counted,
     decimal,
     in_words,
@@ -22,294 +29,304 @@ from fairverify._report.text import (
     percent,
     spoken,
 )
+from fairverify._verdict import Verdict, overall
 
 _MOST_FINDINGS, _MOST_STRATA = 3, 5
-_AGAINST_LIMIT = {"holds": "which meets", "violated": "below", "undecided": "which may not meet"}
+_AGAINST_LIMIT = {"holds": "meets", "violated": "breaks", "undecided": "may not meet"}
+GATE_WORDS = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
 
 
-def basis(audit: AuditFindings) -> str:
-    return confidence_text(audit.confidence)
+@dataclass(frozen=True)
+class Audit:
+    """All that an audit found."""
+
+    views: Sequence[ViewFindings]
+    selection: Selection
+    subject: Subject
+    policy: Policy
+    options: Options
+    # The columns of `--within`.
+    strata: Sequence[str]
+    # If undecided: about how many more people would settle it, and whether two estimates disagree.
+    more_rows: int | None
+    is_disputed: bool
+    gate: Gate | None = None
+
+    @property
+    def measured(self) -> Verdict:
+        return overall(view.verdict for view in self.views)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.subject.settled(self.measured)
+
+    @property
+    def confidence(self) -> float:
+        return float(self.options.question.confidence)
+
+    @property
+    def has_amounts(self) -> bool:
+        return self.selection.rule == "amounts"
+
+    def rated(self) -> Iterator[tuple[ViewFindings, GroupFindings]]:
+        """List the groups that have rates. Those of amounts have none."""
+        return ((view, g) for view in self.views for g in view.groups if not self.has_amounts)
+
+    def against(self, group: Any) -> Comparison | None:
+        """Give a group's comparison with the reference that counts most."""
+        if not self.has_amounts:
+            return group.ratio  # type: ignore[no-any-return]
+        return group.amount and (group.amount.adjusted or group.amount.difference)  # type: ignore[no-any-return]
+
+    @property
+    def places(self) -> int:
+        """The decimals to show: for amounts, enough for three digits of the limit."""
+        limit = float(self.policy.max_gap) if self.has_amounts else 0
+        return min(max(2 - math.floor(math.log10(limit)), 0), 12) if limit else 3
+
+    def ends(self, low: float, high: float) -> tuple[str, str]:
+        """Round an interval outwards."""
+        scale, form = 10**self.places, f",.{self.places}f"
+        first = format(math.floor(low * scale + 1e-9) / scale, form) if low > -1e99 else "any"
+        is_open = high > (1e99 if self.has_amounts else 1e9)
+        return first, "any" if is_open else format(math.ceil(high * scale - 1e-9) / scale, form)
+
+    def figure(self, value: Rational | float | None, limit: Rational) -> str:
+        if value is None:
+            return "undefined"
+        if self.has_amounts:
+            return f"{float(value):,.{self.places}f}"
+        return decimal(Bound.exactly(value), apart_from=limit)
 
 
-def headline(audit: AuditFindings) -> str:
-    return audit.verdict.upper() + basis(audit)
-
-
-def ends(low: float, high: float) -> tuple[str, str]:
-    """Rounded outwards."""
-    top = f"{math.ceil(high * 1000 - 1e-9) / 1000:.3f}" if high < 1e9 else "any"
-    return f"{math.floor(low * 1000 + 1e-9) / 1000:.3f}", top
-
-
-def ratio_text(value: Rational | None, limit: Rational) -> str:
-    return "undefined" if value is None else decimal(Bound.exactly(value), apart_from=limit)
-
-
-def tested(audit: AuditFindings) -> list[str]:
-    subject, table = audit._subject, audit._subject.table
+def tested(audit: Audit) -> str:
+    subject, table, question = audit.subject, audit.subject.table, audit.options.question
     source = subject.model.description
-    if subject.model.kind != "column":
+    if subject.model.access != "column":
         source = f"the decisions of {subject.model.name or 'the model'} ({source})"
+    rows = counted(table.rows - subject.excluded_rows, "row")
     place = f" of {table.name}" if table.name else ""
-    crossed = ", each alone and together" if len(audit.views) > len(subject.sensitive) else ""
+    crossed = ", alone and together" if len(audit.views) > len(subject.sensitive) else ""
+    grounds = in_words(question.within or audit.options.audit.control)
+    weighed = "Each row stands for {} people." if question.weight is None else "Rows weigh {}."
     sentences = [
-        f"{source[0].upper()}{source[1:]}, for {counted(audit._rows, 'row')}{place}, compared by "
-        f"{in_words(subject.sensitive)}{crossed}."
+        f"{source[0].upper()}{source[1:]}, for {rows}{place}, compared by "
+        f"{in_words(subject.sensitive)}{crossed}.",
+        subject.given and f"Only rows with {subject.condition()}, count.",
+        table.weight and weighed.format(repr(table.weight)),
+        grounds and f"Like is compared with like in {grounds}.",
+        question.group_shares
+        and f"Only probabilities are known for {in_words(question.group_shares)}.",
+        *(_requirement(audit, name) for name in audit.policy.deciding),
     ]
-    if subject.given:
-        sentences.append(f"Only rows with {subject.condition()}, count.")
-    if table.weight:
-        sentences.append(f"Rows are weighted by {table.weight}.")
-    if audit._within:
-        sentences.append(f"Like is compared with like in {in_words(audit._within)}.")
-    if audit._estimated:
-        sentences.append(f"Only probabilities are known for {in_words(audit._estimated)}.")
-    return [*sentences, *(_requirement(audit, name) for name in audit._policy.deciding)]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
 
 
-def _requirement(audit: AuditFindings, name: str) -> str:
-    limit = limit_text(audit._policy.limit(name))
-    if not METRICS[name].is_ratio:
-        return f"The {METRICS[name].meaning} between groups must be at most {limit}."
-    is_named = name == RATIO and any(view._is_named for view in audit.views)
+def _requirement(audit: Audit, name: str) -> str:
+    limit = audit.policy.limit(name)
+    if name != RATIO:
+        is_usual = audit.has_amounts and "max_gap" not in audit.options.given
+        usual = ", which is 0.3 of the standard deviation" if is_usual else ""
+        return f"The {MEANINGS[name]} must be {limit_phrase(name, limit)}{usual}."
+    is_named = any(view.reference_named for view in audit.views)
     base = "its reference group" if is_named else "the group that gets it most often"
-    return f"Each group must get the good outcome at least {limit} times as often as {base}."
+    times = limit_text(limit)
+    return f"Each group must get the good outcome at least {times} times as often as {base}."
 
 
-def good_outcome(audit: AuditFindings) -> list[str]:
-    own, table = audit._selection, audit._subject.table
-    reaching, past = ("at most", "below") if own.lower_is_better else ("at least", "above")
-    top = level(float(own.top or 0))
+def good_outcome(audit: Audit) -> str:
+    cut, subject = audit.selection, audit.subject
+    if cut.selected is None:
+        return f"A {'lower' if cut.lower_is_better else 'higher'} amount is better for the person."
+    reaching, past = ("at most", "below") if cut.lower_is_better else ("at least", "above")
+    top = level(float(cut.top or 0))
     what = {
-        "threshold": f"A score of {reaching} {own.threshold}",
-        "top": f"A place in the best {top}, which takes a score of {reaching} {own.threshold},",
-        "median": f"No cut-off was given, so a score {past} the median, {own.threshold},",
-    }.get(own.rule, f"The decision {audit._subject.positive}")
-    sentences = [
-        f"{what} is the good outcome. {percent(Bound.exactly(own.selected))} of all rows get it, "
-        "and are called selected."
-    ]
-    if (threshold := audit._subject.model.threshold) is not None:
-        second = audit._subject.model.classes[1]
+        "threshold": f"A score of {reaching} {cut.threshold}",
+        "top": f"A place in the best {top}, which takes a score of {reaching} {cut.threshold},",
+        "median": f"No cut-off was given, so a score {past} the median, {cut.threshold},",
+    }.get(cut.rule, f"The decision {subject.positive}")
+    share = percent(Bound.exactly(cut.selected))
+    sentences = [f"{what} is the good outcome. {share} get it, and are called selected."]
+    if (threshold := subject.model.threshold) is not None:
+        second = subject.model.classes[1]
         sentences.append(f"The model decides {second} from a score of {threshold:g} up.")
-    if own.tied_rows:
-        sentences.append(
-            f"{counted(own.tied_rows, 'row')} are tied at the cut-off. All of them are selected, "
-            f"which makes more than {top}."
-        )
-    elif own.top:
-        sentences.append("No tie had to be broken at the cut-off.")
-    if table.label:
-        sentences.append(
-            f"The true outcome is good where {table.label!r} is {table.label_positive}."
-        )
-    return sentences + definitions(audit._policy.deciding)
+    if cut.tied_rows:
+        tied = counted(cut.tied_rows, "row")
+        sentences.append(f"{tied} are tied at the cut-off, and selecting all makes over {top}.")
+    if (label := subject.table.label) and not audit.has_amounts:
+        good = subject.table.label_positive
+        sentences.append(f"The true outcome is good where {label!r} is {good}.")
+    return " ".join([*sentences, *definitions(audit.policy.deciding)])
 
 
-def found(audit: AuditFindings) -> list[str]:
-    return _findings(audit) + _lowest_raw(audit)
+def reasons(audit: Audit) -> list[str]:
+    """Give the findings behind the verdict, how sure it is, and whom it leaves out."""
+    if audit.verdict != audit.measured:
+        return [*audit.subject.doubt_reasons(), *_left_out(audit)]
+    hints = audit.subject.doubts if audit.verdict == "undecided" else ()
+    beside = [*_usual_rule(audit), *_lowest_raw(audit), *hints]
+    return [*_findings(audit), *beside, _how_sure(audit), *_left_out(audit)]
 
 
-def _lowest_raw(audit: AuditFindings) -> list[str]:
-    """Standardising can hide a gap, so the reader sees the raw one too."""
-    ratios = [
-        (own.value, spoken(group.group), spoken(view._raw_reference))
+def _findings(audit: Audit) -> list[str]:
+    """Single attributes come first, and then the worst."""
+    verdict = audit.measured
+    ranked = sorted(
+        (place, len(view.attributes), rank, sentence)
+        for place, name in enumerate(audit.policy.deciding)
         for view in audit.views
-        for group in view.groups
-        if view._raw_reference and group.group != view._raw_reference
-        if group._raw and (own := group._raw.ratio) and own.value is not None
-    ]
-    return [
-        f"Before like is compared with like, the lowest ratio is "
-        f"{ratio_text(value, audit._policy.min_ratio)}, for {name} against {reference}."
-        for value, name, reference in sorted(ratios)[:1]
-    ]
-
-
-def _findings(audit: AuditFindings) -> list[str]:
-    """The findings behind the verdict, the worst first."""
-    verdict = audit._measured
+        if view.metrics[name].verdict == verdict
+        for rank, sentence in _sentences(audit, view, name)
+    )
     if verdict == "holds":
-        if audit._subject.doubts:
-            return ["The limits would be met, but something is in doubt.", *audit._subject.doubts]
-        return ["Every group that is compared is within the limits.", *_closest(audit)]
-    ranked = [
-        each
-        for name in audit._policy.deciding
-        for each in sorted(
-            (
-                each
-                for view in audit.views
-                if view._metrics[name].verdict == verdict
-                for each in _sentences(audit, view, name)
-            ),
-            key=lambda each: each[0],
-        )
-    ]
-    sentences = [sentence for _, sentence in ranked]
-    lacking = any(g.compared and g._absent for view in audit.views for g in view.groups)
-    if rest := sentences[_MOST_FINDINGS:]:
+        nearest = {place: text for place, _, _, text in sorted(ranked, key=lambda r: -r[2])}
+        return ["Every group that is compared is within the limits.", *nearest.values()]
+    sentences = [sentence for *_, sentence in ranked]
+    if len(rest := sentences[_MOST_FINDINGS:]) > 1:
         more = "break a limit" if verdict == "violated" else "are not settled"
-        rest = rest if len(rest) == 1 else [f"{len(rest):,} more comparisons {more}."]
-    if lacking and verdict == "undecided":
-        rest.append("Some groups are absent from some strata, which widens their intervals.")
+        rest = [f"{len(rest):,} more comparisons {more}."]
     return sentences[:_MOST_FINDINGS] + rest
 
 
-def _sentences(
-    audit: AuditFindings, view: ViewFindings, name: str
-) -> Iterator[tuple[tuple[int, float], str]]:
-    """Each with its rank: single attributes come first, and then the lower ratio."""
-    own, breadth = view._metrics[name], len(view.attributes)
-    if own.value is None:
-        yield (breadth, 0), f"By {view._title}, {_why_undefined(view, name)}."
-    elif name == RATIO and (groups := _with_verdict(view, own.verdict)):
-        for value, group in groups:
-            yield (breadth, value), _ratio_sentence(audit, view, group)
-    else:
-        yield (breadth, 0), metric_sentence(audit, view, name)
-
-
-def _with_verdict(view: ViewFindings, verdict: str) -> list[tuple[float, GroupFindings]]:
-    return [
-        (float(group.ratio.value), group)
-        for group in view.groups
-        if group.ratio and group.ratio.value is not None and group.ratio.verdict == verdict
-    ]
-
-
-def _closest(audit: AuditFindings) -> list[str]:
-    if RATIO not in audit._policy.deciding:
-        return [
-            metric_sentence(audit, v, name) for name in audit._policy.deciding for v in audit.views
-        ][:_MOST_FINDINGS]
-    others = [
-        (value, view, group)
-        for view in audit.views
-        for value, group in _with_verdict(view, "holds")
-        if group.group != view.reference
-    ]
-    lowest = sorted(others, key=lambda each: each[0])[:1]
-    return [
-        f"{_ratio_sentence(audit, view, group)} No ratio is lower." for _, view, group in lowest
-    ]
-
-
-def _ratio_sentence(audit: AuditFindings, view: ViewFindings, group: GroupFindings) -> str:
-    assert group.ratio
-    assert view.reference
-    name, limit = spoken(group.group), audit._policy.min_ratio
-    low, high = ends(group.ratio.low, group.ratio.high)
-    if group.group == view.reference:
-        return f"By {view._title}, {name} leads here, but its true ratio may be as low as {low}."
-    base = view._reference_group
-    rates = [percent(each.rates["positive"]) for each in (group, base)]
-    sentence = (
-        f"By {view._title}, {name} is selected {ratio_text(group.ratio.value, limit)} times as "
-        f"often as {spoken(view.reference)} ({rates[0]} against {rates[1]})"
+def _sentences(audit: Audit, view: ViewFindings, name: str) -> list[tuple[float, str]]:
+    """Each comes with its rank, which is lower for what is worse."""
+    metric, sign = (
+        view.metrics[name],
+        -1 if audit.has_amounts and audit.selection.lower_is_better else 1,
     )
-    if regression := group._estimates.get("regression"):
-        value = ratio_text(regression.ratio and regression.ratio.value, limit)
-        sentence += f" by weighting, and the ratio is {value} by regression"
+    found = [
+        (sign * float(against.value), _group_sentence(audit, view, group, against))
+        for group in view.groups
+        if metric.lower is not None and (name == RATIO or audit.has_amounts)
+        if (against := audit.against(group)) and against.value is not None
+        if against.verdict == metric.verdict and group.group != view.reference
+    ]
+    rank = float(metric.lower or 0) * (1 if name in RATIOS else -1)
+    return found or [(rank, metric_sentence(audit, view, name))]
+
+
+def _group_sentence(audit: Audit, view: ViewFindings, group: Any, against: Comparison) -> str:
+    base = next(other for other in view.groups if other.group == view.reference)
+    start, reference = f"By {view.title}, {spoken(group.group)}", spoken(base.group)
+    limit = audit.policy.max_gap if audit.has_amounts else audit.policy.min_ratio
+    if audit.has_amounts:
+        raw, kind = group.amount.difference.value, "difference"
+        size = f"{audit.figure(abs(raw), limit)} {'above' if raw > 0 else 'below'}"
+        sentence = f"{start} averages {audit.figure(group.amount.mean, limit)}, {size} {reference}"
+        if group.amount.adjusted:
+            sentence += f". With controls the difference is {audit.figure(against.value, limit)}"
+        second = group.amount.estimates.get("regression")
+    else:
+        rates, kind = [percent(each.rates["positive"]) for each in (group, base)], "ratio"
+        sentence = (
+            f"{start} is selected {audit.figure(against.value, limit)} times as often as "
+            f"{reference} ({rates[0]} against {rates[1]})"
+        )
+        second = group.estimates and group.estimates["regression"].ratio
+    if second:
+        sentence += f" by weighting, and it is {audit.figure(second.value, limit)} by regression"
     if not audit.confidence:
         return f"{sentence}."
+    low, high = audit.ends(against.low, against.high)
     reach = f"at least {low}" if high == "any" else f"from {low} to {high}"
+    ruling = f"{_AGAINST_LIMIT[against.verdict]} the limit of {limit_text(limit)}"
+    return f"{sentence}. The true {kind} is {reach}, which {ruling}."
+
+
+def metric_sentence(audit: Audit, view: ViewFindings, name: str) -> str:
+    metric = view.metrics[name]
+    if metric.lower is None:
+        return f"By {view.title}, {_why_undefined(view, name)}."
+    value = audit.figure(metric.lower, metric.limit)
+    if metric.value is None:
+        value = decimal(Bound(metric.lower, metric.upper), apart_from=metric.limit)
+    reach = " ({} to {})".format(*audit.ends(metric.low, metric.high)) if audit.confidence else ""
     return (
-        f"{sentence}. The true ratio is {reach}, {_AGAINST_LIMIT[group.ratio.verdict]} the limit "
-        f"of {limit_text(limit)}."
-    )
+        f"By {view.title}, the {'least ratio' if name == RATIO else MEANINGS[name]} is "
+        f"{value}{reach}; it must be {limit_phrase(name, metric.limit)}."
+    ) + "".join(_extremes(audit, view, each) for each in measures_of([name]) if name != RATIO)
 
 
-def metric_sentence(audit: AuditFindings, view: ViewFindings, name: str) -> str:
-    own, limit = view._metrics[name], audit._policy.limit(name)
-    if own.value is None:
-        return f"By {view._title}, {_why_undefined(view, name)}."
-    is_ratio = METRICS[name].is_ratio
-    reach = " ({} to {})".format(*ends(own.low, own.high)) if audit.confidence else ""
-    return (
-        f"By {view._title}, the {'least ratio' if is_ratio else METRICS[name].meaning} is "
-        f"{decimal(own.value, apart_from=limit)}{reach}; it must be {limit_phrase(name, limit)}."
-    ) + "".join(_extremes(view, each) for each in measures_of([name]) if name != RATIO)
-
-
-def _extremes(view: ViewFindings, measure: str) -> str:
-    """Who is at each end of a gap."""
+def _extremes(audit: Audit, view: ViewFindings, measure: str) -> str:
+    """Say who is at each end of a gap."""
     rates = [
-        (own.value, spoken(group.group))
+        ((group.rates | group.derived)[measure], spoken(group.group))
         for group in view.groups
-        if group.compared
-        and (own := group._sample.get(measure))
-        and own.rows >= view._policy.min_group_size
+        if group.compared and group.slice_rows.get(measure, -1) >= audit.policy.min_group_size
     ]
-    ranked = sorted(rates, key=lambda each: float(each[0]))
+    ranked = sorted(rates, key=lambda pair: pair[0].lower)
     low, high = (f"{percent(rate)} for {name}" for rate, name in (ranked[0], ranked[-1]))
     return f" The {RATE_NAMES[measure]} runs from {low} to {high}."
 
 
 def _why_undefined(view: ViewFindings, name: str) -> str:
-    compared = [group for group in view.groups if group.compared]
+    compared = [group.group for group in view.groups if group.compared]
     if len(compared) < 2:
         return "fewer than two groups are large enough to compare"
-    if not METRICS[name].is_ratio:
-        return f"fewer than two groups have enough rows for the {METRICS[name].meaning}"
-    if name != RATIO or not view._is_named or view.reference is None:
-        return "nobody in the groups compared is selected, so there is no ratio"
-    reference = f"the reference, {group_name(view.reference)}"
-    if all(group.group != view.reference for group in compared):
+    reference = f"the reference, {group_name(view.reference or {})}"
+    if view.reference not in compared:
         return f"{reference}, has too few rows to compare with"
-    return f"nobody in {reference}, is selected, so there is no ratio"
+    if measures_of([name]) != ["positive"]:
+        return f"fewer than two groups have enough rows for the {MEANINGS[name]}"
+    who = f"{reference}," if name == RATIO and view.reference_named else "the groups compared"
+    return f"nobody in {who} is selected, so there is no ratio"
 
 
-def how_sure(audit: AuditFindings) -> list[str]:
-    if audit.verdict != audit._measured:
-        return ["Nothing is said to hold until the doubt is settled.", *left_out(audit)]
+def _usual_rule(audit: Audit) -> list[str]:
+    """Reviewers flag less than our verdict needs, so they are told where."""
+    names = [spoken(group.group) for _, group in audit.rated() if group.usual_rule]
+    if rest := names[_MOST_FINDINGS:]:
+        names[_MOST_FINDINGS:] = [counted(len(rest), "more group")]
+    limit = limit_text(audit.policy.min_ratio)
+    rule = f"The usual rule, a ratio under {limit} and significantly under 1,"
+    return [f"{rule} flags {in_words(names)}."] if names else []
+
+
+def _lowest_raw(audit: Audit) -> list[str]:
+    """Standardising can hide a gap, so the reader sees the raw one too."""
+    ratios = [
+        (raw.value, spoken(group.group), spoken(view.raw_reference))
+        for view, group in audit.rated()
+        if view.raw_reference and group.group != view.raw_reference
+        if group.raw and (raw := group.raw.ratio) and raw.value is not None
+    ]
+    return [
+        f"Before like is compared with like, the lowest ratio is "
+        f"{audit.figure(value, audit.policy.min_ratio)}, for {name} against {reference}."
+        for value, name, reference in sorted(ratios)[:1]
+    ]
+
+
+def _how_sure(audit: Audit) -> str:
     if not audit.confidence:
-        return ["The rows are judged as they are, with no allowance for chance.", *left_out(audit)]
-    risk, verdict = level(round(1 - audit.confidence, 12)), audit._measured
-    if verdict == "undecided":
-        more = "More rows at the same rates would not settle it."
-        if audit.more_rows:
-            more = (
-                f"About {counted(audit.more_rows, 'more row')} at the same rates would settle it."
-            )
-        elif any(
-            view._metrics[n].value is None for view in audit.views for n in audit._policy.deciding
-        ):
-            more = "It needs enough rows in at least two groups, and some of them selected."
-        text = f"At {level(audit.confidence)} confidence, the rows do not tell either way. {more}"
-    else:
-        truth = (
-            "every limit were truly met" if verdict == "violated" else "a limit were truly broken"
-        )
-        text = (
-            f"{level(audit.confidence)} confidence, for all the comparisons together. If {truth}, "
-            f"chance would give this verdict in at most {risk} of such audits."
-        )
-    return [text, *left_out(audit)]
+        return "The rows are judged as they are, with no allowance for chance."
+    if audit.measured != "undecided":
+        truth = "a limit were broken" if audit.measured == "holds" else "every limit were met"
+        risk = level(round(1 - audit.confidence, 12))
+        return f"If {truth}, chance would give this verdict in at most {risk} of such audits."
+    more = "More rows like these would not settle it."
+    if audit.is_disputed:
+        more = "The two estimates disagree. If you know which applies, choose it with --estimate."
+    elif audit.more_rows:
+        more = f"About {counted(audit.more_rows, 'more row')} like these would settle it."
+    elif any(group.compared and group.absent_from for _, group in audit.rated()):
+        more = "Some groups are absent from some strata, which widens their intervals."
+    return f"At {level(audit.confidence)} confidence, the rows do not tell either way. {more}"
 
 
-def left_out(audit: AuditFindings) -> list[str]:
-    """Beside the verdict, the people that it says nothing about."""
-    parts = []
+def _left_out(audit: Audit) -> list[str]:
+    parts, needed = [], measures_of(audit.policy.deciding)
     if small := sum(bool(g.rows) and not g.compared for view in audit.views for g in view.groups):
         parts.append(counted(small, "small group"))
-    if thin := len(_thin(audit)):
+    least = max(audit.policy.min_group_size, 1)
+    slices = (
+        [g.slice_rows.get(name, 0) for name in needed] for _, g in audit.rated() if g.compared
+    )
+    if thin := sum(min(rows) < least for rows in slices):
         parts.append(f"the error rates of {counted(thin, 'group')} with few such rows")
-    if unknown := audit._subject.table.unknown_group_rows:
-        parts.append(f"{counted(unknown, 'row')} of unknown group")
-    return [f"It says nothing about {in_words(parts)}."] if parts else []
-
-
-def _thin(audit: AuditFindings) -> list[GroupFindings]:
-    """The compared groups that a deciding metric leaves out."""
-    needed, least = measures_of(audit._policy.deciding), audit._policy.min_group_size
-    return [
-        group
-        for view in audit.views
-        for group in view.groups
-        if group.compared
-        and any(name not in group._sample or group._sample[name].rows < least for name in needed)
-    ]
+    alone = (view for view in audit.views if view.unknown and not view.attributes[1:])
+    parts += [f"{counted(view.unknown, 'row')} of unknown {view.title}" for view in alone]
+    return [f"That leaves out {in_words(parts)}."] if parts else []
 
 
 def strata_text(strata: Sequence[Mapping[str, str]]) -> str:
@@ -317,32 +334,21 @@ def strata_text(strata: Sequence[Mapping[str, str]]) -> str:
     return "; ".join([*map(group_name, strata[:_MOST_STRATA]), *more])
 
 
-def absences(audit: AuditFindings) -> list[str]:
-    sentences = [
-        f"{group_name(group.group)} is absent from {strata_text(group._absent)}."
-        for view in audit.views
-        for group in view.groups
-        if group.compared and group._absent
-    ]
-    if sentences:
-        sentences.append(
-            "Where a group is absent its rate could be anything, and its interval allows for that. "
-            "Its ratio is over the strata that it shares with the reference. Wider bands, or "
-            "--given, narrow the interval."
-        )
-    return sentences
-
-
-def gate_sentences(audit: AuditFindings, gate: Gate) -> list[str]:
+def gate_headline(audit: Audit, gate: Gate) -> Headline:
     beyond = " by more than chance explains" if audit.confidence else ""
-    if gate.verdict == "undecided":
-        return ["The table speaks against a guess that the figures rest on. See the warning."]
-    if not gate.worse:
-        return [f"Nothing is worse than in {gate.name}{beyond}."]
-    sentences = [f"The result is worse than in {gate.name}{beyond}."]
-    for each in gate.worse:
-        before = "was not compared" if each.before is None else f"was {each.before:.3f}"
-        kind = "ratio" if METRICS[each.metric].is_ratio else f"difference ({each.metric})"
-        pair = f"{each.group} against {each.against}"
-        sentences.append(f"The {kind} of {pair} {before}, and is now {each.now:.3f}.")
-    return sentences
+    summary = {
+        "holds": f"nothing is worse than in {gate.name}{beyond}.",
+        "violated": f"the result is worse than in {gate.name}{beyond}.",
+        "undecided": f"the result cannot be held against {gate.name}.",
+    }[gate.verdict]
+    why = list(gate.doubts)
+    for pair in gate.worse:
+        before = "was not compared" if pair.before is None else f"was {pair.before:.3f}"
+        kind = "ratio" if pair.metric in RATIOS else "difference"
+        whom = f"{pair.group} against {pair.against}"
+        why.append(f"The {kind} ({pair.metric}) of {whom} {before}, and is now {pair.now:.3f}.")
+    if gate.empty_views:
+        why.append(f"Nothing can be compared by {in_words(dict.fromkeys(gate.empty_views))}.")
+    if gate.lost_groups:
+        why.append(f"The baseline compared {listing(gate.lost_groups)}, and this run does not.")
+    return Headline(GATE_WORDS[gate.verdict], confidence_words(audit.confidence), summary, why)

@@ -50,7 +50,7 @@ def count_table(data: object, options: Options, notes: ReadingNotes) -> Counted:
     scanned, measures = _read(roles, options)
     blocks = named_blocks(roles.blocks, scanned)
     groups = bind_groups(roles, blocks, [], scanned, options, notes)
-    weights = None if roles.weight is None else read_weights(roles.weight, scanned)
+    weights = None if roles.weight is None else read_weights(roles.weight, scanned, options)
     crowd = _crowd(groups, weights, roles, scanned, options, notes)
     named = {r.column: own.values for r, own in zip(roles.requests, groups, strict=True)}
     columns = {

@@ -76,14 +76,16 @@ def _vet_spellings(column: str, values: Sequence[str], codes: Ints, notes: Readi
             )
 
 
-def refuse_measures(attributes: Sequence[Attribute], as_is: Sequence[str]) -> None:
+def refuse_measures(
+    attributes: Sequence[Attribute], as_is: Sequence[str], flag: str = "--sensitive"
+) -> None:
     """Each value of an age in days or an income would be a group of about one person."""
     for attribute in attributes:
         if not is_among(attribute.name, as_is):
-            _refuse_measure(attribute)
+            _refuse_measure(attribute, flag)
 
 
-def _refuse_measure(attribute: Attribute) -> None:
+def _refuse_measure(attribute: Attribute, flag: str) -> None:
     count, rows = len(attribute.values), int(np.count_nonzero(attribute.codes != UNKNOWN))
     if count <= _MANY_GROUPS:
         return
@@ -97,7 +99,7 @@ def _refuse_measure(attribute: Attribute) -> None:
         low, high = (value_text(float(f"{edge:.3g}")) for edge in edges)
         raise InputError(
             f"{attribute.name!r} has {count:,} different numbers in {rows_text(rows)}, and each "
-            f"would be a group. Compare bands, as in --sensitive {attribute.name}:"
+            f"would be a group. Compare bands, as in {flag} {attribute.name}:"
             f"{low},{high}, or pass --as-is {attribute.name} if they are codes."
         )
 

@@ -1,4 +1,4 @@
-"""`--reference`: which value of each attribute the others are compared with."""
+"""Groups that the user names, as in `--reference sex=Male`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -19,19 +19,20 @@ def named_references(given: Sequence[str] | Mapping[str, Value], values: Values)
     for text in given:
         # A value may hold a comma itself.
         for part in [text] if _matches(text, values) else text.split(","):
-            name, value = _only_match(part.strip(), values)
+            name, value = named_group(part.strip(), values, "--reference")
             if named.setdefault(name, value) != value:
                 raise InputError(f"--reference names two groups of {name!r}. Give one.")
     return named
 
 
-def _only_match(text: str, values: Values) -> tuple[str, str]:
+def named_group(text: str, values: Values, flag: str) -> tuple[str, str]:
+    """Find the one attribute and value that `sex=Male` or `Male` stands for."""
     found = _matches(text, values)
     if len(found) == 1:
         return found[0]
     known = [f"{name}={value}" for name, own in values.items() for value in own]
     problem = "could be more than one group" if found else "is not a group in the table"
-    raise InputError(f"--reference {text!r} {problem}. {suggestion(text, known)}")
+    raise InputError(f"{flag} {text!r} {problem}. {suggestion(text, known)}")
 
 
 def _matches(text: str, values: Values) -> list[tuple[str, str]]:

@@ -23,6 +23,10 @@ class Scores:
         values = written if written.dtype.kind == "f" else written.astype(np.float64)
         return cls(-values if lower_is_better else values, lower_is_better)
 
+    def turned(self) -> "Scores":
+        """The same scores, with the other end as the good one."""
+        return Scores(-self.values, not self.lower_is_better)
+
     @cached_property
     def order(self) -> Ints:
         return np.argsort(self.values)
@@ -48,8 +52,8 @@ class Scores:
         return bins
 
     def as_written(self, value: float) -> str:
-        own = self.values.dtype.type(-value if self.lower_is_better else value)
-        return np.format_float_positional(own, trim="-") if own else "0"
+        score = self.values.dtype.type(-value if self.lower_is_better else value)
+        return np.format_float_positional(score, trim="-") if score else "0"
 
     def ranked(self, weights: BigInts | None) -> tuple[Ints | BigInts, int]:
         """The weight up to each of the ordered scores, and the whole."""
@@ -67,9 +71,18 @@ class Cut:
     # In the scores' own units.
     at: str
     favoured: Bools
-    # Under `top`: the share asked for, and the rows at the cut-off if they take it past that.
-    share: Fraction | None = None
+    # The threshold or the share that was asked for.
+    asked: Fraction = Fraction(1, 2)
+    # Under `top`: the rows at the cut-off, if they take the selection past that share.
     tied: Bools | None = None
+
+    def again(self, scores: Scores, weights: BigInts | None) -> "Cut":
+        """Apply the same rule to other scores."""
+        if self.rule == "threshold":
+            return at_threshold(scores, self.asked)
+        if self.rule == "top":
+            return at_top(scores, self.asked, weights)
+        return at_median(scores, weights)
 
 
 def at_threshold(scores: Scores, threshold: Fraction) -> Cut:
@@ -79,7 +92,8 @@ def at_threshold(scores: Scores, threshold: Fraction) -> Cut:
         nearest = kind(float(least))
     falls_short = np.isfinite(nearest) and Fraction(str(nearest)) < least
     favoured = scores.values > nearest if falls_short else scores.values >= nearest
-    return Cut("threshold", np.format_float_positional(float(threshold), trim="-"), favoured)
+    written = np.format_float_positional(float(threshold), trim="-")
+    return Cut("threshold", written, favoured, threshold)
 
 
 def at_top(scores: Scores, share: Fraction, weights: BigInts | None) -> Cut:

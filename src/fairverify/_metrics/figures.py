@@ -7,11 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._analyses.audit.cuts import Scores
-from fairverify._analyses.audit.grouping import Grouping
+from fairverify._binding.cuts import Scores
 from fairverify._ir.arrays import Floats, Ints
+from fairverify._metrics.grouping import Grouping
 
 _CALIBRATION_BANDS = 10
+# A mean of fewer rows than this says too much about each of them.
+LEAST_SHOWN = 10
 
 
 def fisher(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
@@ -36,7 +38,7 @@ def fisher(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
 
 @dataclass(frozen=True)
 class CalibrationBand:
-    """One group's labelled rows in one band of the whole table's scores."""
+    """One group's labelled rows in one band of all scores. Its edges are round numbers."""
 
     lowest: str
     highest: str
@@ -69,13 +71,15 @@ class ScoreReader:
         self.scores, self.labels = scores, None if labels is None else labels[scores.order]
 
     def by_group(self, grouping: Grouping) -> list[ScoreFigures | None]:
-        return [self.of(*members) for members in grouping.members(self.scores.order)]
+        order = self.scores.order
+        heads = grouping.heads[order] if grouping.problem.is_counted else grouping.heads
+        return [self._of(rows, weights, heads[rows]) for rows, weights in grouping.members(order)]
 
-    def of(self, places: Ints, weights: Floats) -> ScoreFigures | None:
+    def _of(self, places: Ints, weights: Floats, heads: Floats) -> ScoreFigures | None:
         """For some rising places in the order of the scores."""
         if not weights.all():
-            places, weights = places[weights > 0], weights[weights > 0]
-        if not len(places):
+            places, heads, weights = (each[weights > 0] for each in (places, heads, weights))
+        if heads.sum() < LEAST_SHOWN:
             return None
         weights = weights / weights.max()
         values, total = self.scores.ordered[places], weights.sum()
@@ -83,34 +87,50 @@ class ScoreReader:
         spread = (values.astype(np.float64) - mean) ** 2 @ weights / total
         # Rounding in the mean must not make equal scores look spread.
         variance = float(spread) if values[0] != values[-1] else 0.0
-        size = float(total**2 / (weights @ weights))
-        if self.labels is None or not (labelled := self.labels[places] >= 0).any():
+        size = float(total**2 / (weights @ (weights / heads)))
+        if self.labels is None or not (labelled := (labels := self.labels[places]) >= 0).any():
             return ScoreFigures(mean, variance, size, None, ())
-        values, weights = values[labelled], weights[labelled]
-        good = weights * self.labels[places[labelled]]
-        calibration = self._calibration(values, weights, good)
-        return ScoreFigures(mean, variance, size, _auc(values, good, weights - good), calibration)
+        if not labelled.all():
+            values, weights, heads, labels = (c[labelled] for c in (values, weights, heads, labels))
+        good = weights * labels
+        bands = self._calibration(values, weights, good, heads)
+        return ScoreFigures(mean, variance, size, auc(values, good, weights - good), bands)
 
     @cached_property
-    def _steps(self) -> Floats:
-        return self.scores.steps(_CALIBRATION_BANDS)
+    def _edges(self) -> tuple[Floats, Floats]:
+        """Where each tenth starts and ends, in round numbers that give nobody's score away."""
+        steps = np.append(self.scores.steps(_CALIBRATION_BANDS), self.scores.ordered[-1])
+        gaps = np.diff(np.unique(steps))
+        places = 1 - math.floor(math.log10(np.median(gaps))) if len(gaps) else 1
+        units = steps.astype(np.float64) * 10.0**places
+        starts = np.unique(np.floor(units[:-1] + 1e-3))
+        is_coarse = np.allclose(units, np.rint(units), rtol=0, atol=1e-3)
+        ends = np.append(starts[1:] - is_coarse, np.ceil(units[-1] - 1e-3))
+        first, last = (np.round(edges / 10.0**places, places) for edges in (starts, ends))
+        return first.astype(steps.dtype), last.astype(steps.dtype)
 
-    def _calibration(self, values: Floats, weights: Floats, good: Floats) -> list[CalibrationBand]:
-        scores, bands = self.scores, []
-        starts = np.searchsorted(values, self._steps).tolist()
-        for start, stop in zip(starts, [*starts[1:], len(values)], strict=True):
-            if start < stop:
-                own, total = slice(start, stop), weights[start:stop].sum()
-                ends = [scores.as_written(values[start]), scores.as_written(values[stop - 1])]
-                lowest, highest = sorted(ends, key=float)
-                mean = float(values[own] @ weights[own] / total)
+    def _calibration(
+        self, values: Floats, weights: Floats, good: Floats, heads: Floats
+    ) -> list[CalibrationBand]:
+        """A tenth with too few of the group's people is joined to the next."""
+        (firsts, lasts), scores, bands = self._edges, self.scores, []
+        stops = [*np.searchsorted(values, firsts[1:]).tolist(), len(values)]
+        first, start, left = 0, 0, round(heads.sum())
+        for last, stop in enumerate(stops):
+            rows = slice(start, stop)
+            people = round(heads[rows].sum())
+            if people >= LEAST_SHOWN and not 0 < left - people < LEAST_SHOWN:
+                low, high = sorted(map(scores.as_written, (firsts[first], lasts[last])), key=float)
+                total = weights[rows].sum()
+                mean = float(values[rows] @ weights[rows] / total)
                 mean = -mean if scores.lower_is_better else mean
-                share = float(good[own].sum() / total)
-                bands.append(CalibrationBand(lowest, highest, stop - start, mean, share))
+                share = float(good[rows].sum() / total)
+                bands.append(CalibrationBand(low, high, people, mean, share))
+                first, start, left = last + 1, stop, left - people
         return bands[::-1] if scores.lower_is_better else bands
 
 
-def _auc(values: Floats, good: Floats, bad: Floats) -> float | None:
+def auc(values: Floats, good: Floats, bad: Floats) -> float | None:
     """From scores that are already in order, which scikit-learn would sort for every group."""
     starts = np.flatnonzero(np.pad(values[1:] != values[:-1], (1, 0), constant_values=True))
     good, bad = np.add.reduceat(good, starts), np.add.reduceat(bad, starts)

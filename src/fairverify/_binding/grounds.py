@@ -1,0 +1,111 @@
+"""Legitimate grounds for a difference: the strata of `--within`, and the columns of `--control`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairverify._binding.blocks import named_blocks
+from fairverify._binding.columns import table_columns
+from fairverify._binding.groups import bind_attribute, parse_request
+from fairverify._binding.guess.spellings import refuse_measures
+from fairverify._binding.scan import scan
+from fairverify._binding.schema import ReadingNotes
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.problem import Attribute, Problem
+from fairverify._ir.variables import Categorical
+from fairverify._sources.names import folded
+from fairverify._sources.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """The combinations of the `--within` columns that occur."""
+
+    columns: tuple[str, ...]
+    names: tuple[dict[str, str], ...]
+    codes: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A column's part in a regression: a slope on its numbers, and a level for each code over 0."""
+
+    name: str
+    numbers: Floats | None
+    # Of its categories or bands. Beside numbers, 1 marks a missing one.
+    codes: Ints | None
+
+    def only(self, rows: Ints | slice) -> "Control":
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return Control(self.name, numbers, None if self.codes is None else self.codes[rows])
+
+
+def read_strata(
+    texts: Sequence[str], table: Table, problem: Problem, rows: Ints | slice, as_is: Sequence[str]
+) -> Strata:
+    """A missing value is a stratum of its own, so that nobody is dropped."""
+    attributes = _attributes(texts, table, problem, "--within")
+    refuse_measures(attributes, as_is, "--within")
+    codes = np.zeros(problem.size, np.int64)
+    for attribute in attributes:
+        size = np.int64(len(attribute.values) + 1)
+        joined = codes * size + attribute.codes[rows] % size
+        _, firsts, codes = np.unique(joined, return_index=True, return_inverse=True)
+    columns = tuple(attribute.name for attribute in attributes)
+    values = [np.array([*a.values, "(missing)"])[a.codes[rows][firsts]] for a in attributes]
+    names = (dict(zip(columns, row, strict=True)) for row in np.transpose(values).tolist())
+    return Strata(columns, tuple(names), codes.astype(np.int32))
+
+
+def read_controls(texts: Sequence[str], table: Table, problem: Problem) -> list[Control]:
+    """A missing value gets a level of its own, so that nobody is dropped."""
+    plain = {text: column for text in texts if (column := table.find(text))}
+    _refuse_clashes(list(plain.values()), table, problem, "--control")
+    coded = _attributes([text for text in texts if text not in plain], table, problem, "--control")
+    controls = [Control(each.name, None, each.codes.astype(int) + 1) for each in coded]
+    for column in table_columns(table, list(dict.fromkeys(plain.values()))):
+        values, gaps = column.values, np.isnan(column.values)
+        if isinstance(column.variable, Categorical):
+            controls.append(Control(column.name, None, np.where(gaps, 0, values + 1).astype(int)))
+        elif np.isinf(values).any():
+            place = table.place(int(np.isinf(values).argmax()))
+            raise InputError(f"{place}: the control {column.name!r} is infinite. Correct it.")
+        elif gaps.any():
+            controls.append(Control(column.name, np.nan_to_num(values), gaps.astype(int)))
+        else:
+            controls.append(Control(column.name, values, None))
+    return controls
+
+
+def _attributes(texts: Sequence[str], table: Table, problem: Problem, flag: str) -> list[Attribute]:
+    """Read columns, bands and one-hot blocks as sensitive ones are read."""
+    if not texts:
+        return []
+    for text in texts:
+        if not table.find(text) and not table.under(text):
+            table.require(text.rpartition(":")[0] or text, flag)
+    requests = [parse_request(text, table, ()) for text in dict.fromkeys(texts)]
+    _refuse_clashes([request.name for request in requests], table, problem, flag)
+    levels = {each.name: table.under(each.name) for each in requests if each.column is None}
+    coded = [each.column for each in requests if each.column and not each.edges]
+    scanned = scan(
+        table,
+        [(each.column, each.bands) for each in requests if each.column and each.edges],
+        [*coded, *(column for block in levels.values() for column in block)],
+    )
+    blocks = named_blocks(levels, scanned)
+    return [bind_attribute(each, blocks, [], scanned, ReadingNotes()) for each in requests]
+
+
+def _refuse_clashes(names: Sequence[str], table: Table, problem: Problem, flag: str) -> None:
+    sensitive = {folded(attribute.name) for attribute in problem.attributes}
+    for name in names:
+        if folded(name) in sensitive:
+            raise InputError(f"{name!r} cannot be both sensitive and in {flag}.")
+        if problem.model.kind == "column" and table.find(name) == problem.model.variables[0].name:
+            raise InputError(
+                f"{flag} {name} would hide any gap, since that is the column being audited. Name "
+                "a legitimate ground for it instead."
+            )

@@ -1,0 +1,255 @@
+"""From a table and a question to each row's decision, score, label, weight and groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from fairverify._binding.cuts import Cut, Scores, at_median, at_threshold, at_top
+from fairverify._binding.dataset import Dataset
+from fairverify._binding.grounds import Control, Strata, read_controls, read_strata
+from fairverify._binding.guess.spellings import refuse_measures
+from fairverify._binding.load import load
+from fairverify._binding.recorded import load_recorded
+from fairverify._binding.references import named_group, named_references
+from fairverify._binding.shares import Shares, read_shares
+from fairverify._errors import InputError, NeedsThreshold
+from fairverify._ir.arrays import Bools, Ints
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+from fairverify._models.prediction.rows import favoured
+from fairverify._options import Options, flag
+from fairverify._sources.names import folded
+
+_ON_SCORES = ("threshold", "top", "lower_is_better", "higher_is_better", "sweep")
+_ON_DECISIONS = ("threshold", "top", "sweep", "within", "metric", "min_ratio", "law_144")
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """The rows that `--given` keeps. Each method gives another reading of them."""
+
+    dataset: Dataset
+    # Their places in the table.
+    rows: Ints
+    # Their groups, labels and weights.
+    problem: Problem
+    # Nobody, where the scores are amounts.
+    favoured: Bools
+    scores: Scores | None = None
+    # None where the decisions were given, or the model made them.
+    cut: Cut | None = None
+    shares: tuple[Shares, ...] = ()
+    strata: Strata | None = None
+    # None unless the scores are amounts, which are compared without a cut-off.
+    controls: tuple[Control, ...] | None = None
+    # By attribute, the value that `--reference` names.
+    references: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of people, who outnumber the rows under `--count`."""
+        return self.problem.heads(np.ones(self.problem.size, np.bool_))
+
+    def deciding(self, favoured: Bools) -> "People":
+        return replace(self, favoured=favoured)
+
+    def only(self, rows: Ints) -> "People":
+        """Keep some of the rows, with the decisions that they have."""
+        return replace(
+            self,
+            rows=self.rows[rows],
+            problem=self.problem.only_rows(rows),
+            favoured=self.favoured[rows],
+            scores=self.scores and replace(self.scores, values=self.scores.values[rows]),
+            shares=tuple(replace(each, parts=each.parts[:, rows]) for each in self.shares),
+            strata=self.strata and replace(self.strata, codes=self.strata.codes[rows]),
+            controls=self.controls and tuple(control.only(rows) for control in self.controls),
+        )
+
+    def recut(self) -> "People":
+        """Decide by the same rule again, after a change to the scores or the rows."""
+        if self.cut is None or self.scores is None:
+            return self
+        cut = self.cut.again(self.scores, self.problem.weights)
+        return replace(self, cut=cut, favoured=cut.favoured)
+
+    def turned(self) -> "People":
+        """Take the other decision, or the other end of the scores, as the good one."""
+        scores = self.scores and self.scores.turned()
+        return replace(self, favoured=~self.favoured, scores=scores).recut()
+
+    def relabelled(self) -> "People":
+        """Take the other label as the good one."""
+        if (labels := self.problem.labels) is None:
+            return self
+        turned = np.where(labels == UNKNOWN, labels, 1 - labels)
+        return replace(self, problem=replace(self.problem, labels=turned))
+
+    def grouped(self, attributes: Sequence[Attribute], shares: Sequence[Shares] = ()) -> "People":
+        problem = replace(self.problem, attributes=tuple(attributes))
+        return replace(self, problem=problem, shares=tuple(shares))
+
+
+def read_people(data: object, options: Options) -> People:
+    return people_of(load_decided(data, options), options)
+
+
+def load_decided(data: object, options: Options) -> Dataset:
+    """Load a table with its model, or with its own scores, amounts or decisions."""
+    _check(options)
+    if (model := options.decisions.model) is None:
+        return load_recorded(data, options)
+
+    def cut_at(threshold: Fraction | None) -> Dataset:
+        asked = options.asking(threshold=threshold)
+        return load(model, data, asked, needs_groups=False, may_call=True)
+
+    try:
+        return cut_at(options.question.threshold)
+    except NeedsThreshold:
+        if options.question.top is None and not options.audit.sweep:
+            raise
+    # A model that gives only scores is read with a threshold. Its guesses are tested on the
+    # decisions that this makes, so it should be one that divides the rows.
+    scores = cut_at(Fraction(0)).scores()
+    return cut_at(Fraction(0 if scores is None else float(np.nanmedian(scores))))
+
+
+def people_of(dataset: Dataset, options: Options, *, scored: bool = True) -> People:
+    """Without `scored`, a model's library is not asked for its scores."""
+    question, table, selected = options.question, dataset.table, dataset.problem.selected
+    refuse_measures(dataset.problem.attributes, options.reading.as_is)
+    kept = slice(None) if selected is None else np.flatnonzero(selected)
+    problem = _merged(_restricted(dataset.problem, kept), question.merge)
+    scores = _scores(dataset, kept, options) if scored else None
+    cut = _cut(dataset, scores, problem, options)
+    shares = tuple(read_shares(*each, table, kept) for each in question.group_shares.items())
+    values = {attribute.name: _present(attribute) for attribute in problem.attributes}
+    if clash := [each.name for each in shares if folded(each.name) in map(folded, values)]:
+        raise InputError(f"--sensitive and --group-shares both name {clash[0]!r}. Give it once.")
+    strata = controls = None
+    if question.within:
+        strata = read_strata(question.within, table, problem, kept, options.reading.as_is)
+    if options.decisions.amounts is not None:
+        controls = tuple(c.only(kept) for c in read_controls(options.audit.control, table, problem))
+    return People(
+        # The model's own threshold decides nothing where its scores are cut here.
+        replace(dataset, threshold=None) if cut else dataset,
+        np.arange(dataset.problem.size)[kept],
+        problem,
+        cut.favoured if cut else _decisions(dataset, options.budget.seed)[kept],
+        scores,
+        cut,
+        shares,
+        strata,
+        controls,
+        named_references(question.reference, values | {s.name: list(s.values) for s in shares}),
+    )
+
+
+def _check(options: Options) -> None:
+    question, source = options.question, options.decisions
+    if sum(value is not None for value in vars(source).values()) != 1:
+        raise InputError(
+            "Give exactly one of --model FILE, --scores COLUMN, --decisions COLUMN and, for an "
+            "audit, --amounts COLUMN."
+        )
+    if question.threshold is not None and question.top is not None:
+        raise InputError("--threshold and --top each set the cut-off. Give one of them.")
+    if question.top == 0:
+        raise InputError("--top 0 selects nobody. Give a share above 0, such as 0.2.")
+    for name in (name for name, value in options.given.items() if value is not False):
+        if name in _ON_SCORES and source.decisions is not None:
+            raise InputError(f"{flag(name)} needs scores, not decisions. Use --scores, or omit it.")
+        if name in _ON_DECISIONS and source.amounts is not None:
+            raise InputError(
+                f"{flag(name)} is for decisions. --amounts compares means against --max-gap, and "
+                "like with like by --control."
+            )
+    if options.audit.control and source.amounts is None:
+        raise InputError("--control needs --amounts. For decisions, use --within.")
+    if question.estimate and not question.group_shares:
+        raise InputError("--estimate needs --group-shares.")
+    if question.positive and source.model is None and source.decisions is None:
+        raise InputError(
+            "--positive names a decision, and numbers have none. Use --higher-is-better or "
+            "--lower-is-better, and --label-positive for the good label."
+        )
+
+
+def _scores(dataset: Dataset, kept: Ints | slice, options: Options) -> Scores | None:
+    question, model, values = options.question, dataset.problem.model, dataset.scores()
+    # A model's scores speak for its second class, which need not be the favourable one.
+    is_lower = question.lower_is_better if model.kind == "column" else not model.favourable
+    if question.higher_is_better if is_lower else question.lower_is_better:
+        raise InputError(
+            f"--positive {question.positive[0]!r} makes {'low' if is_lower else 'high'} scores "
+            "the favourable ones, against the direction that was given. Give only one of them."
+        )
+    if values is None or not np.isfinite(values[kept]).all():
+        return None
+    return Scores.of(values[kept], lower_is_better=is_lower)
+
+
+def _cut(dataset: Dataset, scores: Scores | None, problem: Problem, options: Options) -> Cut | None:
+    """None where the table or the model has made the decisions."""
+    threshold, top = options.question.threshold, options.question.top
+    # "At most X" is not the opposite of a model's "at least X".
+    is_reversed = options.question.lower_is_better and threshold is not None
+    is_stand_in = threshold is None and dataset.threshold is not None
+    is_cut = options.decisions.scores is not None or top is not None or is_reversed or is_stand_in
+    if scores is None and (is_cut or options.audit.sweep):
+        raise InputError(
+            "--top, --sweep and --lower-is-better need a score for each row, and this model gives "
+            "only decisions here. Put its scores in the table, and use --scores."
+        )
+    if scores is None or not is_cut:
+        return None
+    if top is not None:
+        return at_top(scores, top, problem.weights)
+    if threshold is not None:
+        return at_threshold(scores, threshold)
+    return at_median(scores, problem.weights)
+
+
+def _decisions(dataset: Dataset, seed: int) -> Bools:
+    """Draws each decision of a model that decides at random."""
+    problem = dataset.problem
+    chance = favoured(problem.model, problem.cells) if problem.chances is None else problem.chances
+    if chance.dtype != np.bool_:
+        chance = np.random.default_rng(seed).random(len(chance)) < chance
+    return chance.astype(np.bool_)
+
+
+def _restricted(problem: Problem, rows: Ints | slice) -> Problem:
+    """With the weights in machine integers where they fit, which are far quicker to add up."""
+    kept = problem.only_rows(rows)
+    if (weights := kept.weights) is None:
+        return kept
+    if not weights.any():
+        raise InputError("Every row that --given keeps weighs 0, so nobody is left to compare.")
+    return replace(kept, weights=weights.astype(np.int64)) if weights.max() < 2**31 else kept
+
+
+def _merged(problem: Problem, merges: Mapping[str, Sequence[str]]) -> Problem:
+    if not merges:
+        return problem
+    values = {attribute.name: attribute.values for attribute in problem.attributes}
+    names: dict[tuple[str, str], str] = {}
+    for name, members in merges.items():
+        groups = [named_group(member, values, "--merge") for member in members]
+        if len({attribute for attribute, _ in groups}) != 1 or names.keys() & groups:
+            raise InputError(
+                "--merge takes a name and groups of one attribute, each in one merge only, as in "
+                "Asian=Chinese,Indian."
+            )
+        names |= dict.fromkeys(groups, name)
+    merged = (a.recoded([names.get((a.name, v), v) for v in a.values]) for a in problem.attributes)
+    return replace(problem, attributes=tuple(merged))
+
+
+def _present(attribute: Attribute) -> list[str]:
+    rows = np.bincount(attribute.codes[attribute.codes >= 0], minlength=len(attribute.values))
+    return [value for value, count in zip(attribute.values, rows, strict=True) if count]

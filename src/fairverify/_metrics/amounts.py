@@ -1,0 +1,273 @@
+"""Differences between groups in a mean amount, raw and with controls, by least squares.
+
+The errors allow each row its own variance. Without controls they are Welch's. Amounts are often
+skewed, so each interval is widened on the side of the longer tail (Johnson's correction), and for
+one extreme row that a small group may have missed.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from sympy import Rational
+
+from fairverify._binding.grounds import Control
+from fairverify._binding.guess import is_among
+from fairverify._binding.people import People
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.bound import Bound, rational
+from fairverify._ir.describe import group_name
+from fairverify._limits import MAX_REGRESSORS
+from fairverify._metrics.confidence import Asked, Finding
+from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
+from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.views import GroupView
+from fairverify._verdict import against_limit
+
+# An eigenvalue of the scaled normal equations that counts as 0.
+_SINGULAR = 1e-10
+# The factor by which controls may multiply the variance of a difference: an R squared of 0.9.
+_MOST_INFLATION = 10
+_SAMPLED_RESIDUALS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Each group's mean, with higher as better and the controls held level."""
+
+    means: Floats
+    covariance: Floats
+    # The third cumulant of each mean, and the effective number of rows behind it.
+    skews: Floats
+    sizes: Floats
+    # How far one more row, extreme for a group of that size, would raise or lower each mean.
+    rises: Floats
+    falls: Floats
+
+    def reach(self, first: Any, second: Any, tail: float, growth: float = 1) -> Floats:
+        """How far the true `first - second` may exceed its estimate. Both index the groups."""
+        from scipy.special import stdtrit
+
+        parts = [self.covariance[side, side] / growth + 1e-150 for side in (first, second)]
+        sizes = [np.maximum(self.sizes[side] * growth - 1, 0.5) for side in (first, second)]
+        freedom = sum(parts) ** 2 / (parts[0] ** 2 / sizes[0] + parts[1] ** 2 / sizes[1])
+        unseen = (self.rises[first] ** 2 + self.falls[second] ** 2) / growth**2
+        variance = np.maximum(sum(parts) - 2 * self.covariance[first, second] / growth, 1e-150)
+        skew = np.maximum(self.skews[first] - self.skews[second], 0) / growth**2 / variance
+        errors = -stdtrit(freedom, tail)
+        reach: Floats = errors * np.sqrt(variance + unseen) + skew * (2 * errors**2 + 1) / 6
+        return reach
+
+
+class AmountQuestion:
+    """How far each group's mean falls short of the reference's, or of the best of the others."""
+
+    is_floor = False
+
+    def __init__(
+        self, levels: Levels, members: Sequence[int], reference: int | None, limit: Rational
+    ) -> None:
+        self.levels, self.reference, self.limit = levels, reference, limit
+        # A single row says nothing about its group's spread.
+        self.members = np.array([group for group in members if levels.sizes[group] > 1.01], int)
+        size = len(self.members)
+        self.pairs = math.comb(size, 2) if reference is None else max(size - 1, 0)
+
+    def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> Finding:
+        members, means = self.members, self.levels.means
+        if len(members) < 2 or self.reference not in (None, *members):
+            return Finding(None, -math.inf, math.inf, "undecided")
+        rivals = members if self.reference is None else np.array([self.reference])
+        low = high = gaps = means[rivals] - means[members, None]
+        if tail is not None:
+            low = gaps - self.levels.reach(members[:, None], rivals, tail, growth)
+            high = gaps + self.levels.reach(rivals, members[:, None], tail, growth)
+        is_self = rivals == members[:, None]
+        ends = np.array([np.where(is_self, -np.inf, end).max(axis=1) for end in (gaps, low, high)])
+        whole = ends.max(axis=1)
+        leader = means[members].argmax() if self.reference is None else is_self.argmax()
+        ends[:, leader] = 0, 0, max(ends[2, leader], 0)
+        pairs = zip(members.tolist(), ends.T, strict=True) if by_group else ()
+        return self._judged(whole, {group: self._judged(gap, {}) for group, gap in pairs})
+
+    def _judged(self, ends: Floats, groups: Mapping[int, Finding]) -> Finding:
+        # Twelve digits keep the rounding of the fit from taking a gap on the limit over it.
+        value, low, high = (float(f"{end:.12g}") for end in ends)
+        verdict = against_limit(low, high, float(self.limit), is_floor=False)
+        return Finding(Bound.exactly(rational(Fraction(value))), low, high, verdict, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class AmountView(GroupView):
+    # By metric and estimate. The last metric decides, and the first estimate is the main one.
+    levels: Mapping[str, Mapping[str, Levels]]
+    # The groups whose difference from the largest no rows show, each with the control at fault.
+    # That is None where it is the groups' probabilities which tell too little.
+    restated: Mapping[int, str | None]
+    # The controls that follow from the others.
+    redundant: Sequence[str]
+
+    @classmethod
+    def of(cls, grouping: Grouping, people: People, chosen: str) -> "AmountView":
+        """With no group compared yet. `chosen` keeps one estimate of those that shares allow."""
+        assert people.scores
+        design = _Design(grouping, ())
+        levels = {AMOUNT_GAP: design.fit(people.scores.values, chosen)}
+        if people.controls:
+            design = _Design(grouping, people.controls)
+            levels[ADJUSTED_GAP] = design.fit(people.scores.values, chosen)
+        rows = np.rint(design.groups.T @ (grouping.heads * (design.weights > 0))).astype(int)
+        return cls(grouping, rows.tolist(), (), None, levels, design.restated(), design.redundant())
+
+    def refuse_unsound(self, as_is: Sequence[str]) -> None:
+        """Stop where the compared groups' differences would mean nothing."""
+        for group in (group for group in self.compared if group in self.restated):
+            name, control = group_name(self.grouping.names[group]), self.restated[group]
+            if control is None:
+                raise InputError(f"The probabilities vary too little to tell {name} apart.")
+            if not is_among(control, as_is):
+                raise InputError(
+                    f"The control {control!r} restates {self.grouping.title}: the controls all but "
+                    f"tell who is {name}, so they would hide any gap. Leave it out, or pass "
+                    f"--as-is {control}."
+                )
+        if self.redundant:
+            raise InputError(
+                f"--control {listing(self.redundant)}: each is constant, or collinear with other "
+                "controls, and so adds nothing. Leave one out."
+            )
+
+    def main(self, name: str) -> Levels:
+        return next(iter(self.levels[name].values()))
+
+    @property
+    def reference(self) -> int | None:
+        means = self.main([*self.levels][-1]).means
+        best = max(self.compared, key=lambda group: means[group], default=None)
+        return best if self.named is None else self.named
+
+    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
+        reference = self.named if name in policy.deciding else self.reference
+        estimates = self.levels[name].values()
+        return [AmountQuestion(e, self.compared, reference, policy.max_gap) for e in estimates]
+
+
+class _Design:
+    """The regressors: a sparse column for each group and each level, and dense ones for numbers."""
+
+    def __init__(self, grouping: Grouping, controls: Sequence[Control]) -> None:
+        from scipy import sparse
+
+        self.grouping, self.size = grouping, len(grouping.names)
+        self.weights = np.where(grouping.is_unknown, 0, grouping.weights)
+        rows, shares = len(self.weights), grouping.shares
+        coded = {c.name: c.codes for c in controls if c.codes is not None}
+        numbers = {c.name: c.numbers for c in controls if c.numbers is not None}
+        # The control behind each column after those of the groups.
+        leveled = [name for name, codes in coded.items() for _ in range(codes.max())]
+        self.owners = np.array([*leveled, *numbers], object)
+        if self.size + len(self.owners) > MAX_REGRESSORS:
+            raise InputError(
+                f"{self.size:,} groups and {len(self.owners):,} numbers and levels of controls "
+                f"pass the limit of {MAX_REGRESSORS:,}. A control that holds any text gets a level "
+                "for each value. Use fewer, or bands as in --control income:30000,60000."
+            )
+
+        def columns(codes: Any, values: Any, count: int) -> Any:
+            starts = np.arange(0, values.size + 1, values.size // rows)
+            return sparse.csr_array((values.ravel(), codes.ravel(), starts), (rows, count))
+
+        chances = shares.parts.T / shares.parts.sum(0).clip(1)[:, None] if shares else np.ones(rows)
+        width = len(shares.values) if shares else 1
+        first = np.maximum(grouping.problem.row_groups, 0).astype(int) * width
+        self.groups = columns(first[:, None] + np.arange(width), chances, self.size)
+        levels = [columns(c, np.ones(rows), c.max() + 1)[:, 1:] for c in coded.values()]
+        self.sparse = sparse.hstack([self.groups, *levels], "csr") if levels else self.groups
+        self.dense = np.array([*numbers.values()]).reshape(-1, rows)
+        self.dense -= (self.dense @ self.weights / (self.weights.sum() or 1))[:, None]
+        self.gram = self._products(self.weights)
+
+    def fit(self, amounts: Floats, chosen: str) -> dict[str, Levels]:
+        weights, heads, size = self.weights, self.grouping.heads, self.size
+        inverse, _ = self._inverse(np.ones(len(self.owners), np.bool_))
+        centre = amounts @ weights / (weights.sum() or 1)
+        centred = amounts - centre
+        sums = [self.sparse.T @ (centred * weights), self.dense @ (centred * weights)]
+        slopes = inverse @ np.concatenate(sums)
+        split = self.sparse.shape[1]
+        residuals = centred - self.sparse @ slopes[:split] - slopes[split:] @ self.dense
+
+        totals = np.maximum(self.groups.T @ weights, 1e-100)
+        sizes = totals**2 / np.maximum(self.groups.power(2).T @ (weights**2 / heads), 1e-200)
+        people = heads @ (weights > 0)
+        spare = max(people - np.count_nonzero(self.gram.diagonal()[:size]), 1)
+        # A fit lies closer to its rows than the truth does, by a row for each of its terms.
+        unbiased = self.groups @ (sizes / np.maximum(sizes - 1, 0.5))
+        unbiased *= spare / max(spare - len(self.owners), 0.5)
+        pulls = weights * residuals
+        squares = self._products(pulls * pulls * unbiased / heads)
+        covariance = inverse[:size] @ squares @ inverse[:, :size]
+        skews = self.groups.power(3).T @ (pulls * pulls * pulls / heads**2) / totals**3
+        seen = residuals[weights > 0][:: len(weights) // _SAMPLED_RESIDUALS + 1]
+        rarest = 1 / np.maximum(2 * sizes, 2)
+        rises, falls = np.quantile(seen if len(seen) else [0], [1 - rarest, rarest]) / sizes
+
+        # Weighting each row by its probabilities blends the regression's levels.
+        blends = {"weighted": self.gram[:size, :size] / totals[:, None], "regression": np.eye(size)}
+        names = ([chosen] if chosen else [*blends]) if self.grouping.shares else ["weighted"]
+        means, rest = centre + slopes[:size], (skews, sizes, rises, falls)
+        return {
+            name: Levels(blend @ means, blend @ covariance @ blend.T, *rest)
+            for name, blend in blends.items()
+            if name in names
+        }
+
+    def restated(self) -> dict[int, str | None]:
+        owners = self.owners
+        raw, adjusted = (self._spread(np.full(len(owners), used)) for used in (False, True))
+        lost = np.flatnonzero(np.isinf(raw) | (adjusted > _MOST_INFLATION * raw.clip(1e-100)))
+        lost = lost[self.gram.diagonal()[lost] > 0]
+        alone = {name: self._spread(owners == name) for name in set(owners.tolist()) if len(lost)}
+        return {
+            group: None if np.isinf(raw[group]) else max(alone, key=lambda name: alone[name][group])
+            for group in lost.tolist()
+        }
+
+    def redundant(self) -> list[str]:
+        def rank(used: Bools) -> int:
+            return int(used.sum()) - self._inverse(used)[1].shape[1]
+
+        whole = rank(np.ones(len(self.owners), np.bool_))
+        is_full = whole == rank(np.zeros(len(self.owners), np.bool_)) + len(self.owners)
+        names = [] if is_full else dict.fromkeys(self.owners.tolist())
+        return [name for name in names if rank(self.owners != name) == whole]
+
+    def _spread(self, used: Bools) -> Floats:
+        """The variance of each group's difference from the largest, with some of the controls."""
+        inverse, unsettled = self._inverse(used)
+        largest = self.gram.diagonal()[: self.size].argmax()
+        spread = inverse.diagonal() + inverse[largest, largest] - 2 * inverse[largest]
+        is_loose = np.abs(unsettled - unsettled[largest]).sum(axis=1) > 1e-6
+        return np.where(is_loose, np.inf, spread)[: self.size]
+
+    def _products(self, weights: Floats) -> Floats:
+        """The weighted sum of products of each pair of columns."""
+        weighted, dense = self.sparse.multiply(weights[:, None]).tocsr().T, self.dense
+        mixed = np.array([weighted @ column for column in dense]).reshape(-1, weighted.shape[0])
+        corner = np.array([dense @ (column * weights) for column in dense])
+        corner = corner.reshape(len(dense), len(dense))
+        return np.block([[(weighted @ self.sparse).toarray(), mixed.T], [mixed, corner]])
+
+    def _inverse(self, used: Bools) -> tuple[Floats, Floats]:
+        """A generalised inverse, and as columns the changes to the fit that no row would show."""
+        kept = np.concatenate([np.ones(self.size, np.bool_), used])
+        gram = self.gram[kept][:, kept]
+        scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+        vectors, is_null = vectors / scale[:, None], values < _SINGULAR
+        unsettled = vectors[:, is_null] / np.abs(vectors[:, is_null]).max(axis=0)
+        return vectors[:, ~is_null] / values[~is_null] @ vectors[:, ~is_null].T, unsettled

@@ -1,0 +1,128 @@
+"""All of a question's views, counted and judged together at a confidence."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+from sympy import Rational
+
+from fairverify._assumptions import Answer
+from fairverify._binding.people import People
+from fairverify._errors import InputError
+from fairverify._metrics.amounts import AmountView
+from fairverify._metrics.confidence import Finding, Judgement, judge
+from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, ERROR_RATIOS, RATIOS, Policy
+from fairverify._metrics.grouping import Grouping, groupings
+from fairverify._metrics.views import GroupView, RateView, mix_of
+from fairverify._options import Options
+
+# The metric that decides by default, and that is always reported.
+RATIO = "reference_ratio"
+_LEAST_GROUP = 30
+# The default limit for amounts, in standard deviations.
+_AMOUNT_LIMIT = 0.3
+
+
+class Comparisons:
+    """`policy` replaces the one that the options give, and `views` the groupings."""
+
+    def __init__(
+        self,
+        people: People,
+        options: Options,
+        policy: Policy | None = None,
+        views: Sequence[Grouping] = (),
+    ) -> None:
+        self.people, self.options = people, options
+        self.policy = policy or sample_policy(people, options)
+        self.confidence = float(options.question.confidence)
+        self.groupings = views or groupings(people, options.question)
+        by_share = math.ceil(options.question.min_share * people.size)
+        self.least_rows = max(self.policy.min_group_size, by_share, 1)
+
+    def again(self, people: People) -> "Comparisons":
+        """Ask the same of another reading of the rows, for the deciding metrics alone."""
+        policy = self.policy if people.controls is None else sample_policy(people, self.options)
+        is_alike = people.problem is self.people.problem and people.shares is self.people.shares
+        deciding = replace(policy, reported=policy.deciding)
+        return Comparisons(people, self.options, deciding, self.groupings if is_alike else ())
+
+    @cached_property
+    def views(self) -> list[GroupView]:
+        people, estimate, mix = self.people, self.options.question.estimate, mix_of(self.people)
+        return [
+            self._with_members(
+                RateView.of(grouping, people, mix, estimate)
+                if people.controls is None
+                else AmountView.of(grouping, people, estimate)
+            )
+            for grouping in self.groupings
+        ]
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        return judge(self.views, self.policy, self.confidence)
+
+    def deciding(self) -> Iterator[tuple[GroupView, str, Finding]]:
+        for view, findings in zip(self.views, self.judgement.findings, strict=True):
+            yield from ((view, name, findings[name]) for name in self.policy.deciding)
+
+    @property
+    def answer(self) -> Answer:
+        """The verdict, with the worst of the figures behind it."""
+        verdict = self.judgement.verdict
+        figures = [
+            (float(finding.value.lower), name, view.grouping.title)
+            for view, name, finding in self.deciding()
+            if finding.value and finding.verdict == verdict
+        ]
+        if not figures:
+            return Answer(verdict, "nothing can be compared")
+        value, name, title = min(figures, key=lambda f: f[0] if f[1] in RATIOS else -f[0])
+        return Answer(verdict, f"{name} by {title} is {value:.3f}")
+
+    def _with_members(self, view: GroupView) -> GroupView:
+        grouping, references = view.grouping, self.people.references
+        named = {name: references.get(name) for name in grouping.attributes}
+        compared = [group for group, rows in enumerate(view.rows) if rows >= self.least_rows]
+        index = next((index for index, name in enumerate(grouping.names) if name == named), None)
+        return replace(view, compared=compared, named=index)
+
+
+def sample_policy(people: People, options: Options) -> Policy:
+    """Choose the metrics and limits for a sample. A limit that is given always decides."""
+    question, given = options.question, options.given
+    size = _LEAST_GROUP if question.min_group_size is None else question.min_group_size
+    gap = options.audit.max_gap
+    if people.controls is not None:
+        names = (AMOUNT_GAP, ADJUSTED_GAP) if people.controls else (AMOUNT_GAP,)
+        limit = Rational(_usual_gap(people) if gap is None else gap)
+        return Policy(names, names[-1:], limit, Rational(question.min_ratio), size)
+    if gap is not None and gap > 1:
+        raise InputError(f"--max-gap takes a number from 0 to 1 for rates, not {given['max_gap']}.")
+    chosen = list(question.metric or [RATIO])
+    if "max_gap" in given and RATIOS.issuperset(chosen):
+        chosen.append("statistical_parity")
+    if "min_ratio" in given and RATIOS.isdisjoint(chosen):
+        chosen.append(RATIO)
+    labelled = people.problem.labels is not None
+    if (of_errors := [name for name in ERROR_RATIOS if name in chosen]) and not labelled:
+        raise InputError(f"The metric {of_errors[0]!r} needs true outcomes. Add --label COLUMN.")
+    usual = (*(name for name in chosen if name not in of_errors), RATIO)
+    asked = options.asking(metric=usual, max_gap=question.max_gap if gap is None else gap)
+    policy = Policy.of(asked, labelled=labelled, reference={})
+    deciding = (*(name for name in policy.deciding if name in chosen), *of_errors)
+    reported = tuple(dict.fromkeys((*deciding, *policy.reported)))
+    return replace(policy, reported=reported, deciding=deciding, min_group_size=size)
+
+
+def _usual_gap(people: People) -> Fraction:
+    assert people.scores
+    amounts, weights = people.scores.values.astype(np.float64), people.problem.weights
+    shares = None if weights is None else (weights / weights.max()).astype(np.float64)
+    variance = np.average((amounts - np.average(amounts, weights=shares)) ** 2, weights=shares)
+    deviation = math.sqrt(variance * people.size / max(people.size - 1, 1))
+    return Fraction(f"{_AMOUNT_LIMIT * deviation:.6g}")

@@ -1,0 +1,243 @@
+"""What a question leaves unsaid about cut-offs, groups and rows, and its other readings.
+
+Each reading changes the people who are already loaded, and asks again.
+"""
+
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache, partial
+
+import numpy as np
+
+from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption
+from fairverify._binding.cuts import at_top
+from fairverify._binding.guess import as_is, is_among
+from fairverify._binding.guess.rows import looks_like_counts, repeated_people
+from fairverify._binding.guess.signs import NEARLY_EVERYONE, far_off_values
+from fairverify._binding.people import People, people_of
+from fairverify._binding.schema import rows_text
+from fairverify._binding.shares import CERTAIN, Shares
+from fairverify._ir.arrays import Bools
+from fairverify._ir.describe import group_name, value_text
+from fairverify._ir.problem import Attribute
+from fairverify._metrics.comparisons import Comparisons
+from fairverify._metrics.confidence import judge
+from fairverify._metrics.definitions import RATIOS, Policy
+from fairverify._metrics.grouping import groupings
+from fairverify._metrics.views import GroupView
+from fairverify._options import Options, Question
+from fairverify._sources.conditions import quoted_name
+
+Ask = Callable[[People], Answer | None]
+_UNKNOWN, _POOLED = "(unknown)", "(small groups)"
+# A few people never show anything without an allowance for chance.
+_USUAL_CONFIDENCE = 0.95
+
+
+def assumptions(found: Comparisons, ask: Ask | None = None) -> list[Assumption]:
+    """List all that a verdict on these people rests on. `ask` replaces the audit's own question."""
+    return [
+        *found.people.dataset.findings.about(FOR_RATES),
+        *about_cut_off(found, ask),
+        *about_rows(found, ask),
+        *about_left_out(found),
+    ]
+
+
+def under(other: Alternative, people: People, options: Options) -> People:
+    """Read the people as another reading's options say, without loading them again if possible."""
+    question, changes, sides = options.question, dict(other.changes), turns(other, options)
+    if any(sides.values()):
+        turned = people.turned() if sides["decisions"] else people
+        return turned.relabelled() if sides["labels"] else turned
+    added = set(changes.pop("unknown", ())) ^ set(question.unknown)
+    attributes = people.problem.attributes
+    names = [[None if f"{a.name}={v}" in added else v for v in a.values] for a in attributes]
+    if not changes and sum(values.count(None) for values in names) == len(added):
+        return people.grouped(list(map(Attribute.recoded, attributes, names)), people.shares)
+    stated = options.stating(other.changes)
+    return people_of(people.dataset.again(stated), stated)
+
+
+def turns(other: Alternative, options: Options) -> dict[str, bool]:
+    """Say whether a reading takes the other decision as good, and whether the other label."""
+    changed = other.changes.keys()
+    # A label that is not stated follows the class.
+    follows = "positive" in changed and not options.question.label_positive
+    is_turned = bool(changed & {"positive", "lower_is_better"})
+    return {"decisions": is_turned, "labels": follows or "label_positive" in changed}
+
+
+def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumption]:
+    """Question a cut-off that nobody gave or that divides nobody, and the ties at a given one."""
+    people, question, cut = found.people, found.options.question, found.people.cut
+    if people.controls is not None:
+        return
+    if cut and cut.tied is not None and (above := cut.favoured & ~cut.tied).any():
+        what = f"The {rows_text(int(cut.tied.sum()))} tied at the cut-off are all selected."
+        untied = _reading("none of them is", partial(people.deciding, above), found, ask)
+        yield Assumption("outcome", what, "--threshold", alternatives=(untied,))
+    if found.options.decisions.decisions is not None:
+        return
+    share = people.problem.heads(people.favoured) / people.size
+    is_stated = question.threshold is not None or question.top is not None
+    settle, column = "--threshold or --top", _column(people)
+    is_settled = is_among(column, found.options.reading.as_is) if column else is_stated
+    if share in (0, 1) and not is_settled:
+        accept = f", or pass {as_is([column])} if this is it" if column else ""
+        doubt = (
+            f"{'Every' if share else 'No'} row is selected, so the groups cannot differ. Give the "
+            f"cut-off that is really used, with {settle}{accept}."
+        )
+        yield Assumption("outcome", "The cut-off is the one in use.", settle, doubt)
+    elif people.scores and not is_stated and (cut or max(share, 1 - share) >= NEARLY_EVERYONE):
+        what = "Scores are split at the median." if cut else f"The model selects {share:.1%}."
+        yield Assumption("outcome", what, settle, alternatives=tuple(_deciles(found, ask)))
+
+
+def _deciles(found: Comparisons, ask: Ask | None) -> Iterator[Alternative]:
+    """Nobody chose these, so one counts only if it breaks a limit and the groups clearly differ."""
+
+    def answer(way: Callable[[], People], tenths: int) -> Answer | None:
+        people = way()
+        assert people.scores
+        cut = at_top(people.scores, Fraction(tenths, 10), people.problem.weights)
+        if ask:
+            return ask(people.deciding(cut.favoured))
+        other = found.again(people.deciding(cut.favoured))
+        for _, name, finding in other.deciding():
+            limit, value = found.policy.limit(name), finding.value
+            is_low = value and name in RATIOS and value.upper < limit and finding.high < 1
+            if is_low or (value and name not in RATIOS and value.lower > limit and finding.low > 0):
+                return other.answer
+        return None
+
+    ways: dict[str, Callable[[], People]] = {"best": lambda: found.people}
+    guesses = found.people.dataset.findings.guesses
+    if any(turns(other, found.options)["decisions"] for g in guesses for other in g.alternatives):
+        ways["other end is good and its"] = cache(found.people.turned)
+    for words, way in ways.items():
+        for tenths in range(1, 10):
+            when = f"the {words} {tenths}0% are selected"
+            yield Alternative(when, answer=partial(answer, way, tenths))
+
+
+def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumption]:
+    """Question codes among the scores, weights that may be counts, and people who are repeated."""
+    people, settled = found.people, found.options.reading.as_is
+    column, weight = _column(people), people.dataset.weight
+
+    def suspect(what: str, settle: str, when: str, read: Callable[[], People]) -> Assumption:
+        other = _reading(when, read, found, ask)
+        return Assumption("inputs", what, settle, alternatives=(other,), is_suspect=True)
+
+    if people.scores and column and not is_among(column, settled):
+        written = people.scores.values * (-1 if people.scores.lower_is_better else 1)
+        if codes := far_off_values(written):
+            texts, rows = [*map(value_text, codes)], np.flatnonzero(~np.isin(written, codes))
+            given = shlex.quote(f"{quoted_name(column)} not in ({', '.join(texts)})")
+            what = f"In {column!r}, {' and '.join(texts)} is taken as a number like the others."
+            settle = f"--given {given}, or {as_is([column])}"
+            yield suspect(what, settle, "it means missing", lambda: people.only(rows).recut())
+    if weight and not is_among(weight, settled) and looks_like_counts(people):
+        counted = replace(people, problem=replace(people.problem, is_counted=True))
+        what, settle = f"{weight!r} holds sampling weights.", f"--count or {as_is([weight])}"
+        yield suspect(what, settle, "it counts people", lambda: counted)
+    if repeated := repeated_people(people, settled):
+        name, firsts = repeated
+        what = f"Each row is another person, though {name!r} repeats."
+        settle = f"a table with one row for each person, or {as_is([name])}"
+        when = f"there are only {len(firsts):,} people"
+        yield suspect(what, settle, when, lambda: people.only(firsts).recut())
+
+
+def about_left_out(found: Comparisons) -> Iterator[Assumption]:
+    """Question leaving out the rows of unknown group, and the groups that are too small."""
+    people, question = found.people, found.options.question
+    blanks = {name: rows[people.rows] for name, rows in people.dataset.findings.blanks.items()}
+    for name, rows in (blanks | {shares.name: ~shares.known for shares in people.shares}).items():
+        if rows.any() and not is_among(name, found.options.reading.as_is):
+            unknown, settle = people.problem.heads(rows), as_is([name])
+            what = f"{name!r} is unknown for {unknown:,} people, who are left out."
+            most = f"{what} That is most of them. Fill it in, or accept that with {settle}."
+            other = _added("they are a group", partial(_with_group, people, name, rows), found)
+            doubt = most if 2 * unknown > people.size else None
+            yield Assumption("groups", what, settle, doubt, alternatives=(other,))
+    is_stated = question.min_group_size is not None or question.min_share
+    if is_stated or not any(view.left_out(found.policy) for view in found.views):
+        return
+    others = [_added("each is judged on its few rows", lambda: people, found)]
+    for attribute, view in zip(people.problem.attributes, found.views, strict=False):
+        sizes = zip(attribute.values, view.rows, strict=True)
+        names = [_POOLED if 0 < rows < found.least_rows else value for value, rows in sizes]
+        if names.count(_POOLED) > 1:
+            pooled = partial(people.grouped, [attribute.recoded(names)])
+            others.append(_added("they are pooled", pooled, found))
+    what = f"Groups of under {found.least_rows} people are left out."
+    yield Assumption("groups", what, "--min-group-size", alternatives=tuple(others))
+
+
+def _with_group(people: People, name: str, rows: Bools) -> People:
+    """Keep one attribute, with these rows as one more of its groups."""
+    for shares in (shares for shares in people.shares if shares.name == name):
+        parts = np.vstack([shares.parts, rows * CERTAIN])
+        return people.grouped([], [Shares(name, (*shares.values, _UNKNOWN), parts)])
+    (old,) = (attribute for attribute in people.problem.attributes if attribute.name == name)
+    codes = np.where(rows, len(old.values), old.codes.astype(np.int32)).astype(np.int16)
+    return people.grouped([Attribute(name, (*old.values, _UNKNOWN), (*old.boxes, {}), codes)])
+
+
+def _added(when: str, read: Callable[[], People], found: Comparisons) -> Alternative:
+    """A reading with more groups. They are never the reference, and only their failure counts."""
+
+    def answer() -> Answer | None:
+        people, policy = read(), replace(found.policy, reported=found.policy.deciding)
+        views = found.views
+        if people is not found.people:
+            views = Comparisons(people, found.options, policy, groupings(people, Question())).views
+        failing = {view.grouping.title for view, _, f in found.deciding() if f.verdict != "holds"}
+        widened = [
+            _widened(view, policy, is_failing=view.grouping.title in failing) for view in views
+        ]
+        kept = [view for view in widened if view]
+        confidence = found.confidence or _USUAL_CONFIDENCE
+        judgement = judge(kept, replace(policy, min_group_size=0), confidence)
+        failed = [
+            group_name(view.grouping.names[group])
+            for view, findings in zip(kept, judgement.findings, strict=True)
+            for finding in findings.values()
+            for group, ratio in finding.groups.items()
+            if ratio.verdict == "violated"
+        ]
+        detail = f"for {failed[0]}" if failed else ""
+        return Answer("violated", detail) if judgement.verdict == "violated" else None
+
+    return Alternative(when, answer=answer, needs_violation=True)
+
+
+def _widened(view: GroupView, policy: Policy, *, is_failing: bool) -> GroupView | None:
+    """Compare the added groups too. Of a view that fails anyway, keep only the reference."""
+    names = enumerate(view.grouping.names)
+    added = [group for group, name in names if {_UNKNOWN, _POOLED} & {*name.values()}]
+    added = added or view.left_out(policy)
+    # A group that was compared on some of its rates may still be the reference.
+    before = replace(view, compared=[group for group in view.compared if group not in added])
+    reference = before.reference if before.compared else view.reference
+    if reference is None or not added:
+        return None
+    compared = {reference, *added, *(() if is_failing else before.compared)}
+    return replace(view, compared=sorted(compared), named=reference)
+
+
+def _reading(
+    when: str, read: Callable[[], People], found: Comparisons, ask: Ask | None
+) -> Alternative:
+    return Alternative(when, answer=lambda: ask(read()) if ask else found.again(read()).answer)
+
+
+def _column(people: People) -> str | None:
+    """Name the column that stands in for a model."""
+    model = people.problem.model
+    return model.variables[0].name if model.kind == "column" else None
