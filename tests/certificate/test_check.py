@@ -2,17 +2,27 @@
 
 import copy
 import json
+import re
 import subprocess
 import sys
 from fractions import Fraction
+from itertools import zip_longest
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier
 
 import fairverify
 from fairverify._evidence.certificate.format import digest
+from tests.individual.small import booster
 from tests.support.cli import run
 from tests.support.data import DATA, JUSTICIA, adult
 from tests.support.models import FAMILIES, fitted_pipeline, people
@@ -161,14 +171,14 @@ def is_recomputed(path):
         results = path[1] == "populations" and not {"statistical", "impossible"} & {*path}
         counts = path[1] == "table" and path[2].endswith("rows")
         return results or counts or path[1] in ("verdict", "positive", "sensitive", "pooled")
-    return path[0] in ("counts", "variables", "model", "table")
+    return path[0] in ("variables", "model", "table")
 
 
 def test_any_one_changed_count_cell_rate_or_verdict_is_refuted(small):
     certificate, tree, table = small
     # Every kind of place once, in the second entry of each list.
     paths = [p for p in places(certificate) if is_recomputed(p) and not {*p} & {0, *range(2, 9)}]
-    assert len(paths) > 250
+    assert len(paths) > 200
     for path in paths:
         result = fairverify.check(resealed(changed(certificate, path)), tree, table)
         assert result.verdict == "invalid", path
@@ -219,7 +229,7 @@ def test_a_certificate_cannot_switch_on_pickles(small):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[]", "{}", '{"format": "fairverify-certificate", "version": 3}']
+    "text", ["", "[]", "{}", '{"format": "fairverify-certificate", "version": 4}']
 )
 def test_what_is_no_certificate_exits_2(small, tmp_path, text):
     (tmp_path / "proof.json").write_text(text)
@@ -268,3 +278,94 @@ def test_a_second_verdict_under_the_same_key_is_not_passed(small, tmp_path):
     (tmp_path / "proof.json").write_text(text)
     outcome = run("check", tmp_path / "proof.json", *small[1:])
     assert (outcome.code, "repeated" in outcome.err) == (2, True)
+
+
+def without(certificate, path):
+    result = holder = copy.deepcopy(certificate)
+    for key in path[:-1]:
+        holder = holder[key]
+    del holder[path[-1]]
+    return resealed(result)
+
+
+def test_a_certificate_without_any_one_part_or_with_a_lower_version_is_invalid(small):
+    certificate, tree, table = small
+    paths = [(key,) for key in certificate if key not in ("format", "digest")]
+    for section in ("model", "table", "options", "ties", "populations", "report"):
+        paths += [(section, key) for key in certificate[section]]
+    paths += [("report", "policy", key) for key in certificate["report"]["policy"]]
+    forgeries = [without(certificate, path) for path in paths]
+    for version in (1, 2):
+        lowered = {**certificate, "version": version}
+        forgeries += [resealed(lowered), without(lowered, ["ties"])]
+        forgeries.append(without(lowered, ["report", "withheld"]))
+    for path, forged in zip_longest(paths, forgeries):
+        if path == ("options", "sensitive"):
+            with pytest.raises(fairverify.InputError, match="--sensitive"):
+                fairverify.check(forged, tree, table)
+        else:
+            assert fairverify.check(forged, tree, table).verdict == "invalid", path
+
+
+@pytest.mark.parametrize("path", [["ties"], ["report", "basis"], ["report", "doubts"], ["counts"]])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_certificate_cannot_pass_as_an_earlier_one(path, version):
+    stored = json.loads((DATA / "formats" / "certificate-v2.json").read_text())
+    files = [DATA / "formats" / "inputs" / name for name in ("boosted.txt", "people.csv")]
+    assert fairverify.check(without({**stored, "version": version}, path), *files).exit_code == 1
+
+
+def test_a_verdict_that_another_reading_overturns_cannot_be_claimed(tmp_path):
+    """Of 100 each, 90 and 82 get class 1. That is fair, unless class 0 is the good one."""
+    tree = json_tree(tmp_path, ("x", 0.5, 0, 1))
+    table = {"g": [*"a" * 100, *"b" * 100], "x": [*[1] * 90, *[0] * 10, *[1] * 82, *[0] * 18]}
+    honest = certify(tmp_path, tree, table, sensitive="g")
+    assert fairverify.check(honest, tree, table).certified_verdict == "undecided"
+    stated = certify(tmp_path, tree, table, sensitive="g", positive=1)
+    assert fairverify.check(stated, tree, table).certified_verdict == "holds"
+    forged = without(stated, ["options", "positive"])
+    assert "another reading overturns" in fairverify.check(forged, tree, table).reason
+
+    unfair = certify(tmp_path, tree, table, sensitive="g", positive=0)
+    unfair["report"] |= {"verdict": "undecided", "withheld": True, "doubts": ["Who knows."]}
+    assert "states a doubt" in fairverify.check(resealed(unfair), tree, table).reason
+
+
+def test_a_certificate_holds_no_value_of_a_row(tmp_path):
+    table = pd.DataFrame(
+        {"g": [*"ab"] * 20, "name": [f"Person{n}" for n in range(40)], "pay": range(77100, 77140)}
+    )
+    steps = make_column_transformer((OneHotEncoder(), ["name"]), (StandardScaler(), ["pay"]))
+    model = make_pipeline(steps, LogisticRegression()).fit(table, table["pay"] > 77120)
+    certificate = certify(tmp_path, model, table, sensitive="g", positive=True)
+    assert not re.search(r"Person|\b771\d\d\b", json.dumps(certificate))
+    assert "counts" not in certificate
+    assert fairverify.check(certificate, model, table).verdict == "valid"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_convolution_is_certified_and_cannot_be_narrowed(tmp_path, seed):
+    """Whole leaves put much mass exactly on the cut-off."""
+    rng = np.random.default_rng(seed)
+    inputs = pd.DataFrame(rng.integers(9, size=(300, 8))).add_prefix("x")
+    label = (inputs.sum(axis=1) + rng.normal(size=300) > 32).astype(int)
+    if seed % 3 == 0:
+        model = XGBClassifier(n_estimators=150, max_depth=1, n_jobs=1).fit(inputs, label)
+    elif seed % 3 == 1:
+        model = booster([(name, at, -1, 1) for name in inputs for at in range(1, 9)], [*inputs])
+    else:
+        model = LogisticRegression().fit(inputs, label)
+    table = inputs.assign(g=rng.choice([*"ab"], 300), w=rng.integers(1, 5, 300) / 2)
+    options = {"sensitive": "g", "weight": "w", "positive": seed % 2, "population": "independent"}
+    certificate = certify(tmp_path, model, table, tolerance=0.005, **options)
+    assert certificate["populations"]["independent"]["grids"]
+    checked = fairverify.check(certificate, model, table)
+    assert (checked.verdict, checked.basis) == ("valid", "proved"), checked.reason
+
+    plain = fairverify.exact(model, table, **options).populations["independent"].groups[0]
+    bound = certificate["report"]["populations"]["independent"]["groups"][0]["rates"]["positive"]
+    lower, upper = Fraction(bound["lower"]), Fraction(bound["upper"])
+    assert lower <= plain.rates["positive"].upper
+    assert plain.rates["positive"].lower <= upper <= lower + Fraction(1, 200)
+    bound["lower"] = str(plain.rates["positive"].upper + Fraction(1, 10**9))
+    assert "a convolution gives" in fairverify.check(resealed(certificate), model, table).reason

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from scipy.stats import binom
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify._engines import probabilities
@@ -24,7 +23,8 @@ from tests.support.trees import random_pipeline, random_table
 
 @pytest.fixture(autouse=True)
 def no_proof_is_near(monkeypatch):
-    monkeypatch.setattr(probabilities, "proof_may_be_near", lambda *_: False)
+    monkeypatch.setattr(probabilities, "CLOSES", 0)
+    monkeypatch.setattr(probabilities, "has_prospect", lambda *_: False)
 
 
 def certify(folder, model, table, **options):
@@ -49,7 +49,7 @@ def test_an_honest_sampled_verdict_is_confirmed(tmp_path, verdict, max_gap, pool
     )
     result = fairverify.check(certificate, model, table)
     assert (result.verdict, result.certified_verdict) == ("valid", verdict), result.reason
-    assert (certificate["version"], result.basis, result.risk) == (2, "sampled", 1e-12)
+    assert (certificate["version"], result.basis, result.risk) == (3, "sampled", 1e-12)
     assert str(result).startswith("VALID (sampled; chance of error under 1e-12)")
     assert f"{result.draws:,} fresh draws" in result.reason
 
@@ -96,12 +96,6 @@ def test_a_sampled_verdict_cannot_pass_for_a_proved_one(tmp_path):
     certificate = certify(tmp_path, model, table)
     certificate["report"]["basis"] = "proved"
     assert "report.basis" in fairverify.check(certificate, model, table).reason
-
-
-def test_a_certificate_with_nothing_new_keeps_version_1(tmp_path):
-    _, table = scored(50, 50)
-    tree = DecisionTreeClassifier().fit(table[["x"]], table["x"])
-    assert certify(tmp_path, tree, table)["version"] == 1
 
 
 @pytest.mark.parametrize("count", [1, 30, 400])

@@ -168,7 +168,7 @@ def test_a_risk_that_means_nothing_is_refused(risk):
 def test_sampled_parts_of_a_gap_hold_the_proved_ones(monkeypatch):
     question = fitted_pipeline("xgboost"), people()[0]
     proved = fairverify.proxies(*question, sensitive="sex", tolerance=0).to_dict()
-    monkeypatch.setattr(probabilities, "is_near", lambda *_, **__: False)
+    monkeypatch.setattr(probabilities, "CLOSES", 0)
     monkeypatch.setattr(probabilities, "has_prospect", lambda *_: False)
     drawn = fairverify.proxies(*question, sensitive="sex", precision=0.03).to_dict()
 

@@ -35,7 +35,14 @@ def check(
     options = options_of("check", locals())
     from fairverify._evidence.certificate.check import check
 
-    return check(certificate, model, data, {name: getattr(options.reading, name) for name in TRUST})
+    def other_readings(*arguments: Any) -> tuple[str, ...]:
+        # It can only withhold a verdict, and most checks never load the engines for it.
+        from fairverify._evidence.certificate import writer
+
+        return writer.other_readings(*arguments)
+
+    trust = {name: getattr(options.reading, name) for name in TRUST}
+    return check(certificate, model, data, trust, other_readings)
 
 
 @command(

@@ -15,7 +15,13 @@ from fairverify._engines.additive.refining import additive_bounds
 from fairverify._engines.additive.spectrum import can_sum_out
 from fairverify._engines.events import Disagrees, Event, Favoured
 from fairverify._engines.paths import Feasibility
-from fairverify._engines.prospects import has_prospect, is_near
+from fairverify._engines.prospects import (
+    CLOSES,
+    CLOSES_ON_RECORD,
+    MAY_CLOSE,
+    bits_of_inputs,
+    has_prospect,
+)
 from fairverify._engines.sampling import Aim, DrawsStop, sample_bounds
 from fairverify._engines.search_options import BRIEF_SECONDS, Steer, Stop
 from fairverify._engines.votes import vote_rates
@@ -23,7 +29,7 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Distribution, Network, Product
-from fairverify._ir.model import Model, Partition
+from fairverify._ir.model import Model, Partition, Sum
 from fairverify._ir.problem import Problem
 from fairverify._options import Budget
 from fairverify._populations.base import (
@@ -147,12 +153,15 @@ def _of_ensemble(
     record: bool,
 ) -> Probabilities:
     started, wants_exact = time.monotonic(), budget.tolerance == 0
-    near = is_near(event.model, distributions, patient=wants_exact)
+    bits = bits_of_inputs(event.model, distributions)
+    near = bits <= (MAY_CLOSE if wants_exact else CLOSES)
     terms = event.terms if isinstance(event, Favoured) else None
     products = [each for each in distributions if isinstance(each, Product)]
     if terms and terms.pairs and (near or record or not can_sum_out(terms)):
         terms = None
-    if not terms or record or len(products) < len(distributions):
+    if record and (bits <= CLOSES_ON_RECORD or not isinstance(event.model.scoring, Sum)):
+        terms = None
+    if not terms or len(products) < len(distributions):
         return _searched(event, distributions, budget, steer, near=near, record=record)
 
     # Only the search can close where the sums are many, or lie on the cut-off.

@@ -9,9 +9,9 @@ from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
 from fairverify._models.prediction.rows import node_count
 
-# On boosters and forests, a search closes in tenths of a second over this many bits of inputs,
-# and may in a minute over this many.
-_BITS_THAT_CLOSE, _BITS_THAT_MAY_CLOSE = 34, 44
+# Over this many bits of inputs a recorded partition closes. On boosters and forests, the usual
+# search closes in tenths of a second over this many, and may in a minute over this many.
+CLOSES_ON_RECORD, CLOSES, MAY_CLOSE = 15, 34, 44
 # A model this small costs little to try, whatever it reads.
 _FEW_NODES = 3_000
 # Fitted to boosters and forests of 10**3 to 10**6 nodes: a search decides little in seconds once
@@ -20,16 +20,14 @@ _NODE_WEIGHT, _MOST_BITS = 3, 80
 _MOST_LOOKED_AT = 8
 
 
-def is_near(
-    model: Model, distributions: Sequence[Product | Network], *, patient: bool = False
-) -> bool:
-    """Tells whether the inputs that the model tells apart are so few that a search should close."""
+def bits_of_inputs(model: Model, distributions: Sequence[Product | Network]) -> float:
+    """Bounds the logarithm of the number of inputs that the model tells apart."""
     by_leaves = sum(math.log2((len(tree.split) + 1) / 2) for tree in model.trees)
     by_cells = max(
         sum(math.log2(sum(map(any, zip(*each.tables[v], strict=True)))) for v in model.tested)
         for each in _some(distributions)
     )
-    return min(by_leaves, by_cells) <= (_BITS_THAT_MAY_CLOSE if patient else _BITS_THAT_CLOSE)
+    return min(by_leaves, by_cells)
 
 
 def has_prospect(model: Model, distributions: Sequence[Product | Network]) -> bool:

@@ -89,8 +89,9 @@ class Options:
 
     @property
     def analysis_budget(self) -> Budget:
-        """A certificate can take a second analysis, and the risk must cover both."""
-        return replace(self.budget, risk=self.budget.risk / (2 if self.outputs.certificate else 1))
+        """A certificate can take a second analysis, and the risk and the time must cover both."""
+        budget, runs = self.budget, 2 if self.outputs.certificate else 1
+        return replace(budget, risk=budget.risk / runs, time_limit=budget.time_limit / runs)
 
     def require_room(self) -> None:
         """Stops if a file that is to be written would replace one that the user needs."""

@@ -18,7 +18,7 @@ from fairverify._progress import progress
 
 # In about microseconds of one core, as counted and not as timed: a rate's first effort and its
 # greatest, which bounds the memory, and what all rates get without being asked for it.
-_FIRST, _MOST, _PATIENCE = 2_000, 16_000_000, 1_000_000
+_FIRST, _MOST, _PATIENCE = 2_000, 8_000_000, 1_000_000
 _NARROW, _MOST_GROWTH, _MOST_KEPT = 1e-4, 40, 32
 
 

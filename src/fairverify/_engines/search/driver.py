@@ -11,7 +11,7 @@ from gmpy2 import mpq
 
 from fairverify._clock import Clock
 from fairverify._engines.executors import Awaited, Submit, executor
-from fairverify._engines.prospects import is_near
+from fairverify._engines.prospects import CLOSES, bits_of_inputs
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import as_networks
 from fairverify._engines.search.passes import PassOutcome, PassRunner, RateSearch, Task
@@ -113,7 +113,7 @@ def _search(
         return Searched((), "closed")
     networks = as_networks(model, distributions)
     searches = [RateSearch(index, network) for index, network in enumerate(networks)]
-    near = len(networks) * is_near(model, networks)
+    near = len(networks) * (bits_of_inputs(model, networks) <= CLOSES)
     driver = _Driver(searches, StopRule(options, steer, patience=_PATIENCE, near=near))
     limit = options.time_limit
     try:

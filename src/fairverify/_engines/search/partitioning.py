@@ -12,7 +12,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
-from fairverify._engines.prospects import is_near
+from fairverify._engines.prospects import CLOSES, bits_of_inputs
 from fairverify._engines.search.box import new_region
 from fairverify._engines.search.choice import appraise, new_open_tests
 from fairverify._engines.search.driver import StopRule, describe
@@ -50,7 +50,7 @@ def partition_space(
     with progress("Partitioning", limit if math.isfinite(limit) else None) as advance:
         advance(0, "preparing; the first run also compiles")
         cutter = _Cutter(model, as_networks(model, distributions), parts, max_parts)
-        near = len(distributions) * is_near(model, distributions)
+        near = len(distributions) * (bits_of_inputs(model, distributions) <= CLOSES)
         goal = StopRule(options, steer, patience=_PATIENCE, near=near)
         stop = cutter.run(goal, Clock(limit), advance)
     return parts.partition(), Searched(cutter.bounds(), stop)

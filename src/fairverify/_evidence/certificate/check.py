@@ -1,7 +1,8 @@
 """`check`: opens a certificate, reads the model and the table as it says, and calls the checker."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,10 +12,11 @@ from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
-from fairverify._errors import InputError
+from fairverify._errors import InputError, listing
 from fairverify._evidence.certificate.checker.claims import Refuted, compare, require
 from fairverify._evidence.certificate.checker.declared import DeclaredCheck
-from fairverify._evidence.certificate.checker.verify import Confirmed, TableCheck, verify
+from fairverify._evidence.certificate.checker.judgement import overall
+from fairverify._evidence.certificate.checker.verify import Confirmed, TableCheck
 from fairverify._evidence.certificate.format import FORMAT, VERSIONS, digest
 from fairverify._files import file_sha256, is_population_file, parse_json, read_bytes
 from fairverify._ir.describe import value_text
@@ -27,6 +29,13 @@ from fairverify._report.document import (
     Headline,
 )
 from fairverify._report.result import ListedGuess, Result
+
+# Gives the doubts that `exact` would raise about a report with these figures.
+OtherReadings = Callable[[Dataset, Options, Mapping[str, Any]], tuple[str, ...]]
+_MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError)
+_SECTIONS = {"version", "model", "table", "options", "variables", "partitions", "populations"}
+_FIRST_KEYS = {"schema", "reading_check", "one_hot", "unseen", "notes", "warnings"}
+_LATER_KEYS = {"basis", "risk", "guesses", "doubts", "given", "excluded_rows"}
 
 
 @dataclass(frozen=True)
@@ -61,31 +70,45 @@ def check(
     model: object,
     data: object,
     trust: Mapping[str, Any],
+    other_readings: OtherReadings,
 ) -> Check:
     document = _document(certificate)
     try:
-        dataset = _load_as_certified(document, model, data, trust)
-        if isinstance(dataset, Declaration):
-            confirmed, source = (
-                verify(document, dataset.problem, DeclaredCheck),
-                "the population file",
-            )
-        else:
-            confirmed = verify(document, dataset.problem, TableCheck)
-            source = f"{dataset.problem.size:,} rows"
-        doubts = _doubts(document, dataset)
+        return _checked(document, model, data, trust, other_readings)
     except Refuted as refutation:
         return Check("invalid", f"The certificate fails: {refutation}.")
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        return Check("invalid", f"The certificate fails: it is malformed ({error!r:.80}).")
+
+
+def _checked(
+    document: Mapping[str, Any],
+    model: object,
+    data: object,
+    trust: Mapping[str, Any],
+    other_readings: OtherReadings,
+) -> Check:
+    _require_whole(document, has_rows=not is_population_file(data))
+    dataset, options = _load_as_certified(document, model, data, trust)
+    if isinstance(dataset, Declaration):
+        confirmed, source = DeclaredCheck(document, dataset.problem).run(), "the population file"
+    else:
+        confirmed = TableCheck(document, dataset.problem).run()
+        source = f"{dataset.problem.size:,} rows"
+    verdict, doubts = _earned(document, dataset, options, other_readings)
     report = document["report"]
     policy = report["policy"]
     return Check(
         "valid",
-        f"The verdict '{report['verdict']}' follows from the model and {source}, "
+        f"The verdict '{verdict}' follows from the model and {source}, "
         f"for {', '.join(report['sensitive'])} under {' and '.join(report['populations'])}"
         f"{' (pooled)' if report['pooled'] else ''}, on {', '.join(policy['metrics'])} with gap "
         f"{policy['max_gap']} and ratio {policy['min_ratio']}. The favourable class is "
-        f"{report['positive']}. {_conditions(document)} {_evidence(confirmed)}{doubts}",
-        report["verdict"],
+        f"{report['positive']}. {_conditions(document)} {_evidence(confirmed)}"
+        + "".join(f" In doubt: {doubt}" for doubt in doubts),
+        verdict,
         confirmed.basis,
         confirmed.draws,
         confirmed.risk,
@@ -120,10 +143,10 @@ def _conditions(document: Mapping[str, Any]) -> str:
     if reference := report["policy"].get("reference"):
         options["reference"] = ",".join(map("=".join, reference.items()))
     flags = [
-        f"{flag(name)} {each}"
+        flag(name) if each is True else f"{flag(name)} {each}"
         for name, value in options.items()
         for each in (value if isinstance(value, list) else [value])
-        if each is not None
+        if each is not None and each is not False
     ]
     flags += [
         f"--same-as {copy}={name}" for name, own in document.get("ties", {}).items() for copy in own
@@ -146,31 +169,56 @@ def _document(certificate: PathLike | Mapping[str, Any]) -> Mapping[str, Any]:
             ) from error
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
         raise InputError(f"{name} is not a certificate. Make one with `exact --certificate FILE`.")
-    if document.get("version") not in VERSIONS:
-        raise InputError(f"{name} has version {document.get('version')!r}. Upgrade FairVerify.")
+    if "version" in document and document["version"] not in VERSIONS:
+        raise InputError(f"{name} has version {document['version']!r:.20}. Upgrade FairVerify.")
     return document
+
+
+def _require_whole(document: Mapping[str, Any], *, has_rows: bool) -> None:
+    """Refuses a certificate that lacks a part of its version, or mixes those of several.
+
+    The earliest ones of version 1 have no ties and none of the later keys. Keys that are not named
+    here are looked for as they are recomputed.
+    """
+    version, report = document["version"], document["report"]
+    is_later = version > 1 or "ties" in document or _LATER_KEYS & report.keys()
+    sections, keys = {*_SECTIONS}, {*_FIRST_KEYS}
+    if is_later:
+        sections, keys = sections | ({"ties"} if has_rows else set()), keys | _LATER_KEYS
+        compare(report["policy"], {"min_slice_size": report["policy"]["min_group_size"]}, "policy")
+    if version >= 3:
+        keys |= {"withheld", "feasibility"} if report["model"]["kind"] == "tree" else {"withheld"}
+    absent = sorted((sections - document.keys()) | (keys - report.keys()))
+    require(not absent, f"it lacks {listing(absent)}")
+    require(version >= 3 or "withheld" not in report, "it is newer than its version says")
+    for limit in (report["policy"]["max_gap"], report["policy"]["min_ratio"]):
+        require(re.fullmatch(r"[0-9]+(/[0-9]+)?", limit), "a limit is not a fraction")
 
 
 def _load_as_certified(
     document: Mapping[str, Any], model: object, data: object, trust: Mapping[str, Any]
-) -> Dataset | Declaration:
-    sections = [document.get(key) for key in ("model", "table", "options", "report")]
-    require(all(isinstance(section, dict) for section in sections), "a section is absent")
+) -> tuple[Dataset | Declaration, Options]:
     stored, table = document["options"], document["table"]
     require(
         stored.keys() <= {*names_in(Question, ReadingOptions)} - {*TRUST, *LIMITS},
         "unknown option",
     )
     # Hashes come first, since another model or table may not even load with these options.
-    hashes = {"model": document["model"].get("sha256")}
-    hashes["table"] = None if table.get("in_memory") else table.get("sha256")
+    hashes = {"model": document["model"]["sha256"]}
+    hashes["table"] = None if table["in_memory"] else table["sha256"]
     kinds = {"model": "model", "table": "population file" if is_population_file(data) else "table"}
     for (what, claimed), source in zip(hashes.items(), (model, data), strict=True):
         if claimed and isinstance(source, str | os.PathLike) and Path(source).is_file():
             require(claimed == file_sha256(source), f"it was made for another {kinds[what]}")
 
     try:
-        dataset = _bind_again(document, model, data, trust)
+        options = Options.of({**stored, **trust})
+        dataset = _bind_again(document, model, data, options)
+        has_more_trees = len(dataset.problem.model.trees) > document["report"]["model"]["trees"]
+        if document["version"] < 3 and has_more_trees:
+            # The releases that wrote these took an early-stopped booster's best rounds.
+            options = Options.of({**stored, **trust, "rounds": "best"})
+            dataset = _bind_again(document, model, data, options)
     except InputError:
         # Options that were edited into nonsense are the certificate's fault, not the files'.
         require(document.get("digest") == digest(document), "its digest does not match")
@@ -193,29 +241,50 @@ def _load_as_certified(
         "table": {"sha256": hashes["table"], "label": dataset.label, "weight": weight},
     }
     compare(document["report"], expected, "report")
-    return dataset
+    if document["version"] >= 3 and isinstance(dataset, Dataset):
+        compare(document["ties"], {name: [*t] for name, t in dataset.schema.ties.items()}, "ties")
+    return dataset, options
 
 
 def _bind_again(
-    document: Mapping[str, Any], model: object, data: object, trust: Mapping[str, Any]
+    document: Mapping[str, Any], model: object, data: object, options: Options
 ) -> Dataset | Declaration:
-    """Pair the model with the table as the certificate's maker did."""
-    options = Options.of({**document["options"], **trust})
+    """Pairs the model with the table as the certificate's maker did."""
     if is_population_file(data):
         return load_declared(model, data, options)
-    ties = document.get("ties", {})
-    is_sound = isinstance(ties, dict) and all(isinstance(each, list) for each in ties.values())
-    require(is_sound, "its ties are malformed")
-    return load(model, data, options, certified=Certified(ties, infers_class="ties" in document))
+    certified = Certified(document.get("ties", {}), infers_class="ties" in document)
+    return load(model, data, options, certified=certified)
 
 
-def _doubts(document: Mapping[str, Any], dataset: Dataset | Declaration) -> str:
-    """A certificate that stores no ties was made before guesses were tested, and stays valid."""
+def _earned(
+    document: Mapping[str, Any],
+    dataset: Dataset | Declaration,
+    options: Options,
+    other_readings: OtherReadings,
+) -> tuple[str, tuple[str, ...]]:
+    """Gives the verdict that stands in spite of what was assumed, and the doubts about it.
+
+    A certificate from before a doubt was known stays valid, but no longer certifies its verdict.
+    """
     report = document["report"]
-    doubts = dataset.findings.doubts(FOR_POOLED_RATES if report["pooled"] else FOR_RATES)
-    if "ties" in document or isinstance(dataset, Declaration):
-        require(not doubts or report["verdict"] != "holds", "the table speaks against a guess")
-    if "ties" in document:
-        is_open = doubts or any(guess.alternatives for guess in dataset.findings.guesses)
-        require(is_open or not report.get("doubts"), "it states a doubt that the table does not")
-    return "".join(f" In doubt: {doubt}" for doubt in doubts)
+    verdict, is_current = report["verdict"], document["version"] >= 3
+    assumed = dataset.findings.about(FOR_POOLED_RATES if report["pooled"] else FOR_RATES)
+    standing = [each for each in assumed if each.doubt and not each.is_faint]
+    doubts = tuple(each.doubt for each in standing if each.doubt)
+    if verdict == "holds" and standing:
+        is_new = not is_current and all(each.topic != "ties" for each in standing)
+        require(is_new, "the table speaks against a guess")
+        return "undecided", doubts
+    found = overall(population["verdict"] for population in report["populations"].values())
+    # Withholding a violation needs a reason, and claiming either verdict needs there to be none.
+    if found == "undecided" or (found, verdict) == ("holds", "undecided"):
+        return verdict, doubts
+    contested: tuple[str, ...] = ()
+    if any(each.alternatives and (found == "holds" or each.is_suspect) for each in assumed):
+        assert isinstance(dataset, Dataset)
+        contested = other_readings(dataset, options, report)
+    if verdict == "undecided":
+        require(contested, "it states a doubt that the table does not")
+    elif contested:
+        require(not is_current, f"another reading overturns its verdict. {contested[0][:-1]}")
+    return ("undecided", contested) if contested else (verdict, doubts)

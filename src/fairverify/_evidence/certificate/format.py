@@ -1,4 +1,4 @@
-"""What the writer and the checker agree on. docs/certificates.md describes the format."""
+"""What the writer and the checker agree on. docs/reference/certificates.md has the format."""
 
 import hashlib
 import json
@@ -8,18 +8,23 @@ from typing import Any
 from fairverify._ir.variables import Numeric, Variable
 
 FORMAT = "fairverify-certificate"
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 FAVOURABLE, UNFAVOURABLE, OPEN = "F", "U", "?"
 
 
 def digest(certificate: Mapping[str, Any]) -> str:
-    """Of everything else in the certificate, so that notes cannot be changed by accident either."""
+    """Hashes everything else in the certificate, so that no note changes by accident either."""
     content = {key: value for key, value in certificate.items() if key != "digest"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def variable_entry(variable: Variable) -> dict[str, Any]:
-    """What the numbers of a variable's cells stand for."""
+    """Names no cut or category, since one can be a single person's value."""
+    return {"name": variable.name, "cells": variable.size}
+
+
+def listed_cells(variable: Variable) -> dict[str, Any]:
+    """Gives the entry of versions 1 and 2."""
     if isinstance(variable, Numeric):
         return {"name": variable.name, "cuts": [repr(float(cut)) for cut in variable.cuts]}
     return {"name": variable.name, "categories": [str(each) for each in variable.categories]}

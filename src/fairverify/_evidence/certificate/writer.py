@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fairverify._analyses.exact.readings import earned_report
 from fairverify._analyses.exact.run import Analysis
+from fairverify._binding.dataset import Dataset
+from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
+from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._ir.cells import runs
 from fairverify._ir.distributions import Network
 from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Tree
@@ -29,11 +33,6 @@ AnyAnalysis = TypeVar("AnyAnalysis", Analysis, "DeclaredAnalysis")
 _MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
 _NO_NODE = np.array([LEAF])
 _ONE_OPEN_PART = Partition((), Tree(_NO_NODE, _NO_NODE, _NO_NODE, np.array([[OPEN]])))
-_VERSION_1_OPTIONS = {
-    *("sensitive", "label", "label_positive", "positive", "weight", "threshold", "missing"),
-    *("features", "categories", "one_hot", "no_one_hot"),
-    *("columns", "separator", "decimal", "encoding", "sheet"),
-}
 _WIDER = "The proved bounds are those that a certificate can hold. Without one they narrow faster."
 
 
@@ -46,11 +45,11 @@ def certified_report(
     usual search has its turn.
     """
     report, searches = report_of(analysis), analysis.rates.values()
-    if any(each.stop in ("time-limit", "size-limit", "stalled") for each in searches):
+    if any(each.grids or each.stop in ("time-limit", "size-limit", "stalled") for each in searches):
         subject: Subject = report._subject
         report = replace(report, _subject=replace(subject, notes=(*subject.notes, _WIDER)))
     text = _certificate_text(analysis, report)
-    is_partial = any(each.partition and each.stop != "closed" for each in searches)
+    is_partial = any((each.partition or each.grids) and each.stop != "closed" for each in searches)
     is_interrupted = any("interrupted" in (each.stop, each.draws_stop) for each in searches)
     if _left_open(report) and is_partial and not is_interrupted:
         plain = report_of(type(analysis)(analysis.dataset, analysis.options))
@@ -62,6 +61,28 @@ def certified_report(
 def _left_open(report: Report) -> int:
     """Of the verdict and the exit code, which a baseline decides on its own."""
     return (report._found.computed == "undecided") + (report.exit_code == EXIT_CODES["undecided"])
+
+
+def other_readings(
+    dataset: Dataset, options: Options, report: Mapping[str, Any]
+) -> tuple[str, ...]:
+    """Gives the doubts for which `exact` would withhold the verdict of these checked figures."""
+    policy, populations = report["policy"], report["populations"]
+    limits = {name: policy.get(name) for name in ("max_gap", "min_ratio", "reference")}
+    limits |= {"metric": policy["metrics"], "min_group_size": policy["min_group_size"] or None}
+    stated = {"population": [*populations], "pooled": report["pooled"], **limits}
+    analysis = Analysis(dataset, Options.of({**options.given, **stated}))
+
+    def bounds(groups: Any, key: str) -> list[Bound | None]:
+        ends = (g.get(key, {}).get(rate) for g in groups for rate in dataset.problem.rates)
+        return [e and Bound(parse_fraction(e["lower"]), parse_fraction(e["upper"])) for e in ends]
+
+    analysis.rates = {
+        name: Rates(bounds(entry["groups"], "rates"), sampled=bounds(entry["groups"], "sampled"))
+        for name, entry in populations.items()
+    }
+    earned = earned_report(analysis, None).to_dict()
+    return tuple(earned["doubts"]) if earned["verdict"] == "undecided" else ()
 
 
 def input_options(options: Options) -> dict[str, Any]:
@@ -89,15 +110,13 @@ def _certificate_text(analysis: "Analysis | DeclaredAnalysis", report: Report) -
     dataset = analysis.dataset
     certificate = {
         "format": format.FORMAT,
-        "version": 1,
+        "version": format.VERSIONS[-1],
         "model": {"sha256": dataset.reading.sha256},
         "options": input_options(analysis.options),
         "variables": [format.variable_entry(each) for each in dataset.problem.model.variables],
         **(_of_table(analysis) if isinstance(analysis, Analysis) else _of_file(analysis)),
         "report": report.to_dict(),
     }
-    if not isinstance(analysis, Analysis) or _needs_version_2(certificate):
-        certificate["version"] = 2
     certificate["digest"] = format.digest(certificate)
     # One line for each part of the certificate: indenting a partition would triple its size.
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in certificate.items()]
@@ -122,8 +141,7 @@ def _own_partition(model: Model) -> Partition:
 
 
 def _of_table(analysis: Analysis) -> dict[str, Any]:
-    dataset, tally = analysis.dataset, analysis.tally
-    model = dataset.problem.model
+    dataset, model = analysis.dataset, analysis.dataset.problem.model
     drawn = [
         p.name for p in analysis.populations if isinstance(p, BoxPopulation) and p.defined.any()
     ]
@@ -138,34 +156,15 @@ def _of_table(analysis: Analysis) -> dict[str, Any]:
             entry["partition"] = 0 if model.kind == "tree" else drawn.index(population.name)
             if networks := _networks(population):
                 entry["networks"] = networks
+            if grids := analysis.rates[population.name].grids:
+                entry["grids"] = grids
 
     return {
         "table": {"sha256": dataset.table.sha256(), "in_memory": dataset.in_memory},
         "ties": {name: list(copies) for name, copies in dataset.schema.ties.items()},
-        "counts": {
-            "rows": tally.rows.tolist(),
-            "weight": tally.weight.tolist(),
-            "cells": [counts.tolist() for counts in tally.cells],
-        },
         "partitions": [_partition_entry(partition) for partition in partitions],
         "populations": evidence,
     }
-
-
-def _needs_version_2(certificate: Mapping[str, Any]) -> bool:
-    """Whether a checker that knows only version 1 would take this certificate for a false one."""
-    report, options = certificate["report"], certificate["options"]
-    populations = report["populations"].values()
-    return bool(
-        any(own["draws"] for own in populations)
-        or any("thin_slices" in group for own in populations for group in own["groups"])
-        or any(certificate["ties"].values())
-        or report.get("doubts")
-        or "reference" in report["policy"]
-        or options.keys() - _VERSION_1_OPTIONS
-        or isinstance(options.get("missing"), str)
-        or ("positive" not in options and report["positive"] != report["model"]["classes"][1])
-    )
 
 
 def _networks(population: BoxPopulation) -> list[dict[str, Any] | None]:

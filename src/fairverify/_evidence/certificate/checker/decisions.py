@@ -1,7 +1,7 @@
 """The model's decision on many rows. A set of rows is held as bits, so a test takes 64 at once."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -33,12 +33,35 @@ def favoured(model: Model, cells: Sequence[Ints]) -> Bools:
         count, going_left = len(columns[0]), _tests(model, columns)
         totals = np.tile(start(model), (count, 1))
         values = np.empty_like(totals)
-        for tree in model.trees:
-            leaves, reached = _leaves_reached(tree, going_left, count)
+        for tree, term in zip(model.trees, values_by_cell(model), strict=True):
+            table, places = (
+                (term[1], columns[term[0]]) if term else _leaves(tree, going_left, count)
+            )
             # Every place is in range, and "clip" lets numpy write straight to `values`.
-            totals += tree.value[leaves].astype(totals.dtype).take(reached, 0, values, "clip")
+            totals += table.astype(totals.dtype).take(places, 0, values, "clip")
         decisions[first : first + block] = favours(model, totals)
     return decisions
+
+
+@lru_cache(1)
+def values_by_cell(model: Model) -> list[tuple[int, Floats] | None]:
+    """Gives for each tree that reads only one variable: that, and the tree's value in each cell."""
+    found: list[tuple[int, Floats] | None] = []
+    for tree in model.trees:
+        tests = np.unique(tree.split[tree.split != LEAF])
+        variable, *others = {model.splits[test].variable for test in tests} or {0}
+        if others:
+            found.append(None)
+            continue
+        size = model.variables[variable].size
+        goes_left = np.array([flags(as_bytes(model.splits[test].left), size) for test in tests])
+        nodes = np.zeros(size, np.intp)
+        while len(cells := np.flatnonzero(tree.split[nodes] != LEAF)):
+            inner = nodes[cells]
+            is_left = goes_left[tests.searchsorted(tree.split[inner]), cells]
+            nodes[cells] = np.where(is_left, tree.left[inner], tree.right[inner])
+        found.append((variable, tree.value[nodes]))
+    return found
 
 
 def _tests(model: Model, cells: Sequence[Ints]) -> Callable[[int], Ints]:
@@ -66,10 +89,8 @@ def _tests(model: Model, cells: Sequence[Ints]) -> Callable[[int], Ints]:
     return going_left
 
 
-def _leaves_reached(
-    tree: Tree, going_left: Callable[[int], Ints], count: int
-) -> tuple[list[int], Ints]:
-    """The leaves from left to right, and each row's place among them.
+def _leaves(tree: Tree, going_left: Callable[[int], Ints], count: int) -> tuple[Floats, Ints]:
+    """Gives the leaves' values from left to right, and each row's place among them.
 
     A row holds the place of the leftmost leaf below it, which changes only as it turns right.
     """
@@ -95,7 +116,7 @@ def _leaves_reached(
     for ones in reversed(digits):
         places += places
         places += np.unpackbits(ones, count=count)
-    return leaves, places
+    return tree.value[leaves], places
 
 
 def start(model: Model) -> Floats:

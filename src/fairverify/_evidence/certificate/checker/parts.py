@@ -11,7 +11,7 @@ from fairverify._evidence.certificate.checker.claims import require
 from fairverify._evidence.certificate.checker.decisions import as_bytes, favours, start
 from fairverify._evidence.certificate.format import FAVOURABLE, OPEN, UNFAVOURABLE
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.model import LEAF, Model, Sum
 
 # For each variable, its cells as the bits of an integer.
 Box = tuple[int, ...]
@@ -87,6 +87,8 @@ class _Leaves:
             worst = np.minimum if second == (at == len(columns) - 1) else np.maximum
             terms = worst.reduceat(values.take(chosen), first_chosen)
             totals[at] = np.add.accumulate(np.concatenate([totals[at : at + 1], terms]))[-1]
+        if isinstance(self.model.scoring, Sum) and self.model.scoring.slack:
+            totals += self.model.scoring.slack * (-1 if second else 1)
         return bool(favours(self.model, totals[None]) == favourable)
 
     def _meets(self, variable: int, cells: bytes) -> Bools:

@@ -1,17 +1,16 @@
 """The whole check, from the counts to the verdict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fairverify._evidence.certificate.checker import draws, rates
 from fairverify._evidence.certificate.checker.claims import (
-    Refuted,
     Sampled,
     Span,
     compare,
@@ -35,12 +34,12 @@ from fairverify._evidence.certificate.checker.rates import (
     pooled_counts,
     weight_by,
 )
-from fairverify._evidence.certificate.format import digest, variable_entry
+from fairverify._evidence.certificate.checker.sums import Sums
+from fairverify._evidence.certificate.format import digest, listed_cells, variable_entry
 from fairverify._ir.arrays import BigInts, Bools
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 
-P = TypeVar("P")
 # How many slices' tables are kept for their next draws.
 _MOST_TABLES = 256
 
@@ -54,14 +53,6 @@ class Confirmed:
     risk: float = 0.0
 
 
-def verify(certificate: Any, problem: P, check: Callable[[Any, P], "ClaimCheck"]) -> Confirmed:
-    """Raise Refuted unless every claim follows."""
-    try:
-        return check(certificate, problem).run()
-    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-        raise Refuted(f"the certificate is malformed ({error!r:.80})") from error
-
-
 class ClaimCheck(ABC):
     """What follows from the rates, whether a table or a population file lies behind them."""
 
@@ -69,7 +60,8 @@ class ClaimCheck(ABC):
         """`slices` has the rate of each."""
         self.certificate, self.model, self._slice_rates = certificate, model, slices
         self.each_has = len(set(slices))
-        compare(certificate["variables"], [*map(variable_entry, model.variables)], "variables")
+        entry = variable_entry if certificate["version"] >= 3 else listed_cells
+        compare(certificate["variables"], [*map(entry, model.variables)], "variables")
         self.partitions = [checked_parts(each, model) for each in certificate["partitions"]]
 
     @abstractmethod
@@ -165,12 +157,13 @@ class TableCheck(ClaimCheck):
         super().__init__(certificate, model, [each.rate for each in self.slices])
         # For each variable, by slice and cell.
         self.counts = [self._count(variable) for variable in range(len(model.variables))]
-        recounted = {
-            "rows": [len(each.rows) for each in self.slices],
-            "weight": [each.weight for each in self.slices],
-            "cells": [own.tolist() for own in self.counts],
-        }
-        compare(certificate["counts"], recounted, "counts")
+        if certificate["version"] < 3:
+            recounted = {
+                "rows": [len(each.rows) for each in self.slices],
+                "weight": [each.weight for each in self.slices],
+                "cells": [counts.tolist() for counts in self.counts],
+            }
+            compare(certificate["counts"], recounted, "counts")
         self.pooled = certificate["report"]["pooled"]
         if self.pooled:
             self.counts = [
@@ -200,7 +193,7 @@ class TableCheck(ClaimCheck):
         }
         if self.problem.given or report.get("given"):
             expected |= {"given": [*self.problem.given], "excluded_rows": self.problem.excluded}
-        if "attributes" in report:
+        if len(attributes) > 1:
             expected["attributes"] = {
                 each.name: self._alone(each, report["policy"]) for each in attributes
             }
@@ -219,9 +212,24 @@ class TableCheck(ClaimCheck):
             return [rates.observed(self.problem, each, self.favoured) for each in self.slices]
         indices = range(len(self.slices))
         defined = [all(any(own[index]) for own in self.counts) for index in indices]
+        if population == "independent" and "grids" in self.certificate["populations"][population]:
+            return [self._convolved(index) if defined[index] else None for index in indices]
         if population == "independent" and any(defined):
             return rates.independent(self.counts, self._parts(population))
         return [self._rate(population, index) if defined[index] else None for index in indices]
+
+    @cached_property
+    def _sums(self) -> Sums:
+        return Sums(self.problem.model)
+
+    def _convolved(self, index: int) -> Span:
+        """Gives the claimed bounds, once they are seen to hold those of a convolution."""
+        group = self.certificate["report"]["populations"]["independent"]["groups"]
+        lower, upper = read_span(group[index // self.each_has]["rates"][self.slices[index].rate])
+        steps = self.certificate["populations"]["independent"]["grids"][index]
+        low, high = self._sums.rate([counts[index] for counts in self.counts], steps)
+        require(0 <= lower <= low and high <= upper <= 1, "a convolution gives other bounds")
+        return lower, upper
 
     def _rate(self, population: str, index: int) -> Span:
         if population == "per-split":
