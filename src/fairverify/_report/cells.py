@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import TYPE_CHECKING, TypeAlias
 
-from sympy import Rational
+if TYPE_CHECKING:
+    from sympy import Rational
 
-from fairverify._ir.bound import Bound, rational
-from fairverify._report.text import decimal, is_narrow, percent
+    from fairverify._ir.bound import Bound
 
-Exact = Bound | Rational | Fraction
+Exact: TypeAlias = "Bound | Rational | Fraction | None"
 
 
 @dataclass(frozen=True)
@@ -75,32 +76,27 @@ def number_cell(number: float | None, places: int = 3) -> Cell:
     return BLANK if number is None else Cell(f"{number:.{places}f}", number, form)
 
 
-def exact_cell(value: Exact | None, limit: Rational | None = None, places: int = 3) -> Cell:
+def exact_cell(
+    value: Exact, limit: "Rational | None" = None, places: int = 3, *, in_percent: bool = False
+) -> Cell:
     """Show a rational or bounds, with the digits that tell it from 0, 1 and `limit`."""
+    # Imported here so that `check`, which shows no numbers, starts without sympy.
+    from fairverify._ir import bound
+    from fairverify._report.text import decimal, is_narrow, percent
+
     if value is None:
         return BLANK
-    bound = _bound(value)
-    return _bounded(decimal(bound, apart_from=limit, places=places), bound, f"0.{'0' * places}")
+    ends = value if isinstance(value, bound.Bound) else bound.Bound.exactly(bound.rational(value))
+    text = percent(ends, places) if in_percent else decimal(ends, apart_from=limit, places=places)
+    form, low = f"0.{'0' * places}{'%' * in_percent}", float(ends.lower)
+    if is_narrow(ends):
+        return Cell(text, low, form)
+    return Cell(text, None, form, ends=(low, float(ends.upper)))
 
 
-def percent_cell(share: Exact | None, places: int = 1) -> Cell:
-    if share is None:
-        return BLANK
-    bound = _bound(share)
-    return _bounded(percent(bound, places), bound, f"0.{'0' * places}%")
+def percent_cell(share: Exact, places: int = 1) -> Cell:
+    return exact_cell(share, places=places, in_percent=True)
 
 
 def verdict_cell(verdict: str) -> Cell:
     return Cell(verdict, verdict=verdict)
-
-
-def _bound(value: Exact) -> Bound:
-    if isinstance(value, Bound):
-        return value
-    return Bound.exactly(rational(value) if isinstance(value, Fraction) else value)
-
-
-def _bounded(text: str, bound: Bound, form: str) -> Cell:
-    if is_narrow(bound):
-        return Cell(text, float(bound.lower), form)
-    return Cell(text, None, form, ends=(float(bound.lower), float(bound.upper)))

@@ -1,6 +1,5 @@
 """A document as JUnit XML that fits Jenkins's schema."""
 
-from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from fairverify._errors import printable
@@ -13,22 +12,14 @@ _PROBLEMS = {"violated": "failure", "undecided": "error"}
 _COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
 
 
-def suite_xml(attributes: Sequence[str], cases: Sequence[Case], output: str) -> bytes:
-    return _suite(f"fairverify: {', '.join(attributes)}", cases, output)
-
-
 def junit(document: Document) -> bytes:
     """List the document's cases, and its verdict too unless they add up to it."""
     head, cases = document.gate or document.headline, list(document.cases)
     verdict = head.tone or "holds"
     if not cases or overall(case.verdict for case in cases) != verdict:
         cases.append(Case("", "verdict", " ".join([head.line(), *head.reasons]), verdict))
-    return _suite(document.title, cases, plain_text(document.shareable()))
-
-
-def _suite(name: str, cases: Sequence[Case], output: str) -> bytes:
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=printable(name))
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(document.title))
     # The schema allows properties in a suite, and not in a case.
     properties = ElementTree.SubElement(suite, "properties")
     for case in cases:
@@ -44,6 +35,6 @@ def _suite(name: str, cases: Sequence[Case], output: str) -> bytes:
     for attribute, path in _COUNTS.items():
         for element in (root, suite):
             element.set(attribute, str(len(suite.findall(path))))
-    ElementTree.SubElement(suite, "system-out").text = output
+    ElementTree.SubElement(suite, "system-out").text = plain_text(document.shareable())
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
