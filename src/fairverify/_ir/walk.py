@@ -10,6 +10,9 @@ from fairverify._ir.cells import Box, cell_flags
 from fairverify._ir.model import LEAF, Model, Tree
 from fairverify._ir.variables import all_cells
 
+# So few rows are quicker one at a time.
+_FEW_ROWS = 16
+
 
 def leaf_boxes(model: Model, tree: Tree) -> Iterator[tuple[int, Box]]:
     """Each leaf with the box of its path, left first. Contradictory tests leave an empty set."""
@@ -29,6 +32,10 @@ def leaf_boxes(model: Model, tree: Tree) -> Iterator[tuple[int, Box]]:
 
 def leaves_reached(model: Model, tree: Tree, cells: CellColumns) -> Ints:
     """The leaf at which each row ends. All rows descend together, a level at a time."""
+    if len(cells[0]) <= _FEW_ROWS:
+        return np.array(
+            [_leaf_of(model, tree, cells, row) for row in range(len(cells[0]))], np.int32
+        )
     reached = np.zeros(len(cells[0]), np.int32)
     moving = np.flatnonzero(tree.split[reached] != LEAF)
     while len(moving):
@@ -43,6 +50,16 @@ def leaves_reached(model: Model, tree: Tree, cells: CellColumns) -> Ints:
         reached[moving] = nodes = np.where(goes_left, tree.left[nodes], tree.right[nodes])
         moving = moving[tree.split[nodes] != LEAF]
     return reached
+
+
+def _leaf_of(model: Model, tree: Tree, cells: CellColumns, row: int) -> int:
+    node = 0
+    while (number := tree.split[node]) != LEAF:
+        split = model.splits[number]
+        node = (tree.left if split.left >> int(cells[split.variable][row]) & 1 else tree.right)[
+            node
+        ]
+    return node
 
 
 def favoured_rows(model: Model, cells: CellColumns) -> Bools:

@@ -21,12 +21,13 @@ from fairverify._binding.guess.lookalikes import named_alike, tied_on_few_rows
 from fairverify._clock import Clock
 from fairverify._errors import InputError, listing
 from fairverify._ir.bound import Bound, ratio
+from fairverify._models.prediction.rows import pack
 from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._report.subject import Subject
 from fairverify._verdict import Verdict
 
-_ROW_SEEDS = 40
+_ROW_SEEDS, _MANY_TREES = 40, 30
 # Unless the share is asked for, the rows are tried only if that takes no more than these seconds.
 _SECONDS_FOR_ROWS = 5
 _SECONDS_FOR_NEARING = 2
@@ -55,6 +56,12 @@ class Run:
     def __init__(self, dataset: Dataset, options: Options, clock: Clock) -> None:
         self.dataset, self.options, self.clock = dataset, options, clock
         question = self.question = ask(dataset, options)
+        if len(question.model.trees) >= _MANY_TREES:
+            # It is asked about a few rows many times, which `favoured` cannot foresee.
+            with clock.paused():
+                for model in question.models:
+                    pack(model)
+                question.outcomes(question.cells_of(question.row(0)[:, None]))
         self.scope = scope_of(question, options)
         self.notes, self.warnings = scope_notes(question, self.scope), list[str]()
         seconds = clock.left if is_asked_for(options.budget) else _SECONDS_FOR_ROWS
