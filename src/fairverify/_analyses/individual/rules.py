@@ -56,8 +56,10 @@ def _group_rules(question: PairQuestion, domains: list[CellSet], varying: set[in
             for column, taken in zip(attribute.columns, attribute.cells.T, strict=True):
                 settings = {cell: cell_set(taken == cell) for cell in np.unique(taken).tolist()}
                 rules += [_lookup(side, column, side, variable, settings) for side in SIDES]
-        for side in SIDES:
-            rules.append(Test(side, variable, _cells(cells, question.allowed[side][index])))
+        # A kept setting is the same on both sides, so it needs another attribute that differs.
+        is_possible = (groups != KEPT) | (len(question.attributes) > 1)
+        for side, allowed in enumerate(question.allowed):
+            rules.append(Test(side, variable, _cells(cells, allowed[index] & is_possible)))
         kept = Test(ACCEPTED, variable, _cells(cells, groups == KEPT))
         moved = Test(ACCEPTED, variable, kept.cells, False, True)
         rules.append(Test(REFUSED, variable, kept.cells, kept, moved))

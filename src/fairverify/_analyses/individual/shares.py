@@ -22,7 +22,7 @@ from fairverify._options import Budget
 
 # Unless the share is asked for: the seconds that it gets, the largest ensemble on which a proof is
 # tried, and the work of the draws. Shares are often a few in a thousand.
-_BRIEFLY, _FEW_NODES = 1.5, 3_000
+_BRIEFLY, _FEW_NODES, _SLIGHT_EFFORT = 1.5, 3_000, 0.03
 _AIM = Aim(width=Fraction(1, 1000), seconds=0.05)
 # Of the time left for an ensemble's share, where draws may follow.
 _FOR_THE_SEARCH = 0.8
@@ -62,8 +62,9 @@ class Share:
             return
         clock = clock if is_asked else clock.at_most(_BRIEFLY)
         clock.check()
-        strata = stratify(question, kinds, clock)
-        if model.trees and (is_asked or is_tree or node_count(model) <= _FEW_NODES):
+        is_thorough = is_asked or is_tree or node_count(model) <= _FEW_NODES
+        strata = stratify(question, kinds, 1 if is_thorough else _SLIGHT_EFFORT, clock)
+        if model.trees and is_thorough:
             seeds = [seed_of(question, pair) for pair in witnesses]
             if strata is not None and is_tree:
                 self._proof = TreeShare(question, strata, kinds)

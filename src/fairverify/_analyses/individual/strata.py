@@ -32,8 +32,10 @@ class MemberStrata:
     total: int
 
 
-def stratify(question: PairQuestion, kinds: VariantClasses, clock: Clock) -> MemberStrata | None:
-    """None if the columns involved have too many combinations of values."""
+def stratify(
+    question: PairQuestion, kinds: VariantClasses, effort: float, clock: Clock
+) -> MemberStrata | None:
+    """None if the columns involved have too many combinations of values for an effort up to 1."""
     assumed = sorted(named_columns(question.assumption) - set(question.sensitive))
     units: list[Sequence[int]] = [trait.columns for trait in question.attributes]
     if sum(map(len, units)) > len(question.sensitive):
@@ -41,7 +43,7 @@ def stratify(question: PairQuestion, kinds: VariantClasses, clock: Clock) -> Mem
     units += [[index] for index in assumed]
     draws = [_distinct(question, unit) for unit in units]
     shape = [len(rows) for rows, _ in draws]
-    if math.prod(shape) > min(_MOST_POINTS, _MOST_MOVES // len(kinds.variants)):
+    if math.prod(shape) > effort * min(_MOST_POINTS, _MOST_MOVES // len(kinds.variants)):
         return None
 
     weights = np.ones(math.prod(shape), object)

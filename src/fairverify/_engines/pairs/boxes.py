@@ -11,7 +11,7 @@ import numpy as np
 
 from fairverify._engines.pairs.layout import MASK_BITS, NONE, Forest, holds_at
 from fairverify._engines.pairs.leaf_pairs import GAINS
-from fairverify._jit import Array, Record, kernel
+from fairverify._jit import Array, Record, inlined, kernel
 
 _LARGE = 2**62
 # Over the pairs that a factor has left: the greatest rise, fall and gap, which is their sum; how
@@ -83,7 +83,7 @@ def prune(forest: Forest, stack: Stack, level: int) -> tuple[bool, int]:
     return True, work
 
 
-@kernel
+@inlined
 def _filter(
     forest: Forest, pairs: Array, factor: Record, slack: Record, counts: Array, narrowed: int
 ) -> None:
@@ -122,7 +122,7 @@ def _filter(
     factor.gap, factor.gap_range = top_gap, top_gap - low_gap
 
 
-@kernel
+@inlined
 def _meets(forest: Forest, node: int, counts: Array) -> bool:
     meets = True
     while forest.nodes[node].parent != NONE:
@@ -131,7 +131,7 @@ def _meets(forest: Forest, node: int, counts: Array) -> bool:
     return meets
 
 
-@kernel
+@inlined
 def _impose(forest: Forest, pair: Record, slack: Record, counts: Array) -> bool:
     """Narrow the box to a factor's only pair. Returns whether anything is left of it."""
     for node in (pair.first, pair.second):

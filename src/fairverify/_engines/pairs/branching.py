@@ -6,7 +6,7 @@ import numpy as np
 
 from fairverify._engines.pairs.boxes import Stack, narrow, prune, slots_inside, width
 from fairverify._engines.pairs.layout import FORBIDDEN, NODE, NONE, Forest, holds_at, leaf_of
-from fairverify._jit import Array, entry_point, kernel
+from fairverify._jit import Array, entry_point, inlined
 
 # By slot: the weight of the wishes whose range starts there, and that ends just before it; and the
 # change in the weight of those that leave the slot out.
@@ -75,7 +75,7 @@ def branch(
     return depth, listed
 
 
-@kernel
+@inlined
 def _copy(stack: Stack, level: int) -> None:
     stack.slacks[level + 1] = stack.slacks[level]
     for slot in range(stack.counts.shape[1]):
@@ -84,7 +84,7 @@ def _copy(stack: Stack, level: int) -> None:
         stack.factors[level + 1, at] = stack.factors[level, at]
 
 
-@kernel
+@inlined
 def _vote(forest: Forest, stack: Stack, level: int, ballot: Ballot) -> int:
     """Collect the wishes, for the sum that has the least slack for its range. Returns the work."""
     factors, slack, counts = stack.factors[level], stack.slacks[level], stack.counts[level]
@@ -116,7 +116,7 @@ def _vote(forest: Forest, stack: Stack, level: int, ballot: Ballot) -> int:
     return work
 
 
-@kernel
+@inlined
 def _wish(forest: Forest, node: int, weight: float, counts: Array, ballot: Ballot) -> None:
     condition, holes, votes = forest.nodes[node], forest.holes, ballot.votes
     if slots_inside(condition, holes, counts) == width(forest, counts, condition.axis):
@@ -137,7 +137,7 @@ def _wish(forest: Forest, node: int, weight: float, counts: Array, ballot: Ballo
     votes[stop].stops += weight
 
 
-@kernel
+@inlined
 def _choose_cut(forest: Forest, counts: Array, ballot: Ballot) -> bool:
     """Set the point and the cut. False if the box settles every leaf and the point is allowed."""
     cut, votes, most = ballot.cut[0], ballot.votes, 0.0

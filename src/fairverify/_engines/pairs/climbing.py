@@ -13,7 +13,7 @@ from fairverify._engines.pairs.layout import (
     leaf_of,
     next_edge,
 )
-from fairverify._jit import Array, entry_point, kernel
+from fairverify._jit import Array, entry_point, inlined, kernel
 
 _SWEEPS = 12
 # The most noise in a first sweep, in typical leaves. It fades to none by the last two.
@@ -72,7 +72,7 @@ def climb(forest: Forest, climber: Climber, noise: float, budget: int) -> bool:
     return False
 
 
-@kernel
+@inlined
 def _move(
     forest: Forest,
     climber: Climber,
@@ -116,7 +116,7 @@ def _move(
     return chosen[1], chosen[2], walks
 
 
-@kernel
+@inlined
 def _add_steps(forest: Forest, climber: Climber, node: int, axis: int) -> None:
     """Add a tree's scores for every slot of one axis, with the point's slots on the others."""
     nodes, pending, steps = forest.nodes, climber.pending, climber.steps

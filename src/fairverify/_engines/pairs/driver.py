@@ -16,7 +16,7 @@ from fairverify._jit import Array
 from fairverify._models.prediction.rows import cores
 
 # A round's work for each worker. Each takes some milliseconds.
-_WALKS, _BRANCHING_WORK = 200_000, 8_000_000
+_WALKS, _BRANCHING_WORK = 50_000, 4_000_000
 _ROUNDS_ALONE = 2
 _MOST_BYTES = 2**30
 
