@@ -1,30 +1,39 @@
-"""The result of `proxies`, and how a terminal shows it: the answer first, then the rankings."""
+"""The result of `proxies`, and what it says: the answer first, then the rankings."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
+from sympy import Rational
 
-from fairverify._analyses.proxies import wording
-from fairverify._analyses.proxies.findings import Band, Disparity, ExplainedGap, Proxy, ValueProxy
-from fairverify._ir.bound import Bound
-from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import (
-    bar,
-    counted,
-    decimal,
-    grid,
-    in_words,
-    labelled,
-    plain,
-    risk_text,
+from fairverify._analyses.proxies.findings import (
+    Amount,
+    Band,
+    Disparity,
+    ExplainedGap,
+    Proxy,
+    Use,
+    ValueProxy,
 )
+from fairverify._ir.bound import Bound
+from fairverify._ir.describe import group_name, group_values
+from fairverify._report.cells import BLANK, Bar, Cell, exact_cell, number_cell
+from fairverify._report.document import Block, Document, Facts, Headline, Row, Table, Text
+from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.text import counted, decimal, in_words, level, risk_text
+
+Found = TypeVar("Found", bound=Proxy)
 
 SCHEMA = 1
+_USES: dict[Use, str] = {"tested": "", "ignored": "never tested", "absent": "not a model input"}
+_MOST_COLUMNS, _MOST_VALUES, _MOST_SCANNED = 10, 6, 20
+_REVEALING = Rational(1, 10)
+_MEANINGS = (
+    "carries: the part of the gap that goes when both groups are given everybody's frequencies "
+    "there. Below 0, it narrows the gap. Columns act together, so the parts need not add up.",
+    "reveals: 0 if it says nothing about the group, 1 if it gives the group away.",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,125 +47,203 @@ class ProxyReport(SubjectResult):
     proxies: tuple[Proxy | Disparity, ...]
     values: tuple[ValueProxy, ...]
     # None without an attribute, or with fewer than two groups to compare.
-    _explanation: ExplainedGap | None
+    gap: ExplainedGap | None
     _subject: Subject
 
     @property
     def exit_code(self) -> int:
         """0, or 3 where there were not two groups to compare."""
-        return 0 if self._explanation or (self.proxies and not self._subject.sensitive) else 3
+        return 0 if self.gap or (self.proxies and not self._subject.sensitive) else 3
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
-            "gap": self._explanation.to_dict() if self._explanation else None,
-            "proxies": [each.to_dict() for each in self.proxies],
-            "values": [each.to_dict() for each in self.values],
+            "gap": self.gap.to_dict() if self.gap else None,
+            "proxies": [proxy.to_dict() for proxy in self.proxies],
+            "values": [value.to_dict() for value in self.values],
             **self._subject.to_dict(),
         }
 
-    def _render(self) -> list[RenderableType]:
-        if not self._subject.sensitive:
-            found = [each for each in self.proxies if isinstance(each, Disparity)]
-            return _render_scan(found, self._subject)
-        columns = [each for each in self.proxies if isinstance(each, Proxy)]
-        return _render_proxies(self._explanation, columns, self.values, self._subject)
-
     def __repr__(self) -> str:
-        return f"<ProxyReport {', '.join(each.variable for each in self.proxies[:3])}>"
+        return f"<ProxyReport {', '.join(proxy.variable for proxy in self.proxies[:3])}>"
 
-
-_MOST_COLUMNS, _MOST_VALUES, _MOST_SCANNED = 10, 6, 20
-_GAP = Text()
-
-
-def _render_proxies(
-    explanation: ExplainedGap | None,
-    proxies: Sequence[Proxy],
-    values: Sequence[ValueProxy],
-    subject: Subject,
-) -> list[RenderableType]:
-    first, *rest = wording.answer(explanation, proxies, values, in_words(subject.sensitive))
-    parts: list[RenderableType] = [plain(first, "bold"), *(plain(f"  {each}") for each in rest)]
-    parts += [*_certified(explanation), _GAP, *subject.heading()]
-    for title, ranked, most in (
-        ("Column", proxies, _MOST_COLUMNS),
-        ("Value", values, _MOST_VALUES),
-    ):
-        if rows := wording.shown(ranked, most):
-            parts += [_GAP, _ranking(title, rows, explanation), *_more(len(ranked) - len(rows))]
-    parts += [_GAP, *(plain(meaning, "dim") for meaning in wording.MEANINGS)]
-    parts += [labelled("Note", text) for text in wording.caveats(explanation)]
-    return [*parts, *subject.footer()]
-
-
-def _certified(explanation: ExplainedGap | None) -> list[Text]:
-    gaps = explanation.gaps if explanation else None
-    if gaps is None or (gaps.total.bound.is_exact and gaps.direct.bound.is_exact):
-        return []
-    amounts = gaps.total, gaps.direct, gaps.through_proxies
-    total, direct, others = (decimal(each.sampled or each.bound) for each in amounts)
-    basis = "Certified"
-    if any(each.sampled for each in amounts):
-        basis = f"Sampled, with a chance of error under {risk_text(gaps.risk)}"
-    return [plain(f"  {basis}: the gap is {total}, direct use {direct}, other columns {others}.")]
-
-
-def _ranking(title: str, rows: Sequence[Proxy], explanation: ExplainedGap | None) -> Table:
-    certified = [wording.bounds_text(each._carried) for each in rows]
-    heading = "sampled" if explanation and explanation.gaps.draws else "certified"
-    extra = [heading] if any(certified) else []
-    last = "its rows are" if isinstance(rows[0], ValueProxy) else ""
-    table = grid(title, "carries", "of gap", *extra, "reveals", last, right=(1, 2))
-    largest = max((abs(each._carried.best) for each in rows if each._carried), default=0)
-    for each, bounds in zip(rows, certified, strict=True):
-        if isinstance(each, ValueProxy):
-            name, remark = each.condition, plain(wording.leaning(each))
-        elif each._carried and each._use == "tested":
-            drawn = bar(Bound.exactly(abs(each._carried.best)), largest)
-            name, remark = each.variable, plain(drawn, "cyan" if each._carried.best > 0 else "dim")
+    def _document(self) -> Document:
+        subject, gap = self._subject, self.gap
+        if subject.sensitive:
+            columns = [proxy for proxy in self.proxies if isinstance(proxy, Proxy)]
+            lines = [*_answer(gap, columns, self.values, in_words(subject.sensitive))]
+            body: list[Block] = [
+                _column_table(columns, gap),
+                _value_table(self.values, gap),
+                Text([*_MEANINGS, *(_caveats(gap) if gap else ())]),
+            ]
         else:
-            name, remark = each.variable, plain(wording.USES[each._use], "dim")
-        table.add_row(
-            plain(name),
-            wording.amount_text(each._carried),
-            wording.share_text(each._carried, explanation),
-            *(plain(bounds) for _ in extra),
-            f"{float(each.reveals):.3f}",
-            remark,
+            lines, body = _scanned(
+                [found for found in self.proxies if isinstance(found, Disparity)]
+            )
+        return Document(
+            Headline(None, "", lines[0], [*lines[1:], *subject.doubts]),
+            [Facts(subject.facts()), *body, *subject.closing()],
+            title=f"Proxies in {subject.about()}",
         )
-    return table
 
 
-def _more(count: int) -> list[Text]:
-    return [plain(f"and {count:,} more; --json lists them", "dim")] if count > 0 else []
+def _answer(
+    gap: ExplainedGap | None, columns: Sequence[Proxy], values: Sequence[ValueProxy], attribute: str
+) -> Iterator[str]:
+    """State the gap, and then why."""
+    if gap is None:
+        yield "There are fewer than two groups to compare, so there is no gap to explain."
+        return
+    high, low = (group_name(side.group) for side in gap.sides)
+    is_observed = gap.population == "observed"
+    yield (
+        f"The gap is {_text(gap.total)} {'on the rows' if is_observed else 'under independent'}: "
+        f"a positive rate of {_text(gap.rates[0])} for {high} against {_text(gap.rates[1])} for "
+        f"{low}."
+        + f" On the rows as they are, it is {decimal(gap.observed_gap)}."
+        * (not is_observed)
+    )
+    if not gap.reference and gap.widest_observed_gap.lower > abs(gap.observed_gap.lower):
+        yield (
+            f"On the rows, other groups lie further apart: {decimal(gap.widest_observed_gap)} "
+            f"between {' and '.join(group_name(side.group) for side in gap.widest)}."
+        )
+    if not gap.is_pair_certified:
+        yield "The most and the least favoured group were chosen by sampling."
+    if tested := in_words(gap.tested_attributes):
+        yield (
+            f"Direct use of {tested} makes {_part(gap.direct, gap)}, and other columns make "
+            f"{_part(gap.through_proxies, gap)}."
+        )
+    else:
+        yield f"The model never tests {attribute}: any gap comes through other columns."
+    for column, part in [(c, c.part) for c in columns if c.part and c.part.best > 0][:1]:
+        examples = (
+            f": {value.condition} in {_percent(value.among_pair[0])} of {high}, against "
+            f"{_percent(value.among_pair[1])} of {low}"
+            for value in values
+            if value.variable == column.variable
+        )
+        yield f"{column.variable} carries the most, {_part(part, gap)}{next(examples, '')}."
+    for column in [c for c in columns if c.use != "tested" and c.reveals >= _REVEALING][:1]:
+        yield (
+            f"{column.variable} reveals {attribute} ({decimal(Bound.exactly(column.reveals))}) but "
+            "carries none of the gap, since the model does not test it."
+        )
 
 
-def _render_scan(found: Sequence[Disparity], subject: Subject) -> list[RenderableType]:
+def _caveats(gap: ExplainedGap) -> Iterator[str]:
+    if gap.confidence:
+        yield (
+            f"low to high: each column's part at {level(gap.confidence)} confidence, if the rows "
+            "are a sample of people. Columns whose ranges overlap could be in either order."
+        )
+    if gap.draws:
+        amounts = gap.total, gap.direct, gap.through_proxies
+        total, direct, others = (decimal(amount.sampled or amount.bound) for amount in amounts)
+        basis = f"Sampled, with a chance of error under {risk_text(gap.risk)}"
+        yield (
+            f"≈ marks an estimate from {gap.draws:,} draws, which sets the order. "
+            f"{basis if gap.risk else 'Proved'}: the gap is {total}, direct use {direct}, other "
+            f"columns {others}. {'--precision' if gap.risk else '--tolerance'} narrows the bounds."
+        )
+    observed = gap.observed_gap.lower
+    if abs(gap.total.best - observed) > max(abs(observed) / 4, Rational(1, 50)):
+        yield (
+            "The gap split here is far from the observed one, because independent leaves out the "
+            "correlations between columns. --population observed keeps them."
+        )
+
+
+def _column_table(columns: Sequence[Proxy], gap: ExplainedGap | None) -> Table:
+    rows = []
+    for column in _listed(columns, _MOST_COLUMNS):
+        ends, remark = [BLANK, BLANK], Cell(_USES[column.use])
+        if column.part and column.use == "tested":
+            ends = [number_cell(column.low), number_cell(column.high)]
+            remark = Cell(drawing=Bar(float(column.part.best)))
+        carries, share, *rest = _figures(column, gap)
+        rows.append(Row([column.variable, carries, *ends, share, *rest, remark]))
+    headers = ["Column", "carries", "low", "high", "of gap", "bounds", "reveals", ""]
+    return Table(headers, rows, title="Columns", most=_MOST_COLUMNS + 3)
+
+
+def _value_table(values: Sequence[ValueProxy], gap: ExplainedGap | None) -> Table:
+    rows = []
+    for value in _listed(values, _MOST_VALUES):
+        group, overall = group_values(value.group), _percent(value.overall_share)
+        leaning = f"{_percent(value.share)} {group} ({overall} overall)"
+        rows.append(Row([value.condition, *_figures(value, gap), leaning]))
+    headers = ["Value", "carries", "of gap", "bounds", "reveals", "its rows are"]
+    return Table(headers, rows, title="Single values", most=_MOST_VALUES + 3)
+
+
+def _listed(ranked: Sequence[Found], most: int) -> list[Found]:
+    """After the strongest come the few others that reveal much, so the terminal shows them."""
+    others = sorted(ranked[most:], key=lambda proxy: -proxy.reveals)[:3]
+    revealing = [proxy for proxy in others if proxy.reveals >= _REVEALING]
+    return [*ranked[:most], *revealing, *(p for p in ranked[most:] if p not in revealing)]
+
+
+def _figures(proxy: Proxy, gap: ExplainedGap | None) -> list[Cell]:
+    """Give its part, that as a share of the gap, the bounds on it, and what it reveals."""
+    reveals = number_cell(float(proxy.reveals))
+    if (part := proxy.part) is None or gap is None:
+        return [BLANK, BLANK, BLANK, reveals]
+    share = float(part.best / gap.total.best) if gap.total.best > 0 else None
+    bounds = "" if part.bound.is_exact else decimal(part.sampled or part.bound)
+    carries = Cell(_text(part), float(part.best), "0.000")
+    return [carries, Cell(_share(part, gap), share, "0%"), Cell(bounds), reveals]
+
+
+def _text(amount: Amount) -> str:
+    """Write the exact value, or an estimate marked with `≈`."""
+    if amount.bound.is_exact:
+        return decimal(amount.bound) if amount.best else "0"
+    return f"≈{round(float(amount.best), 3) + 0.0:.3f}"
+
+
+def _share(part: Amount, gap: ExplainedGap) -> str:
+    if gap.total.best <= 0:
+        return ""
+    is_exact = part.bound.is_exact and (gap.total.bound.is_exact or not part.best)
+    return f"{'' if is_exact else '≈'}{round(float(part.best / gap.total.best * 100))}%"
+
+
+def _part(part: Amount, gap: ExplainedGap) -> str:
+    return f"{_text(part)} ({_share(part, gap)})".removesuffix(" ()")
+
+
+def _percent(share: Rational) -> str:
+    """Write a share with enough places that nearly all does not read as all."""
+    whole, _, places = decimal(Bound.exactly(share), places=2).lstrip("~").partition(".")
+    places = places.ljust(2, "0")
+    return f"{int(whole + places[:2])}.{places[2:]}".rstrip(".") + "%"
+
+
+def _scanned(found: Sequence[Disparity]) -> tuple[list[str], list[Block]]:
     if not found:
-        headline = plain("No column has two values with enough rows to compare.", "bold")
-        return [headline, _GAP, *subject.heading(), _GAP, *subject.footer()]
+        return ["No column has two values with enough rows to compare."], []
     first = found[0]
-    headline = plain(
+    answer = (
         f"The model treats the values of {first.variable} most unequally: a gap of "
         f"{decimal(first.gap)} in positive rate, on the rows as they are."
         if first.gap.lower
-        else "In every column, the values with enough rows have the same positive rate.",
-        "bold",
+        else "In every column, the values with enough rows have the same positive rate."
     )
-    table = grid("Column", "gap", "ratio", "least favoured", "most favoured", "")
-    for each in found[:_MOST_SCANNED]:
-        bands = map(_band, (each._least, each._most))
-        use = plain(wording.USES[each._use], "dim")
-        table.add_row(plain(each.variable), decimal(each.gap), decimal(each.ratio), *bands, use)
+    rows = []
+    for column in found:
+        figures = map(exact_cell, (column.gap, column.ratio))
+        bands = map(_band, (column.least_favoured, column.most_favoured))
+        rows.append(Row([column.variable, *figures, *bands, _USES[column.use]]))
+    headers = ["Column", "gap", "ratio", "least favoured", "most favoured", ""]
     advice = (
         "A model is meant to tell some values apart. Look for the columns where it should not, "
-        f"and ask why, as in: --sensitive {shlex.quote(first._request)}"
+        f"and ask why, as in: --sensitive {shlex.quote(first.sensitive)}"
     )
-    parts: list[RenderableType] = [headline, _GAP, *subject.heading(), _GAP, table]
-    return [*parts, *_more(len(found) - _MOST_SCANNED), _GAP, plain(advice), *subject.footer()]
+    return [answer], [Table(headers, rows, most=_MOST_SCANNED), Text([advice])]
 
 
-def _band(band: Band) -> Text:
-    text = plain(f"{decimal(Bound.exactly(band.rate))} {band.condition} ")
-    return text.append(f"({counted(band.rows, 'row')})", "dim")
+def _band(band: Band) -> str:
+    return f"{decimal(Bound.exactly(band.rate))} {band.condition} ({counted(band.rows, 'row')})"

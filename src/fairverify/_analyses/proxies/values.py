@@ -5,24 +5,23 @@ Floats only choose the values.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import gmpy2
 import numpy as np
 from sympy import Rational, S
 
 from fairverify._analyses.proxies.columns import ProxyColumn
-from fairverify._ir.arrays import BigInts, Floats
-from fairverify._ir.bound import ratio, rational
-from fairverify._ir.cells import CellSet
+from fairverify._analyses.proxies.swaps import Change, Study, Survey
+from fairverify._ir.arrays import BigInts, Floats, Ints
+from fairverify._ir.bound import rational
+from fairverify._ir.cells import cell_flags
 from fairverify._ir.describe import describe
-from fairverify._ir.variables import Numeric, Variable
+from fairverify._ir.variables import Numeric
 
-_VALUES_PER_COLUMN = 4
-_PLACES = 12
-# A first cell and the one after the last. A bit set for each cut would take quadratic time.
-_Run = tuple[int, int]
-_Key = TypeVar("_Key")
+_VALUES_PER_COLUMN, _MOST_CUTS = 4, 256
+# A value is not named if fewer people have it, in a column of few values and in one of many.
+_FEWEST_PEOPLE, _FEWEST_AMONG_MANY, _MANY = 3, 10, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,47 +31,62 @@ class Value:
     # Each group's weight among the rows that meet the condition.
     inside: BigInts
     # None where the model does not test the column.
-    cells: CellSet | None
+    change: Change | None = None
+    # About how much of the gap it carries.
+    guess: float = 0.0
 
 
 def untested_values(
-    column: ProxyColumn, counts: BigInts, pair: tuple[int, int] | None
+    column: ProxyColumn, counts: BigInts, people: Floats, pair: Sequence[int]
 ) -> list[Value]:
-    """Those that tell the groups apart best."""
-    totals = counts.sum(axis=1)
-    named = {at: counts[:, at] for at, text in enumerate(column.conditions) if text}
-    ranked = _by_contrast(named, totals, pair)
+    """Choose those that tell the groups apart best."""
+    named = np.array([condition is not None for condition in column.conditions])
+    ranked = _by_contrast(counts, counts.sum(axis=1), people * named, pair)
     return [
-        Value(column, column.conditions[at] or "", named[at], None)
-        for at in ranked[: _how_many(ranked)]
+        Value(column, column.conditions[code] or "", counts[:, code])
+        for code in ranked[: _how_many(ranked)]
     ]
 
 
 def tested_values(
     column: ProxyColumn,
-    variable: Variable,
     counts: BigInts,
-    pair: tuple[int, int] | None,
-    profiles: Sequence[Floats],
+    people: Floats,
+    pair: Sequence[int],
+    study: Study,
+    surveys: Sequence[Survey],
 ) -> list[Value]:
-    """Those that carry most, and those that tell the groups apart best. A number has one cut.
+    """Choose those that carry most, and those that tell the groups apart best.
 
-    `profiles` holds, for each group of the pair, how much each cell raises its rate.
+    A number offers one cut. `counts` and `people` are by the cells of the model's variable.
     """
-    totals, sets = counts.sum(axis=1), _sums(variable, counts)
-    if isinstance(variable, Numeric):
+    assert column.variable is not None
+    variable, totals = study.model.variables[column.variable], counts.sum(axis=1)
+    starts = np.arange(variable.size)
+    stops = starts + 1
+    if is_number := isinstance(variable, Numeric):
+        cuts = starts[1 : variable.missing : len(starts) // _MOST_CUTS + 1]
+        starts = np.concatenate([cuts * 0, cuts, [variable.missing]])
+        stops = np.concatenate([cuts, cuts * 0 + variable.missing, [variable.size]])
+    insides, sizes = (_sums(table, starts, stops) for table in (counts, people))
+    if is_number:
         # A cut is named by its smaller side.
-        half = totals.sum() // 2
-        sets = {
-            at: own for at, own in sets.items() if at[0] == variable.missing or own.sum() <= half
-        }
-    ranked = _by_contrast(sets, totals, pair)
-    carried = _carried(variable, counts, pair, profiles) if pair else dict.fromkeys(ranked, 0.0)
-    carrying = sorted(ranked, key=lambda at: -abs(carried[at]))
-    most = 1 if isinstance(variable, Numeric) else _how_many(ranked)
-    chosen = dict.fromkeys(carrying[:1] if most == 1 else carrying[:most] + ranked[:most])
-    cells = {at: (1 << at[1]) - (1 << at[0]) for at in chosen}
-    return [Value(column, describe(variable, own), sets[at], own) for at, own in cells.items()]
+        sizes[:-1] *= insides.sum(axis=0)[:-1] <= totals.sum() // 2
+    ranked = _by_contrast(insides, totals, sizes, pair)
+    carried = np.zeros(len(starts))
+    for sign, group, survey in zip((1, -1), study.pair, surveys, strict=False):
+        shares, pooled = group.shares[column.variable], study.pooled[0].shares[column.variable]
+        carried += sign * _lost(shares, pooled, survey, starts, stops)
+    carrying = sorted(ranked, key=lambda run: -abs(round(carried[run], 12)))
+    most = 1 if is_number else _how_many(ranked)
+    values = []
+    for run in dict.fromkeys(carrying[:1] if most == 1 else carrying[:most] + ranked[:most]):
+        cells = (1 << int(stops[run])) - (1 << int(starts[run]))
+        change = Change(column.variable, cell_flags(cells, variable.size))
+        values.append(
+            Value(column, describe(variable, cells), insides[:, run], change, carried[run])
+        )
+    return values
 
 
 def _how_many(values: Sequence[object]) -> int:
@@ -81,64 +95,43 @@ def _how_many(values: Sequence[object]) -> int:
 
 
 def _by_contrast(
-    insides: dict[_Key, BigInts], totals: BigInts, pair: tuple[int, int] | None
-) -> list[_Key]:
-    """The values that some rows have and some lack, by how much their share differs in the pair."""
-
-    def contrast(at: _Key) -> int:
-        if pair is None:
-            return int(insides[at].sum())
+    insides: BigInts, totals: BigInts, people: Floats, pair: Sequence[int]
+) -> list[int]:
+    """List the values that may be named, by how much their share differs between the pair."""
+    contrast = sizes = insides.sum(axis=0)
+    if pair:
         high, low = pair
-        return abs(int(insides[at][high] * totals[low] - insides[at][low] * totals[high]))
-
-    total = totals.sum()
-    return sorted(
-        (at for at in insides if 0 < insides[at].sum() < total), key=contrast, reverse=True
-    )
+        contrast = abs(insides[high] * totals[low] - insides[low] * totals[high])
+    fewest = _FEWEST_AMONG_MANY if np.count_nonzero(people) > _MANY else _FEWEST_PEOPLE
+    named = np.flatnonzero((people >= fewest) & (sizes > 0) & (sizes < totals.sum()))
+    return sorted(named.tolist(), key=contrast.__getitem__, reverse=True)
 
 
-def _sums(variable: Variable, table: Any) -> dict[_Run, Any]:
-    """The table's columns added up for each category, or each side of a cut and missing."""
-    if not isinstance(variable, Numeric):
-        return {(cell, cell + 1): table[:, cell] for cell in range(variable.size)}
-    below, missing = table.cumsum(axis=1), variable.missing
-    sides = {}
-    for cell in range(missing - 1):
-        sides[0, cell + 1] = below[:, cell]
-        sides[cell + 1, missing] = below[:, missing - 1] - below[:, cell]
-    return {**sides, (missing, missing + 1): table[:, missing]}
+def _sums(table: Any, starts: Ints, stops: Ints) -> Any:
+    """Add up runs of cells, which lie along the last axis."""
+    below = np.concatenate([table[..., :1] * 0, table.cumsum(axis=-1)], axis=-1)
+    return below[..., stops] - below[..., starts]
 
 
-def _carried(
-    variable: Variable, counts: BigInts, pair: tuple[int, int], profiles: Sequence[Floats]
-) -> dict[_Run, float]:
-    """About how much of the gap each value carries."""
-    pooled, removed = _shares(counts.sum(axis=0)), []
-    for group, profile in zip(pair, profiles, strict=True):
-        own = _shares(counts[group])
-        table = np.stack([own, own * profile, pooled, pooled * profile])
-        sums = _sums(variable, table)
-        inside = np.array(list(sums.values())).T
-        outside = table.sum(axis=1, keepdims=True) - inside
-        removed.append((inside[0] - inside[2]) * (_mean(*inside) - _mean(*outside)))
-    return dict(zip(sums, np.round(removed[0] - removed[1], _PLACES).tolist(), strict=True))
-
-
-def _shares(counts: BigInts) -> Floats:
-    shares: Floats = (counts / counts.sum()).astype(np.float64)
-    return shares
-
-
-def _mean(own: Floats, own_sum: Floats, pooled: Floats, pooled_sum: Floats) -> Floats:
-    """Where the group has nobody, the pooled proportions stand in."""
-    least = 10.0**-_PLACES
-    return np.where(own > least, own_sum, pooled_sum) / np.where(
-        own > least, own, np.maximum(pooled, least)
-    )
+def _lost(shares: Floats, pooled: Floats, survey: Survey, starts: Ints, stops: Ints) -> Floats:
+    """Estimate how far a group's rate falls when each run of cells takes its pooled share."""
+    cells, size, least = survey.cells.ravel(), len(shares), 1e-12
+    drawn = np.bincount(cells, minlength=size)
+    gains = -np.bincount(cells, survey.losses.ravel(), size) / np.maximum(drawn, 1)
+    # Means are over the cells that were drawn. Where the group has none, everybody's stand in.
+    weights = np.stack([shares, pooled]) * (drawn > 0)
+    table = np.stack([weights * gains, weights])
+    inside = _sums(table, starts, stops)
+    means = [
+        np.where(weight[0] > least, *(gain / np.maximum(weight, least)))
+        for gain, weight in (inside, table.sum(axis=-1, keepdims=True) - inside)
+    ]
+    lost: Floats = _sums(shares - pooled, starts, stops) * (means[0] - means[1])
+    return lost
 
 
 def revealed(counts: BigInts) -> Rational:
-    """Goodman and Kruskal's tau for `counts[group, value]`.
+    """Compute Goodman and Kruskal's tau for `counts[group, value]`.
 
     Guess each row's group at random, in the right proportions. This is the share of wrong guesses
     that knowing the value avoids: 0 if it tells nothing, and 1 if it gives the group away.
@@ -151,19 +144,3 @@ def revealed(counts: BigInts) -> Rational:
     pairs = zip((counts**2).sum(axis=0), counts.sum(axis=0), strict=True)
     informed = sum((gmpy2.mpq(squares, size) for squares, size in pairs if size), gmpy2.mpq())
     return rational((informed - blind) / (total - blind))
-
-
-@dataclass(frozen=True)
-class Lean:
-    """The group that is most over-represented among the rows with a value."""
-
-    group: int
-    share: Rational
-    overall: Rational
-
-
-def lean(inside: BigInts, totals: BigInts) -> Lean:
-    """From each group's weight with the value, and in all."""
-    size, total = inside.sum(), totals.sum()
-    group = int(np.argmax(inside * total - totals * size))
-    return Lean(group, ratio(inside[group], size), ratio(totals[group], total))

@@ -1,0 +1,143 @@
+"""Any column of the table as a few bins and levels, whether or not a model reads it."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairverify._binding.columns import Column, table_columns
+from fairverify._binding.dataset import Dataset
+from fairverify._binding.people import People
+from fairverify._engines.segments.axes import Axis
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Floats, Ints, narrow
+from fairverify._ir.variables import Categorical
+from fairverify._models.prediction.rows import cores
+from fairverify._sources.tables.table import Table
+
+# The most values that are held as floats at once.
+_VALUES_A_PASS = 50_000_000
+_NAMED_AS_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|ssn|key|no|nr|index)$)|[a-z]I[Dd]$")
+_FEWEST_IDENTIFIERS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Binned(Axis):
+    """A number's bins, or a category's levels. The last code is for rare levels, if any are."""
+
+    name: str
+    # The names of the single levels. None is missing.
+    names: tuple[str | None, ...]
+    # For each border between bins, the greatest value below it and the least above.
+    borders: tuple[tuple[float, float], ...] = ()
+    # Each bin's value, if none holds more than one.
+    values: tuple[float, ...] = ()
+    is_identifier: bool = False
+
+
+def attribute_columns(dataset: Dataset) -> set[str]:
+    """Find the columns that hold a sensitive attribute, in either encoding, or restate it."""
+    table, problem, found = dataset.table, dataset.problem, set[str]()
+    for attribute in problem.attributes:
+        levels = table.under(attribute.name)
+        found.update(column for column in levels if levels[column] in attribute.values)
+        variables = [problem.model.variables[index].name for index in attribute.variables]
+        found.update(filter(None, map(table.find, [attribute.name, *variables])))
+    return found
+
+
+def read_binned(
+    people: People, names: Sequence[str], bins: int, least: int, notes: list[str]
+) -> list[Binned]:
+    """Bin some columns. Levels of under `least` people are joined, and not named."""
+    table, size, found = people.dataset.table, people.dataset.problem.size, list[Binned]()
+    step, heads = max(_VALUES_A_PASS // size, 1), head_counts(people)
+
+    def binned(column: Column) -> Binned:
+        values = column.values if len(people.rows) == size else column.values[people.rows]
+        if isinstance(column.variable, Categorical):
+            levels = [*map(str, column.variable.categories), None]
+            codes = np.nan_to_num(values, nan=len(levels) - 1).astype(np.intp)
+            return of_levels(column.name, codes, levels, least, heads)
+        return _of_numbers(replace(column, values=values), bins, table, heads)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        for start in range(0, len(names), step):
+            found += pool.map(binned, _readable(table, names[start : start + step], notes))
+    return found
+
+
+def head_counts(people: People) -> Floats | None:
+    """Give the people that each row stands for, or None where it is one each."""
+    problem = people.problem
+    is_counted = problem.is_counted and problem.weights is not None
+    return np.asarray(problem.weights, np.float64) if is_counted else None
+
+
+def _readable(table: Table, names: Sequence[str], notes: list[str]) -> Iterator[Column]:
+    """Nothing has checked the columns that no model reads, so they can hold anything."""
+    try:
+        yield from table_columns(table, names)
+    except InputError as error:
+        if len(names) == 1:
+            notes.append(f"The column {names[0]!r} was skipped. {error}")
+        else:
+            for name in names:
+                yield from _readable(table, [name], notes)
+
+
+def of_levels(
+    name: str, codes: Ints, levels: Sequence[str | None], least: int, heads: Floats | None
+) -> Binned:
+    people = np.bincount(codes, heads, len(levels))
+    is_named = people >= max(least, 1)
+    count = int(is_named.sum())
+    recoded = narrow(np.where(is_named, is_named.cumsum() - 1, count), count + 1).take(codes)
+    names = tuple(itertools.compress(levels, is_named))
+    is_identifier = _identifies(name, np.count_nonzero(people), people.sum(), is_serial=True)
+    size = int(recoded.max()) + 1
+    return Binned(recoded, 0, count, size, name, names, is_identifier=is_identifier)
+
+
+def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -> Binned:
+    """A bin ends at each quantile, so a value that fills several, such as a gain of 0, ends one."""
+    values, is_missing = column.values, np.isnan(column.values)
+    ordered = np.sort(values)[: len(values) - np.count_nonzero(is_missing)]
+    finite = slice(ordered.searchsorted(-math.inf, "right"), ordered.searchsorted(math.inf))
+    firsts = np.flatnonzero(np.diff(ordered[finite], prepend=-math.inf) > 0)
+    distinct = ordered[finite][firsts]
+    # The people before each distinct value, and then all of them.
+    before = np.append(firsts, len(ordered[finite]))
+    if heads is not None:
+        before = np.append(0, heads[values.argsort()][finite].cumsum())[before]
+    above = np.arange(1, len(distinct))
+    if len(distinct) > bins:
+        ends = before.searchsorted(np.arange(1, bins) * before[-1] // bins, "right")
+        above = np.unique(np.minimum(ends, len(distinct) - 1))
+    count, names = len(above) + bool(len(ordered)), (None,) * bool(is_missing.any())
+    codes = np.zeros(len(values), np.min_scalar_type(count))
+    for start in distinct[above]:
+        codes += values >= start
+    codes[is_missing], is_float32 = count, column.name in table.float32_columns
+
+    def printed(numbers: Floats) -> list[float]:
+        own = replace(column, values=numbers)
+        return [*map(float, (own.as_printed() if is_float32 else own).values)]
+
+    borders = tuple(zip(printed(distinct[above - 1]), printed(distinct[above]), strict=True))
+    are_single = len(distinct) <= bins and len(ordered[finite]) == len(ordered)
+    is_serial = len(distinct) > 0 and np.ptp(distinct) < 2 * len(distinct)
+    is_identifier = column.whole and _identifies(column.name, len(distinct), before[-1], is_serial)
+    singles = tuple(printed(distinct)) if are_single else ()
+    axis = codes, count, len(names), count + len(names)
+    return Binned(*axis, column.name, names, borders, singles, is_identifier)
+
+
+def _identifies(name: str, distinct: int, people: float, is_serial: bool) -> bool:
+    """Amounts can all differ too, so a number must also run in sequence, or be named as a key."""
+    is_named = _NAMED_AS_IDENTIFIER.search(name) and distinct * 50 >= people
+    return distinct >= _FEWEST_IDENTIFIERS and bool(is_named or (is_serial and distinct == people))

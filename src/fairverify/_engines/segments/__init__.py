@@ -1,0 +1,1 @@
+"""Tries every conjunction of conditions on a table's columns, by counting cubes."""

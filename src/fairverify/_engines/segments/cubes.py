@@ -1,0 +1,214 @@
+"""Kernels that find the worst segment of each combination of columns.
+
+One pass over the rows counts a cube, with an axis for each column. Every segment on those columns
+is then a sum of its slices, so the rows are never read again. The last axis is written out as one
+entry for each condition, which lets the innermost loops run on vectors.
+"""
+
+import math
+
+import numpy as np
+
+from fairverify._jit import Array, entry_point, kernel
+
+# The class of a row that is not counted. Any other is twice its group, plus 1 for a hit.
+LEFT_OUT = 1 << 30
+
+
+def gap_score(hits: float, size: float, base_hits: float, base_size: float, bar: float) -> float:
+    """The likelihood-ratio statistic against "the ratio of the two rates is at least `bar`"."""
+    both = hits + base_hits
+    linear = bar * (size + base_hits) + hits + base_size
+    root = math.sqrt(max(linear * linear - 4 * bar * (size + base_size) * both, 0.0))
+    base_rate, total = 2 * both / (linear + root), 0.0
+    for seen, expected in (
+        (hits, size * bar * base_rate),
+        (size - hits, size * (1 - bar * base_rate)),
+        (base_hits, base_size * base_rate),
+        (base_size - base_hits, base_size * (1 - base_rate)),
+    ):
+        if seen > 0 and expected > 0:
+            total += seen * math.log(seen / expected)
+    return max(2 * total, 0.0)
+
+
+_gap_score = kernel(gap_score)
+
+
+@kernel
+def _worst_gap(
+    group: Array, base: Array, top: float, bottom: float, least: int, best: float
+) -> tuple[int, int, float]:
+    """The number of conditions with enough people, and any that beats `best`, with its score.
+
+    `group` and `base` hold the people under each condition, and then the hits.
+    """
+    width, bar = len(group) // 2, top / bottom
+    sizes, hits, base_sizes, base_hits = group[:width], group[width:], base[:width], base[width:]
+    tested, chosen, is_near = 0, -1, False
+    # The first sweep has no branch that depends on the counts. It is seldom followed by the second.
+    for is_scoring in (False, True):
+        for at in range(width):
+            size, base_size = sizes[at], base_sizes[at]
+            has_enough = (size >= least) & (base_size >= least)
+            shortfall = top * size * base_hits[at] - bottom * hits[at] * base_size
+            both, room = hits[at] + base_hits[at], bar * size + base_size
+            # Twice Pearson's statistic bounds the score, and needs no logarithm.
+            spread = both * (room - both) * size * base_size * top * bottom
+            may_beat = has_enough & (shortfall > 0) & (2 * shortfall**2 * room >= best * spread)
+            if not is_scoring:
+                tested += has_enough
+                is_near |= may_beat
+            elif may_beat:
+                score = _gap_score(hits[at], size, base_hits[at], base_size, bar)
+                if score > best:
+                    chosen, best = at, score
+        if not is_near:
+            break
+    return tested, chosen, best
+
+
+@kernel
+def _worst_rate(
+    group: Array, top: float, bottom: float, least: int, best: float
+) -> tuple[int, int, float]:
+    """Like `_worst_gap`, for a rate over `top / bottom`, scored by people times squared excess."""
+    width, tested, chosen = len(group) // 2, 0, -1
+    for at in range(width):
+        size, excess = group[at], bottom * group[width + at] - top * group[at]
+        tested += size >= least
+        if (size >= least) & (excess > 0) & (excess**2 > best * size * bottom**2):
+            score = (excess / bottom) ** 2 / size
+            if score > best:
+                chosen, best = at, score
+    return tested, chosen, best
+
+
+@kernel
+def _count(index: Array, codes: Array, size: int, people: Array, block: Array, cube: Array) -> None:
+    """Places are worked out a block at a time, on vectors, which saves a third of the time."""
+    cube[:] = 0
+    for start in range(0, len(index), len(block)):
+        cells, last, counts = index[start : start + len(block)], codes[start:], people[start:]
+        for row in range(len(cells)):
+            block[row] = cells[row] * np.uint32(size) + last[row]
+        if len(people):
+            for row in range(len(cells)):
+                cube[block[row]] += counts[row]
+        else:
+            for row in range(len(cells)):
+                cube[block[row]] += 1
+
+
+@kernel
+def _write_out(cube: Array, size: int, spans: Array, groups: int, table: Array) -> None:
+    """For each cell of the other axes: its people, then each group's people and hits by span."""
+    width = len(spans)
+    for cell in range(len(table) // (1 + 2 * groups * width)):
+        start, everyone = cell * (1 + 2 * groups * width), 0
+        for group in range(groups):
+            counts = cube[2 * (cell * groups + group) * size :]
+            sums = table[start + 1 + 2 * group * width :]
+            for code in range(2 * size):
+                everyone += counts[code]
+            misses = hits = 0
+            for at in range(width):
+                last = spans[at, 1]
+                if spans[at, 0] == last:
+                    misses = hits = 0
+                misses, hits = misses + counts[last], hits + counts[size + last]
+                sums[at], sums[width + at] = misses + hits, hits
+        table[start] = everyone
+
+
+@entry_point
+def search_cubes(
+    codes: Array,
+    sizes: Array,
+    spans: Array,
+    starts: Array,
+    classes: Array,
+    people: Array,
+    groups: int,
+    pairs: Array,
+    bars: Array,
+    least: int,
+    combinations: Array,
+    scratch: tuple[Array, ...],
+    scores: Array,
+    chosen: Array,
+) -> int:
+    """Fill in each combination's best score and spans. Returns the number of comparisons made.
+
+    `spans[starts[c] : starts[c + 1]]` are the first and last code of each condition on column `c`.
+    A span of several codes follows the one that ends a code earlier. A pair is a group and its
+    reference, or one group twice to judge its rate alone. `bars` holds each pair's as a fraction.
+    """
+    index, block, cube, slabs, stack = scratch
+    span, offset, length, inside = stack[0], stack[1], stack[2], stack[3]
+    outer, tested = combinations.shape[1] - 1, 0
+    for number in range(len(combinations)):
+        columns, cells, is_indexed = combinations[number], 1, number > 0
+        for axis in range(outer):
+            cells *= sizes[columns[axis]]
+            is_indexed = is_indexed and columns[axis] == combinations[number - 1, axis]
+        if not is_indexed:
+            index[:] = 0
+            for axis in range(outer):
+                column, step = codes[columns[axis]], np.uint32(sizes[columns[axis]])
+                for row in range(len(index)):
+                    index[row] = index[row] * step + column[row]
+            for row in range(len(index)):
+                index[row] = min(index[row] * 2 * groups + classes[row], cells * 2 * groups)
+        last = columns[outer]
+        size, last_spans = sizes[last], spans[starts[last] : starts[last + 1]]
+        width = len(last_spans)
+        stride = 1 + 2 * groups * width
+        _count(index, codes[last], size, people, block, cube[: (cells * 2 * groups + 1) * size])
+        _write_out(cube, size, last_spans, groups, slabs[: cells * stride])
+
+        # Slab `k` is what the conditions on the first `k` axes leave, and lies after slab `k - 1`.
+        offset[0], length[0], inside[0], span[0] = 0, cells * stride, -1, starts[columns[0]]
+        for axis in range(outer):
+            offset[axis + 1] = offset[axis] + length[axis]
+            length[axis + 1] = length[axis] // sizes[columns[axis]]
+        axis, best = 0, -1.0
+        while axis >= 0:
+            if axis == outer:
+                for pair in range(len(pairs)):
+                    group = slabs[offset[axis] + 1 + 2 * pairs[pair, 0] * width :][: 2 * width]
+                    base = slabs[offset[axis] + 1 + 2 * pairs[pair, 1] * width :][: 2 * width]
+                    top, bottom = bars[pair, 0], bars[pair, 1]
+                    if pairs[pair, 0] == pairs[pair, 1]:
+                        made, at, best = _worst_rate(group, top, bottom, least, best)
+                    else:
+                        made, at, best = _worst_gap(group, base, top, bottom, least, best)
+                    tested += made
+                    if at >= 0:
+                        for each in range(outer):
+                            chosen[number, each] = span[each] - 1
+                        chosen[number, outer] = starts[last] + at
+                axis -= 1
+            elif span[axis] == starts[columns[axis] + 1]:
+                axis -= 1
+            else:
+                first, code = spans[span[axis], 0], spans[span[axis], 1]
+                span[axis] += 1
+                slab = slabs[offset[axis + 1] :][: length[axis + 1]]
+                part = slabs[offset[axis] + code * len(slab) :]
+                if first == code:
+                    slab[:] = 0
+                    inside[axis + 1] = 0
+                added = 0
+                for at in range(0, len(slab), stride):
+                    added += int(part[at])
+                if added:
+                    for at in range(len(slab)):
+                        slab[at] += part[at]
+                    inside[axis + 1] += added
+                    # A condition that adds nobody, or leaves out nobody, repeats another segment.
+                    if least <= inside[axis + 1] != inside[axis]:
+                        axis += 1
+                        span[axis] = starts[columns[axis]]
+        scores[number] = best
+    return tested
