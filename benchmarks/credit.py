@@ -19,15 +19,15 @@ ROWS = 60_000
 _FACTORS = 6
 
 
-def applicants(columns: int, *, fair: bool) -> pd.DataFrame:
+def applicants(columns: int, *, fair: bool, rows: int = ROWS) -> pd.DataFrame:
     """Skewed columns that share a few factors. Unless `fair`, one factor differs by sex."""
     rng = np.random.default_rng(columns)
-    is_male = rng.random(ROWS) < 0.55
-    factors = rng.normal(size=(ROWS, _FACTORS))
+    is_male = rng.random(rows) < 0.55
+    factors = rng.normal(size=(rows, _FACTORS))
     factors[:, 0] += 0.0 if fair else 0.8 * is_male
-    latent = factors @ rng.normal(size=(_FACTORS, columns)) / 3 + rng.normal(size=(ROWS, columns))
+    latent = factors @ rng.normal(size=(_FACTORS, columns)) / 3 + rng.normal(size=(rows, columns))
     score = latent @ rng.normal(size=columns) / columns**0.5 + latent[:, 0] * latent[:, 1] / 2
-    repaid = score + factors[:, 0] + rng.logistic(size=ROWS) / 2 > 0
+    repaid = score + factors[:, 0] + rng.logistic(size=rows) / 2 > 0
     frame = pd.DataFrame(np.exp(latent / 2).round(4)).add_prefix("x")
     return frame.assign(sex=np.where(is_male, "M", "F"), repaid=repaid.astype(int))
 

@@ -37,11 +37,12 @@ _gap_score = kernel(gap_score)
 
 @kernel
 def _worst_gap(
-    group: Array, base: Array, top: float, bottom: float, least: int, best: float
-) -> tuple[int, int, float]:
-    """The number of conditions with enough people, and any that beats `best`, with its score.
+    group: Array, base: Array, top: float, bottom: float, least: int, best: float, hidden: float
+) -> tuple[int, int, float, float]:
+    """Count the conditions with enough people, and find any that beats `best`, with its score.
 
-    `group` and `base` hold the people under each condition, and then the hits.
+    `group` and `base` hold the people under each condition, and then the hits. `hidden` is the
+    best score so far where there are too few people.
     """
     width, bar = len(group) // 2, top / bottom
     sizes, hits, base_sizes, base_hits = group[:width], group[width:], base[:width], base[width:]
@@ -55,17 +56,20 @@ def _worst_gap(
             both, room = hits[at] + base_hits[at], bar * size + base_size
             # Twice Pearson's statistic bounds the score, and needs no logarithm.
             spread = both * (room - both) * size * base_size * top * bottom
-            may_beat = has_enough & (shortfall > 0) & (2 * shortfall**2 * room >= best * spread)
+            needed = (best if has_enough else hidden) * spread
+            may_beat = (shortfall > 0) & (2 * shortfall**2 * room >= needed)
             if not is_scoring:
                 tested += has_enough
                 is_near |= may_beat
             elif may_beat:
                 score = _gap_score(hits[at], size, base_hits[at], base_size, bar)
-                if score > best:
+                if not has_enough:
+                    hidden = max(hidden, score)
+                elif score > best:
                     chosen, best = at, score
         if not is_near:
             break
-    return tested, chosen, best
+    return tested, chosen, best, hidden
 
 
 @kernel
@@ -137,8 +141,10 @@ def search_cubes(
     scratch: tuple[Array, ...],
     scores: Array,
     chosen: Array,
-) -> int:
-    """Fill in each combination's best score and spans. Returns the number of comparisons made.
+) -> tuple[int, float]:
+    """Fill in each combination's best score and spans.
+
+    Returns the number of comparisons made, and the best gap's score among those with too few people.
 
     `spans[starts[c] : starts[c + 1]]` are the first and last code of each condition on column `c`.
     A span of several codes follows the one that ends a code earlier. A pair is a group and its
@@ -146,7 +152,8 @@ def search_cubes(
     """
     index, block, cube, slabs, stack = scratch
     span, offset, length, inside = stack[0], stack[1], stack[2], stack[3]
-    outer, tested = combinations.shape[1] - 1, 0
+    outer, tested, hidden = combinations.shape[1] - 1, 0, 0.0
+    fewest = least if pairs[0, 0] == pairs[0, 1] else 2
     for number in range(len(combinations)):
         columns, cells, is_indexed = combinations[number], 1, number > 0
         for axis in range(outer):
@@ -182,7 +189,9 @@ def search_cubes(
                     if pairs[pair, 0] == pairs[pair, 1]:
                         made, at, best = _worst_rate(group, top, bottom, least, best)
                     else:
-                        made, at, best = _worst_gap(group, base, top, bottom, least, best)
+                        made, at, best, hidden = _worst_gap(
+                            group, base, top, bottom, least, best, hidden
+                        )
                     tested += made
                     if at >= 0:
                         for each in range(outer):
@@ -207,8 +216,8 @@ def search_cubes(
                         slab[at] += part[at]
                     inside[axis + 1] += added
                     # A condition that adds nobody, or leaves out nobody, repeats another segment.
-                    if least <= inside[axis + 1] != inside[axis]:
+                    if fewest <= inside[axis + 1] != inside[axis]:
                         axis += 1
                         span[axis] = starts[columns[axis]]
         scores[number] = best
-    return tested
+    return tested, hidden

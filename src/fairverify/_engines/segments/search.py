@@ -13,13 +13,13 @@ from fairverify._clock import Clock, deferred_interrupt
 from fairverify._engines.segments.axes import Axis, Segment, rows_inside
 from fairverify._engines.segments.cubes import LEFT_OUT, search_cubes
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._progress import Advance
+from fairverify._progress import progress
 
-# Rows counted in one task, which bounds the wait after Ctrl-C.
-_TASK_ROWS = 50_000_000
+# The most rows and cubes in one task, which bound the wait after Ctrl-C.
+_TASK_ROWS, _TASK_CUBES = 100_000_000, 100
 _BLOCK_ROWS = 1024
 # After each finding, this share of the cubes is counted again, or enough for so many rows.
-_SHARE_RECOUNTED, _ROWS_RECOUNTED = 1 / 60, 3_000_000
+_SHARE_RECOUNTED, _ROWS_RECOUNTED = 1 / 100, 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,102 +35,106 @@ class Target:
     # The people that each group of a pair needs in a segment.
     least: int
     # How many people each row stands for. None is one each.
-    people: Ints | None = None
+    people: Floats | None = None
+
+
+class Space:
+    """Every combination of up to `depth` columns, each of which is a cube, shortest first."""
+
+    def __init__(self, axes: Sequence[Axis], depth: int) -> None:
+        self.axes = axes
+        self.codes = np.stack([axis.codes for axis in axes], dtype=np.uint16, casting="unsafe")
+        self.sizes = np.array([axis.size for axis in axes])
+        self.spans = np.array([span for axis in axes for span in axis.spans])
+        self.starts = np.cumsum([0, *(len(axis.spans) for axis in axes)])
+        # Columns with many conditions come last, where the loops run on vectors.
+        order = sorted(range(len(axes)), key=lambda column: len(axes[column].spans))
+        self.combinations = [
+            np.fromiter(itertools.combinations(order, size), np.dtype((np.int64, (size,))))
+            for size in range(1, min(depth, len(axes)) + 1)
+        ]
+        self.firsts = np.cumsum([0, *map(len, self.combinations)])
 
 
 class Search:
-    """Every segment of up to `depth` conditions is tried when this is made."""
+    """Tries every segment of a space, unless the clock runs out."""
 
-    def __init__(
-        self, axes: Sequence[Axis], target: Target, depth: int, jobs: int, clock: Clock
-    ) -> None:
-        self.axes, self.target, self.jobs, self.clock = axes, target, jobs, clock
-        self._codes = np.stack([axis.codes for axis in axes], dtype=np.uint16, casting="unsafe")
-        self._sizes = np.array([axis.size for axis in axes])
-        self._spans = np.array([span for axis in axes for span in axis.spans])
-        self._starts = np.cumsum([0, *(len(axis.spans) for axis in axes)])
+    def __init__(self, space: Space, target: Target, jobs: int, clock: Clock) -> None:
+        self.space, self.target, self.jobs, self.clock = space, target, jobs, clock
         # Only groups that are compared take room in the cubes.
         compared, pairs = np.unique(list(target.bars), return_inverse=True)
         self._groups, self._pairs = len(compared), pairs.reshape(-1, 2)
         self._bars = np.array([bar.as_integer_ratio() for bar in target.bars.values()], np.float64)
-        classes = 2 * compared.searchsorted(target.groups) + target.hits
-        self._classes = np.where(np.isin(target.groups, compared), classes, LEFT_OUT).astype(
-            np.uint32
-        )
+        classes = np.full(max(target.groups.max(), compared[-1]) + 2, LEFT_OUT, np.uint32)
+        classes[compared] = 2 * np.arange(len(compared))
+        self._classes = classes[target.groups] + target.hits
         self._people = np.array(() if target.people is None else target.people, np.int64)
-        # Columns with few conditions come first, where small segments are dropped soonest.
-        order = sorted(range(len(axes)), key=lambda column: len(axes[column].spans))
-        depth = min(depth, len(axes))
-        self._combinations = [
-            np.fromiter(itertools.combinations(order, size), np.dtype((np.int64, (size,))))
-            for size in range(1, depth + 1)
-        ]
-        self._firsts = np.cumsum([0, *map(len, self._combinations)])
-        self._scores: Floats = np.full(self._firsts[-1], -1.0)
-        self._chosen = np.zeros((self._firsts[-1], depth), np.int64)
-        with clock.paused():
-            self._count(0, np.zeros(0, np.int64))
-
-    def run(self, advance: Advance) -> int:
-        """Try every segment. Returns how many comparisons had enough people."""
-        return self._count_all(np.arange(len(self._scores)), advance)
+        cubes = np.arange(space.firsts[-1])
+        self._scores: Floats = np.full(len(cubes), -1.0)
+        self._chosen = np.zeros((len(cubes), len(space.combinations)), np.int64)
+        with progress("Searching segments", 1) as advance:
+            advance(0, "preparing; the first run also compiles")
+            with clock.paused():
+                self._count(0, cubes[:0])
+            # The comparisons that had enough people, and the best score among the others.
+            self.tested, self.hidden = 0, 0.0
+            for done, tested, hidden in self._count_all(cubes):
+                self.tested, self.hidden = self.tested + tested, max(self.hidden, hidden)
+                advance(done)
+        self.is_complete = not clock.ran_out
 
     def worst(self) -> Iterator[Segment]:
-        """The worst segment, then a worst one among the rows outside it, and so on.
+        """Yield the worst segment, then a worst one among the rows outside it, and so on.
 
         Taking rows out seldom makes a cube worse, so only the most promising are counted again.
         """
         cubes = np.arange(len(self._scores))
-        most = max(len(cubes) * _SHARE_RECOUNTED, _ROWS_RECOUNTED / len(self._classes), 1)
-        while len(cubes) and self._scores.max() >= 0:
-            cube = cubes[self._scores[cubes].argmax()]
-            if self._scores[cube] >= 0:
-                segment = self._segment(cube)
-                yield segment
-                self._classes[rows_inside(self.axes, segment)] = LEFT_OUT
-            if not self.clock.left:
-                return
-            cubes = np.sort(np.argsort(-self._scores, kind="stable")[: math.ceil(most)])
+        most = math.ceil(max(len(cubes) * _SHARE_RECOUNTED, _ROWS_RECOUNTED / len(self._classes)))
+        while len(cubes):
+            if self._scores[cube := cubes[self._scores[cubes].argmax()]] >= 0:
+                yield (segment := self._segment(cube))
+                self._classes[rows_inside(self.space.axes, segment)] = LEFT_OUT
+            cubes = np.sort(
+                np.argsort(-self._scores, kind="stable")[: most * bool(self.clock.left)]
+            )
             cubes = cubes[self._scores[cubes] >= 0]
             self._scores[cubes] = -1
-            self._count_all(cubes, lambda completed, detail="": None)
+            list(self._count_all(cubes))
 
     def _segment(self, cube: int) -> Segment:
-        spans = self._chosen[cube, : self._firsts.searchsorted(cube, side="right")]
-        columns = self._starts.searchsorted(spans, side="right") - 1
-        ends = zip(columns.tolist(), self._spans[spans].tolist(), strict=True)
+        space = self.space
+        spans = self._chosen[cube, : space.firsts.searchsorted(cube, side="right")]
+        columns = space.starts.searchsorted(spans, side="right") - 1
+        ends = zip(columns.tolist(), space.spans[spans].tolist(), strict=True)
         return {column: (first, last) for column, (first, last) in sorted(ends)}
 
-    def _count_all(self, cubes: Ints, advance: Advance) -> int:
+    def _count_all(self, cubes: Ints) -> Iterator[tuple[float, int, float]]:
+        """Yield the share that is done after each task, and what its kernel returned."""
+        step = max(min(_TASK_ROWS // len(self._classes), _TASK_CUBES, len(cubes) // self.jobs), 1)
+        by_length = np.split(cubes, cubes.searchsorted(self.space.firsts[1:-1]))
         tasks = [
-            (level, task)
-            for level, own in enumerate(np.split(cubes, cubes.searchsorted(self._firsts[1:-1])))
-            for task in np.array_split(own, self._tasks(len(own)))
-            if len(task)
+            (outer, alike[start : start + step])
+            for outer, alike in enumerate(by_length)
+            for start in range(0, len(alike), step)
         ]
-        tested = 0
         with deferred_interrupt() as pressed, ThreadPoolExecutor(self.jobs) as pool:
 
-            def run(task: tuple[int, Ints]) -> int:
+            def run(task: tuple[int, Ints]) -> tuple[int, float]:
                 if pressed.is_set():
                     self.clock.interrupt()
                 if self.clock.left:
                     return self._count(*task)
                 self.clock.note_time_out()
-                return 0
+                return 0, 0.0
 
-            for done, made in enumerate(pool.map(run, tasks), 1):
-                tested += made
-                advance(done / len(tasks))
-        return tested
+            for done, found in enumerate(pool.map(run, tasks), 1):
+                yield done / len(tasks), *found
 
-    def _tasks(self, cubes: int) -> int:
-        return max(cubes * len(self._classes) // _TASK_ROWS, cubes // 200, 2 * self.jobs)
-
-    def _count(self, level: int, cubes: Ints) -> int:
-        combinations = self._combinations[level][cubes - self._firsts[level]]
-        last, cells = combinations[:, -1], self._sizes[combinations[:, :-1]].prod(axis=1)
-        widths = np.maximum(np.diff(self._starts), self._sizes)[last]
+    def _count(self, outer: int, cubes: Ints) -> tuple[int, float]:
+        space = self.space
+        combinations = space.combinations[outer][cubes - space.firsts[outer]]
+        cells = space.sizes[combinations[:, :-1]].prod(axis=1)
+        widths = np.maximum(np.diff(space.starts), space.sizes)[combinations[:, -1]]
         room = int(((cells + 1) * (1 + 2 * self._groups * widths)).max(initial=0))
         scratch = (
             np.empty(len(self._classes), np.uint32),
@@ -138,12 +142,12 @@ class Search:
             np.empty(room, np.int64),
             # Every axis has at least two codes, so each slab is at most half of the one before.
             np.empty(2 * room),
-            np.empty((4, level + 1), np.int64),
+            np.empty((4, outer + 1), np.int64),
         )
         scores, chosen = np.empty(len(cubes)), np.zeros_like(combinations)
-        columns = self._codes, self._sizes, self._spans, self._starts
+        columns = space.codes, space.sizes, space.spans, space.starts
         rows = self._classes, self._people, self._groups
-        target = self._pairs, self._bars, max(self.target.least, 1)
-        tested = search_cubes(*columns, *rows, *target, combinations, scratch, scores, chosen)
-        self._scores[cubes], self._chosen[cubes, : level + 1] = scores, chosen
-        return tested
+        target = self._pairs, self._bars, self.target.least
+        found = search_cubes(*columns, *rows, *target, combinations, scratch, scores, chosen)
+        self._scores[cubes], self._chosen[cubes, : outer + 1] = scores, chosen
+        return found
