@@ -89,7 +89,9 @@ def large(rows: int) -> None:
         for name in ("cold", "warm"):
             run = timed(flags.split())
             report = json.loads(run.printed)
-            print(f"{name} {run}, {report['searched']:,} segments: {report['segments'][0]['where']}")
+            print(
+                f"{name} {run}, {report['searched']:,} segments: {report['segments'][0]['where']}"
+            )
 
 
 def trials(runs: int) -> None:

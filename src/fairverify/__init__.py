@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fairverify._api.evidence import check, crosscheck, export
 from fairverify._api.groups import envelope, exact, population, proxies
 from fairverify._api.individuals import individual, probe
-from fairverify._api.people import audit
+from fairverify._api.people import audit, segments
 from fairverify._api.training import demo, explain, mitigate, repair
 from fairverify._errors import FairVerifyError, InputError
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fairverify._analyses.probe.result import ProbeResult
     from fairverify._analyses.proxies.report import ProxyReport
     from fairverify._analyses.repair.result import Repair
+    from fairverify._analyses.segments.report import SegmentReport
     from fairverify._api.demo import Demo
     from fairverify._evidence.certificate.check import Check
     from fairverify._evidence.export.writer import Export
@@ -48,6 +49,7 @@ __all__ = [
     "ProxyReport",
     "Repair",
     "Report",
+    "SegmentReport",
     "audit",
     "check",
     "crosscheck",
@@ -62,6 +64,7 @@ __all__ = [
     "probe",
     "proxies",
     "repair",
+    "segments",
 ]
 
 _MODULES = {
@@ -79,6 +82,7 @@ _MODULES = {
     "ProxyReport": "fairverify._analyses.proxies.report",
     "Repair": "fairverify._analyses.repair.result",
     "Report": "fairverify._report.report",
+    "SegmentReport": "fairverify._analyses.segments.report",
 }
 
 

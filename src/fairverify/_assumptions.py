@@ -68,23 +68,28 @@ class Earned:
 Ask = Callable[[Alternative], Answer | None]
 
 
-def earn(verdict: Verdict, assumptions: Iterable[Assumption], ask: Ask) -> Earned:
+def earn(
+    verdict: Verdict, assumptions: Iterable[Assumption], ask: Ask, passing: str = "holds"
+) -> Earned:
     """Keeps a verdict only if no other reading overturns it.
 
     `ask` answers the same question under another reading, or gives None where that reading cannot
     change it. A pass faces every reading, and a violation those of the suspect assumptions.
+    `passing` is the command's word for `holds`.
     """
     standing, contested = [], []
     for assumption in assumptions:
         if assumption.doubt and not assumption.is_faint:
             standing.append(assumption.doubt)
         elif verdict != "violated" or assumption.is_suspect:
-            contested += _contest(verdict, assumption, ask)
+            contested += _contest(verdict, assumption, ask, {"holds": passing})
     is_withheld = contested or (standing and verdict == "holds")
     return Earned("undecided" if is_withheld else verdict, (*contested, *standing))
 
 
-def _contest(verdict: Verdict, assumption: Assumption, ask: Ask) -> list[str]:
+def _contest(
+    verdict: Verdict, assumption: Assumption, ask: Ask, words: Mapping[str, str]
+) -> list[str]:
     """Gives both results and the option, for the first reading under which the verdict differs."""
     for other in assumption.alternatives:
         try:
@@ -96,8 +101,9 @@ def _contest(verdict: Verdict, assumption: Assumption, ask: Ask) -> list[str]:
         if other.needs_violation and answer.verdict != "violated":
             continue
         detail = f" ({answer.detail})" if answer.detail else ""
+        stated, changed = (words.get(word, word) for word in (verdict, answer.verdict))
         return [
-            f"{assumption.what} On that reading the verdict is '{verdict}'. If {other.when}, it is "
-            f"'{answer.verdict}'{detail}. Settle it with {assumption.settle_with}."
+            f"{assumption.what} On that reading the verdict is '{stated}'. If {other.when}, it is "
+            f"'{changed}'{detail}. Settle it with {assumption.settle_with}."
         ]
     return []

@@ -35,7 +35,9 @@ def fitted(kind):
     frame = borrowers(3000)
     if kind == "function":
         return rule
-    model = DecisionTreeClassifier() if kind == "tree" else GradientBoostingClassifier(n_estimators=60)
+    model = (
+        DecisionTreeClassifier() if kind == "tree" else GradientBoostingClassifier(n_estimators=60)
+    )
     return model.fit(frame[INPUTS], rule(frame))
 
 
@@ -100,7 +102,9 @@ def test_a_columns_interval_covers_its_part_among_all_people(population):
     truths = fairverify.proxies(tree, borrowers(200_000), **options).proxies
     truth, covered, widths = {proxy.variable: proxy.part.best for proxy in truths}, [], []
     for seed in range(1, 16):
-        for proxy in fairverify.proxies(tree, borrowers(seed=seed), precision=0.1, **options).proxies:
+        for proxy in fairverify.proxies(
+            tree, borrowers(seed=seed), precision=0.1, **options
+        ).proxies:
             covered.append(bool(proxy.low <= truth[proxy.variable] <= proxy.high))
             widths.append(proxy.high - proxy.low)
     assert np.mean(covered) >= 0.9
@@ -118,10 +122,10 @@ def test_given_equals_the_smaller_table(sensitive):
 @pytest.mark.parametrize("sensitive", [None, "g"])
 def test_nobody_is_named(sensitive, tmp_path):
     frame = borrowers()
-    frame["customer_id"] = 55_500_000 + 7 * (frame.index // 12)
+    frame["customer_id"] = 9_876_540_000 + 7 * (frame.index // 12)
     frame["email"] = [f"person{row}@example.org" for row in frame.index]
     frame["remark"] = ["Jane Doe appealed", *[""] * 899]
     page = tmp_path / "page.html"
     found = fairverify.proxies(fitted("tree"), frame, sensitive=sensitive, html=page)
     written = json.dumps([found.to_dict()[key] for key in ("proxies", "values")]) + page.read_text()
-    assert not any(secret in written for secret in ("55500", "example.org", "Jane"))
+    assert not any(secret in written for secret in ("987654", "example.org", "Jane"))

@@ -95,9 +95,9 @@ def test_open_bounds_hold_the_exact_parts(time_limit):
     truth = {each.variable: each.carries.lower for each in exact.proxies}
     for each in hurried.proxies:
         assert each.carries.lower <= truth[each.variable] <= each.carries.upper
-        assert abs(each._carried.best - truth[each.variable]) < 0.01
+        assert abs(each.part.best - truth[each.variable]) < 0.01
     assert hurried.proxies[0].variable == "proxy"
-    assert time_limit or "Certified: the gap is [" in str(hurried)
+    assert time_limit or "chance of error under 1e-12: the gap is [" in str(hurried)
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -14,7 +14,6 @@ from lightgbm import LGBMClassifier
 import fairverify
 from fairverify._analyses.individual.ensemble_share import EnsembleShare
 from fairverify._engines import probabilities
-from fairverify._engines.sampling import rounds
 from tests.individual import brute
 from tests.individual.small import booster
 from tests.search.random_problems import ends
@@ -188,15 +187,7 @@ def test_sampled_parts_of_a_gap_hold_the_proved_ones(monkeypatch):
         assert Fraction(truths[key]["lower"]) <= upper <= lower + Fraction(3, 100)
 
 
-def test_a_part_keeps_its_estimate_when_time_ends_in_the_first_round(model, monkeypatch):
-    whole = rounds._Rounds._tasks
-
-    def one_task(self, submit, clock, advance):
-        first = next(whole(self, self._wanted()))
-        self._counts[first.distribution] = submit(first)(600), first.draws
-        return "time-limit"
-
-    monkeypatch.setattr(rounds._Rounds, "run", one_task)
+def test_a_part_keeps_its_estimate_when_time_ends_in_the_first_round(model):
     gap = fairverify.proxies(model, table(25), sensitive="sex", time_limit=0.01).to_dict()["gap"]
     # Women pass half as often, so the gap is half of the men's rate.
     men = model.predict(table(25)[["pass", *NAMES]].iloc[100:]).mean()

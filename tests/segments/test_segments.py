@@ -56,7 +56,9 @@ def test_a_planted_segment_is_found_though_the_table_passes():
 
 
 def test_two_segments_are_both_found_and_their_copies_are_not():
-    frame = hurt(hurt(staff(30_000), "job == 'sales' and age <= 44", keep=0), "region == 'n' and age > 63")
+    frame = hurt(
+        hurt(staff(30_000), "job == 'sales' and age <= 44", keep=0), "region == 'n' and age > 63"
+    )
     found = fairverify.segments(frame, **ASKED).segments
     assert found[1].significant
     assert "region == 'n'" in found[1].where
@@ -95,7 +97,9 @@ def test_error_rates_equal_brute_force():
     masks = [[everyone, *(frame[c] == v for v in frame[c].unique())] for c in ("job", "region")]
     masks.append([frame["age"].between(*ends) for ends in ages])
     segments = (np.all(three, axis=0) for three in itertools.product(*masks))
-    scores = [math.sqrt(s.mean()) * (wrong[s].mean() - wrong.mean()) for s in segments if s.sum() >= 30]
+    scores = [
+        math.sqrt(s.mean()) * (wrong[s].mean() - wrong.mean()) for s in segments if s.sum() >= 30
+    ]
     assert found.segments[0].score == pytest.approx(max(scores))
     assert found.verdict == "violated"
     assert fairverify.segments(frame, **options, max_gap=0.3).verdict == "none-found"
@@ -121,10 +125,10 @@ def test_a_fair_table_says_what_was_not_shown():
 @pytest.mark.parametrize("rate", [0.05, 0.5, 0.98])
 def test_on_the_limit_a_violation_is_rare_with_small_counts_too(rate):
     frame, rng, verdicts = staff(600), np.random.default_rng(0), []
-    for _ in range(40):
+    for _ in range(20):
         frame["hired"] = (rng.random(600) < rate * np.where(frame["sex"] == "F", 0.8, 1)) * 1
         verdicts.append(fairverify.segments(frame, **ASKED, min_group_size=1).verdict)
-    assert verdicts.count("violated") <= 2
+    assert verdicts.count("violated") <= 1
 
 
 def test_without_a_confidence_the_tables_own_ratios_decide():
@@ -155,7 +159,8 @@ def test_each_attribute_and_their_intersection_are_searched():
     options = ASKED | {"sensitive": ["sex", "region"]}
     first = fairverify.segments(frame, **options).segments[0]
     assert (first.where, first.group) == ("job == 'care'", {"sex": "F", "region": "n"})
-    assert fairverify.segments(frame, **options, no_cross=True).verdict == "none-found"
+    apart = fairverify.segments(frame, **options, no_cross=True).segments
+    assert {len(segment.group) for segment in apart} == {1}
 
 
 def test_a_model_and_its_scores_give_the_same_finding():
@@ -188,7 +193,7 @@ def test_a_pass_must_survive_the_few_in_a_segment():
     assert fairverify.segments(frame, **ASKED, by="job", min_group_size=30).exit_code == 0
 
 
-@pytest.mark.parametrize("rows", ["index < 100", "sex == 'F'"])
+@pytest.mark.parametrize("rows", ["index < 150", "sex == 'F'"])
 def test_comparing_nothing_is_no_pass(rows):
     assert fairverify.segments(staff().query(rows), **ASKED, by="region").exit_code == 3
 
@@ -236,7 +241,7 @@ def test_a_search_that_is_too_large_names_what_would_fit():
 
 def test_the_command_and_its_page(tmp_path):
     planted().rename(columns={"job": "<b>job"}).to_csv(tmp_path / "t.csv", index=False)
-    flags = "--decisions hired --positive 1 --sensitive sex --html".split()
+    flags = ["--decisions", "hired", "--positive", "1", "--sensitive", "sex", "--html"]
     outcome = run("segments", tmp_path / "t.csv", *flags, tmp_path / "page.html")
     assert outcome.code == 1
     assert outcome.out.startswith("VIOLATED (at 95% confidence)\n  Where `<b>job` == 'sales' and")

@@ -1,14 +1,19 @@
 """The commands that compare groups."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import TABLE_OR_POPULATION, command, options_of
-from fairverify._api.keywords import GroupKeywords, TableKeywords, VerdictKeywords
-from fairverify._options.kinds import Classes, Exact, Names, PathLike
+from fairverify._api.keywords import GroupKeywords, PageKeywords, TableKeywords, VerdictKeywords
+from fairverify._options.kinds import Class, Classes, Exact, Lists, Names, PathLike
 from fairverify._options.question import LIMITS, OUTCOME
 
 if TYPE_CHECKING:
     from fairverify import Envelope, Population, ProxyReport, Report
+
+
+class _ProxyKeywords(GroupKeywords, PageKeywords, total=False):
+    """Those of a verdict, without its limits."""
 
 
 @command(
@@ -61,14 +66,27 @@ def exact(
 
 @command(
     "tree.skops people.csv --sensitive sex",
-    unaffected_by=["metric", "max_gap", "min_ratio", "confidence", "cross", "no_cross"],
+    unaffected_by=["metric", "max_gap", "min_ratio", "cross", "no_cross"],
     min_group_size="Leave out groups and values with fewer rows.",
+    reference="Explain the gap to this group, as in sex=Male. Default: the most favoured.",
+    population="observed (the default with --reference, --group-shares or a called model), or "
+    "independent.",
+    confidence="For each column's interval. Default: 0.95.",
 )
 def proxies(
     model: object,
     data: object,
     *,
+    reference: Names | Mapping[str, Class] | None = None,
+    population: Names | None = None,
+    group_shares: Lists | None = None,
+    merge: Lists | None = None,
+    top: Exact | None = None,
+    lower_is_better: bool | None = None,
+    higher_is_better: bool | None = None,
+    confidence: Exact | None = None,
     min_group_size: int | None = None,
+    min_share: Exact | None = None,
     time_limit: float | None = None,
     tolerance: Exact | None = None,
     risk: Exact | None = None,
@@ -76,7 +94,7 @@ def proxies(
     jobs: int | None = None,
     scheduler: str | None = None,
     seed: int | None = None,
-    **shared: Unpack[GroupKeywords],
+    **shared: Unpack[_ProxyKeywords],
 ) -> "ProxyReport":
     """Explain a gap: direct use of the attribute, and the columns that stand in for it.
 
@@ -86,9 +104,8 @@ def proxies(
     Returns
     -------
     ProxyReport
-        Its `proxies` and `values`, strongest first. Each `carries` the part of the gap between the
-        most and the least favoured group that goes when its frequencies are pooled, and `reveals`
-        the group to some degree from 0 to 1.
+        Its `proxies` and `values`, strongest first. Each `carries` the part of the gap that goes
+        when its frequencies are pooled, and `reveals` the group to some degree from 0 to 1.
 
     Examples
     --------
@@ -96,10 +113,13 @@ def proxies(
     >>> found.proxies[0].variable, found.proxies[0].carries, found.values[0].condition
     """
     options = options_of("proxies", locals())
-    from fairverify._analyses.proxies.attribution import analyse
+    from fairverify._analyses.proxies.run import analyse
     from fairverify._binding.load import load
+    from fairverify._report.result import write_outputs
 
-    return analyse(load(model, data, options, needs_groups=False), options)
+    has_groups = bool(options.question.sensitive or options.question.group_shares)
+    dataset = load(model, data, options, needs_groups=False, may_call=True, rebuilds=has_groups)
+    return write_outputs(analyse(dataset, options), options)
 
 
 @command(

@@ -1,4 +1,4 @@
-"""The command that takes a table as a sample of people."""
+"""The commands that take a table as a sample of people."""
 
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -7,7 +7,7 @@ from fairverify._api.keywords import SampleKeywords
 from fairverify._options.kinds import Names, PathLike
 
 if TYPE_CHECKING:
-    from fairverify import AuditReport
+    from fairverify import AuditReport, SegmentReport
 
 
 @command(
@@ -67,3 +67,55 @@ def audit(
     from fairverify._analyses.audit.run import run
 
     return run(data, options)
+
+
+@command(
+    "loans.csv --scores score --threshold 620 --higher-is-better --sensitive sex",
+    sensitive="Look for a broken limit by this attribute. Repeatable. Without it, look for errors.",
+    label="True outcomes, for error rates.",
+    threshold="A score of at least this is favourable; with --lower-is-better, at most this.",
+    metric="Only reference_ratio can be searched.",
+    max_gap="Without --sensitive: how far an error rate may exceed the table's. Default: 0.",
+    min_group_size="The people that each group needs in a segment. Default: 30.",
+    reference="Compare with this group, as in sex=Male. Repeatable. Default: with any other.",
+    time_limit="Refuse a search that would take longer, and stop one that does. Default: 60.",
+    seed="Seed for a model that decides at random. Default: 0.",
+    weight="Refused. Give numbers of people as --count.",
+    group_shares="Refused, since segments counts whole people.",
+    estimate="Refused, as --group-shares is.",
+)
+def segments(
+    data: object,
+    *,
+    model: object = None,
+    scores: Any = None,
+    decisions: Any = None,
+    by: Names | None = None,
+    depth: int | None = None,
+    bins: int | None = None,
+    show: int | None = None,
+    cross: Names | None = None,
+    no_cross: bool | None = None,
+    time_limit: float | None = None,
+    jobs: int | None = None,
+    **shared: Unpack[SampleKeywords],
+) -> "SegmentReport":
+    """Search every combination of a few conditions for a group that is hurt, or for many errors.
+
+    Returns
+    -------
+    SegmentReport
+        The `verdict`, the number `searched`, and the worst `segments`. Each has `where`, a
+        condition that `given` takes, and its `ratio` or `error_rate` with an interval.
+
+    Examples
+    --------
+    >>> found = fairverify.segments(frame, decisions="hired", positive=1, sensitive="sex")
+    >>> found.verdict, found.segments[0].where, found.segments[0].ratio
+    """
+    options = options_of("segments", locals())
+    from fairverify._analyses.segments.run import analyse
+    from fairverify._binding.people import load_decided
+    from fairverify._report.result import write_outputs
+
+    return write_outputs(analyse(load_decided(data, options), options), options)

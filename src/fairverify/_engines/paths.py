@@ -11,9 +11,9 @@ import numpy as np
 from sympy import QQ, Rational
 
 from fairverify._engines.solver import reachable
-from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._ir.arrays import BigInts, Bools, Ints
 from fairverify._ir.bound import rational
-from fairverify._ir.cells import Box, CellSet, runs
+from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.describe import describe
 from fairverify._ir.distributions import (
     Counts,
@@ -179,14 +179,6 @@ class LinearRate:
                 if zeros == (factor == 0):
                     slopes = self._slopes[variable]
                     slopes[cells] = slopes.get(cells, 0) + rest / (factor or 1)
-
-    def profile(self, variable: int) -> Floats:
-        """The rate given each cell, less some constant."""
-        profile = np.zeros(len(self._product.counts[variable]))
-        for cells, slope in self._slopes[variable].items():
-            for start, stop in runs(cells):
-                profile[start:stop] += int(slope.numerator) / int(slope.denominator)
-        return profile
 
     def shift(self, variable: int, counts: Counts) -> Chance:
         """How much the rate rises if the variable has these frequencies."""

@@ -22,6 +22,7 @@ from fairverify._options.commands import (
 )
 from fairverify._options.kinds import FILE, Class, Option, PathLike, flag
 from fairverify._options.question import OPPOSITES, Question
+from fairverify._options.segments import SegmentsSettings
 from fairverify._options.shared import (
     Budget,
     DecisionOptions,
@@ -68,6 +69,7 @@ class Options:
     # A command's own settings go by its name. They hide shared options of the same names.
     audit: AuditSettings = field(default_factory=AuditSettings)
     individual: IndividualSettings = field(default_factory=IndividualSettings)
+    segments: SegmentsSettings = field(default_factory=SegmentsSettings)
     probe: ProbeSettings = field(default_factory=ProbeSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
     crosscheck: CrosscheckSettings = field(default_factory=CrosscheckSettings)

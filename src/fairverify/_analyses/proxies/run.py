@@ -6,6 +6,7 @@ With no attribute named, it finds the columns whose values the model treats most
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
 
@@ -53,17 +54,43 @@ _SHARE_OF_TIME = 0.2
 
 def analyse(dataset: Dataset, options: Options) -> ProxyReport:
     """A called model must have been loaded with `rebuilds`."""
-    people, notes = people_of(dataset, options, scored=False), list[str]()
-    if len(people.shares) > 1:
-        raise InputError("proxies takes one attribute of --group-shares. Run it once for each.")
+    people, notes, question = _decided(dataset, options), list[str](), options.question
+    if len(people.shares) > 1 or people.strata or question.estimate == "regression":
+        raise InputError(
+            "proxies takes one attribute of --group-shares, with the weighted estimate, and no "
+            "--within. Use --given to look inside a stratum."
+        )
     grouping = Grouping(replace(people.problem, labels=None), *people.shares)
     if grouping.attributes:
         report = _Attribution(people, grouping, options, notes).report()
     else:
         report = _scan(people, grouping, options, notes), (), None
-    subject = Subject.of(dataset)
+    subject = Subject.of(people.dataset)
     subject = replace(subject, sensitive=grouping.attributes, notes=(*notes, *subject.notes))
     return ProxyReport(*report, subject)
+
+
+def _decided(dataset: Dataset, options: Options) -> People:
+    """Where an audit would cut the scores itself, load the model so that it cuts them there."""
+    question = options.question
+    is_cut = question.top is not None or (
+        question.lower_is_better and question.threshold is not None
+    )
+    people = people_of(dataset, options, scored=is_cut)
+    if not (people.cut and people.scores):
+        return people
+    scores, chosen = people.scores.values.astype(np.float64), people.favoured
+    between = (
+        scores[chosen].min(initial=scores.max() + 1) + scores[~chosen].max(initial=scores.min() - 1)
+    ) / 2
+    threshold = Fraction(-between if people.scores.lower_is_better else between)
+    asked = options.asking(top=None, threshold=threshold)
+    people = people_of(dataset.again(asked), asked.asking(lower_is_better=False), scored=False)
+    if not np.array_equal(people.favoured, chosen):
+        raise InputError(
+            "No threshold divides this model's scores so. Give --threshold and --positive."
+        )
+    return people
 
 
 class _Attribution:
@@ -92,7 +119,7 @@ class _Attribution:
 
     def report(self) -> tuple[tuple[Proxy, ...], tuple[ValueProxy, ...], ExplainedGap | None]:
         variables = [column.variable for column in self.columns if column.variable is not None]
-        swaps, surveys = Swaps(self.study, self.options.budget), {}
+        swaps, surveys = Swaps(self.study, self.options.budget), dict[int | None, list[Survey]]()
         if self.pair:
             surveys = swaps.survey(variables, self.clock.part(_SHARE_OF_TIME))
         counts = [self._count(column.codes, len(column.conditions)) for column in self.columns]
@@ -111,7 +138,7 @@ class _Attribution:
         for column, table in pairs:
             variable = column.variable
             part = parts[changes[variable]] if variable in changes else nothing
-            interval = self._interval(part, surveys[variable] if variable in surveys else ())
+            interval = self._interval(part, surveys.get(variable, ()))
             proxies.append(Proxy(column.name, column.use, revealed(table), part, *interval))
         by_value = [self._value_proxy(value, parts.get(value.change, nothing)) for value in values]
         return (

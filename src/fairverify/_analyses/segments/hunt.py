@@ -52,7 +52,8 @@ def views_of(whole: Comparisons, least: int) -> Iterator[View]:
     """Where a group fails in the whole table, its own ratio there replaces the limit."""
     people, question, heads = whole.people, whole.options.question, head_counts(whole.people)
     if not people.problem.attributes:
-        assert (labels := people.problem.labels) is not None
+        labels = people.problem.labels
+        assert labels is not None
         view = View(
             [{}], Target(np.minimum(labels, 0), labels != people.favoured, {}, least, heads)
         )

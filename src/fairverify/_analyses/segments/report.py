@@ -102,7 +102,7 @@ class SegmentReport(SubjectResult, Gating):
             )
         elif self.verdict == "undecided" and not subject.doubts:
             who = "two groups of each attribute" if subject.sensitive else "labelled rows"
-            yield f"No segment has {who} with {least:,} people. Lower --min-group-size, or add rows."
+            yield f"No segment has {who} with {least:,} people. Try a lower --min-group-size."
 
     def _sentence(self, segment: Finding) -> str:
         def share(count: Count) -> str:

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from fairverify._analyses.segments.columns import searched_columns
-from fairverify._analyses.segments.hunt import USUAL_CONFIDENCE, Hunt, refuse_if_too_large, views_of
 from fairverify._analyses.segments.findings import Scope
+from fairverify._analyses.segments.hunt import USUAL_CONFIDENCE, Hunt, refuse_if_too_large, views_of
 from fairverify._analyses.segments.report import SegmentReport
 from fairverify._assumptions import Alternative, Answer, Assumption, earn
 from fairverify._binding.dataset import Dataset

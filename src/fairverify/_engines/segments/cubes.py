@@ -75,7 +75,7 @@ def _worst_gap(
 @kernel
 def _worst_rate(
     group: Array, top: float, bottom: float, least: int, best: float
-) -> tuple[int, int, float]:
+) -> tuple[int, int, float, float]:
     """Like `_worst_gap`, for a rate over `top / bottom`, scored by people times squared excess."""
     width, tested, chosen = len(group) // 2, 0, -1
     for at in range(width):
@@ -85,7 +85,7 @@ def _worst_rate(
             score = (excess / bottom) ** 2 / size
             if score > best:
                 chosen, best = at, score
-    return tested, chosen, best
+    return tested, chosen, best, 0.0
 
 
 @kernel
@@ -125,99 +125,104 @@ def _write_out(cube: Array, size: int, spans: Array, groups: int, table: Array) 
         table[start] = everyone
 
 
+@kernel
+def _index(
+    codes: Array, sizes: Array, outer: Array, classes: Array, kinds: int, index: Array
+) -> int:
+    """Place each row by its outer columns and its class, and return the number of cells.
+
+    Rows that are left out go to one more cell.
+    """
+    index[:], cells = 0, 1
+    for column in outer:
+        column_codes, size = codes[column], np.uint32(sizes[column])
+        cells *= sizes[column]
+        for row in range(len(index)):
+            index[row] = index[row] * size + column_codes[row]
+    for row in range(len(index)):
+        index[row] = min(index[row] * kinds + classes[row], cells * kinds)
+    return cells
+
+
+@kernel
+def _add(part: Array, stride: int, slab: Array) -> int:
+    """Add a slice to a slab, and return the people in it."""
+    people = 0
+    for at in range(0, len(slab), stride):
+        people += int(part[at])
+    for at in range(len(slab) if people else 0):
+        slab[at] += part[at]
+    return people
+
+
 @entry_point
 def search_cubes(
-    codes: Array,
-    sizes: Array,
-    spans: Array,
-    starts: Array,
-    classes: Array,
-    people: Array,
-    groups: int,
-    pairs: Array,
-    bars: Array,
-    least: int,
+    columns: tuple[Array, Array, Array, Array],
+    rows: tuple[Array, Array, int],
+    target: tuple[Array, Array, int],
     combinations: Array,
-    scratch: tuple[Array, ...],
+    scratch: tuple[Array, Array, Array, Array, Array],
     scores: Array,
     chosen: Array,
 ) -> tuple[int, float]:
     """Fill in each combination's best score and spans.
 
-    Returns the number of comparisons made, and the best gap's score among those with too few people.
+    Returns the number of comparisons made, and the best score of a gap among too few people.
 
     `spans[starts[c] : starts[c + 1]]` are the first and last code of each condition on column `c`.
     A span of several codes follows the one that ends a code earlier. A pair is a group and its
     reference, or one group twice to judge its rate alone. `bars` holds each pair's as a fraction.
     """
-    index, block, cube, slabs, stack = scratch
+    (codes, sizes, spans, starts), (classes, people, groups) = columns, rows
+    (pairs, bars, least), (index, block, cube, slabs, stack) = target, scratch
     span, offset, length, inside = stack[0], stack[1], stack[2], stack[3]
-    outer, tested, hidden = combinations.shape[1] - 1, 0, 0.0
-    fewest = least if pairs[0, 0] == pairs[0, 1] else 2
+    outer, cells, tested, hidden = combinations.shape[1] - 1, 0, 0, 0.0
+    is_rate = pairs[0, 0] == pairs[0, 1]
     for number in range(len(combinations)):
-        columns, cells, is_indexed = combinations[number], 1, number > 0
+        axes, is_indexed = combinations[number], number > 0
         for axis in range(outer):
-            cells *= sizes[columns[axis]]
-            is_indexed = is_indexed and columns[axis] == combinations[number - 1, axis]
+            is_indexed = is_indexed and axes[axis] == combinations[number - 1, axis]
         if not is_indexed:
-            index[:] = 0
-            for axis in range(outer):
-                column, step = codes[columns[axis]], np.uint32(sizes[columns[axis]])
-                for row in range(len(index)):
-                    index[row] = index[row] * step + column[row]
-            for row in range(len(index)):
-                index[row] = min(index[row] * 2 * groups + classes[row], cells * 2 * groups)
-        last = columns[outer]
+            cells = _index(codes, sizes, axes[:outer], classes, 2 * groups, index)
+        last = axes[outer]
         size, last_spans = sizes[last], spans[starts[last] : starts[last + 1]]
-        width = len(last_spans)
-        stride = 1 + 2 * groups * width
+        width = 2 * len(last_spans)
+        stride = 1 + groups * width
         _count(index, codes[last], size, people, block, cube[: (cells * 2 * groups + 1) * size])
         _write_out(cube, size, last_spans, groups, slabs[: cells * stride])
 
         # Slab `k` is what the conditions on the first `k` axes leave, and lies after slab `k - 1`.
-        offset[0], length[0], inside[0], span[0] = 0, cells * stride, -1, starts[columns[0]]
-        for axis in range(outer):
-            offset[axis + 1] = offset[axis] + length[axis]
-            length[axis + 1] = length[axis] // sizes[columns[axis]]
+        offset[0], length[0], inside[0], span[0] = 0, cells * stride, -1, starts[axes[0]]
         axis, best = 0, -1.0
         while axis >= 0:
             if axis == outer:
                 for pair in range(len(pairs)):
-                    group = slabs[offset[axis] + 1 + 2 * pairs[pair, 0] * width :][: 2 * width]
-                    base = slabs[offset[axis] + 1 + 2 * pairs[pair, 1] * width :][: 2 * width]
+                    group = slabs[offset[axis] + 1 + pairs[pair, 0] * width :][:width]
+                    base = slabs[offset[axis] + 1 + pairs[pair, 1] * width :][:width]
                     top, bottom = bars[pair, 0], bars[pair, 1]
-                    if pairs[pair, 0] == pairs[pair, 1]:
-                        made, at, best = _worst_rate(group, top, bottom, least, best)
-                    else:
-                        made, at, best, hidden = _worst_gap(
-                            group, base, top, bottom, least, best, hidden
-                        )
+                    made, at, best, hidden = (
+                        _worst_rate(group, top, bottom, least, best)
+                        if is_rate
+                        else _worst_gap(group, base, top, bottom, least, best, hidden)
+                    )
                     tested += made
-                    if at >= 0:
-                        for each in range(outer):
-                            chosen[number, each] = span[each] - 1
-                        chosen[number, outer] = starts[last] + at
+                    for place in range(outer + 1 if at >= 0 else 0):
+                        chosen[number, place] = span[place] + (at if place == outer else -1)
                 axis -= 1
-            elif span[axis] == starts[columns[axis] + 1]:
+            elif span[axis] == starts[axes[axis] + 1]:
                 axis -= 1
             else:
-                first, code = spans[span[axis], 0], spans[span[axis], 1]
+                first, code, inner = spans[span[axis], 0], spans[span[axis], 1], axis + 1
                 span[axis] += 1
-                slab = slabs[offset[axis + 1] :][: length[axis + 1]]
-                part = slabs[offset[axis] + code * len(slab) :]
+                offset[inner] = offset[axis] + length[axis]
+                length[inner] = length[axis] // sizes[axes[axis]]
+                slab = slabs[offset[inner] :][: length[inner]]
                 if first == code:
-                    slab[:] = 0
-                    inside[axis + 1] = 0
-                added = 0
-                for at in range(0, len(slab), stride):
-                    added += int(part[at])
-                if added:
-                    for at in range(len(slab)):
-                        slab[at] += part[at]
-                    inside[axis + 1] += added
-                    # A condition that adds nobody, or leaves out nobody, repeats another segment.
-                    if fewest <= inside[axis + 1] != inside[axis]:
-                        axis += 1
-                        span[axis] = starts[columns[axis]]
+                    slab[:], inside[inner] = 0, 0
+                added = _add(slabs[offset[axis] + code * len(slab) :], stride, slab)
+                inside[inner] += added
+                # A condition that adds nobody, or leaves out nobody, repeats another segment.
+                if added and (least if is_rate else 2) <= inside[inner] != inside[axis]:
+                    axis, span[inner] = inner, starts[axes[inner]]
         scores[number] = best
     return tested, hidden

@@ -148,6 +148,6 @@ class Search:
         columns = space.codes, space.sizes, space.spans, space.starts
         rows = self._classes, self._people, self._groups
         target = self._pairs, self._bars, self.target.least
-        found = search_cubes(*columns, *rows, *target, combinations, scratch, scores, chosen)
+        found = search_cubes(columns, rows, target, combinations, scratch, scores, chosen)
         self._scores[cubes], self._chosen[cubes, : outer + 1] = scores, chosen
         return found
