@@ -178,7 +178,7 @@ def test_a_random_model_is_judged_by_its_chances(people, x, y, tree, audit, kind
     [
         (lambda rows: 1 / 0, "ZeroDivisionError: division by zero"),
         (lambda rows: [1, 0], r"returned the shape \(2,\)"),
-        (lambda rows: np.ones((len(rows), 2)), r"shape \(600, 2\)"),
+        (lambda rows: np.ones((len(rows), 2)), "columns 0, 1"),
         (lambda rows: rows["age"] / 100, "returns scores"),
         (lambda rows: rows["sex"].map({"Male": 1}), "missing value"),
         (lambda rows: np.random.default_rng().random(len(rows)) < 0.5, "is random"),

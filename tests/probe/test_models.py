@@ -152,7 +152,7 @@ class Unfitted(BaseEstimator):
         (lambda rows: 1 / 0, {}, "fails when called .ZeroDivisionError"),
         (lambda rows: None, {}, "returned one NoneType"),
         (lambda rows: [1, 0], {}, r"returned the shape \(2,\)"),
-        (lambda rows: np.ones((len(rows), 2)), {}, "one value per row. Give --threshold"),
+        (lambda rows: np.full((len(rows), 2), 0.5), {}, "one value per row. Give --threshold"),
         (lambda rows: rows.hours / 100, {}, "returns scores"),
         (lambda rows: rows.age.astype(int), {}, "returns scores"),
         (lambda rows: rows.sex, {"threshold": 0.5}, "in place of a score"),

@@ -17,7 +17,7 @@ from fairverify._options import Options
 def opened(model, frame):
     dataset = load_black_box(model, frame, Options.of({"sensitive": "sex"}))
     space = space_of(dataset.problem, dataset.called.frames.whole, (), dataset.findings)
-    return space, dataset.called.decider
+    return space, dataset.called.predictor
 
 
 def table(rows=300):

@@ -114,5 +114,5 @@ def test_probes_avoid_numbers_that_the_library_refuses():
         make_pipeline(columns, FAMILIES["tree"]()).fit(FRAME, LABEL), ReadOptions()
     )
     assert prove(reading).probes > 0
-    with pytest.raises(InputError, match=r"own predict fails.*unknown categories"):
+    with pytest.raises(InputError, match=r"fails when called.*unknown categories"):
         prove(reading, FRAME.assign(age=0.5))

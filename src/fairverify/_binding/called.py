@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
-from fairverify._binding.called_frames import InputFrames, Row, listed_categories, plain_rows
 from fairverify._binding.categories import category_cells, dummy_variable
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.decider import Decider
 from fairverify._binding.guess.called import CalledChecks, attribute_guess
 from fairverify._binding.guess.called_types import settle_types
 from fairverify._binding.guess.fit import vet_categories
@@ -25,19 +23,22 @@ from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import Disagreement, InputError, listing
-from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
+from fairverify._ir.arrays import Bools, CellColumns, Floats
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Value, Variable
+from fairverify._models.frames import InputFrames, Row, listed_categories, plain_rows
 from fairverify._models.prediction.rows import favoured
+from fairverify._models.predictor import Predictor
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.called_native import opaque_object
 from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.steadiness import ROWS_CHECKED, unsteady, vet_steadiness
 from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._sources.tables.table import Batch, Coded
 
-_ROWS_CHECKED, _ROWS_A_CALL = 1_000, 1 << 16
+_ROWS_TRIED, _ROWS_A_CALL = 500, 1 << 16
 
 
 class Caller:
@@ -52,24 +53,31 @@ class Caller:
         read: ReadOptions,
         findings: ReadingNotes,
     ) -> None:
-        self.model, self._table = model, roles.table
-        self._options, self._findings = options, findings
+        self._table, self._options, self._findings = roles.table, options, findings
         inputs = model.inputs or _unnamed_inputs(roles, options, read)
         attributes = _attribute_columns(roles, options, findings) if model.takes_attribute else []
         self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles, findings)
         findings.guesses += model.guesses
-        self.frames = InputFrames(model, roles.table, self.sources, self._dummies())
-        self._checks = CalledChecks(model, self.sources, options.reading.as_is, findings)
-        self._checks.vet_padding(self.frames)
-        self.decider = Decider(
-            model,
-            read.threshold,
-            options.question.only_positive,
+        columns = {name: source.column for name, source in self.sources.items()}
+        typed = {name: model.typed.index_types.get(name) for name in model.typed.categories}
+        self.frames = InputFrames(roles.table, columns, self._dummies(), model.categories, typed)
+        given = partial(
+            Predictor,
             labels={name: name if model.inputs else self.frames.label(name) for name in inputs},
             attributes=attributes,
             sparse=read.is_sparse,
             misfit=self.frames.misfit,
         )
+        rows, positive = self.frames.of(self.frames.sample(_ROWS_TRIED)), options.question.positive
+        trial, is_known = given(model), model.gives_arrays and not model.takes_array
+        tried = model if is_known else trial.tried_on(rows, positive)
+        if not tried and model.takes_array:
+            # A step of the user's own may count its columns and not keep their names.
+            tried = given(replace(model, takes_array=False)).tried_on(rows, positive)
+        self.model, self.takes_rows = tried or model, tried is not None
+        self.predictor = given(self.model, read.threshold, positive)
+        self.predictor.calls = trial.calls
+        self._checks = CalledChecks(self.predictor, self.frames, options, findings)
         # Why it must be given the whole table in one call, if it must.
         self._flaw: str | None = None
 
@@ -80,49 +88,50 @@ class Caller:
 
         The model is called during the pass over the table that `scan_with` makes.
         """
-        decider, known, parts = self.decider, self._known_categories(), list[NDArray[Any]]()
-        ask = decider.decide if self.model.chances is None else decider.chances
+        predictor, known, parts = self.predictor, self._known_categories(), list[NDArray[Any]]()
+        ask = predictor.decide if self.model.chances is None else predictor.chances
         spread_out = []
 
         def visit(batch: Batch, coded: Mapping[str, Coded]) -> None:
             frame = self.frames.of(batch, coded)
             if not batch.start:
-                self._flaw = self._steadiness(frame, rebuilds=rebuilds)
-                self._checks.vet_scales(frame)
-                self._checks.vet_gaps(frame)
-                spread_out.append(frame.iloc[:: len(frame) // _ROWS_CHECKED + 1].copy())
+                whole = None if rebuilds else lambda: self.frames.whole
+                self._flaw = vet_steadiness(predictor, frame, whole)
+                self._checks.vet_inputs(frame)
+                spread_out.append(frame.iloc[:: len(frame) // ROWS_CHECKED + 1].copy())
             for piece in () if self._flaw else _pieces(frame):
                 parts.append(ask(piece))
                 advance(rows := sum(map(len, parts)), f"{rows:,} rows")
 
         with progress("Calling the model", None) as advance:
-            scanned = scan_with(Visitor(self.frames.columns, [*known], visit))
+            scanned = scan_with(Visitor(self.frames.needed, [*known], visit))
             answers: Any = ask(self.frames.whole) if self._flaw else np.concatenate(parts)
         self._vet_known(known, scanned)
-        second = decider.is_second(answers) if self.model.chances is None else answers
+        second = predictor.is_second(answers) if self.model.chances is None else answers
         self._remark()
-        self._checks.vet_answers(decider, second, *spread_out)
+        self._checks.vet_answers(second, *spread_out)
         return second, scanned
 
     def scores(self) -> NDArray[Any] | None:
         """Higher for the second class. It calls the model again."""
-        if self.decider.score_name is None or self.model.chances is not None:
+        if self.predictor.score_name is None:
             return None
         pieces = (piece for frame in self.frames.batches() for piece in _pieces(frame))
-        with progress("Asking for scores", None):
+        # Where the decisions came without them, scores that cannot be had are no error.
+        with progress("Asking for scores", None), suppress(InputError):
             frames = [self.frames.whole] if self._flaw else pieces
-            return np.concatenate([*map(self.decider.scores, frames)])
+            return np.concatenate([*map(self.predictor.scores, frames)])
+        return None
 
     def vet_inputs(self) -> None:
         """For commands that do not ask for the rows' `decisions`."""
-        self._checks.vet_scales(self.frames.whole)
+        self._checks.vet_inputs(self.frames.whole)
         if known := self._known_categories():
             self._vet_known(known, scan(self._table, [], known))
 
     def variables(self, *, rebuilds: bool) -> tuple[Variable, ...]:
         """Rates on the rows need none, but binding vets the dummies."""
-        dummies = [name for name, source in self.sources.items() if source.level is not None]
-        return fine_variables(self.frames, self.model, self.sources if rebuilds else dummies)
+        return fine_variables(self.frames, self.sources if rebuilds else self.frames.dummies)
 
     def outline(self, classes: tuple[Value, Value], variables: tuple[Variable, ...]) -> Reading:
         """A model without trees, to be bound like any other."""
@@ -144,7 +153,7 @@ class Caller:
         if rebuilds:
             self._rebuild = frame_builder(problem, self.frames)
             call = cell_caller(
-                self._rebuild, len(self.sources), self.decider, self._options.budget.seed
+                self._rebuild, len(self.sources), self.predictor, self._options.budget.seed
             )
             model = replace(model, call=call)
         first: Any = np.logical_not(second) if second.dtype == np.bool_ else 1 - second
@@ -153,34 +162,30 @@ class Caller:
     def replayed(self, pair: CellColumns) -> list[Row]:
         """Two rows as the model gets them. Asked about these alone, it must tell them apart."""
         frame = self._rebuild(pair)
-        first, second = self.decider.decide(frame)
+        first, second = self.predictor.decide(frame)
         if first == second:
             raise unsteady("is random, or looks at the other rows of a batch")
         return plain_rows(frame)
 
-    def _steadiness(self, frame: Any, *, rebuilds: bool) -> str | None:
-        # A model that needs all of the table may well fail on a part of it.
-        flaw: str | None = "fails on some of the rows alone"
-        with nullcontext() if rebuilds else suppress(InputError):
-            flaw = self.decider.instability(frame, _ROWS_CHECKED)
-        if flaw and (rebuilds or flaw == "is random"):
-            raise unsteady(flaw)
-        return flaw
-
-    def _dummies(self) -> dict[str, tuple[Ints, int]]:
-        """Those that the model needs and the table lacks, made from their raw columns."""
+    def _dummies(self) -> dict[str, set[Value | None]]:
+        """Those that the model needs and the table lacks, with the values at which each is 1."""
         levels: dict[str, dict[str, str]] = defaultdict(dict)
         for name, source in self.sources.items():
             if source.level is not None:
                 levels[source.column][source.level] = name
-        dummies: dict[str, tuple[Ints, int]] = {}
+        ones = {name: set[Value | None]() for names in levels.values() for name in names.values()}
         if levels:
             scanned = scan(self._table, [], levels)
-        for column, own in levels.items():
+        for column, names in levels.items():
             # Binding reads these again, and reports on them.
-            variable, cells = dummy_variable(column, own, scanned, ReadingNotes(), underscored=True)
-            dummies |= {name: (cells, at) for at, name in enumerate(variable.indicators) if name}
-        return dummies
+            variable, cells = dummy_variable(
+                column, names, scanned, ReadingNotes(), underscored=True
+            )
+            coded = scanned.coded[column]
+            for value, row in zip(coded.values, np.unique(coded.codes, True)[1], strict=True):
+                if dummy := variable.indicators[cells[row]]:
+                    ones[dummy].add(value)
+        return ones
 
     def _known_categories(self) -> dict[str, Categorical]:
         """The columns whose categories the model lists."""
@@ -192,20 +197,18 @@ class Caller:
         }
 
     def _remark(self) -> None:
-        decider, warnings = self.decider, self._findings.warnings
+        predictor, warnings = self.predictor, self._findings.warnings
         if self._flaw:
             warnings.append(
                 f"The model {self._flaw}, so it was given the whole table at once. In other "
                 "batches, it may decide otherwise."
             )
-        if decider.threshold is not None and decider.score_name == "decision_function":
+        if predictor.threshold is not None and predictor.score_name == "decision_function":
             warnings.append(
                 "The model gives no probabilities, so --threshold cuts its decision_function."
             )
         if self.model.chances is not None:
-            self._findings.notes.append(
-                "The model decides at random, so each rate is a mean of its rows' chances."
-            )
+            self._findings.notes.append("The model decides at random, by each row's chance.")
 
     def _vet_known(self, known: dict[str, Categorical], scanned: Scan) -> None:
         findings = self._findings
@@ -220,22 +223,14 @@ def open_caller(
     model: OpaqueModel, roles: Roles, options: Options, read: ReadOptions, findings: ReadingNotes
 ) -> Caller:
     """Where a model does not say what it takes and refuses the first choice, it gets the next."""
-
-    def accepts(model: OpaqueModel) -> bool:
-        trial = Caller(model, roles, options, read, ReadingNotes())
-        return trial.decider.accepts(next(trial.frames.batches()).iloc[:_ROWS_CHECKED])
-
     inner = tuple(name for name in model.inner_inputs if read.has_column(name))
-    if inner and not options.reading.features and not accepts(model):
+    may_guess = inner and not options.reading.features
+    if may_guess and not Caller(model, roles, options, read, ReadingNotes()).takes_rows:
         what = f"The model's inputs are those of a model inside it: {listing(inner)}."
         findings.guesses.append(Assumption("inputs", what, "--features"))
         model = replace(model, inputs=inner)
-    elif model.takes_array and not accepts(model):
-        # A step of the user's own may count its columns and not keep their names.
-        on_frames = replace(model, takes_array=False)
-        model = on_frames if accepts(on_frames) else model
     caller = Caller(model, roles, options, read, findings)
-    settle_types(caller.frames, caller.decider, options.reading.as_is, findings)
+    settle_types(caller.frames, caller.predictor, options.reading.as_is, findings)
     return caller
 
 
@@ -254,14 +249,8 @@ def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> None:
         )
     findings.warnings += [each for each in notes.warnings if each not in findings.warnings]
     known = {each.what for each in findings.guesses}
-    findings.guesses += [each for each in notes.guesses if each.doubt and each.what not in known]
-
-
-def unsteady(flaw: str) -> InputError:
-    return InputError(
-        f"The model gave one row of the table two different decisions, so it {flaw}. Make it "
-        "decide each row on its own, in order, and fix any seed."
-    )
+    contested = (each for each in notes.guesses if each.doubt or each.alternatives)
+    findings.guesses += [each for each in contested if each.what not in known]
 
 
 def _pieces(frame: Any) -> Iterator[Any]:

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.called_frames import InputFrames, columns_of, frame_of, listed_categories
 from fairverify._binding.categories import value_cells
-from fairverify._binding.decider import Decider
 from fairverify._binding.scan import scan
 from fairverify._binding.schema import RULES_NOTE
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._models.frames import InputFrames, columns_of, frame_of, listed_categories
 from fairverify._models.prediction.rows import favoured
+from fairverify._models.predictor import Predictor
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.reading import Reading
 from fairverify._sources.tables.table import BATCH_ROWS
@@ -29,23 +29,19 @@ from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value
 _BATCH_CELLS = 1 << 23
 
 
-def fine_variables(
-    frames: InputFrames, model: OpaqueModel, names: Iterable[str]
-) -> tuple[Variable, ...]:
+def fine_variables(frames: InputFrames, names: Iterable[str]) -> tuple[Variable, ...]:
     """They accept everything: whether the model does shows when it is called."""
-    known, sources = model.categories, frames.sources
+    known, columns = frames.known, frames.columns
     cuts = {
-        name: (0.0,)
-        if sources[name].level is not None
-        else _cuts(frames.whole[name], name in known)
+        name: (0.0,) if name in frames.dummies else _cuts(frames.whole[name], name in known)
         for name in names
     }
-    listed = [sources[name].column for name, own in cuts.items() if own is None]
+    listed = [columns[name] for name, own in cuts.items() if own is None]
     coded = scan(frames.table, [], listed).coded if listed else {}
     variables: list[Variable] = []
     for name, own in cuts.items():
         if own is None:
-            values, spelling = coded[sources[name].column].values, frames.table.spelling
+            values, spelling = coded[columns[name]].values, frames.table.spelling
             categories = _categories(values, spelling, [*listed_categories(known.get(name, ()))])
             variables.append(Categorical(name, categories, takes_missing=True, takes_unseen=True))
         else:
@@ -115,21 +111,17 @@ def _first_rows(variable: Variable, cells: Ints) -> Ints:
 
 
 def cell_caller(
-    frame: Callable[[CellColumns], Any], width: int, decider: Decider, seed: int
+    frame: Callable[[CellColumns], Any], width: int, predictor: Predictor, seed: int
 ) -> Callable[[CellColumns], Bools]:
     """A value for `Model.call`. For a model that decides at random, it draws the decisions."""
     step = max(min(BATCH_ROWS, _BATCH_CELLS // width), 1)
     # A stream of its own, so that these draws are independent of those that made the cells.
     coins = np.random.default_rng([seed, *b"decisions"])
 
-    def second(cells: CellColumns) -> Bools:
-        if decider.model.chances is None:
-            return decider.is_second(decider.decide(frame(cells)))
-        return coins.random(len(cells[0])) < decider.chances(frame(cells))
-
     def call(cells: CellColumns) -> Bools:
         starts = range(0, len(cells[0]), step)
-        parts = [second([column[at : at + step] for column in cells]) for at in starts]
+        pieces = ([column[start : start + step] for column in cells] for start in starts)
+        parts = [predictor.second(frame(piece), coins) for piece in pieces]
         return np.concatenate([np.zeros(0, np.bool_), *parts])
 
     return call
@@ -158,6 +150,7 @@ def through_reading(reading: Reading) -> OpaqueModel:
         predict,
         tuple(variable.name for variable in model.variables),
         is_reading=True,
+        gives_arrays=True,
         classes=model.classes,
         encoded={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
         guesses=reading.guesses,

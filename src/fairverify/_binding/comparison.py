@@ -11,7 +11,6 @@ from fairverify._models.readers.features import raw_levels
 from fairverify._models.readers.live import ReadingCheck, prove_reading
 from fairverify._models.readers.reading import Reading
 from fairverify._sources.tables.columns import is_a
-from fairverify._sources.tables.series import own_series
 
 _MOST_ROWS_COMPARED = 50_000
 
@@ -21,8 +20,7 @@ def compare_with_predict(reading: Reading, inputs: Inputs, findings: ReadingNote
     rows = min(inputs.table.head().size, _MOST_ROWS_COMPARED)
     model, cells = inputs.problem.model, [column[:rows] for column in inputs.problem.cells]
     second = favoured(replace(model, favourable=1), cells)
-    own = {name: series[:rows] for name, series in _own_values(reading, inputs).items()}
-    check = prove_reading(reading, inputs.head(rows), second, own)
+    check = prove_reading(reading, inputs.head(rows), second, _own_values(reading, inputs, rows))
     if check.objection:
         findings.warnings.append(
             f"The model's own predict refuses the table's values as they are ({check.objection}), "
@@ -31,8 +29,10 @@ def compare_with_predict(reading: Reading, inputs: Inputs, findings: ReadingNote
     return check
 
 
-def _own_values(reading: Reading, inputs: Inputs) -> dict[str, Any]:
+def _own_values(reading: Reading, inputs: Inputs, rows: int) -> dict[str, Any]:
     """A series for each input, but those that the table leaves to the model to type or to make."""
+    from fairverify._models.frames import own_columns
+
     table, original = inputs.table, inputs.table.original(0)
     columns = {name: s.column for name, s in inputs.sources.items() if s.level is None}
     if reading.live and reading.live.labels is None:
@@ -45,4 +45,4 @@ def _own_values(reading: Reading, inputs: Inputs) -> dict[str, Any]:
             levels = raw_levels(reading.live.features[variable.name])
             if isinstance(variable, Categorical) and (table.spelling.untyped or None in levels):
                 columns.pop(variable.name, None)
-    return {name: own_series(table, column) for name, column in columns.items()}
+    return dict(own_columns(table, columns, rows).items())

@@ -70,9 +70,8 @@ def load(
     """
     require_label(options.question.label, options)
     how = partial(load, needs_groups=needs_groups, may_call=may_call, rebuilds=rebuilds)
-    pairing = _Pairing(
-        model, data, options, partial(how, certified=certified), needs_groups=needs_groups
-    )
+    again = partial(how, certified=certified)
+    pairing = _Pairing(model, data, options, again, needs_groups=needs_groups)
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
@@ -149,10 +148,10 @@ class _Pairing:
         # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
         scan_with = partial(scan_roles, () if rebuilds else variables, caller.sources, self.roles)
         second, scanned = caller.decisions(scan_with, rebuilds=rebuilds)
-        given, (_, favourable) = self.options.question, caller.decider.pair()
-        if len(caller.decider.all_classes()) > 2 and not given.label_positive:
-            self.options = self.options.asking(label_positive=(favourable,))
-        reading = caller.outline(caller.decider.pair(), variables)
+        reading = caller.outline(classes := caller.predictor.pair(), variables)
+        if caller.predictor.is_multiclass:
+            labels = self.options.question.label_positive or (*caller.predictor.good_classes(),)
+            self.options = self.options.asking(positive=classes[1:], label_positive=labels)
         problem, schema = self._bind(reading, caller, second, None if rebuilds else scanned)
         problem = caller.answering(problem, second, rebuilds=rebuilds)
         return replace(self._dataset(reading, problem, schema, caller.scores), called=caller)

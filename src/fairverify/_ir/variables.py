@@ -41,7 +41,7 @@ class Numeric:
     # Whether the table holds only whole numbers here.
     whole: bool = False
     # Whether the model varies within a cell, as a linear term does. Its trees are then right only
-    # at `representatives`, among which are all the values that the source holds.
+    # at the cuts that it was read with, which are all the values that the source holds.
     pointwise: bool = False
 
     @property

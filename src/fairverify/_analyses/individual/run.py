@@ -79,7 +79,7 @@ class Run:
 
     def decide(self) -> None:
         if called := self.dataset.called:
-            called.decider.refuse_chances()
+            called.predictor.refuse_chances()
         if called or not self.options.individual.no_row_search:
             self._try_rows(self.clock if called else self.clock.part(0.5))
         if self.found or (called and self.rows and not self.rows.is_complete):

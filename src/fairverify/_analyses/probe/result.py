@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fairverify._analyses.probe.trials import CONFIDENCE, Origin, Score
-from fairverify._binding.called_frames import Row as Values
 from fairverify._ir.describe import cell_text, group_name, value_text
 from fairverify._ir.variables import Value
+from fairverify._models.frames import Row as Values
 from fairverify._options import ProbeSettings
 from fairverify._report.cells import count_cell, exact_cell
 from fairverify._report.document import (

@@ -9,14 +9,15 @@ from fairverify._analyses.probe.result import ProbeResult, ProbeSetup, Witness
 from fairverify._analyses.probe.space import Space, space_of
 from fairverify._analyses.probe.trials import Find, Trials, group_score, sample_uniformly, share
 from fairverify._assumptions import FOR_PAIRS
-from fairverify._binding.called import Caller, unsteady
-from fairverify._binding.called_frames import plain_rows
+from fairverify._binding.called import Caller
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
 from fairverify._errors import InputError, suggestion
 from fairverify._files import write_whole
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
+from fairverify._models.frames import plain_rows
+from fairverify._models.steadiness import vet_steadiness
 from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._report.result import ListedGuess, write_outputs
@@ -43,11 +44,10 @@ def run(model: object, data: object, options: Options) -> ProbeResult:
 def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
     caller, settings = dataset.called, options.probe
     assert caller is not None
-    box, frame = caller.decider, caller.frames.whole
+    box, frame = caller.predictor, caller.frames.whole
     categorical = _categorical(caller, dataset.table, options)
     space = space_of(dataset.problem, frame, categorical, dataset.findings)
-    if flaw := box.instability(frame, _ROWS_CHECKED):
-        raise unsteady(flaw)
+    vet_steadiness(box, frame, most=_ROWS_CHECKED)
     groups = [*map(space.variants.named, space.groups)]
     chance = np.random.default_rng(options.budget.seed)
     tally: Counter[tuple[int, int]] = Counter()
@@ -66,16 +66,18 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
             shareable = [find for find in finds if find.origin == "random"]
             shareable = shareable or trials.confirmed([trials.made_up(finds[0], chance)])
 
-    generated, favourable = trials.tested.total(), box.favourable()
+    generated, good = trials.tested.total(), box.good_classes()
     favoured = []
-    if tally and favourable is not None and len(groups) > 1:
-        code = box.classes.index(favourable) if favourable in box.classes else -1
-        favoured = [tally[group, code] for group in range(len(groups))]
+    if tally and good and len(groups) > 1:
+        codes = [
+            code for code, label in enumerate(box.outcomes) if label in (*good, box.favourable)
+        ]
+        favoured = [sum(tally[group, code] for code in codes) for group in range(len(groups))]
     return ProbeResult(
         generated,
         box.calls,
-        _witnesses(finds, space, box.classes),
-        _witnesses(shareable, space, box.classes),
+        _witnesses(finds, space, box.outcomes),
+        _witnesses(shareable, space, box.outcomes),
         share(len(finds), generated) if tally else None,
         group_score(favoured, generated) if favoured else None,
         tuple((groups[at], share(count, generated)) for at, count in enumerate(favoured)),
@@ -119,7 +121,7 @@ def _setup(
     dataset: Dataset, caller: Caller, options: Options, trials: Trials, confirmed: int
 ) -> ProbeSetup:
     findings, generated = dataset.findings, trials.tested.total()
-    favourable = caller.decider.favourable()
+    favourable = caller.predictor.favourable
     notes, warnings = list(findings.notes), list(findings.warnings)
     warnings += (doubts := findings.doubts(FOR_PAIRS))
     if dataset.schema.blocks:
@@ -144,7 +146,7 @@ def _setup(
             "name": dataset.model_name,
             "sha256": caller.model.sha256,
             "description": caller.model.description,
-            "classes": [value_text(label) for label in caller.decider.classes],
+            "classes": [value_text(label) for label in caller.predictor.outcomes],
             "threshold": dataset.threshold,
             "access": "called",
         },

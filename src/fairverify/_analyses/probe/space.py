@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from fairverify._binding.called_cells import inputs_of
-from fairverify._binding.called_frames import columns_of, frame_of
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
@@ -18,6 +17,7 @@ from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._ir.variables import Categorical
 from fairverify._ir.variants import AttributeSettings, Variants, first_match
 from fairverify._limits import MAX_GROUPS
+from fairverify._models.frames import columns_of, frame_of
 from fairverify._sources.tables.columns import Column, as_column, is_float32
 
 # A row for each input: a code on each axis, and last the index of a variant.

@@ -13,10 +13,10 @@ from numpy.random import Generator
 from sympy import Rational
 
 from fairverify._analyses.probe.space import Points, Space
-from fairverify._binding.decider import Decider
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.bound import fraction_text, ratio
 from fairverify._metrics.results import Interval, binomial_interval
+from fairverify._models.predictor import Predictor
 from fairverify._progress import Advance
 
 Origin = Literal["seed", "directed", "undirected", "random"]
@@ -37,7 +37,7 @@ class Find:
 
 
 class Trials:
-    def __init__(self, space: Space, box: Decider, budget: int, advance: Advance) -> None:
+    def __init__(self, space: Space, box: Predictor, budget: int, advance: Advance) -> None:
         self.space, self._box, self._budget, self._advance = space, box, budget, advance
         width = len(space.inputs)
         self.batch_rows = min(_BATCH_ROWS, _BATCH_CELLS // width)

@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairverify._binding.called import unsteady
-from fairverify._binding.called_frames import frame_of, listed_categories
-from fairverify._binding.decider import Decider
 from fairverify._binding.declared.inputs import Input
 from fairverify._binding.declared.variables import FileVariable, Variables
 from fairverify._binding.guess.called import attribute_guess
@@ -23,8 +20,11 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._models.frames import frame_of, listed_categories
+from fairverify._models.predictor import Predictor
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.reading import Reading
+from fairverify._models.steadiness import vet_steadiness
 from fairverify._options import Options
 
 _ROWS_CHECKED = 1_000
@@ -55,34 +55,31 @@ def bind_called(
         return frame_of({name: column(cells[at]) for name, (at, column) in columns.items()})
 
     given = options.question.threshold
-    decider = Decider(
+    predictor = Predictor(
         model,
         None if given is None else float(given),
-        options.question.only_positive,
+        options.question.positive,
         labels={name: name for name in names},
         attributes=attributes,
     )
     rng = np.random.default_rng([options.budget.seed, *b"decisions"])
     read = [variables[index] for index in indices]
-    if flaw := decider.instability(frame([_some(each, rng) for each in read]), _ROWS_CHECKED):
-        raise unsteady(flaw)
-    classes = decider.pair()
+    vet_steadiness(predictor, frame([_some(each, rng) for each in read]))
+    classes = predictor.pair()
     shuffle = np.random.default_rng(0).permutation
     some = frame([_cells(each, shuffle(each.quantiles)) for each in read])
     own = {name: read[at].name for name, (at, _) in columns.items() if not read[at].is_text}
     numbers = open_numbers(some, own, options.reading.as_is)
-    notes.guesses += [*vet_scalers(model, some, numbers)] or vet_response(decider, some, numbers)
+    notes.guesses += [*vet_scalers(model, some, numbers)] or vet_response(predictor, some, numbers)
 
     def second(cells: CellColumns) -> Bools:
-        if model.chances is not None:
-            return rng.random(len(cells[0])) < decider.chances(frame(cells))
-        codes = decider.decide(frame(cells))
-        if decider.pair() != classes and not options.question.positive:
+        found = predictor.second(frame(cells), rng)
+        if predictor.pair() != classes and not options.question.positive:
             raise InputError(
-                f"The model gives the classes {listing(decider.classes)}. Name the favourable one "
-                "with --positive."
+                f"The model gives the classes {listing(predictor.classes)}. Name the favourable "
+                "one with --positive."
             )
-        return np.array([each == classes[1] for each in decider.classes])[codes]
+        return found
 
     outline = Model("called", model.description, classes, (), (), (), ONE_TREE, 1, model.notes)
     outline = replace(outline, variables=tuple(map(_variable, read)), call=second)

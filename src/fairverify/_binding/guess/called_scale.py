@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.decider import Decider
 from fairverify._binding.guess import as_is, is_among
 from fairverify._errors import InputError, listing
+from fairverify._models.predictor import Predictor
 from fairverify._models.readers.called import OpaqueModel
 
 # In spreads of training: how far off a median must be, or how many times narrower a column.
@@ -47,18 +47,18 @@ def vet_scalers(
             yield Assumption("inputs", what, as_is([column]), doubt)
 
 
-def vet_response(decider: Decider, frame: Any, numbers: Mapping[str, str]) -> list[Assumption]:
+def vet_response(predictor: Predictor, frame: Any, numbers: Mapping[str, str]) -> list[Assumption]:
     """A model of rescaled columns gives raw rows one answer, and tells them apart once shrunk.
 
     A model of the raw columns can hardly tell shrunk values from their median.
     """
-    if not decider.model.classes or not numbers or len(frame) < _LEAST_ROWS:
+    if not predictor.model.classes or not numbers or len(frame) < _LEAST_ROWS:
         return []
     rows = frame.iloc[:: len(frame) // _MOST_ROWS + 1]
-    if not _is_stuck(decider, rows):
+    if not _is_stuck(predictor, rows):
         return []
     for how, shrunk in _rescalings(rows[list(numbers)].astype(np.float64)):
-        if not shrunk.empty and _moved(decider, rows, shrunk) >= _MOVED:
+        if not shrunk.empty and _moved(predictor, rows, shrunk) >= _MOVED:
             columns = [numbers[name] for name in shrunk.columns]
             doubt = (
                 f"The model gives nearly everyone the same answer, but not with {listing(columns)} "
@@ -70,11 +70,11 @@ def vet_response(decider: Decider, frame: Any, numbers: Mapping[str, str]) -> li
     return []
 
 
-def _is_stuck(decider: Decider, rows: Any) -> bool:
+def _is_stuck(predictor: Predictor, rows: Any) -> bool:
     """Where an outcome is merely rare, its probability still varies."""
     with suppress(InputError):
-        has_shares = decider.score_name == "probability"
-        answers = decider.scores(rows).round(6) if has_shares else decider.decide(rows)
+        has_shares = predictor.score_name == "probability"
+        answers = predictor.scores(rows).round(6) if has_shares else predictor.decide(rows)
         return bool(np.unique(answers, return_counts=True)[1].max() >= STUCK * len(rows))
     return False
 
@@ -88,11 +88,11 @@ def _rescalings(numbers: Any) -> Iterator[tuple[str, Any]]:
     yield "in thousands", amounts / 1000
 
 
-def _moved(decider: Decider, rows: Any, shrunk: Any) -> float:
+def _moved(predictor: Predictor, rows: Any, shrunk: Any) -> float:
     """The share of decisions that these columns make, against holding them at their medians."""
     varied, held = rows.copy(), rows.copy()
     for name, values in shrunk.items():
         varied[name], held[name] = values.to_numpy(), values.median()
     with suppress(InputError):
-        return float((decider.decide(varied) != decider.decide(held)).mean())
+        return float((predictor.decide(varied) != predictor.decide(held)).mean())
     return 0

@@ -6,27 +6,27 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.called_frames import InputFrames
-from fairverify._binding.decider import Decider
 from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.schema import ReadingNotes
+from fairverify._models.frames import InputFrames
+from fairverify._models.predictor import Predictor
 
 _ROWS_TRIED, _COLUMNS_TRIED = 500, 50
 _TYPED = "a Parquet file or a frame"
 
 
 def settle_types(
-    frames: InputFrames, decider: Decider, settled: Sequence[str], findings: ReadingNotes
+    frames: InputFrames, predictor: Predictor, settled: Sequence[str], findings: ReadingNotes
 ) -> None:
     """`settled` names the columns about which the user wants no doubt."""
     numbers, unordered = frames.spelt_as_numbers(), frames.without_order()
-    if not (numbers or unordered) or decider.model.takes_array or decider.model.is_reading:
+    if not (numbers or unordered) or predictor.model.takes_array or predictor.model.is_reading:
         return
     batch = frames.sample(_ROWS_TRIED)
-    trial = _Trial(decider, frames.of(batch, {}))
+    trial = _Trial(predictor, frames.of(batch))
 
     def doubt(name: str, what: str, why: str, otherwise: str) -> None:
-        if not is_among(column := frames.sources[name].column, settled):
+        if not is_among(column := frames.columns[name], settled):
             why = f"{why} Pass {as_is([column])} if that is right, or else give {otherwise}."
             findings.guesses.append(Assumption("inputs", what, as_is([column]), why))
 
@@ -40,7 +40,7 @@ def settle_types(
     texts = {name: frames.texts(name, batch) for name in whole}
     padded = {name for name in whole if any(map(_has_leading_zero, texts[name]))}
     # A function is written for what pandas reads, where an estimator has learnt its own types.
-    is_trained = decider.model.inputs or decider.model.classes
+    is_trained = predictor.model.inputs or predictor.model.classes
     tried = [name for name in whole if is_trained or name in padded]
     tried.sort(key=lambda name: (name not in padded, trial.rows[name].nunique() <= 2))
     # Most models make numbers of such texts themselves, which one call shows.
@@ -49,7 +49,7 @@ def settle_types(
     for name in tried[:_COLUMNS_TRIED]:
         if not trial.heeds(name):
             # An encoder that learnt texts takes every number for the same unknown value.
-            if (on_text := _Trial(decider, trial.rows.assign(**{name: texts[name]}))).heeds(name):
+            if (on_text := _Trial(predictor, trial.rows.assign(**{name: texts[name]}))).heeds(name):
                 frames.keep_as_text(name)
                 what = f"The model learnt {name!r} as text, since it ignores numbers there."
                 findings.guesses.append(Assumption("inputs", what, _TYPED))
@@ -62,12 +62,12 @@ def settle_types(
 class _Trial:
     """Some rows, and the model's finest answers for them. A call that fails shows nothing."""
 
-    def __init__(self, decider: Decider, rows: Any) -> None:
-        self._decider, self.rows, self._answers = decider, rows, decider.finest(rows)
+    def __init__(self, predictor: Predictor, rows: Any) -> None:
+        self._predictor, self.rows, self._answers = predictor, rows, predictor.finest(rows)
 
     def agrees(self, columns: Mapping[str, Any]) -> bool | None:
         own = self._answers
-        other = None if own is None else self._decider.finest(self.rows.assign(**columns))
+        other = None if own is None else self._predictor.finest(self.rows.assign(**columns))
         if own is None or other is None or own.shape != other.shape:
             return None
         if own.dtype.kind == other.dtype.kind == "f":

@@ -13,7 +13,6 @@ from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.problem import Problem
 from fairverify._options import Options
 from fairverify._sources.names import SEPARATORS, divided, words
-from fairverify._sources.tables.series import own_array
 from fairverify._sources.tables.table import Table
 
 _ID_WORDS = {"id", "idx", "key", "uid", "uuid", "rowid"}
@@ -105,7 +104,7 @@ def inputs_by_position(
     what = f"The model's features have no names and were taken by position: {listing(columns)}."
     # An array has the order that the model was trained on. Named columns may be in any.
     is_numbered = [re.sub(r"^\D*", "", name) for name in columns] == [*map(str, range(count))]
-    is_array = bool(options.reading.columns) or own_array(table) is not None
+    is_array = bool(options.reading.columns) or table.array is not None
     is_ordered = count == 1 or is_numbered or is_array
     doubt = f"{what} No other order can be tried, so name them with --features."
     notes.guesses.append(Assumption("inputs", what, "--features", None if is_ordered else doubt))

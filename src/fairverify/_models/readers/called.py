@@ -27,6 +27,7 @@ from fairverify._models.readers.reading import ReadOptions
 Call = Callable[..., Any]
 # The argument in which fairlearn's models take each row's group.
 ATTRIBUTE = "sensitive_features"
+_ARRAY_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,8 @@ class OpaqueModel:
     takes_attribute: bool = False
     # Whether it is our own reading of a file, which takes any spelling of its values.
     is_reading: bool = False
+    # Whether it names its inputs and comes from a library that returns plain arrays.
+    gives_arrays: bool = False
     # Empty where it lists none.
     classes: Sequence[Any] = ()
     # Each has a column for each class, or one for the second of two.
@@ -98,6 +101,7 @@ def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         inner_inputs(source) if inputs is None else (),
         takes_array=count is not None and stored is None,
         takes_attribute=_takes_attribute(getattr(final, "predict", final)),
+        gives_arrays=inputs is not None and library_of(final) in _ARRAY_LIBRARIES,
         classes=classes,
         probabilities=getattr(source, "predict_proba", None),
         margins=None if are_pairs else getattr(source, "decision_function", None),

@@ -129,7 +129,7 @@ class Typed:
 
     # In the order of their codes.
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # The type that an input's categories must have, where that matters.
+    # For each of them, the type that its categories must have, or None for any.
     index_types: Mapping[str, str | None] = field(default_factory=dict)
     guesses: Sequence[Assumption] = ()
 
@@ -168,7 +168,8 @@ def _of_lightgbm(step: Any, matrix: Matrix, options: ReadOptions) -> Typed:
     text = getattr(step, "booster_", step).model_to_string(1)
     ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0]
     named, guesses = named_categories(ranges, text, matrix.features, options)
-    return Typed({matrix.features[at].column: named[at] for at in named}, {}, guesses)
+    categories = {matrix.features[at].column: named[at] for at in named}
+    return Typed(categories, dict.fromkeys(categories), guesses)
 
 
 def steps_on_inputs(step: Any, names: Inputs, options: ReadOptions, depth: int = 0) -> Steps:
@@ -212,7 +213,7 @@ def _unchanged(before: Sequence[Any], names: Inputs, step: Any, options: ReadOpt
 
     try:
         given = names or options.source.columns
-        raw = pd.DataFrame({name: options.own_column(name, _ROWS_TRIED) for name in given if name})
+        raw = pd.DataFrame({name: options.own_column(name) for name in given if name})[:_ROWS_TRIED]
         rows = raw.copy()
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
             for each in before:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -11,14 +10,18 @@ import numpy as np
 from fairverify._errors import Unreadable
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import Sum
-from fairverify._ir.variables import Value
 from fairverify._models.readers.cuts import Scores, Threshold, last_column
 from fairverify._models.readers.draft import Draft
-from fairverify._models.readers.features import Feature, Step, by_column, lookup, stepwise
+from fairverify._models.readers.features import (
+    Feature,
+    Step,
+    by_column,
+    lookup,
+    printed_as,
+    stepwise,
+)
 from fairverify._models.readers.reading import Matrix, Term
 from fairverify._models.readers.terms import AdditiveDraft, TermTable, binned_column
-
-_TRUTHS = {"False": False, "True": True}
 
 
 def read_ebm(ebm: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
@@ -57,16 +60,8 @@ def _bin_number(bins: Floats | Mapping[str, int]) -> Step:
     """Bin 0 holds missing values, and the last one unseen categories."""
     if not isinstance(bins, Mapping):
         return stepwise(bins, np.arange(1.0, len(bins) + 2), missing=0)
-    values = [_printed_as(text) for text in bins]
+    # interpret keeps every category as text.
+    values = [printed_as(text) for text in bins]
     is_text = any(isinstance(value, str) for value in values) or len({*values}) < len(values)
     codes = bins if is_text else dict(zip(values, bins.values(), strict=True))
     return lookup(codes, unseen=max(bins.values(), default=0) + 1, missing=0)
-
-
-def _printed_as(text: str) -> Value:
-    """interpret keeps every category as the text that it prints as."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            if str(number := kind(text)) == text and math.isfinite(number):
-                return number
-    return _TRUTHS.get(text, text)

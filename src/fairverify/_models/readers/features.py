@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -129,6 +130,15 @@ def as_level(value: object) -> Level:
     if type(value).__name__ == "Interval":
         return IntervalText(value)
     raise Unreadable(f"The category {value!r}, of type {type(value).__name__}, is not supported.")
+
+
+def printed_as(text: str) -> Value:
+    """The number or truth value that prints as this text, or else the text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(number := kind(text)) == text and math.isfinite(number):
+                return number
+    return {"False": False, "True": True}.get(text, text)
 
 
 def _is_infinite(values: Values) -> Bools:

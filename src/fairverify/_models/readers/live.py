@@ -1,6 +1,5 @@
 """Asks the live estimator itself, and proves that the reading decides as it does."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.model import Model
 from fairverify._ir.variables import IntervalText, Numeric
 from fairverify._ir.walk import favoured_rows
+from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.features import (
     HELD_AS_FLOAT32,
     Feature,
@@ -22,7 +22,7 @@ from fairverify._models.readers.features import (
 )
 from fairverify._models.readers.probes import cells_of, probes
 from fairverify._models.readers.reading import Live, Reading
-from fairverify._models.readers.stored import described, release_advice
+from fairverify._models.readers.stored import described
 
 _MOST_NODES = 300
 # Above this many nodes, walking the trees costs more than the library's `predict`.
@@ -39,25 +39,40 @@ class ReadingCheck:
     objection: str | None = None
 
 
-def live_second_class(reading: Reading, inputs: Mapping[str, Values]) -> Bools:
+def live_second_class(
+    reading: Reading, inputs: Mapping[str, Values], own: Mapping[str, Any] = {}
+) -> Bools:
     """Whether the live estimator gives each row the second class.
 
     `inputs` has a column for each variable of `reading.model`: float64 for a numeric one, and
-    objects with NaN for missing for a categorical one.
+    objects with NaN for missing for a categorical one. `own` has series to give in their place.
     """
     if not len(next(iter(inputs.values()))):
         return np.zeros(0, np.bool_)
-    rows = _container(reading, inputs, {})
-    try:
-        return _decide(_live(reading), rows)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The model's own predict fails on these rows ({described(error)}). "
-            "Check that the table holds the values and types that the model was trained on."
-            + release_advice(reading.model.notes)
-        ) from error
+    # Imported here so that a model without a live estimator does not pay for pandas.
+    from joblib import parallel_config
+
+    from fairverify._models.frames import as_categories, frame_of
+    from fairverify._models.predictor import Predictor
+
+    live, count, columns = _live(reading), len(next(iter(inputs.values()))), {}
+    for name in reading.inputs:
+        features = live.features.get(name, ())
+        if name in own:
+            columns[name] = own[name]
+        else:
+            values = _column(inputs.get(name), features, count)
+            columns[name] = _shortened(values, live.short_types.get(name))
+        if name in live.category_typed:
+            known = raw_levels(features)
+            columns[name] = as_categories(columns[name], known, live.category_typed[name])
+    labels = dict(zip(reading.inputs, live.labels or reading.inputs, strict=True))
+    takes_array = live.labels is None or live.sparse
+    model = OpaqueModel("", live.decide, reading.inputs, (), takes_array, notes=reading.model.notes)
+    predictor = Predictor(model, labels=labels, sparse=live.sparse)
+    # However many the rows are, a forest's trees must be added in order.
+    with np.errstate(all="ignore"), parallel_config(backend="sequential"):
+        return predictor.ask(live.decide, frame_of(columns))[:, 0]
 
 
 def prove_reading(
@@ -75,9 +90,9 @@ def prove_reading(
         return ReadingCheck(0, 0)
     model = replace(reading.model, favourable=1)
     try:
-        theirs, objection = _decide(_live(reading), _container(reading, inputs, own or {})), None
-    except Exception as error:
-        theirs, objection = live_second_class(reading, inputs), described(error)
+        theirs, objection = live_second_class(reading, inputs, own or {}), None
+    except InputError as error:
+        theirs, objection = live_second_class(reading, inputs), described(error.__cause__ or error)
     _compare(model, inputs, second, theirs, is_probe=False)
 
     is_large = sum(len(tree.left) for tree in model.trees) > _LARGE_MODEL
@@ -94,51 +109,6 @@ def _live(reading: Reading) -> Live:
     if reading.live is None:
         raise ValueError("This reading has no live estimator.")
     return reading.live
-
-
-def _decide(live: Live, rows: Any) -> Bools:
-    from joblib import parallel_config
-
-    # Threads would add a forest's trees in any order, so ties could differ from run to run.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        np.errstate(all="ignore"),
-        parallel_config(backend="sequential"),
-    ):
-        return live.decide(rows)
-
-
-def _container(reading: Reading, inputs: Mapping[str, Values], own: Mapping[str, Any]) -> Any:
-    """The frame, array or sparse matrix that the estimator expects."""
-    live, count = _live(reading), len(next(iter(inputs.values())))
-    columns = {
-        name: own[name]
-        if name in own
-        else _shortened(
-            _column(inputs.get(name), live.features.get(name, ()), count),
-            live.short_types.get(name),
-        )
-        for name in reading.inputs
-    }
-    if live.sparse:
-        from scipy.sparse import csr_matrix
-
-        stacked = np.column_stack(list(columns.values()))
-        return csr_matrix(stacked, dtype=np.float32 if stacked.dtype == np.float32 else np.float64)
-    if live.labels is None:
-        return np.column_stack(list(columns.values()))
-
-    import pandas as pd
-
-    series = {}
-    for label, (name, column) in zip(live.labels, columns.items(), strict=True):
-        series[label] = pd.Series(column, dtype=column.dtype)
-        if name in live.category_typed and column.dtype != "category":
-            present = series[label].dropna().tolist()
-            categories = list(dict.fromkeys([*raw_levels(live.features[name]), *present]))
-            index = pd.Index(categories, live.category_typed[name])
-            series[label] = pd.Series(pd.Categorical(column, categories=index))
-    return pd.DataFrame(series)
 
 
 def _column(values: Values | None, features: Sequence[Feature], count: int) -> Values:

@@ -17,7 +17,6 @@ from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature, Step
 from fairverify._sources.source import Source
-from fairverify._sources.tables.series import own_array, own_series
 from fairverify._sources.tables.table import Table
 
 # What XGBoost, LightGBM, CatBoost and interpret call the columns of an array.
@@ -79,10 +78,17 @@ class ReadOptions:
     def share_among(self, name: str, known: Sequence[Value]) -> float | None:
         return self.source.share_among(self.source.find_input(name), known)
 
-    def own_column(self, name: str, most: int | None = None) -> Any:
+    def own_column(self, name: str) -> Any:
         """An input's first rows as a pandas series of the user's own type. None if unknown."""
+        import pandas as pd
+
+        from fairverify._models.frames import own_columns
+
         column = self.source.find_input(name)
-        return None if column is None else own_series(self.source, column, most)
+        if column is None or not isinstance(self.source, Table):
+            held = () if column is None else self.source.head_values(column)
+            return pd.Series(held, dtype=object) if held else None
+        return own_columns(self.source, {name: column})[name]
 
     def distinct_numbers(self, names: Sequence[str], most: int) -> dict[str, Floats]:
         """Every value that each input takes, sorted. They may number `most` in all."""
@@ -106,7 +112,7 @@ class ReadOptions:
     @property
     def array(self) -> Any:
         """The whole table, if it is one plain array or a sparse matrix."""
-        return own_array(self.source) if isinstance(self.source, Table) else None
+        return self.source.array if isinstance(self.source, Table) else None
 
     @property
     def is_sparse(self) -> bool:

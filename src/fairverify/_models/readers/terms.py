@@ -70,7 +70,9 @@ def pointwise_column(features: Sequence[Feature], values: Floats) -> Column:
     """A column with a cell for each of its sorted values."""
     column = traced_column(features, values.tolist(), takes_infinite=False)
     assert isinstance(column.variable, Numeric)
-    return replace(column, variable=replace(column.variable, pointwise=True))
+    # No value lies above the last cut, so that cell repeats the one below.
+    held = np.r_[values, values[-1:] if len(values) else 0, np.nan]
+    return Column(replace(column.variable, pointwise=True), held)
 
 
 def _binning(feature: Feature) -> Feature:

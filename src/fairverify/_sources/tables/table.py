@@ -1,5 +1,6 @@
 """A table, read a batch of rows at a time."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -109,6 +110,13 @@ class Table(Source, ABC):
     def original(self, rows: int) -> object | None:
         """The first rows of the user's own frame or array, in its own type. None for a file."""
         return None
+
+    @cached_property
+    def array(self) -> Any:
+        """The whole table, if it is one plain array or a sparse matrix."""
+        first = self.original(0)
+        is_array = isinstance(first, np.ndarray) and first.ndim == 2
+        return self.original(sys.maxsize) if is_array or hasattr(first, "toarray") else None
 
     def head_values(self, column: str) -> Sequence[Value | None]:
         if column not in self._head_values:

@@ -1,19 +1,17 @@
-"""The table's rows as a called model gets them: the user's own values, in their own types."""
+"""A table's rows as a live model gets them: the user's own values, in their own types."""
 
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError
-from fairverify._ir.arrays import Ints
 from fairverify._ir.variables import Value
-from fairverify._models.readers.called import OpaqueModel
 from fairverify._sources.tables.columns import Column, ColumnBatch, as_column, is_a
 from fairverify._sources.tables.table import Batch, Coded, Table
 from fairverify._sources.tables.values import as_value
@@ -43,21 +41,53 @@ def plain_rows(frame: Any) -> list[Row]:
     return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-class InputFrames:
-    """Each frame has a column for each source. Text files get the types that pandas would read."""
+def as_array(frame: Any, *, sparse: bool) -> Any:
+    """For a model that was fitted on an array or a sparse matrix."""
+    kinds = set(frame.dtypes)
+    if not all(kind.kind in "biuf" for kind in kinds):
+        array = np.array(frame, object)
+    elif all(isinstance(kind, np.dtype) for kind in kinds):
+        array = np.array(frame.to_numpy(np.result_type(*kinds)), order="C")
+    else:
+        array = np.array(frame.to_numpy(np.float64, na_value=np.nan))
+    if not sparse:
+        return array
+    from scipy.sparse import csr_matrix
 
-    def __init__(
-        self,
-        model: OpaqueModel,
-        table: Table,
-        sources: Mapping[str, ColumnRef],
-        dummies: Mapping[str, tuple[Ints, int]],
-    ) -> None:
-        """A dummy that the table lacks is 1 in the rows whose cell is its own."""
-        self.table, self.sources, self._dummies = table, sources, dummies
-        self._known, self._typed = model.categories, model.typed
-        is_frame = isinstance(table.original(0), pd.DataFrame)
-        self._original: Any = table.original(sys.maxsize) if is_frame else None
+    return csr_matrix(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
+
+
+def as_categories(values: Column, known: Sequence[Any], index_type: str | None) -> Column:
+    """The pandas `category` type, in which the known keep their codes and others follow them."""
+    if values.dtype == "category":
+        return values
+    levels = list(dict.fromkeys([*known, *pd.Series(values).dropna().unique().tolist()]))
+    return pd.Categorical(values, pd.Index(levels, index_type))
+
+
+@dataclass(eq=False)
+class InputFrames:
+    """Makes a frame of inputs from any batch. Text files get the types that pandas would read."""
+
+    table: Table
+    # The column of each input.
+    columns: Mapping[str, str]
+    # For each dummy that the table lacks, the values of its column at which it is 1.
+    dummies: Mapping[str, Collection[Value | None]] = field(default_factory=dict)
+    # The categories that the model lists, by input.
+    known: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # The inputs that it takes with the `category` type, each with its categories' type or None.
+    category_typed: Mapping[str, str | None] = field(default_factory=dict)
+
+    @cached_property
+    def _original(self) -> Any:
+        is_frame = isinstance(self.table.original(0), pd.DataFrame)
+        return self.table.original(sys.maxsize) if is_frame else None
+
+    @property
+    def plain(self) -> dict[str, str]:
+        """The inputs that are columns as they stand."""
+        return {name: column for name, column in self.columns.items() if name not in self.dummies}
 
     def label(self, name: str) -> Any:
         """What the user's own frame calls a column, which need not be text."""
@@ -65,17 +95,18 @@ class InputFrames:
         return dict(zip(self.table.columns, labels, strict=False)).get(name, name)
 
     @property
-    def columns(self) -> list[str]:
-        return [own.column for own in self.sources.values() if own.level is None]
+    def needed(self) -> list[str]:
+        return list(dict.fromkeys(self.columns.values()))
 
-    def of(self, batch: Batch, coded: Mapping[str, Coded]) -> Any:
+    def of(self, batch: Batch, coded: Mapping[str, Coded] = {}) -> Any:
         """`coded` has those of the batch's columns that are at hand as such."""
         rows = slice(batch.start, batch.start + batch.size)
         index = (range(rows.stop) if self._original is None else self._original.index)[rows]
-        return frame_of({name: self._column(name, batch, coded) for name in self.sources}, index)
+        codes = cache(lambda column: coded.get(column) or batch.coded(column))
+        return frame_of({name: self._column(name, batch, codes) for name in self.columns}, index)
 
     def batches(self) -> Iterator[Any]:
-        return (self.of(batch, {}) for batch in self.table.batches(self.columns))
+        return map(self.of, self.table.batches(self.needed))
 
     @cached_property
     def whole(self) -> Any:
@@ -95,35 +126,34 @@ class InputFrames:
     def spelt_as_numbers(self) -> list[str]:
         """In a file without types, the inputs of numbers whose categories the model omits."""
         types = self._number_types
-        return [name for name in types if types[name] and not self._known.get(name)]
+        return [name for name in types if types[name] and not self.known.get(name)]
 
     def keep_as_text(self, name: str) -> None:
         self._number_types[name] = None
 
     def texts(self, name: str, batch: Batch) -> Column:
-        return self._texts(name, batch.coded(self.sources[name].column))
+        return self._texts(name, batch.coded(self.columns[name]))
 
     def without_order(self) -> list[str]:
         """The inputs of categories that polars holds, or read, without their order."""
         head = self.table.head()
         return [
             name
-            for name, own in self.sources.items()
-            if own.level is None and name not in self._known
-            if str(head.stored(own.column).dtype).startswith("Categorical")
+            for name, column in self.plain.items()
+            if name not in self.known and str(head.stored(column).dtype).startswith("Categorical")
         ]
 
     def sample(self, most: int) -> Batch:
         """Rows from all over the first batch."""
         head = self.table.head()
         rows = np.linspace(0, head.size - 1, min(most, head.size)).astype(int)
-        columns = {column: head.stored(column)[rows] for column in self.columns}
+        columns = {column: head.stored(column)[rows] for column in self.needed}
         return ColumnBatch(self.table, 0, len(rows), columns)
 
     def misfit(self) -> str | None:
         """Where a stray value makes text of a column that is mostly numbers, if it does."""
         head, spelling = self.table.head(), self.table.spelling
-        for column in (self.sources[name].column for name in self.unmatched_texts()):
+        for column in (self.columns[name] for name in self.unmatched_texts()):
             first = head.stored(column).drop_nulls().head(_VALUES_TRIED).to_list()
             if 2 * sum(spelling.number(text) is not None for text in first) > len(first):
                 try:
@@ -132,21 +162,24 @@ class InputFrames:
                     return str(error)
         return None
 
-    def _column(self, name: str, batch: Batch, coded: Mapping[str, Coded]) -> Column:
-        if name in self._dummies:
-            cells, own = self._dummies[name]
-            return (cells[batch.start : batch.start + batch.size] == own).astype(np.int64)
-        column = self.sources[name].column
-        values = batch.stored(column)
-        if is_a(values, "polars", "Series"):
-            values = self._from_polars(name, values, batch, coded.get(column))
-        return self._categorical(name, values) if name in self._typed.categories else values
+    def _column(self, name: str, batch: Batch, coded: Callable[[str], Coded]) -> Column:
+        column = self.columns[name]
+        if name in self.dummies:
+            values = (None if value != value else value for value in coded(column).values)
+            ones = np.array([value in self.dummies[name] for value in values], np.int64)
+            return ones.take(coded(column).codes)
+        stored = batch.stored(column)
+        if is_a(stored, "polars", "Series"):
+            stored = self._from_polars(name, stored, batch, coded)
+        return self._categorical(name, stored) if name in self.category_typed else stored
 
-    def _from_polars(self, name: str, series: Any, batch: Batch, coded: Coded | None) -> Column:
-        column, kind = self.sources[name].column, str(series.dtype)
+    def _from_polars(
+        self, name: str, series: Any, batch: Batch, coded: Callable[[str], Coded]
+    ) -> Column:
+        column, kind = self.columns[name], str(series.dtype)
         if kind.startswith(("Categorical", "Enum")):
-            texts = self._texts(name, coded or batch.coded(column))
-            if kind.startswith("Enum") and not self._known.get(name):
+            texts = self._texts(name, coded(column))
+            if kind.startswith("Enum") and not self.known.get(name):
                 return pd.Categorical(texts, series.dtype.categories.to_list(), ordered=True)
             return self._categorical(name, texts)
         if kind == "Date":
@@ -157,7 +190,7 @@ class InputFrames:
             return series.to_numpy()
         dtype = self._number_types.get(name)
         if dtype is None:
-            return self._texts(name, coded or batch.coded(column))
+            return self._texts(name, coded(column))
         if dtype is int and not (whole := series.cast(int, strict=False)).has_nulls():
             return whole.to_numpy()
         numbers = batch.numbers(column)
@@ -175,10 +208,10 @@ class InputFrames:
             return {}
         head = self.table.head()
         return {
-            name: _number_type(head, own.column)
-            for name, own in self.sources.items()
-            if own.level is None and is_a(head.stored(own.column), "polars", "Series")
-            if not any(isinstance(category, str) for category in self._known.get(name, ()))
+            name: _number_type(head, column)
+            for name, column in self.plain.items()
+            if is_a(head.stored(column), "polars", "Series")
+            if not any(isinstance(category, str) for category in self.known.get(name, ()))
         }
 
     def _texts(self, name: str, coded: Coded) -> Column:
@@ -190,7 +223,7 @@ class InputFrames:
             else value
             for value in coded.values
         ]
-        if known := listed_categories(self._known.get(name, ())):
+        if known := listed_categories(self.known.get(name, ())):
             trained = list(known.values())
             matched = zip(values, spelling.match(coded.values, list(known)), strict=True)
             values = [value if at is None else trained[at] for value, at in matched]
@@ -198,14 +231,19 @@ class InputFrames:
         return as_column(pd.Series(values, dtype=object if known else None), name).take(coded.codes)
 
     def _categorical(self, name: str, values: Column) -> Column:
-        """The model's categories keep their codes, and any others follow them."""
-        if isinstance(values, pd.Categorical):
-            return values
-        if name not in self._typed.categories:
-            return pd.Categorical(values)
-        present = pd.Series(values).dropna().unique().tolist()
-        levels = list(dict.fromkeys([*self._typed.categories[name], *present]))
-        return pd.Categorical(values, pd.Index(levels, self._typed.index_types.get(name)))
+        if name in self.category_typed:
+            return as_categories(values, self.known[name], self.category_typed[name])
+        return pd.Categorical(values)
+
+
+def own_columns(table: Table, columns: Mapping[str, str], most: int | None = None) -> Any:
+    """A frame of the first rows, with `category` columns only where the user's pandas has them."""
+    frame = InputFrames(table, columns).of(table.head()).iloc[:most].reset_index(drop=True)
+    if isinstance(table.original(0), pd.DataFrame):
+        return frame
+    truths = [name for name in frame if pd.api.types.infer_dtype(frame[name]) == "boolean"]
+    gapped = dict.fromkeys(frame[truths].select_dtypes(exclude="bool"), "boolean")
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object) | gapped)
 
 
 def listed_categories(categories: Sequence[Any]) -> dict[Value, Any]:

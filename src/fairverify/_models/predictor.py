@@ -1,0 +1,331 @@
+"""Asks a live model about frames of its inputs, and checks and counts its answers."""
+
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, redirect_stdout, suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import parallel_config
+from numpy.typing import NDArray
+
+from fairverify._errors import InputError, NeedsThreshold, listing
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.describe import value_text
+from fairverify._ir.variables import Value
+from fairverify._models.frames import as_array
+from fairverify._models.outputs import as_frame, in_order, with_decision_apart, with_scores_by_name
+from fairverify._models.readers.called import ATTRIBUTE, Call, OpaqueModel
+from fairverify._models.readers.stored import described, release_advice
+from fairverify._sources.tables.values import Spelling, as_value
+
+_MOST_CLASSES = 20
+# From this many rows on, a model may use the threads that it was set up with.
+_LARGE_CALL = 25_000
+_GIVE_THRESHOLD = "Give --threshold, the least score that is accepted."
+
+
+class Predictor:
+    """A live model, with the form in which it takes its inputs."""
+
+    def __init__(
+        self,
+        model: OpaqueModel,
+        threshold: float | None = None,
+        positive: Sequence[Value] = (),
+        *,
+        labels: Mapping[str, Any] | None = None,
+        attributes: Sequence[str] = (),
+        sparse: bool = False,
+        misfit: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        """`labels` has the frames' columns that are inputs, each with the model's label for it.
+
+        `misfit` names what in the table may have made a call fail.
+        """
+        self.model, self.threshold, self._positive = model, threshold, positive
+        self._labels, self._attributes = labels, list(attributes)
+        self._sparse, self._misfit = sparse, misfit
+        self._listed = [label for label in map(as_value, model.classes) if label is not None]
+        # Those of a model that lists none are added as they occur.
+        self.classes = list(self._listed)
+        # One for each row that the model was asked about.
+        self.calls = 0
+        if model.takes_attribute and not attributes:
+            raise InputError(
+                f"The model's predict takes `{ATTRIBUTE}`. Name the columns for that with "
+                "--sensitive-features."
+            )
+        if threshold is not None and self.score_name is None:
+            raise InputError(
+                "--threshold needs a score, but the model has no predict_proba or "
+                "decision_function that its decisions follow. Leave it out."
+            )
+        self.good_classes()
+
+    def decide(self, frame: Any) -> Ints:
+        """Each row's index in `classes` or, under a threshold, in `pair`."""
+        self.refuse_chances()
+        if self.threshold is not None:
+            scores = self.scores(frame)
+            are_shares = self.score_name == "probability" and ((scores >= 0) & (scores <= 1)).all()
+            if are_shares and not 0 <= self.threshold <= 1:
+                raise InputError(f"The threshold must be from 0 to 1, not {self.threshold}.")
+            return (scores >= self.threshold).astype(np.int16)
+        answers = self.ask(self.model.predict, frame)
+        if answers.shape[1] > 1:
+            raise NeedsThreshold(f"{_wrong_shape(len(frame), answers)} {_GIVE_THRESHOLD}")
+        try:
+            codes, distinct = pd.factorize(answers[:, 0], use_na_sentinel=False)
+        except TypeError as error:
+            raise InputError(
+                "The model returned lists or other nested values. It must return one class per row."
+            ) from error
+        return np.take(np.array([*map(self._code, distinct)], np.int16), np.asarray(codes))
+
+    def is_second(self, codes: Ints) -> Bools:
+        """Which of the decisions are the second of `pair`."""
+        classes = self._ordered_classes()
+        if self.threshold is not None:
+            return codes == 1
+        second = classes[1:] if len(classes) == 2 else self._named_classes()
+        return np.array([label in second for label in self.classes])[codes]
+
+    def second(self, frame: Any, coins: np.random.Generator) -> Bools:
+        """Whether each row gets the second class. A model that decides at random takes a draw."""
+        if self.model.chances is None:
+            return self.is_second(self.decide(frame))
+        return coins.random(len(frame)) < self.chances(frame)
+
+    def refuse_chances(self) -> None:
+        if self.model.chances is not None:
+            raise InputError(
+                "The model decides at random, so two decisions that differ show nothing. Compare "
+                "its groups' chances with `fairverify exact`."
+            )
+
+    def chances(self, frame: Any) -> Floats:
+        """For a model that decides at random: each row's chance of the second class."""
+        assert self.model.chances is not None
+        found = self.ask(self.model.chances, frame)[:, -1].astype(np.float64)
+        # Weights that add up to 1 may pass it by a rounding error.
+        if not ((found >= -1e-9) & (found <= 1 + 1e-9)).all():
+            raise InputError("The model gives chances that are not from 0 to 1. Fit it again.")
+        return found.clip(0, 1)
+
+    @property
+    def score_name(self) -> str | None:
+        """What `scores` gives, for reports. None if the model has only decisions."""
+        if self.model.chances is not None:
+            return None
+        if self.model.probabilities is not None:
+            return "probability"
+        if not self._listed and self.threshold is not None:
+            return "score"
+        return None if self.model.margins is None else "decision_function"
+
+    def scores(self, frame: Any) -> NDArray[Any]:
+        """The score of the second of `pair`, in the model's own float type."""
+        model = self.model
+        margins = model.margins if self.score_name == "decision_function" else None
+        found = self.ask(model.probabilities or margins or model.predict, frame)
+        if found.dtype.kind not in "biuf" or np.isnan(found).any():
+            raise InputError(
+                "The model returned text or a missing value in place of a score. Make it score "
+                "every row, or leave out --threshold."
+            )
+        classes, width = self._ordered_classes(), found.shape[1]
+        if max(width, len(classes)) <= 2:
+            return found[:, -1]
+        if width != len(classes):
+            raise InputError(_wrong_shape(len(frame), found))
+        good = [classes.index(label) for label in self._named_classes()]
+        if len(good) > 1 and model.probabilities is None:
+            raise InputError("Several good classes have a score only if there is a predict_proba.")
+        return found[:, good].sum(axis=1)
+
+    def good_classes(self) -> list[Value]:
+        """Those asked for, or the second of two. Empty where that is not known."""
+        classes = self._ordered_classes()
+        if not self._positive:
+            return classes[1:] if len(classes) == 2 else []
+        good = []
+        for wanted, index in zip(
+            self._positive, Spelling().match(self._positive, classes), strict=True
+        ):
+            if index is None and len(classes) > 1:
+                whose = "classes that --threshold makes" if not self.classes else "model's classes"
+                raise InputError(
+                    f"--positive {wanted!r} is not one of the {whose}, {listing(classes)}."
+                )
+            good.append(wanted if index is None else classes[index])
+        if len({*good}) == len(classes) > 1:
+            raise InputError("--positive names every class of the model. Leave out the bad ones.")
+        return list(dict.fromkeys(good))
+
+    @property
+    def is_multiclass(self) -> bool:
+        return len(self._ordered_classes()) > 2
+
+    def pair(self) -> tuple[Value, Value]:
+        """Its two classes. Among more, the good ones come second, against all the rest."""
+        classes = self._ordered_classes()
+        if len(classes) == 2:
+            return classes[0], classes[1]
+        name = _joined(self._named_classes())
+        return f"not {value_text(name)}", name
+
+    @property
+    def favourable(self) -> Value | None:
+        """The good classes as one, for reports. None where they are not known."""
+        return _joined(good) if (good := self.good_classes()) else None
+
+    @property
+    def outcomes(self) -> list[Value]:
+        """What the numbers from `decide` stand for."""
+        return self.classes if self.threshold is None else list(self.pair())
+
+    def _ordered_classes(self) -> list[Value]:
+        """As the model lists them, or else sorted. One of 0 and 1 implies the other."""
+        classes = self.classes or ([] if self.threshold is None else [0, 1])
+        if len(classes) == 1 and classes[0] in (0, 1):
+            return [False, True] if isinstance(classes[0], bool) else [0, 1]
+        return list(classes) if self._listed else in_order(classes)
+
+    def _named_classes(self) -> list[Value]:
+        if good := self.good_classes():
+            return good
+        kind = "is multiclass, with" if self.is_multiclass else "gives only"
+        problem = f"The model {kind} {listing(self._ordered_classes())}."
+        problem += " Name the favourable one with --positive."
+        if self._listed:
+            raise InputError(problem)
+        raise NeedsThreshold(f"{problem} Or are these scores? {_GIVE_THRESHOLD}")
+
+    def _code(self, answer: Any) -> int:
+        label = None if pd.isna(answer) is True else as_value(answer)
+        if label is None:
+            raise InputError(
+                "The model returned a missing value in place of a decision. Make it decide every "
+                "row."
+            )
+        # CatBoost lists the class True, and predicts "True".
+        for code, known in enumerate(self.classes):
+            if label == known or (self._listed and label == str(known)):
+                return code
+        is_score = isinstance(label, float) and not label.is_integer()
+        if is_score or len(self.classes) == len(self._listed) + _MOST_CLASSES:
+            raise NeedsThreshold(f"The model returns scores, such as {label!r}. {_GIVE_THRESHOLD}")
+        self.classes.append(label)
+        return len(self.classes) - 1
+
+    def finest(self, frame: Any) -> NDArray[Any] | None:
+        """The answers that would show a change in the rows best. None if the model fails."""
+        model = self.model
+        with suppress(InputError):
+            return self.ask(
+                model.chances or model.probabilities or model.margins or model.predict, frame
+            )
+        return None
+
+    def tried_on(self, frame: Any, positive: Sequence[Value]) -> OpaqueModel | None:
+        """The model, with any named output columns put in order. None if it fails on the rows."""
+        model = self.model
+        try:
+            decided = self._run(model.chances or model.predict, frame)
+        except InputError:
+            return None
+        if np.shape(decided)[1:] > (1,) and not model.chances:
+            return with_decision_apart(model, decided, frame.columns, positive)
+        scores = None
+        with suppress(InputError):
+            scores = model.probabilities and self._run(model.probabilities, frame.iloc[:2])
+        if model.probabilities and isinstance(scores, pd.DataFrame) and scores.shape[1] > 1:
+            names = [*scores.columns]
+            return with_scores_by_name(model, model.probabilities, names, model.classes, positive)
+        return model
+
+    def ask(self, function: Call, frame: Any) -> NDArray[Any]:
+        """A row of answers to each row."""
+        returned = self._run(function, frame)
+        answers = np.asarray(returned).reshape(len(frame), -1)
+        if not isinstance(returned, pd.Series | pd.DataFrame):
+            return answers
+        return np.asarray(answers[self._places(function, frame, returned.index)])
+
+    def _run(self, function: Call, frame: Any) -> Any:
+        """Run the user's code on copies, since it may change what it is given."""
+        count, rows, arguments = len(frame), frame, {}
+        self.calls += count
+        if self.model.takes_attribute:
+            arguments[ATTRIBUTE] = frame[self._attributes].squeeze(axis=1).copy()
+        if self._labels is not None and [*self._labels.values()] != [*frame.columns]:
+            rows = frame[list(self._labels)].set_axis(list(self._labels.values()), axis=1)
+        rows = as_array(rows, sparse=self._sparse) if self.model.takes_array else rows.copy()
+        try:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                # Threads would add a forest's trees in any order, so a tie might not replay.
+                parallel_config(backend="sequential") if count < _LARGE_CALL else nullcontext(),
+                # What a model prints must not end up in the JSON.
+                redirect_stdout(sys.stderr),
+            ):
+                returned = as_frame(function(rows, **arguments))
+                is_pandas = isinstance(returned, pd.Series | pd.DataFrame)
+                answers = returned if is_pandas else np.asarray(returned)
+        except (InputError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"The model fails when called ({described(error)}). {self._advice(frame, error)}"
+                + release_advice(self.model.notes)
+            ) from error
+        # A model that squeezes its output gives a scalar for one row.
+        if (len(answers) if answers.ndim else 1) != count or answers.ndim > 2 or not answers.size:
+            raise InputError(_wrong_shape(count, answers if answers.ndim else returned))
+        return answers
+
+    def _places(self, function: Call, frame: Any, labels: Any) -> Any:
+        """A series that comes back with the rows' labels in another order is paired by label."""
+        index = frame.index
+        if labels.nlevels > index.nlevels:
+            # `groupby.apply` puts each row's group in front of its label.
+            labels = labels.droplevel([*range(labels.nlevels - index.nlevels)])
+        if labels.equals(index) or labels.nlevels != index.nlevels:
+            return slice(None)
+        if not (labels.isin(index).all() and index.isin(labels).all()):
+            return slice(None)
+        if not labels.is_unique:
+            raise InputError(
+                "The model returns its rows in another order, and the frame's index has repeats, "
+                "so they cannot be paired. Pass frame.reset_index(drop=True)."
+            )
+        if labels.equals(pd.RangeIndex(len(labels))):
+            # New row numbers look like sorted labels, until the rows have other labels.
+            with suppress(Exception):
+                if self._run(function, frame.set_axis(index + 1)).index.get_level_values(-1)[0]:
+                    return labels.get_indexer(index)
+            return slice(None)
+        return labels.get_indexer(index)
+
+    def _advice(self, frame: Any, error: BaseException) -> str:
+        if misfit := self._misfit():
+            return misfit
+        if "datetime" in str(error).lower():
+            return "Dates in a text file reach it as text. Give a Parquet file or a frame."
+        if self.model.inputs is not None:
+            return "Check that the table holds the values and types that it was trained on."
+        names = listing(self._labels or frame.columns)
+        return f"It was given {len(frame):,} rows of {names}. Choose its columns with --features."
+
+
+def _joined(classes: Sequence[Value]) -> Value:
+    return classes[0] if len(classes) == 1 else " or ".join(map(value_text, classes))
+
+
+def _wrong_shape(count: int, returned: Any) -> str:
+    shape = getattr(returned, "shape", ())
+    found = f"the shape {shape}" if shape else f"one {type(returned).__name__}"
+    return f"For {count:,} rows the model returned {found}. It must return one value per row."
