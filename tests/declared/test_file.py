@@ -4,7 +4,9 @@ import json
 import re
 from fractions import Fraction
 
+import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify._populations.declared import circuit
@@ -61,12 +63,12 @@ def ask(tmp_path):
         ("x = [{ when = \"g == 'a'\", value = 1 }]", "takes no 'when'"),
         ("x = [{ value = 1 }, { value = 2 }]", "needs a condition"),
         ("x = [{ when = \"g == 'a'\", value = 'u' }, { uniform = [0, 1] }]", "gives text"),
-        ("x = { values = ['u', 'v'], counts = [1, 1] }", "reads a number from 'x'"),
+        ("x = { values = ['u', 'v'], counts = [1, 1] }", "'x' holds '.', where a number"),
         (
             "x = { values = [1, nan], counts = [1, 1] }",
             "'x' can be missing, which the model refuses",
         ),
-        ("xx = { value = 1 }", "needs the input 'x'.*Did you mean 'xx'"),
+        ("xx = { value = 1 }", "needs the feature 'x'.*Did you mean 'xx'"),
         ("x = { uniform = [0, 1]", "not valid TOML"),
         ("x = { value = \u201ca\u201d }", "line 4.* a left double quotation mark"),
         ("x\xa0= { value = 1 }", "line 4.* a no-break space"),
@@ -106,9 +108,28 @@ def test_a_bad_question(ask, options, message):
         ask(UNIFORM + "\nz = { value = 1 }", **options)
 
 
-def test_an_option_for_tables_is_not_dropped_in_silence(ask):
-    (warning,) = ask("x = { values = [-999, 2], counts = [1, 1] }", na="-999", positive=1).warnings
-    assert "--na is unused" in warning
+def test_a_listed_code_stops_a_pass_until_it_is_named(ask, tmp_path):
+    """Half of group a has the code, and is refused if that means missing."""
+    rows = pd.DataFrame({"x": [*range(40), *[None] * 10]})
+    tree = DecisionTreeClassifier().fit(rows, rows.x >= 20)
+    values = f"values = {[*range(40), 9999]}"
+    cases = [f"counts = {[1] * 40 + [code]}, {values}" for code in (6, 0)]
+    file = ask.files[1]
+    file.write_text(HEAD + f"x = [{{ when = \"g == 'a'\", {cases[0]} }}, {{ {cases[1]} }}]")
+    options = {"sensitive": "g", "positive": True, "min_ratio": 0.88}
+    report = fairverify.exact(tree, file, **options)
+    assert (report.verdict, "--na x=9999" in str(report)) == ("undecided", True)
+    assert fairverify.exact(tree, file, as_is="x", **options).verdict == "holds"
+    named = reported(fairverify.exact(tree, file, na="x=9999", **options))
+    assert exact_value(named[0, "positive"]) == Fraction(20, 46)
+
+
+@pytest.mark.parametrize("x", ["values = [1, 2, 999], counts = [1, 1, 2]", 'max = ["u", "code"]'])
+def test_an_unknown_code_is_in_no_band(ask, x):
+    code = "code = { values = [0, 999], counts = [1, 1] }\nu = { uniform = [0, 2] }\n"
+    report = ask(f"{code}x = {{ {x} }}", sensitive="x:1.5", unknown="x=999")
+    old = report.to_dict()["populations"]["declared"]["groups"][1]
+    assert old["shares"]["positive"]["lower"] == ("1/8" if "max" in x else "1/4")
 
 
 def test_too_many_pasts_are_refused(ask, monkeypatch):
@@ -159,7 +180,7 @@ def test_the_command_line_and_its_outputs(ask, tmp_path):
     assert run("exact", *flags, "--baseline", tmp_path / "before.json").out.startswith(
         "GATE PASSES"
     )
-    assert "only exact, check and export" in run("proxies", *ask.files).err
+    assert "only exact, individual, check and export" in run("proxies", *ask.files).err
 
 
 def test_the_page_has_shares_and_no_rows(ask, tmp_path):

@@ -167,9 +167,10 @@ def test_nothing_holds_while_the_file_speaks_against_a_guess(forest, tmp_path):
         ).verdict
 
     misspelt = exact_tree(tmp_path, ("job_a", 0.5, ("job_B", 0.5, 1, 0), 1))
-    assert verdict(misspelt, JOBS, sensitive="sex") == "undecided"
+    with pytest.raises(fairverify.InputError, match="it may stand for 'b'"):
+        verdict(misspelt, JOBS, sensitive="sex")
     listed = {**JOBS, "job": {"values": ["a", "b", "B"], "counts": [1, 1, 0]}}
-    assert verdict(misspelt, listed, sensitive="sex") == "holds"
+    assert verdict(misspelt, listed, sensitive="sex", as_is="job", positive=1) == "holds"
 
     scaled = {"g": {"values": [0, 1], "counts": [1, 1]}, **{n: {"uniform": [0, 4]} for n in "bcd"}}
     scaled["a"] = {"normal": {"mean": 5000, "sd": 100}}
@@ -179,6 +180,8 @@ def test_nothing_holds_while_the_file_speaks_against_a_guess(forest, tmp_path):
     tree = exact_tree(tmp_path, ("job_a", 0.5, 0, 1))
     contrary = {**JOBS, "y": [{"when": "job == 'a'", "value": 0}, {"value": 1}]}
     assert verdict(tree, contrary, sensitive="sex", label="y") == "undecided"
-    assert verdict(tree, contrary, sensitive="sex", label="y", positive=1) == "holds"
+    assert (
+        verdict(tree, contrary, sensitive="sex", label="y", positive=1, label_positive=1) == "holds"
+    )
     with pytest.raises(fairverify.InputError, match="--strict allows no guess"):
         verdict(tree, JOBS, sensitive="sex", strict=True)

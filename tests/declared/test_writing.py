@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
 
 import fairverify
 from tests.support.cli import run
@@ -109,8 +111,58 @@ def test_it_says_what_it_reveals_and_leaves_out(people, tmp_path):
     assert [
         words in " ".join(written.warnings) for words in ("'name'", "tell much", "is unknown in")
     ] == [True] * 3
-    report = fairverify.exact(json_tree(tmp_path, ("age", 40, 0, 1)), written.file, sensitive="in")
-    assert "was not made for comparing by 'in'" in report.warnings[0]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_it_answers_only_what_it_was_made_for(tmp_path, released):
+    file, tree = (
+        DATA / "formats" / "population-v1-counted.toml",
+        json_tree(tmp_path, ("age", 0, 0, 1)),
+    )
+    if not released:
+        table, file = DATA / "formats" / "inputs" / "people.csv", tmp_path / "p.toml"
+        fairverify.population(table, sensitive="age:30", label="y", out=file)
+
+    def verdict(**options):
+        options = {"sensitive": "age:30", "positive": 1, "as_is": "age", **options}
+        return fairverify.exact(tree, file, **options).verdict
+
+    assert verdict() == verdict(sensitive="age_band") == verdict(label="Y") == "holds"
+    assert verdict(given="job == 'a'") == "undecided"
+    for sensitive in ("sex", "age:50", "age:30,50", "age", ["age:30", "job"]):
+        with pytest.raises(fairverify.InputError, match="not made for --sensitive"):
+            verdict(sensitive=sensitive)
+    with pytest.raises(fairverify.InputError, match="not made for --label sex"):
+        verdict(label="sex", label_positive="F")
+
+
+def test_it_answers_only_for_its_own_good_labels(people, tmp_path):
+    options = {"sensitive": "sex", "label": "job title"}
+    file = fairverify.population(
+        people, out=tmp_path / "p.toml", label_positive="007", **options
+    ).file
+    with pytest.raises(fairverify.InputError, match="another --label-positive than '007'"):
+        fairverify.exact(
+            json_tree(tmp_path, ("age", 40, 0, 1)), file, label_positive="it's", **options
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+@pytest.mark.parametrize("learner", [XGBClassifier(n_estimators=2, n_jobs=1), LogisticRegression()])
+def test_a_column_keeps_its_type(tmp_path, dtype, learner):
+    rng = np.random.default_rng(4)
+    male = rng.integers(0, 2, 2000)
+    grade = rng.integers(1, 7, 2000) + male * (rng.random(2000) < 0.6)
+    table = pd.DataFrame(
+        {"grade": (grade * (1 if dtype == "int8" else 0.7)).astype(dtype), "sex": male}
+    )
+    model = make_pipeline(StandardScaler(), learner).fit(table[["grade"]], grade >= 4)
+    file = fairverify.population(table, sensitive="sex", out=tmp_path / "p.toml").file
+    rates, _ = results(model, file, sensitive="sex", positive=1, tolerance=0)
+    true = pd.Series(model.predict(table[["grade"]])).groupby(male).mean().tolist()
+    for end in ("lower", "upper"):
+        found = [float(getattr(own["positive"], end)) for own, _ in rates.values()]
+        assert found == pytest.approx(true)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +212,11 @@ def test_nothing_holds_where_file_and_model_differ_on_missing(tmp_path, written,
     data = tmp_path / "people.csv"
     table.fillna(written).assign(sex=[*"FM"] * 9).to_csv(data, index=False)
     file = fairverify.population(data, sensitive="sex", out=tmp_path / "people.toml").file
-    report = fairverify.exact(model, file, sensitive="sex")
+    if dummies:
+        with pytest.raises(fairverify.InputError, match="may stand for the missing values"):
+            fairverify.exact(model, file, sensitive="sex")
+        return
+    report = fairverify.exact(model, file, sensitive="sex", positive=1)
     assert report.verdict == "undecided"
     assert any(f"{written!r}" in each and "nan" in each for each in report.warnings)
 

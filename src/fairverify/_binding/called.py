@@ -181,9 +181,8 @@ class Caller:
             variable, cells = dummy_variable(
                 column, names, scanned, ReadingNotes(), underscored=True
             )
-            coded = scanned.coded[column]
-            for value, row in zip(coded.values, np.unique(coded.codes, True)[1], strict=True):
-                if dummy := variable.indicators[cells[row]]:
+            for value, cell in zip(scanned.coded[column].values, cells, strict=True):
+                if dummy := variable.indicators[cell]:
                     ones[dummy].add(value)
         return ones
 

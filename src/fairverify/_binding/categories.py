@@ -6,7 +6,7 @@ import numpy as np
 
 from fairverify._binding.guess.cleaned import restored_levels
 from fairverify._binding.scan import Scan, refuse_missing
-from fairverify._binding.schema import ReadingNotes, UnseenValue, rows_text
+from fairverify._binding.schema import ReadingNotes, UnseenValue
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
@@ -39,12 +39,12 @@ def category_cells(variable: Categorical, column: str, scan: Scan, findings: Rea
     cells = narrow(np.array(of_value), variable.size).take(coded.codes)
     if variable.missing in of_value:
         missing = cells == variable.missing
-        if not variable.takes_missing:
+        if not variable.takes_missing and table.has_rows:
             raise refuse_missing(table, int(missing.argmax()), column)
         note_missing(column, int(missing.sum()), findings)
     codes = [code for code, cell in enumerate(of_value) if cell == variable.unseen]
     if unseen := _unseen(column, codes, variable.categories, scan):
-        if not variable.takes_unseen:
+        if not variable.takes_unseen and table.has_rows:
             raise InputError(
                 f"{table.place(int((coded.codes == codes[0]).argmax()))}: column {column!r} holds "
                 f"{_described(unseen[:1])}, which the model has never seen and refuses. "
@@ -56,14 +56,17 @@ def category_cells(variable: Categorical, column: str, scan: Scan, findings: Rea
 
 def note_missing(column: str, count: int, findings: ReadingNotes) -> None:
     findings.notes.append(
-        f"{column!r} is missing in {rows_text(count)}; the model's own rule for that applies."
+        f"{column!r} is missing in {findings.rows(count)}; the model's own rule for that applies."
     )
 
 
 def dummy_variable(
     column: str, levels: Mapping[str, str], scan: Scan, findings: ReadingNotes, *, underscored: bool
 ) -> tuple[Categorical, Ints]:
-    """A raw column as one variable, given the model input that stands for each of its levels."""
+    """A raw column as one variable, and the cell of each of its distinct values.
+
+    `levels` has the model's input for each level.
+    """
     coded, spelling = scan.coded[column], scan.table.spelling
     for_missing = next((levels[level] for level in MISSING_LEVELS if level in levels), None)
     known = [level for level in levels if levels[level] != for_missing]
@@ -108,9 +111,9 @@ def dummy_variable(
         indicators=(*indicators[: len(categories)], None, for_missing),
     )
     of_value = [variable.missing if cell is None else cell for cell in matched]
-    cells = narrow(np.array(of_value), variable.size).take(coded.codes)
+    cells = narrow(np.array(of_value), variable.size)
     if None in matched:
-        rows = rows_text(int((cells == variable.missing).sum()))
+        rows = findings.rows(int((cells.take(coded.codes) == variable.missing).sum()))
         effect = f"{for_missing!r} is 1" if for_missing else "all its dummies are 0"
         findings.notes.append(f"{column!r} is missing in {rows}; there {effect}.")
     return variable, cells
@@ -142,7 +145,7 @@ def _unseen(column: str, codes: list[int], known: Sequence[Value], scan: Scan) -
     if not codes:
         return []
     coded = scan.coded[column]
-    counts = np.bincount(coded.codes)
+    counts = np.bincount(coded.codes, minlength=len(coded.values))
     similar = {folded(value_text(category)): value_text(category) for category in known}
     texts = [value_text("" if (value := coded.values[code]) is None else value) for code in codes]
     return [
@@ -156,7 +159,7 @@ def _report(column: str, unseen: list[UnseenValue], effect: str, findings: Readi
     findings.unseen += ranked[:_MOST_UNSEEN_LISTED]
     findings.warnings.append(
         f"{column!r} has values that the model has never seen, in "
-        f"{rows_text(sum(value.rows for value in unseen))}; {effect}: {_described(ranked)}."
+        f"{findings.rows(sum(value.rows for value in unseen))}; {effect}: {_described(ranked)}."
     )
 
 

@@ -3,13 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from fairverify._binding.dataset import Inputs
+import numpy as np
+
+from fairverify._binding.dataset import Columns, Inputs
 from fairverify._binding.schema import ReadingNotes
+from fairverify._errors import InputError
+from fairverify._ir.arrays import FLOAT32_MAX, Ints
+from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.features import raw_levels
 from fairverify._models.readers.live import ReadingCheck, prove_reading
 from fairverify._models.readers.reading import Reading
+from fairverify._populations.tally import rows_in
 from fairverify._sources.tables.columns import is_a
 
 _MOST_ROWS_COMPARED = 50_000
@@ -17,19 +23,23 @@ _MOST_ROWS_COMPARED = 50_000
 
 def compare_with_predict(reading: Reading, inputs: Inputs, findings: ReadingNotes) -> ReadingCheck:
     """Stop unless the bound model decides the table's first rows as the estimator does."""
-    rows = min(inputs.table.head().size, _MOST_ROWS_COMPARED)
-    model, cells = inputs.problem.model, [column[:rows] for column in inputs.problem.cells]
-    second = favoured(replace(model, favourable=1), cells)
-    check = prove_reading(reading, inputs.head(rows), second, _own_values(reading, inputs, rows))
+    table, problem = inputs.table, inputs.problem
+    columns = inputs.head(table.head().size)
+    rows = np.arange(table.head().size) if table.has_rows else _accepted_rows(problem, columns)
+    if not len(rows := rows[:_MOST_ROWS_COMPARED]):
+        raise InputError(f"The model refuses some value of nearly everyone in {table.name}.")
+    second = favoured(replace(problem.model, favourable=1), [c[rows] for c in problem.cells])
+    own = _own_values(reading, inputs, rows)
+    check = prove_reading(reading, {name: columns[name][rows] for name in columns}, second, own)
     if check.objection:
         findings.warnings.append(
             f"The model's own predict refuses the table's values as they are ({check.objection}), "
             "so it was compared only on the values as they were read. Check the columns' types."
         )
-    return check
+    return check if table.has_rows else ReadingCheck(0, check.rows + check.probes)
 
 
-def _own_values(reading: Reading, inputs: Inputs, rows: int) -> dict[str, Any]:
+def _own_values(reading: Reading, inputs: Inputs, rows: Ints) -> dict[str, Any]:
     """A series for each input, but those that the table leaves to the model to type or to make."""
     from fairverify._models.frames import own_columns
 
@@ -45,4 +55,13 @@ def _own_values(reading: Reading, inputs: Inputs, rows: int) -> dict[str, Any]:
             levels = raw_levels(reading.live.features[variable.name])
             if isinstance(variable, Categorical) and (table.spelling.untyped or None in levels):
                 columns.pop(variable.name, None)
-    return dict(own_columns(table, columns, rows).items())
+    frame = own_columns(table, columns, rows[-1] + 1)
+    return {name: own.take(rows).reset_index(drop=True) for name, own in frame.items()}
+
+
+def _accepted_rows(problem: Problem, columns: Columns) -> Ints:
+    """Stand-in rows may hold values that the model refuses, as long as nobody has them."""
+    is_accepted = rows_in(problem, dict(enumerate(v.domain for v in problem.model.variables)))
+    for values in columns.values():
+        is_accepted &= values.dtype == object or ~(np.abs(values) > FLOAT32_MAX)
+    return np.flatnonzero(is_accepted)

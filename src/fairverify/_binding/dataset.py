@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fairverify._binding.categories import value_cells
 from fairverify._binding.schema import ColumnRef, ReadingNotes, Schema
+from fairverify._ir.declared import DeclaredProblem
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Numeric, Variable
@@ -103,6 +104,8 @@ class Dataset:
     reading_check: ReadingCheck | None = None
     # Set for a model that is called. `reading` then holds only its outline.
     called: "Caller | None" = None
+    # Set for the rates of a population file. `problem` then counts nobody, as its rows stand in.
+    declared: DeclaredProblem | None = None
 
     @property
     def why_called(self) -> str | None:

@@ -15,9 +15,8 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.conditions import holds
 from fairverify._ir.problem import UNKNOWN, Problem
-from fairverify._ir.variables import Categorical, Value, Variable
-from fairverify._sources.conditions import read_condition
-from fairverify._sources.names import name_hint, prefixes
+from fairverify._ir.variables import Categorical, Variable
+from fairverify._sources.conditions import SourceScope, read_condition
 from fairverify._sources.tables.table import Table
 
 
@@ -63,52 +62,32 @@ def among(problem: Problem, given: tuple[str, ...], rows: Bools) -> Problem:
     return replace(problem, attributes=attributes, given=given, selected=rows)
 
 
-class _TableScope:
+class _TableScope(SourceScope[Table]):
     """Reads only the columns that are named. An attribute may be named in either encoding."""
 
-    is_real = False
-
     def __init__(self, table: Table, words: Sequence[str]) -> None:
-        self.table, self._words = table, words
-        self.columns: list[Column] = []
-        self._index: dict[str, int] = {}
+        super().__init__(table)
+        self._words, self.columns, self._index = words, list[Column](), dict[str, int]()
 
     def find(self, name: str) -> tuple[int, int | None] | None:
-        if (column := self.table.find(name)) is not None:
-            return self._read(column), None
-        for prefix, level in prefixes(name):
-            if (column := self.table.find(prefix)) is not None:
-                variable = self.variable(index := self._read(column))
-                levels = variable.categories if isinstance(variable, Categorical) else ()
-                if (cell := self.category(level, levels)) is not None:
-                    return index, cell
-        return self._block(name)
-
-    def require(self, name: str, flag: str) -> tuple[int, int | None]:
-        if (found := self.find(name)) is None:
-            hint = name_hint(name, self.table.columns)
-            raise InputError(f"{flag} names {name!r}, which is not a column. {hint}")
-        return found
+        return super().find(name) or self._block(name)
 
     def variable(self, column: int) -> Variable:
         return self.columns[column].variable
 
-    def category(self, text: str, levels: Sequence[Value]) -> int | None:
-        return self.table.spelling.match([text], levels)[0]
-
-    def _read(self, name: str) -> int:
-        if name not in self._index:
-            (column,) = table_columns(self.table, [name], self._words)
-            self._add(name, column.as_printed() if name in self.table.float32_columns else column)
-        return self._index[name]
+    def index(self, column: str) -> int:
+        if column not in self._index:
+            (read,) = table_columns(self.source, [column], self._words)
+            self._add(column, read.as_printed() if column in self.source.float32_columns else read)
+        return self._index[column]
 
     def _block(self, prefix: str) -> tuple[int, None] | None:
-        levels, number = self.table.under(prefix), self.table.spelling.number
-        values = (number(value) for column in levels for value in self.table.head_values(column))
+        levels, number = self.source.under(prefix), self.source.spelling.number
+        values = (number(value) for column in levels for value in self.source.head_values(column))
         if len(levels) < 2 or not all(value in (0, 1) or value != value for value in values):
             return None
         if prefix not in self._index:
-            block = named_block(prefix, levels, scan(self.table, [], list(levels)))
+            block = named_block(prefix, levels, scan(self.source, [], list(levels)))
             codes = np.where(block.codes == UNKNOWN, np.nan, block.codes)
             self._add(prefix, Column(Categorical(prefix, block.levels), codes))
         return self._index[prefix], None

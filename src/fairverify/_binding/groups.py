@@ -11,7 +11,7 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.guess.recodings import occurring_pairs
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import ReadingNotes, rows_text
+from fairverify._binding.schema import ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Ints
@@ -52,7 +52,7 @@ def parse_request(text: str, table: Table, declared_blocks: Sequence[str]) -> Se
     if text in declared_blocks:
         return SensitiveSpec(text, None)
     if (column := table.find(text)) is not None:
-        return SensitiveSpec(text, column)
+        return SensitiveSpec(text, column, table.own_edges(column))
     if table.under(text):
         return SensitiveSpec(text, None)
     name, colon, edges = text.rpartition(":")
@@ -60,7 +60,8 @@ def parse_request(text: str, table: Table, declared_blocks: Sequence[str]) -> Se
         starts = Counter(start for column in table.columns for start, _ in prefixes(column))
         known = [*table.columns, *(start for start in starts if starts[start] > 1)]
         raise InputError(
-            f"The sensitive column {text!r} is not in {table.name}. {suggestion(text, known)}"
+            f"The sensitive {table.noun} {text!r} is not in {table.name}. "
+            + suggestion(text, known)
         )
     if table.find(name) is None and table.under(name):
         raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
@@ -141,7 +142,8 @@ def _column_values(
     markers = [value for code, value in enumerate(coded.values) if code not in present and value]
     if markers:
         findings.warnings.append(f"In {column!r}, {listing(markers)} is read as an unknown group.")
-    texts = _group_names(present, matched, spelling)
+    listed = {code: value_text(value) for code, value in present.items()}
+    texts = _group_names(present, matched, spelling) if scan.table.has_rows else listed
     values = tuple(dict.fromkeys(texts.values()))
     position = {value: code for code, value in enumerate(values)}
     new_codes = [position[texts[c]] if c in texts else UNKNOWN for c in range(len(coded.values))]
@@ -220,5 +222,5 @@ def report_unknown(attributes: Sequence[Attribute], findings: ReadingNotes) -> N
     for attribute in attributes:
         if count := int((attribute.codes == UNKNOWN).sum()):
             findings.warnings.append(
-                f"{attribute.name!r} is unknown in {rows_text(count)}, left out of every group."
+                f"{attribute.name!r} is unknown in {findings.rows(count)}, left out of every group."
             )

@@ -13,9 +13,11 @@ from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block, named_blocks
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset, Inputs
+from fairverify._binding.declared.problem import declare, read_inputs
+from fairverify._binding.declared.question import beyond_record, file_options, missing_texts
 from fairverify._binding.given import among, rows_meeting
 from fairverify._binding.groups import bind_attribute, report_unknown
-from fairverify._binding.guess import refuse_guesses
+from fairverify._binding.guess import is_among, refuse_guesses
 from fairverify._binding.guess.blocks import other_blocks
 from fairverify._binding.guess.codes import unknown_groups
 from fairverify._binding.guess.fit import vet_inputs
@@ -24,7 +26,7 @@ from fairverify._binding.guess.outcome import settle_outcome
 from fairverify._binding.guess.spellings import vet_groups
 from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.outcomes import favourable_label, read_weights
-from fairverify._binding.read_options import read_options_of
+from fairverify._binding.read_options import read_options_of, stated_options
 from fairverify._binding.roles import (
     Roles,
     open_roles,
@@ -36,8 +38,8 @@ from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Certified, ColumnRef, FoundBlock, ReadingNotes, Schema
 from fairverify._binding.unknown import with_unknown
 from fairverify._binding.variables import BoundVariable, bind_variables, with_cuts
-from fairverify._errors import Disagreement, InputError, Unreadable
-from fairverify._files import file_name
+from fairverify._errors import Disagreement, InputError, Unreadable, listing
+from fairverify._files import file_name, is_population_file
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Attribute, Problem
@@ -46,8 +48,11 @@ from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.called_native import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.readers.reading import Reading, ReadOptions, numbered_inputs
 from fairverify._options import Options
+from fairverify._sources.inputs import AnyInputs
+from fairverify._sources.population.file import PopulationFile
+from fairverify._sources.population.reading import read_population
 from fairverify._sources.tables.opening import reusable
 
 if TYPE_CHECKING:
@@ -63,15 +68,22 @@ def load(
     certified: Certified | None = None,
     may_call: bool = False,
     rebuilds: bool = False,
+    rowless: bool = False,
+    declares: bool = False,
 ) -> Dataset:
     """With `may_call`, a model that cannot be read is called on the rows, and not refused.
 
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
+    `rowless` takes a population file or None for a table, and gives stand-in rows. `declares`
+    takes a population file, and gives its exact problem too.
     """
-    require_label(options.question.label, options)
+    if needs_groups:
+        require_sensitive(options)
     how = partial(load, needs_groups=needs_groups, may_call=may_call, rebuilds=rebuilds)
-    again = partial(how, certified=certified)
-    pairing = _Pairing(model, data, options, again, needs_groups=needs_groups)
+    how = partial(how, certified=certified, rowless=rowless, declares=declares)
+    if data is None and rowless:
+        return _without_table(model, options, how)
+    pairing = _Pairing(model, data, options, how, takes_file=rowless or declares, declares=declares)
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
@@ -90,8 +102,27 @@ def load(
 
 def load_black_box(model: object, data: object, options: Options) -> Dataset:
     """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
-    pairing = _Pairing(model, data, options, load_black_box, needs_groups=True)
+    require_sensitive(options)
+    pairing = _Pairing(model, data, options, load_black_box)
     return pairing.black_box(open_model(model, pairing.read, reads_objects=False))
+
+
+def _without_table(model: object, options: Options, loader: Callable[..., Dataset]) -> Dataset:
+    """The rows are made from the model itself, so they can speak against nothing."""
+    try:
+        reading = read_model(model, stated_options(options, numbered_inputs))
+    except Unreadable as error:
+        raise Unreadable(f"{error} To call such a model, give a table too.") from error
+    table, stated = AnyInputs(reading.model.variables), options.reading
+    for name in {*stated.one_hot, *(n for n in options.question.sensitive if not table.find(n))}:
+        table.make_one_hot(
+            [table.require(n, "one-hot") for n in stated.one_hot.get(name, ())] or table.under(name)
+        )
+    unrelated = [name for name in table.columns if not is_among(name, list(stated.same_as))]
+    stated = replace(stated, as_is=("*",), no_one_hot=("*",), unrelated=tuple(unrelated))
+    return _Pairing(model, table, replace(options, reading=stated), loader).with_trees(
+        reading, None
+    )
 
 
 def _needed_trees(model: object, read: ReadOptions) -> Reading:
@@ -114,35 +145,49 @@ class _Pairing:
         options: Options,
         loader: Callable[..., Dataset],
         *,
-        needs_groups: bool,
+        takes_file: bool = False,
+        declares: bool = False,
     ) -> None:
-        if needs_groups:
-            require_sensitive(options)
-        self.model, self.data, self.options = model, reusable(data), options
-        self.again = partial(loader, model, self.data)
-        self.roles = open_roles(self.data, options)
+        self.model, self.data = model, reusable(data)
+        self.again = partial(loader, model, None if isinstance(data, AnyInputs) else self.data)
+        # The population file whose rates are wanted, if any.
+        self.file: PopulationFile | None = None
+        source = self.data
+        if takes_file and is_population_file(data):
+            source = read_population(data, options.reading.na)
+            options = file_options(source, options, for_rates=declares)
+            self.file = source if declares else None
+        require_label(options.question.label, options)
+        self.roles, self.options = open_roles(source, options), options
         self.afresh()
 
     def afresh(self) -> None:
-        self.findings = ReadingNotes(notes=[*self.options.notes])
+        self.findings = ReadingNotes([*self.options.notes], has_rows=self.roles.table.has_rows)
+        if self.file:
+            self.findings.guesses += beyond_record(self.file, self.roles, self.options)
         self.read = read_options_of(self.roles, self.options, self.findings)
 
     def with_trees(self, reading: Reading, certified: Certified | None) -> Dataset:
         self.findings.guesses += reading.guesses
         names = [variable.name for variable in reading.model.variables]
         sources = find_sources(names, self.roles, self.findings)
+        # Among inputs that were taken by position, text is a sign of the wrong column.
+        if reading.model.splits and not self.findings.by_position:
+            self.roles.table.stand_ins.update(_stand_ins(reading.model, sources, self.roles))
         bound = bind(reading, sources, self.roles, self.options, self.findings, certified)
         dataset = self._dataset(reading, *bound, lambda: self._scores(reading))
         if reading.estimator is None:
-            return dataset
+            return self._declared(dataset)
         check = compare_with_predict(reading, dataset.inputs, self.findings)
         if any(term.positions for term in reading.terms):
             from fairverify._binding.called import vet_linear
 
             vet_linear(dataset, self.roles, self.options)
-        return replace(dataset, reading_check=check)
+        return self._declared(replace(dataset, reading_check=check))
 
     def called(self, model: OpaqueModel, *, rebuilds: bool) -> Dataset:
+        if isinstance(self.roles.table, PopulationFile):
+            self.roles, rebuilds = replace(self.roles, table=self.roles.table.only_likely()), True
         caller = self._caller(model)
         variables = caller.variables(rebuilds=rebuilds)
         # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
@@ -154,7 +199,29 @@ class _Pairing:
             self.options = self.options.asking(positive=classes[1:], label_positive=labels)
         problem, schema = self._bind(reading, caller, second, None if rebuilds else scanned)
         problem = caller.answering(problem, second, rebuilds=rebuilds)
-        return replace(self._dataset(reading, problem, schema, caller.scores), called=caller)
+        dataset = self._dataset(reading, problem, schema, caller.scores)
+        return self._declared(replace(dataset, called=caller))
+
+    def _declared(self, dataset: Dataset) -> Dataset:
+        """Adds the exact problem, where the rates of a population file are wanted."""
+        if not (self.file and isinstance(file := dataset.table, PopulationFile)):
+            return dataset
+        model, given = dataset.problem.model, self.options.question.given
+        self.findings.guesses += missing_texts(file, model, dataset.schema.sources)
+        if dataset.called:
+            from fairverify._binding.declared.called import called_inputs
+
+            model, inputs = called_inputs(model, dataset.called, file, self.options)
+        else:
+            model, inputs = read_inputs(dataset, file)
+        read = {each.column for each in inputs}
+        if merged := [name for name in file.record.merged if name in read]:
+            self.findings.notes.append(
+                f"In {file.name}, close values of {listing(merged)} are merged."
+            )
+        declared = declare(dataset, file, self.roles.requests, model, inputs, given)
+        problem = replace(dataset.problem, model=model, given=given)
+        return replace(dataset, problem=problem, declared=declared)
 
     def black_box(self, model: Reading | OpaqueModel) -> Dataset:
         from fairverify._binding.called_cells import through_reading
@@ -248,10 +315,9 @@ def bind(
     pass in which that was found.
     """
     band_cuts = {ColumnRef(r.column): r.bands.cuts for r in roles.requests if r.column and r.edges}
-    model = with_cuts(reading.model, {name: band_cuts.get(sources[name], ()) for name in sources})
-    # Among inputs that were taken by position, text is a sign of the wrong column.
-    if model.splits and not findings.by_position:
-        roles.table.stand_ins.update(_stand_ins(model, sources, roles))
+    model, has_rows = reading.model, roles.table.has_rows
+    if has_rows:
+        model = with_cuts(model, {name: band_cuts.get(sources[name], ()) for name in sources})
     scanned = scanned or scan_roles(model.variables, sources, roles)
     named = named_blocks(roles.blocks, scanned)
     blocks = [*named.values(), *other_blocks(scanned, roles, options.reading.no_one_hot, findings)]
@@ -261,6 +327,12 @@ def bind(
     cells = [each.cells for each in bound]
     refuse_shifted_inputs(Problem(model, cells), roles, findings.by_position)
     vet_inputs(reading, sources, model, bound, scanned, roles.table, options, findings)
+    if not has_rows:
+        # A what-if may well leave the range of the training rows.
+        findings.unseen.clear()
+        findings.guesses = [
+            replace(g, is_refuted=False) if g.topic == "inputs" else g for g in findings.guesses
+        ]
 
     attributes = bind_groups(roles, named, bound, scanned, options, findings)
     attributes, ties = tie_copies(
@@ -284,7 +356,7 @@ def bind(
     model = replace(model, favourable=outcome.favourable)
     problem = Problem(model, cells, tuple(attributes), outcome.labels, weights)
     problem = replace(problem, is_counted=options.question.count is not None)
-    if given := options.question.given:
+    if has_rows and (given := options.question.given):
         problem = among(problem, given, rows_meeting(given, roles.table, findings))
     return problem, Schema(sources, found, ties, outcome.is_chosen)
 

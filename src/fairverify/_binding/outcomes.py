@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import ReadingNotes, rows_text
+from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.describe import value_text
@@ -59,7 +59,7 @@ def row_labels(labels: Sequence[int | None], codes: Ints, findings: ReadingNotes
     result = np.array([UNKNOWN if each is None else each for each in labels], np.int8).take(codes)
     if unknown := int((result == UNKNOWN).sum()):
         findings.warnings.append(
-            f"The label is missing in {rows_text(unknown)}, counted in the positive rate only."
+            f"The label is missing in {findings.rows(unknown)}, counted in the positive rate only."
         )
     return result
 

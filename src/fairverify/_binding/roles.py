@@ -187,6 +187,7 @@ def scan_roles(
     scanned = scan(roles.table, numbers, coded, visitor)
     # Pooling draws from a band that has no rows, so whole numbers must not rule that band out.
     fractional = {r.column for r in roles.requests if not r.bands_hold_whole_numbers}
+    fractional |= {column for column, _ in numbers if roles.table.is_continuous(column)}
     read = {
         key: replace(each, whole=False) if key[0] in fractional else each
         for key, each in scanned.numbers.items()

@@ -120,9 +120,10 @@ class _Cutter:
 
     def _present(self, batch: Batch, values: Floats) -> Floats:
         missing, huge = np.isnan(values), np.abs(values) > FLOAT32_MAX
-        if missing.any() and not self.variable.takes_missing:
+        # Whether anyone has a stand-in row's values is found out later.
+        if missing.any() and not self.variable.takes_missing and batch.table.has_rows:
             raise refuse_missing(batch.table, batch.start + int(missing.argmax()), self.column)
-        if huge.any() and not self.variable.takes_infinite:
+        if huge.any() and not self.variable.takes_infinite and batch.table.has_rows:
             row = int(huge.argmax())
             raise InputError(
                 f"{batch.table.place(batch.start + row)}: column {self.column!r} holds "

@@ -69,6 +69,11 @@ class ReadingNotes:
     by_position: list[str] = field(default_factory=list)
     # By attribute, the rows that have no value. Those that `--unknown` names are not among them.
     blanks: dict[str, Bools] = field(default_factory=dict)
+    has_rows: bool = True
+
+    def rows(self, count: int) -> str:
+        """A count for a message, unless it is one of stand-in rows."""
+        return rows_text(count) if self.has_rows else "some cases"
 
     def about(self, topics: Collection[Topic]) -> list[Assumption]:
         return [guess for guess in self.guesses if guess.topic in topics]

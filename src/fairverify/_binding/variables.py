@@ -82,6 +82,7 @@ def bind_variables(
             _refuse_numbers([model.variables[index] for index in indices], key.column, scan)
             origin, levels = key.column, {sources[name].level or "": name for name in names}
             merged, cells = dummy_variable(origin, levels, scan, findings, underscored=underscored)
+            cells = cells.take(scan.coded[origin].codes)
             vet_unset_dummies(merged, cells, tested, scan.table, findings)
         if merged.name in taken - set(names):
             merged = replace(merged, name=f"{merged.name}_*")

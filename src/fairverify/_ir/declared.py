@@ -142,6 +142,8 @@ class DeclaredProblem:
     inputs: tuple[tuple[int, tuple[int, ...]], ...]
     # A group's slices follow each other.
     slices: tuple[DeclaredSlice, ...]
+    # Cells on which the model fails, each with the message in case anyone is there.
+    refused: tuple[tuple[Box, str], ...] = ()
 
     def axes_of(self, rate: Rate) -> tuple[Axis, ...]:
         return self.unlabelled if rate == "positive" else self.axes

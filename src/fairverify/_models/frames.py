@@ -171,6 +171,8 @@ class InputFrames:
         stored = batch.stored(column)
         if is_a(stored, "polars", "Series"):
             stored = self._from_polars(name, stored, batch, coded)
+        elif self.known.get(name) and not self.table.has_rows:
+            stored = self._texts(name, coded(column))
         return self._categorical(name, stored) if name in self.category_typed else stored
 
     def _from_polars(

@@ -3,8 +3,10 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sympy import Rational
 
 from fairverify._errors import InputError
@@ -160,7 +162,7 @@ def rows_in(problem: Problem, box: Box) -> Bools:
     return inside
 
 
-def weigh(codes: Ints, size: int, weights: BigInts | None, rows: Ints) -> BigInts:
+def weigh(codes: Ints, size: int, weights: BigInts | Ints | None, rows: Ints) -> NDArray[Any]:
     """The weight of each code below `size`, given the codes of these rows."""
     if weights is None:
         return np.bincount(codes, minlength=size)

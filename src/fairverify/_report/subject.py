@@ -9,7 +9,6 @@ from rich.text import Text
 
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.declared.load import Declaration
 from fairverify._binding.schema import RULES_NOTE, FoundBlock, UnseenValue
 from fairverify._errors import listing
 from fairverify._ir.describe import value_text
@@ -80,6 +79,8 @@ class Subject:
         problem, findings = dataset.problem, dataset.findings
         model = problem.model
         unknown = sum(attribute.codes == UNKNOWN for attribute in problem.attributes)
+        unlabelled = 0 if problem.labels is None else int((problem.labels == UNKNOWN).sum())
+        counts = problem.size, int(np.count_nonzero(unknown)) - problem.excluded, unlabelled
         notes, warnings = list(findings.notes), list(findings.warnings)
         topics = FOR_PAIRS if pairs else FOR_POOLED_RATES if pooled else FOR_RATES
         warnings[:0] = findings.doubts({*topics, *FOR_RATES})
@@ -94,9 +95,7 @@ class Subject:
                 dataset.table_name,
                 # A digest helps to find a file again; for a frame it would only cost time.
                 None if dataset.in_memory else dataset.table.sha256(),
-                problem.size,
-                int(np.count_nonzero(unknown)) - problem.excluded,
-                0 if problem.labels is None else int((problem.labels == UNKNOWN).sum()),
+                *(counts if dataset.table.has_rows else (0, 0, 0)),
                 dataset.label,
                 dataset.label_positive,
                 dataset.weight,
@@ -112,26 +111,6 @@ class Subject:
             tuple(findings.doubts(topics)),
             problem.given,
             problem.excluded,
-        )
-
-    @classmethod
-    def declared(cls, declaration: Declaration) -> "Subject":
-        """A population file stands in the table's place, with no rows."""
-        model, file, findings = declaration.problem.model, declaration.file, declaration.findings
-        label, doubts = (declaration.label, declaration.label_positive), findings.doubts(FOR_RATES)
-        return cls(
-            _model_facts(declaration),
-            TableFacts(file.name, file.sha256, 0, 0, 0, *label, None),
-            value_text(model.classes[model.favourable]),
-            declaration.sensitive,
-            declaration.reading_check,
-            (),
-            (),
-            tuple(findings.notes),
-            (*doubts, *findings.warnings),
-            ListedGuess.all_in(findings),
-            tuple(doubts),
-            declaration.given,
         )
 
     def after(self, earned: Earned) -> "Subject":
@@ -271,7 +250,7 @@ class SubjectResult(Result):
         return self._subject.warnings
 
 
-def _model_facts(dataset: Dataset | Declaration) -> ModelFacts:
+def _model_facts(dataset: Dataset) -> ModelFacts:
     model = dataset.problem.model
     facts = ModelFacts(
         dataset.model_name,

@@ -2,11 +2,12 @@
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
@@ -28,6 +29,8 @@ from fairverify._ir.conditions import (
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value, Variable
 from fairverify._limits import MAX_NESTING
+from fairverify._sources.names import name_hint, prefixes
+from fairverify._sources.source import Source
 from fairverify._sources.tables.values import Spelling, excerpt
 
 _GRAMMAR = r"""
@@ -77,6 +80,45 @@ class NameScope(Protocol):
     def require(self, name: str, flag: str) -> tuple[int, int | None]: ...
     def variable(self, column: int) -> Variable: ...
     def category(self, text: str, levels: Sequence[Value]) -> int | None: ...
+
+
+AnySource = TypeVar("AnySource", bound=Source)
+
+
+class SourceScope(ABC, Generic[AnySource]):
+    """Names mean a source's columns. `sex_Male` is also the 0/1 dummy of one value of `sex`."""
+
+    is_real = False
+
+    def __init__(self, source: AnySource) -> None:
+        self.source = source
+
+    @abstractmethod
+    def index(self, column: str) -> int:
+        """The number by which formulas refer to a column."""
+
+    @abstractmethod
+    def variable(self, column: int) -> Variable: ...
+
+    def find(self, name: str) -> tuple[int, int | None] | None:
+        if (column := self.source.find(name)) is not None:
+            return self.index(column), None
+        for prefix, level in prefixes(name):
+            if (column := self.source.find(prefix)) is not None:
+                variable = self.variable(index := self.index(column))
+                levels = variable.categories if isinstance(variable, Categorical) else ()
+                if (cell := self.category(level, levels)) is not None:
+                    return index, cell
+        return None
+
+    def require(self, name: str, flag: str) -> tuple[int, int | None]:
+        if (found := self.find(name)) is None:
+            hint = name_hint(name, self.source.columns)
+            raise InputError(f"{flag} names {name!r}, which is not a {self.source.noun}. {hint}")
+        return found
+
+    def category(self, text: str, levels: Sequence[Value]) -> int | None:
+        return self.source.spelling.match([text], levels)[0]
 
 
 def read_condition(texts: Sequence[str], space: NameScope, flag: str) -> All:

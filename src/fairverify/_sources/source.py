@@ -30,6 +30,14 @@ class Source:
         """A column's distinct values, at least those of its first rows."""
         return ()
 
+    def is_continuous(self, column: str) -> bool:
+        """Whether a column can hold any number, whatever its rows show."""
+        return False
+
+    def own_edges(self, column: str) -> tuple[float, ...]:
+        """The bands that a column comes in, if it does."""
+        return ()
+
     def share_among(self, column: str | None, known: Sequence[Value]) -> float | None:
         """The share of a column's `head_values` that are known. None if it has none."""
         values = () if column is None else self.head_values(column)

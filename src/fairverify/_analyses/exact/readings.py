@@ -6,14 +6,25 @@ from dataclasses import replace
 
 from fairverify._analyses.exact.run import Analysis
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES, Alternative, Answer, earn
+from fairverify._binding.dataset import Dataset
 from fairverify._engines.probabilities import after_search
 from fairverify._metrics.results import PopulationResult
+from fairverify._options import Options
 from fairverify._report.baseline import Baseline
 from fairverify._report.report import Report
 from fairverify._report.text import decimal
 from fairverify._verdict import overall
 
 Populations = Mapping[str, PopulationResult]
+
+
+def analysis_of(dataset: Dataset, options: Options, *, record: bool = False) -> Analysis:
+    if not dataset.declared:
+        return Analysis(dataset, options, record=record)
+    # Imported here so that a table does not pay for flint.
+    from fairverify._analyses.exact.declared import FileAnalysis
+
+    return FileAnalysis(dataset, options, record=record)
 
 
 def earned_report(analysis: Analysis, baseline: Baseline | None) -> Report:
@@ -70,7 +81,7 @@ class _Readings:
     def _again(self, other: Alternative) -> Populations:
         options = self._analysis.options.stating(other.changes)
         options = replace(options, budget=after_search(options.budget, self._started))
-        return Analysis(self._analysis.dataset.again(options), options).report.populations
+        return analysis_of(self._analysis.dataset.again(options), options).report.populations
 
 
 def _answer(populations: Populations) -> Answer:

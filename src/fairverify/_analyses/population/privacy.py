@@ -31,7 +31,7 @@ class Crowd:
 
     def holders(self, column: Listed) -> Floats:
         """How many people have each of a column's values."""
-        return np.bincount(column.codes, self.people, len(column.values) + 1)[:-1]
+        return np.bincount(column.codes, self.people, len(column.values) + 1)[:-1].astype(float)
 
     def is_identifier(self, column: Listed) -> bool:
         """By its name or its form, since a person may have many rows."""

@@ -122,7 +122,7 @@ def _by_label(groups: Sequence[_Part], label: Listed, positive: Sequence[Value])
             f"The label {label.name!r} holds {listing(label.values)}. Name the favourable one with "
             "--label-positive."
         )
-    found = Spelling().match(positive, label.values) if positive else [1]
+    found = Spelling().match(positive, label.values) if positive else list[int | None]([1])
     if None in found:
         absent = positive[found.index(None)]
         raise InputError(f"--label-positive {absent!r} is not among {listing(label.values)}.")

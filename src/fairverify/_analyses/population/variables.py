@@ -12,7 +12,6 @@ from fairverify._analyses.population.privacy import Crowd
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.blocks import named_blocks
 from fairverify._binding.columns import table_columns
-from fairverify._binding.declared.file import VERSION
 from fairverify._binding.given import rows_meeting
 from fairverify._binding.guess.blocks import find_blocks
 from fairverify._binding.load import bind_groups
@@ -27,6 +26,7 @@ from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
 from fairverify._ir.variables import Numeric
 from fairverify._limits import MAX_POPULATION_VARIABLES
 from fairverify._options import Options
+from fairverify._sources.population.reading import VERSION
 
 _MOST_GROUPS = 500
 # Unless --bins says otherwise: the most numbers of one variable, and of all lists together.

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from fairverify._binding.declared.variables import Variables
 from fairverify._errors import InputError, listing
 from fairverify._ir.cells import CellSet
 from fairverify._ir.conditions import All, Among, Formula, Linear, Not, Term, atoms, compares
 from fairverify._ir.declared import Axis, Cut, Extreme, Law, Test, Total, Within, joined
+from fairverify._sources.population.file import FileVariable
+
+Variables = Sequence[FileVariable]
 
 
 class Axes:
@@ -92,7 +94,7 @@ def _drawing_order(variables: Variables, wanted: Iterable[int]) -> list[int]:
     The engines keep apart every past that matters to what follows, so that keeps them few.
     """
     needed, children = set(wanted), defaultdict[int, set[int]](set)
-    for index in reversed(range(len(variables.written))):
+    for index in reversed(range(len(variables))):
         for parent in variables[index].parents if index in needed else ():
             needed.add(parent)
             children[parent].add(index)

@@ -38,9 +38,10 @@ def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> di
     found = {name: direct.get(name) or _dummy(name, table, claimed) for name in inputs}
     if absent := [name for name, source in found.items() if source is None]:
         spare = [column for column in table.columns if column not in claimed]
+        hint = suggestion(absent[0], spare) if spare else ""
         raise InputError(
             f"The model needs the feature {listing(absent)}, missing from {table.name}. "
-            f"Add or rename the column. {suggestion(absent[0], spare) if spare else ''}".strip()
+            f"Add or rename the {table.noun}. {hint}".strip()
         )
     sources = {name: source for name, source in found.items() if source}
     read = {source.column for source in sources.values()}
@@ -60,7 +61,7 @@ def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> di
     notes.guesses += [
         Assumption("inputs", f"The model reads {column!r} as dummies.", f"--one-hot {column}")
         for column in dict.fromkeys(own.column for own in sources.values() if own.level is not None)
-        if column not in roles.encoded
+        if column not in roles.encoded and table.has_rows
     ]
     return sources
 
@@ -90,6 +91,11 @@ def inputs_by_position(
 ) -> list[str]:
     """Columns for a model that stores only how many inputs it has."""
     table = roles.table
+    if not table.has_rows:
+        raise InputError(
+            f"The model's {count} inputs have no names, and a population file has no columns to "
+            "take them from. Name them in order with --features."
+        )
     beside = [name for name in roles.added if name not in roles.hidden]
     not_inputs = {roles.label, roles.weight, *beside, *table.unnamed}
     columns = [column for column in table.columns if column not in not_inputs]

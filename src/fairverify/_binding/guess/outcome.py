@@ -60,6 +60,8 @@ def settle_outcome(
         of_value = value_labels(label, roles.label_positive, model, scan, notes)
         labels = row_labels(of_value, coded.codes, notes)
         evidence = agreement(second, labels[scan.sampled])
+        has_rows = scan.table.has_rows
+        evidence = evidence if has_rows or abs(evidence) >= CLEAR else 0
         if may_infer and roles.label_positive:
             (named,) = Spelling().match(roles.label_positive[:1], model.classes)
             named = named if reading.stores_classes else None
@@ -67,6 +69,8 @@ def settle_outcome(
             is_word = Spelling().number(roles.label_positive[0]) is None
             shown = named if is_word or named == model.favourable else None
             shown = int(evidence > 0) if abs(evidence) >= CLEAR else shown
+            # Stand-in rows may raise a doubt, but settle nothing.
+            shown = shown if has_rows else named
             is_chosen, is_stated = shown is not None, named is not None and named == shown
             model = model if shown is None else replace(model, favourable=shown)
         if not is_among(label, options.reading.as_is):

@@ -71,7 +71,7 @@ def _vet_spellings(column: str, values: Sequence[str], codes: Ints, notes: Readi
         common = [w for w in words if rows[w] > 20 * rows[value] and abs(len(w) - len(value)) < 2]
         for twin in get_close_matches(value, common, 1, 0.75):
             notes.warnings.append(
-                f"{column!r} has {value!r} in {rows_text(rows[value])}, as a group of its own. "
+                f"{column!r} has {value!r} in {notes.rows(rows[value])}, as a group of its own. "
                 f"It may be a misspelt {twin!r}."
             )
 

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, listing
@@ -92,8 +91,8 @@ def _checked(
 ) -> Check:
     _require_whole(document, has_rows=not is_population_file(data))
     dataset, options = _load_as_certified(document, model, data, trust)
-    if isinstance(dataset, Declaration):
-        confirmed, source = DeclaredCheck(document, dataset.problem).run(), "the population file"
+    if dataset.declared:
+        confirmed, source = DeclaredCheck(document, dataset.declared).run(), "the population file"
     else:
         confirmed = TableCheck(document, dataset.problem).run()
         source = f"{dataset.problem.size:,} rows"
@@ -197,7 +196,7 @@ def _require_whole(document: Mapping[str, Any], *, has_rows: bool) -> None:
 
 def _load_as_certified(
     document: Mapping[str, Any], model: object, data: object, trust: Mapping[str, Any]
-) -> tuple[Dataset | Declaration, Options]:
+) -> tuple[Dataset, Options]:
     stored, table = document["options"], document["table"]
     require(
         stored.keys() <= {*names_in(Question, ReadingOptions)} - {*TRUST, *LIMITS},
@@ -223,12 +222,11 @@ def _load_as_certified(
         # Options that were edited into nonsense are the certificate's fault, not the files'.
         require(document.get("digest") == digest(document), "its digest does not match")
         raise
-    if isinstance(dataset, Declaration):
-        require(hashes["table"] == dataset.file.sha256, "it was made for another table")
-        compare(document["report"], {"given": [*dataset.given]}, "report")
-    elif dataset.in_memory == table.get("in_memory"):
+    if dataset.declared:
+        compare(document["report"], {"given": [*dataset.problem.given]}, "report")
+    if dataset.declared or dataset.in_memory == table.get("in_memory"):
         require(table.get("sha256") == dataset.table.sha256(), "it was made for another table")
-    read, weight = dataset.problem.model, dataset.weight if isinstance(dataset, Dataset) else None
+    read = dataset.problem.model
     expected = {
         "positive": value_text(read.classes[read.favourable]),
         "model": {
@@ -238,27 +236,27 @@ def _load_as_certified(
             "trees": len(read.trees),
             "threshold": dataset.threshold,
         },
-        "table": {"sha256": hashes["table"], "label": dataset.label, "weight": weight},
+        "table": {"sha256": hashes["table"], "label": dataset.label, "weight": dataset.weight},
     }
     compare(document["report"], expected, "report")
-    if document["version"] >= 3 and isinstance(dataset, Dataset):
+    if document["version"] >= 3 and not dataset.declared:
         compare(document["ties"], {name: [*t] for name, t in dataset.schema.ties.items()}, "ties")
     return dataset, options
 
 
 def _bind_again(
     document: Mapping[str, Any], model: object, data: object, options: Options
-) -> Dataset | Declaration:
+) -> Dataset:
     """Pairs the model with the table as the certificate's maker did."""
-    if is_population_file(data):
-        return load_declared(model, data, options)
-    certified = Certified(document.get("ties", {}), infers_class="ties" in document)
-    return load(model, data, options, certified=certified)
+    certified = Certified(
+        document.get("ties", {}), infers_class="ties" in document or is_population_file(data)
+    )
+    return load(model, data, options, certified=certified, declares=True)
 
 
 def _earned(
     document: Mapping[str, Any],
-    dataset: Dataset | Declaration,
+    dataset: Dataset,
     options: Options,
     other_readings: OtherReadings,
 ) -> tuple[str, tuple[str, ...]]:
@@ -281,7 +279,6 @@ def _earned(
         return verdict, doubts
     contested: tuple[str, ...] = ()
     if any(each.alternatives and (found == "holds" or each.is_suspect) for each in assumed):
-        assert isinstance(dataset, Dataset)
         contested = other_readings(dataset, options, report)
     if verdict == "undecided":
         require(contested, "it states a doubt that the table does not")

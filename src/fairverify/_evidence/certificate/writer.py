@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.exact.readings import earned_report
+from fairverify._analyses.exact.readings import analysis_of, earned_report
 from fairverify._analyses.exact.run import Analysis
 from fairverify._binding.dataset import Dataset
 from fairverify._engines.probabilities import Rates
@@ -25,11 +25,6 @@ from fairverify._report.report import Report
 from fairverify._report.subject import Subject
 from fairverify._verdict import EXIT_CODES
 
-if TYPE_CHECKING:
-    from fairverify._analyses.declared import DeclaredAnalysis
-
-AnyAnalysis = TypeVar("AnyAnalysis", Analysis, "DeclaredAnalysis")
-
 _MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
 _NO_NODE = np.array([LEAF])
 _ONE_OPEN_PART = Partition((), Tree(_NO_NODE, _NO_NODE, _NO_NODE, np.array([[OPEN]])))
@@ -37,7 +32,7 @@ _WIDER = "The proved bounds are those that a certificate can hold. Without one t
 
 
 def certified_report(
-    analysis: AnyAnalysis, report_of: Callable[[AnyAnalysis], Report]
+    analysis: Analysis, report_of: Callable[[Analysis], Report]
 ) -> tuple[Report, str]:
     """The report to show, and the certificate's text. `analysis` is one that records.
 
@@ -71,7 +66,7 @@ def other_readings(
     limits = {name: policy.get(name) for name in ("max_gap", "min_ratio", "reference")}
     limits |= {"metric": policy["metrics"], "min_group_size": policy["min_group_size"] or None}
     stated = {"population": [*populations], "pooled": report["pooled"], **limits}
-    analysis = Analysis(dataset, Options.of({**options.given, **stated}))
+    analysis = analysis_of(dataset, Options.of({**options.given, **stated}))
 
     def bounds(groups: Any, key: str) -> list[Bound | None]:
         ends = (g.get(key, {}).get(rate) for g in groups for rate in dataset.problem.rates)
@@ -106,7 +101,7 @@ def input_options(options: Options) -> dict[str, Any]:
     return stored
 
 
-def _certificate_text(analysis: "Analysis | DeclaredAnalysis", report: Report) -> str:
+def _certificate_text(analysis: Analysis, report: Report) -> str:
     dataset = analysis.dataset
     certificate = {
         "format": format.FORMAT,
@@ -114,7 +109,7 @@ def _certificate_text(analysis: "Analysis | DeclaredAnalysis", report: Report) -
         "model": {"sha256": dataset.reading.sha256},
         "options": input_options(analysis.options),
         "variables": [format.variable_entry(each) for each in dataset.problem.model.variables],
-        **(_of_table(analysis) if isinstance(analysis, Analysis) else _of_file(analysis)),
+        **(_of_file(analysis) if dataset.declared else _of_table(analysis)),
         "report": report.to_dict(),
     }
     certificate["digest"] = format.digest(certificate)
@@ -123,12 +118,12 @@ def _certificate_text(analysis: "Analysis | DeclaredAnalysis", report: Report) -
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _of_file(analysis: "DeclaredAnalysis") -> dict[str, Any]:
+def _of_file(analysis: Analysis) -> dict[str, Any]:
     """No mass is stored, since the checker derives each from the file."""
     model, ((name, rates),) = analysis.dataset.problem.model, analysis.rates.items()
     partition = _own_partition(model) if model.kind == "tree" else rates.partition
     return {
-        "table": {"sha256": analysis.dataset.file.sha256, "in_memory": False},
+        "table": {"sha256": analysis.dataset.table.sha256(), "in_memory": False},
         "partitions": [_partition_entry(partition or _ONE_OPEN_PART)],
         "populations": {name: {"partition": 0}},
     }

@@ -7,10 +7,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from fairverify._analyses.declared import checked_population
 from fairverify._analyses.envelope.spans import FreeChoice
+from fairverify._analyses.exact.declared import FileAnalysis
 from fairverify._analyses.exact.run import chosen_populations
-from fairverify._binding.declared.load import Declaration, load_declared
 from fairverify._binding.load import load
 from fairverify._engines.solver import reachable
 from fairverify._errors import InputError
@@ -26,7 +25,7 @@ from fairverify._evidence.export.folder import (
     usable,
 )
 from fairverify._evidence.export.jobs import Job, Plan, envelope_plan, group_plan
-from fairverify._files import is_population_file, write_whole
+from fairverify._files import write_whole
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._ir.walk import leaf_boxes
@@ -238,25 +237,18 @@ def run(model: object, data: object, options: Options) -> Export:
         raise InputError("Name a folder for the files, as in --out models.")
     is_envelope, pooled = options.export.envelope, options.population.pooled
     budget = options.budget
-    if is_population_file(data):
-        return _from_file(load_declared(model, data, options), written_as, Path(out), options)
-    dataset = load(model, data, options)
-    name = options.population.only(dataset.problem.model.kind)
-    if is_envelope:
+    dataset, weighted = load(model, data, options, declares=True), FORMATS[written_as].weighted
+    name = DECLARED if dataset.declared else options.population.only(dataset.problem.model.kind)
+    if dataset.declared:
+        people = FileAnalysis(dataset, options).population
+        plan = declared_plan(people, replace(budget, risk=Fraction(0)), weighted=weighted)
+    elif is_envelope:
         plan = envelope_plan(FreeChoice(dataset.problem, name, budget))
     else:
         (population,) = chosen_populations(dataset, Tally(dataset.problem), options, [name])
-        plan = group_plan(population, budget, weighted=FORMATS[written_as].weighted)
+        plan = group_plan(population, budget, weighted=weighted)
     settings = Settings(written_as, name, pooled or is_envelope, is_envelope)
     with usable(Path(out)):
         return write_export(
             Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled), options
         )
-
-
-def _from_file(declaration: Declaration, written_as: str, out: Path, options: Options) -> Export:
-    population, proofs = checked_population(declaration), replace(options.budget, risk=Fraction(0))
-    plan = declared_plan(population, proofs, weighted=FORMATS[written_as].weighted)
-    settings = Settings(written_as, DECLARED, pooled=False, envelope=False)
-    with usable(out):
-        return write_export(out, plan, settings, Subject.declared(declaration), options)

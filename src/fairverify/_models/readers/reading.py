@@ -95,7 +95,9 @@ class ReadOptions:
         source, columns = self.source, {name: self.source.find_input(name) for name in names}
         if not names:
             return {}
-        if not (isinstance(source, Table) and source.has_rows):
+        if not isinstance(source, Table) or any(
+            c and source.is_continuous(c) for c in columns.values()
+        ):
             raise Unreadable(f"It is linear in {listing(names, 3)}, which can be any number here.")
         found = {name: np.empty(0) for name in names}
         held = {name: column for name, column in columns.items() if column is not None}

@@ -85,7 +85,7 @@ class ColumnBatch(Batch):
 
     def coded(self, column: str) -> Coded:
         try:
-            return encode(self.columns[column])
+            return encode(self.stored(column))
         except TypeError as error:
             raise InputError(
                 f"Column {column!r} of {self.table.name} holds lists or other nested values. "
@@ -93,7 +93,7 @@ class ColumnBatch(Batch):
             ) from error
 
     def numbers(self, column: str) -> Floats:
-        values = self.columns[column]
+        values = self.stored(column)
         if _is_text(values):
             return self._parsed(column, values)
         floats = _floats(values)
@@ -123,7 +123,7 @@ class ColumnBatch(Batch):
     def _note_rounding(self, column: str, floats: Floats) -> None:
         if np.fmax.reduce(floats) >= EXACT_WHOLE or np.fmin.reduce(floats) <= -EXACT_WHOLE:
             rows = np.flatnonzero(np.abs(floats) >= EXACT_WHOLE)[:_FEW_VALUES]
-            self.note_conversions(column, encode(self.columns[column][rows]).values)
+            self.note_conversions(column, encode(self.stored(column)[rows]).values)
 
 
 def encode(values: Column) -> Coded:

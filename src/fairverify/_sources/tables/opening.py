@@ -39,10 +39,12 @@ def open_table(
     missing. A file's format is told by its content, not its name.
     """
     table: Table
+    if isinstance(source, Table):
+        return source
     if is_population_file(source):
         raise InputError(
-            f"{os.fspath(source)!r} is a population file, which only exact, check and export take. "
-            "Give a table."
+            f"{os.fspath(source)!r} is a population file, which only exact, individual, check and "
+            "export take. Give a table."
         )
     # polars is imported only for the tables that need it.
     if isinstance(source, str | os.PathLike):

@@ -1,12 +1,11 @@
-"""Reads and checks a population file. docs/declared.md describes the format."""
+"""Reads and checks a population file. docs/reference/declared.md describes the format."""
 
 import hashlib
 import math
 import re
 import tomllib
 import unicodedata
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -15,7 +14,6 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from fairverify._binding.declared.variables import LARGEST_LOG, FileVariable, Variables
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._files import StrPath, read_bytes
 from fairverify._ir.conditions import TRUE, Formula
@@ -24,21 +22,26 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._sources.conditions import read_condition
-from fairverify._sources.tables.values import excerpt
+from fairverify._sources.population.file import (
+    LARGEST_LOG,
+    FileScope,
+    FileVariable,
+    PopulationFile,
+    Record,
+)
+from fairverify._sources.tables.markers import markers_of
+from fairverify._sources.tables.values import Spelling, excerpt
 
 VERSION = 1
-_KEYS = (
-    "version",
-    "sensitive",
-    "label",
-    "hide_label",
-    "variables",
-    "counted",
-    "given",
-    "types",
-    "merged",
-    "label_positive",
-)
+# Each key of a `Record`, with its type and an example.
+_FORMS = {
+    "label": (str, '"repaid"'),
+    **dict.fromkeys(("hide_label", "counted"), (bool, "true")),
+    **dict.fromkeys(("label_positive", "sensitive", "given", "merged"), (list, '["a", "b"]')),
+    "types": (dict, '{ income = "float32" }'),
+}
+_KEYS = ("version", *_FORMS, "variables")
+_TYPES = ("float32", "float16", "int8", "uint8", "int16", "uint16")
 _WEIGHED = ("values", "bins")
 _KINDS = (*_WEIGHED, "value", "uniform", "normal", "lognormal", "max", "min")
 _MOST_DIGITS = 400
@@ -46,19 +49,8 @@ _MOST_DIGITS = 400
 _Listed = Fraction | str | bool | None
 
 
-@dataclass(frozen=True)
-class PopulationFile:
-    name: str
-    sha256: str
-    variables: Variables
-    label: str | None
-    # Whether positive rates are taken with the label missing.
-    hides_label: bool
-    # The attributes that it was made for, if it says.
-    sensitive: list[str] | None
-
-
-def read_population(path: StrPath) -> PopulationFile:
+def read_population(path: StrPath, markers: Sequence[str] = ()) -> PopulationFile:
+    """`markers` are the listed values that mean missing."""
     name = Path(path).name
     content = read_bytes(path, "population file", most=MAX_POPULATION_BYTES)
     try:
@@ -71,26 +63,31 @@ def read_population(path: StrPath) -> PopulationFile:
             f"The population file {name!r} is not valid TOML: {error}.{_culprit(content, error)}"
         ) from error
     entries = _checked_entries(document, name)
-    variables, conditions = Variables(name, list(entries)), dict[str, Formula]()
+    record = _record(document, content, name)
+    file = PopulationFile(repr(name), hashlib.sha256(content).hexdigest(), list(entries), record)
+    scope, conditions = FileScope(file), dict[str, Formula]()
     for key, entry in entries.items():
         try:
-            variables.written.append(_variable(key, entry, variables, conditions))
+            missing = markers_of(key, markers)
+            file.variables.append(_variable(key, entry, scope, conditions, missing))
         except InputError as error:
             raise InputError(f"In {name!r}, variable {key!r}: {error}") from None
-    label, hides_label = document.get("label"), document.get("hide_label", False)
-    if not isinstance(label, str | None) or not isinstance(hides_label, bool):
-        raise InputError(f"In {name!r}, label is a name in quotes; hide_label is true or false.")
-    if label is not None:
-        variables.needed(label, "label")
-    elif hides_label:
+    return file
+
+
+def _record(document: Mapping[str, Any], content: bytes, name: str) -> Record:
+    keys = {key: document[key] for key in _FORMS if key in document}
+    for key, value in keys.items():
+        kind, example = _FORMS[key]
+        items = value.values() if type(value) is dict else value if type(value) is list else ()
+        fits = all(each in _TYPES if kind is dict else type(each) is str for each in items)
+        if type(value) is not kind or not fits:
+            raise InputError(f"In {name!r}, write {key} as in: {key} = {example}")
+    if keys.get("hide_label") and "label" not in keys:
         raise InputError(f"In {name!r}, hide_label needs a line that names the label.")
-    sensitive = document.get("sensitive")
-    if sensitive is not None and not (
-        isinstance(sensitive, list) and all(isinstance(each, str) for each in sensitive)
-    ):
-        raise InputError(f'In {name!r}, sensitive is a list of names, as in ["sex"].')
-    digest = hashlib.sha256(content).hexdigest()
-    return PopulationFile(name, digest, variables, label, hides_label, sensitive)
+    # The first release said only in a comment that it had counted a file.
+    is_counted = bool(re.match(rb"# The \w+ population of [\d,]+ rows?\.", content))
+    return Record(**{"counted": is_counted, **keys})
 
 
 def _culprit(content: bytes, error: Exception) -> str:
@@ -125,7 +122,9 @@ def _checked_entries(document: Mapping[str, Any], name: str) -> Mapping[str, Any
     return entries
 
 
-def _variable(name: str, entry: Any, earlier: Variables, known: dict[str, Formula]) -> FileVariable:
+def _variable(
+    name: str, entry: Any, earlier: FileScope, known: dict[str, Formula], markers: Sequence[str]
+) -> FileVariable:
     cases = entry if isinstance(entry, list) else [entry]
     if not cases or not all(isinstance(case, dict) for case in cases):
         if name in _KEYS:
@@ -139,8 +138,11 @@ def _variable(name: str, entry: Any, earlier: Variables, known: dict[str, Formul
         except InputError as error:
             raise InputError(f"case {number}: {error}" if cases[1:] else str(error)) from None
 
+    drafts = [
+        _unmarked(each, markers) if markers and isinstance(each, dict) else each for each in drafts
+    ]
     extremes = [draft for draft in drafts if isinstance(draft, Extreme)]
-    operands = tuple(earlier[index] for extreme in extremes for index in extreme.operands)
+    operands = [earlier.source.variables[index] for each in extremes for index in each.operands]
     listed = [value for draft in drafts if isinstance(draft, dict) for value in draft]
     listed += [*(each.number for each in extremes), *(p for each in operands for p in each.levels)]
     is_continuous = any(isinstance(draft, Bins | Normal) for draft in drafts)
@@ -161,8 +163,18 @@ def _variable(name: str, entry: Any, earlier: Variables, known: dict[str, Formul
         levels,
         is_continuous or any(each.is_continuous for each in operands),
         may_be_missing or any(each.may_be_missing for each in operands),
-        operands,
     )
+
+
+def _unmarked(
+    weights: Mapping[_Listed, Fraction], markers: Sequence[str]
+) -> dict[_Listed, Fraction]:
+    numbers, kept = [*map(Spelling().number, markers)], dict[_Listed, Fraction]()
+    for value, weight in weights.items():
+        is_marked = value in markers if isinstance(value, str | None) else float(value) in numbers
+        key = None if is_marked else value
+        kept[key] = kept.get(key, 0) + weight
+    return kept
 
 
 def _points(values: Collection[Fraction | str | bool]) -> dict[Fraction | str | bool, Fraction]:
@@ -182,7 +194,7 @@ def _as_value(value: Fraction | str | bool) -> Value:
     return int(value) if value.denominator == 1 else float(value)
 
 
-def _when(text: Any, earlier: Variables, known: dict[str, Formula], *, is_last: bool) -> Formula:
+def _when(text: Any, earlier: FileScope, known: dict[str, Formula], *, is_last: bool) -> Formula:
     if is_last:
         if text is not None:
             raise InputError("the last case is for everyone else, so it takes no 'when'.")
@@ -194,7 +206,7 @@ def _when(text: Any, earlier: Variables, known: dict[str, Formula], *, is_last: 
     return known[text]
 
 
-def _law(case: Mapping[str, Any], earlier: Variables) -> Law | dict[_Listed, Fraction]:
+def _law(case: Mapping[str, Any], earlier: FileScope) -> Law | dict[_Listed, Fraction]:
     """Listed values come as their weights, since their points depend on the other cases."""
     _known_keys(case, (*_KINDS, "weights", "counts"))
     kinds = [key for key in case if key in _KINDS]
@@ -265,11 +277,11 @@ def _normal(given: Any, *, is_log: bool) -> Normal:
     return Normal(mean, spread**2 if key == "sd" else spread, is_log)
 
 
-def _extreme(given: list[Any], earlier: Variables, *, is_max: bool) -> Extreme:
+def _extreme(given: list[Any], earlier: FileScope, *, is_max: bool) -> Extreme:
     operands = []
     for name in (each for each in given if isinstance(each, str)):
         index, level = earlier.require(name, "it")
-        if level is not None or earlier[index].is_text:
+        if level is not None or earlier.source.variables[index].is_text:
             raise InputError(f"{name!r} holds text, which has no largest or smallest value.")
         operands.append(index)
     if not operands:

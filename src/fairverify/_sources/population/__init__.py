@@ -1,0 +1,1 @@
+"""Population files: how they are read, and the rows that stand in for their people."""
