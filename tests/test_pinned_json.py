@@ -16,7 +16,7 @@ COMMANDS = {
     "exact-tree": "exact {tree} {table} --sensitive sex --sensitive age:30 --label y --paths",
     "exact-pooled": "exact {tree} {table} --sensitive sex --population network --pooled",
     "exact-ensemble": "exact {boosted} {table} --sensitive sex --label y --tolerance 0",
-    "exact-declared": "exact {tree} {population} --sensitive sex --positive 1",
+    "exact-declared": "exact {tree} {population} --sensitive sex --positive 1 --label-positive 1",
     "population": "population {table} --sensitive sex --features job --out {out}.toml",
     "individual-tree": "individual {tree} {table} --sensitive sex --witnesses 3",
     "individual-ensemble": "individual {boosted} {table} --sensitive age:30 --witnesses 3",

@@ -24,7 +24,7 @@ from fairverify._ir.distributions import (
     quotients,
 )
 from fairverify._ir.model import LEAF, Model, Split
-from fairverify._ir.problem import Problem
+from fairverify._ir.problem import Problem, by_group
 from fairverify._ir.variables import Numeric, all_cells
 from fairverify._ir.walk import leaf_boxes
 from fairverify._populations.base import (
@@ -196,8 +196,8 @@ class ListedPath:
     conditions: tuple[str, ...]
     # For each group.
     reachable: tuple[bool, ...]
-    # By population.
-    factors: dict[str, Factors]
+    # By population, group and rate.
+    factors: dict[str, list[dict[str, list[Rational] | None]]]
 
 
 def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[ListedPath, ...]:
@@ -232,7 +232,10 @@ def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[Li
             leaf,
             conditions(box),
             tuple(reach.tolist()),
-            {population.name: factors(population, leaf, box) for population in populations},
+            {
+                population.name: by_group(factors(population, leaf, box), problem.rates)
+                for population in populations
+            },
         )
         for leaf, box, reach, favourable in zip(
             paths.leaves, paths.boxes, paths.reach(problem), paths.favourable, strict=True

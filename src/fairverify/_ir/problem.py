@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fairverify._limits import MAX_GROUPS
 if TYPE_CHECKING:
     from fairverify._ir.bound import Bound
 
+T = TypeVar("T")
 # In place of a row's attribute value, group or label.
 UNKNOWN = -1
 
@@ -72,11 +73,13 @@ class Slice:
     rows: int | None
     # Its probability in a declared population. The weight is then in proportion to the lower end.
     share: "Bound | None" = None
+    # The place of its group among all groups.
+    group_index: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Slices are numbered group by group: slice `g * len(rates) + r` is rate `r` of group `g`."""
+    """Slices are numbered group by group, which `by_group` undoes."""
 
     model: Model
     cells: CellColumns
@@ -148,6 +151,12 @@ class Problem:
     def row_groups(self) -> Ints:
         """Each row's index in `groups`, or UNKNOWN if any of its attributes is."""
         return group_codes(self.attributes) if self.attributes else np.zeros(self.size, np.int8)
+
+
+def by_group(by_slice: Sequence[T], rates: Sequence[str]) -> list[dict[str, T]]:
+    """Arranges a value for each slice by group, and then by rate."""
+    starts = range(0, len(by_slice), len(rates))
+    return [dict(zip(rates, by_slice[start : start + len(rates)], strict=True)) for start in starts]
 
 
 def count_groups(sizes: Mapping[str, int]) -> int:

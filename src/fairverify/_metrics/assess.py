@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
-from itertools import groupby
-from typing import TypeVar
+from functools import cached_property, partial
 
 from sympy import Rational, S
 
@@ -22,7 +20,7 @@ from fairverify._ir.bound import (
     weighted_sum,
 )
 from fairverify._ir.describe import group_name, value_text
-from fairverify._ir.problem import RATES, Group, Rate, Slice
+from fairverify._ir.problem import RATES, Group, Rate, Slice, by_group
 from fairverify._ir.variables import Value
 from fairverify._metrics.definitions import METRICS, GroupRates, Policy
 from fairverify._metrics.results import (
@@ -36,7 +34,6 @@ from fairverify._metrics.results import (
 from fairverify._options import Options
 from fairverify._verdict import Verdict, overall
 
-T = TypeVar("T")
 # These depend only on the highest and the lowest of each rate.
 _BY_EXTREMES = {
     "statistical_parity",
@@ -55,11 +52,9 @@ class Assessor:
         self, slices: Sequence[Slice], policy: Policy, reference: int | None = None
     ) -> None:
         self.slices, self.policy, self.reference = slices, policy, reference
+        self._by_group = partial(by_group, rates=list(dict.fromkeys(each.rate for each in slices)))
         # For each group, the index of each rate's slice.
-        self._places = [
-            {each.rate: index for index, each in own}
-            for _, own in groupby(enumerate(slices), key=lambda pair: pair[1].group.codes)
-        ]
+        self._places = self._by_group(range(len(slices)))
         self._slices = self._by_group(slices)
 
     @classmethod
@@ -99,8 +94,8 @@ class Assessor:
         return replace(group, sampled=sampled, _statistical=intervals)
 
     def _result(self, rates: Rates) -> PopulationResult:
-        by_group = self._group_rates(rates.bounds)
-        compared = self._compared(by_group)
+        group_rates = self._group_rates(rates.bounds)
+        compared = self._compared(group_rates)
         statistical = self._by_group(self._statistical(rates))
         impossible = self._by_group(rates.impossible) if rates.impossible else None
         groups = tuple(
@@ -116,7 +111,7 @@ class Assessor:
                 compared[index].thin if index in compared else (),
                 _shares={rate: each.share for rate, each in slices.items() if each.share},
             )
-            for index, (slices, own) in enumerate(zip(self._slices, by_group, strict=True))
+            for index, (slices, own) in enumerate(zip(self._slices, group_rates, strict=True))
         )
         wholes = [slices["positive"] for slices in self._slices]
         return PopulationResult(
@@ -164,9 +159,6 @@ class Assessor:
             )
             verdict = verdict if self.policy.judge(name, solid) == verdict else "undecided"
         return MetricResult(value, verdict, self.policy.limit(name), name in self.policy.deciding)
-
-    def _by_group(self, by_slice: Sequence[T]) -> list[dict[str, T]]:
-        return [{rate: by_slice[index] for rate, index in own.items()} for own in self._places]
 
     def _group_rates(self, bounds: Sequence[Bound | None]) -> list[GroupRates]:
         return [

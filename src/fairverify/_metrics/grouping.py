@@ -51,9 +51,8 @@ class Grouping:
 
     def counts(self, codes: Ints, size: int, *, weighted: bool = True) -> BigInts:
         """By group, rate and code: the weight of the rows, or else the number of people."""
-        shape = (len(self.problem.groups), len(self.problem.rates), size)
-        by_share = [tally.count(codes, size, weighted=weighted) for tally, _ in self._tallies]
-        return np.stack([each.reshape(shape) for each in by_share], axis=1).reshape(-1, *shape[1:])
+        by_share = [tally.by_group(codes, size, weighted=weighted) for tally, _ in self._tallies]
+        return np.concatenate(np.stack(by_share, axis=1))
 
     def samples(self, favoured: Bools, strata: Strata | None = None) -> list[list[Sample]]:
         """By group and stratum."""

@@ -78,7 +78,7 @@ def samples_by_stratum(
     """
     codes = favoured.view(np.uint8) if strata is None else strata.astype(np.int32) * 2 + favoured
     problem = tally.problem
-    shape = (len(problem.groups), len(problem.rates), size, 2)
+    shape = (len(problem.groups), -1, size, 2)
 
     def weighed(weights: Any) -> Tally:
         return Tally(replace(problem, weights=weights))

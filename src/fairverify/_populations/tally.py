@@ -30,6 +30,10 @@ class Tally:
 
     def count(self, codes: Ints | None = None, size: int = 1, *, weighted: bool = True) -> BigInts:
         """For each slice and each code below `size`, the weight of its rows that have that code."""
+        return self.by_group(codes, size, weighted=weighted).reshape(-1, size)
+
+    def by_group(self, codes: Ints | None, size: int, *, weighted: bool = True) -> BigInts:
+        """As `count`, by group, rate and code."""
         groups = len(self.problem.groups)
         if (groups + 1) * 3 * size > _MAX_COUNTS:
             raise InputError(
@@ -46,23 +50,23 @@ class Tally:
                 index += codes[rows]
             for total, limb in zip(sums, limbs, strict=True):
                 total += np.bincount(index, None if limb is None else limb[rows], bins).astype(int)
-
-        by_label = sums.reshape(len(limbs), groups + 1, 3, size)[:, 1:]
-        by_rate = np.stack([by_label.sum(axis=2), by_label[:, :, 2], by_label[:, :, 1]], axis=2)
-        by_slice = by_rate[:, :, : len(self.problem.rates)].reshape(len(limbs), -1, size)
-        counts: BigInts = by_slice[0].astype(object)
+        counts = self._by_rate(sums[0], size, np.add)
         for place in range(1, len(limbs)):
-            counts += by_slice[place].astype(object) << place * _LIMB_BITS
+            counts += self._by_rate(sums[place], size, np.add) << place * _LIMB_BITS
         return counts
 
     def heaviest(self, codes: Ints, size: int) -> BigInts:
-        """Like `count`, the greatest weight of one row. Weights must be machine integers."""
+        """Like `by_group`, the greatest weight of one row. Weights must be machine integers."""
         assert self.problem.weights is not None
-        most = np.zeros((len(self.problem.groups) + 1, 3, size), np.int64)
+        most = np.zeros((len(self.problem.groups) + 1) * 3 * size, np.int64)
         index = np.multiply(self._strata, size, dtype=np.intp) + codes
-        np.maximum.at(most.reshape(-1), index, self.problem.weights)
-        by_rate = np.stack([most.max(axis=1), most[:, 2], most[:, 1]], axis=1)
-        return by_rate[1:, : len(self.problem.rates)].reshape(-1, size).astype(object)
+        np.maximum.at(most, index, self.problem.weights)
+        return self._by_rate(most, size, np.maximum)
+
+    def _by_rate(self, by_stratum: Ints, size: int, join: np.ufunc) -> BigInts:
+        by_label = by_stratum.reshape(-1, 3, size)[1:]
+        rates = [join.reduce(by_label, axis=1), by_label[:, 2], by_label[:, 1]]
+        return np.stack(rates[: len(self.problem.rates)], axis=1).astype(object)
 
     def shares(self, chosen: Bools | Floats) -> list[Rational | None]:
         """For each slice, the share of its weight on the chosen rows, or each row's part of it."""
@@ -89,9 +93,12 @@ class Tally:
 
     @cached_property
     def slices(self) -> tuple[Slice, ...]:
-        pairs = itertools.product(self.problem.groups, self.problem.rates)
-        sizes = zip(self.weight.tolist(), self.rows.tolist(), strict=True)
-        return tuple(Slice(*pair, *size) for pair, size in zip(pairs, sizes, strict=True))
+        pairs = itertools.product(enumerate(self.problem.groups), self.problem.rates)
+        sizes = zip(pairs, self.weight.tolist(), self.rows.tolist(), strict=True)
+        return tuple(
+            Slice(group, rate, weight, rows, None, index)
+            for ((index, group), rate), weight, rows in sizes
+        )
 
     @cached_property
     def weight(self) -> BigInts:
@@ -146,9 +153,8 @@ class Rows:
         return self.tally.shares(rows_in(self.tally.problem, box))[self.index]
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
-        problem = self.tally.problem
-        group, rate = divmod(self.index, len(problem.rates))
-        rows = self.tally.members(problem.rates[rate], group)
+        problem, own = self.tally.problem, self.tally.slices[self.index]
+        rows = self.tally.members(own.rate, own.group_index)
         weights = [1] * len(rows) if problem.weights is None else problem.weights[rows].tolist()
         drawn = rows[cells_at(weights, rng.random(n))]
         return [cells.take(drawn) for cells in problem.cells]

@@ -18,7 +18,6 @@ def paths_dict(
     paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]
 ) -> list[dict[str, Any]]:
     groups = next(iter(populations.values())).groups
-    rates = list(groups[0]._slice_rows)
 
     def entry(factors: list[Rational] | None) -> dict[str, Any] | None:
         if factors is None:
@@ -37,11 +36,8 @@ def paths_dict(
                     "group": dict(group.group),
                     "reachable": path.reachable[index],
                     "probability": {
-                        name: {
-                            r: entry(by_slice[index * len(rates) + at])
-                            for at, r in enumerate(rates)
-                        }
-                        for name, by_slice in path.factors.items()
+                        name: {rate: entry(each) for rate, each in factors[index].items()}
+                        for name, factors in path.factors.items()
                     },
                 }
                 for index, group in enumerate(groups)
@@ -53,13 +49,12 @@ def paths_dict(
 
 def listed_paths(paths: Sequence[ListedPath], populations: Mapping[str, PopulationResult]) -> Text:
     groups = next(iter(populations.values())).groups
-    stride = len(groups[0]._slice_rows)
     width = max(map(len, populations))
     lines = []
     for path in paths:
         lines.append(f"Leaf {path.leaf}: {' and '.join(path.conditions) or 'everyone'}")
         for index, group in enumerate(groups):
-            by_population = {name: each[index * stride] for name, each in path.factors.items()}
+            by_population = {name: each[index]["positive"] for name, each in path.factors.items()}
             products = {name: each for name, each in by_population.items() if each is not None}
             if not path.reachable[index]:
                 lines.append(f"  {group_name(group.group)}: impossible")

@@ -12,6 +12,7 @@ from fairverify._engines.paths import ListedPath, Paths
 from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import describe_box
+from fairverify._ir.problem import by_group
 from fairverify._metrics.assess import Assessor
 from fairverify._options import Options
 from fairverify._options.shared import DECLARED
@@ -73,13 +74,13 @@ class FileAnalysis(Analysis):
             population.exact_masses(at, boxes, "--paths") if has else None
             for at, has in enumerate(population.defined)
         ]
-        by_group = list(compress(by_slice, (s.rate == "positive" for s in population.slices)))
+        groups = by_group(by_slice, self.dataset.problem.rates)
         return tuple(
             ListedPath(
                 leaf,
                 tuple(describe_box(model.variables, boxes[at])),
-                tuple(bool(masses and masses[at]) for masses in by_group),
-                {DECLARED: [masses and [masses[at]] for masses in by_slice]},
+                tuple(bool(own["positive"] and own["positive"][at]) for own in groups),
+                {DECLARED: [{rate: m and [m[at]] for rate, m in own.items()} for own in groups]},
             )
             for at, leaf in enumerate(compress(paths.leaves, paths.favourable))
         )

@@ -15,6 +15,7 @@ from fairverify._engines.probabilities import (
     with_likely,
 )
 from fairverify._errors import InputError
+from fairverify._ir.problem import by_group
 from fairverify._metrics.assess import Assessor
 from fairverify._metrics.noise import is_within_noise
 from fairverify._metrics.results import PopulationResult
@@ -106,7 +107,9 @@ class Analysis:
 
     def _gap_paths(self, report: Report, positive: str) -> Table | None:
         problem, groups = self.dataset.problem, next(iter(report.populations.values())).groups
-        shares = self.observed(self.tally).bounds[:: len(problem.rates)]
+        shares = [
+            own["positive"] for own in by_group(self.observed(self.tally).bounds, problem.rates)
+        ]
         rates = {i: share.lower for i, share in enumerate(shares) if share and groups[i].compared}
         return gap_paths(problem, rates, positive)
 

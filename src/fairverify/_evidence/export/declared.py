@@ -23,11 +23,7 @@ def declared_plan(population: DeclaredPopulation, budget: Budget, *, weighted: b
         weighed = [_weighed(tree, population, at) for at in range(len(problem.slices))]
     else:
         weighed = [(bound, None) for bound in declared_rates(population, budget).bounds]
-    rates = len({each.rate for each in problem.slices})
-    jobs = [
-        Job(at // rates, each.group.values, each.group.box, each.rate, value, process)
-        for at, (each, (value, process)) in enumerate(zip(problem.slices, weighed, strict=True))
-    ]
+    jobs = [Job.of(each, *found) for each, found in zip(population.slices, weighed, strict=True)]
     return Plan(problem.model, jobs)
 
 

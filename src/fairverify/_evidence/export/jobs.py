@@ -21,7 +21,7 @@ from fairverify._ir.bound import Bound, as_mpq, ratio
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Marginals
 from fairverify._ir.model import LEAF, Model
-from fairverify._ir.problem import Problem
+from fairverify._ir.problem import Problem, Slice
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._options import Budget
 from fairverify._populations.base import Independent, Observed, PerSplit, TablePopulation
@@ -40,6 +40,10 @@ class Job:
     value: Bound | None
     # Built when its file is written, so that only one is in memory.
     process: Callable[[], Process] | None
+
+    @classmethod
+    def of(cls, own: Slice, value: Bound | None, process: Callable[[], Process] | None) -> "Job":
+        return cls(own.group_index, own.group.values, own.group.box, own.rate, value, process)
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,8 @@ def group_plan(population: TablePopulation, options: Budget, *, weighted: bool) 
     for at, value in enumerate(values):
         if weighted and value is not None and not value.is_exact:
             values[at] = _closed(value, process(at))
-    rates = len(problem.rates)
     jobs = [
-        Job(at // rates, each.group.values, each.group.box, each.rate, value, partial(process, at))
+        Job.of(each, value, partial(process, at))
         for at, (each, value) in enumerate(zip(population.tally.slices, values, strict=True))
     ]
     return Plan(population.problem.model, jobs)

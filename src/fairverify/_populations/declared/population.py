@@ -53,13 +53,17 @@ class DeclaredPopulation:
     @cached_property
     def slices(self) -> list[Slice]:
         scale, slices = lcm(*{int(share.lower.denominator) for share in self.shares}), []
+        index = -1
         for each, share in zip(self.problem.slices, self.shares, strict=True):
+            index += each.rate == "positive"
             if share.upper and not share.lower:
                 raise InputError(
                     f"The group {group_name(each.group.values)} has a probability under 1e-100000, "
                     "which is too small to weigh. Check the bands, the condition and the scales."
                 )
-            slices.append(Slice(each.group, each.rate, int(share.lower * scale), None, share))
+            slices.append(
+                Slice(each.group, each.rate, int(share.lower * scale), None, share, index)
+            )
         return slices
 
     @cached_property
