@@ -14,10 +14,11 @@ import fairverify
 from fairverify._engines import probabilities
 from fairverify._engines.sampling import rounds
 from fairverify._evidence.certificate.checker import draws
+from fairverify._evidence.certificate.checker.claims import Refuted
 from fairverify._evidence.certificate.checker.decisions import favoured
 from fairverify._evidence.certificate.checker.rates import Tables
 from fairverify._ir.walk import favoured_rows
-from tests.search.random_problems import larger_problem
+from tests.search.random_problems import every_point, larger_problem, random_model
 from tests.support.trees import random_pipeline, random_table
 
 
@@ -126,3 +127,17 @@ def test_rows_are_decided_as_by_walking_the_trees(monkeypatch):
     model, rng = larger_problem(0)[0], np.random.default_rng(0)
     cells = [rng.integers(variable.size, size=1_000) for variable in model.variables]
     assert np.array_equal(favoured(model, cells), favoured_rows(model, cells))
+
+
+def test_quick_code_is_compared_with_the_checkers_own_and_widens_the_bounds(monkeypatch):
+    monkeypatch.setattr(draws, "_FEW_DRAWS", 0)
+    monkeypatch.setattr(draws, "BLOCK", 60)
+    rng = np.random.default_rng(0)
+    model, cells = random_model(rng, [4, 5, 3]), every_point([4, 5, 3])
+    decider = draws.Decider(model, favoured_rows)
+    assert (decider.decide(cells, [(0, 60)]) == favoured_rows(model, cells)).all()
+    assert decider.doubt(0, 3) == 0
+    decider.decide(cells, [(0, 60)])
+    assert decider.doubt(0, 3) == Fraction(3, 60)
+    with pytest.raises(Refuted, match="disagree"):
+        draws.Decider(model, lambda *given: ~favoured_rows(*given)).decide(cells, [(0, 60)])

@@ -18,7 +18,10 @@ from fairverify._evidence.certificate.checker.judgement import overall
 from fairverify._evidence.certificate.checker.verify import Confirmed, TableCheck
 from fairverify._evidence.certificate.format import FORMAT, VERSIONS, digest
 from fairverify._files import file_sha256, is_population_file, parse_json, read_bytes
+from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.describe import value_text
+from fairverify._ir.model import Model
+from fairverify._models.prediction.rows import favoured, pack
 from fairverify._options import Options, PathLike, Question, ReadingOptions, flag, names_in
 from fairverify._options.kinds import FILE
 from fairverify._options.question import LIMITS
@@ -92,9 +95,10 @@ def _checked(
     _require_whole(document, has_rows=not is_population_file(data))
     dataset, options = _load_as_certified(document, model, data, trust)
     if dataset.declared:
-        confirmed, source = DeclaredCheck(document, dataset.declared).run(), "the population file"
+        confirmed = DeclaredCheck(document, dataset.declared).run(_quickly)
+        source = "the population file"
     else:
-        confirmed = TableCheck(document, dataset.problem).run()
+        confirmed = TableCheck(document, dataset.problem).run(_quickly)
         source = f"{dataset.problem.size:,} rows"
     verdict, doubts = _earned(document, dataset, options, other_readings)
     report = document["report"]
@@ -113,6 +117,11 @@ def _checked(
         confirmed.risk,
         ListedGuess.all_in(dataset.findings),
     )
+
+
+def _quickly(model: Model, cells: CellColumns) -> Bools:
+    pack(model)
+    return favoured(model, cells)
 
 
 def _evidence(confirmed: Confirmed) -> str:

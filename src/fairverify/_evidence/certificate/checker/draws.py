@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
@@ -10,15 +11,17 @@ import numpy as np
 from fairverify._evidence.certificate.checker.claims import Refuted, Sampled, Span, require
 from fairverify._evidence.certificate.checker.decisions import BLOCK, favoured
 from fairverify._evidence.certificate.checker.rates import Tables
-from fairverify._ir.arrays import BigInts, Ints
+from fairverify._ir.arrays import BigInts, Bools, Ints
 from fairverify._ir.model import Model
 from fairverify._progress import progress
 
 # From a slice, a count and a generator to the cells of so many of its members.
 Draw = Callable[[int, int, np.random.Generator], list[Ints]]
+Quick = Callable[[Model, Sequence[Ints]], Bools]
+_FEW_DRAWS, _ONE_IN = 2**18, 16
 # A certificate cannot make its own check lenient.
 LAXEST_RISK = 1e-6
-_FEWEST_DRAWS, _GROWTH = 256, 1.3
+_FEWEST_DRAWS, _GROWTH = 256, 1.2
 # Whatever the verdict needs, each claimed bound meets a fresh one at most twice as wide, or this.
 _WIDE = 0.04
 # With a third of the claimed widths, or this many times the draws, an honest verdict has shown.
@@ -27,8 +30,37 @@ _NARROWEST, _MOST_TIMES, _SPARE_DRAWS = 1 / 3, 16, 2**20
 _STEPS = 10**9
 
 
+class Decider:
+    """Decides draws by the checker's own code and, once they are many, mostly by quicker code.
+
+    That is not trusted. If it erred on a share d of a slice, it would agree with the checker's on
+    n draws with a chance under exp(-d n), and bounds are widened by the d that this leaves.
+    """
+
+    def __init__(self, model: Model, quick: Quick) -> None:
+        self._model, self._quick, self._done = model, quick, 0
+        self._compared, self._taken_over = Counter[int](), Counter[int]()
+
+    def decide(self, cells: Sequence[Ints], owners: Sequence[tuple[int, int]]) -> Bools:
+        """`owners` has each slice among the rows, and how many they are."""
+        self._done += len(cells[0])
+        if self._done <= _FEW_DRAWS:
+            return favoured(self._model, cells)
+        decisions, counts = self._quick(self._model, cells), self._taken_over
+        if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK) for at, _ in owners):
+            is_same = np.array_equal(decisions, favoured(self._model, cells))
+            require(is_same, "two ways of running the model disagree")
+            counts = self._compared
+        counts.update(dict(owners))
+        return decisions
+
+    def doubt(self, index: int, surprise: float) -> Fraction:
+        is_needed = self._taken_over[index] > 0
+        return Fraction(math.ceil(surprise), self._compared[index]) if is_needed else Fraction(0)
+
+
 def confirm(
-    model: Model,
+    decider: Decider,
     draw: Draw,
     judge: Callable[[Sequence[Span]], str],
     proved: Sequence[Span],
@@ -39,8 +71,9 @@ def confirm(
 ) -> int:
     """Draw for the `claimed` slices until `judge` gives the verdict. Returns the number of draws.
 
-    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of its
-    share of the risk. So the choice of what to draw next cannot add to the risk.
+    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
+    its share of the risk. So the choice of what to draw next cannot add to the risk. The other
+    half is the decider's.
     """
     rng, spans = np.random.default_rng(), list(proved)
     hits, draws, looks = (dict.fromkeys(claimed, 0) for _ in range(3))
@@ -51,15 +84,17 @@ def confirm(
             more = {at: max(int(draws[at] * (_GROWTH - 1)), fewest) for at in wanted}
             for owners in _blocks(more):
                 drawn = [draw(at, count, rng) for at, count in owners]
-                decisions = favoured(model, [*map(np.concatenate, zip(*drawn, strict=True))])
+                decisions = decider.decide([*map(np.concatenate, zip(*drawn, strict=True))], owners)
                 for at, count in owners:
                     hits[at] += int(decisions[:count].sum())
                     draws[at], decisions = draws[at] + count, decisions[count:]
                 advance(0, f"{sum(draws.values()):,} draws")
             for at in wanted:
                 looks[at] += 1
-                surprise = math.log(len(claimed) * looks[at] * (looks[at] + 1)) - math.log(risk)
-                fresh = chance_span(hits[at], draws[at], surprise)
+                surprise = math.log(2 * len(claimed) * looks[at] * (looks[at] + 1)) - math.log(risk)
+                low, high = chance_span(hits[at], draws[at], surprise)
+                doubt = decider.doubt(at, surprise)
+                fresh = low - doubt, high + doubt
                 require(_common(fresh, claimed[at]), "fresh draws contradict a sampled rate")
                 spans[at] = _common(fresh, spans[at]) or fresh
 
@@ -130,10 +165,12 @@ def draw_cells(tables: Tables, count: int, rng: np.random.Generator) -> list[Int
 def _cells(weights: BigInts, count: int, rng: np.random.Generator) -> Ints:
     """Each cell owns a stretch of the 62-bit numbers, in proportion to its weight."""
     ends = ((weights.cumsum() << 62) // weights.sum()).astype(np.int64)
-    numbers = rng.integers(2**62, size=count)
-    # The first 12 bits settle most numbers' cells, which spares the search.
+    # The first 12 bits settle most numbers' cells, which spares drawing the others and the search.
+    firsts = rng.integers(2**12, size=count, dtype=np.uint16)
     cell_at = ends.searchsorted(np.arange(2**12 + 1) << 50, "right")
-    cells: Ints = np.where(cell_at[:-1] == cell_at[1:], cell_at[1:], -1).take(numbers >> 50)
-    unsettled = np.flatnonzero(cells < 0)
-    cells[unsettled] = ends.searchsorted(numbers[unsettled], "right")
+    table = np.where(cell_at[:-1] == cell_at[1:], cell_at[1:], len(ends))
+    cells: Ints = table.astype(np.min_scalar_type(len(ends))).take(firsts)
+    unsettled = np.flatnonzero(cells == len(ends))
+    numbers = firsts[unsettled].astype(np.int64) << 50 | rng.integers(2**50, size=len(unsettled))
+    cells[unsettled] = ends.searchsorted(numbers, "right")
     return cells

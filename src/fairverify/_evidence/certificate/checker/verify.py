@@ -78,7 +78,7 @@ class ClaimCheck(ABC):
     def facts(self) -> dict[str, Any]:
         """What else the report must say."""
 
-    def run(self) -> Confirmed:
+    def run(self, quick: draws.Quick) -> Confirmed:
         report = self.certificate["report"]
         require(report["populations"] and report["policy"]["metrics"], "it asks no question")
         proved = {name: self.rates(name) for name in report["populations"]}
@@ -104,7 +104,10 @@ class ClaimCheck(ABC):
             return Confirmed(parts)
         require(0 < report["risk"] < 1, "it has sampled bounds, and no risk")
         risk = min(report["risk"], draws.LAXEST_RISK)
-        count = sum(self._confirm(at, proved[at], sampled[at], risk / len(drawn)) for at in drawn)
+        share = risk / len(drawn)
+        count = sum(
+            self._confirm(name, proved[name], sampled[name], share, quick) for name in drawn
+        )
         return Confirmed(parts, report["basis"], count, risk)
 
     def _judged(self, population: str, spans: Sequence[Span]) -> dict[str, Any]:
@@ -135,11 +138,13 @@ class ClaimCheck(ABC):
         drawn = self._judged(population, narrowest) if sampled else None
         return with_draws(self._judged(population, proved), drawn)
 
-    def _confirm(self, name: str, proved: Sequence[Span], sampled: Sampled, risk: float) -> int:
+    def _confirm(
+        self, name: str, proved: Sequence[Span], sampled: Sampled, risk: float, quick: draws.Quick
+    ) -> int:
         claimed = self.certificate["report"]["populations"][name]
         rests_on_draws = claimed["basis"] == "sampled" and claimed["verdict"] != "undecided"
         return draws.confirm(
-            self.model,
+            draws.Decider(self.model, quick),
             self.drawing(name),
             lambda spans: self._judged(name, spans)["verdict"],
             proved,
