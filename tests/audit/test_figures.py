@@ -205,3 +205,54 @@ def test_weights_move_a_cut_off_as_repeated_rows_do(cut, seed):
     )
     assert float(weighted["median"]) == repeated["s"].median()
     assert (weighted["selected"], weighted["threshold"]) == (plain["selected"], plain["threshold"])
+
+
+def test_the_laws_median_is_by_head_count():
+    table = {"g": [*"ab"] * 100, "s": range(200), "w": [1] * 100 + [9] * 100}
+    (view,) = audit(table, scores="s", threshold=50, sensitive="g", weight="w").views
+    assert [line.hits for line in view.local_law_144["scoring"]] == [50, 50]
+
+
+@pytest.mark.parametrize(
+    ("metric", "label", "decision"),
+    [
+        ("true_positive_ratio", 1, 1),
+        ("false_negative_ratio", 1, 0),
+        ("false_positive_ratio", 0, 1),
+        ("true_negative_ratio", 0, 0),
+    ],
+)
+def test_ratios_of_error_rates(loans, metric, label, decision):
+    report = audit(loans, decisions="approved", sensitive="sex", label="repaid", metric=metric)
+    rows = loans[loans["repaid"] == label]
+    rates = (rows["approved"] == decision).groupby(rows["sex"]).mean()
+    found = report.views[0].metrics[metric]
+    assert (float(found.value), found.decides) == (pytest.approx(rates.min() / rates.max()), True)
+    assert found.low < found.value < found.high
+
+
+def test_merged_groups_and_chosen_intersections(loans):
+    options = {"decisions": "approved", "sensitive": ["sex", "race", "income:50"]}
+    merged = audit(loans, merge="Other=Asian,race=Rare", cross="race,sex", **options)
+    renamed = loans.replace({"Asian": "Other", "Rare": "Other"})
+    expected = audit(renamed, cross="sex, Race", **options)
+    assert [view.attributes for view in merged.views[3:]] == [("sex", "race")]
+    assert groups(merged, 3) == groups(expected, 3)
+
+
+def test_the_usual_rule_stands_beside_the_verdict():
+    report = audit(counted(("a", 393, 1000), ("b", 500, 1000)), decisions="d", sensitive="g")
+    assert (report.verdict, groups(report)["a"]["usual_rule"]) == ("undecided", True)
+    assert "significantly under 1, flags g=a." in str(report)
+
+
+def test_no_file_holds_one_persons_values(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": [*"ab"] * 300 + ["c"], "s": rng.random(601).round(7)})
+    table["y"] = rng.random(601) < table["s"]
+    options = {"scores": "s", "threshold": 0.5, "label": "y", "sensitive": "g", "law_144": True}
+    report = audit(table, html=tmp_path / "a.html", **options)
+    text = report.to_json() + (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert [score for score in table["s"] if str(score) in text] == [table["s"].median()]
+    assert groups(report)["c"]["rates"]["positive"] is None
+    assert report.views[0].local_law_144["selection"][2].hits is None

@@ -210,7 +210,10 @@ def test_groups_known_as_probabilities(ratio, verdict):
     assert float(rate(regression)) == pytest.approx(fitted[0])
     assert regression["ratio"]["low"] < ratio < regression["ratio"]["high"]
     assert (weighted["ratio"]["verdict"] == "holds") == (ratio > 0.5)
-    assert report.verdict == verdict
+    assert (report.verdict, report.more_rows) == (verdict, None)
+    alone = audit(table, decisions="d", group_shares="race=p,q", estimate="regression")
+    assert rate(groups(alone)["p"]) == rate(regression)
+    assert ("--estimate" in str(report), alone.exit_code) == (ratio == 0.65, int(ratio < 1))
 
 
 def test_certain_probabilities_give_the_known_groups_rates(loans):

@@ -2,7 +2,7 @@
 
 The errors allow each row its own variance. Without controls they are Welch's. Amounts are often
 skewed, so each interval is widened on the side of the longer tail (Johnson's correction), and for
-one extreme row that a small group may have missed.
+extreme rows that a small group may have missed.
 """
 
 import math
@@ -32,7 +32,9 @@ from fairverify._verdict import against_limit
 _SINGULAR = 1e-10
 # The factor by which controls may multiply the variance of a difference: an R squared of 0.9.
 _MOST_INFLATION = 10
-_SAMPLED_RESIDUALS = 20_000
+_SAMPLED_RESIDUALS = 50_000
+# An extreme row is one in 400. A normal one is so many mean deviations out, and needs no allowance.
+_RARE, _NORMAL_TAIL = 1 / 400, 3.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Levels:
     # The third cumulant of each mean, and the effective number of rows behind it.
     skews: Floats
     sizes: Floats
-    # How far one more row, extreme for a group of that size, would raise or lower each mean.
+    # How far two more rows from the table's long tail would raise or lower each mean.
     rises: Floats
     falls: Floats
 
@@ -212,9 +214,12 @@ class _Design:
         squares = self._products(pulls * pulls * unbiased / heads)
         covariance = inverse[:size] @ squares @ inverse[:, :size]
         skews = self.groups.power(3).T @ (pulls * pulls * pulls / heads**2) / totals**3
+        spreads = self.groups.T @ np.abs(pulls) / totals
+        usual = spreads @ totals / totals.sum()
         seen = residuals[weights > 0][:: len(weights) // _SAMPLED_RESIDUALS + 1]
-        rarest = 1 / np.maximum(2 * sizes, 2)
-        rises, falls = np.quantile(seen if len(seen) else [0], [1 - rarest, rarest]) / sizes
+        tails = np.abs(np.quantile(seen if len(seen) else [0], [1 - _RARE, _RARE]))
+        excess = np.maximum(tails - _NORMAL_TAIL * usual, 0)
+        rises, falls = 2 * excess[:, None] * np.maximum(spreads / (usual or 1), 1) / sizes
 
         # Weighting each row by its probabilities blends the regression's levels.
         blends = {"weighted": self.gram[:size, :size] / totals[:, None], "regression": np.eye(size)}

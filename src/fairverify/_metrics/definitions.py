@@ -187,7 +187,7 @@ MEANINGS = {
         for n in ERROR_RATIOS
     },
     AMOUNT_GAP: "widest gap in the mean against a group",
-    ADJUSTED_GAP: "widest gap in the mean against a group, with controls",
+    ADJUSTED_GAP: "widest adjusted gap in the mean against a group",
 }
 # The metrics that must be at least `min_ratio`. The others must be at most `max_gap`.
 RATIOS = {*ERROR_RATIOS, *(name for name, metric in METRICS.items() if metric.is_ratio)}

@@ -9,7 +9,7 @@ _RATES = (
 )
 _AMOUNTS = (
     "Differences in means are fitted by least squares, with errors that allow each row its own "
-    "variance. Each interval is widened for skew, and for an extreme row that a small group may "
+    "variance. Each interval is widened for skew, and for extreme rows that a small group may "
     "have missed. A missing value of a control has a level of its own."
 )
 _SHARING = (
