@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,6 +106,8 @@ class Dataset:
     called: "Caller | None" = None
     # Set for the rates of a population file. `problem` then counts nobody, as its rows stand in.
     declared: DeclaredProblem | None = None
+    # Columns that were read as numbers on the way.
+    numbers: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def why_called(self) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairverify._binding.blocks import named_blocks
-from fairverify._binding.columns import table_columns
+from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import bind_attribute, parse_request
 from fairverify._binding.guess.spellings import refuse_measures
 from fairverify._binding.scan import scan
@@ -14,7 +14,6 @@ from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.problem import Attribute, Problem
-from fairverify._ir.variables import Categorical
 from fairverify._sources.names import folded
 from fairverify._sources.tables.table import Table
 
@@ -59,23 +58,21 @@ def read_strata(
     return Strata(columns, tuple(names), codes.astype(np.int32))
 
 
-def read_controls(texts: Sequence[str], table: Table, problem: Problem) -> list[Control]:
+def read_controls(texts: Sequence[str], dataset: Dataset) -> list[Control]:
     """A missing value gets a level of its own, so that nobody is dropped."""
-    plain = {text: column for text in texts if (column := table.find(text))}
-    _refuse_clashes(list(plain.values()), table, problem, "--control")
+    table, problem = dataset.table, dataset.problem
+    plain = {text: column for text in texts if (column := table.find(text)) in dataset.numbers}
+    _refuse_clashes(list(plain), table, problem, "--control")
     coded = _attributes([text for text in texts if text not in plain], table, problem, "--control")
     controls = [Control(each.name, None, each.codes.astype(int) + 1) for each in coded]
-    for column in table_columns(table, list(dict.fromkeys(plain.values()))):
-        values, gaps = column.values, np.isnan(column.values)
-        if isinstance(column.variable, Categorical):
-            controls.append(Control(column.name, None, np.where(gaps, 0, values + 1).astype(int)))
-        elif np.isinf(values).any():
-            place = table.place(int(np.isinf(values).argmax()))
-            raise InputError(f"{place}: the control {column.name!r} is infinite. Correct it.")
-        elif gaps.any():
-            controls.append(Control(column.name, np.nan_to_num(values), gaps.astype(int)))
-        else:
-            controls.append(Control(column.name, values, None))
+    for name in filter(None, dict.fromkeys(plain.values())):
+        values, gaps = dataset.numbers[name], None
+        if not np.isfinite(values).all():
+            if np.isinf(values).any():
+                place = table.place(int(np.isinf(values).argmax()))
+                raise InputError(f"{place}: the control {name!r} is infinite. Correct it.")
+            values, gaps = np.nan_to_num(values), np.isnan(values).astype(int)
+        controls.append(Control(name, values, gaps))
     return controls
 
 

@@ -133,7 +133,7 @@ def people_of(dataset: Dataset, options: Options, *, scored: bool = True) -> Peo
     if question.within:
         strata = read_strata(question.within, table, problem, kept, options.reading.as_is)
     if options.decisions.amounts is not None:
-        controls = tuple(c.only(kept) for c in read_controls(options.audit.control, table, problem))
+        controls = tuple(c.only(kept) for c in read_controls(options.audit.control, dataset))
     return People(
         # The model's own threshold decides nothing where its scores are cut here.
         replace(dataset, threshold=None) if cut else dataset,

@@ -24,10 +24,12 @@ from fairverify._ir.variables import Numeric
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
 from fairverify._sources.tables.opening import reusable
-from fairverify._sources.tables.table import Table
+from fairverify._sources.tables.table import Batch, Table
+from fairverify._sources.tables.values import as_value
 
 # Squares of scores are added up in floats.
 _LARGEST_SCORE = 1e100
+_FIRST_VALUES = 200
 
 
 def load_recorded(data: object, options: Options) -> Dataset:
@@ -42,12 +44,20 @@ def load_recorded(data: object, options: Options) -> Dataset:
     if source.decisions is None:
         kind = "amount" if source.scores is None else "score"
     model = Model("column", f"the {kind}s in the column {column!r}", (0, 1), (), (), (), ONE_TREE)
+    numbers = {}
     if kind != "decision":
-        pieces: list[Floats] = []
-        visitor = Visitor([column], [], lambda batch, _: pieces.append(batch.numbers(column)))
-        scanned = scan_roles((), {}, roles, visitor)
-        values = np.concatenate(pieces)
-        pieces.clear()
+        # Controls are read in the same pass, since parsing the table is most of the work.
+        controls = filter(None, map(table.find, options.audit.control))
+        wanted = [column, *(name for name in controls if _holds_numbers(table, name))]
+        pieces: dict[str, list[Floats]] = {name: [] for name in wanted}
+
+        def visit(batch: Batch, _: object) -> None:
+            for name, parts in pieces.items():
+                parts.append(batch.numbers(name))
+
+        scanned = scan_roles((), {}, roles, Visitor(wanted, [], visit))
+        numbers = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
+        values = numbers[column]
         if column in table.float32_columns:
             values = values.astype(np.float32)
     else:
@@ -93,7 +103,15 @@ def load_recorded(data: object, options: Options) -> Dataset:
         scores=lambda: None if kind == "decision" else values,
         read_options=ReadOptions(),
         again=partial(load_recorded, data),
+        numbers=numbers,
     )
+
+
+def _holds_numbers(table: Table, column: str) -> bool:
+    """Whether most of its first values are numbers, so that text among them is a mistake."""
+    first = np.asarray(table.head().stored(column)[:_FIRST_VALUES]).tolist()
+    numbers = [table.spelling.number(as_value(cell)) for cell in first]
+    return numbers.count(None) < sum(number == number for number in numbers if number is not None)
 
 
 def _refuse_gaps(

@@ -32,7 +32,7 @@ from fairverify._verdict import against_limit
 _SINGULAR = 1e-10
 # The factor by which controls may multiply the variance of a difference: an R squared of 0.9.
 _MOST_INFLATION = 10
-_SAMPLED_RESIDUALS = 50_000
+_SAMPLED_RESIDUALS, _RUN = 50_000, 8192
 # An extreme row is one in 400. A normal one is so many mean deviations out, and needs no allowance.
 _RARE, _NORMAL_TAIL = 1 / 400, 3.5
 
@@ -191,6 +191,7 @@ class _Design:
         self.sparse = sparse.hstack([self.groups, *levels], "csr") if levels else self.groups
         self.dense = np.array([*numbers.values()]).reshape(-1, rows)
         self.dense -= (self.dense @ self.weights / (self.weights.sum() or 1))[:, None]
+        self._transposed = self.sparse.T.tocsr()
         self.gram = self._products(self.weights)
 
     def fit(self, amounts: Floats, chosen: str) -> dict[str, Levels]:
@@ -205,8 +206,7 @@ class _Design:
 
         totals = np.maximum(self.groups.T @ weights, 1e-100)
         sizes = totals**2 / np.maximum(self.groups.power(2).T @ (weights**2 / heads), 1e-200)
-        people = heads @ (weights > 0)
-        spare = max(people - np.count_nonzero(self.gram.diagonal()[:size]), 1)
+        spare = max(float(heads @ (weights > 0) - np.count_nonzero(totals > 1e-100)), 1)
         # A fit lies closer to its rows than the truth does, by a row for each of its terms.
         unbiased = self.groups @ (sizes / np.maximum(sizes - 1, 0.5))
         unbiased *= spare / max(spare - len(self.owners), 0.5)
@@ -244,7 +244,7 @@ class _Design:
 
     def redundant(self) -> list[str]:
         def rank(used: Bools) -> int:
-            return int(used.sum()) - self._inverse(used)[1].shape[1]
+            return int(used.sum() - self._inverse(used)[1].shape[1])
 
         whole = rank(np.ones(len(self.owners), np.bool_))
         is_full = whole == rank(np.zeros(len(self.owners), np.bool_)) + len(self.owners)
@@ -261,10 +261,12 @@ class _Design:
 
     def _products(self, weights: Floats) -> Floats:
         """The weighted sum of products of each pair of columns."""
-        weighted, dense = self.sparse.multiply(weights[:, None]).tocsr().T, self.dense
+        weighted, dense = self._transposed.copy(), self.dense
+        weighted.data *= weights[weighted.indices]
         mixed = np.array([weighted @ column for column in dense]).reshape(-1, weighted.shape[0])
-        corner = np.array([dense @ (column * weights) for column in dense])
-        corner = corner.reshape(len(dense), len(dense))
+        # In runs that stay in the cache.
+        runs = (slice(start, start + _RUN) for start in range(0, len(weights), _RUN))
+        corner = sum(dense[:, rows] * weights[rows] @ dense[:, rows].T for rows in runs)
         return np.block([[(weighted @ self.sparse).toarray(), mixed.T], [mixed, corner]])
 
     def _inverse(self, used: Bools) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ highest group is the reference, every pair counts, since any group may truly be 
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Protocol
@@ -17,11 +17,13 @@ from sympy import Rational, S
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.bound import (
     Bound,
+    as_mpq,
     complement,
     gap,
     larger,
     mean,
     quotient,
+    rational,
     smallest_over_largest,
     weighted_sum,
 )
@@ -237,9 +239,9 @@ class MetricQuestion:
             return ratios | {self.reference: _ONE} if base and base.lower else {}
         # A group is compared with the highest of the others, so two leaders are enough.
         leaders = {
-            at
-            for end in (lambda at: values[at].lower, lambda at: values[at].upper)
-            for at in sorted(values, key=end)[-2:]
+            group
+            for end in ("lower", "upper")
+            for group in sorted(values, key=lambda g: as_mpq(getattr(values[g], end)))[-2:]
         }
         if not any(values[at].lower for at in leaders):
             return {}
@@ -286,12 +288,11 @@ class MetricQuestion:
         return float(combine(lows)), float(combine(highs))
 
 
-def _to_highest(own: Bound, others: Sequence[Bound]) -> Bound:
-    surely, maybe = max(each.lower for each in others), max(each.upper for each in others)
-    return Bound(
-        own.lower / maybe if own.lower < maybe else S.One,
-        own.upper / surely if own.upper < surely else S.One,
-    )
+def _to_highest(rate: Bound, others: Sequence[Bound]) -> Bound:
+    low, high = as_mpq(rate.lower), as_mpq(rate.upper)
+    surely, maybe = max(as_mpq(o.lower) for o in others), max(as_mpq(o.upper) for o in others)
+    pairs = (low, maybe), (high, surely)
+    return Bound(*(rational(top / bottom) if top < bottom else S.One for top, bottom in pairs))
 
 
 Floor = Callable[[IntervalBand, IntervalBand], Floats]
@@ -334,7 +335,7 @@ def judge(views: Sequence[Askable], policy: Policy, confidence: float) -> Judgem
     others = [(name,) for name in policy.reported if name not in policy.deciding]
     families = [_Family(names, views, policy, confidence) for names in (policy.deciding, *others)]
     for family in families:
-        for (at, name), finding in family.findings().items():
+        for (at, name), finding in family.findings.items():
             findings[at][name] = finding
     verdict = overall(own[name].verdict for own in findings for name in policy.deciding)
     return Judgement(verdict, findings, families[0])
@@ -347,39 +348,42 @@ class _Family:
         self, names: Sequence[str], views: Sequence[Askable], policy: Policy, confidence: float
     ) -> None:
         self._asked = {
-            (at, name): view.questions(name, policy)
-            for at, view in enumerate(views)
+            (index, name): view.questions(name, policy)
+            for index, view in enumerate(views)
             for name in names
         }
-        pairs = sum(max(each.pairs for each in own) for own in self._asked.values())
+        pairs = sum(max(question.pairs for question in ways) for ways in self._asked.values())
         self._alone = (1 - confidence) / 2 if confidence else None
         self._shared = self._alone and self._alone / max(pairs, 1)
 
-    def findings(
-        self, growth: float = 1, *, by_group: bool = True
-    ) -> dict[tuple[int, str], Finding]:
-        # Saying that all pairs pass is wrong only if the truly worst one passes. So that claim
-        # needs no sharing of the chance, and where it can be made it tightens the intervals.
-        all_pass = self._alone is not None and all(
-            each.finding(self._alone, growth, by_group=False).verdict == "holds"
-            for own in self._asked.values()
-            for each in own
-        )
+    @cached_property
+    def findings(self) -> dict[tuple[int, str], Finding]:
+        all_pass = self._all_pass(1)
 
         def answer(question: Asked) -> Finding:
-            finding = question.finding(self._shared, growth, by_group=by_group)
+            finding = question.finding(self._shared)
             return _within_limit(finding, question) if all_pass else finding
 
-        return {key: _agreed([answer(each) for each in own]) for key, own in self._asked.items()}
+        return {key: _agreed([*map(answer, ways)]) for key, ways in self._asked.items()}
+
+    def _all_pass(self, growth: float) -> bool:
+        """That all pairs pass is wrong only if the truly worst one passes, so it shares no risk."""
+        every = (question for ways in self._asked.values() for question in ways)
+        return self._alone is not None and _all_are("holds", every, self._alone, growth)
 
     def growth(self) -> float | None:
-        def decides(growth: float) -> bool:
-            found = self.findings(growth, by_group=False).values()
-            return overall(each.verdict for each in found) != "undecided"
+        def fails(growth: float, asked: Iterable[Sequence[Asked]]) -> Iterator[Sequence[Asked]]:
+            return (ways for ways in asked if _all_are("violated", ways, self._shared, growth))
 
-        if any(finding.is_disputed for finding in self.findings(by_group=False).values()):
+        if any(finding.is_disputed for finding in self.findings.values()):
             return None
-        return least_growth(decides, _MOST_GROWTH, 1.005)
+        if not (failing := [*fails(_MOST_GROWTH, self._asked.values())]):
+            return least_growth(self._all_pass, _MOST_GROWTH, 1.005)
+        return least_growth(lambda growth: any(fails(growth, failing)), _MOST_GROWTH, 1.005)
+
+
+def _all_are(verdict: Verdict, asked: Iterable[Asked], tail: float | None, growth: float) -> bool:
+    return all(each.finding(tail, growth, by_group=False).verdict == verdict for each in asked)
 
 
 def least_growth(suffices: Callable[[float], bool], most: float, within: float) -> float | None:

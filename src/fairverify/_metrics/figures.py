@@ -71,14 +71,17 @@ class ScoreReader:
         self.scores, self.labels = scores, None if labels is None else labels[scores.order]
 
     def by_group(self, grouping: Grouping) -> list[ScoreFigures | None]:
-        order = self.scores.order
-        heads = grouping.heads[order] if grouping.problem.is_counted else grouping.heads
-        return [self._of(rows, weights, heads[rows]) for rows, weights in grouping.members(order)]
+        order, is_counted = self.scores.order, grouping.problem.is_counted
+        heads = grouping.heads[order] if is_counted else grouping.heads
+        return [
+            self._of(rows, weights, heads[rows] if is_counted else heads[: len(rows)])
+            for rows, weights in grouping.members(order)
+        ]
 
     def _of(self, places: Ints, weights: Floats, heads: Floats) -> ScoreFigures | None:
         """For some rising places in the order of the scores."""
         if not weights.all():
-            places, heads, weights = (each[weights > 0] for each in (places, heads, weights))
+            places, heads, weights = places[weights > 0], heads[weights > 0], weights[weights > 0]
         if heads.sum() < LEAST_SHOWN:
             return None
         weights = weights / weights.max()
@@ -91,7 +94,8 @@ class ScoreReader:
         if self.labels is None or not (labelled := (labels := self.labels[places]) >= 0).any():
             return ScoreFigures(mean, variance, size, None, ())
         if not labelled.all():
-            values, weights, heads, labels = (c[labelled] for c in (values, weights, heads, labels))
+            values, weights, heads = values[labelled], weights[labelled], heads[labelled]
+            labels = labels[labelled]
         good = weights * labels
         bands = self._calibration(values, weights, good, heads)
         return ScoreFigures(mean, variance, size, auc(values, good, weights - good), bands)
@@ -132,7 +136,7 @@ class ScoreReader:
 
 def auc(values: Floats, good: Floats, bad: Floats) -> float | None:
     """From scores that are already in order, which scikit-learn would sort for every group."""
-    starts = np.flatnonzero(np.pad(values[1:] != values[:-1], (1, 0), constant_values=True))
-    good, bad = np.add.reduceat(good, starts), np.add.reduceat(bad, starts)
-    pairs = good.sum() * bad.sum()
-    return float(good @ (np.cumsum(bad) - bad / 2) / pairs) if pairs else None
+    ends = np.append(np.flatnonzero(values[1:] != values[:-1]), len(values) - 1)
+    goods, bads = np.cumsum(good)[ends], np.cumsum(bad)[ends]
+    area = goods[0] * bads[0] + np.diff(goods) @ (bads[1:] + bads[:-1])
+    return float(area / 2 / pairs) if (pairs := goods[-1] * bads[-1]) else None

@@ -165,7 +165,9 @@ def _regressed(
     rates = influence @ hits
     squares = influence**2 / heads
     variances = squares @ (hits - rates @ chances) ** 2
-    for value, rate, square, variance in zip(present, rates, squares, variances, strict=True):
+    for value, rate, square, variance in zip(
+        present.tolist(), rates, squares, variances, strict=True
+    ):
         # With probabilities of only 0 and 1, this gives back the exact share.
         share = rational(Fraction(float(np.clip(rate, 0, 1))).limit_denominator(10**7))
         size = 1 / square.sum()

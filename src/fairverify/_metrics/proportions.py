@@ -86,7 +86,8 @@ def samples_by_stratum(
     rows = totals = squares = tally.count(codes, 2 * size)
     heaviest = np.ones_like(totals)
     if problem.weights is not None:
-        people, apiece = (problem.weights > 0).astype(np.int64), problem.weights
+        people: Any = (problem.weights > 0).astype(np.int64)
+        apiece = problem.weights
         if problem.is_counted:
             apiece = people if belonging is None else people * belonging
             people = problem.weights.astype(object) // np.maximum(apiece, 1)

@@ -151,6 +151,8 @@ def highest(groups: Mapping[int, Rates], mix: Sequence[mpq]) -> int | None:
     """The first of those with the highest rate. A stratum without rows adds nothing to it."""
 
     def overall(group: int) -> mpq:
+        if len(mix) == 1:
+            return groups[group][0] or 0
         return sum(share * rate for share, rate in zip(mix, groups[group], strict=True) if rate)
 
     return max(groups, key=overall, default=None)

@@ -36,6 +36,8 @@ from fairverify._verdict import overall
 # The rule lets an auditor leave a category out of the ratios only below this share of the data.
 _LAW_LEAST_SHARE = Fraction(2, 100)
 _SIGNIFICANT = 0.05
+# Each group's hits, and all its people.
+Heads = list[tuple[int, int]]
 
 
 class Describer:
@@ -43,6 +45,7 @@ class Describer:
         self.found, self.people, self.policy = found, found.people, found.policy
         people = found.people
         self.sweep = Sweep(people) if found.options.audit.sweep else None
+        self._reader = ScoreReader(people.scores, people.problem.labels) if people.scores else None
         self.raw = None
         if people.strata:
             policy = replace(self.policy, reported=(RATIO,), deciding=(RATIO,))
@@ -57,28 +60,25 @@ class Describer:
             return None
         return at_median(scores, problem.weights if problem.is_counted else None)
 
-    @cached_property
-    def _reader(self) -> ScoreReader | None:
-        return self.people.scores and ScoreReader(self.people.scores, self.people.problem.labels)
-
     def views(self) -> list[ViewFindings]:
         return [self._view(index) for index in range(len(self.found.views))]
 
     def _view(self, index: int) -> ViewFindings:
         view, findings = self.found.views[index], self.found.judgement.findings[index]
-        grouping, raw = view.grouping, self.raw and self.raw.views[index]
+        grouping, raw = view.grouping, self.raw.views[index] if self.raw else None
         groups: list[Any] = []
         law, sweep = {}, None
         if isinstance(view, AmountView):
             groups += self._amounts(view, findings)
         elif isinstance(view, RateView):
-            groups += self._groups(view, index)
-            sweep = self.sweep and self.sweep.of(view)
+            heads = None if grouping.shares else _heads(view, self.people.favoured)
+            groups += self._groups(view, index, heads)
+            sweep = self.sweep.of(view) if self.sweep else None
             # The rule is about people whose category is known.
-            if not grouping.shares and not (self.people.cut and self.people.cut.rule == "median"):
-                law["selection"] = self._law_table(view, self.people.favoured)
-            if not grouping.shares and self.median:
-                law["scoring"] = self._law_table(view, self.median.favoured)
+            if heads and not (self.people.cut and self.people.cut.rule == "median"):
+                law["selection"] = self._law_table(view, heads)
+            if heads and self.median:
+                law["scoring"] = self._law_table(view, _heads(view, self.median.favoured))
         return ViewFindings(
             grouping.attributes,
             overall(findings[name].verdict for name in self.policy.deciding),
@@ -88,7 +88,7 @@ class Describer:
             tuple(groups),
             {name: self._metric(name, findings[name]) for name in self.policy.reported},
             law,
-            raw and _reference(raw),
+            _reference(raw) if raw else None,
             sweep,
         )
 
@@ -98,13 +98,12 @@ class Describer:
         value = lower if lower == upper else None
         return MetricFindings(value, lower, upper, found.low, found.high, *ruling)
 
-    def _groups(self, view: RateView, index: int) -> Iterator[GroupFindings]:
+    def _groups(self, view: RateView, index: int, heads: Heads | None) -> Iterator[GroupFindings]:
         grouping, reference, strata = view.grouping, view.reference, self.people.strata
         found, compared = self.found.judgement.findings[index][RATIO], set(view.compared)
         figures = self._reader.by_group(grouping) if self._reader else [None] * len(view.rows)
         # Fisher's test needs every person to count once.
-        is_even = grouping.problem.is_counted or grouping.weights.min() == 1
-        heads = _heads(view, self.people.favoured) if is_even and not grouping.shares else None
+        heads = heads if grouping.problem.is_counted or grouping.weights.min() == 1 else None
         for group, rows in enumerate(view.rows):
             # The rates of one person are that person's decision and label.
             is_shown = rows > 1 or group in compared
@@ -159,12 +158,10 @@ class Describer:
             return bool(self.found.confidence and against.high < 1)
         return p_value < _SIGNIFICANT
 
-    def _law_table(self, view: RateView, hits: Bools) -> list[Category]:
+    def _law_table(self, view: RateView, heads: Heads) -> list[Category]:
         """Heads are counted, and the reference is the highest, whatever else was asked for."""
-        counts, least = _heads(view, hits), _LAW_LEAST_SHARE * self.people.size
-        compared = set(view.compared)
-        lines = []
-        for group, (selected, rows) in enumerate(counts):
+        least, compared, lines = _LAW_LEAST_SHARE * self.people.size, set(view.compared), []
+        for group, (selected, rows) in enumerate(heads):
             rate = ratio(selected, rows) if rows > 1 or group in compared else None
             is_excluded = group not in compared and rows < least
             shown = None if rows and rate is None else selected
@@ -216,8 +213,7 @@ def _reference(view: GroupView) -> Mapping[str, str] | None:
     return None if view.reference is None else view.grouping.names[view.reference]
 
 
-def _heads(view: RateView, hits: Bools) -> list[tuple[int, int]]:
-    """Count each group's hits, and all its people."""
+def _heads(view: RateView, hits: Bools) -> Heads:
     counts = view.grouping.counts(hits.view(np.uint8), 2, weighted=False)[:, 0].tolist()
     return [(selected, refused + selected) for refused, selected in counts]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -153,11 +153,13 @@ class Selection:
 
 def as_json(value: Any) -> Any:
     """Write fractions as text, and the open end of an interval as null."""
-    if value is None or isinstance(value, str | int | float):
-        return None if value in (math.inf, -math.inf) else value
-    if isinstance(value, Rational | Fraction):
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [as_json(item) for item in value]
+    if hasattr(value, "denominator"):
         return fraction_text(value)
-    if is_dataclass(value) or isinstance(value, Mapping):
-        items = value.items() if isinstance(value, Mapping) else vars(value).items()
-        return {key: as_json(item) for key, item in items}
-    return [as_json(item) for item in value]
+    items = value.items() if isinstance(value, dict) else vars(value).items()
+    return {key: as_json(item) for key, item in items}

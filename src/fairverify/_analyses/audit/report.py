@@ -93,7 +93,7 @@ class AuditReport(Gating):
             Notes(method.assumptions(audit), title=ASSUMED, shown=Shown.FILES),
             *subject.closing(),
         ]
-        headline = gate and wording.gate_headline(audit, gate)
+        headline = wording.gate_headline(audit, gate) if gate else None
         return Document(
             Headline(self.verdict, confidence_words(self.confidence), "", wording.reasons(audit)),
             blocks,

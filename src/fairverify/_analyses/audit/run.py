@@ -106,11 +106,11 @@ def _selection(describer: Describer) -> Selection:
         cut.rule if cut else given,
         selected if people.controls is None else None,
         bool(scores and scores.lower_is_better),
-        cut and cut.at,
+        cut.at if cut else None,
         cut.asked if cut and cut.rule == "top" else None,
         problem.heads(cut.tied) if cut and cut.tied is not None else 0,
-        weighted and weighted.at,
-        median and median.at,
+        weighted.at if weighted else None,
+        median.at if median else None,
     )
 
 

@@ -76,6 +76,9 @@ def _least_ratio(rates: dict[int, Rates], named: int | None, mix: Sequence[mpq])
     reference = highest(rates, mix) if named is None else named
     if len(rates) < 2 or reference not in rates:
         return None
+    if len(mix) == 1:
+        (base,), least = rates[reference], min(rate or 0 for (rate,) in rates.values())
+        return rational(least / base) if base else None
     pairs = [in_shared_strata(group, rates[reference], mix) for group in rates.values()]
     ratios = [pair[0] / pair[1] for pair in pairs if pair and pair[1]]
     return rational(min(ratios)) if len(ratios) == len(pairs) else None

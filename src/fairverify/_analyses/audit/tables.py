@@ -85,9 +85,9 @@ def amounts(audit: Audit) -> Iterator[Block]:
         figures = [cell for against in shown for cell in _interval(audit, against, alone=alone)]
         ruling, dot = _ruling(audit, view, group), None
         if (against := audit.against(group)) and against.value is not None:
-            ends = (0, 0) if alone else (against.low, against.high)
+            low, high = (0.0, 0.0) if alone else (against.low, against.high)
             is_floor = not audit.selection.lower_is_better
-            dot = Dot(float(against.value), *ends, limit, is_floor, ruling.verdict)
+            dot = Dot(float(against.value), low, high, limit, is_floor, ruling.verdict)
         mean = number_cell(amount and amount.mean, audit.places)
         return [count_cell(group.rows), mean, *figures, ruling, Cell(drawing=dot)]
 
@@ -111,7 +111,7 @@ def ratios(audit: Audit) -> Table:
             if (ratio := group.ratio) and ratio.value is not None:
                 value, verdict = float(ratio.value), _ruling(audit, view, group).verdict
                 texts = percent(group.rates["positive"]), _interval(audit, ratio)[0].text
-                ends = (ratio.low, ratio.high) if verdict else (value, value)
+                ends: tuple[float, float] = (ratio.low, ratio.high) if verdict else (value, value)
                 yield Mark(group_values(group.group), group.rows, *texts, value, *ends, verdict)
 
     line = f"where the true ratio lies, at {level(audit.confidence)} confidence"
