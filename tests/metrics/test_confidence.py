@@ -9,8 +9,8 @@ from scipy.stats import binom, binomtest
 from sympy import Rational
 
 from fairverify._ir.bound import Bound
-from fairverify._metrics.confidence import FORMS, View, judge, more_rows
-from fairverify._metrics.definitions import ERROR_RATIOS, METRICS, GroupRates, Policy
+from fairverify._metrics.confidence import View, judge, more_rows
+from fairverify._metrics.definitions import CONTRASTS, ERROR_RATIOS, METRICS, GroupRates, Policy
 from fairverify._metrics.proportions import (
     Evidence,
     Proportion,
@@ -86,7 +86,7 @@ def test_unequal_weights_keep_the_error_rate():
 
 
 def test_values_equal_those_of_exact():
-    assert set(FORMS) == {*METRICS, *ERROR_RATIOS}
+    assert set(CONTRASTS) == {*METRICS, *ERROR_RATIOS}
     rng, groups, rates = np.random.default_rng(1), [], []
     for at in range(4):
         tp, fn, fp, tn = rng.integers(20, 200, 4).tolist()

@@ -27,9 +27,8 @@ from fairverify._ir.bound import (
     smallest_over_largest,
     weighted_sum,
 )
-from fairverify._metrics.definitions import ERROR_RATIOS, Policy
+from fairverify._metrics.definitions import CONTRASTS, RATIOS, Contrast, Policy
 from fairverify._metrics.proportions import (
-    MEASURES,
     Evidence,
     IntervalBand,
     Sample,
@@ -40,56 +39,6 @@ from fairverify._verdict import Verdict, against_limit, overall
 
 _ONE = Bound.exactly(S.One)
 _MOST_GROWTH = 2.0**20
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """What groups are compared on: a proportion, or the first plus the second's complement."""
-
-    measures: tuple[str, ...]
-    scale: Rational = S.One
-    # Whether it is the share of the misses, in place of the hits.
-    is_complement: bool = False
-
-
-@dataclass(frozen=True)
-class Form:
-    """A metric as comparisons of pairs. Of two contrasts it takes the larger gap, or the mean."""
-
-    contrasts: tuple[Contrast, ...]
-    is_ratio: bool = False
-    takes_mean: bool = False
-    uses_reference: bool = False
-
-
-def _on(*measures: str) -> tuple[Contrast, ...]:
-    return tuple(Contrast((measure,)) for measure in measures)
-
-
-_BOTH = ("true_positive", "false_positive")
-FORMS = {
-    "statistical_parity": Form(_on("positive")),
-    "disparate_impact": Form(_on("positive"), is_ratio=True),
-    "reference_ratio": Form(_on("positive"), is_ratio=True, uses_reference=True),
-    "equal_opportunity": Form(_on("true_positive")),
-    "average_odds": Form(_on(*_BOTH), takes_mean=True),
-    "equalized_odds": Form(_on(*_BOTH)),
-    "accuracy_parity": Form(_on("accuracy")),
-    "true_negative_parity": Form(_on("false_positive")),
-    "balanced_accuracy_parity": Form((Contrast(_BOTH, S.Half),)),
-    "mistreatment": Form((Contrast(_BOTH),)),
-    "predictive_parity": Form(_on("precision")),
-    **{
-        name: Form((Contrast((measure,), is_complement=of_misses),), is_ratio=True)
-        for name, (measure, of_misses) in ERROR_RATIOS.items()
-    },
-}
-
-
-def measures_of(metrics: Iterable[str]) -> list[str]:
-    """List the proportions that the metrics compare. Those of amounts compare none."""
-    contrasts = [each for name in metrics if name in FORMS for each in FORMS[name].contrasts]
-    return [name for name in MEASURES if any(name in each.measures for each in contrasts)]
 
 
 class Asked(Protocol):
@@ -116,12 +65,9 @@ class View:
     groups: Sequence[Sample]
     # For `reference_ratio`. None stands for whichever group truly has the highest rate.
     reference: int | None = None
-    # The same groups under another assumption. A verdict must then stand under both.
-    alternative: Sequence[Sample] | None = None
 
     def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
-        estimates = [self.groups] if self.alternative is None else [self.groups, self.alternative]
-        return [MetricQuestion(name, groups, self.reference, policy) for groups in estimates]
+        return [MetricQuestion(name, self.groups, self.reference, policy)]
 
 
 @dataclass(frozen=True)
@@ -134,7 +80,7 @@ class Finding:
     verdict: Verdict
     # For a ratio, each compared group's own, by its index in the view.
     groups: Mapping[int, "Finding"] = field(default_factory=dict)
-    # With an alternative: the finding under each assumption.
+    # Where the groups were estimated in two ways: the finding under each.
     estimates: tuple["Finding", ...] = ()
 
     @property
@@ -192,16 +138,17 @@ class MetricQuestion:
     def __init__(
         self, name: str, groups: Sequence[Sample], reference: int | None, policy: Policy
     ) -> None:
-        self.form = FORMS[name]
-        self.limit, self.is_floor = policy.limit(name), self.form.is_ratio
-        self.sides = [Compared(groups, each, policy.min_group_size) for each in self.form.contrasts]
-        self.reference = reference if self.form.uses_reference else None
+        self.limit, self.is_floor = policy.limit(name), name in RATIOS
+        # Of two contrasts, a metric takes the larger gap or the mean.
+        self._contrasts, self.takes_mean = CONTRASTS[name], name == "average_odds"
+        self.sides = [Compared(groups, each, policy.min_group_size) for each in self._contrasts]
+        self.reference = reference if name == "reference_ratio" else None
         sizes = [len(side.members) for side in self.sides]
         self.pairs = sum(
             math.comb(size, 2) if self.reference is None else max(size - 1, 0) for size in sizes
         )
-        self._ratios = self._exact_ratios() if self.form.is_ratio else {}
-        self.value = self._least_ratio() if self.form.is_ratio else self._gap()
+        self._ratios = self._exact_ratios() if self.is_floor else {}
+        self.value = self._least_ratio() if self.is_floor else self._gap()
 
     def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> Finding:
         """With no `tail`, the sample's own values are judged, exactly."""
@@ -210,7 +157,7 @@ class MetricQuestion:
         if tail is None:
             groups = {at: self._judged(value, None) for at, value in self._ratios.items()}
             return replace(self._judged(self.value, None), groups=groups)
-        if not self.form.is_ratio:
+        if not self.is_floor:
             return self._judged(self.value, self._gap_ends(tail, growth))
         lows, highs = self._ratio_ends(tail, growth)
         others = np.array(self.sides[0].members) != self.reference
@@ -225,7 +172,7 @@ class MetricQuestion:
             return Finding(None, 0, math.inf, "undecided")
         low, high = (value.lower, value.upper) if ends is None else map(float, ends)
         limit = self.limit if ends is None else float(self.limit)
-        verdict = against_limit(low, high, limit, is_floor=self.form.is_ratio)
+        verdict = against_limit(low, high, limit, is_floor=self.is_floor)
         return Finding(value, float(low), float(high), verdict)
 
     def _exact_ratios(self) -> dict[int, Bound | None]:
@@ -261,9 +208,9 @@ class MetricQuestion:
     def _gap(self) -> Bound | None:
         gaps = [
             weighted_sum([(contrast.scale, gap(side.values))])
-            for contrast, side in zip(self.form.contrasts, self.sides, strict=True)
+            for contrast, side in zip(self._contrasts, self.sides, strict=True)
         ]
-        return mean(gaps) if self.form.takes_mean else reduce(larger, gaps)
+        return mean(gaps) if self.takes_mean else reduce(larger, gaps)
 
     def _ratio_ends(self, tail: float, growth: float) -> tuple[Floats, Floats]:
         (side,) = self.sides
@@ -284,7 +231,7 @@ class MetricQuestion:
             band = side.band(tail, growth)
             lows.append(max(_most(least_difference, band).max(), 0) * side.scale)
             highs.append(-_least(least_difference, band).min() * side.scale)
-        combine = np.mean if self.form.takes_mean else np.max
+        combine = np.mean if self.takes_mean else np.max
         return float(combine(lows)), float(combine(highs))
 
 

@@ -171,26 +171,52 @@ METRICS = {
     ),
 }
 DEFAULT_METRICS = tuple(METRICS)[:4]
-# These are judged only on a sample, by `audit`. Each is the smallest rate over the largest: of the
-# hits in a measure, or of its misses.
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """What a sample's groups are compared on: a proportion, or one plus another's complement."""
+
+    measures: tuple[str, ...]
+    scale: Rational = S.One
+    # Whether it is the share of the misses, in place of the hits.
+    is_complement: bool = False
+
+
+def _on(*measures: str) -> tuple[Contrast, ...]:
+    return tuple(Contrast((measure,)) for measure in measures)
+
+
+# Each is the smallest rate over the largest. They are judged only on a sample, by `audit`.
 ERROR_RATIOS = {
-    "true_positive_ratio": ("true_positive", False),
-    "false_negative_ratio": ("true_positive", True),
-    "false_positive_ratio": ("false_positive", False),
-    "true_negative_ratio": ("false_positive", True),
+    "true_positive_ratio": _on("true_positive"),
+    "false_negative_ratio": (Contrast(("true_positive",), is_complement=True),),
+    "false_positive_ratio": _on("false_positive"),
+    "true_negative_ratio": (Contrast(("false_positive",), is_complement=True),),
+}
+CONTRASTS = {
+    **{name: _on(*metric.rates) for name, metric in METRICS.items()},
+    "accuracy_parity": _on("accuracy"),
+    "balanced_accuracy_parity": (Contrast(_BOTH, S.Half),),
+    "mistreatment": (Contrast(_BOTH),),
+    "predictive_parity": _on("precision"),
+    **ERROR_RATIOS,
 }
 AMOUNT_GAP, ADJUSTED_GAP = "amount_gap", "adjusted_gap"
 MEANINGS = {
     **{name: metric.meaning for name, metric in METRICS.items()},
-    **{
-        n: f"smallest / largest {n.replace('_', ' ').replace('ratio', 'rate')}"
-        for n in ERROR_RATIOS
-    },
+    **{name: f"smallest / largest {name[:-5].replace('_', ' ')}rate" for name in ERROR_RATIOS},
     AMOUNT_GAP: "widest gap in the mean against a group",
     ADJUSTED_GAP: "widest adjusted gap in the mean against a group",
 }
 # The metrics that must be at least `min_ratio`. The others must be at most `max_gap`.
 RATIOS = {*ERROR_RATIOS, *(name for name, metric in METRICS.items() if metric.is_ratio)}
+
+
+def measures_of(metrics: Iterable[str]) -> list[str]:
+    """List the proportions that the metrics compare. Those of amounts compare none."""
+    contrasts = (contrast for name in metrics for contrast in CONTRASTS.get(name, ()))
+    return list(dict.fromkeys(name for contrast in contrasts for name in contrast.measures))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from sympy import Rational
 
 from fairverify._binding.people import People
 from fairverify._ir.bound import ANY_RATE, as_mpq, ratio
-from fairverify._metrics.confidence import Asked, View, measures_of
-from fairverify._metrics.definitions import Policy
+from fairverify._metrics.confidence import Asked, MetricQuestion
+from fairverify._metrics.definitions import Policy, measures_of
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.proportions import Proportion, Sample, outcomes, standardised
 from fairverify._populations.tally import Tally
@@ -82,11 +82,11 @@ class RateView(GroupView):
 
     def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
         compared = set(self.compared)
-        first, *second = (
+        estimates = (
             [sample if group in compared else {} for group, sample in enumerate(samples)]
             for samples in self.samples.values()
         )
-        return View(first, self.named, *second).questions(name, policy)
+        return [MetricQuestion(name, groups, self.named, policy) for groups in estimates]
 
     def left_out(self, policy: Policy) -> list[int]:
         samples, needed = self.samples[self.main], measures_of(policy.deciding)

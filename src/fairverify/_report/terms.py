@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from sympy import Rational
 
-from fairverify._metrics.confidence import measures_of
-from fairverify._metrics.definitions import RATIOS
+from fairverify._metrics.definitions import RATIOS, measures_of
 from fairverify._report.text import limit_text
 
 RATE_NAMES = {

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fairverify._analyses.audit import method, tables, wording
+from fairverify._analyses.audit import tables, wording
 from fairverify._analyses.audit.findings import ViewFindings, as_json
+from fairverify._analyses.audit.wording import Audit
 from fairverify._errors import listing
 from fairverify._metrics.comparisons import RATIO
-from fairverify._metrics.confidence import measures_of
+from fairverify._metrics.definitions import measures_of
 from fairverify._report.document import (
     ASSUMED,
     Block,
@@ -22,10 +23,34 @@ from fairverify._report.document import (
     Shown,
 )
 from fairverify._report.result import Gating
-from fairverify._report.text import confidence_words
+from fairverify._report.text import confidence_words, counted, in_words, level
 from fairverify._verdict import EXIT_CODES, Verdict
 
 SCHEMA = 1
+_RATES = (
+    "Each rate is an exact fraction of the rows, with an exact binomial (Clopper-Pearson) "
+    "interval. Two groups' intervals give one for their ratio or difference (MOVER)."
+)
+_AMOUNTS = (
+    "Differences in means are fitted by least squares, with errors that allow each row its own "
+    "variance. Each interval is widened for skew, and for extreme rows that a small group may "
+    "have missed. A missing value of a control has a level of its own."
+)
+_SHARING = (
+    "The chance of error is shared equally among all pairs of groups that are compared "
+    "(Bonferroni). Where no reference is named, every pair counts, since any group may truly be "
+    "the best off. A limit is broken only if a whole interval lies beyond it."
+)
+_WEIGHTS = (
+    "A weighted or standardised figure rests on an effective number of rows. Nothing allows for "
+    "rare people who weigh far more than any row of their group."
+)
+_ESTIMATES = (
+    "For groups known as probabilities, weighting each row by its probability is right if outcomes "
+    "follow only what the probabilities were made from, and otherwise tends to shrink a gap. "
+    "Regression on them is right if outcomes follow only the true group, and otherwise can "
+    "overstate one. Both assume calibrated probabilities."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,10 +62,10 @@ class AuditReport(Gating):
     views: tuple[ViewFindings, ...]
     # If undecided: about how many more rows would settle it, if any would.
     more_rows: int | None
-    _audit: wording.Audit
+    _audit: Audit
 
     @classmethod
-    def of(cls, audit: wording.Audit) -> "AuditReport":
+    def of(cls, audit: Audit) -> "AuditReport":
         return cls(audit.verdict, audit.confidence, tuple(audit.views), audit.more_rows, audit)
 
     @property
@@ -70,7 +95,7 @@ class AuditReport(Gating):
             "controls": list(audit.options.audit.control),
             "estimate": question.estimate or None,
             "policy": {**audit.policy.to_dict(), "min_share": str(question.min_share)},
-            "method": method.steps(audit),
+            "method": _method(audit),
             **audit.subject.to_dict(),
         }
         if gate := audit.gate:
@@ -89,8 +114,8 @@ class AuditReport(Gating):
             ),
             *([tables.changes(audit, gate)] if gate else []),
             *(tables.amounts(audit) if audit.has_amounts else self._rate_blocks()),
-            Notes(method.steps(audit), title="Method", shown=Shown.FILES),
-            Notes(method.assumptions(audit), title=ASSUMED, shown=Shown.FILES),
+            Notes(_method(audit), title="Method", shown=Shown.FILES),
+            Notes(_assumptions(audit), title=ASSUMED, shown=Shown.FILES),
             *subject.closing(),
         ]
         headline = wording.gate_headline(audit, gate) if gate else None
@@ -139,3 +164,28 @@ class AuditReport(Gating):
 
     def __repr__(self) -> str:
         return f"<AuditReport {self.verdict}: {', '.join(self._audit.subject.sensitive)}>"
+
+
+def _method(audit: Audit) -> list[str]:
+    question = audit.options.question
+    share = f" or {level(float(question.min_share))} of all" if question.min_share else ""
+    least = counted(max(audit.policy.min_group_size, 1), "row")
+    sentences = [f"Groups of under {least}{share} are listed, and not compared."]
+    if audit.confidence:
+        sentences += [_AMOUNTS if audit.has_amounts else _RATES, _SHARING]
+        sentences += [_WEIGHTS] if question.weight is not None or question.within else []
+    if grounds := in_words(question.within or audit.options.audit.control):
+        sentences.append(
+            f"Groups are compared at the whole table's mix of {grounds}. This sets aside any "
+            "difference that runs through those columns, so it is only as fair as they are."
+        )
+    return sentences + ([_ESTIMATES] if question.group_shares else [])
+
+
+def _assumptions(audit: Audit) -> list[str]:
+    sample = (
+        "The rows are an independent sample of those who are decided on. The groups, limits and "
+        "cut-off were chosen before looking at the result."
+    )
+    cause = "A difference between groups does not show its cause."
+    return [sample, cause] if audit.confidence else [cause]

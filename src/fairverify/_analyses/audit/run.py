@@ -6,9 +6,8 @@ import numpy as np
 
 from fairverify._analyses.audit.describe import Describer
 from fairverify._analyses.audit.findings import Selection, as_json
-from fairverify._analyses.audit.gate import Gate, gate
+from fairverify._analyses.audit.gate import Gate, StoredAudit, gate, stored_views
 from fairverify._analyses.audit.report import AuditReport
-from fairverify._analyses.audit.stored import StoredAudit, stored_views
 from fairverify._analyses.audit.wording import Audit
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, earn
 from fairverify._binding.cuts import at_median

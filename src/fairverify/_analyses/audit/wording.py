@@ -13,8 +13,7 @@ from fairverify._errors import listing
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO
-from fairverify._metrics.confidence import measures_of
-from fairverify._metrics.definitions import MEANINGS, RATIOS, Policy
+from fairverify._metrics.definitions import MEANINGS, RATIOS, Policy, measures_of
 from fairverify._options import Options
 from fairverify._report.document import Headline
 from fairverify._report.subject import Subject
