@@ -13,6 +13,8 @@ from tests.support.data import DATA, assert_contains
 FORMATS = DATA / "formats"
 # An argument may name a stored input, or a place in the test's own folder.
 COMMANDS = {
+    "audit": "audit {table} --model {tree} --positive 1 --sensitive sex --sensitive age:30 "
+    "--label y --min-group-size 5",
     "exact-tree": "exact {tree} {table} --sensitive sex --sensitive age:30 --label y --paths",
     "exact-pooled": "exact {tree} {table} --sensitive sex --population network --pooled",
     "exact-ensemble": "exact {boosted} {table} --sensitive sex --label y --tolerance 0",
@@ -63,6 +65,10 @@ def printed(name, folder):
     write_answered(places["answered"])
     outcome = run(*(word.format(**places) for word in COMMANDS[name].split()), "--json")
     document = json.loads(outcome.out.replace(json.dumps(str(folder))[1:-1], "."))
+    if name == "audit":
+        # Sentences may be reworded, and the last digits of an interval depend on scipy's release.
+        document = json.loads(outcome.out, parse_float=lambda text: round(float(text), 8))
+        del document["reasons"], document["method"]
     if name == "explain":
         # A skops file holds object ids, so its digest differs on every run.
         del document["model"]["sha256"]

@@ -117,6 +117,7 @@ def test_groups_known_as_probabilities():
         ({"control": "riks"}, "Did you mean 'risk'"),
         ({"control": "name"}, "pass the limit"),
         ({"amounts": "region"}, "Row 1 of .* where a number is needed"),
+        ({"amounts": "one"}, "the same in every row"),
         ({"amounts": "gappy"}, "amount column 'gappy' has no value"),
         ({"threshold": 5}, "--threshold is for decisions"),
         ({"within": "region"}, "--control"),

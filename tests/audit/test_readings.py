@@ -176,6 +176,14 @@ def test_unknown_rows_that_fail_or_are_most(unknown):
     assert_earned("holds", table, **DECIDED, as_is="g")
 
 
+def test_a_group_without_labels_is_not_passed_on_its_error_rates():
+    cells = [(g, 1, 900, 1000) for g in "ab"] + [("c", None, 0, 500)]
+    table = counted(*cells, columns=("g", "y"))
+    options = DECIDED | {"label": "y", "label_positive": 1, "metric": "equal_opportunity"}
+    assert_withheld("Nobody in g=c has a 'y'", table, **options)
+    assert_earned("holds", table, **options, as_is="y")
+
+
 def test_rows_without_probabilities_that_fail():
     table = counted(*FAIR, (None, 0, 200))
     table = table.join(pd.get_dummies(table["g"], dtype=float).where(table["g"].notna()))

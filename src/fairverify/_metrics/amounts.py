@@ -56,7 +56,8 @@ class Levels:
 
         parts = [self.covariance[side, side] / growth + 1e-150 for side in (first, second)]
         sizes = [np.maximum(self.sizes[side] * growth - 1, 0.5) for side in (first, second)]
-        freedom = sum(parts) ** 2 / (parts[0] ** 2 / sizes[0] + parts[1] ** 2 / sizes[1])
+        share = parts[0] / sum(parts)
+        freedom = 1 / (share**2 / sizes[0] + (1 - share) ** 2 / sizes[1])
         unseen = (self.rises[first] ** 2 + self.falls[second] ** 2) / growth**2
         variance = np.maximum(sum(parts) - 2 * self.covariance[first, second] / growth, 1e-150)
         skew = np.maximum(self.skews[first] - self.skews[second], 0) / growth**2 / variance

@@ -24,9 +24,9 @@ from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.problem import Attribute
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import judge
-from fairverify._metrics.definitions import RATIOS, Policy
+from fairverify._metrics.definitions import RATIOS, Policy, measures_of
 from fairverify._metrics.grouping import groupings
-from fairverify._metrics.views import GroupView
+from fairverify._metrics.views import GroupView, RateView
 from fairverify._options import Options, Question
 from fairverify._sources.conditions import quoted_name
 
@@ -82,9 +82,10 @@ def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assump
     if found.options.decisions.decisions is not None:
         return
     share = people.problem.heads(people.favoured) / people.size
-    is_stated = question.threshold is not None or question.top is not None
+    has_threshold = question.threshold is not None
+    is_stated = has_threshold or question.top is not None
     settle, column = "--threshold or --top", _column(people)
-    is_settled = is_among(column, found.options.reading.as_is) if column else is_stated
+    is_settled = is_among(column, found.options.reading.as_is) if column else has_threshold
     if share in (0, 1) and not is_settled:
         accept = f", or pass {as_is([column])} if this is it" if column else ""
         doubt = (
@@ -165,6 +166,7 @@ def about_left_out(found: Comparisons) -> Iterator[Assumption]:
             other = _added("they are a group", partial(_with_group, people, name, rows), found)
             doubt = most if 2 * unknown > people.size else None
             yield Assumption("groups", what, settle, doubt, alternatives=(other,))
+    yield from _about_unlabelled(found)
     is_stated = question.min_group_size is not None or question.min_share
     if is_stated or not any(view.left_out(found.policy) for view in found.views):
         return
@@ -177,6 +179,23 @@ def about_left_out(found: Comparisons) -> Iterator[Assumption]:
             others.append(_added("they are pooled", pooled, found))
     what = f"Groups of under {found.least_rows} people are left out."
     yield Assumption("groups", what, "--min-group-size", alternatives=tuple(others))
+
+
+def _about_unlabelled(found: Comparisons) -> Iterator[Assumption]:
+    """A large group without true outcomes would drop out of every error rate."""
+    label, on_errors = (
+        found.people.dataset.label,
+        {*measures_of(found.policy.deciding)} - {"positive"},
+    )
+    if not (label and on_errors) or is_among(label, found.options.reading.as_is):
+        return
+    for view in found.views:
+        samples = view.samples[view.main] if isinstance(view, RateView) else []
+        for group in (group for group in view.compared if "accuracy" not in samples[group]):
+            name, settle = group_name(view.grouping.names[group]), as_is([label])
+            doubt = f"Nobody in {name} has a {label!r}. Fill it in, or accept that with {settle}."
+            yield Assumption("groups", f"The error rates of {name} do not matter.", settle, doubt)
+            return
 
 
 def _with_group(people: People, name: str, rows: Bools) -> People:

@@ -133,7 +133,7 @@ class Axis:
         """Choose round ticks that span the finite values, in about so many steps."""
         finite = [value for value in values if math.isfinite(value)] or [0.0]
         low, high = min(finite), max(finite)
-        rough = max(high - low, 0.004) / steps
+        rough = max(high - low, 0.004, abs(high) * 1e-9) / steps
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)

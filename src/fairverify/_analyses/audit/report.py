@@ -107,11 +107,6 @@ class AuditReport(Gating):
         facts = [("Tested", wording.tested(audit)), ("Outcome", wording.good_outcome(audit))]
         blocks = [
             Facts(facts + ([("Called", subject.why_called())] if subject.model.reason else [])),
-            *(
-                []
-                if audit.has_amounts
-                else [Deferred(lambda: tables.ratios(audit), shown=Shown.PAGE)]
-            ),
             *([tables.changes(audit, gate)] if gate else []),
             *(tables.amounts(audit) if audit.has_amounts else self._rate_blocks()),
             Notes(_method(audit), title="Method", shown=Shown.FILES),
@@ -129,6 +124,7 @@ class AuditReport(Gating):
 
     def _rate_blocks(self) -> Iterator[Block]:
         audit, deciding = self._audit, self._audit.policy.deciding
+        yield Deferred(partial(tables.ratios, audit), shown=Shown.PAGE)
         yield from tables.selection(audit)
         if deciding != (RATIO,):
             yield tables.metrics(audit, deciding, "Metrics")

@@ -14,6 +14,7 @@ from fairverify._binding.cuts import at_median
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.people import People, load_decided, people_of
 from fairverify._binding.roles import require_sensitive
+from fairverify._errors import InputError
 from fairverify._metrics import readings
 from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.comparisons import Comparisons
@@ -34,6 +35,8 @@ def run(data: object, options: Options) -> AuditReport:
 
 def analyse(dataset: Dataset, options: Options, baseline: StoredAudit | None = None) -> AuditReport:
     people = people_of(dataset, options)
+    if people.controls is not None and people.scores and not np.ptp(people.scores.values):
+        raise InputError("The amount is the same in every row. Check the column, and --given.")
     found = Comparisons(people, options)
     # An intersection's sparse groups may follow from the controls by chance.
     for view in found.views:

@@ -72,37 +72,38 @@ def _remarks(audit: Audit) -> dict[str, str]:
 
 
 def amounts(audit: Audit) -> Iterator[Block]:
-    limit = float(audit.policy.max_gap) * (1 if audit.selection.lower_is_better else -1)
+    is_floor = not audit.selection.lower_is_better
+    limit = float(audit.policy.max_gap) * (-1 if is_floor else 1)
+
+    def drawn(view: ViewFindings, group: Any) -> Cells:
+        if (against := audit.against(group)) is None or against.value is None:
+            return []
+        verdict = _ruling(audit, view, group).verdict
+        low, high = (against.low, against.high) if verdict else (0, 0)
+        dot = Dot(float(against.value), low, high, limit, is_floor, verdict)
+        return [count_cell(group.rows), _interval(audit, against)[0], Cell(drawing=dot)]
 
     def cells(view: ViewFindings, group: Any) -> Cells:
         amount, alone = group.amount, group.group == view.reference
-        estimates = amount.estimates if amount else {}
-        shown = [
-            amount and amount.difference,
-            amount and amount.adjusted,
-            estimates.get("regression"),
-        ]
+        shown = [None] * 3
+        if amount:
+            shown = [amount.difference, amount.adjusted, amount.estimates.get("regression")]
         figures = [cell for against in shown for cell in _interval(audit, against, alone=alone)]
-        ruling, dot = _ruling(audit, view, group), None
-        if (against := audit.against(group)) and against.value is not None:
-            low, high = (0.0, 0.0) if alone else (against.low, against.high)
-            is_floor = not audit.selection.lower_is_better
-            dot = Dot(float(against.value), low, high, limit, is_floor, ruling.verdict)
         mean = number_cell(amount and amount.mean, audit.places)
-        return [count_cell(group.rows), mean, *figures, ruling, Cell(drawing=dot)]
+        return [count_cell(group.rows), mean, *figures, _ruling(audit, view, group)]
 
+    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
+    headers = ["Group", "Rows", "Difference", ""]
+    yield Table(headers, _by_group(audit, drawn), legend=legend, shown=Shown.PAGE)
     headers = ["Group", "Rows", "Mean", "Difference", "Low", "High"]
     headers += ["Adjusted", "Adjusted low", "Adjusted high"]
-    headers += ["By regression", "Regression low", "Regression high", "Verdict", ""]
+    headers += ["By regression", "Regression low", "Regression high", "Verdict"]
     note = (
         "A difference is the group's mean minus the reference's, and the true one lies from low to "
         "high. Where there are controls, the adjusted difference holds them level, and decides."
     )
-    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
     rows, remarks = _by_group(audit, cells), _remarks(audit)
-    yield Table(
-        headers, rows, title="Amounts", note=note, remarks=remarks, legend=legend, is_main=True
-    )
+    yield Table(headers, rows, title="Amounts", note=note, remarks=remarks, is_main=True)
 
 
 def ratios(audit: Audit) -> Table:
@@ -338,4 +339,4 @@ def changes(audit: Audit, gate: Gate) -> Table:
         )
         for c in gate.changes
     ]
-    return Table(["By", "Metric", "Before", "Now"], rows, title="Since the baseline")
+    return Table(["By", "Metric", "Before", "Now"], rows)

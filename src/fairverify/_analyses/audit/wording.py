@@ -266,7 +266,7 @@ def _why_undefined(view: ViewFindings, name: str) -> str:
     if view.reference not in compared:
         return f"{reference}, has too few rows to compare with"
     if measures_of([name]) != ["positive"]:
-        return f"fewer than two groups have enough rows for the {MEANINGS[name]}"
+        return f"too few groups have the rows that the {MEANINGS[name]} needs"
     who = f"{reference}," if name == RATIO and view.reference_named else "the groups compared"
     return f"nobody in {who} is selected, so there is no ratio"
 
