@@ -33,7 +33,8 @@ _SHARED: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 
 def kernel(function: Function) -> Function:
     """Compiles a function that only other kernels call."""
-    return cast(Function, numba.njit(**_SHARED, no_cpython_wrapper=True)(function))
+    options: dict[str, Any] = {**_SHARED, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def inlined(function: Function) -> Function:

@@ -24,7 +24,8 @@ def test_parts_are_right_and_the_bounds_are_their_masses(seed, max_parts):
     model = random_model(rng, sizes)
     make = random_network if seed % 3 == 0 else random_product
     distributions = [random_product(rng, sizes), make(rng, sizes, huge=True)]
-    partition, found = partition_space(model, distributions, EXACT, max_parts=max_parts)
+    found = partition_space(model, distributions, EXACT, max_parts=max_parts)
+    partition = found.partition
 
     points, tree = every_point(sizes), partition.tree
     outcome = tree.value[leaves_reached(replace(model, splits=partition.splits), tree, points), 0]

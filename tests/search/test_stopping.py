@@ -11,7 +11,7 @@ from tests.search.random_problems import ends, hard_problem, larger_problem
 
 
 def partitioned(*arguments):
-    return partition_space(*arguments, max_parts=10**7)[1]
+    return partition_space(*arguments, max_parts=10**7)
 
 
 @pytest.mark.parametrize("search", [bound_rates, partitioned])

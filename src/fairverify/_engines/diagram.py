@@ -83,7 +83,7 @@ class _Builder:
         value = np.array([0.0] * len(rows) + outcomes)[:, None]
         lefts, rights, numbers = np.array(rows + [(LEAF,) * 3] * len(outcomes), np.int32).T.copy()
         partition = Partition(tuple(splits), Tree(lefts, rights, numbers, value))
-        return Diagram(partition.as_tree(self._model, open_is_favourable=False), among)
+        return Diagram(partition.as_tree(self._model), among)
 
     def _decide(self, subtrees: Sequence[int], score: int) -> _Found:
         held, margin = self._remainders, self._margin
@@ -97,9 +97,9 @@ class _Builder:
         unsettled = tuple(filter(held.tested.__getitem__, subtrees))
         settled = least - sum(map(held.least.__getitem__, unsettled))
         known, score = self._known[unsettled], score + settled
-        at = bisect(known, (score, math.inf, math.inf))
-        if at and known[at - 1][1] >= score:
-            found = known[at - 1]
+        place = bisect(known, (score, math.inf, math.inf))
+        if place and known[place - 1][1] >= score:
+            found = known[place - 1]
         else:
             insort(known, found := self._fix_next(unsettled, score))
         return found[0] - settled, found[1] - settled, found[2]
@@ -179,11 +179,11 @@ class Remainders:
         cells = self._cells[variable]
         if not self.tested[subtree] >> variable & 1:
             return [subtree] * len(cells)
-        at, left, right = self._parts[subtree]
+        test, left, right = self._parts[subtree]
         sides = zip(cells, self.fixed(left, variable), self.fixed(right, variable), strict=True)
-        if (split := self._splits[at]).variable == variable:
+        if (split := self._splits[test]).variable == variable:
             return [first if split.left >> cell & 1 else second for cell, first, second in sides]
-        return [self._test(at, first, second) for _, first, second in sides]
+        return [self._test(test, first, second) for _, first, second in sides]
 
     def _leaf(self, score: int) -> int:
         if (score,) not in self._numbers:

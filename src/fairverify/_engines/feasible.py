@@ -25,14 +25,16 @@ _MOST_RUNS, _MOST_WORK, _EFFORT = 16, 10_000, 200_000
 def dead_cases(population: DeclaredPopulation) -> dict[int, list[int]]:
     """By axis, the cases that never apply, even without the problem's condition."""
     axes, states = population.problem.axes, population.states
-    seen = {(at, state.case) for at, own in enumerate(states) for state in own.values()}
-    cases = [(at, number) for at, axis in enumerate(axes) for number in range(len(axis.cases))]
+    seen = {(index, state.case) for index, own in enumerate(states) for state in own.values()}
+    cases = [
+        (index, number) for index, axis in enumerate(axes) for number in range(len(axis.cases))
+    ]
     doubtful = [case for case in cases if case not in seen]
-    answers = _possible(axes, True, (f"(= c{at} {number})" for at, number in doubtful))
+    answers = _possible(axes, True, (f"(= c{index} {number})" for index, number in doubtful))
     dead: dict[int, list[int]] = {}
-    for (at, number), is_possible in zip(doubtful, answers, strict=False):
+    for (index, number), is_possible in zip(doubtful, answers, strict=False):
         if not is_possible:
-            dead.setdefault(at, []).append(number)
+            dead.setdefault(index, []).append(number)
     return dead
 
 
@@ -75,29 +77,31 @@ def _possible(axes: Sequence[Axis], given: Test, terms: Iterable[str]) -> list[b
     return [answer != "unsat" for answer in found]
 
 
-def _drawing(axes: Sequence[Axis], at: int) -> str:
+def _drawing(axes: Sequence[Axis], index: int) -> str:
     *cases, last = (
-        (_term(test), f"(and (= c{at} {number}) {_drawn(axes, at, law)})")
-        for number, (test, law) in enumerate(axes[at].cases)
+        (_term(test), f"(and (= c{index} {number}) {_drawn(axes, index, law)})")
+        for number, (test, law) in enumerate(axes[index].cases)
     )
     chain = "".join(f"(ite {test} {drawn} " for test, drawn in cases) + last[1] + ")" * len(cases)
-    return f"(declare-const a{at} Int)(declare-const c{at} Int)(assert {chain})"
+    return f"(declare-const a{index} Int)(declare-const c{index} Int)(assert {chain})"
 
 
-def _drawn(axes: Sequence[Axis], at: int, law: Law) -> str:
-    axis = axes[at]
+def _drawn(axes: Sequence[Axis], index: int, law: Law) -> str:
+    axis = axes[index]
     if not isinstance(law, Extreme):
         cells = support(axis, law)
         is_short = len([*islice(runs(cells), _MOST_RUNS + 1)]) <= _MOST_RUNS
-        return _within(at, cells if is_short else axis.whole)
+        return _within(index, cells if is_short else axis.whole)
     missing = " ".join(f"(= a{each} {axes[each].missing})" for each in law.operands)
     below = []
     for cell, cut in enumerate(axis.cuts[:_MOST_RUNS]):
         parts = [_within(each, axes[each].below(cut)) for each in law.operands]
         parts += [] if law.number is None else [_term(axis.cell_of(law.number) <= cell)]
-        below.append(f"(= (<= a{at} {cell}) ({'and' if law.is_max else 'or'} {' '.join(parts)}))")
-    present = f"(and (<= 0 a{at} {axis.missing - 1}) {' '.join(below)})"
-    return f"(ite (or {missing}) (= a{at} {axis.missing}) {present})"
+        below.append(
+            f"(= (<= a{index} {cell}) ({'and' if law.is_max else 'or'} {' '.join(parts)}))"
+        )
+    present = f"(and (<= 0 a{index} {axis.missing - 1}) {' '.join(below)})"
+    return f"(ite (or {missing}) (= a{index} {axis.missing}) {present})"
 
 
 def _term(test: Test) -> str:

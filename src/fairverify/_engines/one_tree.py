@@ -29,7 +29,7 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
     from fairverify._engines.search import partition_space
 
     exact = replace(options, tolerance=Fraction(0))
-    partition, searched = partition_space(model, [cells], exact, max_parts=MAX_LEAVES)
+    searched = partition_space(model, [cells], exact, max_parts=MAX_LEAVES)
     if searched.stop == "interrupted":
         raise KeyboardInterrupt
     if searched.stop != "closed":
@@ -43,7 +43,8 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
             f"This {model.description} does not close into one tree within {limit}. {remedy}, "
             f"{other}, or get certified bounds from `fairverify exact`."
         )
-    return _without_open_parts(partition).as_tree(model, open_is_favourable=False)
+    assert searched.partition
+    return _without_open_parts(searched.partition).as_tree(model)
 
 
 def support(problem: Problem) -> Product:

@@ -111,7 +111,7 @@ class Paths:
 
         counted = self.favourable[:, None], ~self.slice_reach(population.problem)
         sums = self._sums(lambda split, _: coin(split), *(each & is_defined for each in counted))
-        return [np.where(is_defined, np.array(each, object), None).tolist() for each in sums]
+        return [[r if has else None for r, has in zip(s, is_defined, strict=True)] for s in sums]
 
     def _sums(self, branching: Branching, *counted: Bools) -> list[list[Rational]]:
         """Adds up each slice's leaves, once for each table of marks by leaf and slice."""

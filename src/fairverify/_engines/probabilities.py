@@ -15,22 +15,25 @@ from fairverify._engines.additive.refining import additive_bounds
 from fairverify._engines.additive.spectrum import can_sum_out
 from fairverify._engines.events import Disagrees, Event, Favoured
 from fairverify._engines.paths import Feasibility
-from fairverify._engines.prospects import (
+from fairverify._engines.sampling.rounds import Aim, sample_bounds
+from fairverify._engines.search_options import (
+    BRIEF_SECONDS,
     CLOSES,
     CLOSES_ON_RECORD,
     MAY_CLOSE,
+    Probabilities,
+    Steer,
     bits_of_inputs,
     has_prospect,
 )
-from fairverify._engines.sampling import Aim, DrawsStop, sample_bounds
-from fairverify._engines.search_options import BRIEF_SECONDS, Steer, Stop
 from fairverify._engines.votes import vote_rates
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Distribution, Network, Product
-from fairverify._ir.model import Model, Partition, Sum
+from fairverify._ir.model import Model, Sum
 from fairverify._ir.problem import Problem
+from fairverify._models.prediction.rows import node_count
 from fairverify._options import Budget
 from fairverify._populations.base import (
     BoxPopulation,
@@ -41,46 +44,19 @@ from fairverify._populations.base import (
 )
 from fairverify._populations.tally import Rows
 
-__all__ = [
-    "LIKELY",
-    "Aim",
-    "Disagrees",
-    "Favoured",
-    "Probabilities",
-    "Rates",
-    "after_search",
-    "probabilities",
-    "proved_bounds",
-    "sample_bounds",
-    "slice_rates",
-    "with_likely",
-]
+__all__ = ["Aim", "Disagrees", "Favoured", "sample_bounds"]
 
 T = TypeVar("T")
 # Like Steer, over every slice, including those with no rate.
 SliceSteer = Callable[[Sequence[Bound | None]], Collection[int]]
 # Sizes that the checker, in plain Python, gets through in well under a minute.
 _MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000
+# Past this, preparing to search a linear model's terms takes longer than any search.
+_MOST_LINEAR_NODES = 10_000
 # Of the time limit. It is theirs even if the search had to be compiled first.
 _LEAST_FOR_DRAWS = 0.25
 # The confidence of the intervals that decide nothing, and the work that they are worth.
 LIKELY, _BRIEFLY = Fraction(99, 100), Aim(Fraction(1, 1000), seconds=BRIEF_SECONDS)
-
-
-@dataclass(frozen=True)
-class Probabilities:
-    """One proved bound for each distribution. The rest is set where a search or draws ran."""
-
-    bounds: Sequence[Bound]
-    stop: Stop | None = None
-    # If a record was asked for: the partition from which the bounds follow.
-    partition: Partition | None = None
-    # Or for each bound, the number of steps of a grid on which a convolution confirms it.
-    grids: Sequence[int] = ()
-    # The chance that any of these is wrong is at most the budget's risk. Empty without draws.
-    sampled: Sequence[Bound | None] = ()
-    draws: int = 0
-    draws_stop: DrawsStop | None = None
 
 
 def probabilities(
@@ -90,7 +66,7 @@ def probabilities(
     steer: Steer | None = None,
     *,
     record: bool = False,
-) -> Probabilities:
+) -> Probabilities[Bound]:
     """Proves what it can, and lets draws settle what that leaves open.
 
     The distributions are all `Rows`, or none is. `steer` names the bounds that still matter. With
@@ -121,7 +97,7 @@ def proved_bounds(
     steer: Steer | None = None,
     *,
     record: bool = False,
-) -> Probabilities:
+) -> Probabilities[Bound]:
     """Counts rows, sums a tree's paths, convolves an additive model, or searches.
 
     Under a risk the last two give way to draws after about a second, unless a proof is near.
@@ -151,7 +127,7 @@ def _of_ensemble(
     steer: Steer | None,
     *,
     record: bool,
-) -> Probabilities:
+) -> Probabilities[Bound]:
     started, wants_exact = time.monotonic(), budget.tolerance == 0
     bits = bits_of_inputs(event.model, distributions)
     near = bits <= (MAY_CLOSE if wants_exact else CLOSES)
@@ -167,13 +143,12 @@ def _of_ensemble(
     # Only the search can close where the sums are many, or lie on the cut-off.
     brief = replace(budget, tolerance=None) if near and wants_exact else budget
     found = additive_bounds(terms, products, brief, steer, record=record)
-    convolved = Probabilities(found.bounds, found.stop, grids=found.grids)
     if not near or found.stop not in ("stalled", "decided" if wants_exact else None):
-        return convolved
+        return found
     rest = replace(budget, time_limit=max(budget.time_limit - time.monotonic() + started, 0))
     searched = _searched(event, products, rest, steer, near=True, record=record)
     if record:
-        return min(convolved, searched, key=lambda p: sum(b.upper - b.lower for b in p.bounds))
+        return min(found, searched, key=lambda p: sum(b.upper - b.lower for b in p.bounds))
     return replace(searched, bounds=[*map(operator.and_, found.bounds, searched.bounds)])
 
 
@@ -203,11 +178,12 @@ def _searched(
     *,
     near: bool,
     record: bool,
-) -> Probabilities:
+) -> Probabilities[Bound]:
     """Unless a proof is near or is asked for, nobody waits for the compiler."""
-    model, first, partition = event.model, distributions[0], None
+    model, first = event.model, distributions[0]
     is_wanted = near or not budget.risk or budget.tolerance is not None
-    if not (is_wanted or (has_prospect(model, distributions) and _is_compiled(record))):
+    is_wanted = is_wanted or (has_prospect(model, distributions) and _is_compiled(record))
+    if not is_wanted or (model.pointwise and node_count(model) > _MOST_LINEAR_NODES):
         return Probabilities([ANY_RATE] * len(distributions), "skipped")
     # Imported here so that a single tree does not pay for numba.
     from fairverify._engines import search
@@ -215,15 +191,11 @@ def _searched(
     if isinstance(event, Disagrees):
         if record or len(distributions) > 1 or not isinstance(first, Product):
             raise TypeError("The search for disagreement takes one product, and keeps no record.")
-        found = search.bound_disagreement(model, event.variants, first, budget)
-    elif record:
+        return search.bound_disagreement(model, event.variants, first, budget)
+    if record:
         most = _MOST_NETWORK_PARTS if isinstance(first, Network) else _MOST_PARTS
-        partition, found = search.partition_space(
-            model, distributions, budget, steer, max_parts=most
-        )
-    else:
-        found = search.bound_rates(model, distributions, budget, steer)
-    return Probabilities(found.bounds, found.stop, partition)
+        return search.partition_space(model, distributions, budget, steer, max_parts=most)
+    return search.bound_rates(model, distributions, budget, steer)
 
 
 def _is_compiled(record: bool) -> bool:
@@ -234,17 +206,9 @@ def _is_compiled(record: bool) -> bool:
 
 
 @dataclass(frozen=True)
-class Rates:
+class Rates(Probabilities[Bound | None]):
     """The probability of the favourable class, slice by slice. None where a slice has no rate."""
 
-    bounds: Sequence[Bound | None]
-    # As in `Probabilities`.
-    stop: Stop | None = None
-    partition: Partition | None = None
-    grids: Sequence[int | None] = ()
-    sampled: Sequence[Bound | None] = ()
-    draws: int = 0
-    draws_stop: DrawsStop | None = None
     # Whether the rates are shares of unweighted rows, which makes them a binomial sample.
     are_counts: bool = False
     # Under `per-split`: the probability on paths that no input can take.
@@ -305,12 +269,12 @@ def rates_under(
 
     drawn = list(defined.values())
     found = probabilities(event, drawn, budget, steer and steer_defined, record=record)
-    rates = Rates(by_slice(found.bounds), found.stop, found.partition, draws_stop=found.draws_stop)
-    if found.grids:
-        rates = replace(rates, grids=by_slice(found.grids))
-    if found.draws:
-        rates = replace(rates, sampled=by_slice(found.sampled), draws=found.draws)
-    return rates
+    return replace(
+        Rates(**vars(found)),
+        bounds=by_slice(found.bounds),
+        grids=by_slice(found.grids) if found.grids else (),
+        sampled=by_slice(found.sampled) if found.sampled else (),
+    )
 
 
 def with_likely(rates: Rates, event: Favoured, population: BoxPopulation, budget: Budget) -> Rates:

@@ -65,11 +65,11 @@ def reaching(rules: Iterable[tuple[int, mpq]], target: int) -> Rational:
     lost = _distribution(losses, below=sum(coin.votes for coin in gains) - target + 1)
     gained = _distribution(gains, below=lost[-1][0] + target if lost else 0)
     enough = math.prod(coin.total for coin in gains)
-    numerator, at = mpz(0), 0
+    numerator, passed = mpz(0), 0
     for loss, weight in lost:
-        while at < len(gained) and gained[at][0] < loss + target:
-            enough -= gained[at][1]
-            at += 1
+        while passed < len(gained) and gained[passed][0] < loss + target:
+            enough -= gained[passed][1]
+            passed += 1
         numerator += weight * enough
     return ratio(numerator, math.prod(coin.total for coin in coins))
 
@@ -96,14 +96,14 @@ def _packed(coins: Sequence[_Coin], below: int, width: int) -> list[tuple[int, m
     for votes, fires, total in coins:
         before, misses = rows, total - fires
         rows = [row * misses for row in before]
-        for at, row in enumerate(before):
-            shift, target = divmod(at + votes, count)
+        for number, row in enumerate(before):
+            shift, target = divmod(number + votes, count)
             if row and shift < places:
                 kept = gmpy2.f_mod_2exp(row, (places - shift) * width)
                 rows[target] += kept * fires << shift * width
     found = (
-        (place * count + at, weight)
-        for at, row in enumerate(rows)
+        (place * count + number, weight)
+        for number, row in enumerate(rows)
         for place, weight in enumerate(gmpy2.unpack(row, width))
     )
     return sorted((votes, weight) for votes, weight in found if weight and votes < below)
@@ -112,10 +112,12 @@ def _packed(coins: Sequence[_Coin], below: int, width: int) -> list[tuple[int, m
 def _sparse(coins: Sequence[_Coin], below: int, width: int) -> list[tuple[int, mpz]]:
     weights = {0: mpz(1)}
     for votes, fires, total in coins:
-        fired = {at + votes: w * fires for at, w in weights.items() if at + votes < below}
-        weights = {at: weight * (total - fires) for at, weight in weights.items()}
-        for at, weight in fired.items():
-            weights[at] = weights.get(at, 0) + weight
+        fired = {
+            so_far + votes: w * fires for so_far, w in weights.items() if so_far + votes < below
+        }
+        weights = {so_far: weight * (total - fires) for so_far, weight in weights.items()}
+        for so_far, weight in fired.items():
+            weights[so_far] = weights.get(so_far, 0) + weight
         if len(weights) * (width + _BITS_PER_ENTRY) > _MOST_BITS:
             raise InputError(
                 "The rules' votes have too many possible totals for the per-split population. Use "

@@ -66,8 +66,8 @@ class RunningCount:
     def counts(self, size: int) -> Counts:
         """The weight of each of the variable's `size` cells."""
         counts = [0] * size
-        for at, cell in enumerate(range(size) if self.held is None else self.held):
-            counts[cell] = self.below[at + 1] - self.below[at]
+        for place, cell in enumerate(range(size) if self.held is None else self.held):
+            counts[cell] = self.below[place + 1] - self.below[place]
         return tuple(counts)
 
 
@@ -148,6 +148,9 @@ class Network:
                 columns[variable][rows] = cells_at(counts, uniform[rows])
         return columns
 
+    def as_network(self) -> "Network":
+        return self
+
     @cached_property
     def _inference(self) -> "_Inference":
         return _Inference(self)
@@ -163,14 +166,14 @@ class Marginals:
     def __init__(self, products: Sequence[Product]) -> None:
         by_variable = zip(*(product.counts for product in products), strict=True)
         below = [
-            np.array([(0, *own) for own in counts], object).T.cumsum(axis=0)
+            np.array([(0, *sums) for sums in counts], object).T.cumsum(axis=0)
             for counts in by_variable
         ]
         totals = [table[-1] for table in below]
         self.total: BigInts = np.array([*map(math.lcm, *totals)], object)
-        for table, own in zip(below, totals, strict=True):
-            if (own != self.total).any():
-                table *= self.total // np.maximum(own, 1)
+        for table, sums in zip(below, totals, strict=True):
+            if (sums != self.total).any():
+                table *= self.total // np.maximum(sums, 1)
         self._running = [RunningCount(list(table)) for table in below]
 
     def count(self, variable: int, cells: CellSet) -> BigInts:

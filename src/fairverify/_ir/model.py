@@ -187,10 +187,9 @@ class Partition:
     splits: tuple[Split, ...]
     tree: Tree
 
-    def as_tree(self, model: Model, *, open_is_favourable: bool) -> Model:
-        """A single tree that favours no more than the model does, or no less."""
-        outcome = self.tree.value
-        favoured = outcome != UNFAVOURABLE if open_is_favourable else outcome == FAVOURABLE
+    def as_tree(self, model: Model) -> Model:
+        """Gives a single tree that decides as the model does, on all parts that are not open."""
+        favoured = self.tree.value == FAVOURABLE
         second = favoured if model.favourable else ~favoured
         tree = replace(self.tree, value=second.astype(np.float64))
         return replace(model, kind="tree", splits=self.splits, trees=(tree,), scoring=ONE_TREE)

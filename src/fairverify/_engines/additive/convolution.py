@@ -156,7 +156,8 @@ def _merged(parts: Iterable[_Part]) -> list[_Part]:
 def _rescaled(weights: NDArray[Any]) -> Ints:
     """Rounds the running total rather than each weight, so that the errors do not add up."""
     running = weights.cumsum()
-    return np.diff((running * _WHOLE // running[-1]).astype(np.int64), prepend=0)
+    masses: Ints = np.diff((running * _WHOLE // running[-1]).astype(np.int64), prepend=0)
+    return masses
 
 
 def _grid(numbers: Ints, masses: Ints) -> _Grid:

@@ -1,6 +1,6 @@
 """Spends more effort on each rate, round by round, until its bounds are as narrow as is asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -9,7 +9,7 @@ from fairverify._clock import Clock
 from fairverify._engines.additive.convolution import Checkable, Convolution
 from fairverify._engines.additive.spectrum import Spectrum
 from fairverify._engines.additive.terms import Terms
-from fairverify._engines.search_options import ENOUGH, MOST_TIME, Searched, Steer, Stop
+from fairverify._engines.search_options import ENOUGH, MOST_TIME, Probabilities, Steer, Stop
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Product
 from fairverify._models.prediction.rows import cores
@@ -24,7 +24,7 @@ _NARROW, _MOST_GROWTH, _MOST_KEPT = 1e-4, 40, 32
 
 def additive_bounds(
     terms: Terms, products: Sequence[Product], budget: Budget, steer: Steer | None, *, record: bool
-) -> Searched:
+) -> Probabilities[Bound]:
     """Bounds the probability of the favourable class under each distribution."""
     clock = Clock(budget.time_limit * (MOST_TIME if budget.risk else 1))
     method = Checkable if record else Spectrum if terms.pairs else Convolution
@@ -36,7 +36,9 @@ def additive_bounds(
                 list(pool.map(refiner.refine, [*refiner.planned]))
         except KeyboardInterrupt:
             clock.interrupt()
-    return Searched(tuple(refiner.bounds), stop or "interrupted", refiner.efforts * record)
+    return Probabilities(
+        tuple(refiner.bounds), stop or "interrupted", grids=refiner.efforts * record
+    )
 
 
 class _Refiner:
@@ -61,7 +63,7 @@ class _Refiner:
             bound = self.bounds[index] & self._prepared(index)(effort, self._clock)
             width = float(bound.upper - bound.lower)
             # A width that stays is mass on the cut-off itself, which no grid resolves.
-            is_stuck = 1 > width > 0.98 * self._widths[index]
+            is_stuck = 1 > width > 0.98 * self._widths[index] and effort > 3 * self.efforts[index]
             self.bounds[index], self._widths[index] = bound, width
             self.efforts[index] = effort
             self._is_spent[index] = is_stuck or bound.is_exact
@@ -79,13 +81,13 @@ class _Refiner:
             for index, is_spent in enumerate(self._is_spent)
             if not is_spent
         }
-        if not (wishes := self._worthwhile(wishes, 1)):
+        if not (wanted := self._worthwhile(wishes, 1)):
             is_done = tolerance is None and not decisive and widest <= ENOUGH
             return "decided" if is_done else "stalled"
         # A round that the time limit cuts short is wasted, so it is scaled to the last one's speed.
         speed = sum(self.planned.values()) / (self._clock.spent - self._round_started + 1e-9)
-        affordable = 0.8 * speed * self._clock.left / sum(wishes.values()) if speed else 1
-        self.planned = self._worthwhile(wishes, min(affordable, 1))
+        affordable = 0.8 * speed * self._clock.left / sum(wanted.values()) if speed else 1
+        self.planned = self._worthwhile(wanted, min(affordable, 1))
         self._round_started = self._clock.spent
         return None if self.planned and self._clock.left else "time-limit"
 
@@ -103,6 +105,6 @@ class _Refiner:
         wish = max(for_width(float(asked)), unasked, 4 * effort * is_decisive)
         return min(wish, effort * _MOST_GROWTH)
 
-    def _worthwhile(self, wishes: dict[int, float], scale: float) -> dict[int, int]:
+    def _worthwhile(self, wishes: Mapping[int, float], scale: float) -> dict[int, int]:
         efforts = {index: int(wish * scale) for index, wish in wishes.items()}
         return {index: e for index, e in efforts.items() if e > 1.25 * self.efforts[index]}

@@ -1,6 +1,7 @@
 """A model as tables of whole-number scores, one for each variable or pair of variables."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Terms:
 def terms_of(model: Model) -> Terms | None:
     """Adds up the trees that read the same variables. None if some tree reads over two."""
     variable_of = np.array([split.variable for split in model.splits], np.intp)
-    reads, paired_tests = [], set()
+    reads, paired_tests = [], set[int]()
     for tree in model.trees:
         tests = np.unique(tree.split[tree.split != LEAF])
         reads.append(tuple(np.unique(variable_of[tests]).tolist()))
@@ -39,7 +40,11 @@ def terms_of(model: Model) -> Terms | None:
             return None
         paired_tests.update(tests.tolist() if len(reads[-1]) == 2 else ())
 
-    classes, examples, sizes = {}, {}, [variable.size for variable in model.variables]
+    classes, examples, sizes = (
+        dict[int, Ints](),
+        {},
+        [variable.size for variable in model.variables],
+    )
     for variable in {int(variable_of[test]) for test in paired_tests}:
         lefts = [model.splits[test].left for test in paired_tests if variable_of[test] == variable]
         sides = np.array([cell_flags(left, sizes[variable]) for left in sorted(lefts)])
@@ -47,7 +52,7 @@ def terms_of(model: Model) -> Terms | None:
         examples[variable], classes[variable] = first, inverse.ravel()
 
     margin = integer_margin(model, _SCORE_BITS)
-    tables = {(variable,): np.zeros(sizes[variable], np.int64) for variable in model.tested}
+    tables: dict[tuple[int, ...], Any] = {(v,): np.zeros(sizes[v], np.int64) for v in model.tested}
     for read, tree, scores in zip(reads, model.trees, margin.scores, strict=True):
         axes = [examples[each] if len(read) == 2 else np.arange(sizes[each]) for each in read]
         grids = np.meshgrid(*axes, indexing="ij") or [np.zeros((), np.intp)]

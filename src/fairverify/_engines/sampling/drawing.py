@@ -18,10 +18,18 @@ def _look_up(
     uniform: Floats, plan: Ints, states: Ints, tops: Floats, guides: Ints, cells: Ints
 ) -> None:
     """A guide names the first cell that a number in each equal stretch of [0, 1) can give."""
-    for at in range(len(plan)):
-        parent, size, stretches = plan[at, 0], np.uint64(plan[at, 1]), np.uint64(plan[at, 2])
-        state_of, top, guide = states[plan[at, 3] :], tops[plan[at, 4] :], guides[plan[at, 5] :]
-        numbers, above, drawn = uniform[at], cells[parent], cells[at]
+    for place in range(len(plan)):
+        parent, size, stretches = (
+            plan[place, 0],
+            np.uint64(plan[place, 1]),
+            np.uint64(plan[place, 2]),
+        )
+        state_of, top, guide = (
+            states[plan[place, 3] :],
+            tops[plan[place, 4] :],
+            guides[plan[place, 5] :],
+        )
+        numbers, above, drawn = uniform[place], cells[parent], cells[place]
         for row in range(len(numbers)):
             state = np.uint64(0 if parent == _ROOT else state_of[above[row]])
             number, first = numbers[row], state * size
@@ -47,7 +55,7 @@ class Drawer:
         self, distribution: Product | Network, wanted: Iterable[int], shared: Lookups
     ) -> None:
         """Distributions often have tables in common, whose look-ups are kept in `shared`."""
-        network = distribution.as_network() if isinstance(distribution, Product) else distribution
+        network = distribution.as_network()
         self._count = len(network.parents)
         needed = {*wanted, *network.parents}
         order = [variable for variable in network.parents_first() if variable in needed]
@@ -62,18 +70,18 @@ class Drawer:
                     shared.clear()
                 lookup = shared[table] = _lookup(table)
             shares, guide = lookup
-            parent, own = network.parents[variable], np.array(network.states[variable], np.uint32)
+            parent, rows = network.parents[variable], np.array(network.states[variable], np.uint32)
             # The kernel checks no bounds.
             if parent is not None and (
-                len(own) != len(network.tables[parent][0]) or own.max() >= len(shares)
+                len(rows) != len(network.tables[parent][0]) or rows.max() >= len(shares)
             ):
                 raise ValueError("A network's states do not fit its tables.")
             above = _ROOT if parent is None else self._places[parent]
             plan.append([above, shares.shape[1], guide.shape[1], *starts])
-            states.append(own)
+            states.append(rows)
             tops.append(shares.ravel())
             guides.append(guide.ravel())
-            starts += len(own), shares.size, guide.size
+            starts += len(rows), shares.size, guide.size
         self._tables = (
             np.array(plan, np.int64).reshape(-1, 6),
             np.concatenate(states),

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
@@ -19,7 +19,7 @@ from gmpy2 import mpq
 from fairverify._clock import Clock
 from fairverify._engines.events import Event
 from fairverify._engines.sampling.chance import chance_bound
-from fairverify._engines.search_options import Steer
+from fairverify._engines.search_options import DrawsStop, Steer
 from fairverify._ir.arrays import CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq
 from fairverify._ir.distributions import Counts, Distribution, Network, Product, rounding_slack
@@ -28,7 +28,6 @@ from fairverify._models.prediction.rows import cores, nanoseconds_a_row, pack
 from fairverify._options import Budget
 from fairverify._progress import Advance, progress
 
-DrawsStop = Literal["decided", "tolerance", "time-limit", "interrupted"]
 # Waits up to this many seconds for a task's hits.
 _Awaited = Callable[[float], int | None]
 
@@ -173,34 +172,34 @@ class _Rounds:
 
     def _wanted(self) -> list[int]:
         """Those that can still change the verdict, and the widest of the others."""
-        bounds = [self._bound(at, *own) for at, own in enumerate(self._counts)]
+        bounds = [self._bound(index, *own) for index, own in enumerate(self._counts)]
         widths = [
             (as_mpq(bound.upper) - as_mpq(bound.lower)) * scale
             for bound, scale in zip(bounds, self._scales, strict=True)
         ]
         steered = self._steer(bounds) if self._steer else ()
-        wanted = {at for at in steered if widths[at] > _NARROWEST}
+        wanted = {index for index in steered if widths[index] > _NARROWEST}
         enough = self._budget.precision
         if enough is None:
             if self._is_spent():
                 return sorted(wanted)
             enough = max(self._aim.width, self._budget.tolerance or Fraction())
-        wide = {at: width for at, width in enumerate(widths) if width > mpq(enough)}
+        wide = {index: width for index, width in enumerate(widths) if width > mpq(enough)}
         least = max(wide.values(), default=0) * _NEAR_WIDEST
-        wanted.update(at for at in wide if wide[at] >= least or not self._counts[at][1])
+        wanted.update(index for index in wide if wide[index] >= least or not self._counts[index][1])
         return sorted(wanted)
 
     def _tasks(self, wanted: Sequence[int]) -> Iterator[_Task]:
         """The distributions take turns, so that a round that is cut short has served them all."""
-        firsts = {at: self._counts[at][1] for at in wanted}
-        more = {at: max(int(first * _GROWTH), _FIRST_DRAWS) for at, first in firsts.items()}
+        firsts = {index: self._counts[index][1] for index in wanted}
+        more = {index: max(int(first * _GROWTH), _FIRST_DRAWS) for index, first in firsts.items()}
         # Enough tasks to keep many workers busy, but none under a block.
         size = min(_LARGEST_TASK / self._cost, sum(more.values()) / 32)
         step = max(int(size) // BLOCK_ROWS, 1) * BLOCK_ROWS
         for done in range(0, max(more.values()), step):
-            for at in wanted:
-                if done < more[at]:
-                    yield _Task(at, firsts[at] + done, min(step, more[at] - done))
+            for index in wanted:
+                if done < more[index]:
+                    yield _Task(index, firsts[index] + done, min(step, more[index] - done))
 
 
 class _Runner:

@@ -115,17 +115,17 @@ def box_mass(
         parent = measure.parents[variable]
         if parent == NONE:
             if skipped[variable] == NONE:
-                own = _dot(table, measure.first_entry[variable], below, start, stop, modulus)
-                mass = reduced(mass * own, modulus)
+                message = _dot(table, measure.first_entry[variable], below, start, stop, modulus)
+                mass = reduced(mass * message, modulus)
             continue
-        row, own = -1, 0.0
+        row, message = -1, 0.0
         shift = measure.first_state[variable] - first_slot[parent]
         for slot in range(first_slot[parent], first_slot[parent + 1] - 1):
             if below[slot] != 0:
                 if measure.row_starts[slot + shift] != row:
                     row = measure.row_starts[slot + shift]
-                    own = _dot(table, row, below, start, stop, modulus)
-                below[slot] = reduced(below[slot] * own, modulus)
+                    message = _dot(table, row, below, start, stop, modulus)
+                below[slot] = reduced(below[slot] * message, modulus)
     return mass
 
 

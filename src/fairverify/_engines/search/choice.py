@@ -80,15 +80,15 @@ def _total_by_variable(open_tests: OpenTests) -> None:
     variables = 0
     for test in open_tests.listed_tests[: open_tests.counts[0]]:
         entry = open_tests.tests[test]
-        own = open_tests.variables[entry.variable]
-        if own.tests == 0:
+        totals = open_tests.variables[entry.variable]
+        if totals.tests == 0:
             open_tests.listed_variables[variables] = entry.variable
             variables += 1
-            own.gain = own.best_gain = 0.0
-        own.tests += 1
-        own.gain += entry.gain
-        if entry.gain > own.best_gain:
-            own.best_gain, own.best = entry.gain, test
+            totals.gain = totals.best_gain = 0.0
+        totals.tests += 1
+        totals.gain += entry.gain
+        if entry.gain > totals.best_gain:
+            totals.best_gain, totals.best = entry.gain, test
     open_tests.counts[1] = variables
 
 
@@ -99,12 +99,12 @@ def choose_cut(
     """A variable and a cut for `narrow`. The variable is NONE if there is nothing to cut."""
     chosen, cut, most = NONE, 0, -1.0
     for variable in open_tests.listed_variables[: open_tests.counts[1]]:
-        own = open_tests.variables[variable]
-        merit, candidate = own.gain + own.best_gain, own.best
+        totals = open_tests.variables[variable]
+        merit, candidate = totals.gain + totals.best_gain, totals.best
         share = weights[region.heaviest[variable]] / region.total[variable]
         if share > _DOMINANT:
             # Setting that cell apart settles all of the variable's tests for most of the mass.
-            classes = min(own.tests + 1, region.cells[variable])
+            classes = min(totals.tests + 1, region.cells[variable])
             merit *= 1 + _ISOLATION * share * share * np.sqrt(classes)
             candidate = ~region.heaviest[variable]
         if merit > most and variable != varied:

@@ -194,15 +194,15 @@ def _close_grid(forest: Forest, measure: Measure, space: Workspace, level: Recor
     ties = decide_points(forest, region, layout, grid, space.stop)
     ledger.work += 10 * len(nodes) + 2 * layout.shape[3] + 4 * ties * len(forest.roots) + 400
     for channel in range(len(measure.moduli)):
-        own = grid_mass(
+        weight = grid_mass(
             slots, measure, channel, region.left_at, layout, grid.outcomes, space.scales
         )
         if channel == 0:
-            credit_closed(ledger, level.mass, own)
-        elif own:
-            own *= box_mass(slots, measure, region, channel, layout.dimension_of)
+            credit_closed(ledger, level.mass, weight)
+        elif weight:
+            weight *= box_mass(slots, measure, region, channel, layout.dimension_of)
             space.residues[channel] = reduced(
-                space.residues[channel] + own, measure.moduli[channel]
+                space.residues[channel] + weight, measure.moduli[channel]
             )
             ledger.work += measure.tables.shape[1] // 8 + layout.shape[3]
     for index in range(layout.shape[0]):

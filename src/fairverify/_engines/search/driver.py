@@ -11,18 +11,19 @@ from gmpy2 import mpq
 
 from fairverify._clock import Clock
 from fairverify._engines.executors import Awaited, Submit, executor
-from fairverify._engines.prospects import CLOSES, bits_of_inputs
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import as_networks
 from fairverify._engines.search.passes import PassOutcome, PassRunner, RateSearch, Task
 from fairverify._engines.search.workspace import ONE
 from fairverify._engines.search_options import (
     BRIEF_SECONDS,
+    CLOSES,
     ENOUGH,
     MOST_TIME,
-    Searched,
+    Probabilities,
     Steer,
     Stop,
+    bits_of_inputs,
 )
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.cells import Box
@@ -51,7 +52,7 @@ def bound_rates(
     distributions: Sequence[Product | Network],
     options: Budget,
     steer: Steer | None = None,
-) -> Searched:
+) -> Probabilities[Bound]:
     """Bounds the probability of the favourable class under each distribution."""
     if not isinstance(scoring := model.scoring, Sum) or not scoring.slack:
         return _search(model, distributions, options, steer, NONE)
@@ -62,19 +63,19 @@ def bound_rates(
         shifted = replace(model, scoring=replace(scoring, cutoff=cutoff, slack=0))
         found.append(_search(shifted, distributions, half, steer, NONE))
         if found[-1].stop == "interrupted":
-            return Searched((ANY_RATE,) * len(distributions), "interrupted")
+            return Probabilities((ANY_RATE,) * len(distributions), "interrupted")
     pairs = zip(*(each.bounds for each in found), strict=True)
     bounds = tuple(Bound(min(a.lower, b.lower), max(a.upper, b.upper)) for a, b in pairs)
-    stop = next((each.stop for each in found if each.stop != "closed"), "stalled")
-    return Searched(bounds, "closed" if all(bound.is_exact for bound in bounds) else stop)
+    stop: Stop | None = next((each.stop for each in found if each.stop != "closed"), "stalled")
+    return Probabilities(bounds, "closed" if all(bound.is_exact for bound in bounds) else stop)
 
 
 def bound_disagreement(
     model: Model, variants: Sequence[Box], distribution: Product, options: Budget
-) -> Searched:
+) -> Probabilities[Bound]:
     """Each variant fixes the same variables to one cell each; `distribution` draws the others."""
     if isinstance(model.scoring, Sum) and model.scoring.slack:
-        return Searched((ANY_RATE,), "skipped")
+        return Probabilities((ANY_RATE,), "skipped")
     sensitive = set(variants[0]) if variants else set()
     tests = [split for split in model.splits if split.variable in sensitive]
     by_answers = {
@@ -83,7 +84,7 @@ def bound_disagreement(
     }
     distinct = list(by_answers.values())
     if len(distinct) < 2:
-        return Searched((Bound.exactly(ratio(0, 1)),), "closed")
+        return Probabilities((Bound.exactly(ratio(0, 1)),), "closed")
 
     # One new variable picks the variant, and answers every test on the sensitive ones. Its cells
     # include the two that every categorical variable has beyond its categories.
@@ -108,9 +109,9 @@ def _search(
     options: Budget,
     steer: Steer | None,
     varied: int,
-) -> Searched:
+) -> Probabilities[Bound]:
     if not distributions:
-        return Searched((), "closed")
+        return Probabilities((), "closed")
     networks = as_networks(model, distributions)
     searches = [RateSearch(index, network) for index, network in enumerate(networks)]
     near = len(networks) * (bits_of_inputs(model, networks) <= CLOSES)
@@ -126,7 +127,7 @@ def _search(
                 stop = driver.run(submit, Clock(limit), advance)
     except KeyboardInterrupt:
         stop = "interrupted"
-    return Searched(tuple(rate.bound for rate in searches), stop)
+    return Probabilities(tuple(rate.bound for rate in searches), stop)
 
 
 class StopRule:

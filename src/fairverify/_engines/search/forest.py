@@ -5,7 +5,6 @@ variable. A set of cells is stored as its runs of slots. A *reference* below the
 names a leaf; any other, less that number, is the position of an inner node.
 """
 
-from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from fairverify._ir.cells import runs
 from fairverify._ir.margin import integer_margin
-from fairverify._ir.model import LEAF, Model, Sum, Tree
+from fairverify._ir.model import LEAF, Model, Sum
+from fairverify._ir.nodes import Nodes
 from fairverify._ir.variables import Categorical
 from fairverify._jit import Array
 
@@ -96,12 +96,12 @@ class _Sets:
 
 
 def _common(first: _Runs, second: _Runs) -> _Runs:
-    found, at, other = [], 0, 0
-    while at < len(first) and other < len(second):
-        (start, stop), (other_start, other_stop) = first[at], second[other]
+    found, one, other = [], 0, 0
+    while one < len(first) and other < len(second):
+        (start, stop), (other_start, other_stop) = first[one], second[other]
         if max(start, other_start) < min(stop, other_stop):
             found.append((max(start, other_start), min(stop, other_stop)))
-        at, other = at + (stop <= other_stop), other + (other_stop <= stop)
+        one, other = one + (stop <= other_stop), other + (other_stop <= stop)
     return tuple(found)
 
 
@@ -110,7 +110,8 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     margin = integer_margin(model, bits)
     sets = _Sets(model)
     variable_of = np.array([split.variable for split in model.splits], np.int64)
-    whole, roots = _joined(model.trees)
+    whole = Nodes(model.trees)
+    roots = whole.roots
     leaves, inner = np.flatnonzero(whole.split == LEAF), np.flatnonzero(whole.split != LEAF)
     # Trees keep their order, and each one's inner nodes are turned round.
     inner = inner[np.lexsort((-inner, roots.searchsorted(inner, "right")))]
@@ -119,7 +120,7 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     nodes = np.zeros(len(inner), NODE)
     nodes["left"], nodes["right"] = reference[whole.left[inner]], reference[whole.right[inner]]
     nodes["test"], nodes["variable"] = whole.split[inner], variable_of[whole.split[inner]]
-    nodes["left_set"], nodes["right_set"] = _side_sets(whole, roots, sets)[inner].T
+    nodes["left_set"], nodes["right_set"] = _side_sets(whole, sets)[inner].T
     nodes["is_root"] = np.isin(inner, roots)
 
     first_slot = np.cumsum([0, *(variable.size + 1 for variable in model.variables)])
@@ -137,7 +138,9 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
         nodes=nodes,
         roots=reference[roots],
         scores=scores[leaves].astype(np.float64),
-        values=whole.value[leaves].astype(np.float64, order="C"),
+        values=np.concatenate([tree.value for tree in model.trees], dtype=np.float64).take(
+            leaves, 0
+        ),
         first_slot=first_slot.astype(np.int64),
         categorical=np.array([isinstance(each, Categorical) for each in model.variables], np.bool_),
         first_run=np.cumsum([0, *lengths]).astype(np.uint32),
@@ -155,23 +158,13 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     )
 
 
-def _joined(trees: Sequence[Tree]) -> tuple[Tree, Array]:
-    """All nodes in one numbering, and the roots. The children of leaves mean nothing."""
-    sizes = [len(tree.split) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    columns = zip(*((tree.left, tree.right, tree.split, tree.value) for tree in trees), strict=True)
-    left, right, split, value = map(np.concatenate, columns)
-    first = np.repeat(roots, sizes)
-    return Tree(left + first, right + first, split, value), roots
-
-
-def _side_sets(tree: Tree, roots: Array, sets: _Sets) -> Array:
+def _side_sets(tree: Nodes, sets: _Sets) -> Array:
     """For each inner node, the sets of its left and right sides."""
     left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
     found = [(0, 0)] * len(tests)
     allowed: dict[int, int] = {}
     # A node to visit, or LEAF for none, after giving a variable a set.
-    pending = [(root, NONE, NONE) for root in roots.tolist() if tests[root] != LEAF]
+    pending = [(root, NONE, NONE) for root in tree.roots.tolist() if tests[root] != LEAF]
     while pending:
         node, changed, cells = pending.pop()
         allowed[changed] = cells

@@ -51,7 +51,7 @@ def as_networks(model: Model, distributions: Sequence[Product | Network]) -> lis
     fixed = [((1,) + (0,) * (size - 1),) for size in sizes]
     networks = []
     for each in distributions:
-        whole = each if isinstance(each, Network) else each.as_network()
+        whole = each.as_network()
         _check_shape(whole, sizes)
         needed = tested.union(whole.parents)
         parts = zip(whole.parents, whole.states, whole.tables, strict=True)

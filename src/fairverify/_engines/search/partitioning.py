@@ -12,14 +12,13 @@ import numpy as np
 from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
-from fairverify._engines.prospects import CLOSES, bits_of_inputs
 from fairverify._engines.search.box import new_region
 from fairverify._engines.search.choice import appraise, new_open_tests
 from fairverify._engines.search.driver import StopRule, describe
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import BoxWeights, as_networks, measure_of
 from fairverify._engines.search.residual import new_scratch
-from fairverify._engines.search_options import Searched, Steer, Stop
+from fairverify._engines.search_options import CLOSES, Probabilities, Steer, Stop, bits_of_inputs
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.cells import CellSet, cell_flags, cell_set
@@ -41,11 +40,11 @@ def partition_space(
     steer: Steer | None = None,
     *,
     max_parts: int,
-) -> tuple[Partition, Searched]:
+) -> Probabilities[Bound]:
     """The bounds are the mass of the favourable parts, and that plus the mass of the open ones."""
     parts = _Parts()
     if not distributions:
-        return parts.partition(), Searched((), "closed")
+        return Probabilities((), "closed", parts.partition())
     limit = options.time_limit
     with progress("Partitioning", limit if math.isfinite(limit) else None) as advance:
         advance(0, "preparing; the first run also compiles")
@@ -53,7 +52,7 @@ def partition_space(
         near = len(distributions) * (bits_of_inputs(model, distributions) <= CLOSES)
         goal = StopRule(options, steer, patience=_PATIENCE, near=near)
         stop = cutter.run(goal, Clock(limit), advance)
-    return parts.partition(), Searched(cutter.bounds(), stop)
+    return Probabilities(cutter.bounds(), stop, parts.partition())
 
 
 class _Parts:
@@ -101,8 +100,8 @@ class _Cutter:
         # Cells without mass are set apart first, so that they hold up no other part.
         part, box = 0, [all_cells(variable) for variable in model.variables]
         for variable in model.tested:
-            own = guides[:, self._starts[variable] : self._starts[variable + 1]]
-            held = cell_set(own.sum(axis=0) > 0)
+            cell_guides = guides[:, self._starts[variable] : self._starts[variable + 1]]
+            held = cell_set(cell_guides.sum(axis=0) > 0)
             if held != box[variable] and len(parts) < most:
                 part, box[variable] = parts.cut(part, Split(variable, held)), held
         self._add(part, tuple(box), self._weights.whole)

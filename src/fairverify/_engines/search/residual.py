@@ -114,19 +114,19 @@ def summarise(nodes: Array, leaves: int, scratch: Scratch) -> tuple[Array, float
     """The trees' roots, and their least, greatest and mean total."""
     summary, trees = scratch.summary, 0
     for position in range(len(nodes)):
-        node, own = nodes[np.uint64(position)], summary[np.uint64(leaves + position)]
+        node, subtree = nodes[np.uint64(position)], summary[np.uint64(leaves + position)]
         left, right = summary[node.left], summary[node.right]
         scale = 1 / (node.left_weight + node.right_weight)
         p, q, gap = node.left_weight * scale, node.right_weight * scale, left.mean - right.mean
-        own.mean = p * left.mean + q * right.mean
-        own.variance = p * left.variance + q * right.variance + p * q * gap * gap
-        own.low, own.high = min(left.low, right.low), max(left.high, right.high)
+        subtree.mean = p * left.mean + q * right.mean
+        subtree.variance = p * left.variance + q * right.variance + p * q * gap * gap
+        subtree.low, subtree.high = min(left.low, right.low), max(left.high, right.high)
         scratch.roots[np.uint64(trees)] = leaves + position
         trees += node.is_root
     low = high = mean = 0.0
     for root in scratch.roots[:trees]:
-        own = summary[root]
-        low, high, mean = low + own.low, high + own.high, mean + own.mean
+        subtree = summary[root]
+        low, high, mean = low + subtree.low, high + subtree.high, mean + subtree.mean
     return scratch.roots[:trees], low, high, mean
 
 
@@ -151,8 +151,12 @@ def share_short_of(
         return 0.0
     linear = square = _BLUR
     for tree in range(len(roots)):
-        own = summary[roots[tree]]
-        above, below, deviation = own.high - own.mean, own.mean - own.low, np.sqrt(own.variance)
+        whole = summary[roots[tree]]
+        above, below, deviation = (
+            whole.high - whole.mean,
+            whole.mean - whole.low,
+            np.sqrt(whole.variance),
+        )
         up, down = (above, below) if upwards else (below, above)
         spreads[tree, 0], spreads[tree, 1], spreads[tree, 2] = up, deviation, down
         linear, square = linear + deviation, square + down

@@ -109,7 +109,7 @@ def _certificate_text(analysis: Analysis, report: Report) -> str:
         "model": {"sha256": dataset.reading.sha256},
         "options": input_options(analysis.options),
         "variables": [format.variable_entry(each) for each in dataset.problem.model.variables],
-        **(_of_file(analysis) if dataset.declared else _of_table(analysis)),
+        **_evidence(analysis),
         "report": report.to_dict(),
     }
     certificate["digest"] = format.digest(certificate)
@@ -118,47 +118,31 @@ def _certificate_text(analysis: Analysis, report: Report) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _of_file(analysis: Analysis) -> dict[str, Any]:
-    """No mass is stored, since the checker derives each from the file."""
-    model, ((name, rates),) = analysis.dataset.problem.model, analysis.rates.items()
-    partition = _own_partition(model) if model.kind == "tree" else rates.partition
-    return {
-        "table": {"sha256": analysis.dataset.table.sha256(), "in_memory": False},
-        "partitions": [_partition_entry(partition or _ONE_OPEN_PART)],
-        "populations": {name: {"partition": 0}},
-    }
-
-
 def _own_partition(model: Model) -> Partition:
     (tree,) = model.trees
     outcomes = np.where(model.favours([tree.value]), FAVOURABLE, UNFAVOURABLE)[:, None]
     return Partition(model.splits, Tree(tree.left, tree.right, tree.split, outcomes))
 
 
-def _of_table(analysis: Analysis) -> dict[str, Any]:
+def _evidence(analysis: Analysis) -> dict[str, Any]:
+    """Stores no count or mass, since the checker derives each from the table or the file."""
     dataset, model = analysis.dataset, analysis.dataset.problem.model
-    drawn = [
-        p.name for p in analysis.populations if isinstance(p, BoxPopulation) and p.defined.any()
-    ]
-    partitions = [analysis.rates[name].partition or _ONE_OPEN_PART for name in drawn]
-    if model.kind == "tree":
-        partitions = [_own_partition(model)]
-
-    evidence: dict[str, dict[str, Any]] = {}
-    for population in analysis.populations:
-        entry = evidence[population.name] = {}
-        if isinstance(population, BoxPopulation) and population.name in drawn:
-            entry["partition"] = 0 if model.kind == "tree" else drawn.index(population.name)
-            if networks := _networks(population):
-                entry["networks"] = networks
-            if grids := analysis.rates[population.name].grids:
-                entry["grids"] = grids
-
+    populations = () if dataset.declared else analysis.populations
+    boxed = {each.name: each for each in populations if isinstance(each, BoxPopulation)}
+    partitions = [_own_partition(model)] if model.kind == "tree" else []
+    entries: dict[str, dict[str, Any]] = {name: {} for name in analysis.rates}
+    for name, rates in analysis.rates.items():
+        if dataset.declared or (name in boxed and any(rates.bounds)):
+            partitions += [] if model.kind == "tree" else [rates.partition or _ONE_OPEN_PART]
+            networks = _networks(boxed[name]) if name in boxed else []
+            entries[name] = {"partition": len(partitions) - 1}
+            entries[name] |= {"networks": networks} if networks else {}
+            entries[name] |= {"grids": rates.grids} if rates.grids else {}
     return {
         "table": {"sha256": dataset.table.sha256(), "in_memory": dataset.in_memory},
-        "ties": {name: list(copies) for name, copies in dataset.schema.ties.items()},
+        **({} if dataset.declared else {"ties": dataset.schema.ties}),
         "partitions": [_partition_entry(partition) for partition in partitions],
-        "populations": evidence,
+        "populations": entries,
     }
 
 

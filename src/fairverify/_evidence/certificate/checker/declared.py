@@ -45,12 +45,21 @@ class DeclaredCheck(ClaimCheck):
         (parts,), problem = self.partitions, self.problem
         domains = [variable.domain for variable in problem.model.variables]
         axes = [axis for axis, _ in problem.inputs]
-        for at, (axis, domain) in enumerate(zip(axes, domains, strict=True)):
-            outside = {axis: problem.axes[axis].whole & ~self._on_axis(at, domain)}
-            for own in {problem.axes, problem.unlabelled}:
-                require(not self._people(own).mass(outside), "the model refuses some of the people")
+        for index, (axis, domain) in enumerate(zip(axes, domains, strict=True)):
+            outside = {axis: problem.axes[axis].whole & ~self._on_axis(index, domain)}
+            for cases in {problem.axes, problem.unlabelled}:
+                require(
+                    not self._people(cases).mass(outside), "the model refuses some of the people"
+                )
         boxes = [
-            ({axes[at]: self._on_axis(at, c) for at, c in enumerate(box) if c != domains[at]}, mark)
+            (
+                {
+                    axes[index]: self._on_axis(index, c)
+                    for index, c in enumerate(box)
+                    if c != domains[index]
+                },
+                mark,
+            )
             for box, mark in parts
         ]
         return [self._rate(index, boxes) for index in range(len(problem.slices))]
@@ -58,12 +67,12 @@ class DeclaredCheck(ClaimCheck):
     def groups(self, spans: Sequence[Span]) -> list[Group]:
         groups, slices = [], zip(self.problem.slices, spans, self._shares, strict=True)
         for _, found in groupby(slices, lambda each: each[0].group.codes):
-            own = list(found)
-            shares = {each.rate: shared for each, _, shared in own}
-            rates: dict[str, Span] = {each.rate: span for each, span, _ in own}
+            members = list(found)
+            shares = {each.rate: shared for each, _, shared in members}
+            rates: dict[str, Span] = {each.rate: span for each, span, _ in members}
             weights: dict[str, Fraction] = {rate: low for rate, (low, _) in shares.items()}
             groups.append(
-                Group(own[0][0].group.values, dict.fromkeys(rates, 0), weights, rates, shares)
+                Group(members[0][0].group.values, dict.fromkeys(rates, 0), weights, rates, shares)
             )
         return groups
 
@@ -75,24 +84,24 @@ class DeclaredCheck(ClaimCheck):
         return draw
 
     def _share(self, index: int) -> tuple[Fraction, Fraction]:
-        own, people = self.problem.slices[index], self._people_of(index)
-        true = share(people.mass(own.box), people.mass({}))
-        low, high = _holding(self._claimed[index]["shares"][own.rate], true, true, "share")
+        part, people = self.problem.slices[index], self._people_of(index)
+        true = share(people.mass(part.box), people.mass({}))
+        low, high = _holding(self._claimed[index]["shares"][part.rate], true, true, "share")
         require(low or not high, "a share may be 0")
         return low, high
 
     def _rate(self, index: int, boxes: Sequence[tuple[dict[int, int], str]]) -> Span:
-        own, people = self.problem.slices[index], self._people_of(index)
-        if not (whole := people.mass(own.box)):
+        part, people = self.problem.slices[index], self._people_of(index)
+        if not (whole := people.mass(part.box)):
             return None
         masses = dict.fromkeys((FAVOURABLE, UNFAVOURABLE, OPEN), mpq(0))
         for box, mark in boxes:
-            both = {axis: cells & box.get(axis, cells) for axis, cells in own.box.items()}
+            both = {axis: cells & box.get(axis, cells) for axis, cells in part.box.items()}
             masses[mark] += people.mass(box | both)
         yes, no, maybe = masses.values()
         least = share(yes, whole) if no or maybe else mpq(1)
         most = share(yes + maybe, whole) if no else mpq(1)
-        return _holding(self._claimed[index]["rates"][own.rate], least, most, "rate")
+        return _holding(self._claimed[index]["rates"][part.rate], least, most, "rate")
 
     def _people_of(self, index: int) -> People:
         return self._people(self.problem.axes_of(self.problem.slices[index].rate))

@@ -71,41 +71,50 @@ def confirm(
 ) -> int:
     """Draw for the `claimed` slices until `judge` gives the verdict. Returns the number of draws.
 
-    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
+    Each slice is looked index after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
     its share of the risk. So the choice of what to draw next cannot add to the risk. The other
     half is the decider's.
     """
     rng, spans = np.random.default_rng(), list(proved)
     hits, draws, looks = (dict.fromkeys(claimed, 0) for _ in range(3))
-    asked = {at: float(high - low) + 1 / _STEPS for at, (low, high) in claimed.items()}
+    asked = {index: float(high - low) + 1 / _STEPS for index, (low, high) in claimed.items()}
     wanted, fewest = list(claimed), max(BLOCK // 2 // len(claimed), _FEWEST_DRAWS)
     with progress("Drawing afresh", None) as advance:
         while wanted:
-            more = {at: max(int(draws[at] * (_GROWTH - 1)), fewest) for at in wanted}
+            more = {index: max(int(draws[index] * (_GROWTH - 1)), fewest) for index in wanted}
             for owners in _blocks(more):
-                drawn = [draw(at, count, rng) for at, count in owners]
+                drawn = [draw(index, count, rng) for index, count in owners]
                 decisions = decider.decide([*map(np.concatenate, zip(*drawn, strict=True))], owners)
-                for at, count in owners:
-                    hits[at] += int(decisions[:count].sum())
-                    draws[at], decisions = draws[at] + count, decisions[count:]
+                for index, count in owners:
+                    hits[index] += int(decisions[:count].sum())
+                    draws[index], decisions = draws[index] + count, decisions[count:]
                 advance(0, f"{sum(draws.values()):,} draws")
-            for at in wanted:
-                looks[at] += 1
-                surprise = math.log(2 * len(claimed) * looks[at] * (looks[at] + 1)) - math.log(risk)
-                low, high = chance_span(hits[at], draws[at], surprise)
-                doubt = decider.doubt(at, surprise)
+            for index in wanted:
+                looks[index] += 1
+                surprise = math.log(
+                    2 * len(claimed) * looks[index] * (looks[index] + 1)
+                ) - math.log(risk)
+                low, high = chance_span(hits[index], draws[index], surprise)
+                doubt = decider.doubt(index, surprise)
                 fresh = low - doubt, high + doubt
-                require(_common(fresh, claimed[at]), "fresh draws contradict a sampled rate")
-                spans[at] = _common(fresh, spans[at]) or fresh
+                require(_common(fresh, claimed[index]), "fresh draws contradict a sampled rate")
+                spans[index] = _common(fresh, spans[index]) or fresh
 
-            widths = {at: float(s[1] - s[0]) for at, s in enumerate(spans) if s and at in claimed}
-            wanted = [at for at in claimed if widths[at] > max(2 * asked[at], _WIDE)]
+            widths = {
+                index: float(s[1] - s[0]) for index, s in enumerate(spans) if s and index in claimed
+            }
+            wanted = [index for index in claimed if widths[index] > max(2 * asked[index], _WIDE)]
             if not wanted and verdict and (found := judge(spans)) != verdict:
                 require(found == "undecided", f"fresh draws give {found!r}, not {verdict!r}")
-                most, total = max(widths[at] / asked[at] for at in claimed), sum(draws.values())
+                most, total = (
+                    max(widths[index] / asked[index] for index in claimed),
+                    sum(draws.values()),
+                )
                 if most < _NARROWEST or total > _MOST_TIMES * claimed_draws + _SPARE_DRAWS:
                     raise Refuted(f"{total:,} fresh draws do not confirm the verdict {verdict!r}")
-                wanted = [at for at in claimed if widths[at] / asked[at] * _GROWTH > most]
+                wanted = [
+                    index for index in claimed if widths[index] / asked[index] * _GROWTH > most
+                ]
     return sum(draws.values())
 
 
@@ -116,13 +125,13 @@ def chance_span(hits: int, draws: int, surprise: float) -> tuple[Fraction, Fract
     exp(-draws * KL(share, p)).
     """
 
-    def least(own: int) -> Fraction:
+    def least(count: int) -> Fraction:
         def is_plausible(step: int) -> bool:
-            sides = ((own, step), (draws - own, _STEPS - step))
+            sides = ((count, step), (draws - count, _STEPS - step))
             distance = sum(n * math.log(n * _STEPS / (draws * p)) for n, p in sides if n)
             return distance <= surprise + math.log(2)
 
-        ruled_out = bisect_left(range(1, own * _STEPS // draws), True, key=is_plausible)
+        ruled_out = bisect_left(range(1, count * _STEPS // draws), True, key=is_plausible)
         return Fraction(max(ruled_out - 1, 0), _STEPS)
 
     return least(hits), 1 - least(draws - hits)
@@ -136,10 +145,10 @@ def _common(first: Span, second: Span) -> Span:
 def _blocks(counts: Mapping[int, int]) -> Iterator[list[tuple[int, int]]]:
     """Slices and their numbers of draws, in lots that are worth deciding together."""
     block, room = [], BLOCK
-    for at, count in counts.items():
+    for index, count in counts.items():
         while count:
             taken = min(count, room)
-            block.append((at, taken))
+            block.append((index, taken))
             count, room = count - taken, room - taken
             if not room:
                 yield block

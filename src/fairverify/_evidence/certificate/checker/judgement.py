@@ -68,19 +68,19 @@ def basis(entries: Iterable[Mapping[str, Any]]) -> str:
 
 def with_draws(proved: dict[str, Any], drawn: dict[str, Any] | None) -> dict[str, Any]:
     """A population's entry, from that for its proved bounds and that for its sampled ones."""
-    metrics = {name: {**own, "basis": "proved"} for name, own in proved["metrics"].items()}
+    metrics = {name: {**metric, "basis": "proved"} for name, metric in proved["metrics"].items()}
     entry = {**proved, "metrics": metrics}
     if drawn:
         entry["sampled"] = {key: drawn[key] for key in _COMPARISONS if key in drawn}
-        for name, own in metrics.items():
+        for name, metric in metrics.items():
             sampled = drawn["metrics"][name]
             if sampled["lower"]:
-                own["sampled"] = {end: sampled[end] for end in ("lower", "upper")}
-            if own["verdict"] == "undecided" and not (
-                own["lower"] and own["lower"] == own["upper"]
+                metric["sampled"] = {end: sampled[end] for end in ("lower", "upper")}
+            if metric["verdict"] == "undecided" and not (
+                metric["lower"] and metric["lower"] == metric["upper"]
             ):
-                own |= {"verdict": sampled["verdict"], "basis": "sampled"}
-    deciding = [own for own in metrics.values() if own["decides"]]
+                metric |= {"verdict": sampled["verdict"], "basis": "sampled"}
+    deciding = [metric for metric in metrics.values() if metric["decides"]]
     return entry | {"verdict": overall(m["verdict"] for m in deciding), "basis": basis(deciding)}
 
 
@@ -125,8 +125,8 @@ def reference_entry(
     others = [group for group in groups if group.name != name]
 
     def ratio(group: Group) -> Span:
-        own = group.spans["positive"]
-        return (own[0] / base[1], own[1] / base[0]) if own and base and base[0] else None
+        rate = group.spans["positive"]
+        return (rate[0] / base[1], rate[1] / base[0]) if rate and base and base[0] else None
 
     compared = _compared(others, policy)
     pooled = _average([(group.weights["positive"], ratio(group)) for group in compared])

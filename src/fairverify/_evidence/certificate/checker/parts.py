@@ -82,11 +82,13 @@ class _Leaves:
         # A box that is not empty reaches a leaf of every tree.
         first_chosen = chosen.searchsorted(first_leaves)
         second, totals = favourable == bool(self.model.favourable), start(self.model)
-        for at, values in enumerate(columns):
+        for column, values in enumerate(columns):
             # The last column speaks for the second class, and any other against it.
-            worst = np.minimum if second == (at == len(columns) - 1) else np.maximum
+            worst = np.minimum if second == (column == len(columns) - 1) else np.maximum
             terms = worst.reduceat(values.take(chosen), first_chosen)
-            totals[at] = np.add.accumulate(np.concatenate([totals[at : at + 1], terms]))[-1]
+            totals[column] = np.add.accumulate(
+                np.concatenate([totals[column : column + 1], terms])
+            )[-1]
         if isinstance(self.model.scoring, Sum) and self.model.scoring.slack:
             totals += self.model.scoring.slack * (-1 if second else 1)
         return bool(favours(self.model, totals[None]) == favourable)

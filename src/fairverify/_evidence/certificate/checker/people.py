@@ -74,9 +74,9 @@ class People:
                     [],
                     [],
                 )
-                for own, rest in part.branches:
+                for branch, rest in part.branches:
                     after = self._product(rest, box)
-                    for cell in members(own & box.get(axis, own)):
+                    for cell in members(branch & box.get(axis, branch)):
                         options.append((cell, rest))
                         chances.append(float(ends(share(part.mass(1 << cell) * after, whole))[0]))
                 chosen = rng.choice(len(options), len(rows), p=chances)
@@ -141,8 +141,8 @@ class People:
         for test, number, so_far in task[1]:
             law = None if axis is None else self.axes[axis].cases[number][1]
             if axis is not None and isinstance(law, Extreme) and drawn in law.operands:
-                own = self.coarser(drawn, axis)[cell]
-                both = (own, own if so_far is None else so_far)
+                coarse = self.coarser(drawn, axis)[cell]
+                both = (coarse, coarse if so_far is None else so_far)
                 so_far = max(both) if law.is_max or self.axes[axis].missing in both else min(both)
             cases.append((_given_cell(test, drawn, cell), number, so_far))
         return axis, _cut(iter(cases))
@@ -150,8 +150,8 @@ class People:
     def _coarser(self, operand: int, result: int) -> tuple[int, ...]:
         return self.axes[operand].cells_among(self.axes[result].cuts)
 
-    def _mass_of(self, at: int, number: int, so_far: int | None, cells: int) -> Number:
-        axis, law = self.axes[at], self.axes[at].cases[number][1]
+    def _mass_of(self, index: int, number: int, so_far: int | None, cells: int) -> Number:
+        axis, law = self.axes[index], self.axes[index].cases[number][1]
         if isinstance(law, Extreme):
             return mpq(cells >> (so_far or 0) & 1)
         if not isinstance(law, Normal):
@@ -193,16 +193,18 @@ class _Part:
         return [(cells, rest) for rest, cells in found.items()]
 
     def _alike_cells(self) -> list[int]:
-        people, at = self._people, self.axis
+        people, index = self._people, self.axis
         tests = {leaf for _, cases in self._others for case in cases for leaf in leaves(case[0])}
-        classes = [people.axes[at].whole]
-        for cells in (leaf.cells for leaf in tests if isinstance(leaf, Within) and leaf.axis == at):
+        classes = [people.axes[index].whole]
+        for cells in (
+            leaf.cells for leaf in tests if isinstance(leaf, Within) and leaf.axis == index
+        ):
             classes = [part for own in classes for part in (own & cells, own & ~cells) if part]
         # Where its value itself is used, each cell stands alone.
         sums = (axis for leaf in tests if isinstance(leaf, Total) for axis, _ in leaf.terms)
         laws = (people.axes[a].cases[n][1] for a, own in self._others if a for _, n, _ in own)
-        if at in sums or any(isinstance(law, Extreme) and at in law.operands for law in laws):
-            return [1 << cell for cell in members(people.axes[at].whole)]
+        if index in sums or any(isinstance(law, Extreme) and index in law.operands for law in laws):
+            return [1 << cell for cell in members(people.axes[index].whole)]
         return classes
 
 
@@ -229,11 +231,11 @@ def _given_cell(test: Test, axis: int, cell: int) -> Test:
         return bool(test.cells >> cell & 1)
     if not isinstance(test, Total):
         return test
-    own = [numbers[cell] for at, numbers in test.terms if at == axis]
-    if None in own:
+    added = [numbers[cell] for at, numbers in test.terms if at == axis]
+    if None in added:
         return not test.wanted
     rest = test._replace(
         terms=tuple(term for term in test.terms if term[0] != axis),
-        bound=test.bound - sum(filter(None, own)),
+        bound=test.bound - sum(filter(None, added)),
     )
     return rest if rest.terms else compares(0 * rest.bound, rest.sign, rest.bound) == rest.wanted

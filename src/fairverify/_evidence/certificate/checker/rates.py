@@ -60,19 +60,19 @@ def weight_by(problem: Problem, rows: Ints, keys: Ints, size: int) -> BigInts:
 
 
 def pooled_counts(
-    problem: Problem, slices: Sequence[Slice], variable: int, own: BigInts
+    problem: Problem, slices: Sequence[Slice], variable: int, unpooled: BigInts
 ) -> BigInts:
     """A variable's counts over the groups that agree on the attributes which it encodes."""
-    read = [at for at, each in enumerate(problem.attributes) if variable in each.boxes[0]]
-    keys = [(each.rate, *(each.codes[at] for at in read)) for each in slices]
+    read = [place for place, each in enumerate(problem.attributes) if variable in each.boxes[0]]
+    keys = [(each.rate, *(each.codes[place] for place in read)) for each in slices]
     sums: dict[object, Any] = defaultdict(int)
-    for key, counts in zip(keys, own, strict=True):
+    for key, counts in zip(keys, unpooled, strict=True):
         sums[key] = sums[key] + counts
-    pooled = np.zeros_like(own)
+    pooled = np.zeros_like(unpooled)
     for index, (key, each) in enumerate(zip(keys, slices, strict=True)):
         allowed = -1
-        for at in read:
-            allowed &= problem.attributes[at].boxes[each.codes[at]][variable]
+        for place in read:
+            allowed &= problem.attributes[place].boxes[each.codes[place]][variable]
         if allowed > 0 and allowed.bit_count() == 1:
             pooled[index, allowed.bit_length() - 1] = 1
         else:
@@ -80,10 +80,10 @@ def pooled_counts(
     return pooled
 
 
-def observed(problem: Problem, own: Slice, favoured: Bools) -> Span:
-    if not own.weight:
+def observed(problem: Problem, part: Slice, favoured: Bools) -> Span:
+    if not part.weight:
         return None
-    share = Fraction(_weight(problem, own.rows[favoured[own.rows]]), own.weight)
+    share = Fraction(_weight(problem, part.rows[favoured[part.rows]]), part.weight)
     return share, share
 
 

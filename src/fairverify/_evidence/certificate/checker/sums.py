@@ -79,7 +79,7 @@ def _drift(scoring: Sum, terms: Sequence[Floats]) -> Fraction:
     peaks = [Fraction(float(np.abs(values).max())) for values in terms]
     so_far, to_come, sizes = abs(Fraction(scoring.base)), sum(peaks, Fraction()), Fraction()
     quantum = 2.0 ** math.frexp((so_far + to_come) * roundoff)[1]
-    if not any(np.any(np.remainder(values, quantum)) for values in (*terms, scoring.base)):
+    if not (scoring.base % quantum or any((values % quantum).any() for values in terms)):
         return Fraction(0)
     for peak in peaks:
         so_far, to_come = so_far + peak, to_come - peak

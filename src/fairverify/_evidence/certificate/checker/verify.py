@@ -246,10 +246,10 @@ class TableCheck(ClaimCheck):
         counts = [own[index] for own in self.counts]
         if population == "independent":
             return rates.independent_tables(counts)
-        own, structure = self.slices[index], self.certificate["populations"][population]["networks"]
-        rows, apart = own.rows, []
+        structure = self.certificate["populations"][population]["networks"]
+        rows, rate, apart = self.slices[index].rows, self.slices[index].rate, []
         if self.pooled:
-            rows = np.concatenate([each.rows for each in self.slices if each.rate == own.rate])
+            rows = np.concatenate([each.rows for each in self.slices if each.rate == rate])
             apart = [variable for each in self.problem.attributes for variable in each.boxes[0]]
         return rates.network_tables(self.problem, counts, rows, structure[index], apart)
 
@@ -268,16 +268,16 @@ def _groups(
 ) -> list[Group]:
     groups = []
     for codes, found in groupby(zip(slices, spans, strict=True), lambda pair: pair[0].codes):
-        own = list(found)
+        members = list(found)
         groups.append(
             Group(
                 {
                     each.name: each.values[code]
                     for each, code in zip(attributes, codes, strict=True)
                 },
-                {each.rate: len(each.rows) for each, _ in own},
-                {each.rate: each.weight for each, _ in own},
-                {each.rate: span for each, span in own},
+                {each.rate: len(each.rows) for each, _ in members},
+                {each.rate: each.weight for each, _ in members},
+                {each.rate: span for each, span in members},
             )
         )
     return groups
