@@ -12,6 +12,7 @@ from fairverify_encoders.comments import comment
 from fairverify_encoders.process import Encoded
 
 _LEGEND = "One query per path, left first. The :status before each is the expected answer."
+_MOST_RANGE_ENDS = 16
 
 
 def encode(
@@ -56,7 +57,13 @@ def _queries(model: Model, tree: Tree, group: Box, expected: Mapping[int, bool])
         others = all_cells(variable) & ~split.left
         for child, cells in ((tree.right[node], others), (tree.left[node], split.left)):
             narrowed = box.get(index, cells) & cells
-            test = _assertion(model, index, narrowed if _cuts_at_infinity(variable) else cells)
+            # A test of a linear term's binary digits is short only within its path's range.
+            is_scattered = (
+                isinstance(variable, Numeric)
+                and (cells ^ cells >> 1).bit_count() > _MOST_RANGE_ENDS
+            )
+            is_cut = is_scattered or _cuts_at_infinity(variable)
+            test = _assertion(model, index, narrowed if is_cut else cells)
             pending += ["(pop 1)", (child, {**box, index: narrowed}), f"(push 1)\n{test}"]
 
 

@@ -105,7 +105,7 @@ class _TreeBuilder:
     def _ranked(self, name: str, bins: Ints) -> tuple[Ints, Ints]:
         """The bins of the cells that the model accepts, and each cell's rank among them."""
         variable = self._variables[name][1]
-        used = np.unique(bins[cell_flags(variable.domain, variable.size)])
+        used = np.flatnonzero(np.bincount(bins[cell_flags(variable.domain, variable.size)]))
         return used, used.searchsorted(bins).clip(max=len(used) - 1)
 
     def _tests(self, name: str, ranks: Ints, starts: Ints, halves: Ints) -> Ints:
