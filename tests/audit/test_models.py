@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.naive_bayes import GaussianNB
 
 import fairverify
 from fairverify import InputError, audit
@@ -23,8 +22,7 @@ def views(report):
     ("model", "access"),
     [
         (RandomForestClassifier(5, max_depth=4, random_state=0), "read"),
-        (LogisticRegression(), "read"),
-        (GaussianNB(), "called"),
+        (LogisticRegression(), "called"),
     ],
 )
 def test_a_classifier(loans, model, access):

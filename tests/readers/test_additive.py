@@ -139,6 +139,16 @@ def test_bins_at_every_cut(make):
     assert_reads(make(), X)
 
 
+@pytest.mark.parametrize("name", ["logistic", "ebm", "scorecard"])
+def test_certificates_exports_and_proxies(name, tmp_path):
+    model, options = MODELS[name](), {"sensitive": "sex", "positive": 1, "as_is": "debt"}
+    fairverify.exact(model, PEOPLE, certificate=tmp_path / "proof.json", **options)
+    assert fairverify.check(tmp_path / "proof.json", model, PEOPLE).exit_code == 0
+    fairverify.export(model, PEOPLE, format="pcsp", out=tmp_path / "pat", **options)
+    assert len([*(tmp_path / "pat").glob("*.pcsp")]) == 2
+    assert "age" in str(fairverify.proxies(model, PEOPLE, **options))
+
+
 def test_ebm_of_numbered_categories_and_of_an_array():
     table = PEOPLE.assign(job=pd.factorize(PEOPLE["job"])[0])
     kinds = ["continuous", "continuous", "nominal"]

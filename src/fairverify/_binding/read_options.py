@@ -29,6 +29,7 @@ def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) 
         threshold=None if threshold is None else float(threshold),
         missing=given.missing,
         rounds=given.rounds,
+        reads_additive=options.decisions.model is None,
         categories=given.categories,
         name_inputs=name_inputs,
     )

@@ -5,7 +5,8 @@ variable. A set of cells is stored as its runs of slots. A *reference* below the
 names a leaf; any other, less that number, is the position of an inner node.
 """
 
-from itertools import chain
+from bisect import bisect_left, bisect_right
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -67,21 +68,23 @@ class _Sets:
 
     def __init__(self, model: Model) -> None:
         self.listed = [(split.variable, tuple(runs(split.left))) for split in model.splits]
-        self._sizes = [variable.size for variable in model.variables]
-        self.whole = [self._add(v, ((0, size),)) for v, size in enumerate(self._sizes)]
+        self._edges = [[*chain.from_iterable(left)] for _, left in self.listed]
+        sizes = (variable.size for variable in model.variables)
+        self.whole = [self._add(v, ((0, size),)) for v, size in enumerate(sizes)]
         self._numbers: dict[tuple[int, _Runs], int] = {}
         self._sides: dict[tuple[int, int], tuple[int, int]] = {}
 
     def sides(self, within: int, test: int) -> tuple[int, int]:
         found = self._sides.get((within, test))
         if found is None:
-            (variable, cells), (_, left) = self.listed[within], self.listed[test]
-            edges = [0, *chain.from_iterable(left), self._sizes[variable]]
-            right = tuple(zip(edges[::2], edges[1::2], strict=True))
-            found = (
-                self._number(variable, _common(cells, left)),
-                self._number(variable, _common(cells, right)),
-            )
+            (variable, cells), edges = self.listed[within], self._edges[test]
+            right, left = parts = list[tuple[int, int]](), list[tuple[int, int]]()
+            # A test may have thousands of runs, of which only those within the cells are visited.
+            for start, stop in cells:
+                first, last = bisect_right(edges, start), bisect_left(edges, stop)
+                for count, run in enumerate(pairwise([start, *edges[first:last], stop]), first):
+                    parts[count % 2].append(run)
+            found = self._number(variable, tuple(left)), self._number(variable, tuple(right))
             self._sides[within, test] = found
         return found
 
@@ -93,16 +96,6 @@ class _Sets:
     def _add(self, variable: int, cells: _Runs) -> int:
         self.listed.append((variable, cells))
         return len(self.listed) - 1
-
-
-def _common(first: _Runs, second: _Runs) -> _Runs:
-    found, one, other = [], 0, 0
-    while one < len(first) and other < len(second):
-        (start, stop), (other_start, other_stop) = first[one], second[other]
-        if max(start, other_start) < min(stop, other_stop):
-            found.append((max(start, other_start), min(stop, other_stop)))
-        one, other = one + (stop <= other_stop), other + (other_stop <= stop)
-    return tuple(found)
 
 
 def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:

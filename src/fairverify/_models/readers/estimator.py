@@ -25,6 +25,7 @@ from fairverify._models.readers.reading import Matrix, Reading, ReadOptions, are
 from fairverify._models.readers.stated import as_stated
 from fairverify._models.readers.trees import two_classes
 
+_EBMS = "interpret.ExplainableBoosting* interpret.DPExplainableBoosting*"
 _LINEAR = (
     "sklearn.LogisticRegression sklearn.LogisticRegressionCV sklearn.SGDClassifier "
     "sklearn.RidgeClassifier sklearn.RidgeClassifierCV sklearn.LinearSVC sklearn.Perceptron "
@@ -47,7 +48,7 @@ def _readers(options: ReadOptions) -> dict[str, Callable[[Any, Matrix, Threshold
         ),
         "lightgbm.LGBM* lightgbm.LGBMRanker": partial(lightgbm.read_estimator, options=options),
         "catboost.CatBoost* catboost.CatBoostRanker": catboost.read_estimator,
-        "interpret.ExplainableBoosting* interpret.DPExplainableBoosting*": ebm.read_ebm,
+        _EBMS: ebm.read_ebm,
         _LINEAR: partial(linear.read_linear, options=options),
     }
     return {
@@ -119,6 +120,8 @@ def _read_classifier(estimator: Any, options: ReadOptions) -> Reading:
     classifier = parts.classifier
     name = known_type(classifier, readers) or _refuse(classifier)
     check_fitted(classifier)
+    if not options.reads_additive and (name in _LINEAR.split() or name.startswith("interpret.")):
+        raise Unreadable("Only its decisions on the table's rows are needed.")
     if getattr(classifier, "n_outputs_", 1) != 1:
         raise Unreadable(f"The model predicts {classifier.n_outputs_} outputs.")
     library, classifies = name.partition(".")[0], not name.endswith(("Regressor", "Ranker"))
@@ -147,6 +150,8 @@ def _read_classifier(estimator: Any, options: ReadOptions) -> Reading:
     )
     if library == "sklearn" and gives_scores:
         draft = replace(draft, description=f"{draft.description} regressor")
+    if hasattr(estimator, "binning_process_"):
+        draft = replace(draft, description="optbinning scorecard")
     typed = () if stage.is_first and options is table_types else stage.inputs
     reading = draft.live_reading(
         stage.inputs, stage.labels, estimator, decide, options, stage.matrix.unused, typed

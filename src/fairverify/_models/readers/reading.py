@@ -39,6 +39,8 @@ class ReadOptions:
     missing: float | None = None
     # Which rounds of an early-stopped booster are served: "best" or "all".
     rounds: str | None = None
+    # False where only the rows' decisions are wanted, which an additive model gives sooner itself.
+    reads_additive: bool = True
     # Names the inputs of a model that stores only how many it has.
     name_inputs: Callable[[int], Sequence[str]] = numbered_inputs
     source: Source = field(default_factory=Source)
