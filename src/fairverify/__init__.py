@@ -7,15 +7,17 @@ command line starts without the heavy libraries.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fairverify._api.alternatives import compare, repair
 from fairverify._api.evidence import check, crosscheck, export
 from fairverify._api.groups import envelope, exact, population, proxies
 from fairverify._api.individuals import individual, probe
 from fairverify._api.people import audit, segments
-from fairverify._api.training import demo, explain, mitigate, repair
+from fairverify._api.training import demo, explain, mitigate
 from fairverify._errors import FairVerifyError, InputError
 
 if TYPE_CHECKING:
     from fairverify._analyses.audit.report import AuditReport
+    from fairverify._analyses.compare.result import Comparison
     from fairverify._analyses.envelope.result import Envelope
     from fairverify._analyses.explain.explanation import Explanation
     from fairverify._analyses.individual.result import IndividualResult
@@ -36,6 +38,7 @@ __all__ = [
     "AuditReport",
     "Bound",
     "Check",
+    "Comparison",
     "Crosscheck",
     "Demo",
     "Envelope",
@@ -52,6 +55,7 @@ __all__ = [
     "SegmentReport",
     "audit",
     "check",
+    "compare",
     "crosscheck",
     "demo",
     "envelope",
@@ -71,6 +75,7 @@ _MODULES = {
     "AuditReport": "fairverify._analyses.audit.report",
     "Bound": "fairverify._ir.bound",
     "Check": "fairverify._evidence.certificate.check",
+    "Comparison": "fairverify._analyses.compare.result",
     "Crosscheck": "fairverify._evidence.pat.crosscheck",
     "Demo": "fairverify._api.demo",
     "Envelope": "fairverify._analyses.envelope.result",

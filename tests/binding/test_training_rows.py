@@ -1,11 +1,11 @@
 """A model's own training rows are told from new ones by the counts that it stores."""
 
-import numpy as np
 import pytest
 
 from fairverify._assumptions import Answer
 from fairverify._binding.load import load
 from fairverify._binding.memorised import training_rows
+from fairverify._binding.people import people_of
 from fairverify._options import Options
 from tests.support.lending import NOISY_INPUTS, noisy
 from tests.support.models import FAMILIES
@@ -25,9 +25,9 @@ DEEP = {
 
 
 def is_noticed(model, table):
-    dataset = load(model, table, Options.of({"sensitive": "sex", "positive": 1}))
-    rows, trained = np.arange(len(table)), dataset.reading.trained_weights
-    return bool(training_rows(dataset.problem, trained, rows, rows > 0, lambda _: Answer("holds")))
+    options = Options.of({"sensitive": "sex", "positive": 1})
+    people = people_of(load(model, table, options), options, scored=False)
+    return bool(training_rows(people, lambda _: Answer("holds")))
 
 
 @pytest.mark.parametrize("family", DEEP)

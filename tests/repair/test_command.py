@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 from lightgbm import Booster, LGBMClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 
 import fairverify
 from tests.support.browser import Page
@@ -91,7 +91,13 @@ def test_the_moved_cutoffs_are_cutoffs_of_the_original_scores():
     for point in report["cutoff"]["frontier"][::7]:
         approved = scores >= np.sort(scores)[-int(Fraction(point["selected"]) * len(scores))]
         assert_reports(point, figures(approved.astype(int), TABLE.sex, TABLE.repaid))
-    assert Fraction(report["cutoff"]["best"]["accuracy"]) < Fraction(report["after"]["accuracy"])
+    every = (figures(1 * (scores >= cut), TABLE.sex, TABLE.repaid) for cut in np.unique(scores))
+    meeting = [each for each in every if each["disparate_impact"] >= Fraction(4, 5)]
+    nearest = min(meeting, key=lambda each: abs(each["selected"] - repaired().before.selected))
+    assert_reports(report["cutoff"]["nearest"], nearest)
+    moved = scores >= report["cutoff"]["nearest"]["threshold"]
+    assert Fraction(int(moved.sum()), len(moved)) == nearest["selected"]
+    assert f"approves {moved.mean():.1%}" in str(repaired())
 
 
 @pytest.mark.parametrize("confidence", [0, 0.9])
@@ -113,17 +119,23 @@ def test_gaps_over_several_attributes_with_weights(metric, confidence):
     assert found[metric] <= limit < result.before.metrics[metric]
 
 
-def test_the_share_approved_is_kept_on_request():
+def test_the_share_approved_and_the_mean_chance_are_kept_unless_freed():
     options = {"threshold": 0.8, **ROLES}
-    free = fairverify.repair(booster(), TABLE, **options)
-    kept = fairverify.repair(booster(), TABLE, keep_selected=0.02, **options)
-    before = free.before.selected
-    assert abs(kept.after.selected - before) <= 0.02 < abs(free.after.selected - before)
+    old = booster().predict_proba(TABLE[INPUTS])[:, 1]
+    kept, wider, free = (
+        fairverify.repair(booster(), TABLE, keep_selected=within, **options).model.predict_proba(
+            TABLE[INPUTS]
+        )[:, 1]
+        for within in (None, 0.02, 1)
+    )
+    moved = [abs((new >= 0.8).mean() - (old >= 0.8).mean()) for new in (kept, wider, free)]
+    assert moved[0] <= 0.005 < moved[1] <= 0.02 < moved[2]
+    assert kept.mean() == pytest.approx(old.mean(), rel=0.02)
 
 
 def test_a_poor_repair_is_called_so_under_the_verdict():
     stump = FAMILIES["tree"]().set_params(max_depth=1).fit(TRAINING[INPUTS], TRAINING.repaid)
-    result = fairverify.repair(stump, TABLE, confidence=0, **ROLES)
+    result = fairverify.repair(stump, TABLE, confidence=0, keep_selected=1, **ROLES)
     accuracy = (result.model.predict(TABLE[INPUTS]) == TABLE.repaid).mean()
     assert f"much less accurate: {accuracy:.1%}" in result.warnings[0]
     assert "approves 100.0%" in result.warnings[1]
@@ -174,20 +186,22 @@ def test_the_command_writes_the_model_and_its_page(files, tmp_path):
     assert_reports(outcome.json["after"], figures(approved, TABLE.sex, TABLE.repaid))
     page = Page(html.read_text())
     assert not page.tags & {"b", "script"}
-    assert [row[:4] for row in page.rows("changed")] == [
+    assert [row[:4] for row in page.rows("who-gains-and-loses-a-decision")[1:]] == [
         [each["group"]["sex"], *(f"{each[key]:,}" for key in ("rows", "won", "lost"))]
         for each in outcome.json["changed"]
     ]
-    assert len(page.rows("frontier")) == len(outcome.json["frontier"])
-    assert outcome.json["written"]["sha256"] in page.text("evidence")
+    assert len(page.rows("the-frontier")[1:]) == len(outcome.json["frontier"])
+    assert outcome.json["written"]["sha256"] in page.text("re-checking-this-page")
 
 
 def test_too_few_rows_write_nothing_and_say_how_many_would_do(files, tmp_path):
     TABLE[:200].to_csv(files[1], index=False)
     (out := tmp_path / "new.txt").write_text("mine")
-    outcome = run("repair", *files, *FLAGS, "--out", out, "--html", tmp_path / "page.html")
+    outcome = run(
+        "repair", *files, *FLAGS, "--out", out, "--force", "--html", tmp_path / "page.html"
+    )
     assert (outcome.code, out.read_text()) == (3, "mine")
-    assert "Not repaired" in (tmp_path / "page.html").read_text()
+    assert "nothing was written" in (tmp_path / "page.html").read_text()
     needed = int(re.search(r"about ([\d,]+) rows", outcome.out)[1].replace(",", ""))
     assert 200 < needed < 3000
     assert fairverify.repair(booster(), applicants(2 * needed), **ROLES).verdict == "holds"
@@ -220,9 +234,9 @@ def test_nothing_is_written_while_a_guess_is_in_doubt(tmp_path):
     assert (result.exit_code, result.model, list(tmp_path.iterdir())) == (3, None, [])
 
 
-@pytest.mark.parametrize("family", ["adaboost", "bagging", "catboost", "linear"])
+@pytest.mark.parametrize("family", ["adaboost", "bagging", "catboost", "neighbours"])
 def test_other_models_are_refused(family):
-    model = FAMILIES.get(family, LogisticRegression)().fit(TRAINING[INPUTS], TRAINING.repaid)
+    model = FAMILIES.get(family, KNeighborsClassifier)().fit(TRAINING[INPUTS], TRAINING.repaid)
     with pytest.raises(fairverify.InputError, match="`repair` writes scikit-learn's"):
         fairverify.repair(model, TABLE, **ROLES)
 

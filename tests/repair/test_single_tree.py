@@ -15,6 +15,7 @@ from tests.support.lending import INPUTS, applicants, assert_reports, figures, p
 
 METRICS = ["disparate_impact", "statistical_parity", "equal_opportunity", "equalized_odds"]
 ON_THE_TABLE = {"label": "repaid", "positive": 1, "confidence": 0}
+FREE = ON_THE_TABLE | {"keep_selected": 1}
 SIGNS = [1, 1, -1]
 
 
@@ -29,7 +30,7 @@ def test_a_small_tree_equals_brute_force(seed):
     table["zone"] = np.where(rng.random(240) < 0.3 + 0.05 * table.debt, "north", "south")
     table["weight"] = rng.integers(1, 9, 240) if seed & 4 else 1
     sensitive = ["sex", "zone"] if seed & 8 else ["sex"]
-    within = Fraction(1, 10) if seed % 3 == 0 else None
+    within = [Fraction(1, 10), 1, Fraction(1, 20)][seed % 3]
     tree, groups = grown(table, 7), table[sensitive].sum(axis=1).to_numpy(str)
     _, leaf = np.unique(tree.apply(table[INPUTS]), return_inverse=True)
 
@@ -37,14 +38,15 @@ def test_a_small_tree_equals_brute_force(seed):
         return figures(approved, groups, table.repaid, table.weight)
 
     def is_allowed(found):
-        if not found["selected"] or (within and abs(found["selected"] - before) > within):
+        if not found["selected"] or abs(found["selected"] - before) > within:
             return False
         is_ratio = metric == "disparate_impact"
         return found[metric] >= Fraction(4, 5) if is_ratio else found[metric] <= Fraction(1, 10)
 
     before = measured(tree.predict(table[INPUTS]))["selected"]
     every = (measured(np.array(classes)[leaf]) for classes in product((0, 1), repeat=7))
-    best = max((each["accuracy"] for each in every if is_allowed(each)), default=None)
+    aim, better = ("accuracy", max) if within == 1 else ("bad_rate", min)
+    best = better((each[aim] for each in every if is_allowed(each)), default=None)
     options = {"metric": metric, "weight": "weight", "keep_selected": within, **ON_THE_TABLE}
     result = fairverify.repair(tree, table, sensitive=sensitive, **options)
     if best is None:
@@ -52,7 +54,7 @@ def test_a_small_tree_equals_brute_force(seed):
         return
     found = measured(result.model.predict(table[INPUTS]))
     assert is_allowed(found)
-    assert (found["accuracy"], result.optimal) == (best, True)
+    assert (found[aim], result.optimal) == (best, True)
     assert_reports(result.to_dict()["after"], found)
 
 
@@ -88,7 +90,7 @@ def large_problem():
 
 def test_a_large_tree_equals_another_solver_or_says_how_far_it_may_be():
     tree, table, best = large_problem()
-    options = {"sensitive": ["sex", "zone"], **ON_THE_TABLE}
+    options = {"sensitive": ["sex", "zone"], **FREE}
     proved = fairverify.repair(tree, table, time_limit=300, **options)
     assert (proved.after.accuracy, proved.optimal) == (best, True)
     hurried = fairverify.repair(tree, table, time_limit=0, **options)
@@ -102,7 +104,7 @@ def test_refusing_everyone_is_never_the_answer(metric):
     table = applicants(400)
     tree = grown(table, 5)
     table["repaid"] = (np.arange(400) % 20 == 0).astype(int)
-    result = fairverify.repair(tree, table, sensitive="sex", metric=metric, **ON_THE_TABLE)
+    result = fairverify.repair(tree, table, sensitive="sex", metric=metric, **FREE)
     assert result.model.predict(table[INPUTS]).any()
     assert result.after.accuracy < Fraction(19, 20)
 
@@ -110,7 +112,7 @@ def test_refusing_everyone_is_never_the_answer(metric):
 def test_only_leaves_that_change_class_change_their_shares():
     table = applicants(2000)
     tree = grown(table, 40)
-    repaired = fairverify.repair(tree, table, sensitive="sex", **ON_THE_TABLE).model
+    repaired = fairverify.repair(tree, table, sensitive="sex", **FREE).model
     old, new = (each.predict_proba(table[INPUTS])[:, 1] for each in (tree, repaired))
     flipped = (old > 0.5) != (new > 0.5)
     assert flipped.any()
@@ -119,10 +121,21 @@ def test_only_leaves_that_change_class_change_their_shares():
 
 
 @pytest.mark.parametrize("positive", [0, 1])
+def test_a_kept_share_keeps_the_mean_chance_too(positive):
+    table, tree = applicants(2000), grown(applicants(3000, seed=1), 60)
+    options = ON_THE_TABLE | {"sensitive": "sex", "positive": positive}
+    repaired = fairverify.repair(tree, table, **options).model
+    old, new = (each.predict_proba(table[INPUTS])[:, 1] for each in (tree, repaired))
+    assert ((old > 0.5) != (new > 0.5)).any()
+    assert (new > 0.5).mean() == pytest.approx((old > 0.5).mean(), abs=0.005 + 1e-9)
+    assert new.mean() == pytest.approx(old.mean())
+
+
+@pytest.mark.parametrize("positive", [0, 1])
 @pytest.mark.parametrize("seed", [2, 24])
 def test_leaves_on_the_cutoff_keep_their_order(seed, positive):
     tree = grown(applicants(60, seed), None, monotonic_cst=SIGNS)
-    options = ON_THE_TABLE | {"sensitive": "sex", "positive": positive}
+    options = FREE | {"sensitive": "sex", "positive": positive}
     repaired = fairverify.repair(tree, applicants(300, 99), **options).model
     grid = population().query("sex == 'F'")[INPUTS].astype(float)
     old, new = (each.predict_proba(grid)[:, 1].reshape(8, 8, 8) for each in (tree, repaired))
@@ -134,7 +147,7 @@ def test_leaves_on_the_cutoff_keep_their_order(seed, positive):
 def test_a_monotone_tree_does_no_worse_than_a_moved_cutoff(confidence):
     # Any cut-off of the old scores is a choice of classes that keeps their order.
     tree = grown(applicants(3000, seed=1), None, max_depth=8, monotonic_cst=SIGNS)
-    options = ON_THE_TABLE | {"sensitive": "sex", "confidence": confidence, "time_limit": 0}
+    options = FREE | {"sensitive": "sex", "confidence": confidence, "time_limit": 0}
     result = fairverify.repair(tree, applicants(4000), min_ratio=0.7, **options)
     assert result.after.selected < 1
     if not confidence:

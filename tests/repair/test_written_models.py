@@ -241,7 +241,9 @@ def is_monotone(model):
 @pytest.mark.parametrize("family", MONOTONE)
 def test_monotone_constraints_are_kept(family):
     model = fit(MONOTONE[family]())
-    result = fairverify.repair(model, TABLE, min_ratio=0.7, **OPTIONS)
+    # No other classes for a monotone tree's leaves would approve the same share.
+    kept = 1 if family == "tree" else None
+    result = fairverify.repair(model, TABLE, min_ratio=0.7, keep_selected=kept, **OPTIONS)
     assert is_monotone(model)
     assert result.before.metrics["disparate_impact"] < 0.7
     assert is_monotone(result.model)

@@ -50,6 +50,7 @@ def figures(approved, groups, labels, weights=None):
     return {
         "accuracy": share(approved == labels),
         "selected": share(approved),
+        "bad_rate": share(labels == 0, approved == 1) if approved.any() else None,
         "disparate_impact": min(positive) / max(positive) if any(positive) else None,
         "statistical_parity": max(positive) - min(positive),
         "equal_opportunity": max(true) - min(true),
@@ -74,3 +75,15 @@ def noisy(rows, seed):
     columns = {"income": income, "debt": rng.uniform(0, 20, rows), "hours": rng.normal(38, 6, rows)}
     is_good = rng.random(rows) < 1 / (1 + np.exp((57 - income) / 60))
     return pd.DataFrame(columns).assign(sex=sex, y=is_good.astype(int))
+
+
+def borrowers(rows, seed):
+    """Loans with risk scores. The champion leans on an area that says nothing of the risk."""
+    rng = np.random.default_rng(seed)
+    is_black = rng.random(rows) < 0.25
+    income, area = rng.normal(-0.2 * is_black), rng.normal(1.5 * is_black)
+    bad = rng.random(rows) < 1 / (1 + np.exp(1.5 + 1.5 * income))
+    scores = {"champion": 0.3 * area - income, "fairer": -income, "worse": area - income}
+    scores |= {name: scores["champion"] + rng.normal(size=rows) for name in ("noisy", "twin")}
+    race = np.where(is_black, "Black", "White")
+    return pd.DataFrame(scores).assign(race=race, income=income, bad=bad.astype(int))

@@ -4,14 +4,14 @@ import warnings
 from typing import TYPE_CHECKING, Unpack
 
 from fairverify._api import command, options_of
-from fairverify._api.keywords import ModelKeywords, TableKeywords, VerdictKeywords
+from fairverify._api.keywords import ModelKeywords, TableKeywords
 from fairverify._options.kinds import Exact, Names, PathLike
 from fairverify._options.question import LIMITS
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fairverify import Demo, Explanation, Repair
+    from fairverify import Demo, Explanation
 
 
 @command("--out demo")
@@ -109,52 +109,3 @@ def mitigate(
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=3)
     return result.table.frame()
-
-
-@command(
-    "model.skops applicants.csv --sensitive sex --label repaid --out repaired.skops",
-    model="A scikit-learn tree, forest or booster as a skops file, or an XGBoost or LightGBM file.",
-    label="True outcomes, by which accuracy is measured. Required.",
-    metric="disparate_impact (default), statistical_parity, equal_opportunity or equalized_odds. "
-    "Repeat to meet several.",
-    confidence="How sure it must be that the repair meets the limit on new rows; 0 holds no rows "
-    "out, and meets it on the table itself. Default: 0.95.",
-    min_group_size="List smaller groups, but do not compare them. Default: 30, or none with "
-    "--confidence 0.",
-    seed="Seed for choosing the held-out rows. Default: 0.",
-    html="Write the record of the search as a self-contained page.",
-)
-def repair(
-    model: object,
-    data: object,
-    *,
-    out: PathLike | None = None,
-    confidence: Exact | None = None,
-    keep_selected: Exact | None = None,
-    held_out: Exact | None = None,
-    allow_disparate_treatment: bool | None = None,
-    no_monotone: bool | None = None,
-    time_limit: float | None = None,
-    jobs: int | None = None,
-    **shared: Unpack[VerdictKeywords],
-) -> "Repair":
-    """Give the same trees new leaves that meet a fairness limit, and save them natively.
-
-    One part of the table chooses, and the rest confirms. The new model is saved, loaded again and
-    verified before it is written. If nothing is confirmed, nothing is written, and the exit code
-    is 3.
-
-    Returns
-    -------
-    Repair
-        The new `model`, its figures `before` and `after`, and the `frontier` of the search.
-
-    Examples
-    --------
-    >>> fairer = fairverify.repair(model, validation, sensitive="sex", label="repaid")
-    >>> fairer.model.predict(applicants)
-    """
-    options = options_of("repair", locals())
-    from fairverify._api.repair import run
-
-    return run(model, data, options)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fairverify._assumptions import Alternative, Answer, Assumption
-from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._binding.people import People
+from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
 from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem
@@ -18,28 +19,20 @@ _ROWS_OF_A_PATTERN = 40
 _ROWS_A_BUCKET, _CHANCE = 8, 1e-3
 
 
-def training_rows(
-    problem: Problem,
-    trained: Floats | None,
-    rows: Ints,
-    favoured: Bools,
-    judge: Callable[[Bools], Answer],
-) -> list[Assumption]:
+def training_rows(people: People, judge: Callable[[People], Answer]) -> list[Assumption]:
     """Question a verdict at a confidence, if the table holds the rows that trained the model.
 
-    `trained` is `Reading.trained_weights`. The other reading approves as many of the `rows` as
-    `favoured` does, but by scores without the model's finest splits. `judge` takes them at face
-    value.
+    The other reading approves as many, but by scores without the model's finest splits.
     """
+    problem, trained = people.dataset.problem, people.dataset.reading.trained_weights
     leaves = sum(int((tree.split == LEAF).sum()) for tree in problem.model.trees)
     if trained is None or problem.size > _MOST_ROWS_A_LEAF * leaves or not _fits(problem, trained):
         return []
 
     def answer() -> Answer:
-        scores = _smoothed(problem, _ROWS_OF_A_PATTERN * max(leaves / problem.size, 1))[rows]
-        return judge(
-            scores >= np.sort(scores)[-int(favoured.sum())] if favoured.any() else favoured
-        )
+        scores = _smoothed(problem, _ROWS_OF_A_PATTERN * max(leaves / problem.size, 1))[people.rows]
+        least = np.append(np.sort(scores), np.inf)[np.count_nonzero(~people.favoured)]
+        return judge(people.deciding(scores >= least))
 
     what = "The rows are taken as new to the model, though it seems to have been trained on them."
     when = "what it learnt of single rows is taken out"

@@ -64,7 +64,7 @@ def load_recorded(data: object, options: Options) -> Dataset:
         scanned = scan_roles((), {}, roles, Visitor([column], [column], lambda *_: None))
         values, classes = read_decisions(scanned, column, selected, options, notes)
         model = replace(model, classes=classes)
-    _refuse_gaps(table, column, kind, values, selected)
+    refuse_gaps(table, column, kind, values, selected)
 
     blocks = named_blocks(roles.blocks, scanned)
     attributes = tuple(bind_groups(roles, blocks, [], scanned, options, notes))
@@ -114,7 +114,7 @@ def _holds_numbers(table: Table, column: str) -> bool:
     return numbers.count(None) < sum(number == number for number in numbers if number is not None)
 
 
-def _refuse_gaps(
+def refuse_gaps(
     table: Table, column: str, kind: str, values: Floats, selected: Bools | None
 ) -> None:
     """Leaving such rows out unasked could hide those who were turned away unscored."""

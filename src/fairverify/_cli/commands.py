@@ -31,10 +31,14 @@ class PlainHelp:
 class _Command(PlainHelp, TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a second value for a flag that takes one, lest it replace the first."""
-        _, _, met = self.make_parser(ctx).parse_args(list(args))
+        values, _, met = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(met).items():
             if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 raise InputError(f"{option.opts[0]} takes one value, and was given {times} times.")
+        # The first is the champion, and only here is it known which of two flags came first.
+        sources = [option.name for option in met if option.name in ("model", "scores")]
+        if self.name == "compare" and sources[:1] == ["scores"] and "model" in sources:
+            ctx.default_map = {"champion": values["scores"][0]}
         return super().parse_args(ctx, args)
 
 

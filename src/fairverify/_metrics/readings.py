@@ -16,6 +16,7 @@ from fairverify._binding.cuts import at_top
 from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.rows import looks_like_counts, repeated_people
 from fairverify._binding.guess.signs import NEARLY_EVERYONE, far_off_values
+from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._binding.schema import rows_text
 from fairverify._binding.shares import CERTAIN, Shares
@@ -38,8 +39,14 @@ _USUAL_CONFIDENCE = 0.95
 
 def assumptions(found: Comparisons, ask: Ask | None = None) -> list[Assumption]:
     """List all that a verdict on these people rests on. `ask` replaces the audit's own question."""
+    at_face_value, policy = found.options.asking(confidence=0), found.policy
+
+    def judge_values(people: People) -> Answer:
+        return Comparisons(people, at_face_value, policy, found.groupings).answer
+
     return [
         *found.people.dataset.findings.about(FOR_RATES),
+        *(training_rows(found.people, judge_values) if found.confidence and not ask else ()),
         *about_cut_off(found, ask),
         *about_rows(found, ask),
         *about_left_out(found),

@@ -10,6 +10,7 @@ from fairverify._errors import InputError, listing, suggestion
 from fairverify._files import read_bytes
 from fairverify._options.commands import (
     AuditSettings,
+    CompareSettings,
     CrosscheckSettings,
     DemoSettings,
     ExplainSettings,
@@ -20,7 +21,7 @@ from fairverify._options.commands import (
     ProbeSettings,
     RepairSettings,
 )
-from fairverify._options.kinds import FILE, Class, Option, PathLike, flag
+from fairverify._options.kinds import FILE, Class, Option, PathLike, flag, listed
 from fairverify._options.question import OPPOSITES, Question
 from fairverify._options.segments import SegmentsSettings
 from fairverify._options.shared import (
@@ -76,6 +77,7 @@ class Options:
     explain: ExplainSettings = field(default_factory=ExplainSettings)
     mitigate: MitigateSettings = field(default_factory=MitigateSettings)
     repair: RepairSettings = field(default_factory=RepairSettings)
+    compare: CompareSettings = field(default_factory=CompareSettings)
     demo: DemoSettings = field(default_factory=DemoSettings)
     # Those of `population`, whose name a shared group has.
     population_file: PopulationFileSettings = field(default_factory=PopulationFileSettings)
@@ -108,8 +110,7 @@ class Options:
     @property
     def input_files(self) -> list[object]:
         """All that may name a file which the run reads."""
-        model = self.given.get("model")
-        models = model if isinstance(model, list | tuple) else [model]
+        models = listed(self.given.get("model"))
         return [*self.arguments.values(), *models, self.outputs.baseline, self.outputs.config]
 
     def asking(self, **changes: Any) -> "Options":
@@ -233,6 +234,8 @@ def _read_config(path: PathLike, command: str) -> dict[str, Any]:
         if wanted == "value" and not isinstance(value, Class):
             raise InputError(f"The key {written!r} in {name!r} takes a single value.")
         options[key] = Path(path).parent / value if wanted == "path" else value
+        if wanted == "paths":
+            options[key] = [Path(path).parent / str(file) for file in listed(value)]
     return options
 
 

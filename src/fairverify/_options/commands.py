@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 from fairverify._options.kinds import (
     FILE,
+    MODELS,
     NAMES,
     NAMES_OR_MAPPING,
     OUT,
@@ -17,6 +19,7 @@ from fairverify._options.kinds import (
     REPAIRED_MODEL,
     RULE_LIST,
     SWITCH,
+    TEXT,
     Class,
     Exact,
     PathLike,
@@ -179,8 +182,12 @@ class RepairSettings:
     out: PathLike | None = option(
         REPAIRED_MODEL, "FILE", "Where to write the repaired model. Its ending names the format."
     )
-    keep_selected: Fraction | None = in_verdict(
-        share(), "WITHIN", "Keep the share approved this near the original's, such as 0.02."
+    keep_selected: Fraction = in_verdict(
+        share(),
+        "WITHIN",
+        "Keep the share approved this near the original's, at the least bad rate. 1 frees it, and "
+        "goes by accuracy. Default: {default}.",
+        Fraction(1, 200),
     )
     held_out: Fraction = in_verdict(
         share(), "SHARE", "The share of the rows that confirm. Default: {default}.", Fraction(1, 2)
@@ -189,10 +196,25 @@ class RepairSettings:
         SWITCH, "", "Repair a model that reads the attribute, or a copy of it.", False
     )
     no_monotone: bool = in_model(
-        SWITCH, "", "This XGBoost model has no monotone constraints, so keep none.", False
+        SWITCH, "", "Keep no order or sign that the model does not store as a constraint.", False
     )
-    time_limit: float = in_search(
-        number(0), "SECONDS", "For proving a single tree optimal. Default: {default}.", 20
+    time_limit: float | None = in_search(
+        number(0), "SECONDS", "For the search. Default: 20 for a single tree, else no limit."
+    )
+
+
+@dataclass(frozen=True)
+class CompareSettings:
+    model: tuple[Any, ...] = in_decisions(MODELS, "FILE", "A model to compare. Repeatable.", ())
+    scores: tuple[str, ...] = in_decisions(NAMES, "COLUMN", "Or a model's scores. Repeatable.", ())
+    champion: str | None = in_decisions(
+        TEXT, "NAME", "The file or column that is in use. Default: the first one given."
+    )
+    max_loss: Fraction = in_verdict(
+        share("0", "100"),
+        "RISE",
+        "The relative rise in the bad rate that is still comparable. Default: {default}.",
+        Fraction(1, 20),
     )
 
 

@@ -98,6 +98,10 @@ def _switch(flag: str, given: Any) -> bool:
     return bool(given)
 
 
+def listed(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
 def _names(flag: str, given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
@@ -283,3 +287,4 @@ PAIRS = Kind(_pairs, list[str])
 COLUMN = Kind(lambda flag, given: given, in_config="text")
 # A file, or in Python the model itself.
 MODEL = Kind(lambda flag, given: given, in_config="path")
+MODELS = Kind(lambda flag, given: listed(given), list[str], in_config="paths")

@@ -4,46 +4,31 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
+from scipy.special import expit
 
-from fairverify._ir.arrays import CellColumns, Floats, Ints
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.arrays import CellColumns, Floats
+from fairverify._ir.model import Model, Sum
+from fairverify._ir.nodes import Nodes
 from fairverify._ir.walk import leaves_reached
 from fairverify._models.writers.editable import Editable
 
 
-class ScoredNodes:
+class ScoredNodes(Nodes):
     """A row is favoured when its leaves add up to more than `cutoff`, but for rounding and ties."""
 
     def __init__(self, model: Model, editable: Editable, cutoff: float) -> None:
+        super().__init__(model.trees)
         self.model, self.editable = model, editable
         self.sign = 1 if model.favourable else -1
         self.scores, self.cutoff = self.sign * editable.scores, self.sign * cutoff
         self.low, self.high = sorted(self.sign * limit for limit in editable.limits)
 
-        sizes = [len(tree.split) for tree in model.trees]
-        self.roots = np.cumsum([0, *sizes[:-1]])
-        self.size = sum(sizes)
-        first = np.repeat(self.roots, sizes)
-        self.split = np.concatenate([tree.split for tree in model.trees])
-        self.is_leaf = self.split == LEAF
-        self.left = np.concatenate([tree.left for tree in model.trees]) + first
-        self.right = np.concatenate([tree.right for tree in model.trees]) + first
-        self.parent = np.full(self.size, LEAF)
-        # The inner nodes at each depth, with their left and right children.
-        self.levels: list[tuple[Ints, Ints, Ints]] = []
-        level = self.roots
-        while (inner := level[~self.is_leaf[level]]).size:
-            left, right = self.left[inner], self.right[inner]
-            self.parent[left] = self.parent[right] = inner
-            self.levels.append((inner, left, right))
-            level = np.concatenate([left, right])
-
     def reached(self, cells: CellColumns) -> Any:
         """A sparse matrix with a 1 for each row and each leaf at which it ends."""
         rows, trees = len(cells[0]), len(self.roots)
         leaves = np.empty((rows, trees), np.int32)
-        for at, tree in enumerate(self.model.trees):
-            leaves[:, at] = leaves_reached(self.model, tree, cells) + self.roots[at]
+        for index, tree in enumerate(self.model.trees):
+            leaves[:, index] = leaves_reached(self.model, tree, cells) + self.roots[index]
         starts = np.arange(rows + 1, dtype=np.int32) * trees
         ones = np.ones(leaves.size, np.float32)
         return csr_matrix((ones, leaves.ravel(), starts), (rows, self.size))
@@ -55,18 +40,36 @@ class ScoredNodes:
         totals: Floats = np.concatenate([reached[at : at + 10_000] @ scores for at in blocks])
         return totals - self.cutoff
 
-    def down(self, values: Floats) -> Floats:
-        """Each node's value plus those of the nodes above it."""
-        total = values.copy()
-        for inner, left, right in self.levels:
-            above = total[inner]
-            total[left] += above
-            total[right] += above
-        return total
+    def chances(self, margins: Floats) -> tuple[Floats, Floats] | None:
+        """The predicted chances of the second class, if any, and their slopes on the margins."""
+        editable, scoring, trees = self.editable, self.model.scoring, len(self.roots)
+        totals = self.sign * (margins + self.cutoff)
+        if editable.holds_shares:
+            return totals / trees, np.full(len(totals), self.sign / trees)
+        if not editable.log_odds or not isinstance(scoring, Sum):
+            return None
+        chances = expit(editable.log_odds * (totals + scoring.base + editable.intercept))
+        return chances, self.sign * editable.log_odds * chances * (1 - chances)
 
-    def up(self, values: Floats, join: np.ufunc = np.add) -> Floats:
-        """Each node's value joined with those of the nodes below it."""
-        total = values.copy()
-        for inner, left, right in reversed(self.levels):
-            total[inner] = join(total[inner], join(total[left], total[right]))
-        return total
+    def stretch(self, margins: Floats, weights: Floats, original: Floats) -> float:
+        """A factor for the margins that brings their mean chance nearer to the original's."""
+        factor, wanted = 1.0, self.chances(original)
+        for _ in range(3):
+            if not (wanted and (found := self.chances(factor * margins))):
+                break
+            # Damped, since the mean of two like classes hardly depends on the factor.
+            slope, missed = weights @ (found[1] * margins), weights @ (wanted[0] - found[0])
+            factor += missed * slope / (slope**2 + 1e-4)
+            factor = min(max(factor, 3 / 4), 1 if self.editable.holds_shares else 4 / 3)
+        return float(factor)
+
+    def recentring(self, margin: float) -> tuple[float, float]:
+        """A factor for all leaves, and then an amount, which bring this margin to the cut-off.
+
+        Shares shrink towards 0 or 1, so that they stay shares.
+        """
+        edge, trees = self.high if margin < 0 else self.low, len(self.roots)
+        if not self.editable.holds_shares or not margin:
+            return 1, -margin / trees
+        factor = (trees * edge - self.cutoff) / (trees * edge - self.cutoff - margin)
+        return factor, (1 - factor) * edge

@@ -1,167 +1,154 @@
-"""What a repair must achieve, as linear inequalities between rates."""
+"""What a repair must achieve, as linear inequalities between the rates of a panel's slices."""
 
-from collections.abc import Mapping, Sequence
+import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import permutations
+from functools import cached_property
+from statistics import NormalDist
 
-from fairverify._analyses.repair.sample import RowSample, SliceKey
-from fairverify._ir.arrays import BigInts, Bools
-from fairverify._ir.bound import Bound, rational
-from fairverify._ir.problem import RATES, Rate
-from fairverify._metrics.definitions import METRICS, GroupRates
+import numpy as np
 
-_ONE, _ZERO = Fraction(1), Fraction(0)
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._metrics.definitions import RATIOS
+from fairverify._metrics.performance import Panel
+
+# A search adds these two after a panel's slices, for its demands on the share approved.
+EVERYONE, NOBODY = -2, -1
+# Floats only steer the search. Whatever is written has been judged exactly.
+ROUNDING = 1e-12
 # Exact parity is seldom possible, so the path keeps this share of the room that the limit gives.
-_LEAST_ROOM = Fraction(1, 10)
-# Approving few is often the most accurate way to equal rates, but helps nobody. The path aims to
-# keep this much of the original's share.
+_LEAST_ROOM = 0.1
+# Approving few is often the most accurate way to equal rates, but helps nobody. A path that is
+# free to do so aims to keep this much of the original's share.
 _LEAST_KEPT = Fraction(3, 5)
+# An ensemble leaves this much of --keep-selected unused, for ties and for new rows.
+_SPARE_SHARE = Fraction(1, 200)
+# How much wider than a bare interval the room within the limit should be.
+_SPARE = 1.4
 
 
-@dataclass(frozen=True)
-class Demand:
-    """`weight * rate(own) + slack >= factor * rate(other)`. The slice None is everyone."""
+@dataclass(frozen=True, eq=False)
+class Demands:
+    """For each one, `rates[own] + slack >= factor * rates[other]`. The terms are fractions."""
 
-    own: SliceKey | None
-    other: SliceKey | None
-    factor: Fraction
-    slack: Fraction
-    weight: Fraction = _ONE
-    # The metric that asks for it, if one does.
-    metric: str | None = None
+    own: Ints
+    other: Ints
+    factor: BigInts
+    slack: BigInts
+    is_ratio: Bools
+
+    @cached_property
+    def terms(self) -> tuple[Floats, Floats]:
+        return self.factor.astype(np.float64), self.slack.astype(np.float64)
+
+    def take(self, kept: Bools | Ints) -> "Demands":
+        return Demands(*(column[kept] for column in self._columns))
+
+    def with_share(self, least: Fraction, most: Fraction) -> "Demands":
+        """Add that the share approved is within these ends."""
+        share = [EVERYONE, NOBODY], [NOBODY, EVERYONE], [1, 1], [-least, most], [False, False]
+        return Demands(*map(np.append, self._columns, share))
+
+    def excess(self, rates: Floats) -> Floats:
+        """By how much each is met. Here and below, `rates` may have a row for each model."""
+        factor, slack = self.terms
+        excess: Floats = rates[..., self.own] + slack - factor * rates[..., self.other]
+        return excess
+
+    def misses(self, rates: Floats) -> Floats:
+        """How far each is from being met, in the units of its metric."""
+        divisor = np.where(self.is_ratio, np.maximum(rates[..., self.other], ROUNDING), 1)
+        misses: Floats = -self.excess(rates) / divisor
+        return misses
 
     @property
-    def is_ratio(self) -> bool:
-        return self.metric is not None and METRICS[self.metric].is_ratio
-
-    def excess(self, sample: RowSample, tally: BigInts) -> Fraction | None:
-        """By how much it is met; negative if it is not."""
-        own, other = sample.rate(tally, self.own), sample.rate(tally, self.other)
-        if own is None or other is None:
-            return None
-        return self.weight * own + self.slack - self.factor * other
+    def _columns(self) -> tuple[Ints, Ints, BigInts, BigInts, Bools]:
+        return self.own, self.other, self.factor, self.slack, self.is_ratio
 
 
-@dataclass(frozen=True)
 class Goal:
-    # Each metric's limit.
-    limits: dict[str, Fraction]
-    # For each rate, the groups that have enough rows to be compared.
-    compared: Mapping[Rate, Sequence[int]]
-    # How far the share approved may move, if that is limited.
-    keep_selected: Fraction | None
-    # Approving fewer would leave too few approvals to confirm a ratio by.
-    confirmable_share: Fraction
+    """The limits for a whole table, whose people have the original model's decisions."""
 
-    def comparisons(self, sample: RowSample) -> list[Demand]:
-        """The limits themselves, on the slices that have rows here."""
-        return [
-            Demand((rate, own), (rate, other), *_terms(name, limit), metric=name)
-            for name, limit in self.limits.items()
-            for rate in METRICS[name].rates
-            for own, other in permutations(
-                sample.rates(sample.totals, rate, self.compared[rate]), 2
-            )
+    def __init__(self, whole: Panel) -> None:
+        question, policy = whole.options.question, whole.policy
+        self.whole, self.within = whole, whole.options.repair.keep_selected
+        self.room = max(self.within - _SPARE_SHARE, Fraction(0))
+        self.keeps_share = self.within < 1
+        self.limits = {name: Fraction(str(policy.limit(name))) for name in policy.deciding}
+        self.confidence = float(question.confidence)
+        rows = [
+            (own, other, *((limit, 0) if name in RATIOS else (1, limit)), name in RATIOS, index)
+            for index, (name, limit) in enumerate(self.limits.items())
+            for own, other in whole.pairs(name).T.tolist()
         ]
+        own, other, factor, slack, is_ratio, self._metrics = np.array(rows, object).T
+        self.comparisons = Demands(own.astype(int), other.astype(int), factor, slack, is_ratio > 0)
+        self._is_selection = np.array([rate == "positive" for _, rate, _ in whole.slices])
+        self._before = share_of(whole, whole.people.favoured)
 
-    def value(self, name: str, sample: RowSample, tally: BigInts) -> Fraction | None:
-        """The metric, or None where it is undefined."""
-        rates = [sample.rates(tally, rate, self.compared[rate]) for rate in RATES]
-        positive, true, false = (
-            {at: Bound.exactly(rational(rate)) for at, rate in own.items()} for own in rates
-        )
-        groups = [GroupRates(positive[at], true.get(at), false.get(at)) for at in positive]
-        value = METRICS[name].formula(groups)
-        return None if value is None else Fraction(int(value.lower.p), int(value.lower.q))
+    def shortfall(self, rates: Floats) -> Floats:
+        """How far the worst metric is from its limit. Refusing everyone is the worst of all."""
+        worst = self.comparisons.misses(rates).max(axis=-1)
+        return np.where(rates[..., self._is_selection].any(axis=-1), worst, 1)
 
-    def shortfall(self, sample: RowSample, tally: BigInts) -> Fraction:
-        """How far the worst metric is from its limit. It is met at 0 and below."""
-        if not self.approves_someone(sample, tally):
-            return _ONE
-        return max(self._miss(name, self.value(name, sample, tally)) for name in self.limits)
+    def is_met(self, favoured: Bools) -> bool:
+        return self.shortfall(self.whole.averages @ favoured) <= ROUNDING and self.allows(favoured)
 
-    def _miss(self, name: str, value: Fraction | None) -> Fraction:
-        if value is None:
-            return _ONE
-        return self.limits[name] - value if METRICS[name].is_ratio else value - self.limits[name]
-
-    def approves_someone(self, sample: RowSample, tally: BigInts) -> bool:
-        return any(sample.rates(tally, "positive", self.compared["positive"]).values())
-
-    def share_demands(self, sample: RowSample, room: Fraction = _ONE) -> list[Demand]:
-        """Those of `keep_selected`, of which they use the share `room`."""
-        if self.keep_selected is None:
-            return []
-        before = sample.rate(sample.tally(sample.favoured), None) or _ZERO
-        within = self.keep_selected * room
-        return [
-            Demand(None, None, _ZERO, within - before),
-            Demand(None, None, _ONE, within + before, weight=_ZERO),
-        ]
-
-    def allows(self, sample: RowSample, favoured: Bools) -> bool:
+    def allows(self, favoured: Bools) -> bool:
         """Whether someone is approved, and the share approved is as near as was asked."""
-        tally = sample.tally(favoured)
-        is_kept = all((each.excess(sample, tally) or 0) >= 0 for each in self.share_demands(sample))
-        return is_kept and self.approves_someone(sample, tally)
+        is_kept = abs(share_of(self.whole, favoured) - self._before) <= self.within
+        return is_kept and bool((self.whole.averages @ favoured)[self._is_selection].any())
 
-    def is_met(self, sample: RowSample, favoured: Bools) -> bool:
-        return self.shortfall(sample, sample.tally(favoured)) <= 0 and self.allows(sample, favoured)
+    def shares(self, panel: Panel, within: Fraction) -> tuple[Fraction, Fraction]:
+        """The least and the most that a path should approve of a panel."""
+        before = share_of(panel, panel.people.favoured)
+        if self.keeps_share:
+            return before - within, before + within
+        least = max(before * _LEAST_KEPT, Fraction(self._confirmable_share(panel)))
+        return min(least, before), Fraction(1)
 
-    def within_limits(self, sample: RowSample) -> list[Demand]:
+    def within_limits(self) -> Demands:
         """Demands a little stricter than the limits, for a search that only comes near them."""
-        stricter = {
-            name: limit + (_parity(name) - limit) / 4 for name, limit in self.limits.items()
-        }
-        demands = replace(self, limits=stricter).comparisons(sample)
-        return demands + self._near_share(sample)
+        limits = self.comparisons
+        return replace(limits, factor=(3 * limits.factor + 1) / 4, slack=limits.slack * 3 / 4)
 
-    def along_path(self, sample: RowSample, position: Fraction) -> list[Demand]:
+    def along_path(self, panel: Panel, position: float) -> Demands:
         """Comparisons that tighten from the original model, at 0, to parity, at 1.
 
         Beyond 1 the groups change places. Fitted rows flatter a repair, so new rows may need that.
         """
-        before = sample.tally(sample.favoured)
-        distance = {name: self._distance(name, sample, before) for name in self.limits}
-        demands = []
-        for demand in self.comparisons(sample):
-            name = str(demand.metric)
-            is_ratio, limit = METRICS[name].is_ratio, self.limits[name]
-            allowed = 1 - limit if is_ratio else limit
-            room = max(distance[name], allowed) * (1 - position)
-            room = max(room, allowed * _LEAST_ROOM)
-            own, other = (sample.rate(before, key) or _ZERO for key in (demand.own, demand.other))
-            lead = (other - own) * max(position - 1, _ZERO)
-            if is_ratio:
-                tilt = 1 + abs(lead) / (max(own, other) or 1)
-                factor = (1 - room) * (tilt if lead > 0 else 1 / tilt)
-                demands.append(replace(demand, factor=_rounded(factor)))
-            else:
-                demands.append(replace(demand, slack=_rounded(room - lead)))
-        return demands + self._near_share(sample)
+        limits, rates = self.comparisons, panel.averages @ panel.people.favoured
+        allowed, misses = 1 - limits.terms[0] + limits.terms[1], limits.misses(rates)
+        worst = np.array(
+            [misses[self._metrics == index].max() for index in range(len(self.limits))]
+        )
+        distance = allowed + worst[self._metrics.astype(int)].clip(0)
+        room = np.maximum(distance * (1 - position), allowed * _LEAST_ROOM)
+        own, other = rates[limits.own], rates[limits.other]
+        lead = (other - own) * max(position - 1, 0)
+        tilt = (1 + np.abs(lead) / np.maximum(own, other).clip(ROUNDING)) ** np.sign(lead)
+        factor = _rounded(np.where(limits.is_ratio, (1 - room) * tilt, 1))
+        slack = _rounded(np.where(limits.is_ratio, 0, room - lead))
+        has_rows = panel.averages @ np.ones(len(panel.weights)) > 1 / 2
+        demands = replace(limits, factor=factor, slack=slack)
+        return demands.take(has_rows[limits.own] & has_rows[limits.other])
 
-    def _near_share(self, sample: RowSample) -> list[Demand]:
-        if self.keep_selected is None:
-            before = sample.rate(sample.tally(sample.favoured), None) or _ZERO
-            least = min(max(before * _LEAST_KEPT, self.confirmable_share), before)
-            return [Demand(None, None, _ZERO, -least)]
-        # New rows will not be approved in quite the share that these are.
-        return self.share_demands(sample, Fraction(1, 2))
-
-    def _distance(self, name: str, sample: RowSample, tally: BigInts) -> Fraction:
-        value = self.value(name, sample, tally)
-        return _ONE if value is None else 1 - value if METRICS[name].is_ratio else value
+    def _confirmable_share(self, panel: Panel) -> float:
+        """About the least share approved at which the two smallest groups can confirm a ratio."""
+        limit = float(max((self.limits[name] for name in RATIOS & self.limits.keys()), default=0))
+        if not self.confidence or not limit:
+            return 0
+        # The variance of a ratio's logarithm is this, times the odds against approval.
+        inverse_sizes = panel.averages.power(2) @ (1 / panel.grouping.heads)
+        spread = float(np.sort(inverse_sizes[self._is_selection])[-2:].sum())
+        error = math.log(limit) / (_SPARE * NormalDist().inv_cdf((1 + self.confidence) / 2))
+        return spread / (spread + error**2)
 
 
-def _parity(name: str) -> Fraction:
-    """The metric's value where all rates are equal."""
-    return _ONE if METRICS[name].is_ratio else _ZERO
+def share_of(panel: Panel, favoured: Bools) -> Fraction:
+    refused, approved = panel.everyone.count(favoured.view(np.uint8), 2)[0]
+    return Fraction(approved, refused + approved)
 
 
-def _terms(name: str, limit: Fraction) -> tuple[Fraction, Fraction]:
-    return (limit, _ZERO) if METRICS[name].is_ratio else (_ONE, limit)
-
-
-def _rounded(value: Fraction) -> Fraction:
-    return Fraction(round(value * 2000), 2000)
+def _rounded(values: Floats) -> BigInts:
+    return np.array([Fraction(round(value * 2000), 2000) for value in values.tolist()], object)

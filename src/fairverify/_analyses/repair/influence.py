@@ -4,16 +4,14 @@ On its way down a tree, a row moves from the mean score of one node to that of t
 step is credited to the column that the split tests.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fairverify._analyses.repair.forest import ScoredNodes
-from fairverify._analyses.repair.sample import RowSample
-from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.model import LEAF
+from fairverify._ir.arrays import Floats
+from fairverify._metrics.performance import Panel
 
 _ROWS, _MOST_NAMED = 3_000, 5
 
@@ -29,54 +27,38 @@ class Influence:
     raises: dict[str, str]
 
 
-def influences(
-    forest: ScoredNodes,
-    whole: RowSample,
-    reached: Any,
-    scores: Floats,
-    groups: dict[int, dict[str, str]],
-) -> list[Influence]:
+def influences(forest: ScoredNodes, whole: Panel, reached: Any, scores: Floats) -> list[Influence]:
     """The columns whose credit changed most, over rows spread through the table."""
-    rows = np.flatnonzero(whole.shares > 0)
-    rows = np.random.default_rng(0).permutation(rows)[:_ROWS]
-    shares, leaves = whole.shares[rows], reached[rows]
-    tested = forest.model.tested
-    before, after = _credits(forest, tested, leaves, shares, [forest.scores, scores])
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(whole.weights))[:_ROWS]
+    shares, tested = whole.weights[rows], forest.model.tested
+    before, after = (_credits(forest, reached[rows], shares, s) for s in (forest.scores, scores))
     sizes = [shares @ np.abs(credit) for credit in (before, after, after - before)]
     old, new, change = (size / (size.sum() or 1) for size in sizes)
 
-    members = {at: own for at in groups if (own := shares * (whole.kinds[rows] // 3 == at)).any()}
-    raised = np.array([own @ (after - before) / own.sum() for own in members.values()])
-    names = [groups[at] for at in members]
+    members = whole.averages[: len(whole.compared)][:, rows]
+    raised = members @ (after - before) / (members @ np.ones((len(rows), 1))).clip(1e-300)
     return [
         Influence(
-            forest.model.variables[tested[at]].name,
-            float(old[at]),
-            float(new[at]),
-            float(change[at]),
-            names[int(raised[:, at].argmax())],
+            forest.model.variables[tested[column]].name,
+            float(old[column]),
+            float(new[column]),
+            float(change[column]),
+            whole.grouping.names[whole.compared[int(raised[:, column].argmax())]],
         )
-        for at in np.argsort(-change, kind="stable")[:_MOST_NAMED].tolist()
-        if change[at] > 0 and names
+        for column in np.argsort(-change, kind="stable")[:_MOST_NAMED].tolist()
+        if change[column] > 0
     ]
 
 
-def _credits(
-    forest: ScoredNodes, tested: list[int], leaves: Any, shares: Floats, scorings: Sequence[Floats]
-) -> list[Floats]:
-    """For each set of scores, by row and tested column."""
-    on_leaves = leaves.T @ shares
-    cover = np.maximum(forest.up(on_leaves), np.finfo(float).tiny)
-    means = [forest.up(on_leaves * scores) / cover for scores in scorings]
+def _credits(forest: ScoredNodes, leaves: Any, shares: Floats, scores: Floats) -> Floats:
+    """By row and tested column."""
+    tested, steps = forest.model.tested, forest.steps(leaves.T @ shares, scores)
     column_of_split = np.searchsorted(tested, [split.variable for split in forest.model.splits])
-    credits = [np.zeros(len(shares) * len(tested)) for _ in scorings]
-    nodes: Ints = leaves.indices
-    rows = np.repeat(np.arange(len(shares)), len(forest.roots))
-    while (moving := forest.parent[nodes] != LEAF).any():
+    credit = np.zeros(len(shares) * len(tested))
+    nodes, rows = leaves.indices, np.repeat(np.arange(len(shares)), len(forest.roots))
+    while (moving := forest.parent[nodes] != nodes).any():
         nodes, rows = nodes[moving], rows[moving]
-        parents = forest.parent[nodes]
-        places = rows * len(tested) + column_of_split[forest.split[parents]]
-        for credit, mean in zip(credits, means, strict=True):
-            credit += np.bincount(places, mean[nodes] - mean[parents], len(credit))
-        nodes = parents
-    return [credit.reshape(len(shares), -1) for credit in credits]
+        places = rows * len(tested) + column_of_split[forest.split[forest.parent[nodes]]]
+        credit += np.bincount(places, steps[nodes], len(credit))
+        nodes = forest.parent[nodes]
+    return credit.reshape(len(shares), -1)

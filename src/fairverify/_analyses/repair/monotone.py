@@ -11,7 +11,6 @@ import numpy as np
 from fairverify._analyses.repair.forest import ScoredNodes
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import Box
-from fairverify._ir.model import LEAF
 from fairverify._ir.walk import leaf_boxes
 
 
@@ -26,14 +25,19 @@ class Order:
     # The variables that the constrained splits test.
     variables: list[int]
 
-    def restored(self, scores: Floats) -> Floats:
-        """Scores that are in order: midway between the nearest such from above and from below."""
-        raised, lowered = scores.copy(), scores.copy()
+    def sources(self, scores: Floats) -> Ints:
+        """For each node, the highest node that must stay under it, and the lowest over it.
+
+        Either may be the node itself. The means of these two nodes' scores are in order.
+        """
+        by_score = np.argsort(scores, kind="stable")
+        raised = np.argsort(by_score)
+        lowered = raised.copy()
         while (wrong := raised[self.below] > raised[self.above]).any():
             np.maximum.at(raised, self.above[wrong], raised[self.below[wrong]])
         while (wrong := lowered[self.below] > lowered[self.above]).any():
             np.minimum.at(lowered, self.below[wrong], lowered[self.above[wrong]])
-        return (raised + lowered) / 2
+        return by_score[[raised, lowered]]
 
 
 def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
@@ -74,6 +78,16 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
                 is_kept[first, second] = _touch(boxes[under[first]], boxes[over[second]], variable)
             below.append(under[is_kept.nonzero()[0]])
             above.append(over[is_kept.nonzero()[1]])
+    for root, run in zip(forest.roots, forest.editable.runs if infers else (), strict=False):
+        for leaves in (root + run, root + run[::-1]):
+            if len(run) > 1 and (np.diff(scores[leaves]) >= 0).all():
+                below.append(leaves[:-1])
+                above.append(leaves[1:])
+                splits = np.append(splits, root)
+    for root, term in zip(forest.roots, forest.editable.linear if infers else (), strict=False):
+        # `Refit` keeps the sign of a number's one coefficient.
+        is_number = forest.model.splits[forest.split[root]].variable in forest.model.pointwise
+        splits = np.append(splits, root) if is_number and len(term.coefficients) == 1 else splits
     variables = {forest.model.splits[at].variable for at in set(forest.split[splits].tolist())}
     return Order(np.concatenate(below), np.concatenate(above), scores, sorted(variables))
 
@@ -95,7 +109,7 @@ def _leaves_under(forest: ScoredNodes, nodes: Ints) -> list[Ints]:
     counts = forest.up(forest.is_leaf.astype(np.float64))
     skipped = np.zeros(forest.size)
     skipped[forest.roots] = np.cumsum(counts[forest.roots]) - counts[forest.roots]
-    inner = forest.split != LEAF
+    inner = ~forest.is_leaf
     skipped[forest.right[inner]] = counts[forest.left[inner]]
     starts = forest.down(skipped).astype(np.int64)
     leaves = np.flatnonzero(forest.is_leaf)

@@ -1,22 +1,23 @@
 """The candidates: a path of models from the original, through parity, and a little beyond."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from fairverify._analyses.repair.confirm import places
 from fairverify._analyses.repair.forest import ScoredNodes
-from fairverify._analyses.repair.goal import Demand, Goal
+from fairverify._analyses.repair.goal import Demands, Goal
 from fairverify._analyses.repair.monotone import Order
 from fairverify._analyses.repair.refit import Refit
 from fairverify._analyses.repair.relabel import Relabelling
-from fairverify._analyses.repair.sample import RowSample
 from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools, Floats
+from fairverify._metrics.performance import Panel, Trial
 from fairverify._progress import progress
 
 # As in `Goal.along_path`, in hundredths. Only a confirmation needs those beyond parity.
@@ -37,130 +38,171 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A mix of two fits, with this `share` of the second."""
+    """A mix of two fits, with this `share` of the second, and with its cut-off at `centre`."""
 
     first: Fit
     second: Fit
     share: float
     # For each row of the whole table.
     favoured: Bools
+    centre: float = 0
     # Whether the record of the search lists it.
     is_listed: bool = True
-    # For a relabelled tree, as in `Optimum`, and the demands under which that is so.
+    # For a relabelled tree: its classes, as in `Optimum`, and the demands that they were found for.
+    classes: Bools | None = None
     gap: Fraction | None = None
-    demands: Sequence[Demand] = ()
-
-    @property
-    def scores(self) -> Floats:
-        return (1 - self.share) * self.first.scores + self.share * self.second.scores
-
-    @property
-    def margins(self) -> Floats:
-        return (1 - self.share) * self.first.margins + self.share * self.second.margins
+    demands: Demands | None = None
 
 
 class RepairPath:
-    """Only the rows of `choosing` shape it. If they are the whole table, it ends at parity."""
+    """Only the people of `choosing` shape it. If they are the whole table, it ends at parity.
+
+    A share that is kept is the whole table's, which looks at no held-out group or label.
+    """
 
     def __init__(
-        self,
-        forest: ScoredNodes,
-        order: Order,
-        goal: Goal,
-        whole: RowSample,
-        reached: Any,
-        choosing: RowSample,
+        self, forest: ScoredNodes, order: Order, goal: Goal, reached: Any, choosing: Panel
     ) -> None:
-        self.forest, self.goal, self.whole, self.choosing = forest, goal, whole, choosing
-        self.reached, self.is_exact = reached, choosing is whole
-        start = Fit(forest.scores, whole.margins)
-        self.original = Candidate(start, start, 0, whole.favoured)
-        own = reached if self.is_exact else reached[choosing.rows]
-        self._search = (
-            Relabelling(forest, order, choosing, own, goal)
-            if forest.model.kind == "tree"
-            else Refit(forest, order, choosing, own)
-        )
+        self.forest, self.order, self.goal, self.reached = forest, order, goal, reached
+        self.whole, self.choosing, self.is_exact = goal.whole, choosing, choosing is goal.whole
+        start = Fit(forest.scores, forest.margins(reached, forest.scores))
+        self.original = Candidate(start, start, 0, goal.whole.people.favoured)
+        is_tree = forest.model.kind == "tree"
+        self._tree = Relabelling(forest, order, goal, choosing, reached) if is_tree else None
 
     def candidates(self, clock: Clock) -> list[Candidate]:
-        if isinstance(self._search, Relabelling):
-            return [self.original, *self._relabelled(self._search, clock)]
-        found = [self.original]
-        for first, second in pairwise([self.original.first, *self._refitted(self._search)]):
-            for step in range(1, _BETWEEN + 1):
-                mix = Candidate(first, second, step / _BETWEEN, self.whole.favoured)
-                is_listed = step in _LISTED
-                found.append(replace(mix, favoured=mix.margins > 0, is_listed=is_listed))
-        return found
+        if self._tree:
+            return [self.original, *self._relabelled(self._tree, clock)]
+        fits = pairwise([self.original.first, *self._refitted(clock)])
+        steps = range(1, _BETWEEN + 1)
+        return [self.original, *(self._mixed(*pair, step) for pair in fits for step in steps)]
 
-    def is_at_limits(self, candidate: Candidate) -> bool:
-        return candidate.demands == self._limits
+    def fit_of(self, candidate: Candidate) -> Fit:
+        """Work out its scores. Stretching them about the cut-off changes no decision or rank."""
+        forest, first, second = self.forest, candidate.first, candidate.second
+        if first is second:
+            return first
+        factor, amount = forest.recentring(candidate.centre)
+        scores = factor * (first.scores + candidate.share * (second.scores - first.scores)) + amount
+        margins = first.margins + candidate.share * (second.margins - first.margins)
+        margins, pivot = factor * (margins - candidate.centre), forest.cutoff / len(forest.roots)
+        stretch = forest.stretch(margins, self.whole.weights, self.original.first.margins)
+        stretch = stretch if self.goal.keeps_share else 1
+        return Fit(pivot + stretch * (scores - pivot), stretch * margins)
 
-    @cached_property
-    def _limits(self) -> list[Demand]:
-        return self.goal.comparisons(self.whole) + self.goal.share_demands(self.whole)
+    def best_first(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those that meet the limit on the table. An ensemble that already does comes first."""
 
-    def settled(self, candidate: Candidate, clock: Clock) -> Candidate:
-        """The same tree, with its gap narrowed as far as time allows."""
-        if self.is_exact or not candidate.gap or not isinstance(self._search, Relabelling):
-            return candidate
-        scores, forest = candidate.scores, self.forest
-        own = np.where(scores == forest.scores, self._search.before, scores > forest.cutoff)
-        gap = self._search.gap_of(own, candidate.demands, clock)
-        return replace(candidate, gap=min(candidate.gap, gap))
+        def merit(candidate: Candidate) -> Fraction:
+            if candidate is self.original and not self._tree:
+                return Fraction(2)
+            found = Trial(self.whole, candidate.favoured).performance
+            return (
+                -(found.bad_rate or 0) if self.goal.keeps_share else found.accuracy or Fraction(0)
+            )
 
-    def _positions(self, hundredths: Sequence[int]) -> Iterator[list[Demand]]:
-        wanted = [each for each in hundredths if each <= 100 or not self.is_exact]
+        meeting = [each for each in candidates if self.goal.is_met(each.favoured)]
+        merits = {candidate: merit(candidate) for candidate in meeting}
+        # The search at the limits was for the best of all, so what it left open bounds them all.
+        ceiling = next((merits[each] + each.gap for each in meeting if each.gap is not None), None)
+        return [
+            replace(candidate, gap=None if ceiling is None else ceiling - merits[candidate])
+            for candidate in sorted(meeting, key=merits.__getitem__, reverse=True)
+        ]
+
+    def gap_of(self, candidate: Candidate, clock: Clock) -> Fraction | None:
+        """For a tree, narrowed as far as time allows, though its classes can no longer change."""
+        tree, classes, demands = self._tree, candidate.classes, candidate.demands
+        if self.is_exact or candidate.gap == 0 or not (tree and demands) or classes is None:
+            return candidate.gap
+        best = tree.best(demands, clock, start=classes)
+        if best is None or best.gap is None:
+            return candidate.gap
+        return tree.merit(best.favoured) + best.gap - tree.merit(classes)
+
+    def _positions(self, hundredths: Sequence[int]) -> Iterator[tuple[Demands, int]]:
+        """The demands at each, and how many positions are left."""
+        wanted = [position for position in hundredths if position <= 100 or not self.is_exact]
         with progress("Searching for a repair", len(wanted)) as advance:
-            for done, each in enumerate(wanted):
+            for done, position in enumerate(wanted):
                 advance(done)
-                yield self.goal.along_path(self.choosing, Fraction(each, 100))
+                yield self.goal.along_path(self.choosing, position / 100), len(wanted) - done
 
     def _fit(self, scores: Floats) -> Fit:
         change = self.reached @ (scores - self.forest.scores).astype(np.float32)
-        return Fit(scores, self.whole.margins + change)
+        return Fit(scores, self.original.first.margins + change)
 
-    def _refitted(self, refit: Refit) -> Iterator[Fit]:
-        is_met = False
-        for demands in self._positions(_REFITS):
-            fit = self._fit(refit.towards(demands))
+    def _mixed(self, first: Fit, second: Fit, step: int = _BETWEEN) -> Candidate:
+        margins, centre = first.margins + step / _BETWEEN * (second.margins - first.margins), 0.0
+        weights = self.whole.weights
+        before, now = weights @ self.original.favoured, weights @ (margins > 0)
+        wanted = np.clip(now, before - float(self.goal.room), before + float(self.goal.room))
+        if wanted != now and self.goal.keeps_share:
+            # Scores that only rounding parts must not fall on two sides of the cut-off.
+            order = np.argsort(-margins)
+            ordered = margins[order]
+            cuts = np.flatnonzero(-np.diff(ordered) > 1e-6 * (1 + np.abs(ordered[1:])))
+            if cuts.size:
+                cut = cuts[np.abs(weights[order].cumsum()[cuts] - wanted).argmin()]
+                centre = float(ordered[cut] + ordered[cut + 1]) / 2
+        return Candidate(first, second, step / _BETWEEN, margins > centre, centre, step in _LISTED)
+
+    def _refitted(self, clock: Clock) -> Iterator[Fit]:
+        goal, panel, is_met = self.goal, self.choosing, not self.is_exact
+        rows, shares = places(panel, self.whole), goal.shares(panel, self.goal.room)
+        reached = self.reached if self.is_exact else self.reached[rows]
+        refit = Refit(self.forest, self.order, panel, reached, goal)
+
+        def towards(demands: Demands) -> tuple[Fit, Bools]:
+            fit = self._fit(refit.towards(demands.with_share(*shares), clock))
+            return fit, self._mixed(fit, fit).favoured[rows]
+
+        for demands, _ in self._positions(_REFITS):
+            if not clock.left:
+                clock.note_time_out()
+                return
+            fit, favoured = towards(demands)
             for _ in range(_MOST_TRIES - 1):
-                if self._is_near(fit, demands):
+                if self._is_near(favoured, demands) or not clock.left:
                     break
                 refit.press()
-                fit = self._fit(refit.towards(demands))
-            is_met = is_met or not self.is_exact or self.goal.is_met(self.whole, fit.margins > 0)
+                fit, favoured = towards(demands)
+            is_met = is_met or goal.is_met(favoured)
             yield fit
         # The table itself must meet the limit, however closely the leaves have to fit it.
-        demands = self.goal.within_limits(self.whole)
         for _ in range(_MOST_LAST_TRIES):
-            if is_met:
+            if is_met or not clock.left:
                 return
             refit.press()
-            yield (fit := self._fit(refit.towards(demands)))
-            is_met = self.goal.is_met(self.whole, fit.margins > 0)
+            fit, favoured = towards(goal.within_limits())
+            is_met = goal.is_met(favoured)
+            yield fit
 
-    def _is_near(self, fit: Fit, demands: Sequence[Demand]) -> bool:
-        sample = self.choosing
-        tally = sample.tally(fit.margins[sample.rows] > 0)
-        rows = np.bincount(sample.kinds, minlength=len(tally))
+    def _is_near(self, favoured: Bools, demands: Demands) -> bool:
+        averages, heads = self.choosing.averages, self.choosing.grouping.heads
+        rates, inverse_sizes = averages @ favoured, averages.power(2) @ (1 / heads)
+        level, fewest = rates[demands.other].clip(0), inverse_sizes[[demands.own, demands.other]]
+        # Chasing a small slice's noise would only ruin the model for new rows.
+        noise = 0 if self.is_exact else 2 * np.sqrt(level * fewest.max(axis=0))
+        return bool((-demands.excess(rates) <= np.maximum(level * _NEAR_ENOUGH, noise)).all())
 
-        def tolerance(demand: Demand) -> float:
-            rate = float(sample.rate(tally, demand.other) or 0)
-            fewest = min(rows[sample.kinds_in(key)].sum() for key in (demand.own, demand.other))
-            # Chasing a small slice's noise would only ruin the model for new rows.
-            return max(rate * _NEAR_ENOUGH, 0 if self.is_exact else 2 * (rate / fewest) ** 0.5)
+    def _relabelled(self, search: Relabelling, clock: Clock) -> list[Candidate]:
+        shares = self.goal.shares(search.sharing, self.goal.within)
 
-        return all(-(each.excess(sample, tally) or 0) <= tolerance(each) for each in demands)
+        def solved(demands: Demands, part: Clock, effort: float) -> list[Candidate]:
+            if not (best := search.best(demands, part, effort)):
+                return []
+            fit, favoured = (
+                self._fit(search.scores(best.favoured)),
+                best.favoured[self.reached.indices],
+            )
+            return [Candidate(fit, fit, 0, favoured, 0, True, best.favoured, best.gap, demands)]
 
-    def _relabelled(self, search: Relabelling, clock: Clock) -> Iterator[Candidate]:
-        def candidate(demands: Sequence[Demand], own: Clock, effort: float) -> Iterator[Candidate]:
-            if optimum := search.best(demands, own, effort):
-                fit = self._fit(search.scores(optimum.favoured))
-                favoured = optimum.favoured[self.reached.indices]
-                yield Candidate(fit, fit, 0, favoured, gap=optimum.gap, demands=demands)
-
+        found = []
         if self.is_exact:
-            yield from candidate(self._limits, clock, np.inf)
-        for demands in self._positions(_RELABELLINGS):
-            yield from candidate(demands, clock.part(1 / 4), 1)
+            shares = shares if self.goal.keeps_share else (Fraction(0), Fraction(1))
+            found = solved(self.goal.comparisons.with_share(*shares), clock.part(3 / 4), math.inf)
+        for demands, left in self._positions(_RELABELLINGS):
+            along = solved(demands.with_share(*shares), clock.part(min(2 / left, 1)), 1)
+            found += [replace(each, gap=None) for each in along] if self.is_exact else along
+        return found

@@ -29,6 +29,8 @@ _BRANCHES_PER_EFFORT = 12
 # The most numbers that a sweep holds, and the most entries times partial choices that it records.
 _MOST_HELD, _MOST_RECORDED = 2**23, 2**26
 _EXACT_IN_FLOAT = 2**53
+# A first try at a program of up to so many coefficients is too quick to be worth timing.
+_TINY = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,20 +108,26 @@ class BranchAndBound:
     def run(self, clock: Clock, most_effort: float = math.inf) -> None:
         """In rounds of growing effort, each with one wide sweep of the whole and some branching."""
         whole, effort = self._open[0][2], 1
+        timed = Clock(math.inf) if self.program.matrix.size <= _TINY else clock
         while effort <= most_effort:
-            if self._sweep(whole, self._relaxed(whole)[0], 4 * effort, clock)[0]:
+            if (
+                timed.left
+                and self._sweep(whole, self._relaxed(whole, timed)[0], 4 * effort, timed)[0]
+            ):
                 self._open.clear()
             for _ in range(_BRANCHES_PER_EFFORT * effort):
                 if self.ceiling == self.gain:
                     return
-                self._branch(clock)
-                if not clock.left:
+                if not timed.left:
+                    clock.note_time_out()
                     return
+                self._branch(timed)
+                timed = clock
             effort *= 4
 
     def _branch(self, clock: Clock) -> None:
         inherited, _, fixed = heapq.heappop(self._open)
-        prices, shares = self._relaxed(fixed)
+        prices, shares = self._relaxed(fixed, clock)
         if len(self.program.below):
             # Sweeps seldom keep the order, but any level set of the relaxed optimum does.
             for level in np.unique(shares.round(6)):
@@ -148,7 +156,7 @@ class BranchAndBound:
         """No more than the least gain that would be an improvement."""
         return math.nextafter((self.gain + self.program.step) / self.program.unit, -math.inf)
 
-    def _relaxed(self, fixed: Ints) -> tuple[Floats, Floats]:
+    def _relaxed(self, fixed: Ints, clock: Clock) -> tuple[Floats, Floats]:
         """Prices and the optimum, if entries may be fractions and a demand broken at great cost."""
         (matrix, bounds), gains = self.program.in_floats, self.program.float_gains
         free, shares = fixed == _FREE, (fixed == 1).astype(np.float64)
@@ -158,7 +166,7 @@ class BranchAndBound:
             sparse.hstack([matrix[:, free], -sparse.identity(len(bounds))]),
             bounds - matrix @ shares,
             bounds=[(0, 1)] * int(free.sum()) + [(0, None)] * len(bounds),
-            options={"presolve": False},
+            options={"presolve": False, "time_limit": clock.left},
         )
         if not answer.success:
             return np.zeros(len(bounds)), shares
@@ -202,7 +210,7 @@ class BranchAndBound:
         states, sums = most[None, :], np.zeros((1, 0 if prints is None else prints.shape[1]))
         steps: list[tuple[int, int, Ints]] = []
         for entry in entries.tolist():
-            if effort > 4 and not clock.left:
+            if not clock.left:
                 return False, ceiling, fixed
             own, count = reduced[entry], len(states)
             states = np.concatenate([states - own.clip(0), states + own.clip(None, 0)])

@@ -1,132 +1,152 @@
 """Measures what the record of a search shows."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from fairverify._analyses.repair.goal import Goal
-from fairverify._analyses.repair.path import Candidate
-from fairverify._analyses.repair.result import Change, Point
-from fairverify._analyses.repair.sample import RowSample
+from fairverify._analyses.repair.confirm import places
+from fairverify._analyses.repair.goal import ROUNDING
+from fairverify._analyses.repair.path import Candidate, RepairPath
+from fairverify._binding.cuts import Scores
 from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.problem import Problem
-from fairverify._metrics.definitions import METRICS
+from fairverify._metrics.performance import Difference, Panel, Performance, Trial, fraction_text
 
-_CUTOFFS = 50
-# A loss of accuracy between these is large if it is half of the lead over deciding blindly.
-_SMALL_LOSS, _LARGE_LOSS = 0.01, 0.05
+_CUTOFFS, _CUTS_AT_ONCE = 50, 2_000
+
+
+@dataclass(frozen=True)
+class Point(Performance):
+    """What one model does on the whole table."""
+
+    # The mean predicted chance of the second class, if the model gives chances.
+    mean_chance: float | None = None
+    held_out: "Point | None" = None
+
+    def to_dict(self) -> dict[str, Any]:
+        held_out = {"held_out": self.held_out.to_dict()} if self.held_out else {}
+        return {**super().to_dict(), "mean_chance": self.mean_chance, **held_out}
+
+
+@dataclass(frozen=True)
+class Change:
+    """How many of a group's people win and lose the favourable decision."""
+
+    group: Mapping[str, str]
+    rows: int
+    won: int
+    lost: int
+    rate_before: Fraction | None
+    rate_after: Fraction | None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return fields | {key: fraction_text(fields[key]) for key in ("rate_before", "rate_after")}
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    """The original scores under other cut-offs."""
+
+    # From the strictest to the most lenient.
+    frontier: Sequence[Point]
+    # Of those within the limit: the one whose share approved is nearest the original's, with its
+    # `--threshold`, and the best. That is the same one, unless the share is free.
+    nearest: Point | None
+    threshold: float | None
+    best: Point | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "best": self.best and self.best.to_dict(),
+            "nearest": self.nearest and {**self.nearest.to_dict(), "threshold": self.threshold},
+            "frontier": [point.to_dict() for point in self.frontier],
+        }
 
 
 class Recorder:
-    def __init__(
-        self, problem: Problem, goal: Goal, whole: RowSample, held: RowSample | None
-    ) -> None:
-        self.groups, self.goal, self.whole, self.held = problem.groups, goal, whole, held
-        self.names = {at: self.groups[at].values for at in goal.compared["positive"]}
+    def __init__(self, path: RepairPath, held: Panel | None) -> None:
+        self.forest, self.goal, self.whole, self.held = path.forest, path.goal, path.whole, held
+        self.path = path
+        self.original = path.original.favoured, path.original.first.margins
+        self.before = self.point(*self.original)
 
     def point(self, favoured: Bools, margins: Floats | None) -> Point:
-        """On the whole table, and on the held-out rows. Without margins there is no AUC."""
+        """Without margins, it has the original's scores."""
 
-        def on(sample: RowSample) -> Point:
-            tally = sample.tally(favoured[sample.rows])
-            return Point(
-                sample.accuracy(tally),
-                None if margins is None else sample.auc(margins[sample.rows]),
-                sample.rate(tally, None) or Fraction(0),
-                {name: self.goal.value(name, sample, tally) for name in self.goal.limits},
-                self.goal.shortfall(sample, tally) <= 0,
-            )
+        def on(panel: Panel, original: Point | None) -> Point:
+            trial = self._trial(panel, favoured, margins)
+            if original:
+                return replace(original, **vars(trial.performance) | {"auc": original.auc})
+            chances = trial.scores and self.forest.chances(trial.scores.values)
+            mean = float(panel.weights @ chances[0]) if chances else None
+            return Point(**vars(trial.performance), mean_chance=mean)
 
-        return replace(on(self.whole), held_out=on(self.held) if self.held else None)
+        like = self.before if margins is None else None
+        held_out = self.held and on(self.held, like and like.held_out)
+        return replace(on(self.whole, like), held_out=held_out)
+
+    def difference(self, favoured: Bools, margins: Floats) -> Difference:
+        panel, confidence = self.held or self.whole, self.goal.confidence
+        old, new = self._trial(panel, *self.original), self._trial(panel, favoured, margins)
+        return new.against(old, (1 - confidence) / 2 if confidence else 0)
 
     def frontier(self, candidates: Sequence[Candidate], shown: Candidate) -> list[Point]:
         """Distinct candidates from the least fair to the fairest, leaving out those past parity."""
-        whole = self.whole
-        listed = [each for each in candidates if each.is_listed]
-        misses = [self.goal.shortfall(whole, whole.tally(each.favoured)) for each in listed]
-        last = len(misses) - misses[::-1].index(min(misses))
-        kept = [*listed[:last], shown]
-        distinct = {each.favoured.tobytes(): each for each in kept}.values()
-        ranked = sorted(
-            distinct, key=lambda c: -self.goal.shortfall(whole, whole.tally(c.favoured))
-        )
-        return [self.point(each.favoured, each.margins) for each in ranked]
+        listed = [candidate for candidate in candidates if candidate.is_listed]
+        misses = {
+            c: self.goal.shortfall(self.whole.averages @ c.favoured) for c in [*listed, shown]
+        }
+        last = listed.index(min(listed[::-1], key=misses.__getitem__))
+        distinct = {each.favoured.tobytes(): each for each in [*listed[: last + 1], shown]}
+        ranked = sorted(distinct.values(), key=lambda candidate: -misses[candidate])
+        return [self.point(each.favoured, self.path.fit_of(each).margins) for each in ranked]
 
-    def cutoffs(self) -> list[Point]:
-        """The original scores under other cut-offs, from the strictest to the most lenient."""
-        margins = self.whole.margins
-        places = np.arange(1, _CUTOFFS + 1) * (len(margins) - 1) // _CUTOFFS
-        cuts = np.unique(np.sort(margins)[::-1][places])[::-1]
-        original = self.point(self.whole.favoured, margins)
-        points = [self.point(margins >= cut, None) for cut in cuts]
-        return [each.ranking_as(original) for each in points]
+    def cutoffs(self) -> Cutoffs:
+        """Every cut-off is tried, and some at even steps are listed."""
+        (favoured, margins), whole = self.original, self.whole
+        negated, ranks = np.unique(-margins, return_inverse=True)
+        by_rank = sparse.csr_matrix((np.ones(len(ranks)), (np.arange(len(ranks)), ranks)))
+        rates = (whole.averages @ by_rank).toarray().cumsum(axis=1).T
+        parts = np.array_split(rates, len(rates) // _CUTS_AT_ONCE + 1)
+        meets = np.concatenate([self.goal.shortfall(part) <= ROUNDING for part in parts])
+        steps = np.arange(1, _CUTOFFS + 1) * (len(ranks) - 1) // _CUTOFFS
+        listed = {
+            rank: self.point(ranks <= rank, None) for rank in np.unique(np.sort(ranks)[steps])
+        }
+        if not meets.any():
+            return Cutoffs([*listed.values()], None, None, None)
+        moved = np.abs(np.bincount(ranks, whole.weights).cumsum() - whole.weights @ favoured)
+        last = int(np.where(meets, moved, np.inf).argmin())
+        best = nearest = self.point(ranks <= last, None)
+        chances = self.forest.chances(-negated[last : last + 2].mean(keepdims=True))
+        if not self.goal.keeps_share:
+            meeting = [nearest, *(point for rank, point in listed.items() if meets[rank])]
+            best = max(meeting, key=lambda point: point.accuracy or 0)
+        threshold = float(chances[0][0]) if chances and nearest.selected < 1 else None
+        return Cutoffs([*listed.values()], nearest, threshold, best)
 
     def changes(self, favoured: Bools) -> list[Change]:
-        whole = self.whole
-        groups, before = whole.kinds // 3, whole.favoured
-        rows, won, lost = (
-            np.bincount(groups[chosen], minlength=len(self.groups)).tolist()
-            for chosen in (slice(None), favoured & ~before, before & ~favoured)
-        )
-        tallies = whole.tally(before), whole.tally(favoured)
+        grouping, codes = self.whole.grouping, 2 * self.original[0] + favoured
+        weights = grouping.counts(codes, 4)[:, 0].tolist()
+        # By group: the people refused twice, who win, who lose, and who are approved twice.
+        people = np.zeros((len(weights), 4))
+        for group, (rows, parts) in enumerate(grouping.members(np.arange(len(codes)))):
+            heads = grouping.heads[rows] * parts / grouping.weights[rows].clip(1e-300)
+            people[group] = np.bincount(codes[rows], heads, 4)
         return [
             Change(
-                group.values,
-                rows[at],
-                won[at],
-                lost[at],
-                *(whole.rate(tally, ("positive", at)) for tally in tallies),
+                name,
+                *(round(count) for count in (heads.sum(), heads[1], heads[2])),
+                *(Fraction(weight[moved] + weight[3], sum(weight)) for moved in (2, 1)),
             )
-            for at, group in enumerate(self.groups)
-            if rows[at]
+            for name, heads, weight in zip(grouping.names, people, weights, strict=True)
+            if any(weight)
         ]
 
-    def drawbacks(self, before: Point, after: Point) -> list[str]:
-        """Why a repair that meets the limit may still be of no use."""
-        found, sample = [], self.held or self.whole
-        old, new = before.held_out or before, after.held_out or after
-        accuracies = old.accuracy, new.accuracy, sample.accuracy(sample.totals)
-        had, has, approving_all = (float(each or 0) for each in accuracies)
-        blind = max(approving_all, 1 - approving_all)
-        if had - has > min(max((had - blind) / 2, _SMALL_LOSS), _LARGE_LOSS):
-            found.append(
-                f"The repair is much less accurate: {has:.1%} where the original had {had:.1%}. "
-                f"Giving everyone the same decision has {blind:.1%}. Try a looser limit, fewer or "
-                "larger groups, or a model trained on other columns."
-            )
-        if old.auc and new.auc and old.auc > 0.5 and new.auc - 0.5 < (old.auc - 0.5) / 2:
-            found.append(
-                f"The repair hardly ranks people: its AUC falls from {old.auc:.3f} to "
-                f"{new.auc:.3f}."
-            )
-        was, now = before.selected, after.selected
-        if now == 1 or not max(was / 2, 2 * was - 1) <= now <= min(2 * was, (1 + was) / 2):
-            advice = "" if self.goal.keep_selected else " To hold that share, pass --keep-selected."
-            found.append(
-                f"The repair approves {float(now):.1%} where the original approved "
-                f"{float(was):.1%}.{advice}"
-            )
-        return found
-
-    def left_out(self) -> list[tuple[dict[str, str], str]]:
-        """The groups, each with a rate, that have rows but too few to be compared."""
-        rates = dict.fromkeys(rate for name in self.goal.limits for rate in METRICS[name].rates)
-        return [
-            (self.groups[at].values, rate)
-            for rate in rates
-            for at, rows in enumerate(self.whole.sizes(rate))
-            if rows and at not in self.goal.compared[rate]
-        ]
-
-    def unmet_if_reversed(self, favoured: Bools) -> list[str]:
-        """The metrics that the table would not meet if the other class were the favourable one."""
-        whole = self.whole
-        reverse = replace(whole, kinds=whole.kinds // 3 * 3 + -whole.kinds % 3)
-        tally = reverse.tally(~favoured)
-        return [
-            name
-            for name, limit in self.goal.limits.items()
-            if replace(self.goal, limits={name: limit}).shortfall(reverse, tally) > 0
-        ]
+    def _trial(self, panel: Panel, favoured: Bools, margins: Floats | None) -> Trial:
+        rows = places(panel, self.whole)
+        return Trial(panel, favoured[rows], None if margins is None else Scores(margins[rows]))

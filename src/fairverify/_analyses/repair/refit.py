@@ -2,21 +2,23 @@
 
 Each node adds an amount to all the leaves below it, and large amounts are penalised. So a leaf
 with few rows moves with its neighbours, and the repair carries over to new rows. Amounts are
-cheapest at splits that part the groups, since elsewhere they could only fit noise.
+cheapest at splits that part the groups, since elsewhere they could only fit noise. A linear model
+has an amount for each coefficient instead.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy import sparse
+from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
 from fairverify._analyses.repair.forest import ScoredNodes
-from fairverify._analyses.repair.goal import Demand
+from fairverify._analyses.repair.goal import EVERYONE, Demands, Goal
 from fairverify._analyses.repair.monotone import Order
-from fairverify._analyses.repair.sample import DESERVING, UNLABELLED, RowSample
-from fairverify._ir.arrays import Floats
+from fairverify._clock import Clock
+from fairverify._ir.arrays import Floats, Ints
+from fairverify._metrics.performance import Panel
 
 # Scores are measured in standard deviations of the original margins, and the loss in accuracy.
 # Over this width a decision turns from no to yes.
@@ -26,159 +28,225 @@ _RIDGE_ROWS, _MOST_RIDGE = 5.0, 2e-3
 # A node's mix of groups is drawn towards the table's by this share of the rows. Every split counts
 # as changing the mix by a little, and a root, which moves all scores alike, by much.
 _MIX_PRIOR, _LEAST_PARTING, _ROOT_PARTING = 1e-3, 0.02, 0.3
-# The price of moving a row's score, which keeps the ranking.
-_NEARNESS = 0.005
-_STIFFNESS, _ORDER_STIFFNESS = 20.0, 100.0
+# The price of moving a row's score, which keeps the ranking. A lender's prices rest on that and on
+# the mean chance, so both count for more where the share approved is kept.
+_NEARNESS, _NEARNESS_FOR_PRICES, _MEAN_STIFFNESS = 0.005, 0.2, 2.0
+_STIFFNESS = 20.0
 # How far a row's worth comes from its own label, and not from those of rows with like scores.
 _LABEL_TRUST = 0.2
 _LEAST_RATE = 0.02
-# Steps of L-BFGS at a time. Monotone constraints make the way narrower.
-_STEPS, _STEPS_IN_ORDER = 15, 45
+# Steps of L-BFGS at a time, and of the search for the cut-off within each.
+_STEPS, _MOST_NEWTON_STEPS = 15, 20
+# A coefficient whose sign is kept may shrink by this share.
+_MOST_SHRUNK = 0.99
 
 
-class _Terms:
-    """Demands as smooth functions of the share of all rows that are approved and of each kind."""
+class _NodeAmounts:
+    least, most = -np.inf, np.inf
 
-    def __init__(self, sample: RowSample, demands: Sequence[Demand]) -> None:
-        self.sample = sample
-        sizes = self.by_kind(np.ones(len(sample.rows)))
-        own, other = np.zeros((2, len(demands), len(sizes)))
-        for at, demand in enumerate(demands):
-            for rates, key in ((own, demand.own), (other, demand.other)):
-                rates[at, sample.kinds_in(key)] = 1 / sizes[sample.kinds_in(key)].sum()
-        terms = np.array([(each.weight, each.factor, each.slack) for each in demands], np.float64)
-        weight, factor, self.slack = terms.reshape(-1, 3).T
-        self.matrix = factor[:, None] * other - weight[:, None] * own
-        # A small slice's rate is cheap to move, and moves in jumps.
-        self.stiffness = _STIFFNESS / (own.max(axis=1) + other.max(axis=1))
-        # A ratio's shortfall is relative, or else approving fewer would always seem to help.
-        self.is_ratio = np.array([each.is_ratio for each in demands], np.bool_)
-        usual = max(float(sample.shares @ sample.favoured), _LEAST_RATE)
-        self.divisors = other * self.is_ratio[:, None] / usual
+    def __init__(self, forest: ScoredNodes, panel: Panel, reached: Any) -> None:
+        self.down, self.up = forest.down, forest.up
+        self.cover = forest.up(_by_leaf(reached, panel.weights))
+        # How far each node's mix of groups is from its parent's, in total variation.
+        distance = np.zeros(forest.size)
+        for average in panel.averages[: len(panel.compared)]:
+            members = average.toarray()[0].clip(0)
+            members /= (members / panel.weights.clip(1e-300)).max() or 1
+            mix = forest.up(_by_leaf(reached, members)) + members.sum() * _MIX_PRIOR
+            mix /= self.cover + _MIX_PRIOR
+            distance += np.abs(mix - mix[forest.parent]) / 2
+        distance[forest.roots] = _ROOT_PARTING
+        self.parting = distance + _LEAST_PARTING
 
-    def by_kind(self, approved: Floats) -> Floats:
-        sample = self.sample
-        return np.bincount(sample.kinds, sample.shares * approved, len(sample.totals)).astype(float)
 
-    def shortfalls(self, approved: Floats) -> tuple[Floats, Floats]:
-        """By how much each demand is missed, and how that changes with each kind."""
-        divisor = np.where(self.is_ratio, self.divisors @ approved, 1)
-        is_free, divisor = divisor > _LEAST_RATE, np.maximum(divisor, _LEAST_RATE)
-        missed = (self.matrix @ approved - self.slack) / divisor
-        slopes = self.matrix - (missed * is_free)[:, None] * self.divisors
-        return missed, slopes / divisor[:, None]
+class _CoefficientAmounts:
+    """The intercept's, and then one for each coefficient, with its column centred and scaled."""
+
+    def __init__(self, forest: ScoredNodes, panel: Panel, reached: Any, order: Order) -> None:
+        terms, shares = forest.editable.linear, _by_leaf(reached, panel.weights)
+        design = sparse.block_diag([sparse.csr_matrix(t.design) for t in terms], format="csr")
+        # About the size of a column's values that are not 0.
+        sizes = (design.power(2).T @ shares + 1e-30) / (abs(design).T @ shares + 1e-30)
+        self.design = design @ sparse.diags(1 / sizes)
+        self.means, self.first = self.design.T @ shares, len(terms[0].design)
+        self.cover = np.append(1, (self.design.power(2).T @ shares - self.means**2).clip(0))
+        self.parting = np.ones(len(self.cover))
+        tested = (forest.model.splits[split].variable for split in forest.split[forest.roots])
+        pairs = zip(terms, tested, strict=True)
+        kept = np.concatenate(
+            [term.coefficients * (read in order.variables) for term, read in pairs]
+        )
+        limits = np.append(0, -_MOST_SHRUNK * forest.sign * kept * sizes)
+        self.least = np.where(limits < 0, limits, -np.inf)
+        self.most = np.where(limits > 0, limits, np.inf)
+
+    def down(self, amounts: Floats) -> Floats:
+        change: Floats = self.design @ amounts[1:]
+        change[: self.first] += amounts[0] - self.means @ amounts[1:]
+        return change
+
+    def up(self, by_node: Floats) -> Floats:
+        total = by_node[: self.first].sum()
+        return np.append(total, self.design.T @ by_node - self.means * total)
 
 
 class Refit:
     """An augmented Lagrangian search. Each call to `towards` goes on from the last."""
 
-    def __init__(self, forest: ScoredNodes, order: Order, sample: RowSample, reached: Any) -> None:
-        self.forest, self.order, self.sample, self.reached = forest, order, sample, reached
-        shares, margins = sample.shares, sample.margins
+    def __init__(
+        self, forest: ScoredNodes, order: Order, panel: Panel, reached: Any, goal: Goal
+    ) -> None:
+        self.forest, self.order, self.panel, self.reached = forest, order, panel, reached
+        self.shares = shares = panel.weights
+        self.margins = margins = forest.margins(reached, forest.scores)
         self.unit = float(np.sqrt(shares @ (margins - shares @ margins) ** 2)) or 1.0
-        self.gains = shares * self._worth()
-        ridge = min(_RIDGE_ROWS * float(shares @ shares), _MOST_RIDGE) * len(forest.roots)
-        self.cover = forest.up(self._by_leaf(shares))
-        parting = self._parting()
-        self.ridge = ridge * np.average(parting, weights=self.cover) / parting
+        self.is_fixed, self.usual = not goal.room, float(shares @ panel.people.favoured)
+        self.gains = shares * self._worth(goal)
+        self.nearness = _NEARNESS_FOR_PRICES if goal.keeps_share else _NEARNESS
+        chances = forest.chances(margins) if goal.keeps_share else None
+        self.mean = chances and float(shares @ chances[0])
+        self.averages = sparse.vstack([panel.averages, shares, 0 * shares], format="csr")
+        self.amounts = (
+            _CoefficientAmounts(forest, panel, reached, order)
+            if forest.editable.linear
+            else _NodeAmounts(forest, panel, reached)
+        )
+        one_row = float(shares @ (shares / panel.grouping.heads))
+        ridge, parting = (
+            min(_RIDGE_ROWS * one_row, _MOST_RIDGE) * len(forest.roots),
+            self.amounts.parting,
+        )
+        self.ridge = ridge * np.average(parting, weights=self.amounts.cover) / parting
         self.steps = self._even_steps()
-        self.softness, self.pressure = _SOFTNESS, 1.0
-        self.position = np.zeros(forest.size)
+        self.softness, self.pressure, self.centre = _SOFTNESS, 1.0, 0.0
+        self.position = np.zeros(len(parting))
         self.prices: Floats | float = 0.0
-        self.order_stiffness = _ORDER_STIFFNESS * ridge
-        self.order_prices = np.zeros(len(order.below))
 
     def press(self) -> None:
         """From now on, count the demands for more, and staying near the original for less."""
         self.pressure *= 2
-        self.order_stiffness *= 1.4
         self.ridge *= 0.5
         self.position *= self.steps / self._even_steps()
         self.steps = self._even_steps()
         self.softness = max(self.softness * 0.85, _LEAST_SOFTNESS)
 
-    def towards(self, demands: Sequence[Demand]) -> Floats:
+    def towards(self, demands: Demands, clock: Clock) -> Floats:
         """The nodes' scores, nearer to meeting these demands. Their number must not change."""
-        forest, sample = self.forest, self.sample
-        terms = _Terms(sample, demands)
-        stiffness = terms.stiffness * self.pressure
-        # The soft shares are corrected by what they now differ from the real ones.
-        margins = self._margins(self._wanted(self.position).clip(forest.low, forest.high))
-        correction = terms.by_kind((margins > 0) - expit(margins / self.softness))
+        forest, shares, averages = self.forest, self.shares, self.averages
+        # A small slice's rate is cheap to move, and moves in jumps.
+        cheapness = averages.power(2) @ (1 / shares.clip(1e-300))
+        cheapness[-1] = cheapness[EVERYONE]
+        stiffness = _STIFFNESS * self.pressure / (cheapness[demands.own] + cheapness[demands.other])
+        # The soft rates are corrected by what they now differ from the real ones.
+        margins = self._placed(self._scores(self.position)[0])
+        correction = averages @ ((margins > 0) - expit(margins / self.softness))
 
         def loss(position: Floats) -> tuple[float, Floats]:
-            amounts, wanted = position * self.steps, self._wanted(position)
-            scores = wanted.clip(forest.low, forest.high)
-            margins = self._margins(scores)
-            soft, moved = expit(margins / self.softness), margins - sample.margins / self.unit
-            missed, slopes = terms.shortfalls(terms.by_kind(soft) + correction)
+            amounts, (scores, sources) = position * self.steps, self._scores(position)
+            margins = self._followed(scores, self.usual - correction[EVERYONE])
+            soft = expit(margins / self.softness)
+            missed, slopes = self._missed(demands, averages @ soft + correction)
             prices = np.maximum(self.prices + stiffness * missed, 0)
-            disorder, push = self._disorder(scores)
-            value = prices @ (prices / stiffness) / 2 - self.gains @ soft + disorder
-            value += (_NEARNESS * sample.shares @ moved**2 + self.ridge * amounts @ amounts) / 2
+            drift, pull = self._drift(margins)
+            value = (prices @ (prices / stiffness) + self.ridge * amounts @ amounts) / 2
 
-            by_row = (prices @ slopes)[sample.kinds] * sample.shares - self.gains
-            by_row *= soft * (1 - soft) / self.softness
-            by_node = self._by_leaf(by_row + _NEARNESS * sample.shares * moved) + push
-            by_node[wanted != scores] = 0
-            return float(value), (forest.up(by_node) + self.ridge * amounts) * self.steps
+            by_slice, turning = np.zeros(len(correction)), soft * (1 - soft) / self.softness
+            np.add.at(by_slice, [demands.own, demands.other], prices * slopes)
+            by_row = (averages.T @ by_slice - self.gains) * turning + pull
+            if self.is_fixed:
+                # The cut-off follows, and takes back whatever moves all rows alike.
+                by_row -= by_row.sum() * shares * turning / (shares @ turning + 1e-300)
+            by_node = _by_leaf(self.reached, by_row) * (
+                scores == scores.clip(forest.low, forest.high)
+            )
+            if sources is not None:
+                by_node = np.bincount(sources.ravel(), np.tile(by_node / 2, 2), forest.size)
+            slopes = (self.amounts.up(by_node) + self.ridge * amounts) * self.steps
+            return float(value - self.gains @ soft + drift), slopes
 
-        steps = _STEPS_IN_ORDER if self.order_prices.any() else _STEPS
-        limits = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-7, "gtol": 0, "maxcor": 8}
-        self.position = minimize(loss, self.position, jac=True, method="L-BFGS-B", options=limits).x
-        scores = self._wanted(self.position).clip(forest.low, forest.high)
-        self.order_prices = self._pulls(scores)
-        scores = self.order.restored(scores)
-        missed, _ = terms.shortfalls(terms.by_kind((self._margins(scores) > 0).astype(float)))
+        def stop_in_time(_: Floats) -> None:
+            if not clock.left:
+                raise StopIteration
+
+        limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-7, "gtol": 0, "maxcor": 8}
+        ends = [end / self.steps / self.unit for end in (self.amounts.least, self.amounts.most)]
+        bounds = Bounds(*ends) if np.isfinite(ends).any() else None
+        settings = {"jac": True, "bounds": bounds, "callback": stop_in_time, "options": limits}
+        self.position = minimize(loss, self.position, method="L-BFGS-B", **settings).x
+        scores = self._scores(self.position)[0].clip(forest.low, forest.high)
+        missed, _ = self._missed(demands, averages @ (self._placed(scores) > 0))
         self.prices = np.maximum(self.prices + stiffness * missed, 0)
         return np.where(forest.is_leaf, scores, forest.scores)
 
-    def _parting(self) -> Floats:
-        """How far each node's mix of groups is from its parent's, in total variation."""
-        forest, groups = self.forest, self.sample.kinds // 3
-        distance = np.zeros(forest.size)
-        for group in np.unique(groups):
-            own = self.sample.shares * (groups == group)
-            mix = forest.up(self._by_leaf(own)) + own.sum() * _MIX_PRIOR
-            mix /= self.cover + _MIX_PRIOR
-            distance += np.abs(mix - mix[forest.parent]) / 2
-        distance[forest.roots] = _ROOT_PARTING
-        return distance + _LEAST_PARTING
+    def _missed(self, demands: Demands, rates: Floats) -> tuple[Floats, Floats]:
+        """By how much each demand is missed, and how that changes with its two rates."""
+        # A ratio's shortfall is relative, or else approving fewer would always seem to help.
+        usual = max(self.usual, _LEAST_RATE)
+        divisor = np.where(demands.is_ratio, rates[demands.other] / usual, 1)
+        is_free, divisor = demands.is_ratio & (divisor > _LEAST_RATE), divisor.clip(_LEAST_RATE)
+        missed = -demands.excess(rates) / divisor
+        on_other = demands.terms[0] - is_free * missed / usual
+        return missed, np.array([-1 / divisor, on_other / divisor])
+
+    def _drift(self, margins: Floats) -> tuple[float, Floats]:
+        """A penalty on moving rows' scores and their mean chance, and its slope."""
+        moved = margins - self.margins / self.unit
+        penalty, slope = self.nearness * self.shares @ moved**2 / 2, self.nearness * moved
+        if self.mean and (found := self.forest.chances(margins * self.unit)):
+            scale = min(self.mean, 1 - self.mean)
+            off = (self.shares @ found[0] - self.mean) / scale
+            penalty += _MEAN_STIFFNESS * off**2 / 2
+            slope += _MEAN_STIFFNESS * off / scale * found[1] * self.unit
+        return float(penalty), self.shares * slope
 
     def _even_steps(self) -> Floats:
         """Steps of these sizes change the loss about equally, which speeds the search."""
-        return (self.cover / 10 + self.ridge) ** -0.5
+        return (self.amounts.cover / 10 + self.ridge) ** -0.5
 
-    def _worth(self) -> Floats:
-        """What approving each row adds to the accuracy."""
+    def _worth(self, goal: Goal) -> Floats:
+        """What approving each row adds to the accuracy or, for a kept share, to its good rate."""
         from sklearn.isotonic import IsotonicRegression
 
-        sample = self.sample
-        known = (sample.kinds % 3 != UNLABELLED) & (sample.shares > 0)
-        labels = 1.0 * (sample.kinds % 3 == DESERVING)
+        known, labels = (self.panel.labels >= 0) & (self.shares > 0), 1.0 * (self.panel.labels == 1)
         curve = IsotonicRegression(out_of_bounds="clip")
-        curve.fit(sample.margins[known], labels[known], sample.shares[known])
-        trust = _LABEL_TRUST * known
-        worth: Floats = 2 * (trust * labels + (1 - trust) * curve.predict(sample.margins)) - 1
-        return worth
+        curve.fit(self.margins[known], labels[known], self.shares[known])
+        trust, approved = _LABEL_TRUST * known, self.shares * self.panel.people.favoured
+        chances: Floats = trust * labels + (1 - trust) * curve.predict(self.margins)
+        bar = approved @ chances / (approved.sum() or 1) if goal.keeps_share else 1 / 2
+        return 2 * (chances - float(bar))
 
-    def _wanted(self, position: Floats) -> Floats:
-        return self.order.scores + self.forest.down(position * self.steps * self.unit)
+    def _scores(self, position: Floats) -> tuple[Floats, Ints | None]:
+        """The nodes' scores in order, with the two nodes that each comes from if there is one."""
+        wanted = self.order.scores + self.amounts.down(position * self.steps * self.unit)
+        if not len(self.order.below):
+            return wanted, None
+        sources = self.order.sources(wanted)
+        return wanted[sources].mean(axis=0), sources
 
     def _margins(self, scores: Floats) -> Floats:
-        change = self.reached @ (scores - self.order.scores).astype(np.float32)
-        margins: Floats = (self.sample.margins + change) / self.unit
+        change = scores.clip(self.forest.low, self.forest.high) - self.order.scores
+        margins: Floats = (self.margins + self.reached @ change.astype(np.float32)) / self.unit
         return margins
 
-    def _by_leaf(self, by_row: Floats) -> Floats:
-        return np.asarray(self.reached.T @ by_row.astype(np.float32), np.float64)
+    def _placed(self, scores: Floats) -> Floats:
+        """The margins, with the cut-off moved to where it keeps a fixed share approved."""
+        margins = self._margins(scores)
+        if self.is_fixed:
+            order = np.argsort(-margins)
+            self.centre = margins[order[self.shares[order].cumsum()[:-1].searchsorted(self.usual)]]
+        return margins - self.centre
 
-    def _pulls(self, scores: Floats) -> Floats:
-        over = (scores[self.order.below] - scores[self.order.above]) / self.unit
-        return np.maximum(self.order_prices + self.order_stiffness * over, 0)
+    def _followed(self, scores: Floats, soft_share: float) -> Floats:
+        """Likewise for a share of soft decisions, by Newton's steps from the last cut-off."""
+        margins = self._margins(scores)
+        for _ in range(_MOST_NEWTON_STEPS * self.is_fixed):
+            soft = expit((margins - self.centre) / self.softness)
+            step = (self.shares @ soft - soft_share) / (self.shares @ (soft * (1 - soft)) + 1e-9)
+            self.centre += self.softness * np.clip(step, -2, 2)
+            if abs(step) < 1e-3:
+                break
+        return margins - self.centre
 
-    def _disorder(self, scores: Floats) -> tuple[float, Floats]:
-        """A penalty on pairs of nodes that are out of order, and its slope."""
-        order, size, pull = self.order, self.forest.size, self._pulls(scores)
-        slope = np.bincount(order.below, pull, size) - np.bincount(order.above, pull, size)
-        return float(pull @ pull) / self.order_stiffness / 2, np.asarray(slope, np.float64)
+
+def _by_leaf(reached: Any, by_row: Floats) -> Floats:
+    return np.asarray(reached.T @ by_row.astype(np.float32), np.float64)

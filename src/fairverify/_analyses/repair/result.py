@@ -1,101 +1,60 @@
-"""The record of a repair, as JSON and for the terminal."""
+"""The record of a repair, as JSON and as a document."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Any
 
-from rich.console import RenderableType
-from rich.table import Table
-
-from fairverify._analyses.repair.goal import Goal
 from fairverify._analyses.repair.influence import Influence
+from fairverify._analyses.repair.record import Change, Cutoffs, Point
 from fairverify._ir.arrays import Ints
-from fairverify._ir.bound import Bound, rational
+from fairverify._ir.bound import rational
 from fairverify._ir.describe import group_name, group_values
 from fairverify._metrics.confidence import Finding
-from fairverify._metrics.definitions import METRICS
-from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import (
-    confidence_text,
-    counted,
-    decimal,
-    grid,
-    in_words,
-    labelled,
-    level,
-    limit_text,
-    plain,
-    verdict_lines,
+from fairverify._metrics.definitions import RATIOS
+from fairverify._metrics.performance import Difference, fraction_text
+from fairverify._report import charts
+from fairverify._report.cells import count_cell, exact_cell, number_cell, percent_cell
+from fairverify._report.document import (
+    RECHECKING,
+    Document,
+    Facts,
+    Headline,
+    Row,
+    Shown,
+    Table,
+    Text,
 )
+from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.text import confidence_words, counted, in_words, level, limit_text
 from fairverify._verdict import EXIT_CODES, Verdict
 
-LEANING = (
+_LEANING = (
     "A repair works through columns that go with the attribute, so it can be a form of indirect "
-    "use. These changed most in influence:"
+    "use. A column's influence is its share of how far splits move people's scores."
 )
-
-
-@dataclass(frozen=True)
-class Point:
-    """What one model does on the whole table."""
-
-    accuracy: Fraction | None
-    auc: float | None
-    # The share that is approved.
-    selected: Fraction
-    metrics: Mapping[str, Fraction | None]
-    is_within_limits: bool
-    held_out: "Point | None" = None
-
-    def ranking_as(self, other: "Point") -> "Point":
-        """With the AUC of a model that has the same scores."""
-        held_out = self.held_out and other.held_out and self.held_out.ranking_as(other.held_out)
-        return replace(self, auc=other.auc, held_out=held_out)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "accuracy": _exact(self.accuracy),
-            "auc": self.auc,
-            "selected": _exact(self.selected),
-            **{name: _exact(value) for name, value in self.metrics.items()},
-            **({"held_out": self.held_out.to_dict()} if self.held_out else {}),
-        }
-
-
-@dataclass(frozen=True)
-class Change:
-    """How many of a group's rows win and lose the favourable decision."""
-
-    group: Mapping[str, str]
-    rows: int
-    won: int
-    lost: int
-    rate_before: Fraction | None
-    rate_after: Fraction | None
-
-    def to_dict(self) -> dict[str, Any]:
-        rates = {"rate_before": _exact(self.rate_before), "rate_after": _exact(self.rate_after)}
-        return asdict(self) | rates
+# A loss of accuracy, or a drift in the mean chance, of this much gets a warning.
+_LARGE_LOSS, _LARGE_DRIFT = 0.05, 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Confirmation:
     confidence: float
     choosing_rows: int
-    held_out: Ints
+    held_out_rows: int
     # By metric, for the candidate that was chosen or came nearest.
     findings: Mapping[str, Finding]
     candidates: int
     # If nothing was confirmed: about how large a table would do, if any.
     rows_needed: int | None
+    ran_out_of_time: bool
 
 
 @dataclass(frozen=True)
 class Saved:
     name: str | None
-    sha256: str
+    sha256: str | None
     is_checked_by_library: bool
 
 
@@ -106,16 +65,20 @@ class Repair(SubjectResult):
     verdict: Verdict
     model: Any
     before: Point
-    # The candidate that was chosen or came nearest.
-    _shown: Point
     frontier: Sequence[Point]
-    _cutoffs: Sequence[Point]
+    # The places, from 0, of the rows that had no part in shaping the candidates.
+    held_out_rows: Ints
+    # The candidate that was chosen or came nearest, and how it differs from the original.
+    _shown: Point
+    _difference: Difference
+    _cutoffs: Cutoffs
     _changes: Sequence[Change]
     _influences: Sequence[Influence]
-    # For a tree: the most accuracy that other classes for its leaves could add.
+    # For a tree: the most by which other classes for its leaves could do better.
     _gap: Fraction | None
     _confirmation: Confirmation
-    _goal: Goal
+    _limits: Mapping[str, Fraction]
+    _keep_selected: Fraction
     _left_out: Sequence[tuple[Mapping[str, str], str]]
     _monotone: tuple[str, ...]
     _subject: Subject
@@ -131,61 +94,83 @@ class Repair(SubjectResult):
         return self.verdict == "holds" and self._gap == 0
 
     @property
-    def held_out_rows(self) -> Ints:
-        """The places, from 0, of the rows that had no part in shaping the candidates."""
-        return self._confirmation.held_out
-
-    @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
 
     @property
-    def _best_cutoff(self) -> Point | None:
-        meeting = [point for point in self._cutoffs if point.is_within_limits]
-        return max(meeting, key=lambda point: point.accuracy or 0, default=None)
+    def warnings(self) -> tuple[str, ...]:
+        return (*(self._drawbacks() if self.after else ()), *self._subject.warnings)
 
     def __repr__(self) -> str:
         return f"<Repair {self.verdict}>"
 
     def to_dict(self) -> dict[str, Any]:
-        confirmation, best, holds = self._confirmation, self._best_cutoff, self.verdict == "holds"
+        confirmation, holds = self._confirmation, self.verdict == "holds"
         return {
             "schema": 1,
             "verdict": self.verdict,
             "confidence": confirmation.confidence,
             "reasons": self._reasons(),
-            "limits": {name: str(limit) for name, limit in self._goal.limits.items()},
-            "keep_selected": _exact(self._goal.keep_selected),
+            "limits": {name: str(limit) for name, limit in self._limits.items()},
+            "keep_selected": str(self._keep_selected),
             "written": self._saved and asdict(self._saved),
             "before": self.before.to_dict(),
             "after": self._shown.to_dict() if holds else None,
             "nearest": None if holds else self._shown.to_dict(),
+            **asdict(self._difference),
             "optimal": self.optimal,
-            "gap": _exact(self._gap),
+            "gap": fraction_text(self._gap),
             "confirmation": {
                 "choosing_rows": confirmation.choosing_rows,
-                "held_out_rows": len(confirmation.held_out),
+                "held_out_rows": confirmation.held_out_rows,
                 "candidates": confirmation.candidates,
                 "metrics": {
-                    name: {"low": found.low, "high": min(found.high, 1)}
+                    name: {"low": found.low, "high": min(found.high, max(found.low, 1))}
                     for name, found in confirmation.findings.items()
                 },
             },
             "rows_needed": confirmation.rows_needed,
             "frontier": [point.to_dict() for point in self.frontier],
-            "cutoff": {
-                "best": best and best.to_dict(),
-                "frontier": [point.to_dict() for point in self._cutoffs],
-            },
+            "cutoff": self._cutoffs.to_dict(),
             "changed": [change.to_dict() for change in self._changes],
-            "influence": [asdict(each) for each in self._influences],
+            "influence": [asdict(influence) for influence in self._influences],
             "monotone": list(self._monotone),
             "not_compared": [{"group": group, "rate": rate} for group, rate in self._left_out],
             **self._subject.to_dict(),
+            "warnings": list(self.warnings),
         }
+
+    def _document(self) -> Document:
+        subject, saved, name = self._subject, self._saved, "repaired" if self.after else "nearest"
+        named = [("original", self.before), (name, self._shown)]
+        models = [*named, ("cut-off moved", self._cutoffs.nearest)]
+        models += [(f"{name}, held-out rows", point.held_out) for name, point in named]
+        names = [next((name for name, p in named if p == point), "") for point in self.frontier]
+        blocks = [
+            Facts(subject.facts()),
+            self._table("Model", models, title="Before and after"),
+            Text([self._cutoff_sentence()]),
+            *(self._plot(metric, figure) for metric in self._limits for figure in self._plotted),
+            self._table("Candidate", [*zip(names, self.frontier, strict=True)], "The frontier"),
+            self._changes_table(),
+            self._influence_table(),
+            *subject.closing(),
+            Facts(
+                [("Repaired", f"{saved.name}, SHA-256 {saved.sha256}")]
+                if saved and saved.name
+                else [],
+                title=RECHECKING,
+                shown=Shown.FILES,
+            ),
+        ]
+        basis = confidence_words(self._confirmation.confidence)
+        headline = Headline(self.verdict, basis, reasons=self._reasons())
+        return Document(headline, blocks, title=f"Repair of {subject.about()}")
 
     def _reasons(self) -> list[str]:
         reasons = self._success() if self.verdict == "holds" else self._failure()
+        if self._confirmation.ran_out_of_time and not self.optimal:
+            reasons.append("Time cut the search short. Raise --time-limit to go on.")
         if self._left_out:
             named = (
                 f"{group_name(g)} ({rate.replace('_', ' ')} rate)" for g, rate in self._left_out
@@ -196,182 +181,176 @@ class Repair(SubjectResult):
         return [*reasons, self._subject.outcome()]
 
     def _success(self) -> list[str]:
-        confirmation, saved = self._confirmation, self._saved
         is_same = not any(change.won or change.lost for change in self._changes)
-        reasons = ["No decision had to change."] if is_same else []
-        reasons += self._evidence(self._shown)
-        if not is_same:
-            old, new = (each.held_out or each for each in (self.before, self._shown))
-            reasons.append(
-                f"On those rows accuracy goes from {shown(old.accuracy)} to {shown(new.accuracy)}, "
-                f"and the share approved from {shown(old.selected)} to {shown(new.selected)}."
-            )
-        if saved:
+        reasons = [*(["No decision had to change."] if is_same else []), *self._evidence()]
+        if saved := self._saved:
             checker = "its own library" if saved.is_checked_by_library else "FairVerify's reader"
             what = f"Wrote {saved.name}" if saved.name else "The repaired model was saved in memory"
             reasons.append(f"{what}, loaded it with {checker}, and verified it.")
         if self._gap is not None:
-            aim = "meet the limit on the table"
-            if confirmation.confidence:
-                aim = "meet the target that this one was chosen for, on the choosing rows,"
-            kept = ["the monotone constraints"] if self._monotone else []
-            kept += [] if self._goal.keep_selected is None else ["the share approved"]
-            aim = f"keep {in_words(kept)} and {aim}" if kept else aim
+            is_kept, is_held = self._keep_selected < 1, self._confirmation.confidence
+            aim = "this one's target on the choosing rows" if is_held else "the limit on the table"
+            kept = ["the monotone constraints"] * bool(self._monotone)
+            kept += ["the share approved"] * is_kept
+            aim = f"keep {in_words(kept)} and meet {aim}" if kept else f"meet {aim}"
+            better = "a lower bad rate" if is_kept else "more accuracy"
             reasons.append(
-                f"Other classes for the leaves may {aim} with up to {float(self._gap):.2g} more "
-                "accuracy; the search ended before it could tell. Raise --time-limit to go on."
+                f"Other classes for the leaves may {aim} with {better}, by at most "
+                f"{float(self._gap):.2g}."
                 if self._gap
-                else f"Proved optimal: no other classes for the leaves {aim} more accurately."
+                else f"Proved optimal: no other classes for the leaves {aim} with {better}."
             )
         return reasons
 
     def _failure(self) -> list[str]:
         confirmation = self._confirmation
         if self._subject.doubts:
-            return ["Nothing was written: the table speaks against a guess.", *self._subject.doubts]
+            return ["Nothing was written.", *self._subject.doubt_reasons()]
         state = "was confirmed" if confirmation.confidence else "met the limit"
-        reasons = [f"No candidate {state}, and nothing was written. The nearest:"]
-        reasons += self._evidence(self._shown)
+        reasons = [
+            f"No candidate {state}, and nothing was written. The nearest:",
+            *self._evidence(),
+        ]
         if all(found.verdict == "holds" for found in confirmation.findings.values()):
+            reasons.append("That is too near the limit for the best of many candidates.")
+        ways = ["a wider --keep-selected"] * (self._keep_selected < 1)
+        ways += ["a looser limit", "fewer or larger groups"]
+        if needed := confirmation.rows_needed:
+            size = confirmation.choosing_rows + confirmation.held_out_rows
             reasons.append(
-                "That alone is not enough: it does not keep the share approved, or a candidate "
-                "that is tested before it failed, so that to take it would be a second try."
+                f"A confirmation would take a table of about {needed:,} rows or more; this one has "
+                f"{size:,}."
             )
-        if confirmation.rows_needed:
-            rows = self._subject.table.rows
-            reasons.append(
-                f"A confirmation would take a table of about {confirmation.rows_needed:,} rows "
-                f"or more; this one has {rows:,}."
-            )
-        else:
-            kept = ", a wider --keep-selected" if self._goal.keep_selected is not None else ""
-            reasons.append(
-                "At these rates more rows would not help. Try a looser limit, fewer or larger "
-                f"groups{kept}, or a model trained on other columns."
-            )
-        return reasons
+        return [*reasons, f"Try {', '.join(ways)}, or a model trained on other columns."]
 
-    def _evidence(self, point: Point) -> list[str]:
+    def _evidence(self) -> list[str]:
         confirmation, sentences = self._confirmation, []
-        for name, limit in self._goal.limits.items():
-            is_ratio, found = METRICS[name].is_ratio, confirmation.findings[name]
-            was, now = (self._value(each.held_out or each, name) for each in (self.before, point))
-            sentence = f"{name} goes from {was} to {now} on "
+        old, new = (point.held_out or point for point in (self.before, self._shown))
+        for name, limit in self._limits.items():
+            found, is_ratio = confirmation.findings[name], name in RATIOS
+            was, now = (exact_cell(p.metrics[name], rational(limit)).text for p in (old, new))
+            where = "this table, which says nothing of new rows"
             if confirmation.confidence:
-                end = f"{'least' if is_ratio else 'most'} {_inside(found, is_ratio)}"
-                sentence += (
-                    f"{counted(len(confirmation.held_out), 'held-out row')}, and is at {end} with "
-                    f"{level(confirmation.confidence)} confidence"
+                # Rounded so as to claim no more than the interval does.
+                end = round(1000 * (found.low if is_ratio else min(found.high, 1)), 6)
+                side, end = ("least", math.floor(end)) if is_ratio else ("most", math.ceil(end))
+                where = (
+                    f"{counted(confirmation.held_out_rows, 'held-out row')}, and is at {side} "
+                    f"{end / 1000:.3f} with {level(confirmation.confidence)} confidence"
                 )
-            else:
-                sentence += "this table, which says nothing of new rows"
-            sentences.append(f"{sentence}. The limit is {limit_text(rational(limit))}.")
-        return sentences
-
-    def _value(self, point: Point, name: str) -> str:
-        return shown(point.metrics[name], self._goal.limits[name])
-
-    def _named_points(self) -> list[tuple[str, Point]]:
-        return [("original", self.before), ("repaired" if self.after else "nearest", self._shown)]
-
-    def _frontier_rows(self) -> list[tuple[str, list[str]]]:
-        named = self._named_points()
+            sentences.append(
+                f"{name} goes from {was or '-'} to {now or '-'} on {where}. The limit is "
+                f"{limit_text(rational(limit))}."
+            )
         return [
-            (next((name for name, each in named if each == point), ""), self._cells(point))
-            for point in self.frontier
+            *sentences,
+            f"On those rows the share approved goes from {_percent(old.selected)} to "
+            f"{_percent(new.selected)}, and the bad rate among them from "
+            f"{_percent(old.bad_rate, 2)} to {_percent(new.bad_rate, 2)}.",
         ]
 
-    def _compared_rows(self) -> list[tuple[str, list[str]]]:
-        """The models side by side: a name, and the values under `_headers`."""
-        points = self._named_points()
-        if best := self._best_cutoff:
-            points.append(("cut-off moved", best))
-        points += [(f"{n}, held-out rows", p.held_out) for n, p in points if p.held_out]
-        return [(name, self._cells(point)) for name, point in points]
-
-    @property
-    def _headers(self) -> list[str]:
-        return [*self._goal.limits, "accuracy", "AUC", "approved"]
-
-    def _cells(self, point: Point) -> list[str]:
-        return [
-            *(self._value(point, name) for name in self._goal.limits),
-            shown(point.accuracy, places=4),
-            "-" if point.auc is None else f"{point.auc:.4f}",
-            shown(point.selected),
-        ]
+    def _drawbacks(self) -> list[str]:
+        """Why a repair that meets the limit may still be of no use."""
+        old, new = (point.held_out or point for point in (self.before, self._shown))
+        found = []
+        if (old.accuracy or 0) - (new.accuracy or 0) > _LARGE_LOSS:
+            found.append(
+                f"The repair is much less accurate: {_percent(new.accuracy)} where the original "
+                f"had {_percent(old.accuracy)}."
+            )
+        if old.auc and new.auc and old.auc > 0.5 and new.auc - 0.5 < (old.auc - 0.5) / 2:
+            found.append(f"The repair hardly ranks people: its AUC falls to {new.auc:.3f}.")
+        was, now = self.before.selected, self._shown.selected
+        if now == 1 or not max(was / 2, 2 * was - 1) <= now <= min(2 * was, (1 + was) / 2):
+            found.append(
+                f"The repair approves {_percent(now)} where the original approved {_percent(was)}."
+            )
+        mean, moved = old.mean_chance or 0, new.mean_chance or 0
+        if self._keep_selected < 1 and abs(moved - mean) > _LARGE_DRIFT * mean:
+            found.append(f"The mean predicted chance moves from {mean:.3g} to {moved:.3g}.")
+        return found
 
     def _cutoff_sentence(self) -> str:
-        if (best := self._best_cutoff) is None:
-            return "Merely moving the cut-off does not meet the limit."
+        nearest, threshold = self._cutoffs.nearest, self._cutoffs.threshold
+        if nearest is None:
+            return "On this table no cut-off of the original scores meets the limit."
+        at = "" if threshold is None else f", about {threshold:.4g},"
         return (
-            f"Merely moving the cut-off meets the limit on this table by approving "
-            f"{float(best.selected):.1%}, at an accuracy of {shown(best.accuracy, places=4)}."
+            f"On this table, the nearest cut-off of the original scores that meets the limit{at} "
+            f"approves {_percent(nearest.selected)}, with a bad rate of "
+            f"{_percent(nearest.bad_rate, 2)}."
         )
 
-    def _render(self) -> list[RenderableType]:
-        attributes = in_words(self._subject.sensitive)
-        changes = [
-            (
-                group_values(c.group),
+    def _table(self, first: str, points: Sequence[tuple[str, Point | None]], title: str) -> Table:
+        headers = [first, *self._limits, "Approved", "Bad rate", "Accuracy", "AUC", "Mean chance"]
+        rows = [
+            Row(
                 [
-                    f"{c.rows:,}",
-                    f"{c.won:,}",
-                    f"{c.lost:,}",
-                    *map(shown, (c.rate_before, c.rate_after)),
+                    name,
+                    *(exact_cell(point.metrics[m], rational(x)) for m, x in self._limits.items()),
+                    percent_cell(point.selected),
+                    *(percent_cell(share, 2) for share in (point.bad_rate, point.accuracy)),
+                    *(number_cell(figure, 4) for figure in (point.auc, point.mean_chance)),
                 ],
+                is_bold=point == self._shown,
             )
-            for c in self._changes
+            for name, point in points
+            if point
         ]
-        influences = [
-            (
-                each.column,
+        note = "The whole table flatters a repair, since its rows helped to shape it."
+        return Table(headers, rows, title=title, note=note)
+
+    @property
+    def _plotted(self) -> tuple[str, str]:
+        return "bad_rate" if self._keep_selected < 1 else "accuracy", "auc"
+
+    def _plot(self, metric: str, figure: str) -> charts.Plot:
+        def drawn(points: Sequence[Point], label: str = "") -> list[charts.Point]:
+            pairs = ((point.metrics[metric], getattr(point, figure)) for point in points)
+            return [charts.Point(float(x), float(y), label) for x, y in pairs if None not in (x, y)]
+
+        name = "repaired" if self.after else "nearest"
+        ends = [*drawn([self.before], "original"), *drawn([self._shown], name)]
+        series = [
+            charts.Series("new scores", drawn(self.frontier)),
+            charts.Series("only the cut-off moved", drawn(self._cutoffs.frontier), "backdrop"),
+            charts.Series(f"original and {name}", ends, "points"),
+        ]
+        side = "above" if metric in RATIOS else "below"
+        guide = charts.Guide("the limit", "x", float(self._limits[metric]), side)
+        y_label = "AUC" if figure == "auc" else figure.replace("_", " ")
+        return charts.Plot(
+            metric, y_label, series, guides=[guide], is_narrow=True, title="The frontier"
+        )
+
+    def _changes_table(self) -> Table:
+        rows = [
+            Row(
                 [
-                    *(f"{share:.0%}" for share in (each.share_of_change, each.before, each.after)),
-                    ", ".join(each.raises.values()),
-                ],
+                    group_values(change.group),
+                    *map(count_cell, (change.rows, change.won, change.lost)),
+                    *map(percent_cell, (change.rate_before, change.rate_after)),
+                ]
+            )
+            for change in self._changes
+        ]
+        headers = [in_words(self._subject.sensitive), "Rows", "Won", "Lost", "Approved", "After"]
+        return Table(headers, rows, title="Who gains and loses a decision")
+
+    def _influence_table(self) -> Table:
+        rows = [
+            Row(
+                [
+                    each.column,
+                    *(number_cell(s, 2) for s in (each.share_of_change, each.before, each.after)),
+                    group_values(each.raises),
+                ]
             )
             for each in self._influences
         ]
-        leaning = ["share of the change", "influence before", "after", "raises most"]
-        leans: list[RenderableType] = ["", plain(LEANING), _table("column", leaning, influences)]
-        basis = confidence_text(self._confirmation.confidence)
-        return [
-            *verdict_lines(self.verdict, self._reasons(), basis),
-            # A repair can meet its limit and be useless, which must not be left to the last lines.
-            *(labelled("Warning", text, "yellow") for text in self.warnings),
-            "",
-            *self._subject.heading(),
-            "",
-            _table("model", self._headers, self._compared_rows()),
-            plain(self._cutoff_sentence()),
-            "",
-            _table(attributes, ["rows", "won", "lost", "approved before", "after"], changes),
-            *(leans if influences else []),
-            "",
-            _table("frontier", self._headers, self._frontier_rows()),
-            "",
-            *replace(self._subject, warnings=()).footer(),
-        ]
+        headers = ["Column", "Share of the change", "Influence", "After", "Raises most"]
+        return Table(headers, rows, title="What the repair leans on", note=_LEANING)
 
 
-def shown(value: Fraction | None, limit: Fraction | None = None, places: int = 3) -> str:
-    bound = None if value is None else Bound.exactly(rational(value))
-    return decimal(bound, apart_from=None if limit is None else rational(limit), places=places)
-
-
-def _inside(found: Finding, is_ratio: bool) -> str:
-    """The end of the interval that matters, rounded so as to claim no more than it does."""
-    end = round(1000 * (found.low if is_ratio else min(found.high, 1)), 6)
-    return f"{(math.floor(end) if is_ratio else math.ceil(end)) / 1000:.3f}"
-
-
-def _table(title: str, headers: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]]) -> Table:
-    table = grid(title, *headers, right=tuple(range(1, len(headers) + 1)))
-    for name, cells in rows:
-        table.add_row(plain(name), *map(plain, cells))
-    return table
-
-
-def _exact(value: Fraction | None) -> str | None:
-    return None if value is None else str(value)
+def _percent(share: Fraction | None, places: int = 1) -> str:
+    return percent_cell(share, places).text or "-"

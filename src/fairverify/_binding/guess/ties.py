@@ -45,6 +45,8 @@ _NEAR, _NEAR_IF_NAMED, _NEAR_WHERE_STATED = 0.8, 0.4, 0.9
 _NEAR_IF_A_CODE = 0.67
 # A flag on a sixth of the rows leaves this with 2% of them miscoded.
 _STEPPED = 0.15
+# Not a seed that a synthetic table is drawn with, or the shuffle would follow its columns.
+_SEED = 0x9E3779B97F4A7C15
 _ROWS_OF_A_GROUP, _MOST_GROUPS = 250, 64
 
 
@@ -108,13 +110,13 @@ def _in_order(attributes: Sequence[Attribute], specs: Sequence[SensitiveSpec], s
     """The sampled rows by group and by the numbers behind any bands, and otherwise at random."""
     numbers = [scan.numbers[s.column, s.bands].sample for s in specs if s.column and s.edges]
     codes = [attribute.codes[scan.sampled] for attribute in attributes]
-    chance = np.random.default_rng(0).random(len(scan.sampled))
+    chance = np.random.default_rng(_SEED).random(len(scan.sampled))
     return scan.sampled[np.lexsort([chance, *numbers, *codes])]
 
 
 def _is_stepped(cells: Ints, rows: Ints) -> bool:
     """Whether neighbours differ far less than any two rows, as with `age >= 60` in order of age."""
-    shuffled = np.random.default_rng(0).permutation(rows)
+    shuffled = np.random.default_rng(_SEED).permutation(rows)
     near, far = (np.abs(np.diff(cells[order].astype(np.int64))) for order in (rows, shuffled))
     return bool(near.sum() <= _STEPPED * far.sum() and np.count_nonzero(far) >= 2 * _ROWS_TO_TIE)
 

@@ -37,7 +37,7 @@ def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix
     given = [feature.column for feature in matrix.features]
     matrix = matrix.take(map(given.index, names)) if sorted(given) == sorted(names) else matrix
     binnings = [process.get_binned_variable(names[at]) for at in kept]
-    points = [_telling_values(binning) for binning in binnings]
+    points = [telling_values(binning) for binning in binnings]
     rows = max(map(len, points), default=0)
     tried = {names[at]: np.resize(values, rows) for at, values in zip(kept, points, strict=True)}
     results = np.asarray(process.transform(pd.DataFrame(tried), **metrics))
@@ -50,7 +50,7 @@ def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix
     return matrix.becomes(features, results.dtype, sparse=False)
 
 
-def _telling_values(binning: Any) -> Values:
+def telling_values(binning: Any) -> Values:
     """The least number of each stretch, or every category and an unseen one. Then a missing one."""
     if (kind := type(binning).__name__) not in _CONSTANT_IN_BINS:
         raise Unreadable(f"optbinning's {kind} is not supported.")

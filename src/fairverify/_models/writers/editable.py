@@ -34,6 +34,13 @@ class NativeTree:
 
 
 @dataclass(frozen=True, eq=False)
+class LinearTerm:
+    # By node and coefficient, what that multiplies.
+    design: Floats
+    coefficients: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Editable:
     """Scores count towards the second class, and run through the IR's nodes tree by tree."""
 
@@ -47,6 +54,12 @@ class Editable:
     holds_shares: bool = False
     # What turns a total into the log odds of the second class. 0 if it gives no probability.
     log_odds: float = 0
+    # What the library adds to a total, if the reading has folded that into its cut-off.
+    intercept: float = 0
+    # For each term of bins: the leaves that a rising number passes through, if it reads one.
+    runs: Sequence[Ints] = ()
+    # For each term of a linear model, whose leaves cannot be set one by one.
+    linear: Sequence[LinearTerm] = ()
 
     @property
     def limits(self) -> tuple[float, float]:

@@ -18,22 +18,23 @@ import numpy as np
 from fairverify._errors import InputError
 from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._ir.arrays import Floats
-from fairverify._ir.model import LEAF, SoftVote
+from fairverify._ir.model import LEAF, Model, SoftVote
 from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.mlflow import model_file
-from fairverify._models.readers.pipelines import unwrapped
+from fairverify._models.readers.pipelines import known_type, unwrapped
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.serialized import is_pickle, is_skops
 from fairverify._models.readers.skops_types import import_skops
 from fairverify._models.readers.stored import decode_ubjson, described
-from fairverify._models.writers import lightgbm, scikit, xgboost
+from fairverify._models.writers import additive, lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK
 
 SUPPORTED = (
     "`repair` writes scikit-learn's decision trees, random forests, extra trees and both kinds of "
-    "gradient boosting, and XGBoost and LightGBM models saved with `save_model`."
+    "gradient boosting, XGBoost and LightGBM models saved with `save_model`, and the linear "
+    "models, EBMs and scorecards that can be read."
 )
 _SCIKIT: dict[str, Callable[[Any], Editable]] = {
     "sklearn.DecisionTreeClassifier": scikit.edit_shares,
@@ -59,6 +60,16 @@ class Written:
     content: bytes
     # Of that content. It has an estimator wherever the library is installed.
     reading: Reading
+    # The original's trees with the new leaves.
+    leaves: Model
+
+    def put_into(self, model: Model) -> Model:
+        """Give the new leaves to the original, as it is bound to some table."""
+        if [len(tree.left) for tree in model.trees] != [len(t.left) for t in self.leaves.trees]:
+            raise InputError("The repair was not made for that reading.")
+        pairs = zip(model.trees, self.leaves.trees, strict=True)
+        trees = tuple(replace(old, value=new.value) for old, new in pairs)
+        return replace(model, trees=trees, scoring=self.leaves.scoring)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +126,12 @@ class Writer:
             except InputError as error:
                 cause = str(error).replace(str(path), path.name)
                 raise InputError(f"The repaired model cannot be read back. {cause}") from error
+        if self.reading.terms:
+            # Its trees follow from its scores, and so may be others now.
+            old, ends = self.reading.model, np.cumsum([len(t.left) for t in self.editable.trees])
+            values = zip(old.trees, np.split(scores[:, None], ends[:-1]), strict=True)
+            trees = tuple(replace(tree, value=value) for tree, value in values)
+            return Written(model, content, reading, replace(old, trees=trees))
         if not _have_same_splits(self.reading, reading):
             raise InputError(
                 f"A {self.ending} file does not keep all that this model decides by, such as its "
@@ -122,7 +139,7 @@ class Writer:
             )
         if self.reading.estimator is None and self.library:
             model = reading.estimator if is_loaded else content
-        return Written(model, content, reading)
+        return Written(model, content, reading, reading.model)
 
     def _loaded(self, path: Path) -> Any:
         return import_module(str(self.library)).Booster(model_file=str(path))
@@ -171,7 +188,9 @@ def _stored(source: Any, reading: Reading) -> tuple[Editable, Formats, str | Non
 
 def _live(reading: Reading) -> tuple[Editable, Formats, str | None]:
     estimator = reading.estimator
-    classifier = unwrapped(estimator).classifier
+    parts = unwrapped(estimator)
+    cards = (step for step in parts.transformers if known_type(step, ["optbinning.Scorecard"]))
+    classifier = next(cards, parts.classifier)
     lineage = {f"{c.__module__.partition('.')[0]}.{c.__name__}" for c in type(classifier).__mro__}
     native: Formats = {}
     if lineage.intersection(_XGBOOST):
@@ -182,6 +201,8 @@ def _live(reading: Reading) -> tuple[Editable, Formats, str | None]:
         native = {".txt": lightgbm.encode}
     elif names := lineage.intersection(_SCIKIT):
         editable, library = _SCIKIT[min(names)](classifier), None
+    elif reading.terms and hasattr(parts.classifier, "classes_"):
+        editable, library = additive.edit(classifier, reading), None
     else:
         raise _refusal(type(classifier).__name__)
 

@@ -1,0 +1,1 @@
+"""`fairverify compare`: whether a challenger is a less discriminatory alternative."""

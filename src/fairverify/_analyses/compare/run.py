@@ -1,0 +1,186 @@
+"""Cuts each challenger to the champion's share approved, and sets it against the champion."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fairverify._analyses.compare.result import Comparison, Entry
+from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, earn
+from fairverify._binding.columns import read_numbers
+from fairverify._binding.cuts import Scores, at_top
+from fairverify._binding.guess import as_is, is_among
+from fairverify._binding.guess.signs import far_off_values
+from fairverify._binding.memorised import training_rows
+from fairverify._binding.people import People, read_people
+from fairverify._binding.recorded import refuse_gaps
+from fairverify._errors import InputError, suggestion
+from fairverify._files import file_name
+from fairverify._ir.arrays import Floats
+from fairverify._ir.describe import value_text
+from fairverify._limits import MAX_COMPARED_GROUPS
+from fairverify._metrics import readings
+from fairverify._metrics.comparisons import Comparisons, sample_policy
+from fairverify._metrics.performance import Panel, Trial
+from fairverify._options import Options
+from fairverify._options.shared import DecisionOptions
+from fairverify._report.subject import Subject
+from fairverify._sources.tables.opening import reusable
+from fairverify._verdict import Verdict, overall
+
+# Ties that take a challenger further than this past the champion's share are tried both ways.
+_SAME_SHARE = Fraction(1, 200)
+
+
+@dataclass(frozen=True, eq=False)
+class _Challenger:
+    name: str
+    # For each row of the table. Which end is good is found from the labels.
+    scores: Floats
+    assumptions: list[Assumption]
+    warnings: list[str]
+    sha256: str | None = None
+
+
+def run(data: object, options: Options) -> Comparison:
+    if options.question.label is None:
+        raise InputError("Models are compared by their bad rates. Add --label COLUMN.")
+    data, sources = reusable(data), _sources(options)
+    name = options.compare.champion or next(iter(sources))
+    if name not in sources:
+        raise InputError(f"--champion {name!r} is not compared. {suggestion(name, list(sources))}")
+    options = replace(options, decisions=sources.pop(name))
+    people = read_people(data, options)
+    challengers = list(_challengers(data, sources, people, options))
+    panel, entries = _entries(name, people, challengers, options)
+
+    def answer(people: People, rivals: list[_Challenger] = challengers) -> Answer:
+        _, (_, *found) = _entries(name, people, rivals, options)
+        verdict = overall(entry.verdict for entry in found if entry.verdict)
+        first = next(entry.name for entry in found if entry.verdict == verdict)
+        return Answer(verdict, "" if verdict == "holds" else f"for {first}")
+
+    def ask(other: Alternative) -> Answer:
+        read = readings.under(other, people, options)
+        if read.dataset.table is people.dataset.table:
+            return answer(read)
+        return answer(read, list(_challengers(data, sources, read, options.stating(other.changes))))
+
+    found = Comparisons(people, options, panel.policy, [panel.grouping])
+    assumptions = [*people.dataset.findings.about(FOR_RATES), *training_rows(people, answer)]
+    assumptions += [*readings.about_cut_off(found, answer), *readings.about_rows(found, answer)]
+    assumptions += [assumed for rival in challengers for assumed in rival.assumptions]
+    earned = earn(overall(entry.verdict for entry in entries if entry.verdict), assumptions, ask)
+    subject = Subject.of(people.dataset)
+    subject = replace(
+        subject,
+        table=replace(subject.table, unknown_group_rows=int(panel.grouping.is_unknown.sum())),
+        sensitive=panel.grouping.attributes,
+        warnings=(*subject.warnings, *(text for rival in challengers for text in rival.warnings)),
+    )
+    return Comparison(
+        earned.verdict,
+        entries,
+        float(options.question.confidence),
+        options.compare.max_loss,
+        None if panel.reference is None else panel.grouping.names[panel.reference],
+        [group for group, _ in panel.left_out()],
+        subject.after(earned),
+    )
+
+
+def _sources(options: Options) -> dict[str, DecisionOptions]:
+    """Each model or column by its name."""
+    models, sources = options.compare.model, {}
+    for number, model in enumerate(models, 1):
+        name = file_name(model) or f"model {number}"
+        is_unique = [*map(file_name, models)].count(name) < 2
+        sources[name if is_unique else f"{name} ({number})"] = DecisionOptions(model=model)
+    sources |= {column: DecisionOptions(scores=column) for column in options.compare.scores}
+    if len(sources) < 2:
+        raise InputError(
+            "Give two or more different models or columns, by repeating --model FILE or --scores "
+            "COLUMN. The first is the champion."
+        )
+    return sources
+
+
+def _challengers(
+    data: object, sources: Mapping[str, DecisionOptions], champion: People, options: Options
+) -> Iterator[_Challenger]:
+    dataset, table = champion.dataset, champion.dataset.table
+    columns = {n: table.require(n, "score") for n, s in sources.items() if s.model is None}
+    numbers = read_numbers(table, list(dict.fromkeys(columns.values())))
+    for name, source in sources.items():
+        if name in columns:
+            values = numbers[columns[name]]
+            refuse_gaps(table, columns[name], "score", values, dataset.problem.selected)
+            codes = () if is_among(name, options.reading.as_is) else far_off_values(values)
+            yield _Challenger(name, values, [_code_doubt(name, code) for code in codes], [])
+            continue
+        # A challenger has no cut-off of its own, and any will do to get its scores.
+        unset: dict[str, Any] = {"label": None, "label_positive": (), "threshold": None}
+        unset |= {"lower_is_better": False, "higher_is_better": False, "top": Fraction(1, 2)}
+        try:
+            people = read_people(data, replace(options.asking(**unset), decisions=source))
+        except InputError as error:
+            raise InputError(f"The challenger {name}: {error}") from error
+        assert people.scores
+        values = np.zeros(dataset.problem.size)
+        values[people.rows] = people.scores.values
+        findings, warnings = people.dataset.findings, []
+        if training_rows(people, lambda _: Answer("holds")):
+            warnings.append(f"{name} seems to have been trained on these rows, which flatter it.")
+        sha256 = people.dataset.reading.sha256
+        yield _Challenger(name, values, findings.about(["inputs"]), warnings, sha256)
+
+
+def _code_doubt(column: str, code: float) -> Assumption:
+    what = f"In {column!r}, {value_text(code)} is taken as a score like the others."
+    settle = f"--given '`{column}` != {value_text(code)}' or {as_is([column])}"
+    return Assumption("inputs", what, settle, f"{what} It looks like a code. Pass {settle}.")
+
+
+def _entries(
+    name: str, people: People, challengers: list[_Challenger], options: Options
+) -> tuple[Panel, list[Entry]]:
+    policy = sample_policy(people, options)
+    panel = Panel.of(
+        people, options, replace(policy, reported=policy.deciding), MAX_COMPARED_GROUPS
+    )
+    champion, confidence = Trial(panel, people.favoured, people.scores), options.question.confidence
+    before, factor = champion.performance, 1 + options.compare.max_loss
+    if before.bad_rate is None or before.selected == 1:
+        raise InputError(
+            f"The champion {name} approves everyone, or nobody who has a label. Give the cut-off "
+            "that is really used, with --threshold or --top."
+        )
+    # The challengers share the chance of error, and each interval has two ends.
+    tail = float(1 - confidence) / 2 / len(challengers) if confidence else 0
+
+    def judged(trial: Trial) -> Verdict:
+        gain, loss = trial.ratio_over(champion, tail), trial.bad_rate_over(champion, factor, tail)
+        if gain and loss and gain.low > 0 and loss.high <= 0:
+            return "violated"
+        return "holds" if (gain and gain.high <= 0) or (loss and loss.low > 0) else "undecided"
+
+    entries = [Entry(name, people.dataset.reading.sha256, before)]
+    for rival in challengers:
+        ranked = Trial(panel, people.favoured, Scores(rival.scores[people.rows]))
+        # A score that runs against the champion's is a risk beside points, or points beside a risk.
+        is_turned = bool(ranked.auc and (ranked.auc[0] < 0.5) != ((before.auc or 1) < 0.5))
+        scores = ranked.scores.turned() if ranked.scores and is_turned else ranked.scores
+        assert scores
+        cut = at_top(scores, before.selected, people.problem.weights)
+        trial = Trial(panel, cut.favoured, scores)
+        verdict, is_tied = judged(trial), trial.performance.selected > before.selected + _SAME_SHARE
+        if is_tied and cut.tied is not None:
+            untied = judged(Trial(panel, cut.favoured & ~cut.tied))
+            verdict = verdict if untied == verdict else "undecided"
+        difference = trial.against(champion, tail)
+        entries.append(
+            Entry(rival.name, rival.sha256, trial.performance, difference, verdict, is_tied)
+        )
+    return panel, entries
