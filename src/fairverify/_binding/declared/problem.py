@@ -209,7 +209,8 @@ def _cuts(variable: Numeric, column: str, file: PopulationFile, dataset: Dataset
             f"{listing(written.levels.values(), 3)}. List the numbers that the model gets."
         )
     if (decimals := dataset.reading.decimals) is None:
-        floats = written.points[:-1].astype("f4" if column in file.float32_columns else "f8")
+        with np.errstate(over="ignore"):
+            floats = written.points[:-1].astype("f4" if column in file.float32_columns else "f8")
         return list(_real_cuts(variable.cuts, list(written.levels), floats.tolist()))
     return [(decimals.get((variable.name, cut), as_decimal(cut)), True) for cut in variable.cuts]
 

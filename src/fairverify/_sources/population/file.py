@@ -117,6 +117,7 @@ class PopulationFile(Table):
     def own_edges(self, column: str) -> tuple[float, ...]:
         return tuple(map(float, self[column].edges))
 
+    @np.errstate(all="ignore")
     def column(self, name: str, cells: NDArray[Any]) -> Column:
         """As a model gets it, from a continuous variable's numbers or the places of levels."""
         written, dtype = self[name], self.record.types.get(name)
@@ -127,8 +128,7 @@ class PopulationFile(Table):
             return np.array(values, object).take(cells)
         numbers = np.array(values)
         # An edit may have brought numbers that the recorded type cannot hold.
-        with np.errstate(all="ignore"):
-            is_held = dtype and (dtype == "float32" or (numbers.astype(dtype) == numbers).all())
+        is_held = dtype and (dtype == "float32" or (numbers.astype(dtype) == numbers).all())
         return (numbers.astype(dtype) if is_held and numbers.dtype != bool else numbers).take(cells)
 
     @cached_property
