@@ -144,7 +144,7 @@ def test_a_population_that_writes_gaps_as_a_number(people, x, y, lightgbm, tmp_p
     x = x.assign(income=x["income"].where(x["income"] < 55_000))
     lightgbm.fit(x, y)
     file = population_of(x.fillna(-999).assign(sex=people["sex"]), tmp_path)
-    assert_in_doubt(fairverify.exact(lightgbm, file, **BY_SEX), "Write nan in its place")
+    assert_in_doubt(fairverify.exact(lightgbm, file, **BY_SEX), "--na income=-999")
 
 
 def test_the_zero_of_a_standardised_column_is_no_marker(people, xgboost, tmp_path):

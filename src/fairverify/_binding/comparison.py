@@ -15,7 +15,6 @@ from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.features import raw_levels
 from fairverify._models.readers.live import ReadingCheck, prove_reading
 from fairverify._models.readers.reading import Reading
-from fairverify._populations.tally import rows_in
 from fairverify._sources.tables.columns import is_a
 
 _MOST_ROWS_COMPARED = 50_000
@@ -61,7 +60,7 @@ def _own_values(reading: Reading, inputs: Inputs, rows: Ints) -> dict[str, Any]:
 
 def _accepted_rows(problem: Problem, columns: Columns) -> Ints:
     """Stand-in rows may hold values that the model refuses, as long as nobody has them."""
-    is_accepted = rows_in(problem, dict(enumerate(v.domain for v in problem.model.variables)))
+    is_accepted = problem.rows_in(dict(enumerate(v.domain for v in problem.model.variables)))
     for values in columns.values():
         is_accepted &= values.dtype == object or ~(np.abs(values) > FLOAT32_MAX)
     return np.flatnonzero(is_accepted)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import Box
+from fairverify._ir.cells import Box, cell_flags
 from fairverify._ir.model import Model
 from fairverify._limits import MAX_GROUPS
 
@@ -136,6 +136,13 @@ class Problem:
             None if self.weights is None else self.weights[rows],
             is_counted=self.is_counted,
         )
+
+    def rows_in(self, box: Box) -> Bools:
+        inside = np.ones(self.size, np.bool_)
+        for variable, cells in box.items():
+            flags = cell_flags(cells, self.model.variables[variable].size)
+            inside &= flags.take(self.cells[variable])
+        return inside
 
     def group(self, codes: Iterable[int]) -> Group:
         codes = tuple(codes)

@@ -13,7 +13,7 @@ from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Distribution, Marginals, Network, Product
 from fairverify._ir.model import Split
 from fairverify._populations.pooling import Pooling
-from fairverify._populations.tally import Rows, Tally, rows_in
+from fairverify._populations.tally import Rows, Tally
 
 # For each slice, a probability as the factors of a product. None where the slice has no rate.
 Factors = list[list[Rational] | None]
@@ -87,7 +87,7 @@ class Observed(DrawnPopulation):
         return Rows(self.tally, slice_index)
 
     def factors(self, box: Box) -> Factors:
-        shares = self.tally.shares(rows_in(self.problem, box))
+        shares = self.tally.shares(self.problem.rows_in(box))
         return [None if share is None else [share] for share in shares]
 
 

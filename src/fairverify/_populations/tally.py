@@ -12,7 +12,7 @@ from sympy import Rational
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box, cell_flags
+from fairverify._ir.cells import Box
 from fairverify._ir.distributions import cells_at
 from fairverify._ir.problem import UNKNOWN, Problem, Rate, Slice
 
@@ -150,7 +150,7 @@ class Rows:
     index: int
 
     def mass(self, box: Box) -> Rational:
-        return self.tally.shares(rows_in(self.tally.problem, box))[self.index]
+        return self.tally.shares(self.tally.problem.rows_in(box))[self.index]
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         problem, own = self.tally.problem, self.tally.slices[self.index]
@@ -158,14 +158,6 @@ class Rows:
         weights = [1] * len(rows) if problem.weights is None else problem.weights[rows].tolist()
         drawn = rows[cells_at(weights, rng.random(n))]
         return [cells.take(drawn) for cells in problem.cells]
-
-
-def rows_in(problem: Problem, box: Box) -> Bools:
-    inside = np.ones(problem.size, np.bool_)
-    for variable, cells in box.items():
-        flags = cell_flags(cells, problem.model.variables[variable].size)
-        inside &= flags.take(problem.cells[variable])
-    return inside
 
 
 def weigh(codes: Ints, size: int, weights: BigInts | Ints | None, rows: Ints) -> NDArray[Any]:

@@ -67,7 +67,9 @@ class CalledChecks:
     def vet_answers(self, second: Bools | Floats, rows: Any) -> None:
         """`second` has the whole table's answers, and `rows` is a frame of some of its rows."""
         numbers, guesses = self._open_numbers(rows), self.findings.guesses
-        has_doubt = second.min() == second.max() and self._vet_sameness(len(second))
+        # Stand-in rows are few, and may well miss a rare outcome.
+        is_same = second.min() == second.max() and self.frames.table.has_rows
+        has_doubt = is_same and self._vet_sameness(len(second))
         if not has_doubt and not 1 - STUCK < second.mean() < STUCK:
             guesses += vet_response(self.predictor, rows, numbers)
         values = {name: rows[name].to_numpy(np.float64, na_value=np.nan) for name in numbers}
