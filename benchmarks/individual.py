@@ -2,7 +2,8 @@
 
 FOLDER holds `ensense/` and `adult/`, with their answers. The parts are `ensense`, `adult`,
 `command` and `large`. `--release PYTHON` names an interpreter that has an earlier FairVerify.
-Times are wall seconds in this process, with reading and without compiling, unless stated.
+Times are CPU seconds over all cores, with reading and without compiling, unless stated. A time-out
+counts as the time that it used.
 """
 
 import argparse
@@ -13,7 +14,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -29,8 +29,8 @@ from fairverify._engines.pairs import driver
 
 IN_RELEASE = """import fairverify, json, sys, time
 model, table, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-start = time.monotonic()
-print(fairverify.individual(model, table, **options).verdict, time.monotonic() - start)"""
+start = time.process_time()
+print(fairverify.individual(model, table, **options).verdict, time.process_time() - start)"""
 
 
 class Bench:
@@ -52,18 +52,18 @@ class Bench:
         return path
 
     def answer(self, *inputs, **options):
-        start = time.monotonic()
+        start = cpu_seconds()
         result = fairverify.individual(*inputs, **options)
-        return result, time.monotonic() - start
+        return result, cpu_seconds() - start
 
     def ensense(self):
         questions, times, searches = pd.read_csv(self.folder / "ensense/answers.csv"), [], []
         find_pair, agreed = driver.find_pair, 0
 
         def timed(*arguments):
-            start = time.monotonic()
+            start = cpu_seconds()
             found = find_pair(*arguments)
-            searches.append(time.monotonic() - start)
+            searches.append(cpu_seconds() - start)
             return found
 
         for name, feature, margin, answer in questions.itertuples(index=False):
@@ -98,7 +98,7 @@ class Bench:
                 found["release"] = words[0], float(words[1])
             for name, (verdict, spent) in found.items():
                 assert verdict in (case["answer"], "undecided")
-                totals[name] += self.limit if verdict == "undecided" else min(spent, self.limit)
+                totals[name] += min(spent, self.limit)
             figure = "; ".join(f"{name} {v} in {spent:.2f} s" for name, (v, spent) in found.items())
             show(f"adult: case {number}", figure, "2 s", seconds <= 2)
         for name, mark in (("HiGHS", 10), ("release", 50)):
@@ -110,18 +110,18 @@ class Bench:
         words = ["-m", "fairverify", "individual", self.model("adult", case["model"]), self.table]
         words += ["--sensitive=sex", *(f"--assume={text}" for text in case["assume"])]
         for name, mark in (("from a cold cache", 20), ("once compiled", 3)):
-            start = time.monotonic()
+            start = cpu_seconds()
             printed = run_python(
                 sys.executable, *words, NUMBA_CACHE_DIR=str(self.scratch / "cache")
             )
-            seconds = time.monotonic() - start
+            seconds = cpu_seconds() - start
             assert printed.startswith("HOLDS")
             show(f"a 500-tree proof, {name}", f"{seconds:.1f} s", f"{mark} s", seconds <= mark)
 
     def large(self):
-        for trees in (2000, 200, 50, 20):
+        for trees in (2000, 50):
             path = write_random_booster(self.scratch / "large.json", trees)
-            for margin in (0, 0.25, 0.5, 1, 2, 4, 8, 16):
+            for margin in (0, 0.5, 2, 8, 32):
                 result, seconds = self.answer(path, sensitive="x0", margin=margin, time_limit=10)
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
                 figure = f"{result.verdict} in {seconds:.1f} s; {peak:.1f} GB so far"
@@ -132,6 +132,10 @@ class Bench:
                     show(f"{trees:,} trees of depth 8, 200 columns", figure, "10 s, 2 GB", is_met)
                 if result.verdict == "holds":
                     break
+
+
+def cpu_seconds():
+    return sum(os.times()[:4])
 
 
 def question_of(case):

@@ -16,7 +16,7 @@ from scipy import optimize, sparse
 
 
 def solve_with_highs(path, case, limit):
-    """The verdict, and the solver's own seconds, without reading or building."""
+    """The verdict, and the solver's own CPU seconds, without reading or building."""
     learner = json.loads(path.read_text())["learner"]
     names, chance = (
         learner["feature_names"],
@@ -59,7 +59,7 @@ def solve_with_highs(path, case, limit):
     entries = [(at, *term) for at, (terms, _, _) in enumerate(rows) for term in terms.items()]
     at, columns, weights = zip(*entries, strict=True)
     _, lows, highs = zip(*rows, strict=True)
-    start = time.monotonic()
+    start = time.process_time()
     found = optimize.milp(
         np.zeros(len(numbers)),
         integrality=[key[0] == "below" for key in numbers],
@@ -69,4 +69,4 @@ def solve_with_highs(path, case, limit):
         ),
         options={"time_limit": limit},
     )
-    return {0: "violated", 2: "holds"}.get(found.status, "undecided"), time.monotonic() - start
+    return {0: "violated", 2: "holds"}.get(found.status, "undecided"), time.process_time() - start

@@ -56,7 +56,9 @@ def test_the_readme(demo_files, tmp_path, monkeypatch):
     assert set(shown.splitlines()) <= set(demo.splitlines())
 
 
-@pytest.mark.parametrize("name", ["audit", "called", "commands", "gate", "certificates"])
+@pytest.mark.parametrize(
+    "name", ["audit", "called", "commands", "gate", "certificates", "individual", "probe"]
+)
 def test_a_reference_page(name, demo_files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
     printed = run_examples(ROOT / "docs" / f"{name}.md")

@@ -152,3 +152,33 @@ def test_ctrl_c_is_undecided(ask, monkeypatch):
     monkeypatch.setattr(solver.Solver, "check", interrupt)
     result = ask(("sex", 0.5, 1, 1), TABLE).to_dict()
     assert (result["verdict"], result["basis"]) == ("undecided", "interrupted")
+
+
+def test_ctrl_c_during_the_search_is_undecided(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fairverify._engines.pairs.driver._Worker.run", interrupt)
+    trees, table = noise(60)
+    model = booster([*trees, ("sex", 0.5, 0, 1e-30)], list(table))
+    result = individual(model, table, sensitive="sex").to_dict()
+    assert (result["verdict"], result["basis"]) == ("undecided", "interrupted")
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_no_missing_leaves_out_missing_inputs_and_rows(has_gaps):
+    frame = pd.DataFrame({"sex": [0, 1, 0, 1], "x": [1, 1, np.nan, np.nan]})
+    model = DecisionTreeClassifier().fit(frame, [0, 0, 0, 1])
+    result = individual(
+        model, frame if has_gaps else frame.dropna(), sensitive="sex", no_missing=True
+    )
+    assert (result.verdict, result.rows_flipped) == ("holds", 0)
+
+
+def test_continuous_attributes_may_have_any_number_of_combinations():
+    table = pd.DataFrame(np.random.default_rng(0).random((150, 5)), columns=[*"abcdx"])
+    trees = [(name, 0.5, -1, 1) for name in "abcd"] + [("x", 5, -4.5, -3.5)]
+    options = {"sensitive": [*"abcd"], "as_is": "x"}
+    result = individual(booster(trees, [*table]), table, **options)
+    assert (result.verdict, result.rows_flipped) == ("violated", None)
+    assert individual(booster(trees, [*table]), table, assume="x < 4", **options).verdict == "holds"

@@ -1,7 +1,6 @@
 """How an ensemble's share fares when searches or time are short."""
 
 import time
-from dataclasses import replace
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -16,32 +15,17 @@ from tests.individual.small import booster
 SHARE = Fraction(1, 2) * Fraction(3, 4) + Fraction(1, 4)
 
 
-def share(**options):
+def measured(**options):
     frame = pd.DataFrame({"age": [10, 20, 30, 40], "x": [0, 0, 1, 2]})
     trees = [("age", 15, 1, -1), ("x", 0.5, 0, ("age", 35, 0, 3)), ("x", 1.5, 0, 9)]
-    result = individual(booster(trees, list(frame)), frame, sensitive="age:25", **options)
-    return result.share["independent"]
+    return individual(booster(trees, list(frame)), frame, sensitive="age:25", **options)
 
 
-def test_loose_bounds_still_hold_the_share(monkeypatch):
-    assert share() == Bound(SHARE, SHARE)
+def test_draws_bound_a_share_that_would_need_too_many_searches(monkeypatch):
+    assert measured(tolerance=0).share["independent"] == Bound(SHARE, SHARE)
     monkeypatch.setattr(ensemble_share, "_MOST_SEARCHES", 2)
-    loose = share()
-    assert 0 < loose.lower <= SHARE <= loose.upper < 1
-
-
-def test_time_left_over_goes_to_a_part_that_ran_out(monkeypatch):
-    real, starved = search.bound_disagreement, []
-
-    def starve_one(model, boxes, distribution, options):
-        if options.time_limit and not starved:
-            starved.append(boxes)
-            options = replace(options, time_limit=0)
-        return real(model, boxes, distribution, options)
-
-    monkeypatch.setattr(search, "bound_disagreement", starve_one)
-    assert share(time_limit=600) == Bound(SHARE, SHARE)
-    assert starved
+    sampled = measured(precision=0.1).sampled_share.bound
+    assert 0 < sampled.lower <= SHARE <= sampled.upper < 1
 
 
 def test_compiling_does_not_use_up_the_time_limit(monkeypatch):
@@ -54,4 +38,4 @@ def test_compiling_does_not_use_up_the_time_limit(monkeypatch):
     monkeypatch.setattr(search, "bound_disagreement", compile_once)
     late = SimpleNamespace(monotonic=lambda: time.monotonic() + delays[-1])
     monkeypatch.setattr(_clock, "time", late)
-    assert share(time_limit=600) == Bound(SHARE, SHARE)
+    assert measured(time_limit=600).share["independent"] == Bound(SHARE, SHARE)

@@ -5,12 +5,14 @@ import io
 import json
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 import skops.io
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify._sources.tables.writing import spreadsheet_text
@@ -131,3 +133,22 @@ def test_only_text_that_could_start_a_formula_is_changed():
     safe = ["a=1", "<=50K", 'a,"b"\nc', "a;=1", ""]
     (row,) = csv.reader(io.StringIO(spreadsheet_text([[*risky, *safe, -2.5, None]]), newline=""))
     assert row == [*(f"'{text}" for text in risky), *safe, "-2.5", ""]
+
+
+def test_a_doubt_is_in_the_first_lines_and_the_json():
+    rng = np.random.default_rng(0)
+    sex = rng.integers(2, size=400)
+    table = pd.DataFrame({"sex": sex, "c7": sex ^ (rng.random(400) < 0.02)})
+    model = DecisionTreeClassifier().fit(table[["c7"]], table.c7)
+    result = fairverify.probe(model, table, sensitive="sex", method="random")
+    assert "--same-as c7=sex" in result.to_dict()["doubts"][0]
+    assert "--same-as c7=sex" in str(result).splitlines()[2]
+
+
+@pytest.mark.parametrize("method", ["symbolic", "random"])
+def test_a_time_limit_ends_the_search(method):
+    table = people()[0][["sex", "age"]]
+    options = {"sensitive": "sex", "method": method, "time_limit": 0}
+    result = fairverify.probe(lambda rows: rows.age > 40, table, **options)
+    assert (result.verdict, result.generated) == ("undecided", 0)
+    assert "time limit" in str(result)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from fairverify._api import command, options_of
+from fairverify._api import TABLE_OR_POPULATION, command, options_of
 from fairverify._api.keywords import ModelKeywords, PageKeywords
 from fairverify._options.kinds import Class, Exact, Names, PathLike
 from fairverify._options.question import LIMITS
@@ -17,10 +17,14 @@ class _Keywords(ModelKeywords, PageKeywords, total=False):
     pass
 
 
-@command('forest.skops people.csv --sensitive sex --assume "age >= 18"', unaffected_by=LIMITS)
+@command(
+    'forest.skops people.csv --sensitive sex --assume "age >= 18"',
+    unaffected_by=LIMITS,
+    data=f"{TABLE_OR_POPULATION} Without either, inputs are all that the model accepts.",
+)
 def individual(
     model: object,
-    data: object,
+    data: object = None,
     *,
     weight: Any = None,
     assume: Names | None = None,
@@ -67,7 +71,9 @@ def individual(
     from fairverify._report.result import write_outputs
 
     started = time.monotonic()
-    dataset = load(model, data, options.asking(given=()), may_call=True, rebuilds=True)
+    dataset = load(
+        model, data, options.asking(given=()), may_call=True, rebuilds=True, rowless=True
+    )
     return write_outputs(analyse(dataset, options, started), options)
 
 
@@ -83,6 +89,7 @@ def probe(
     *,
     method: str | None = None,
     budget: int | None = None,
+    time_limit: float | None = None,
     directed: bool | None = None,
     undirected: bool | None = None,
     samples: int | None = None,

@@ -23,6 +23,8 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._sources.tables.table import Coded, Table
 
+_FEW_VALUES = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -30,6 +32,8 @@ class Column:
     values: Floats
     # Whether its type allows only 0 and 1.
     is_flag: bool = False
+    # Whether its values only stand in for a range, where there is no table.
+    is_stand_in: bool = False
 
     @property
     def name(self) -> str:
@@ -38,6 +42,12 @@ class Column:
     @property
     def whole(self) -> bool:
         return isinstance(self.variable, Categorical) or self.variable.whole
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether it is a number whose values are too many to name."""
+        is_open = self.is_stand_in and not self.whole
+        return isinstance(self.variable, Numeric) and (is_open or len(self.held) > _FEW_VALUES)
 
     @property
     def is_pointwise(self) -> bool:

@@ -31,6 +31,8 @@ class InputSpace:
             column if variable is own else replace(column, variable=variable)
             for column, own, variable in zip(model_columns(dataset), bound, variables, strict=True)
         ]
+        if not self.table.has_rows:
+            self.columns = [replace(column, is_stand_in=True) for column in self.columns]
         self._index = {column.name: at for at, column in enumerate(self.columns)}
         # The 0/1 columns that stand for one cell of a categorical column.
         self.dummies: dict[str, tuple[int, int]] = {}
@@ -112,8 +114,8 @@ class InputSpace:
 
         variables = tuple(column.variable for column in self.columns)
         splits, call = tuple(map(restated, model.splits)), model.call
-        own = call and (lambda cells: call(self.bound_cells(cells)))
-        return replace(model, variables=variables, splits=splits, call=own)
+        on_bound = call and (lambda cells: call(self.bound_cells(cells)))
+        return replace(model, variables=variables, splits=splits, call=on_bound)
 
     def bound_cells(self, cells: CellColumns) -> list[Ints]:
         """Rows of this space's cells, in those of the bound model's variables."""

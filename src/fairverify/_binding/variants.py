@@ -21,8 +21,6 @@ from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP, AttributeSettings
 from fairverify._sources.tables.values import Spelling
 
-# Past this many distinct values, a number's groups are the ranges that the model tells apart.
-_MOST_VALUES = 200
 _MOST_CODES = 10
 
 
@@ -69,32 +67,34 @@ def is_coded(column: Column, request: SensitiveSpec) -> bool:
 
 def group_cuts(column: Column, request: SensitiveSpec, *, is_linked: bool) -> list[float]:
     """Cuts that keep bands apart, and the table's values wherever those matter."""
-    is_exact = is_linked and not request.edges and len(column.held) <= _MOST_VALUES
+    is_exact = is_linked and not request.edges and not column.is_continuous
     if is_exact or is_coded(column, request):
         return [*column.held.tolist(), *np.nextafter(column.held, -math.inf).tolist()]
     held = column.held[:-1]
-    if len(held) >= _MOST_VALUES:
-        held = held[[len(held) // 2]]
+    if column.is_continuous:
+        # Its groups are the ranges that the model tells apart, and there must be two.
+        is_cut = column.is_stand_in and column.variable.size > 2
+        held = held[:0] if is_cut else held[len(held) // 2 :][:1]
     return [*request.bands.cuts, *(held.tolist() if is_linked or not request.edges else ())]
 
 
 def cell_settings(
-    attribute: Attribute, request: SensitiveSpec, own: int, space: InputSpace, model: Model
+    attribute: Attribute, request: SensitiveSpec, main: int, space: InputSpace, model: Model
 ) -> CellSettings:
-    column = space.columns[own]
-    others = [index for index in attribute.variables if index != own]
+    column = space.columns[main]
+    others = [index for index in attribute.variables if index != main]
     codes = np.full(column.variable.size, UNKNOWN)
     np.maximum.at(codes, column.cells, attribute.codes)
     named: dict[tuple[int, ...], str | None] = {}
     coded = isinstance(column.variable, Numeric) and is_coded(column, request)
-    for cell in np.flatnonzero(_code_cells(own, space) if coded else column.is_valid).tolist():
-        is_kept = cell == column.variable.missing and not _knows_missing(column, own, model)
+    for cell in np.flatnonzero(_code_cells(main, space) if coded else column.is_valid).tolist():
+        is_kept = cell == column.variable.missing and not _knows_missing(column, main, model)
         name = None if is_kept else _group_name(attribute, request, column, cell, int(codes[cell]))
         code = attribute.values.index(name) if others and name in attribute.values else None
         options = [_allowed(attribute, code, index, space) for index in others]
         for cells in itertools.product(*(np.flatnonzero(each).tolist() for each in options)):
             named[cell, *cells] = name
-    indices = (own, *others)
+    indices = (main, *others)
     if others:
         _add_strays(named, [space.columns[index] for index in indices])
     present = dict.fromkeys(name for name in named.values() if name is not None)
@@ -112,7 +112,7 @@ def cell_settings(
         groups,
         np.array(values),
         is_coded=coded,
-        is_ranged=bool(request.edges) or len(column.held) > _MOST_VALUES,
+        is_ranged=bool(request.edges) or column.is_continuous,
         is_banded=bool(request.edges),
     )
 
@@ -120,15 +120,15 @@ def cell_settings(
 def _code_cells(index: int, space: InputSpace) -> Bools:
     """The cells of the table's codes, and of numbers that the model treats unlike any of them."""
     column = space.columns[index]
-    own, coarse = column.cells_of(column.held), np.zeros(column.variable.size, np.intp)
+    held, coarse = column.cells_of(column.held), np.zeros(column.variable.size, np.intp)
     if index < len(space.dataset.problem.model.variables):
         coarse[:] = space.model_cells(index)
-    wanted = ~np.isin(coarse, coarse[own])
+    wanted = ~np.isin(coarse, coarse[held])
     if (codes := space.dataset.reading.known_codes.get(column.name)) is not None:
         # Any other number takes the model's route for rare and unseen categories.
         trained = coarse[column.cells_of(np.array(codes, np.float64))]
         wanted &= np.isin(coarse, trained)
-    wanted[own] = wanted[-1] = True
+    wanted[held] = wanted[-1] = True
     return wanted & column.is_valid
 
 
@@ -141,11 +141,7 @@ def _group_name(
         if number is None or math.isnan(number):
             return UNKNOWN_GROUP if code == UNKNOWN else attribute.values[code]
         return attribute.values[bisect_left(request.bands.cuts, number)]
-    if (
-        isinstance(column.variable, Numeric)
-        and value is not None
-        and len(column.held) > _MOST_VALUES
-    ):
+    if column.is_continuous and value is not None:
         return describe(column.variable, 1 << cell)
     if code != UNKNOWN:
         return attribute.values[code]
@@ -176,9 +172,9 @@ def _add_strays(named: dict[tuple[int, ...], str | None], columns: Sequence[Colu
     """Add what rows of unknown group hold, and restated values that go with no group."""
     for cells in np.unique([column.cells for column in columns], axis=1).T.tolist():
         named.setdefault(tuple(cells), UNKNOWN_GROUP)
-    for at, column in enumerate(columns[1:], 1):
-        taken = {cells[at] for cells, name in named.items() if name is not None}
+    for place, column in enumerate(columns[1:], 1):
+        taken = {cells[place] for cells, name in named.items() if name is not None}
         for cell in sorted(set(np.flatnonzero(column.is_valid[:-1]).tolist()) - taken):
             name = value_text(column.shown(column.tidy(cell)) or 0)
             for cells in list(named):
-                named.setdefault((*cells[:at], cell, *cells[at + 1 :]), name)
+                named.setdefault((*cells[:place], cell, *cells[place + 1 :]), name)

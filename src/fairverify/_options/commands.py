@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF009
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -104,6 +105,9 @@ class ProbeSettings:
     )
     budget: int = in_search(
         count(1, 1_000_000), "N", "Distinct inputs to try. Default: {default}.", 1000
+    )
+    time_limit: float = in_search(
+        number(0), "SECONDS", "Stop before the budget is spent. Default: no limit.", math.inf
     )
     directed: bool = in_search(SWITCH, "", "Search around each find. Default: on.", True)
     undirected: bool = in_search(SWITCH, "", "Explore the model's other paths. Default: on.", True)

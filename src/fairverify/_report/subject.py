@@ -171,11 +171,12 @@ class Subject:
         roles = (("label", table.label), ("weight", table.weight))
         people = counted(table.rows, "row") if table.rows else "a declared population"
         facts = [people, *(f"{role} {name}" for role, name in roles if name)]
+        source = "Table" if table.rows else "People"
         model_name, table_name = (f"{name}: " if name else "" for name in (model.name, table.name))
         return [
             ("Model", f"{model_name}{model.description}, {size}; {outcome}"),
             *([("Called", self.why_called())] if model.reason else []),
-            ("Table" if table.rows else "People", f"{table_name}{', '.join(facts)}"),
+            *([(source, table_name + ", ".join(facts))] if table.rows or table.name else []),
             *([("Given", self.condition())] if self.given else []),
         ]
 

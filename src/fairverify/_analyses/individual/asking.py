@@ -38,15 +38,15 @@ def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) 
     space = InputSpace(dataset, with_dropped_levels(dataset.problem.model.variables, dropped))
     bound = dataset.problem.attributes
     requests = _requests(space, options)
-    owns = [own_column(*each, space) for each in zip(bound, requests, strict=True)]
+    mains = [own_column(*each, space) for each in zip(bound, requests, strict=True)]
     assumption = read_condition(_assumed(options), space, "--assume")
-    sensitive = {*owns, *(index for attribute in bound for index in attribute.variables)}
+    sensitive = {*mains, *(index for attribute in bound for index in attribute.variables)}
     similar = _similar(space, options, sensitive)
     # A witness must also hold the inputs that a pipeline takes and then drops.
     for name in dataset.reading.inputs:
         space.find(name)
 
-    for index in sensitive.difference(owns):
+    for index in sensitive.difference(mains):
         # A dummy that restates an attribute has no other values, unless the model tests for them.
         variable = space.columns[index].variable
         if isinstance(variable, Numeric) and all(0 <= cut < 1 for cut in variable.cuts):
@@ -62,13 +62,13 @@ def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) 
     refuse_detached(space, named_columns(assumption) - sensitive)
     fit_space(space, assumption, kept=sensitive)
     linked = linked_columns(assumption)
-    for own, request in zip(owns, requests, strict=True):
-        space.cut(own, group_cuts(space.columns[own], request, is_linked=own in linked))
+    for main, request in zip(mains, requests, strict=True):
+        space.cut(main, group_cuts(space.columns[main], request, is_linked=main in linked))
     model = space.model()
     attributes = tuple(
-        cell_settings(*each, space, model) for each in zip(bound, requests, owns, strict=True)
+        cell_settings(*each, space, model) for each in zip(bound, requests, mains, strict=True)
     )
-    allowed = tuple(_side(attributes, options, option) for option in ("refused", "accepted"))
+    allowed = tuple(_side(attributes, space, options, option) for option in ("refused", "accepted"))
     margin, jobs = options.individual.margin, options.budget.jobs
     if margin and model.kind not in ("ensemble", "rules"):
         raise InputError(
@@ -90,8 +90,8 @@ def _cuts_show_fractions(dataset: Dataset, name: str) -> bool:
     # Extra trees cut at random, also between 0 and 1.
     if "extra" in model.description.lower() or not model.trees:
         return False
-    own = [v.cuts for v in model.variables if v.name == name and isinstance(v, Numeric)]
-    cuts = np.array([cut for cuts in own for cut in cuts if _HAIR < cut % 1 < 1 - _HAIR])
+    found = [v.cuts for v in model.variables if v.name == name and isinstance(v, Numeric)]
+    cuts = np.array([cut for cuts in found for cut in cuts if _HAIR < cut % 1 < 1 - _HAIR])
     return bool(((np.diff(np.floor(cuts)) == 0) & (np.diff(cuts) > _HAIR)).any())
 
 
@@ -134,39 +134,52 @@ def _similar(
     return similar
 
 
-def _side(attributes: Sequence[CellSettings], options: Options, option: str) -> tuple[Bools, ...]:
+def _side(
+    attributes: Sequence[CellSettings], space: InputSpace, options: Options, option: str
+) -> tuple[Bools, ...]:
     """For each attribute, the settings that one side of a one-way question allows."""
     chosen: dict[int, list[int]] = {}
     starts = "|".join(re.escape(attribute.name) for attribute in attributes)
     for text in settings_of_option(options, option):
         for part in re.split(f", *(?=(?:{starts})=)", text):
-            at, group = _group(attributes, part, flag(option))
-            chosen.setdefault(at, []).append(group)
+            index, group = _group(attributes, space, part, flag(option))
+            chosen.setdefault(index, []).append(group)
     return tuple(
-        np.isin(attribute.groups, chosen[at])
-        if at in chosen
+        np.isin(attribute.groups, chosen[index])
+        if index in chosen
         else np.ones(len(attribute.groups), np.bool_)
-        for at, attribute in enumerate(attributes)
+        for index, attribute in enumerate(attributes)
     )
 
 
-def _group(attributes: Sequence[CellSettings], text: str, option: str) -> tuple[int, int]:
+def _group(
+    attributes: Sequence[CellSettings], space: InputSpace, text: str, option: str
+) -> tuple[int, int]:
     """The attribute and group meant by `sex=Female`, `age<25`, or a value that only one has."""
-    readings = [(at, text) for at in range(len(attributes))]
-    for at, attribute in enumerate(attributes):
+    readings = [(index, text) for index in range(len(attributes))]
+    for index, attribute in enumerate(attributes):
         if folded(text[: len(attribute.name)]) == folded(attribute.name):
             rest = text[len(attribute.name) :].strip()
             if rest.startswith(("=", "<", ">")):
-                readings.append((at, rest.removeprefix("=").strip()))
+                readings.append((index, rest.removeprefix("=").strip()))
     found = {
-        (at, group)
-        for at, value in readings
-        if (group := Spelling().match([value], attributes[at].names)[0]) is not None
+        (index, group)
+        for index, value in readings
+        if (group := _group_named(attributes[index], space, value)) is not None
     }
     if len(found) != 1:
         known = [f"{attribute.name}={name}" for attribute in attributes for name in attribute.names]
         raise InputError(f"{option} {text!r} does not name one group. {suggestion(text, known)}")
     return found.pop()
+
+
+def _group_named(attribute: CellSettings, space: InputSpace, value: str) -> int | None:
+    """A group that is a range of numbers also goes by any number in it."""
+    column, number = space.columns[attribute.columns[0]], Spelling().number(value)
+    if number is None or attribute.is_banded or not column.is_continuous:
+        return Spelling().match([value], attribute.names)[0]
+    groups = attribute.groups[attribute.cells[:, 0] == column.cells_of(np.array([number]))]
+    return int(groups[0]) if len(groups) and groups[0] != KEPT else None
 
 
 @dataclass(frozen=True)
@@ -192,7 +205,7 @@ class Scope:
 
 
 def scope_of(question: PairQuestion, options: Options) -> Scope:
-    attributes = question.attributes
+    attributes, outside = question.attributes, ~holds(question.assumption, question.table)
     return Scope(
         _assumed(options),
         settings_of_option(options, "similar"),
@@ -201,7 +214,7 @@ def scope_of(question: PairQuestion, options: Options) -> Scope:
         groups={attribute.name: list(attribute.names) for attribute in attributes},
         trees_reading={each.name: _readers(question, each) for each in attributes},
         domains={column.name: _domain(question, at) for at, column in enumerate(question.columns)},
-        rows_outside_assumptions=int((~holds(question.assumption, question.table)).sum()),
+        rows_outside_assumptions=int(outside.sum()) if question.space.table.has_rows else 0,
         banded=[attribute.name for attribute in attributes if attribute.is_banded],
         margin=float(question.margin),
         no_missing=options.individual.no_missing,
@@ -233,7 +246,7 @@ def scope_notes(question: PairQuestion, scope: Scope) -> list[str]:
             f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in the "
             "population, and count as not treated differently."
         )
-    if question.similar:
+    if question.similar and question.space.table.has_rows:
         notes.append("The row count, the share and the regions change only sensitive attributes.")
     kept = [t.name for t in question.attributes if KEPT in t.groups and t.name not in unread]
     if kept and question.model.kind != "called":
@@ -261,18 +274,18 @@ def _domain(question: PairQuestion, index: int) -> str:
 
 def _refuse_loose_ties(question: PairQuestion, assumed: Collection[int]) -> None:
     """Rows show which cells of `age_scaled` go with a band of `age`, but not with each age."""
-    for at, trait in enumerate(question.attributes):
-        is_narrowed = not all(side[at].all() for side in question.allowed)
-        if not (is_narrowed or trait.columns[0] in assumed):
+    for place, attribute in enumerate(question.attributes):
+        is_narrowed = not all(side[place].all() for side in question.allowed)
+        if not (is_narrowed or attribute.columns[0] in assumed):
             continue
-        named = [group for group, name in enumerate(trait.names) if name != UNKNOWN_GROUP]
-        settings = trait.cells[np.isin(trait.groups, named)]
-        for position, index in enumerate(trait.columns[1:], 1):
+        named = [group for group, name in enumerate(attribute.names) if name != UNKNOWN_GROUP]
+        settings = attribute.cells[np.isin(attribute.groups, named)]
+        for position, index in enumerate(attribute.columns[1:], 1):
             pairs = np.unique(settings[:, [0, position]], axis=0)
             if index in question.model.tested and len(pairs) > len(np.unique(settings[:, 0])):
                 name = question.columns[index].name
                 raise InputError(
-                    f"The model reads {trait.name!r} as {name!r}, and the table does not show "
+                    f"The model reads {attribute.name!r} as {name!r}, and the table does not show "
                     "exactly which values of the two go together. To use --assume, --refused or "
                     f"--accepted on it, make {name!r} the sensitive attribute."
                 )

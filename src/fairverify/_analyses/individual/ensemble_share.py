@@ -16,8 +16,7 @@ from fairverify._ir.variables import Numeric
 from fairverify._ir.variants import VariantClasses
 from fairverify._options import Budget
 
-_MOST_SEARCHES, _FLOOR_SEARCHES = 200, 8
-_RETRY_FACTOR = 1.5
+_MOST_SEARCHES = 200
 
 
 @dataclass(frozen=True)
@@ -34,80 +33,37 @@ class _Part:
 class EnsembleShare:
     """`bounds` holds the share at every moment."""
 
-    def __init__(
-        self, question: PairQuestion, strata: MemberStrata | None, kinds: VariantClasses
-    ) -> None:
-        self.question, self.kinds = question, kinds
-        parts = None if strata is None else _parts(question, strata, with_own=True)
-        self.is_loose = parts is None
-        if parts is None:
-            # Whoever's partners disagree is treated differently, and nobody is where all agree.
-            has_floor = strata is not None and not self.question.is_one_way
-            floor = _parts(question, strata, with_own=False) if strata and has_floor else None
-            ceiling = _Part(tuple(range(len(kinds.boxes))), None, question.independent, Fraction(1))
-            parts = [*(floor or [])[-_FLOOR_SEARCHES:], ceiling]
-        self.parts = parts
-        self._found = [(Fraction(0), Fraction(1))] * len(parts)
-        # For each part that wants more time, the most seconds that it has had.
-        self.unfinished = dict.fromkeys(range(len(parts)), 0.0)
+    def __init__(self, question: PairQuestion, strata: MemberStrata, kinds: VariantClasses) -> None:
+        self.model, self.boxes = question.model, kinds.boxes
+        parts = _parts(question, strata)
+        self._parts = parts or []
+        self.bounds = Fraction(0), Fraction(1 if parts is None else sum(p.weight for p in parts))
 
-    @property
-    def bounds(self) -> tuple[Fraction, Fraction]:
-        lowers, uppers = (
-            [part.weight * found[end] for part, found in zip(self.parts, self._found, strict=True)]
-            for end in (0, 1)
-        )
-        if self.is_loose:
-            lowers, uppers = lowers[:-1], uppers[-1:]
-        return sum(lowers, Fraction()), sum(uppers, Fraction())
-
-    def run(self, options: Budget, clock: Clock) -> None:
-        if not self.parts:
-            return
-        clock.check()
-        # A search with no time only loads the kernels, or compiles them after an install.
-        with clock.paused():
-            self._bound(self.parts[0], options, Clock(0.0, clock))
-        while self._round(options, clock):
-            pass
-
-    def _round(self, options: Budget, clock: Clock) -> bool:
-        """Share the time left among the unfinished parts. Returns whether any was searched."""
-        waiting, searched = list(self.unfinished), False
+    def run(self, budget: Budget, clock: Clock) -> None:
         # The lightest go first, so that time they leave over goes to those that matter most.
-        for position, at in enumerate(waiting):
+        rest = self.bounds[1]
+        for position, part in enumerate(self._parts):
             clock.check()
-            part = self.parts[at]
-            rest = sum(self.parts[later].weight for later in waiting[position:])
-            own = clock.part(float(part.weight / rest))
-            # A search starts afresh, so another try needs clearly more time than the last.
-            if (allowed := own.left) <= _RETRY_FACTOR * self.unfinished[at]:
-                continue
-            (lower, upper), (low, high) = self._found[at], self._bound(part, options, own)
-            self._found[at], searched = (max(lower, low), min(upper, high)), True
-            if own.ran_out:
-                self.unfinished[at] = allowed
-            else:
-                del self.unfinished[at]
-        return searched
+            if not position:
+                # A search with no time only loads the kernels, or compiles them after an install.
+                with clock.paused():
+                    self._bound(part, budget, Clock(0.0, clock))
+            low, high = self._bound(part, budget, clock.part(float(part.weight / rest)))
+            (lower, upper), rest = self.bounds, rest - part.weight
+            self.bounds = lower + part.weight * low, upper - part.weight * (1 - high)
 
-    def _bound(self, part: _Part, options: Budget, clock: Clock) -> tuple[Fraction, Fraction]:
-        boxes = [self.kinds.boxes[kind] for kind in part.kinds]
+    def _bound(self, part: _Part, budget: Budget, clock: Clock) -> tuple[Fraction, Fraction]:
+        boxes = [self.boxes[kind] for kind in part.kinds]
         if part.own is None:
-            return _search(self.question.model, boxes, part.distribution, options, clock)
-        return self._one_way(part, boxes, options, clock)
-
-    def _one_way(
-        self, part: _Part, boxes: list[dict[int, int]], options: Budget, clock: Clock
-    ) -> tuple[Fraction, Fraction]:
-        """P(some kind is accepted) - P(the own kind is). Each is a disagreement with a refusal."""
-        model, switch = _with_veto(self.question.model), len(self.question.model.variables)
+            return _search(self.model, boxes, part.distribution, budget, clock)
+        # P(some kind is accepted) - P(the own kind is). Each is a disagreement with a refusal.
+        model, switch = _with_veto(self.model), len(self.model.variables)
         distribution = Product((*part.distribution.counts, (1, 1, 0)))
         veto = {**boxes[0], switch: 1}
         boxes = [{**box, switch: 2} for box in boxes]
-        own = boxes[part.kinds.index(part.own)]
-        anyone = _search(model, [veto, *boxes], distribution, options, clock.part(0.5))
-        itself = _search(model, [veto, own], distribution, options, clock)
+        unmoved = boxes[part.kinds.index(part.own)]
+        anyone = _search(model, [veto, *boxes], distribution, budget, clock.part(0.5))
+        itself = _search(model, [veto, unmoved], distribution, budget, clock)
         return max(anyone[0] - itself[1], Fraction(0)), anyone[1] - itself[0]
 
 
@@ -122,31 +78,31 @@ def _search(
     found = proved_bounds(Disagrees(model, boxes), [distribution], budget)
     if found.stop == "interrupted":
         clock.interrupt()
-    elif found.stop == "time-limit":
-        clock.note_time_out()
     lower, upper = found.bounds[0].lower, found.bounds[0].upper
     return Fraction(int(lower.p), int(lower.q)), Fraction(int(upper.p), int(upper.q))
 
 
-def _parts(question: PairQuestion, strata: MemberStrata, *, with_own: bool) -> list[_Part] | None:
-    """Strata that differ in one column only can share a search."""
+def _parts(question: PairQuestion, strata: MemberStrata) -> list[_Part] | None:
+    """Strata that differ in one column only can share a search. None if too many remain."""
     by_variety = sorted(strata.cells, key=lambda index: len(np.unique(strata.cells[index])))
     merged: dict[tuple[tuple[int, ...], int | None, tuple[int, ...]], list[int]] = {}
-    for at, own in enumerate(strata.kind.tolist()):
-        kinds = tuple(sorted({*[own] * with_own, *np.flatnonzero(strata.partners[at]).tolist()}))
-        if len(kinds) > 1 and strata.weights[at]:
-            fixed = tuple(int(strata.cells[index][at]) for index in by_variety[:-1])
-            merged.setdefault((kinds, own if question.is_one_way else None, fixed), []).append(at)
-        if len(merged) > _MOST_SEARCHES:
-            return None
+    for stratum, kind in enumerate(strata.kind.tolist()):
+        kinds = tuple(sorted({kind, *np.flatnonzero(strata.partners[stratum]).tolist()}))
+        if len(kinds) > 1 and strata.weights[stratum]:
+            fixed = tuple(int(strata.cells[index][stratum]) for index in by_variety[:-1])
+            merged.setdefault((kinds, kind if question.is_one_way else None, fixed), []).append(
+                stratum
+            )
+    if len(merged) > _MOST_SEARCHES:
+        return None
     parts = []
-    for (kinds, own, _), members in merged.items():
+    for (kinds, kind, _), members in merged.items():
         counts = [np.array(cells, object) for cells in question.independent.counts]
         for index, cells in strata.cells.items():
             counts[index] = np.zeros_like(counts[index])
             np.add.at(counts[index], cells[members], strata.weights[members])
         weight = Fraction(strata.weights[members].sum(), strata.total)
-        parts.append(_Part(kinds, own, Product(tuple(map(tuple, counts))), weight))
+        parts.append(_Part(kinds, kind, Product(tuple(map(tuple, counts))), weight))
     return sorted(parts, key=lambda part: part.weight)
 
 

@@ -15,7 +15,7 @@ from fairverify._ir.conditions import Rows, holds
 from fairverify._ir.variants import Variant, VariantClasses
 from fairverify._models.prediction.rows import nanoseconds_a_row
 
-_ROWS_AT_ONCE, _MOST_VARIANTS = 400_000, 100_000
+_ROWS_AT_ONCE, _MOST_VARIANTS, _FEW_CLASSES = 400_000, 100_000, 16
 NONE = -1
 
 
@@ -35,7 +35,7 @@ class Moves:
     def __init__(self, question: PairQuestion, rows: Rows) -> None:
         self.question, self.rows = question, rows
         self.cells = question.cells_of(rows)
-        self.own = question.settings_of(self.cells)
+        self.settings = question.settings_of(self.cells)
         self.admitted = holds(question.assumption, rows)
 
     def to(self, variant: Variant) -> tuple[Bools, Bools]:
@@ -43,9 +43,9 @@ class Moves:
         question, target = self.question, [np.array(setting) for setting in variant]
         possible = self.admitted
         if question.assumption.parts:
-            moved = question.moved(self.rows, self.own, variant)
+            moved = question.moved(self.rows, self.settings, variant)
             possible = possible & holds(question.assumption, moved)
-        up = possible & question.may_pair(self.own, target)
+        up = possible & question.may_pair(self.settings, target)
         # A one-way question is about the people who are refused.
         return up, np.zeros_like(up) if question.is_one_way else up
 
@@ -60,7 +60,7 @@ class Flips(Moves):
 
     @classmethod
     def of(cls, question: PairQuestion, seconds: float) -> "Flips | None":
-        """None if the rows cannot be tried with every variant in about so many seconds."""
+        """None if there are many variants, and trying them all would take over so many seconds."""
         model = question.model
         if question.variants.most > _MOST_VARIANTS:
             return None
@@ -68,7 +68,8 @@ class Flips(Moves):
             return cls(question, _held_variants(question))
         classes = VariantClasses.of(model, question.variants)
         nanoseconds = len(classes.boxes) * len(question.table[0]) * nanoseconds_a_row(model)
-        return cls(question, classes) if nanoseconds <= seconds * 10**9 else None
+        is_quick = len(classes.boxes) <= _FEW_CLASSES or nanoseconds <= seconds * 10**9
+        return cls(question, classes) if is_quick else None
 
     @property
     def is_complete(self) -> bool:
@@ -95,18 +96,18 @@ class Flips(Moves):
         """After a time-out, another call goes on from where this one stopped."""
         for outcomes in self._decisions():
             changed = outcomes * self.outcomes < 0
-            for at in self.classes.members[self._searched]:
+            for member in self.classes.members[self._searched]:
                 clock.check()
                 if not (changed := changed & ~self.flipped).any():
                     break
-                up, down = self.to(self.classes.variants[at])
-                self.partner[changed & np.where(outcomes > 0, up, down)] = at
+                up, down = self.to(self.classes.variants[member])
+                self.partner[changed & np.where(outcomes > 0, up, down)] = member
             self._searched += 1
 
     def pair(self, row: int) -> Pair:
         values = np.array([column[row] for column in self.rows])[:, None]
-        own = [settings[[row]] for settings in self.own]
-        moved = self.question.moved(values, own, self.classes.variants[self.partner[row]])
+        before = [settings[[row]] for settings in self.settings]
+        moved = self.question.moved(values, before, self.classes.variants[self.partner[row]])
         pair = np.array([values, moved])[:, :, 0]
         return pair[::-1] if self.favoured[row] else pair
 
@@ -124,7 +125,9 @@ class Flips(Moves):
     def by_group(self) -> tuple[GroupFlips, ...]:
         attributes = self.question.attributes
         sizes = [len(attribute.names) for attribute in attributes]
-        codes = [attribute.groups[own] for attribute, own in zip(attributes, self.own, strict=True)]
+        codes = [
+            attribute.groups[own] for attribute, own in zip(attributes, self.settings, strict=True)
+        ]
         groups = np.ravel_multi_index(codes, sizes)
         outcomes = np.where(self.flipped, 1 + self.favoured, 0) if self.flipped.any() else 0
         counts = np.bincount(groups * 3 + outcomes, minlength=3 * math.prod(sizes)).reshape(-1, 3)
@@ -149,8 +152,11 @@ class Flips(Moves):
 def _held_variants(question: PairQuestion) -> VariantClasses:
     """A called model is tried only with the table's own values."""
     members: dict[tuple[int, ...], list[int]] = {}
-    own = question.settings_of([column.cells for column in question.columns])
-    held, inputs = [set(each.tolist()) for each in own], len(question.space.dataset.problem.cells)
+    settings = question.settings_of([column.cells for column in question.columns])
+    held, inputs = (
+        [set(each.tolist()) for each in settings],
+        len(question.space.dataset.problem.cells),
+    )
     variants = [v for v in question.variants.listed if all(map(set.__contains__, held, v))]
     for index, variant in enumerate(variants):
         cells = question.variants.cells(variant)

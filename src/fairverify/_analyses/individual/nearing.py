@@ -14,8 +14,6 @@ from fairverify._ir.conditions import holds, linked_columns
 from fairverify._ir.variables import Categorical
 
 _CELLS_TRIED, _MOST_ROUNDS, _DECIMALS = 12, 12, 5
-# In a column with more distinct values than this, a value may give a person away.
-_FEW_VALUES = 200
 # Sides, columns and their new values.
 _Change = tuple[list[int], list[int], Floats | float]
 
@@ -39,7 +37,7 @@ def typical_row(question: PairQuestion) -> Floats:
             middle = values[len(values) // 2]
             if isinstance(column.variable, Categorical):
                 middle = np.bincount(values.astype(np.intp)).argmax()
-            row[index] = float(f"{middle:.2g}") if len(column.held) > _FEW_VALUES else middle
+            row[index] = float(f"{middle:.2g}") if column.is_continuous else middle
     return row
 
 
@@ -47,10 +45,10 @@ def made_up(question: PairQuestion, pair: Pair, typical: Floats, clock: Clock) -
     """A witness that is typical in all but what the flip needs, and there as near as can be."""
     is_called, changes = question.model.kind == "called", list[list[_Change]]()
     for index, column in enumerate(question.columns):
-        if index in question.sensitive and len(column.held) <= _FEW_VALUES:
+        if index in question.sensitive and not column.is_continuous:
             continue
         # A called model has a cell for each of the table's values, so a person's is left by a step.
-        steps = (-1, 1) if is_called and len(column.held) > _FEW_VALUES else (0,)
+        steps = (-1, 1) if is_called and column.is_continuous else (0,)
         cells = [column.cells_of(pair[:, index]).astype(np.intp) + step for step in steps]
         inside = [each.clip(0, column.variable.missing).tolist() for each in cells]
         values = [[[column.value_in(cell, typical[index])] for cell in each] for each in inside]
@@ -72,10 +70,10 @@ def approach(question: PairQuestion, pair: Pair, aim: Floats, clock: Clock) -> P
 
 def _best_changes(question: PairQuestion, pair: Pair, choices: list[list[_Change]]) -> Pair:
     """Take each list's first change that keeps a witness, and make as many as go together."""
-    pairs = np.array([pair, *(_changed(pair, change) for own in choices for change in own)])
+    pairs = np.array([pair, *(_changed(pair, change) for changes in choices for change in changes)])
     is_kept = iter((question.are_witnesses(pairs) & ~alike(pairs, pair).all(axis=(1, 2)))[1:])
-    kept = [[change for change in own if next(is_kept)] for own in choices]
-    firsts = (own[0] for own in kept if own)
+    kept = [[change for change in changes if next(is_kept)] for changes in choices]
+    firsts = (changes[0] for changes in kept if changes)
     pairs = np.array([*itertools.accumulate(firsts, _changed, initial=pair)])
     last: Pair = pairs[np.flatnonzero(question.are_witnesses(pairs))[-1]]
     return last

@@ -56,12 +56,19 @@ class PairQuestion:
     @cached_property
     def models(self) -> tuple[Model, Model]:
         """By side, the model with its cut-off moved out by the margin, and by any slack."""
-        return self.with_slack(1)
+        return self._with_slack(self._slack)
 
-    def with_slack(self, sign: int) -> tuple[Model, Model]:
-        """For a library that adds in any order: the models that flip surely (1) or maybe (-1)."""
+    @cached_property
+    def possible(self) -> tuple[Model, Model]:
+        """The same with the slack moving it in, for a library that adds in no fixed order."""
+        return self._with_slack(-self._slack) if self._slack else self.models
+
+    @property
+    def _slack(self) -> float:
+        return 2 * self.model.scoring.slack if isinstance(self.model.scoring, Sum) else 0.0
+
+    def _with_slack(self, slack: float) -> tuple[Model, Model]:
         model, margin = self.model, self.margin
-        slack = 2 * sign * model.scoring.slack if isinstance(model.scoring, Sum) else 0.0
         if not (margin or slack):
             return model, model
         return _moved(model, -margin, -slack), _moved(model, margin, slack)
@@ -124,10 +131,10 @@ class PairQuestion:
     def row(self, row: int) -> Floats:
         return np.array([values[row] for values in self.table])
 
-    def moved(self, rows: Rows, own: list[Ints], variant: Variant) -> list[Floats]:
+    def moved(self, rows: Rows, settings: list[Ints], variant: Variant) -> list[Floats]:
         """The rows with a variant's values. A row keeps its own where the setting is the same."""
         result = list(rows)
-        for attribute, before, setting in zip(self.attributes, own, variant, strict=True):
+        for attribute, before, setting in zip(self.attributes, settings, variant, strict=True):
             for index, value in zip(attribute.columns, attribute.values[setting], strict=True):
                 result[index] = np.where(before == setting, rows[index], value)
         return result
@@ -158,11 +165,11 @@ class PairQuestion:
     def may_pair(self, refused: list[Ints], accepted: list[Ints]) -> Bools:
         """Whether inputs with these settings are in different groups, and in those asked about."""
         fits, differs = np.array(True), np.array(False)
-        for at, attribute in enumerate(self.attributes):
-            low, high = attribute.groups[refused[at]], attribute.groups[accepted[at]]
-            fits = fits & (refused[at] >= 0) & (accepted[at] >= 0)
-            fits = fits & self.allowed[REFUSED][at][refused[at]]
-            fits = fits & self.allowed[ACCEPTED][at][accepted[at]]
+        for index, attribute in enumerate(self.attributes):
+            low, high = attribute.groups[refused[index]], attribute.groups[accepted[index]]
+            fits = fits & (refused[index] >= 0) & (accepted[index] >= 0)
+            fits = fits & self.allowed[REFUSED][index][refused[index]]
+            fits = fits & self.allowed[ACCEPTED][index][accepted[index]]
             fits = fits & ((low == KEPT) == (high == KEPT))
             differs = differs | (low != high)
         return np.asarray(fits & differs)
@@ -172,9 +179,9 @@ class PairQuestion:
         sides = pairs.transpose(1, 2, 0)
         cells = [self.cells_of(rows) for rows in sides]
         valid = self.may_pair(*map(self.settings_of, cells))
-        for rows, own in zip(sides, cells, strict=True):
+        for rows, side_cells in zip(sides, cells, strict=True):
             valid &= holds(self.assumption, rows)
-            for column, values, cell in zip(self.columns, rows, own, strict=True):
+            for column, values, cell in zip(self.columns, rows, side_cells, strict=True):
                 first, last = (end[cell] for end in column.ends)
                 valid &= column.is_valid[cell] & ~(values < first) & ~(values > last)
                 valid &= np.isnan(values) | (np.rint(values) == values) | (not column.whole)
@@ -223,6 +230,6 @@ def alike(first: Floats, second: Floats) -> Bools:
 def _within(first: Floats, second: Floats, distance: Fraction) -> Bools:
     close = alike(first, second)
     if distance:
-        for at in np.flatnonzero(~close & ~np.isnan(first) & ~np.isnan(second)):
-            close[at] = abs(as_decimal(first[at]) - as_decimal(second[at])) <= distance
+        for row in np.flatnonzero(~close & ~np.isnan(first) & ~np.isnan(second)):
+            close[row] = abs(as_decimal(first[row]) - as_decimal(second[row])) <= distance
     return close

@@ -9,7 +9,6 @@ import numpy as np
 from sympy import Rational
 
 from fairverify._analyses.individual.question import Pair, PairQuestion
-from fairverify._analyses.individual.tree_share import Seed
 from fairverify._clock import Clock
 from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES
 from fairverify._ir.arrays import Bools, Floats, Ints
@@ -22,6 +21,8 @@ from fairverify._ir.variables import Categorical
 
 _MOST_RULES, _MOST_CONDITIONS, _LEAST_FLIPPED = 3, 4, 10
 _MOST_REGIONS = 5
+# The box of the other columns, and the sensitive cells of a refused and an accepted input in it.
+Seed = tuple[dict[int, int], dict[int, int], dict[int, int]]
 # Nodes visited before no further seed is grown. Unlike seconds, this is the same on every run.
 _MOST_STEPS = 1_500_000
 
@@ -42,7 +43,7 @@ class FlipRegion:
         return {**conditions, "rows": self.rows, "share": fraction_text(self.share)}
 
 
-def seed_of(question: PairQuestion, pair: Pair) -> Seed:
+def _seed_of(question: PairQuestion, pair: Pair) -> Seed:
     cells = [column.tolist() for column in question.cells_of(pair.T)]
     refused, accepted = ({i: 1 << cells[i][side] for i in question.sensitive} for side in SIDES)
     others = [index for index in question.model.tested if index not in refused]
@@ -62,7 +63,7 @@ class Regions:
         regions = dict.fromkeys(region for _, region in self._found)
         return tuple(sorted(regions, key=lambda r: (-r.share, -r.rows))[:_MOST_REGIONS])
 
-    def grow(self, seeds: Iterable[Seed], clock: Clock) -> None:
+    def grow(self, witnesses: Iterable[Pair], clock: Clock) -> None:
         model = self.question.model
         if model.pointwise:
             return
@@ -72,10 +73,10 @@ class Regions:
             [array.tolist() for array in (tree.split, tree.left, tree.right, score)]
             for tree, score in zip(model.trees, self._margin.scores, strict=True)
         ]
-        for seed in seeds:
+        for pair in witnesses:
             if self._steps > _MOST_STEPS:
                 return
-            box = (dict(seed[0]), dict(seed[1]), dict(seed[2]))
+            box = _seed_of(self.question, pair)
             if any(_covers(other[0], box[0]) for other, _ in self._found):
                 continue
             if self._is_sure(box):

@@ -39,7 +39,7 @@ def state(question: PairQuestion) -> tuple[PairProblem, list[Formula]]:
     for index, distance in question.similar.items():
         if distance is not None:
             rules.append(_nearness(question, index, distance))
-    return PairProblem(question.with_slack(-1), domains, varying, rules), left_out
+    return PairProblem(question.possible, domains, varying, rules), left_out
 
 
 def _group_rules(question: PairQuestion, domains: list[CellSet], varying: set[int]) -> list[Rule]:

@@ -29,8 +29,8 @@ from fairverify._verdict import Verdict
 
 _ROW_SEEDS, _MANY_TREES = 40, 30
 # Unless the share is asked for, the rows are tried only if that takes no more than these seconds.
-_SECONDS_FOR_ROWS = 5
-_SECONDS_FOR_NEARING = 2
+_SECONDS_FOR_ROWS = 3
+_SECONDS_FOR_NEARING = 1
 
 
 def analyse(dataset: Dataset, options: Options, started: float | None = None) -> IndividualResult:
@@ -123,7 +123,7 @@ class Run:
             hotspots(question, rows.flipped) if rows and is_counted else (),
             self.scope,
             replace(subject, warnings=(*self.warnings, *subject.warnings)),
-            (*self.notes, *self.share.notes),
+            tuple(self.notes),
             earned.verdict != self.verdict,
         )
 
@@ -187,7 +187,7 @@ class Run:
             self.share.measure(self.rows, pairs, self.options.budget, self.clock)
         if self.found and not (self.share.proved.is_exact or self.dataset.called):
             self.notes.append(
-                "A higher --time-limit narrows the share."
+                "The share is not exact: time ran out, or its columns have too many combinations."
                 if is_asked_for(self.options.budget)
                 else "The share got little time. --precision or --tolerance asks for more."
             )

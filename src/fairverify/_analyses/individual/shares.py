@@ -1,7 +1,7 @@
 """How many people a flip affects in the `independent` population, and where they are."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fairverify._analyses.individual.ensemble_share import EnsembleShare
 from fairverify._analyses.individual.flips import Flips
 from fairverify._analyses.individual.question import Pair
-from fairverify._analyses.individual.regions import Regions, seed_of
+from fairverify._analyses.individual.regions import Regions
 from fairverify._analyses.individual.strata import MemberStrata, stratify
 from fairverify._analyses.individual.tree_share import TreeShare
 from fairverify._clock import Clock
@@ -17,13 +17,15 @@ from fairverify._engines.probabilities import Aim, Disagrees, sample_bounds
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound, rational
 from fairverify._ir.distributions import Product, rounding_slack
-from fairverify._models.prediction.rows import node_count
+from fairverify._models.prediction.rows import nanoseconds_a_row, node_count
 from fairverify._options import Budget
 
 # Unless the share is asked for: the seconds that it gets, the largest ensemble on which a proof is
 # tried, and the work of the draws. Shares are often a few in a thousand.
 _BRIEFLY, _FEW_NODES, _SLIGHT_EFFORT = 1.5, 3_000, 0.03
 _AIM = Aim(width=Fraction(1, 1000), seconds=0.05)
+# The nanoseconds that one draw may then take.
+_QUICK_DRAW = 50_000
 # Of the time left for an ensemble's share, where draws may follow.
 _FOR_THE_SEARCH = 0.8
 
@@ -47,7 +49,6 @@ class Share:
 
     regions: Regions
     sampled: SampledShare | None = None
-    notes: list[str] = field(default_factory=list)
     _proof: TreeShare | EnsembleShare | None = None
 
     @property
@@ -65,23 +66,19 @@ class Share:
         is_thorough = is_asked or is_tree or node_count(model) <= _FEW_NODES
         strata = stratify(question, kinds, 1 if is_thorough else _SLIGHT_EFFORT, clock)
         if model.trees and is_thorough:
-            seeds = [seed_of(question, pair) for pair in witnesses]
-            if strata is not None and is_tree:
-                self._proof = TreeShare(question, strata, kinds)
-                self._proof.run(clock)
-                self.regions.grow([*self._proof.seeds, *seeds], clock)
-                return
-            self._proof = EnsembleShare(question, strata, kinds)
-            if self._proof.is_loose:
-                self.notes.append(
-                    "The columns in the question have too many combinations of values for the "
-                    "bounds on the independent share to meet."
-                )
             with suppress(TimeoutError):
-                self.regions.grow(seeds, clock.part(0.5))
+                self.regions.grow(witnesses, clock.part(0.5))
+        if strata is None:
+            return
+        if is_tree:
+            self._proof = TreeShare(question, strata, kinds)
+            self._proof.run(clock)
+            return
+        if model.trees and is_thorough:
+            self._proof = EnsembleShare(question, strata, kinds)
             with suppress(TimeoutError):
                 self._proof.run(budget, clock.part(_FOR_THE_SEARCH) if budget.risk else clock)
-        if strata is not None:
+        if is_thorough or len(kinds.boxes) * nanoseconds_a_row(model) <= _QUICK_DRAW:
             event = _Flips(model, kinds.boxes, strata, question.is_one_way)
             people = Product((*question.independent.counts, tuple(strata.weights)))
             rest, slack = replace(budget, time_limit=clock.left), rounding_slack(len(strata.kind))
@@ -104,10 +101,10 @@ class _Flips(Disagrees):
         return [*self.model.tested, len(self.model.variables)]
 
     def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools:
-        *own, stratum = cells
+        *person, stratum = cells
         for variable, by_stratum in self.strata.cells.items():
-            own[variable] = by_stratum[stratum]
-        accepted = np.column_stack([self.favoured_as(each, own, jobs) for each in self.variants])
+            person[variable] = by_stratum[stratum]
+        accepted = np.column_stack([self.favoured_as(each, person, jobs) for each in self.variants])
         itself = accepted[np.arange(len(stratum)), self.strata.kind[stratum]]
         flips: Bools = ((accepted != itself[:, None]) & self.strata.partners[stratum]).any(axis=1)
         return flips & ~itself if self.is_one_way else flips

@@ -37,7 +37,7 @@ def stratify(
 ) -> MemberStrata | None:
     """None if the columns involved have too many combinations of values for an effort up to 1."""
     assumed = sorted(named_columns(question.assumption) - set(question.sensitive))
-    units: list[Sequence[int]] = [trait.columns for trait in question.attributes]
+    units: list[Sequence[int]] = [attribute.columns for attribute in question.attributes]
     if sum(map(len, units)) > len(question.sensitive):
         units = [question.sensitive]
     units += [[index] for index in assumed]
@@ -55,20 +55,22 @@ def stratify(
             points[index] = question.table[index][rows[pick]]
     moves = Moves(question, points)
     partners = np.zeros((len(weights), len(kinds.members)), np.bool_)
-    kind_of = np.zeros([len(trait.groups) for trait in question.attributes], np.int32)
+    kind_of = np.zeros([len(attribute.groups) for attribute in question.attributes], np.int32)
     for kind, members in enumerate(kinds.members):
         for variant in map(kinds.variants.__getitem__, members):
             clock.check()
             kind_of[variant] = kind
             partners[:, kind] |= moves.to(variant)[0]
 
-    own = kind_of[tuple(moves.own)]
+    point_kinds = kind_of[tuple(moves.settings)]
     cells = {index: moves.cells[index] for index in assumed if index in question.model.tested}
-    first, stratum = _alike([own, *cells.values(), *np.packbits(partners, axis=1).T])
+    first, stratum = _alike([point_kinds, *cells.values(), *np.packbits(partners, axis=1).T])
     merged = np.zeros(len(first), object)
     np.add.at(merged, stratum, weights)
     cells = {index: column[first] for index, column in cells.items()}
-    return MemberStrata(cells, own[first], partners[first], merged, question.total ** len(units))
+    return MemberStrata(
+        cells, point_kinds[first], partners[first], merged, question.total ** len(units)
+    )
 
 
 def _distinct(question: PairQuestion, unit: Sequence[int]) -> tuple[Ints, BigInts]:

@@ -1,6 +1,5 @@
 """The share of a single tree, exactly: one walk that follows every kind of variant at once."""
 
-import heapq
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
@@ -15,19 +14,17 @@ from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.model import LEAF
 from fairverify._ir.variants import VariantClasses
 
-# The box of the other columns, and the sensitive cells of a refused and an accepted input in it.
-Seed = tuple[dict[int, int], dict[int, int], dict[int, int]]
 # A node, and the kinds that are at it as the bits of an integer.
 Place = tuple[int, int]
-_SEEDS, _REMEMBERED = 40, 20_000
+_REMEMBERED = 20_000
 _MIXED = 2
 
 
 class TreeShare:
-    """`lower` and `upper` hold the share at every moment, and meet when `run` ends."""
+    """`bounds` hold the share at every moment, and meet when `run` ends."""
 
     def __init__(self, question: PairQuestion, strata: MemberStrata, kinds: VariantClasses) -> None:
-        self.question, self.strata, self.kinds = question, strata, kinds
+        self.question, self.strata = question, strata
         self.splits, (tree,) = question.model.splits, question.model.trees
         self.nodes = np.column_stack([tree.split, tree.left, tree.right]).tolist()
         self.outcomes = question.model.favours([tree.value]).astype(int).tolist()
@@ -43,7 +40,6 @@ class TreeShare:
         free = set(question.model.tested) - {*question.sensitive, *strata.cells}
         self._whole = question.total ** len(free)
         self._flipped, self._open = 0, self._whole * strata.total
-        self._largest: list[tuple[int, int, Seed]] = []
         self._everyone = (1 << len(kinds.boxes)) - 1
         # Where everyone may be compared with every other kind, any disagreement flips them all.
         compared = strata.partners | (strata.kind[:, None] == np.arange(len(kinds.boxes)))
@@ -55,10 +51,6 @@ class TreeShare:
     def bounds(self) -> tuple[Fraction, Fraction]:
         total = self._whole * self.strata.total
         return Fraction(self._flipped, total), Fraction(self._flipped + self._open, total)
-
-    @property
-    def seeds(self) -> list[Seed]:
-        return [seed for _, _, seed in sorted(self._largest, reverse=True)]
 
     def run(self, clock: Clock) -> None:
         pending: list[tuple[dict[int, int], int, list[Place], tuple[int, int]]]
@@ -75,9 +67,6 @@ class TreeShare:
                 pending += [(part, share, places, ended) for part, share in parts]
                 continue
             self._flipped, self._open = self._flipped + mass * sure, self._open - mass * inside
-            if sure and (len(self._largest) < _SEEDS or mass * sure > self._largest[0][0]):
-                push = heapq.heappush if len(self._largest) < _SEEDS else heapq.heapreplace
-                push(self._largest, (mass * sure, -step, self._seed(box, ended, cells)))
 
     def _descend(
         self, box: dict[int, int], places: list[Place], before: tuple[int, int]
@@ -113,18 +102,18 @@ class TreeShare:
 
     def _status_of(self, ended: tuple[int, int]) -> tuple[Bools, Bools]:
         """The strata that are sure to be treated differently, and those that still may be."""
-        own, partners = self.strata.kind, self.strata.partners
+        kind, partners = self.strata.kind, self.strata.partners
         refused, accepted = (cell_flags(kinds, partners.shape[1]) for kinds in ended)
-        gains, may_gain = partners @ accepted, (partners @ ~refused) & ~accepted[own]
+        gains, may_gain = partners @ accepted, (partners @ ~refused) & ~accepted[kind]
         if self.question.is_one_way:
-            return gains & refused[own], may_gain
-        loses, may_lose = partners @ refused, (partners @ ~accepted) & ~refused[own]
-        return gains & refused[own] | loses & accepted[own] | gains & loses, may_gain | may_lose
+            return gains & refused[kind], may_gain
+        loses, may_lose = partners @ refused, (partners @ ~accepted) & ~refused[kind]
+        return gains & refused[kind] | loses & accepted[kind] | gains & loses, may_gain | may_lose
 
     def _inside(self, cells: tuple[int, ...]) -> Bools:
         inside = np.ones(len(self.strata.kind), np.bool_)
-        for (index, own), allowed in zip(self.strata.cells.items(), cells, strict=True):
-            inside &= cell_flags(allowed, self.question.columns[index].variable.size)[own]
+        for (index, by_stratum), allowed in zip(self.strata.cells.items(), cells, strict=True):
+            inside &= cell_flags(allowed, self.question.columns[index].variable.size)[by_stratum]
         return inside
 
     def _weigh_strata(self, ended: tuple[int, int], cells: tuple[int, ...]) -> list[int]:
@@ -133,16 +122,3 @@ class TreeShare:
             return [total, total * is_mixed, total * (is_mixed or self._everyone not in ended)]
         inside, (sure, possible) = self._inside(cells), self._status(ended)
         return [self.strata.weights[c].sum() for c in (inside, inside & sure, inside & possible)]
-
-    def _seed(self, box: dict[int, int], ended: tuple[int, int], cells: tuple[int, ...]) -> Seed:
-        weights = self.strata.weights * (self._inside(cells) & self._status(ended)[0])
-        stratum = int(weights.argmax())
-        own, partners = int(self.strata.kind[stratum]), self.strata.partners[stratum]
-        refused, accepted = (
-            own if kinds >> own & 1 else int((partners & cell_flags(kinds, len(partners))).argmax())
-            for kinds in ended
-        )
-        # The walk saw only the cells that the table holds.
-        others = set(self.question.model.tested) - set(self.question.sensitive)
-        whole = {index: box.get(index, self.support[index]) for index in sorted(others)}
-        return whole, self.kinds.boxes[refused], self.kinds.boxes[accepted]

@@ -12,6 +12,7 @@ from fairverify._assumptions import FOR_PAIRS
 from fairverify._binding.called import Caller
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
+from fairverify._clock import Clock
 from fairverify._errors import InputError, suggestion
 from fairverify._files import write_whole
 from fairverify._ir.describe import value_text
@@ -52,7 +53,7 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
     chance = np.random.default_rng(options.budget.seed)
     tally: Counter[tuple[int, int]] = Counter()
     with progress("Probing", min(settings.budget, space.size)) as advance:
-        trials = Trials(space, box, settings.budget, advance)
+        trials = Trials(space, box, settings.budget, advance, Clock(settings.time_limit))
         if settings.method == "random":
             tally = sample_uniformly(trials, chance)
         else:
@@ -130,6 +131,8 @@ def _setup(
     exhaustive = generated == trials.space.size
     if exhaustive:
         notes.append("Every input within the table's ranges and categories was tried.")
+    elif generated < options.probe.budget and not trials.clock.left:
+        notes.append("The time limit ended the search before its budget was spent.")
     elif trials.remaining:
         notes.append("The search ran out of new inputs. Undirected search would reach others.")
     if options.probe.method == "random" and favourable is None:

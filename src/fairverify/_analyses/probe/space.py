@@ -13,7 +13,7 @@ from fairverify._binding.called_cells import inputs_of
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem, count_groups
 from fairverify._ir.variables import Categorical
 from fairverify._ir.variants import AttributeSettings, Variants, first_match
 from fairverify._limits import MAX_GROUPS
@@ -176,21 +176,23 @@ def space_of(
             "says nothing about columns that stand in for it: see `fairverify proxies`."
         )
 
-    def levels_of(at: int) -> tuple[Levels, Ints]:
-        return level_axis(inputs_of(variables[at]), table, problem.cells[at])
+    def levels_of(index: int) -> tuple[Levels, Ints]:
+        return level_axis(inputs_of(variables[index]), table, problem.cells[index])
 
-    levels = {at: levels_of(at) for attribute in taken for at in attribute.variables}
+    levels = {index: levels_of(index) for attribute in taken for index in attribute.variables}
     variants = _variants(taken, levels, findings)
-    sensitive, own = _by_variant(variants, levels)
+    sensitive, row_variants = _by_variant(variants, levels)
     free: list[tuple[Axis, Ints]] = []
-    for at, variable in enumerate(variables):
-        if at in levels:
+    for index, variable in enumerate(variables):
+        if index in levels:
             continue
         if isinstance(variable, Categorical) or variable.name in categorical:
-            free.append(levels_of(at))
+            free.append(levels_of(index))
         else:
             free.append(number_axis(variable.name, table[variable.name]))
-    rows = np.column_stack([*(codes for _, codes in free), np.broadcast_to(own, problem.size)])
+    rows = np.column_stack(
+        [*(codes for _, codes in free), np.broadcast_to(row_variants, problem.size)]
+    )
     space = Space(
         tuple(axis for axis, _ in free), variants, sensitive, rows.astype(np.int64), (*table,)
     )
@@ -203,12 +205,7 @@ def _variants(
     attributes: Sequence[Attribute], levels: _ByVariable, notes: ReadingNotes
 ) -> Variants:
     """Each combination of the attributes' values in the table, with bands thinned to fit."""
-    groups = math.prod(len(attribute.values) for attribute in attributes)
-    if groups > MAX_GROUPS:
-        raise InputError(
-            f"The sensitive attributes make {groups:,} groups, and the limit is "
-            f"{MAX_GROUPS:,}. Band numbers, as in --sensitive age:25,62, or use fewer attributes."
-        )
+    groups = count_groups({attribute.name: len(attribute.values) for attribute in attributes})
     settings = [_table_settings(attribute, levels) for attribute in attributes]
     banded = sum(len(each.groups) > len(each.names) for each in settings)
     room = int((MAX_GROUPS / groups) ** (1 / max(banded, 1)))
@@ -254,5 +251,5 @@ def _by_variant(variants: Variants, levels: _ByVariable) -> tuple[Levels, Ints]:
     cells = [variants.cells(variant) for variant in variants.listed]
     codes = {at: np.array([each[at] for each in cells]) for at in levels}
     inputs = {name: v for at in levels for name, v in levels[at][0].values(codes[at]).items()}
-    own = first_match(list(codes.values()), [rows for _, rows in levels.values()])
-    return Levels(inputs), np.maximum(own, 0)
+    matched = first_match(list(codes.values()), [rows for _, rows in levels.values()])
+    return Levels(inputs), np.maximum(matched, 0)

@@ -162,17 +162,17 @@ class SymbolicSearch:
         for confidence, conditions in undirected(path, len(self._space.axes)):
             if conditions not in self._solved:
                 self._solved.add(conditions)
-                own = tuple(each for each in conditions if each.axis == conditions[0].axis)
-                self._push(_UNDIRECTED - confidence, _Test(point, "undirected", own))
+                on_axis = tuple(each for each in conditions if each.axis == conditions[0].axis)
+                self._push(_UNDIRECTED - confidence, _Test(point, "undirected", on_axis))
 
 
 def directed(path: Sequence[PathStep], axes: int) -> Iterator[tuple[float, tuple[Condition, ...]]]:
     """Each non-sensitive test negated, with the path's other tests on its variable."""
-    for at, (condition, _) in enumerate(path):
+    for depth, (condition, _) in enumerate(path):
         if condition.axis < axes:
-            others = [*path[:at], *path[at + 1 :]]
-            own = [step.condition for step in others if step.condition.axis == condition.axis]
-            yield _mean_confidence(path[at], others), (condition.negated(), *own)
+            others = [*path[:depth], *path[depth + 1 :]]
+            on_axis = [step.condition for step in others if step.condition.axis == condition.axis]
+            yield _mean_confidence(path[depth], others), (condition.negated(), *on_axis)
 
 
 def undirected(
@@ -180,11 +180,11 @@ def undirected(
 ) -> Iterator[tuple[float, tuple[Condition, ...]]]:
     """Each non-sensitive test negated, with those before it, for as long as they are confident."""
     free = [step for step in path if step.condition.axis < axes]
-    for at, (condition, confidence) in enumerate(free):
+    for depth, (condition, confidence) in enumerate(free):
         if confidence < _LEAST_CONFIDENCE:
             return
-        earlier = [step.condition for step in free[:at]]
-        yield _mean_confidence(free[at], free[:at]), (condition.negated(), *earlier)
+        earlier = [step.condition for step in free[:depth]]
+        yield _mean_confidence(free[depth], free[:depth]), (condition.negated(), *earlier)
 
 
 def _mean_confidence(negated: PathStep, kept: Sequence[PathStep]) -> float:

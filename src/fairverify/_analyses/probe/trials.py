@@ -13,6 +13,7 @@ from numpy.random import Generator
 from sympy import Rational
 
 from fairverify._analyses.probe.space import Points, Space
+from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.bound import fraction_text, ratio
 from fairverify._metrics.results import Interval, binomial_interval
@@ -37,7 +38,10 @@ class Find:
 
 
 class Trials:
-    def __init__(self, space: Space, box: Predictor, budget: int, advance: Advance) -> None:
+    def __init__(
+        self, space: Space, box: Predictor, budget: int, advance: Advance, clock: Clock
+    ) -> None:
+        self.clock = clock
         self.space, self._box, self._budget, self._advance = space, box, budget, advance
         width = len(space.inputs)
         self.batch_rows = min(_BATCH_ROWS, _BATCH_CELLS // width)
@@ -47,7 +51,7 @@ class Trials:
 
     @property
     def remaining(self) -> int:
-        return self._budget - len(self._claimed)
+        return self._budget - len(self._claimed) if self.clock.left else 0
 
     @property
     def batch_size(self) -> int:
@@ -132,9 +136,9 @@ def sample_uniformly(trials: Trials, chance: Generator) -> Counter[tuple[int, in
     for drawn in uniform_points(space, trials.remaining, trials.batch_size, chance):
         points = drawn[[trials.remaining > 0 and trials.claim(point) for point in drawn]]
         decisions, _ = trials.test(points, ["random"] * len(points))
-        for group, own in enumerate(members):
+        for group, variants in enumerate(members):
             # One value of a band for each input keeps the count binomial.
-            picked = decisions[np.arange(len(points)), chance.choice(own, len(points))]
+            picked = decisions[np.arange(len(points)), chance.choice(variants, len(points))]
             tally.update({(group, code): int(n) for code, n in enumerate(np.bincount(picked))})
         if not trials.remaining:
             break
@@ -161,8 +165,8 @@ def share(hits: int, trials: int, confidence: float = CONFIDENCE) -> Score:
 
 def group_score(favoured: Sequence[int], trials: int) -> Score:
     """The largest favourable rate minus the smallest, from intervals that all hold together."""
-    each = 1 - (1 - CONFIDENCE) / len(favoured)
-    most, least = (share(count, trials, each) for count in (max(favoured), min(favoured)))
+    level = 1 - (1 - CONFIDENCE) / len(favoured)
+    most, least = (share(count, trials, level) for count in (max(favoured), min(favoured)))
     lower = max(0.0, round(most.interval.lower - least.interval.upper, 6))
     upper = round(most.interval.upper - least.interval.lower, 6)
     return Score(most.estimate - least.estimate, Interval(lower, upper, CONFIDENCE, "binomial"))

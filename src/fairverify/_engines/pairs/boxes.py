@@ -57,15 +57,18 @@ def prune(forest: Forest, stack: Stack, level: int) -> tuple[bool, int]:
     while has_changed:
         narrowed, slack.narrowed, has_changed, masks = slack.narrowed, 0, False, 0
         work += len(factors)
-        for at in range(len(factors)):
-            factor = factors[at]
+        for index in range(len(factors)):
+            factor = factors[index]
             if (
                 (factor.mask & narrowed != 0)
                 | (factor.rise_range > slack.rise)
                 | (factor.fall_range > slack.fall)
                 | (factor.gap_range > slack.gap)
             ):
-                before, pairs = slack.rise + slack.fall + slack.gap, stack.pairs[stack.starts[at] :]
+                before, pairs = (
+                    slack.rise + slack.fall + slack.gap,
+                    stack.pairs[stack.starts[index] :],
+                )
                 work += 4 * factor.count
                 _filter(forest, pairs, factor, slack, counts, narrowed)
                 if not factor.count or min(slack.rise, slack.fall, slack.gap) < 0:
@@ -91,9 +94,9 @@ def _filter(
     needed = factor.rise - slack.rise, factor.fall - slack.fall, factor.gap - slack.gap
     top_rise = top_fall = top_gap = -_LARGE
     low_rise = low_fall = low_gap = _LARGE
-    at, count, masks = 0, factor.count, 0
-    while at < count:
-        pair = pairs[at]
+    place, count, masks = 0, factor.count, 0
+    while place < count:
+        pair = pairs[place]
         rise, fall, gap, mask = pair.rise, pair.fall, pair.rise + pair.fall, pair.mask
         first, second = pair.first, pair.second
         stays = (rise >= needed[0]) & (fall >= needed[1]) & (gap >= needed[2])
@@ -103,10 +106,10 @@ def _filter(
             top_rise, low_rise = max(top_rise, rise), min(low_rise, rise)
             top_fall, low_fall = max(top_fall, fall), min(low_fall, fall)
             top_gap, low_gap = max(top_gap, gap), min(low_gap, gap)
-            at, masks = at + 1, masks | mask
+            place, masks = place + 1, masks | mask
         else:
             count -= 1
-            pairs[at], last = pairs[count], pairs[count]
+            pairs[place], last = pairs[count], pairs[count]
             last.rise, last.fall, last.mask, last.first, last.second = (
                 rise,
                 fall,
@@ -140,7 +143,7 @@ def _impose(forest: Forest, pair: Record, slack: Record, counts: Array) -> bool:
             inside = slots_inside(condition, forest.holes, counts)
             if not inside:
                 return False
-            if inside < width(forest, counts, condition.axis):
+            if not is_settled(condition, forest.holes, forest.first_slot, counts):
                 narrow(forest, condition, inside > 0, slack, counts)
             node = condition.parent
     return True
@@ -156,8 +159,10 @@ def slots_inside(condition: Record, holes: Array, counts: Array) -> int:
 
 
 @kernel
-def width(forest: Forest, counts: Array, axis: int) -> int:
-    return int(counts[forest.first_slot[axis + 1] - 1])
+def is_settled(condition: Record, holes: Array, first_slot: Array, counts: Array) -> bool:
+    """Whether every slot of the box meets a condition."""
+    width = counts[first_slot[condition.axis + 1] - 1]
+    return bool(slots_inside(condition, holes, counts) == width)
 
 
 @kernel

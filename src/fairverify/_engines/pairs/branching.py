@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._engines.pairs.boxes import Stack, narrow, prune, slots_inside, width
+from fairverify._engines.pairs.boxes import Stack, is_settled, narrow, prune
 from fairverify._engines.pairs.layout import FORBIDDEN, NODE, NONE, Forest, holds_at, leaf_of
 from fairverify._jit import Array, entry_point, inlined
 
@@ -13,6 +13,7 @@ from fairverify._jit import Array, entry_point, inlined
 _VOTES = np.dtype([(name, np.float64) for name in ("starts", "stops", "losses")])
 # By axis: the weight of all wishes, and the heaviest one with its node.
 _WISHES = np.dtype([("total", np.float64), ("heaviest", np.float64), ("node", np.int64)])
+_MOST_POINTS = 256
 
 
 class Ballot(NamedTuple):
@@ -24,21 +25,18 @@ class Ballot(NamedTuple):
     point: Array
     # One condition, by which to cut the box.
     cut: Array
-    # Points at which only the library's own arithmetic can tell, as the leaf of every tree.
+    # Points at which only the library's own arithmetic can tell.
     points: Array
-    leaves: Array
 
 
 def new_ballot(forest: Forest) -> Ballot:
     axes = len(forest.has_missing)
-    most_points = 1 + 2**20 // (axes + forest.first_rule + 1000)
     return Ballot(
         np.zeros(forest.first_slot[-1], _VOTES),
         np.zeros(axes, _WISHES),
         np.zeros(axes, np.int64),
         np.zeros(1, NODE),
-        np.zeros((most_points, axes), np.int64),
-        np.zeros((most_points, forest.first_rule), np.int64),
+        np.zeros((_MOST_POINTS, axes), np.int64),
     )
 
 
@@ -68,9 +66,6 @@ def branch(
             continue
         for axis in range(len(ballot.point)):
             ballot.points[listed, axis] = ballot.point[axis]
-        for tree in range(forest.first_rule):
-            leaf = leaf_of(forest.nodes, forest.holes, ballot.point, forest.roots[tree])
-            ballot.leaves[listed, tree] = leaf
         listed, depth = listed + 1, level
     return depth, listed
 
@@ -80,8 +75,8 @@ def _copy(stack: Stack, level: int) -> None:
     stack.slacks[level + 1] = stack.slacks[level]
     for slot in range(stack.counts.shape[1]):
         stack.counts[level + 1, slot] = stack.counts[level, slot]
-    for at in range(stack.factors.shape[1]):
-        stack.factors[level + 1, at] = stack.factors[level, at]
+    for index in range(stack.factors.shape[1]):
+        stack.factors[level + 1, index] = stack.factors[level, index]
 
 
 @inlined
@@ -99,8 +94,8 @@ def _vote(forest: Forest, stack: Stack, level: int, ballot: Ballot) -> int:
     rises, falls, gaps = slack.rise / rises, slack.fall / falls, slack.gap / gaps
     of_rise, of_fall = int(min(rises, gaps) <= falls), int(min(falls, gaps) <= rises)
     work = len(ballot.votes) + len(factors)
-    for at in range(len(factors) - len(forest.roots) + forest.first_rule):
-        count, start = factors[at].count, stack.starts[at]
+    for index in range(len(factors) - len(forest.roots) + forest.first_rule):
+        count, start = factors[index].count, stack.starts[index]
         if count == 1:
             continue
         best, total, chosen = -FORBIDDEN, 0.0, start
@@ -119,7 +114,7 @@ def _vote(forest: Forest, stack: Stack, level: int, ballot: Ballot) -> int:
 @inlined
 def _wish(forest: Forest, node: int, weight: float, counts: Array, ballot: Ballot) -> None:
     condition, holes, votes = forest.nodes[node], forest.holes, ballot.votes
-    if slots_inside(condition, holes, counts) == width(forest, counts, condition.axis):
+    if is_settled(condition, holes, forest.first_slot, counts):
         return
     wishes = ballot.wishes[condition.axis]
     wishes.total += weight
@@ -154,20 +149,20 @@ def _choose_cut(forest: Forest, counts: Array, ballot: Ballot) -> bool:
                 if counts[slot] and below * above > balance:
                     balance, edge = below * above, slot
             above -= votes[slot].starts
+        # Where the wishes all agree, the most wished-for axis is still the one to settle.
         merit = np.sqrt(balance) + wishes.total / 10
         if merit > most:
             most, ballot.cut[0] = merit, forest.nodes[wishes.node]
             if edge != NONE:
                 is_mixed = forest.has_missing[axis] and counts[stop] > counts[stop - 1]
                 cut.start, cut.stop, cut.end_hole = start, stop - 1 if is_mixed else edge, 0
+    # A rule that the point breaks is settled first, unless no tree cares about its axes.
     for root in forest.roots[forest.first_rule :]:
         node = leaf_of(forest.nodes, forest.holes, ballot.point, root)
         is_broken, is_urgent = forest.payloads[node].accepted == -FORBIDDEN, most > 0
         while is_broken and node != root:
             condition = forest.nodes[node]
-            is_open = slots_inside(condition, forest.holes, counts) < width(
-                forest, counts, condition.axis
-            )
+            is_open = not is_settled(condition, forest.holes, forest.first_slot, counts)
             if is_open and (ballot.wishes[condition.axis].total or not is_urgent):
                 ballot.cut[0], most = condition, 1.0
             node = condition.parent

@@ -1,5 +1,6 @@
 """Runs the local search and the branch and bound in rounds, so that timing changes no result."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,14 +11,15 @@ from fairverify._engines.pairs.branching import branch, new_ballot
 from fairverify._engines.pairs.climbing import climb, new_climber
 from fairverify._engines.pairs.layout import FORBIDDEN, Layout, lay_out
 from fairverify._engines.pairs.leaf_pairs import list_pairs
-from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES, PairProblem
+from fairverify._engines.pairs.problem import SIDES, PairProblem
 from fairverify._ir.arrays import Ints
 from fairverify._jit import Array
-from fairverify._models.prediction.rows import cores
+from fairverify._models.prediction.rows import cores, favoured
 
 # A round's work for each worker. Each takes some milliseconds.
 _WALKS, _BRANCHING_WORK = 50_000, 4_000_000
-_ROUNDS_ALONE = 2
+# These take about as long as listing the pairs, which they often make needless.
+_FIRST_CLIMBS = 5
 _MOST_BYTES = 2**30
 
 
@@ -26,38 +28,46 @@ def find_pair(problem: PairProblem, seed: int, jobs: int | None, clock: Clock) -
     if (layout := lay_out(problem)) is None:
         return None
     seeds = np.random.SeedSequence(seed)
-    workers = [_Worker(problem, layout, seeds.spawn(1)[0])]
+    first = _Worker(problem, layout, seeds)
     with clock.paused():
         # With no budget this only loads the kernel, or compiles it after an install.
-        workers[0].climb(0)
-    # Listing the pairs takes about as long as this.
-    if (point := workers[0].climb(_WALKS + 10 * len(layout.forest.nodes))) is None:
-        pairs, starts = list_pairs(layout, clock)
-        if not np.diff(starts).all():
-            return None
-        workers[0].take(whole_space(layout.forest, pairs, starts))
-        with clock.paused():
-            workers[0].branch(0)
-        jobs = min(jobs or cores(), max(_MOST_BYTES // pairs.nbytes, 1))
-        with ThreadPoolExecutor(jobs) as pool:
-            rounds = 0
-            while point is None and any(worker.depth for worker in workers):
-                clock.check()
-                if (rounds := rounds + 1) > _ROUNDS_ALONE:
-                    workers += [
-                        _Worker(problem, layout, s) for s in seeds.spawn(jobs - len(workers))
-                    ]
-                for idle in (worker for worker in workers if not worker.depth):
-                    max(workers, key=lambda worker: worker.depth).share_with(idle)
-                found = list(pool.map(_Worker.run, workers))
-                point = next((each for each in found if each is not None), None)
+        first.climb(0)
+    for _ in range(_FIRST_CLIMBS):
+        clock.check()
+        if (point := first.climb(_WALKS + len(layout.forest.nodes))) is not None:
+            break
+    else:
+        point = _in_rounds(first, lambda: _Worker(problem, layout, seeds), jobs or cores(), clock)
     return None if point is None else layout.cells[point[layout.axes]]
 
 
+def _in_rounds(
+    first: "_Worker", new_worker: Callable[[], "_Worker"], jobs: int, clock: Clock
+) -> Array | None:
+    pairs, starts = list_pairs(first.layout, clock)
+    if not np.diff(starts).all():
+        return None
+    first.take(whole_space(first.layout.forest, pairs, starts))
+    with clock.paused():
+        first.branch(0)
+    workers, jobs = [first], min(jobs, max(_MOST_BYTES // pairs.nbytes, 1))
+    with ThreadPoolExecutor(jobs) as pool:
+        while any(worker.depth for worker in workers):
+            clock.check()
+            for idle in (worker for worker in workers if not worker.depth):
+                max(workers, key=lambda worker: worker.depth).share_with(idle)
+            for point in pool.map(_Worker.run, workers):
+                if point is not None:
+                    return point
+            # Each needs a copy of the pairs, so more join only as the question proves hard.
+            workers += [new_worker() for _ in workers[: jobs - len(workers)]]
+    return None
+
+
 class _Worker:
-    def __init__(self, problem: PairProblem, layout: Layout, seed: np.random.SeedSequence) -> None:
-        self._models, self._layout, forest = problem.models, layout, layout.forest
-        self._climber, self._ballot = new_climber(forest, seed), new_ballot(forest)
+    def __init__(self, problem: PairProblem, layout: Layout, seeds: np.random.SeedSequence) -> None:
+        self._models, self.layout, forest = problem.models, layout, layout.forest
+        self._climber, self._ballot = new_climber(forest, seeds.spawn(1)[0]), new_ballot(forest)
         scores = np.abs(forest.payloads["accepted"])
         self._noise = float(scores[scores != FORBIDDEN].sum() / max(np.count_nonzero(scores), 1))
         self.depth = 0
@@ -77,23 +87,19 @@ class _Worker:
         return self.climb(_WALKS) if point is None and self.depth else point
 
     def climb(self, walks: int) -> Array | None:
-        is_found = climb(self._layout.forest, self._climber, self._noise, walks)
+        is_found = climb(self.layout.forest, self._climber, self._noise, walks)
         return self._climber.point if is_found else None
 
     def branch(self, work: int) -> Array | None:
         pairs, starts, *rows = self._stack
         if len(self._stack.slacks) < self.depth + 16:
-            grown = (np.resize(each, (2 * self.depth + 32, *each.shape[1:])) for each in rows)
+            grown = (np.resize(each, (self.depth * 5 // 4 + 32, *each.shape[1:])) for each in rows)
             self._stack = Stack(pairs, starts, *grown)
-        forest, ballot = self._layout.forest, self._ballot
+        forest, ballot = self.layout.forest, self._ballot
         self.depth, listed = branch(forest, self._stack, ballot, self.depth, work)
         if not listed:
             return None
-        accepted = [self._accepts(side, ballot.leaves[:listed]) for side in SIDES]
-        flips = accepted[ACCEPTED] & ~accepted[REFUSED]
+        cells = self.layout.cells[ballot.points[:listed].T[self.layout.axes]]
+        refused, accepted = (favoured(self._models[side], [*cells[side]], 1) for side in SIDES)
+        flips = accepted & ~refused
         return ballot.points[flips.argmax()] if flips.any() else None
-
-    def _accepts(self, side: int, leaves: Array) -> Array:
-        model, roots = self._models[side], self._layout.roots[side]
-        own = leaves[:, self._layout.forest.roots.searchsorted(roots)] - roots
-        return model.favours(tree.value[at] for tree, at in zip(model.trees, own.T, strict=True))

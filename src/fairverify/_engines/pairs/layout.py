@@ -111,8 +111,10 @@ def lay_out(problem: PairProblem) -> Layout | None:
             nodes[field][children[inner]] = values
         nodes[name][inner] = children[inner]
 
-    own = margins[REFUSED].scores
-    scores = np.concatenate([*own, *(own[at] for at in doubled), *(r.value[:, 0] for r in rules)])
+    by_tree = margins[REFUSED].scores
+    scores = np.concatenate(
+        [*by_tree, *(by_tree[at] for at in doubled), *(r.value[:, 0] for r in rules)]
+    )
     payloads = np.zeros(len(nodes), PAYLOAD)
     payloads["refused"][:-1] = np.where(tree_of < first_rule, scores * ~is_copy, -scores)
     payloads["accepted"][:-1] = scores * ~np.isin(tree_of, doubled)
