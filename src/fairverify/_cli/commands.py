@@ -104,6 +104,7 @@ def with_flags(
         _parameter(name, Annotated[str, typer.Argument(metavar=each.metavar, help=each.help)])
         for name, each in command.arguments.items()
     ]
+    parameters = [each.replace(default=own[each.name].default) for each in parameters]
     for name, option in {**command.options, **required}.items():
         is_required = name in required and option.default is None
         is_required |= name in own and own[name].default is inspect.Parameter.empty
