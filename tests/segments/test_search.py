@@ -68,13 +68,13 @@ def test_the_worst_segment_is_that_of_brute_force(seed):
     assert max(s for s, has_enough in scores(target, worst) if has_enough) == pytest.approx(best)
     if seed % 3:
         hidden = [score for score, has_enough in found if not has_enough]
-        assert search.hidden == pytest.approx(max([0, *hidden]))
+        assert search.hidden.max() == pytest.approx(max([0, *hidden]))
 
     # The chance of error is shared among at least the distinct comparisons.
     counted = np.isin(groups, list(bars)) & (True if people is None else people > 0)
     distinct = {(mask & counted).tobytes(): mask for mask in masks if (counted & ~mask).any()}
     least = sum(enough for mask in distinct.values() for _, enough in scores(target, mask))
-    assert least <= search.tested <= sum(enough for _, enough in found)
+    assert least <= search.tested.sum() <= sum(enough for _, enough in found)
 
 
 @pytest.mark.parametrize("counts", [(3, 40, 30, 50), (0, 30, 9, 9), (70, 100, 500, 500)])

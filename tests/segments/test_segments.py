@@ -84,7 +84,7 @@ def test_each_condition_gives_audit_the_same_counts(form, tmp_path):
         groups = audit["views"][0]["groups"]
         assert sum(group["rows"] for group in groups) == segment.rows
         rates = sorted(Fraction(group["rates"]["positive"]["lower"]) for group in groups)
-        assert rates[0] / rates[1] == segment.ratio.value
+        assert rates[0] / rates[1] == segment.figure.value
 
 
 def test_error_rates_equal_brute_force():

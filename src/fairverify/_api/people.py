@@ -106,12 +106,12 @@ def segments(
     -------
     SegmentReport
         The `verdict`, the number `searched`, and the worst `segments`. Each has `where`, a
-        condition that `given` takes, and its `ratio` or `error_rate` with an interval.
+        condition that `given` takes, and as `figure` its ratio or error rate.
 
     Examples
     --------
     >>> found = fairverify.segments(frame, decisions="hired", positive=1, sensitive="sex")
-    >>> found.verdict, found.segments[0].where, found.segments[0].ratio
+    >>> found.verdict, found.segments[0].where, found.segments[0].figure
     """
     options = options_of("segments", locals())
     from fairverify._analyses.segments.run import analyse

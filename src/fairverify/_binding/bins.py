@@ -98,7 +98,7 @@ def of_levels(
     count = int(is_named.sum())
     recoded = narrow(np.where(is_named, is_named.cumsum() - 1, count), count + 1).take(codes)
     names = tuple(itertools.compress(levels, is_named))
-    is_identifier = _identifies(name, np.count_nonzero(people), people.sum(), is_serial=True)
+    is_identifier = _identifies(name, int(np.count_nonzero(people)), people.sum(), is_serial=True)
     size = int(recoded.max()) + 1
     return Binned(recoded, 0, count, size, name, names, is_identifier=is_identifier)
 
@@ -130,7 +130,7 @@ def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -
 
     borders = tuple(zip(printed(distinct[above - 1]), printed(distinct[above]), strict=True))
     are_single = len(distinct) <= bins and len(ordered[finite]) == len(ordered)
-    is_serial = len(distinct) > 0 and np.ptp(distinct) < 2 * len(distinct)
+    is_serial = len(distinct) > 0 and float(np.ptp(distinct)) < 2 * len(distinct)
     is_identifier = column.whole and _identifies(column.name, len(distinct), before[-1], is_serial)
     singles = tuple(printed(distinct)) if are_single else ()
     axis = codes, count, len(names), count + len(names)

@@ -113,7 +113,8 @@ def searched_figures(
     }
     given = [cohort.product for cohort in (*study.pair, *study.pooled)]
     products = [*dict.fromkeys([*given, *(p for pair in changed.values() for p in pair)])]
-    rates, stop = dict.fromkeys(products, ANY_RATE), "time-limit"
+    rates = dict.fromkeys(products, ANY_RATE)
+    stop: Stop | None = "time-limit"
     if budget.time_limit:
         found = proved_bounds(event, products, budget, _leading)
         rates, stop = dict(zip(products, found.bounds, strict=True)), found.stop

@@ -9,6 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from sympy import S
@@ -39,7 +40,7 @@ from fairverify._clock import Clock
 from fairverify._engines.probabilities import Favoured
 from fairverify._engines.search_options import Stop
 from fairverify._errors import InputError
-from fairverify._ir.arrays import BigInts, Floats, Ints
+from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.bound import ZERO, Bound, ratio
 from fairverify._ir.describe import group_name
 from fairverify._metrics.grouping import Grouping
@@ -61,6 +62,7 @@ def analyse(dataset: Dataset, options: Options) -> ProxyReport:
             "--within. Use --given to look inside a stratum."
         )
     grouping = Grouping(replace(people.problem, labels=None), *people.shares)
+    report: tuple[Any, ...]
     if grouping.attributes:
         report = _Attribution(people, grouping, options, notes).report()
     else:
@@ -115,11 +117,11 @@ class _Attribution:
         self.rates = {group: sample["positive"] for group, (sample,) in samples if sample}
         self.sides = self._compared()
         self.pairing = self._pairing()
-        self.pair = (self.pairing.high, self.pairing.low) if self.pairing else ()
+        self.pair = [self.pairing.high, self.pairing.low] if self.pairing else []
 
     def report(self) -> tuple[tuple[Proxy, ...], tuple[ValueProxy, ...], ExplainedGap | None]:
         variables = [column.variable for column in self.columns if column.variable is not None]
-        swaps, surveys = Swaps(self.study, self.options.budget), dict[int | None, list[Survey]]()
+        swaps, surveys = Swaps(self.study, self.options.budget), dict[Any, list[Survey]]()
         if self.pair:
             surveys = swaps.survey(variables, self.clock.part(_SHARE_OF_TIME))
         counts = [self._count(column.codes, len(column.conditions)) for column in self.columns]
@@ -162,7 +164,7 @@ class _Attribution:
             for group, rate in self.rates.items()
         }
         question = self.options.question
-        least = max(question.min_group_size or 0, question.min_share * self.people.size)
+        least = max(question.min_group_size or 0, math.ceil(question.min_share * self.people.size))
         if question.min_group_size is None and self.population == "observed":
             large = {group for group, side in sides.items() if side.rows >= SMALL_GROUP}
             if large.difference(self.references) and len(large.union(self.references)) > 1:
@@ -196,7 +198,7 @@ class _Attribution:
         direct = [variable for variable, names in readers.items() if names]
         everybody = [table.sum(axis=0) for table in self.counts]
         for group in self.pair:
-            weights: list[Floats | None] = [None, None]
+            weights: list[Any] = [None, None]
             if self.population == "observed":
                 rows, parts = [*grouping.members(np.arange(len(self.people.rows)))][group]
                 size = len(self.people.rows)

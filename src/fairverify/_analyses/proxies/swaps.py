@@ -20,7 +20,7 @@ from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints, nar
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import Model
-from fairverify._models.prediction.rows import favoured, nanoseconds_a_row
+from fairverify._models.prediction.rows import favoured, nanoseconds_a_row, pack
 from fairverify._options import Budget
 
 _FIRST_DRAWS, _LARGEST_ROUND, _SURVEYED, _CELLS_AT_ONCE = 256, 1 << 16, 8_000, 10_000_000
@@ -94,6 +94,8 @@ class Survey:
 class Swaps:
     def __init__(self, study: Study, budget: Budget) -> None:
         self.study, self.budget, self.draws = study, budget, 0
+        if len(study.model.trees) > 1 and not study.model.call:
+            pack(study.model)
         self._random, self._seconds = np.random.default_rng([budget.seed, *b"swaps"]), 0.0
 
     def survey(self, variables: Sequence[int], clock: Clock) -> dict[int, list[Survey]]:

@@ -37,7 +37,7 @@ class Value:
 
 
 def untested_values(
-    column: ProxyColumn, counts: BigInts, people: Floats, pair: Sequence[int]
+    column: ProxyColumn, counts: BigInts, people: Ints, pair: Sequence[int]
 ) -> list[Value]:
     """Choose those that tell the groups apart best."""
     named = np.array([condition is not None for condition in column.conditions])
@@ -51,7 +51,7 @@ def untested_values(
 def tested_values(
     column: ProxyColumn,
     counts: BigInts,
-    people: Floats,
+    people: Ints,
     pair: Sequence[int],
     study: Study,
     surveys: Sequence[Survey],
@@ -77,7 +77,7 @@ def tested_values(
     for sign, group, survey in zip((1, -1), study.pair, surveys, strict=False):
         shares, pooled = group.shares[column.variable], study.pooled[0].shares[column.variable]
         carried += sign * _lost(shares, pooled, survey, starts, stops)
-    carrying = sorted(ranked, key=lambda run: -abs(round(carried[run], 12)))
+    carrying = sorted(ranked, key=lambda run: -abs(float(carried[run])))
     most = 1 if is_number else _how_many(ranked)
     values = []
     for run in dict.fromkeys(carrying[:1] if most == 1 else carrying[:most] + ranked[:most]):
@@ -94,9 +94,7 @@ def _how_many(values: Sequence[object]) -> int:
     return 1 if len(values) == 2 else _VALUES_PER_COLUMN
 
 
-def _by_contrast(
-    insides: BigInts, totals: BigInts, people: Floats, pair: Sequence[int]
-) -> list[int]:
+def _by_contrast(insides: BigInts, totals: BigInts, people: Ints, pair: Sequence[int]) -> list[int]:
     """List the values that may be named, by how much their share differs between the pair."""
     contrast = sizes = insides.sum(axis=0)
     if pair:

@@ -2,23 +2,22 @@
 
 import itertools
 import math
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from fairverify._analyses.segments.columns import condition
-from fairverify._analyses.segments.findings import Count, Finding, Interval, Overall
+from fairverify._analyses.segments.report import Count, Finding, Interval
 from fairverify._assumptions import Answer
 from fairverify._binding.bins import Binned, head_counts
 from fairverify._clock import Clock
-from fairverify._engines.segments.axes import Segment, rows_inside, seconds_needed, segment_count
+from fairverify._engines.segments.axes import Segment, rows_inside, segment_count
 from fairverify._engines.segments.cubes import gap_score
 from fairverify._engines.segments.search import Search, Space, Target
-from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import rational
 from fairverify._ir.describe import group_name
@@ -28,8 +27,14 @@ from fairverify._models.prediction.rows import cores
 
 # Two segments are near copies if this share of the rows in either are in both.
 _NEAR_COPY = 0.5
+# Of the segments' chance of error. The shorter ones are far fewer, so the rest goes a long way.
+_FOR_LONGEST = 0.85
+# Up to this limit, a pair that is on it one way round is well clear of it the other way.
+_ONE_WAY = Fraction(9, 10)
 # A few people never show anything without an allowance for chance.
 USUAL_CONFIDENCE = 0.95
+# A finding, and the rows of its segment.
+Placed = tuple[Finding, Bools]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +44,17 @@ class View:
     names: Sequence[Mapping[str, str]]
     target: Target
 
-    def counts(self, rows: Bools | slice = slice(None)) -> list[Count]:
+    @cached_property
+    def totals(self) -> list[Count]:
+        return self.counts(slice(None))
+
+    @property
+    def share_of_pairs(self) -> float:
+        """As in an audit, two groups that are compared both ways round count as one pair."""
+        bars = self.target.bars
+        return len({*map(frozenset, bars)}) / len(bars) if max(bars.values()) <= _ONE_WAY else 1
+
+    def counts(self, rows: Bools | slice) -> list[Count]:
         target = self.target
         classes = 2 * (target.groups[rows].astype(np.intp) + 1) + target.hits[rows]
         people = None if target.people is None else target.people[rows]
@@ -57,16 +72,16 @@ def views_of(whole: Comparisons, least: int) -> Iterator[View]:
         view = View(
             [{}], Target(np.minimum(labels, 0), labels != people.favoured, {}, least, heads)
         )
-        (everyone,) = view.counts()
+        (everyone,) = view.totals
         if everyone.people:
             allowed = question.max_gap if "max_gap" in whole.options.given else 0
-            view.target.bars[0, 0] = Fraction(everyone.hits, everyone.people) + allowed
+            view.target.bars[0, 0] = everyone.rate + allowed
         yield view
         return
     for compared, findings in zip(whole.views, whole.judgement.findings, strict=True):
         groups = compared.grouping.problem.row_groups
         view = View(compared.grouping.names, Target(groups, people.favoured, {}, least, heads))
-        rates = [Fraction(count.hits, count.people or 1) for count in view.counts()]
+        rates = [count.rate for count in view.totals]
         failing = {g for g, found in findings[RATIO].groups.items() if found.verdict == "violated"}
         for group, base in itertools.permutations(compared.compared, 2):
             if compared.named in (None, base):
@@ -75,147 +90,113 @@ def views_of(whole: Comparisons, least: int) -> Iterator[View]:
         yield view
 
 
-def refuse_if_too_large(
-    views: Sequence[View], columns: Sequence[Binned], depth: int, seconds: float, jobs: int
-) -> None:
-    shapes = [(len({*itertools.chain(*v.target.bars)}), len(v.target.bars)) for v in views]
-
-    def fits(some: Sequence[Binned], conditions: int) -> bool:
-        needed = sum(seconds_needed(some, conditions, *shape) for shape in shapes)
-        return needed < seconds * jobs
-
-    if fits(columns, depth):
-        return
-    simplest = sorted(columns, key=lambda column: (column.size, len(column.spans)))
-    count = bisect_left(range(1, len(columns)), True, key=lambda n: not fits(simplest[:n], depth))
-    ways = [f"--depth {less}" for less in range(depth - 1, 0, -1) if fits(columns, less)][:1]
-    ways += [f"--by for {count:,} columns, as {listing(c.name for c in simplest[:count])}"][:count]
-    raise InputError(
-        f"A search of {len(columns):,} columns at --depth {depth} is too large for {seconds:g} "
-        "seconds, or for memory. "
-        + (f"It would fit with {', or with '.join(ways)}. " if ways else "")
-        + "Fewer --bins, a --reference, --no-cross or a longer --time-limit can help too."
-    )
-
-
 class Hunt:
-    """Half the chance of error goes to the whole table, and half is shared by all comparisons."""
+    """Half the chance of error goes to the whole table, and half to the comparisons in segments."""
 
     def __init__(
-        self,
-        whole: Comparisons,
-        columns: Sequence[Binned],
-        space: Space,
-        views: Sequence[View],
-        clock: Clock,
+        self, whole: Comparisons, space: Space[Binned], views: Sequence[View], clock: Clock
     ) -> None:
-        self.whole, self.columns = whole, columns
-        jobs = whole.options.budget.jobs or cores()
+        self.whole, self.columns, self.views = whole, space.axes, views
+        jobs, depth = whole.options.budget.jobs or cores(), len(space.combinations)
         self.searches = {v: Search(space, v.target, jobs, clock) for v in views if v.target.bars}
-        self.tested = sum(search.tested for search in self.searches.values())
-        self.is_complete = all(search.is_complete for search in self.searches.values())
-        # After a search that was cut short, the chance is shared by all that it could have tested.
-        most = segment_count(columns, len(space.combinations)) * sum(
-            len(v.target.bars) for v in views
-        )
-        chance = 1 - (whole.confidence or USUAL_CONFIDENCE)
-        self.tail = chance / 2 / max(self.tested if self.is_complete else most, 1)
-        alone = views[: len(whole.people.problem.attributes)]
-        self.is_empty = not self.tested or not all(view.target.bars for view in alone)
+        self.is_complete = not clock.ran_out
+        self.tested, comparisons = np.zeros((2, depth))
+        for view, search in self.searches.items():
+            self.tested += search.tested
+            # After a search that was cut short, all that it could have tested count.
+            most = segment_count(self.columns, depth) * len(view.target.bars)
+            comparisons += search.tested * view.share_of_pairs if self.is_complete else most
+        shares = np.full(depth, (1 - _FOR_LONGEST) / max(depth - 1, 1))
+        shares[-1] = 1 - shares[:-1].sum()
+        chance = (1 - (whole.confidence or USUAL_CONFIDENCE)) / 2
+        # By number of conditions, the chance that each end of an interval is wrong.
+        self.tails = np.minimum.accumulate(chance * shares / np.maximum(comparisons, 1))
 
     @property
     def hides_much(self) -> bool:
         """Whether a segment that was left out for its few people scores enough to be tested."""
-        hidden = max((search.hidden for search in self.searches.values()), default=0)
-        return hidden > NormalDist().inv_cdf(self.tail) ** 2
+        needed = [NormalDist().inv_cdf(tail) ** 2 for tail in self.tails]
+        return any((search.hidden > needed).any() for search in self.searches.values())
 
     def findings(self, most: int) -> list[Finding]:
         """Find the worst segments of each view, and fold the near copies together."""
-        kept: list[tuple[Finding, Bools]] = []
+        kept: list[Placed] = []
         for view, search in self.searches.items():
             listed = len(kept)
             for segment in itertools.islice(search.worst(), 2 * most):
-                rows = rows_inside(self.columns, segment)
-                kept = _folded(
-                    [*kept, *((found, rows) for found in self._tested(view, segment, rows))]
-                )
+                kept = _folded([*kept, *self._tested(view, segment)])
                 if len(kept) - listed >= most:
                     break
+            # A short segment can be significant where a longer one with a higher score is not.
+            if not any(finding.significant for finding, _ in kept):
+                shorter = [found for short in search.leaders for found in self._tested(view, short)]
+                kept = _folded([*kept, *(found for found in shorter if found[0].significant)])
         return [finding for finding, _ in kept]
 
-    def overall(self) -> tuple[Overall, ...]:
-        """Give the whole table's error rate, or each view's least ratio as an audit judges it."""
-        if not self.whole.groupings:
-            return tuple(Overall((), view.counts()[0].rate, None, None) for view in self.searches)
-        limit, views = rational(self.whole.options.question.min_ratio), self.whole.views
-        found = [findings[RATIO] for findings in self.whole.judgement.findings]
-        return tuple(
-            Overall(view.grouping.attributes, ratio.value.lower, limit, ratio.verdict)
-            for view, ratio in zip(views, found, strict=True)
-            if ratio.value
-        )
-
     def answer(self, findings: Sequence[Finding]) -> Answer:
-        """Give the verdict, with `holds` for `none-found`."""
+        """Give the verdict, with `holds` for `none-found`. Significant findings come first."""
         if self.whole.groupings and self.whole.judgement.verdict == "violated":
             return self.whole.answer
-        for finding in (finding for finding in findings if finding.significant):
-            who = f"for {group_name(finding.group)} " if finding.group else ""
-            return Answer("violated", f"{who}where {finding.where}")
-        if self.is_complete and not self.is_empty:
+        if findings and (first := findings[0]).significant:
+            who = f"for {group_name(first.group)} " if first.group else ""
+            return Answer("violated", f"{who}where {first.where}")
+        if not self.is_complete:
+            return Answer("undecided", "time ran out")
+        alone = self.views[: len(self.whole.people.problem.attributes)]
+        if self.tested.any() and all(view.target.bars for view in alone):
             return Answer("holds")
-        return Answer("undecided", "nothing can be compared" if self.is_complete else "out of time")
+        return Answer("undecided", "nothing can be compared")
 
-    def _tested(self, view: View, segment: Segment, rows: Bools) -> list[Finding]:
+    def _tested(self, view: View, segment: Segment) -> list[Placed]:
         """Give the group that does worst in a segment, and any other that clearly falls short."""
         where = " and ".join(condition(self.columns[at], span) for at, span in segment.items())
-        counts, target, found = view.counts(rows), view.target, []
+        rows, target = rows_inside(self.columns, segment), view.target
+        scored: list[tuple[float, Fraction, Count, Count | None]] = []
+        counts = view.counts(rows)
         size = int(rows.sum() if target.people is None else target.people[rows].sum())
         for (group, reference), bar in target.bars.items():
             count, base = counts[group], None if group == reference else counts[reference]
             if min(count.people, counts[reference].people) < target.least:
                 continue
-            if base is None and (excess := Fraction(count.hits, count.people) - bar) > 0:
-                share = count.people / view.counts()[0].people
-                found.append((math.sqrt(share) * excess, bar, count, base))
-            elif base and count.hits * base.people < bar * base.hits * count.people:
+            if base is None and count.rate > bar:
+                share = count.people / view.totals[0].people
+                scored.append((math.sqrt(share) * (count.rate - bar), bar, count, base))
+            elif base and count.rate < bar * base.rate:
                 score = gap_score(count.hits, count.people, base.hits, base.people, float(bar))
-                found.append((score, bar, count, base))
+                scored.append((score, bar, count, base))
         worst: dict[str, Finding] = {}
-        for score, bar, count, base in sorted(found, key=lambda scored: -scored[0]):
+        for score, bar, count, base in sorted(scored, key=lambda entry: -entry[0]):
             if (name := group_name(count.group)) not in worst:
-                figure = self._figure(count, base)
+                figure = self._figure(count, base, self.tails[len(segment) - 1])
                 is_beyond = figure.high < bar if base else figure.low > bar
                 is_clear = is_beyond or not self.whole.confidence
                 worst[name] = Finding(
                     where, size, score, is_clear, rational(bar), figure, count, base
                 )
-        return [f for place, f in enumerate(worst.values()) if f.significant or not place]
+        return [(f, rows) for place, f in enumerate(worst.values()) if f.significant or not place]
 
-    def _figure(self, count: Count, base: Count | None) -> Interval:
-        value = count.rate / base.rate if base else count.rate
+    def _figure(self, count: Count, base: Count | None, tail: float) -> Interval:
+        value = rational(count.rate / base.rate if base else count.rate)
         if not self.whole.confidence:
             return Interval(value, float(value), float(value))
-        group, reference = (
-            Evidence([Proportion.counted(side.hits, side.people)]).band(self.tail)
-            for side in (count, base or count)
-        )
+        sides = [Proportion.counted(side.hits, side.people) for side in (count, base) if side]
+        band = Evidence(sides).band(tail)
         if base is None:
-            return Interval(value, group.low.item(), group.high.item())
-        inverse = least_ratio(reference, group).item()
-        return Interval(value, least_ratio(group, reference).item(), 1 / max(inverse, 1e-9))
+            return Interval(value, band.low.item(), band.high.item())
+        low, inverse = least_ratio(band, band.take([1, 0])).tolist()
+        return Interval(value, low, 1 / max(inverse, 1e-9))
 
 
-def _folded(found: Sequence[tuple[Finding, Bools]]) -> list[tuple[Finding, Bools]]:
+def _folded(found: Sequence[Placed]) -> list[Placed]:
     """Order findings, and keep the first of any about much the same rows and the same people."""
-    kept: list[tuple[Finding, Bools]] = []
-    for finding, rows in sorted(found, key=lambda pair: (not pair[0].significant, -pair[0].score)):
-        group = finding.group.items()
-        alike = (
-            inside
-            for other, inside in kept
-            if group <= other.group.items() or other.group.items() <= group
-        )
-        if all(np.count_nonzero(rows & o) < _NEAR_COPY * np.count_nonzero(rows | o) for o in alike):
-            kept.append((finding, rows))
+
+    def is_copy(new: Placed, old: Placed) -> bool:
+        fewer, more = sorted((new[0].group.items(), old[0].group.items()), key=len)
+        shared, joint = map(np.count_nonzero, (new[1] & old[1], new[1] | old[1]))
+        return fewer <= more and bool(shared >= _NEAR_COPY * joint)
+
+    kept: list[Placed] = []
+    for new in sorted(found, key=lambda placed: (not placed[0].significant, -placed[0].score)):
+        if not any(is_copy(new, old) for old in kept):
+            kept.append(new)
     return kept

@@ -1,13 +1,16 @@
 """The result of `segments`, and what it says."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Literal
 
-from fairverify._analyses.segments.findings import Count, Finding, Overall, Scope
-from fairverify._ir.bound import Bound
+from sympy import Rational
+
+from fairverify._assumptions import Answer
+from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._ir.describe import group_name
-from fairverify._report.cells import BLANK, Cell, Dot, count_cell, exact_cell, number_cell
+from fairverify._report.cells import Cell, Dot, count_cell, exact_cell, number_cell
 from fairverify._report.document import Document, Facts, Headline, Row, Shown, Table, Text
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
@@ -15,13 +18,67 @@ from fairverify._report.text import (
     confidence_words,
     counted,
     decimal,
-    in_words,
-    limit_text,
     percent,
 )
 
 SCHEMA = 1
 _MOST_SENTENCES, _LARGEST_DRAWN = 3, 2.0
+
+
+@dataclass(frozen=True)
+class Count:
+    """Some of a segment's people, and those of them who are selected, or decided wrongly."""
+
+    group: Mapping[str, str]
+    people: int
+    hits: int
+
+    @property
+    def rate(self) -> Fraction:
+        return Fraction(self.hits, self.people or 1)
+
+    def __str__(self) -> str:
+        return f"{percent(Bound.exactly(ratio(self.hits, self.people)))} of {self.people:,}"
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An exact value, and where the true one lies at the confidence."""
+
+    value: Rational
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A segment. Its `figure` is a group's ratio to its reference there, or else its error rate."""
+
+    where: str
+    rows: int
+    score: float
+    # Whether the whole interval lies beyond `bar`: the limit, or the whole table's own figure.
+    significant: bool
+    bar: Rational
+    figure: Interval
+    counted: Count
+    reference: Count | None
+
+    @property
+    def group(self) -> Mapping[str, str]:
+        return self.counted.group
+
+    def to_dict(self) -> dict[str, Any]:
+        found = {name: getattr(self, name) for name in ("where", "rows", "score", "significant")}
+        found["bar"] = fraction_text(self.bar)
+        figure = vars(self.figure) | {"value": fraction_text(self.figure.value)}
+        if self.reference is None:
+            counts = {"labelled": self.counted.people, "errors": self.counted.hits}
+            return found | counts | {"error_rate": figure}
+        for side, count in (("group", self.counted), ("reference", self.reference)):
+            found[side] = dict(count.group)
+            found |= {f"{side}_rows": count.people, f"{side}_selected": count.hits}
+        return found | {"ratio": figure}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +89,15 @@ class SegmentReport(SubjectResult, Gating):
     segments: tuple[Finding, ...]
     searched: int
     confidence: float
-    scope: Scope
-    overall: tuple[Overall, ...]
+    columns: tuple[str, ...]
+    depth: int
+    min_group_size: int
+    # Those of a group with a reference, in a segment that had enough people of both.
+    comparisons: int
+    # False where the time limit or Ctrl-C ended the search.
+    complete: bool
+    # What an audit says of the whole table or, without groups, its errors.
+    _overall: Answer | Count
     _subject: Subject
 
     @property
@@ -41,14 +105,14 @@ class SegmentReport(SubjectResult, Gating):
         return {"none-found": 0, "violated": 1, "undecided": 3}[self.verdict]
 
     def to_dict(self) -> dict[str, Any]:
+        whole = self._overall
         return {
             "schema": SCHEMA,
-            "verdict": self.verdict,
-            "confidence": self.confidence,
-            "searched": self.searched,
-            **asdict(self.scope),
-            "columns": list(self.scope.columns),
-            "overall": [whole.to_dict() for whole in self.overall],
+            **{name: value for name, value in vars(self).items() if not name.startswith("_")},
+            "columns": list(self.columns),
+            "overall": {"error_rate": str(whole.rate)}
+            if isinstance(whole, Count)
+            else {"verdict": whole.verdict},
             "segments": [segment.to_dict() for segment in self.segments],
             **self._subject.to_dict(),
         }
@@ -57,13 +121,13 @@ class SegmentReport(SubjectResult, Gating):
         return f"<SegmentReport {self.verdict}, {counted(self.searched, 'segment')} searched>"
 
     def _document(self) -> Document:
-        subject, scope = self._subject, self.scope
+        subject = self._subject
         basis = "" if self.verdict == "undecided" else confidence_words(self.confidence)
         searched = (
-            f"{'All' if scope.complete else 'Only some of the'} {counted(self.searched, 'segment')}"
-            f" of up to {counted(scope.depth, 'condition')}, with numbers in {scope.bins} bins"
+            f"{'All' if self.complete else 'Only some of the'} {counted(self.searched, 'segment')}"
+            f" of up to {counted(self.depth, 'condition')}"
         )
-        facts = [("Searched", searched), ("Columns", ", ".join(scope.columns))]
+        facts = [("Searched", searched), ("Columns", ", ".join(self.columns))]
         sentences = [*map(self._sentence, self.segments)]
         return Document(
             Headline(self.verdict, basis, "", [*self._reasons()]),
@@ -78,20 +142,17 @@ class SegmentReport(SubjectResult, Gating):
         )
 
     def _reasons(self) -> Iterator[str]:
-        subject, least = self._subject, self.scope.min_group_size
+        subject, least = self._subject, self.min_group_size
         if self.verdict == "undecided" and subject.doubts:
             yield from subject.doubt_reasons()
-        for whole in self.overall:
-            if whole.limit is not None and whole.verdict != "holds":
-                figure = decimal(Bound.exactly(whole.value), apart_from=whole.limit)
-                ratio = f"its least ratio by {in_words(whole.attributes)} is {figure}"
-                if whole.verdict == "violated":
-                    yield f"The whole table fails: {ratio}. Segments are listed where it is worse."
-                elif len(whole.attributes) == 1:
-                    yield f"The whole table is not shown to meet the limit either: {ratio}."
-        clear = [segment for segment in self.segments if segment.significant]
+        whole, clear = self._overall, [segment for segment in self.segments if segment.significant]
+        if isinstance(whole, Answer) and whole.verdict == "violated":
+            yield f"The whole table fails: {whole.detail}. Segments are listed where it is worse."
+            clear = clear or [*self.segments[:1]]
         yield from map(self._sentence, clear[:_MOST_SENTENCES])
-        if not self.scope.complete:
+        if isinstance(whole, Answer) and whole.verdict == "undecided":
+            yield f"An audit of the whole table is undecided: {whole.detail}."
+        if not self.complete:
             yield "The search was cut short. Give it a longer --time-limit, or a lower --depth."
         elif self.verdict == "none-found":
             what = "a group below the limit" if subject.sensitive else "more errors than the table"
@@ -105,18 +166,14 @@ class SegmentReport(SubjectResult, Gating):
             yield f"No segment has {who} with {least:,} people. Try a lower --min-group-size."
 
     def _sentence(self, segment: Finding) -> str:
-        def share(count: Count) -> str:
-            return f"{percent(Bound.exactly(count.rate))} of {count.people:,}"
-
-        start, figure = f"Where {segment.where}, {share(segment.counted)}", segment.figure
+        start, figure = f"Where {segment.where}, {segment.counted}", segment.figure
         chance = "" if segment.significant else " That could be chance."
         if segment.reference is None:
-            overall = percent(Bound.exactly(self.overall[0].value))
-            return f"{start} decisions are wrong, against {overall} in the whole table.{chance}"
+            return f"{start} decisions are wrong, against {self._overall} in all.{chance}"
         ends = f" ({figure.low:.2f} to {figure.high:.2f})" if self.confidence else ""
         return (
             f"{start} with {group_name(segment.group)} are selected, against "
-            f"{share(segment.reference)} with {group_name(segment.reference.group)}: a ratio of "
+            f"{segment.reference} with {group_name(segment.reference.group)}: a ratio of "
             f"{decimal(Bound.exactly(figure.value), apart_from=segment.bar)}{ends}.{chance}"
         )
 
@@ -127,10 +184,10 @@ class SegmentReport(SubjectResult, Gating):
             value, low, high = (float(min(x, _LARGEST_DRAWN)) for x in vars(figure).values())
             dot = Dot(value, low, high, float(segment.bar), has_groups, verdict)
             groups = [segment.counted, segment.reference] if segment.reference else []
-            cells = [
+            cells: list[Cell | str] = [
                 segment.where,
                 count_cell(segment.rows),
-                *([group_name(count.group) for count in groups] or [BLANK, BLANK]),
+                *([group_name(count.group) for count in groups] or ["", ""]),
                 exact_cell(figure.value, segment.bar),
                 *map(number_cell, (figure.low, figure.high)),
                 Cell("yes" if segment.significant else "no", verdict=verdict),
@@ -139,8 +196,7 @@ class SegmentReport(SubjectResult, Gating):
             rows.append(Row(cells, is_idle=not segment.significant))
         measure = "Ratio" if has_groups else "Error rate"
         headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High", "Significant", ""]
-        limits = {limit_text(whole.limit) for whole in self.overall if whole.limit is not None}
-        limit = f"the limit, {''.join(limits)}, or the whole table's ratio where that fails"
+        limit = "the limit, or the whole table's ratio where that fails"
         legend = {
             "dot": "a group's selection rate over its reference's" if has_groups else "error rate",
             "reach": "where the true value lies, allowing for all the segments that were tried",
@@ -151,8 +207,8 @@ class SegmentReport(SubjectResult, Gating):
     def _meaning(self) -> Iterator[str]:
         if self.segments and self.confidence:
             yield (
-                f"Low and High allow for all {counted(self.scope.comparisons, 'comparison')} with "
-                f"at least {self.scope.min_group_size:,} people. Near copies are folded together."
+                f"Low and High allow for all {counted(self.comparisons, 'comparison')} with "
+                f"at least {self.min_group_size:,} people. Near copies are folded together."
             )
         if self.segments and self._subject.sensitive:
             yield (

@@ -1,21 +1,24 @@
 """One run of `segments`: the search, and the other readings that a pass must survive."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 
 import numpy as np
 
 from fairverify._analyses.segments.columns import searched_columns
-from fairverify._analyses.segments.findings import Scope
-from fairverify._analyses.segments.hunt import USUAL_CONFIDENCE, Hunt, refuse_if_too_large, views_of
+from fairverify._analyses.segments.hunt import USUAL_CONFIDENCE, Hunt, View, views_of
 from fairverify._analyses.segments.report import SegmentReport
 from fairverify._assumptions import Alternative, Answer, Assumption, earn
+from fairverify._binding.bins import Binned
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.people import People, people_of
 from fairverify._clock import Clock
-from fairverify._engines.segments.axes import segment_count
+from fairverify._engines.segments.axes import seconds_needed, segment_count
 from fairverify._engines.segments.search import Space
-from fairverify._errors import InputError
+from fairverify._errors import InputError, listing
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.readings import assumptions, under
 from fairverify._models.prediction.rows import cores
@@ -51,6 +54,29 @@ def _check(dataset: Dataset, options: Options) -> None:
         )
 
 
+def _refuse_if_too_large(
+    views: Sequence[View], columns: Sequence[Binned], depth: int, seconds: float, jobs: int
+) -> None:
+    shapes = [(len({*chain(*v.target.bars)}), len(v.target.bars)) for v in views]
+
+    def fits(some: Sequence[Binned], conditions: int) -> bool:
+        needed = sum(seconds_needed(some, conditions, *shape) for shape in shapes)
+        return needed < seconds * jobs
+
+    if fits(columns, depth):
+        return
+    simplest = sorted(columns, key=lambda column: (column.size, len(column.spans)))
+    count = bisect_left(range(1, len(columns)), True, key=lambda n: not fits(simplest[:n], depth))
+    ways = [f"--depth {less}" for less in range(depth - 1, 0, -1) if fits(columns, less)][:1]
+    ways += [f"--by for {count:,} columns, as {listing(c.name for c in simplest[:count])}"][:count]
+    raise InputError(
+        f"A search of {len(columns):,} columns at --depth {depth} is too large for {seconds:g} "
+        "seconds, or for memory. "
+        + (f"It would fit with {', or with '.join(ways)}. " if ways else "")
+        + "Fewer --bins, a --reference, --no-cross or a longer --time-limit can help too."
+    )
+
+
 class _Run:
     def __init__(self, people: People, options: Options) -> None:
         self.people, self.options, self.notes = people, options, list[str]()
@@ -60,9 +86,9 @@ class _Run:
         self.views = [*views_of(self.whole, self.least)]
         seconds = options.budget.time_limit if "time_limit" in options.given else _SECONDS
         jobs = min(options.budget.jobs or cores(), cores())
-        refuse_if_too_large(self.views, self.columns, self.depth, seconds, jobs)
+        _refuse_if_too_large(self.views, self.columns, self.depth, seconds, jobs)
         self.clock, self.space = Clock(seconds), Space(self.columns, self.depth)
-        self.hunt = Hunt(self.whole, self.columns, self.space, self.views, self.clock)
+        self.hunt = Hunt(self.whole, self.space, self.views, self.clock)
 
     def report(self) -> SegmentReport:
         hunt, show = self.hunt, self.options.segments.show
@@ -77,37 +103,32 @@ class _Run:
         )
         subject = Subject.of(self.people.dataset)
         subject = replace(subject, notes=(*self.notes, *subject.notes)).after(earned)
-        scope = Scope(
-            tuple(column.name for column in self.columns),
-            min(self.depth, len(self.columns)),
-            self.options.segments.bins,
-            self.least,
-            hunt.tested,
-            hunt.is_complete,
-        )
         return SegmentReport(
             "none-found" if earned.verdict == "holds" else earned.verdict,
             tuple(findings[:show]),
             segment_count(self.columns, self.depth),
             self.whole.confidence,
-            scope,
-            hunt.overall(),
+            tuple(column.name for column in self.columns),
+            min(self.depth, len(self.columns)),
+            self.least,
+            int(hunt.tested.sum()),
+            hunt.is_complete,
+            self.whole.answer if self.whole.groupings else self.views[0].totals[0],
             subject,
         )
 
     def _ask(self, people: People) -> Answer:
-        whole, columns, space = self.whole.again(people), self.columns, self.space
+        whole, space = self.whole.again(people), self.space
         views = [*views_of(whole, self.least)]
         if whole.groupings and whole.judgement.verdict == "violated":
             return whole.answer
         if people.rows is not self.people.rows:
-            columns = searched_columns(people, self.options, self.least, [])
-            space = Space(columns, self.depth)
+            space = Space(searched_columns(people, self.options, self.least, []), self.depth)
         elif not whole.groupings and np.array_equal(
             views[0].target.hits, self.views[0].target.hits
         ):
             return self.answer
-        hunt = Hunt(whole, columns, space, views, self.clock)
+        hunt = Hunt(whole, space, views, self.clock)
         return hunt.answer(hunt.findings(1))
 
     def _about_few(self) -> list[Assumption]:
@@ -120,7 +141,7 @@ class _Run:
         def answer() -> Answer | None:
             confidence = question.confidence or Fraction(str(USUAL_CONFIDENCE))
             whole = Comparisons(self.people, self.options.asking(confidence=confidence))
-            hunt = Hunt(whole, self.columns, self.space, [*views_of(whole, 1)], self.clock)
+            hunt = Hunt(whole, self.space, [*views_of(whole, 1)], self.clock)
             found = hunt.answer(hunt.findings(1))
             return None if found.verdict == "holds" else found
 

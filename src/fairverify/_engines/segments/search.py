@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from fairverify._engines.segments.axes import Axis, Segment, rows_inside
 from fairverify._engines.segments.cubes import LEFT_OUT, search_cubes
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._progress import progress
+
+Column = TypeVar("Column", bound=Axis)
 
 # The most rows and cubes in one task, which bound the wait after Ctrl-C.
 _TASK_ROWS, _TASK_CUBES = 100_000_000, 100
@@ -38,10 +41,10 @@ class Target:
     people: Floats | None = None
 
 
-class Space:
+class Space(Generic[Column]):
     """Every combination of up to `depth` columns, each of which is a cube, shortest first."""
 
-    def __init__(self, axes: Sequence[Axis], depth: int) -> None:
+    def __init__(self, axes: Sequence[Column], depth: int) -> None:
         self.axes = axes
         self.codes = np.stack([axis.codes for axis in axes], dtype=np.uint16, casting="unsafe")
         self.sizes = np.array([axis.size for axis in axes])
@@ -59,7 +62,7 @@ class Space:
 class Search:
     """Tries every segment of a space, unless the clock runs out."""
 
-    def __init__(self, space: Space, target: Target, jobs: int, clock: Clock) -> None:
+    def __init__(self, space: Space[Any], target: Target, jobs: int, clock: Clock) -> None:
         self.space, self.target, self.jobs, self.clock = space, target, jobs, clock
         # Only groups that are compared take room in the cubes.
         compared, pairs = np.unique(list(target.bars), return_inverse=True)
@@ -72,16 +75,18 @@ class Search:
         cubes = np.arange(space.firsts[-1])
         self._scores: Floats = np.full(len(cubes), -1.0)
         self._chosen = np.zeros((len(cubes), len(space.combinations)), np.int64)
+        self._tested, self._hidden = np.zeros((2, len(space.combinations)))
         with progress("Searching segments", 1) as advance:
             advance(0, "preparing; the first run also compiles")
             with clock.paused():
                 self._count(0, cubes[:0])
-            # The comparisons that had enough people, and the best score among the others.
-            self.tested, self.hidden = 0, 0.0
-            for done, tested, hidden in self._count_all(cubes):
-                self.tested, self.hidden = self.tested + tested, max(self.hidden, hidden)
-                advance(done)
-        self.is_complete = not clock.ran_out
+            self._count_all(cubes, advance)
+        # By number of conditions: the comparisons with enough people, and the others' best score.
+        self.tested, self.hidden = self._tested.copy(), self._hidden.copy()
+        ends = itertools.pairwise(space.firsts)
+        leaders = (first + self._scores[first:stop].argmax() for first, stop in ends)
+        # The worst segment of each length.
+        self.leaders = [self._segment(cube) for cube in leaders if self._scores[cube] >= 0]
 
     def worst(self) -> Iterator[Segment]:
         """Yield the worst segment, then a worst one among the rows outside it, and so on.
@@ -99,7 +104,7 @@ class Search:
             )
             cubes = cubes[self._scores[cubes] >= 0]
             self._scores[cubes] = -1
-            list(self._count_all(cubes))
+            self._count_all(cubes)
 
     def _segment(self, cube: int) -> Segment:
         space = self.space
@@ -108,8 +113,7 @@ class Search:
         ends = zip(columns.tolist(), space.spans[spans].tolist(), strict=True)
         return {column: (first, last) for column, (first, last) in sorted(ends)}
 
-    def _count_all(self, cubes: Ints) -> Iterator[tuple[float, int, float]]:
-        """Yield the share that is done after each task, and what its kernel returned."""
+    def _count_all(self, cubes: Ints, advance: Callable[[float], object] = float) -> None:
         step = max(min(_TASK_ROWS // len(self._classes), _TASK_CUBES, len(cubes) // self.jobs), 1)
         by_length = np.split(cubes, cubes.searchsorted(self.space.firsts[1:-1]))
         tasks = [
@@ -127,8 +131,11 @@ class Search:
                 self.clock.note_time_out()
                 return 0, 0.0
 
-            for done, found in enumerate(pool.map(run, tasks), 1):
-                yield done / len(tasks), *found
+            for done, (tested, hidden) in enumerate(pool.map(run, tasks)):
+                outer = tasks[done][0]
+                self._tested[outer] += tested
+                self._hidden[outer] = max(self._hidden[outer], hidden)
+                advance(done / len(tasks))
 
     def _count(self, outer: int, cubes: Ints) -> tuple[int, float]:
         space = self.space
