@@ -14,12 +14,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fairverify
 from benchmarks.commands import timed
 from tests.support.data import adult
 
+NUMBERS = ["age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week"]
 PEER = """
 import itertools, json, sys, time, pandas as pd, pysubgroup as ps
 codes, numbers, selectors = pd.read_csv(sys.argv[1]), sys.argv[2:], []
@@ -34,14 +36,25 @@ task = ps.SubgroupDiscoveryTask(
     codes, ps.BinaryTarget("wrong", True), selectors, ps.StandardQF(0.5), 10, 4,
     constraints=[ps.MinSupportConstraint(30)],
 )
-start = time.perf_counter()
+start = time.process_time()
 found = ps.DFS(ps.BitSetRepresentation).execute(task).to_descriptions()
-print(json.dumps([time.perf_counter() - start, found[0][0]]))
+print(json.dumps([time.process_time() - start, found[0][0]]))
 """
 
 
+def binned(table: pd.DataFrame) -> pd.DataFrame:
+    codes = table.apply(lambda column: column.factorize()[0])
+    for name in table.columns.intersection(NUMBERS):
+        ends = np.unique(np.quantile(table[name], np.arange(1, 8) / 8, method="higher"))
+        codes[name] = ends.searchsorted(table[name])
+    return codes
+
+
 def against_peer(python: str) -> None:
-    """Errors of a booster on Adult at depth 4. The peer is handed its bins, and ours are timed."""
+    """Errors of a booster on Adult at depth 4. The peer is handed its bins, and ours are timed.
+
+    Times are CPU seconds, so our second core is no advantage.
+    """
     table = adult()
     table["income"] = (table["income"] == ">50K").astype(int)
     inputs = pd.get_dummies(table.drop(columns="income"))
@@ -49,18 +62,14 @@ def against_peer(python: str) -> None:
     table["decided"] = model.fit(inputs, table["income"]).predict(inputs)
     seconds = []
     for _ in range(6):
-        start = time.perf_counter()
+        start = time.process_time()
         found = fairverify.segments(table, decisions="decided", positive=1, label="income", depth=4)
-        seconds.append(time.perf_counter() - start)
-    codes = table.drop(columns=["income", "decided"])
-    numbers = list(codes.select_dtypes("number"))
-    for name in numbers:
-        ends = np.unique(np.quantile(codes[name], np.arange(1, 8) / 8, method="higher"))
-        codes[name] = ends.searchsorted(codes[name])
+        seconds.append(time.process_time() - start)
+    codes = binned(table.drop(columns=["income", "decided"]))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "codes.csv"
         codes.assign(wrong=table["decided"] != table["income"]).to_csv(path, index=False)
-        theirs, score = json.loads(subprocess.check_output([python, "-c", PEER, path, *numbers]))
+        theirs, score = json.loads(subprocess.check_output([python, "-c", PEER, path, *NUMBERS]))
     ours, first = np.median(seconds[1:]), found.segments[0]
     print(f"FairVerify {ours:6.3f} s, {found.searched:,} segments, best {first.score:.9f}")
     print(f"pysubgroup {theirs:6.3f} s, best {score:.9f}: {theirs / ours:.0f} times as long")
@@ -74,8 +83,6 @@ def write_large(path: Path, rows: int) -> None:
     is_hurt = is_woman & (table["x3"] > 2) & (table["x17"] < 0.7) & (table["x30"] > 1)
     table["sex"] = np.where(is_woman, "F", "M")
     table["approved"] = (rng.random(rows) < np.where(is_hurt, 0.25, 0.5)).astype(int)
-    import polars as pl
-
     pl.DataFrame({name: table[name].to_numpy() for name in table}).write_csv(path)
 
 
@@ -94,32 +101,43 @@ def large(rows: int) -> None:
             )
 
 
+def drawn_segment(table: pd.DataFrame, conditions: int, rng: np.random.Generator) -> np.ndarray:
+    """Levels, or ranges of eighths, that about 1,000 rows meet."""
+    while True:
+        inside = np.ones(len(table), bool)
+        for name in rng.choice(table.columns, conditions, replace=False):
+            codes = table[name].to_numpy()
+            first, last = (
+                np.sort(rng.choice(codes, 2)) if name in NUMBERS else [rng.choice(codes)] * 2
+            )
+            inside &= (first <= codes) & (codes <= last)
+        if 950 <= inside.sum() <= 1050:
+            return inside
+
+
 def trials(runs: int) -> None:
-    """Adult's columns with shuffled groups, and decisions that are drawn at known rates."""
-    table, rng = adult().drop(columns=["income", "sex"]), np.random.default_rng(0)
-    places = {
-        "two conditions": (table["occupation"] == "Sales") & (table["age"] <= 25),
-        "three conditions": table["workclass"].eq("Private")
-        & table["age"].between(29, 41)
-        & table["education"].eq("Bachelors")
-        & table["age"].gt(33),
-    }
-    cases = {f"on the limit, rate {rate}": (rate, 0.8, False) for rate in (0.05, 0.5, 0.95)}
-    for name, inside in places.items():
-        cases |= {
-            f"{inside.sum():,} rows of {name} at 0.5, the rest at {rest}": (0.6, rest, inside)
-            for rest in (0.8, 1)
-        }
-    for name, (rate, rest, inside) in cases.items():
+    """Adult's columns with its sexes shuffled, and decisions that are drawn at known rates."""
+    table, rng = adult().drop(columns=["income", "fnlwgt", "education"]), np.random.default_rng(0)
+    women = table.pop("sex").eq("Female").to_numpy()
+    codes = binned(table)
+    cases = [(rate, 0.8, 0) for rate in (0.05, 0.5, 0.95)]
+    cases += [(rate, rest, length) for rate in (0.5, 0.6) for rest in (0.8, 1) for length in (2, 3)]
+    for rate, rest, conditions in cases:
         count = 0
         for _ in range(runs):
-            is_woman = rng.random(len(table)) < 0.5
+            is_woman = rng.permutation(women)
+            inside = conditions and drawn_segment(codes, conditions, rng)
             chance = rate * np.where(is_woman, np.where(inside, 0.5, rest), 1)
             drawn = table.assign(woman=is_woman, hired=rng.random(len(table)) < chance)
             found = fairverify.segments(drawn, decisions="hired", positive=True, sensitive="woman")
-            is_found = any(segment.significant for segment in found.segments)
-            count += found.verdict == "violated" if inside is False else is_found
-        print(f"{name}: {'violated' if inside is False else 'found'} in {count} of {runs}")
+            if conditions:
+                count += found.segments[0].significant
+            else:
+                count += found.verdict == "violated"
+        what = (
+            f"0.5 under {conditions} conditions: found" if conditions else "none planted: violated"
+        )
+        print(f"men's rate {rate}, ratio {rest} elsewhere, {what} in {count} of {runs}")
 
 
 if __name__ == "__main__":

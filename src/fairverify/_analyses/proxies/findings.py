@@ -1,5 +1,6 @@
 """What `proxies` finds, and its JSON form."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -33,7 +34,12 @@ class Amount:
             return Amount(bound)
         narrowest = (self.sampled or self.bound) - (other.sampled or other.bound)
         sampled = narrowest if self.sampled or other.sampled else None
-        return Amount(bound, round(float(self.best - other.best), 6), sampled)
+        return Amount(
+            bound,
+            round(float(self.best - other.best), 6),
+            sampled,
+            math.hypot(self.error, other.error),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         sampled = {"sampled": self.sampled.to_dict()} if self.sampled else {}

@@ -1,6 +1,5 @@
 """What can be proved under `independent`: which two groups to compare, and their figures."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,8 +19,6 @@ from fairverify._options import Budget
 _MOST_SEARCHED = 12
 # Two rates each for the gap, for direct use and for the largest part.
 _LEADING, _NARROW = 6, Rational(1, 200)
-# Drawn rates this far apart, over the root of the draws, differ by at least 4 standard errors.
-_CLEARLY_APART = 4
 _DRAWS_IN_ALL, _FEWEST_DRAWS = 40_000, 200
 
 
@@ -68,9 +65,8 @@ def find_pairing(
         cells = [np.concatenate(columns) for columns in zip(*tables, strict=True)]
         rates = event.happens(cells, budget.jobs).reshape(-1, draws).mean(axis=1)
         guesses = dict(zip(products, rates.tolist(), strict=True))
-        # The search for the gap itself confirms the order of two groups.
-        is_plain = len(products) == 2 and np.ptp(rates) > _CLEARLY_APART / math.sqrt(draws)
-        if is_plain or not budget.time_limit:
+        # The order of two groups is settled by their gap itself.
+        if len(products) == 2 or not budget.time_limit:
             return Pairing.of(dict.fromkeys(products, ANY_RATE), guesses, references)
 
     def pairing(bounds: Sequence[Bound]) -> Pairing:

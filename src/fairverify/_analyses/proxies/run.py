@@ -51,6 +51,8 @@ from fairverify._report.text import counted
 
 # Of the time limit: for choosing the two groups, for the survey, and at least for the draws.
 _SHARE_OF_TIME = 0.2
+# In seconds. A search for so many rates either closes at once, or does worse than draws.
+_BRIEF_SEARCH = 0.3
 
 
 def analyse(dataset: Dataset, options: Options) -> ProxyReport:
@@ -135,12 +137,13 @@ class _Attribution:
             for variable, (high, low) in surveys.items()
         }
         guesses |= {value.change: value.guess for value in values if value.change}
+        sizes = [self.rates[group].size for group in self.pair]
         explanation, parts = self._explain(swaps, guesses) if self.pair else (None, {})
         nothing, proxies = Amount(ZERO) if self.pair else None, []
         for column, table in pairs:
             variable = column.variable
             part = parts[changes[variable]] if variable in changes else nothing
-            interval = self._interval(part, surveys.get(variable, ()))
+            interval = self._interval(part, surveys.get(variable, ()), sizes)
             proxies.append(Proxy(column.name, column.use, revealed(table), part, *interval))
         by_value = [self._value_proxy(value, parts.get(value.change, nothing)) for value in values]
         return (
@@ -186,7 +189,9 @@ class _Attribution:
 
     def _budget(self, share: float) -> Budget:
         budget = self.options.budget
-        return replace(budget, time_limit=min(self.clock.left * share, budget.time_limit))
+        wants_proof = not budget.risk or self.options.given.keys() & {"tolerance", "time_limit"}
+        most = budget.time_limit if wants_proof else _BRIEF_SEARCH
+        return replace(budget, time_limit=min(self.clock.left * share, most))
 
     @cached_property
     def study(self) -> Study:
@@ -244,6 +249,13 @@ class _Attribution:
         # Compiling the search may have taken the time that was meant for the draws.
         seconds = max(self.clock.left, self.clock.limit * _SHARE_OF_TIME) * (stop != "interrupted")
         high, low, total, direct, *parts = swaps.amounts([*guesses], proved, Clock(seconds))
+        if total.best < 0 and len(self.sides) == 2:
+            self.pair.reverse()
+            high, low, total, direct, *parts = (
+                low,
+                high,
+                *map(Amount(ZERO).less, (total, direct, *parts)),
+            )
         sides = self.sides[self.pair[0]], self.sides[self.pair[1]]
         self.notes += [
             f"{group_name(side.group)} has only {counted(side.rows, 'row')}, so its frequencies "
@@ -277,12 +289,11 @@ class _Attribution:
         return explanation, dict(zip(guesses, parts, strict=True))
 
     def _interval(
-        self, part: Amount | None, surveys: Sequence[Survey]
+        self, part: Amount | None, surveys: Sequence[Survey], sizes: Sequence[float]
     ) -> tuple[float, float] | tuple[None, None]:
         """Allow for the rows being a sample of people, and for our own draws."""
         if part is None or not (confidence := self.options.question.confidence):
             return None, None
-        sizes = (self.rates[group].size for group in self.pair)
         variance = part.error**2 + sum(map(Survey.variance, surveys, sizes))
         margin = -NormalDist().inv_cdf(float(1 - confidence) / 2) * math.sqrt(variance)
         return round(float(part.best) - margin, 6), round(float(part.best) + margin, 6)

@@ -199,9 +199,9 @@ class Swaps:
         return [cells.take(rows) for cells in self.study.cells]
 
     def _pick(self, weights: Floats, size: int) -> Ints:
-        tops = weights.cumsum()
-        picked = (tops / tops[-1]).searchsorted(self._random.random(size), side="right")
-        return narrow(picked, len(weights))
+        held = narrow(np.flatnonzero(weights), len(weights))
+        times = self._random.multinomial(size, weights[held] / weights.sum())
+        return self._random.permutation(held.repeat(times))
 
     def _losses(
         self, rows: CellColumns, swaps: Sequence[tuple[int, Ints]]
