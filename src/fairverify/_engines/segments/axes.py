@@ -16,7 +16,7 @@ Span = tuple[int, int]
 Segment = Mapping[int, Span]
 # In seconds of one core: a row of a cube, a cube, a group in a cell, and a comparison.
 _PER_ROW, _PER_CUBE, _PER_CELL, _PER_COMPARISON = 0.7e-9, 1e-5, 5e-9, 3e-9
-_MOST_CUBES, _MOST_SUMS, _MOST_CODES = 5_000_000, 10_000_000, 1 << 16
+_MOST_CUBES, _MOST_SUMS = 5_000_000, 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def seconds_needed(axes: Sequence[Axis], depth: int, groups: int, pairs: int) ->
     *outer, last = sorted(axes, key=lambda axis: axis.size)[-depth:]
     widest = max(len(axis.spans) / axis.size for axis in axes)
     sums = math.prod(axis.size for axis in outer) * last.size * math.ceil(widest) * 2 * groups
-    if cubes > _MOST_CUBES or sums > _MOST_SUMS or last.size > _MOST_CODES:
+    if cubes > _MOST_CUBES or sums > _MOST_SUMS:
         return math.inf
     cells = _conjunctions((axis.size for axis in axes), depth)
     counting = cubes * (_PER_CUBE + len(last.codes) * _PER_ROW) + cells * groups * _PER_CELL

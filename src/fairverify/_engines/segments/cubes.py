@@ -46,29 +46,28 @@ def _worst_gap(
     """
     width, bar = len(group) // 2, top / bottom
     sizes, hits, base_sizes, base_hits = group[:width], group[width:], base[:width], base[width:]
-    tested, chosen, is_near = 0, -1, False
-    # The first sweep has no branch that depends on the counts. It is seldom followed by the second.
-    for is_scoring in (False, True):
-        for at in range(width):
-            size, base_size = sizes[at], base_sizes[at]
-            has_enough = (size >= least) & (base_size >= least)
-            shortfall = top * size * base_hits[at] - bottom * hits[at] * base_size
-            both, room = hits[at] + base_hits[at], bar * size + base_size
-            # Twice Pearson's statistic bounds the score, and needs no logarithm.
-            spread = both * (room - both) * size * base_size * top * bottom
-            needed = (best if has_enough else hidden) * spread
-            may_beat = (shortfall > 0) & (2 * shortfall**2 * room >= needed)
-            if not is_scoring:
-                tested += has_enough
-                is_near |= may_beat
-            elif may_beat:
-                score = _gap_score(hits[at], size, base_hits[at], base_size, bar)
-                if not has_enough:
-                    hidden = max(hidden, score)
-                elif score > best:
-                    chosen, best = at, score
-        if not is_near:
-            break
+    tested, chosen, near = 0, -1, 0
+
+    def may_beat(at: int, score: float) -> bool:
+        """Twice Pearson's statistic bounds the score, and needs no logarithm."""
+        shortfall = top * sizes[at] * base_hits[at] - bottom * hits[at] * base_sizes[at]
+        both, room = hits[at] + base_hits[at], bar * sizes[at] + base_sizes[at]
+        spread = both * (room - both) * sizes[at] * base_sizes[at] * (top * bottom)
+        return bool((shortfall > 0) & (2 * shortfall * shortfall * room >= score * spread))
+
+    # The first sweep has no branches, so it runs on vectors. It is seldom followed by the second.
+    for at in range(width):
+        has_enough = (sizes[at] >= least) & (base_sizes[at] >= least)
+        tested += has_enough
+        near += may_beat(at, best if has_enough else hidden)
+    for at in range(width if near else 0):
+        has_enough = (sizes[at] >= least) & (base_sizes[at] >= least)
+        if may_beat(at, best if has_enough else hidden):
+            score = _gap_score(hits[at], sizes[at], base_hits[at], base_sizes[at], bar)
+            if not has_enough:
+                hidden = max(hidden, score)
+            elif score > best:
+                chosen, best = at, score
     return tested, chosen, best, hidden
 
 
@@ -114,13 +113,13 @@ def _write_out(cube: Array, size: int, spans: Array, groups: int, table: Array) 
             counts = cube[2 * (cell * groups + group) * size :]
             sums = table[start + 1 + 2 * group * width :]
             for code in range(2 * size):
-                everyone += counts[code]
+                everyone += int(counts[code])
             misses = hits = 0
             for at in range(width):
                 last = spans[at, 1]
                 if spans[at, 0] == last:
                     misses = hits = 0
-                misses, hits = misses + counts[last], hits + counts[size + last]
+                misses, hits = misses + int(counts[last]), hits + int(counts[size + last])
                 sums[at], sums[width + at] = misses + hits, hits
         table[start] = everyone
 

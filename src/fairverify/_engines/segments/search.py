@@ -13,7 +13,7 @@ import numpy as np
 from fairverify._clock import Clock, deferred_interrupt
 from fairverify._engines.segments.axes import Axis, Segment, rows_inside
 from fairverify._engines.segments.cubes import LEFT_OUT, search_cubes
-from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.arrays import Bools, Floats, Ints, narrow
 from fairverify._progress import progress
 
 Column = TypeVar("Column", bound=Axis)
@@ -46,7 +46,7 @@ class Space(Generic[Column]):
 
     def __init__(self, axes: Sequence[Column], depth: int) -> None:
         self.axes = axes
-        self.codes = np.stack([axis.codes for axis in axes], dtype=np.uint16, casting="unsafe")
+        self.codes = np.stack([narrow(axis.codes, axis.size) for axis in axes])
         self.sizes = np.array([axis.size for axis in axes])
         self.spans = np.array([span for axis in axes for span in axis.spans])
         self.starts = np.cumsum([0, *(len(axis.spans) for axis in axes)])
@@ -146,7 +146,7 @@ class Search:
         scratch = (
             np.empty(len(self._classes), np.uint32),
             np.empty(_BLOCK_ROWS, np.uint32),
-            np.empty(room, np.int64),
+            np.empty(room, np.int64 if len(self._people) else np.uint32),
             # Every axis has at least two codes, so each slab is at most half of the one before.
             np.empty(2 * room),
             np.empty((4, outer + 1), np.int64),
