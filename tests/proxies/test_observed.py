@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
@@ -129,3 +130,37 @@ def test_nobody_is_named(sensitive, tmp_path):
     found = fairverify.proxies(fitted("tree"), frame, sensitive=sensitive, html=page)
     written = json.dumps([found.to_dict()[key] for key in ("proxies", "values")]) + page.read_text()
     assert not any(secret in written for secret in ("987654", "example.org", "Jane"))
+
+
+def test_a_share_of_the_best_scores_is_explained_as_an_audit_cuts_it():
+    frame, model = borrowers(), fitted("ensemble")
+    for cut in (
+        {"top": 0.3, "higher_is_better": True},
+        {"threshold": 0.2, "lower_is_better": True},
+    ):
+        options = {"sensitive": "g", "reference": "a", **cut}
+        groups = fairverify.audit(frame, model=model, **options).to_dict()["views"][0]["groups"]
+        rates = {g["group"]["g"]: Fraction(g["rates"]["positive"]["lower"]) for g in groups}
+        gap = fairverify.proxies(model, frame, precision=0.5, **options).gap
+        assert all(side.observed == rates[side.group["g"]] for side in gap.sides)
+
+
+def test_a_linear_models_parts_hold_brute_force():
+    frame = borrowers()
+    model = LogisticRegression().fit(frame[INPUTS], rule(frame))
+    found = fairverify.proxies(model, frame.query("g != 'b'"), sensitive="g", time_limit=600)
+    grid = pd.MultiIndex.from_product([range(5), range(3), range(2)], names=INPUTS).to_frame()
+
+    def rate(group):
+        rows = {
+            name: frame[frame["g"].isin(["a", "c"] if name == "debt" else [group])]
+            for name in INPUTS
+        }
+        shares = [grid[name].map(rows[name][name].value_counts(normalize=True)) for name in INPUTS]
+        return np.prod(shares, axis=0) @ model.predict(grid)
+
+    part = float(found.gap.total.best) - (rate("a") - rate("c"))
+    assert (found.proxies[0].variable, float(found.proxies[0].carries)) == (
+        "debt",
+        pytest.approx(part),
+    )

@@ -167,7 +167,8 @@ class SegmentReport(SubjectResult, Gating):
 
     def _sentence(self, segment: Finding) -> str:
         start, figure = f"Where {segment.where}, {segment.counted}", segment.figure
-        chance = "" if segment.significant else " That could be chance."
+        side, bar = "below" if segment.reference else "above", decimal(Bound.exactly(segment.bar))
+        chance = "" if segment.significant else f" It is not clearly {side} {bar}."
         if segment.reference is None:
             return f"{start} decisions are wrong, against {self._overall} in all.{chance}"
         ends = f" ({figure.low:.2f} to {figure.high:.2f})" if self.confidence else ""
