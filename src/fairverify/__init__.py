@@ -12,6 +12,7 @@ from fairverify._api.evidence import check, crosscheck, export
 from fairverify._api.groups import envelope, exact, population, proxies
 from fairverify._api.individuals import individual, probe
 from fairverify._api.people import audit, segments
+from fairverify._api.review import review
 from fairverify._api.training import demo, explain, mitigate
 from fairverify._errors import FairVerifyError, InputError
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from fairverify._analyses.probe.result import ProbeResult
     from fairverify._analyses.proxies.report import ProxyReport
     from fairverify._analyses.repair.result import Repair
+    from fairverify._analyses.review import Review
     from fairverify._analyses.segments.report import SegmentReport
     from fairverify._api.demo import Demo
     from fairverify._evidence.certificate.check import Check
@@ -52,6 +54,7 @@ __all__ = [
     "ProxyReport",
     "Repair",
     "Report",
+    "Review",
     "SegmentReport",
     "audit",
     "check",
@@ -68,6 +71,7 @@ __all__ = [
     "probe",
     "proxies",
     "repair",
+    "review",
     "segments",
 ]
 
@@ -87,6 +91,7 @@ _MODULES = {
     "ProxyReport": "fairverify._analyses.proxies.report",
     "Repair": "fairverify._analyses.repair.result",
     "Report": "fairverify._report.report",
+    "Review": "fairverify._analyses.review",
     "SegmentReport": "fairverify._analyses.segments.report",
 }
 

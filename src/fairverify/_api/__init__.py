@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar, get_args
 from fairverify._errors import InputError, suggestion
 from fairverify._options import Options, declarations
 from fairverify._options.kinds import Option
+from fairverify._process import review_loads
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -127,6 +128,8 @@ def options_of(name: str, parameters: Mapping[str, Any]) -> Options:
     given, called = {**parameters, **parameters.get("shared", {})}, COMMANDS[name]
     keywords = {key: given.get(key) for key in called.options}
     arguments = {key: given[key] for key in called.arguments if given[key] is not None}
-    options = replace(Options.of(keywords, name, called.unaffected_by), arguments=arguments)
+    in_review = review_loads.get() is not None
+    options = Options.of(keywords, name, called.unaffected_by, in_review=in_review)
+    options = replace(options, arguments=arguments)
     options.require_room()
     return options

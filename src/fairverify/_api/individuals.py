@@ -19,7 +19,7 @@ class _Keywords(ModelKeywords, PageKeywords, total=False):
 
 @command(
     'forest.skops people.csv --sensitive sex --assume "age >= 18"',
-    unaffected_by=LIMITS,
+    unaffected_by=[*LIMITS, "unknown"],
     data=f"{TABLE_OR_POPULATION} Without either, inputs are all that the model accepts.",
 )
 def individual(

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
@@ -50,6 +51,8 @@ from fairverify._models.readers.called_native import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
 from fairverify._models.readers.reading import Reading, ReadOptions, numbered_inputs
 from fairverify._options import Options
+from fairverify._options.question import LIMITS
+from fairverify._process import review_loads
 from fairverify._sources.inputs import AnyInputs
 from fairverify._sources.population.file import PopulationFile
 from fairverify._sources.population.reading import read_population
@@ -83,7 +86,35 @@ def load(
     how = partial(how, certified=certified, rowless=rowless, declares=declares)
     if data is None and rowless:
         return _without_table(model, options, how)
-    pairing = _Pairing(model, data, options, how, takes_file=rowless or declares, declares=declares)
+    # The parts of a review share a model that was read. One that is called keeps state, as a
+    # random one does, so each part calls its own.
+    shared = review_loads.get()
+    key = "" if shared is None else _binding_key(options)
+    if shared is None or key not in shared:
+        pairing = _Pairing(
+            model, data, options, how, takes_file=rowless or declares, declares=declares
+        )
+        dataset = _paired(pairing, certified, may_call=may_call, rebuilds=rebuilds)
+        if shared is None or dataset.called or not dataset.table.has_rows:
+            dataset.findings.notes += options.notes
+            return dataset
+        shared[key] = dataset
+    findings = shared[key].findings
+    copies = {name: copy(value) for name, value in vars(findings).items()}
+    findings = replace(findings, **copies | {"notes": [*findings.notes, *options.notes]})
+    return replace(cast(Dataset, shared[key]), findings=findings)
+
+
+def _binding_key(options: Options) -> str:
+    """Spell out the options that a load depends on. It does not look at the limits."""
+    asked = {name: value for name, value in vars(options.question).items() if name not in LIMITS}
+    return repr((asked, options.reading, options.is_other_reading))
+
+
+def _paired(
+    pairing: "_Pairing", certified: Certified | None, *, may_call: bool, rebuilds: bool
+) -> Dataset:
+    model = pairing.model
     opened = open_model(model, pairing.read) if may_call else _needed_trees(model, pairing.read)
     if isinstance(opened, OpaqueModel):
         return pairing.called(opened, rebuilds=rebuilds)
@@ -104,7 +135,9 @@ def load_black_box(model: object, data: object, options: Options) -> Dataset:
     """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
     require_sensitive(options)
     pairing = _Pairing(model, data, options, load_black_box)
-    return pairing.black_box(open_model(model, pairing.read, reads_objects=False))
+    dataset = pairing.black_box(open_model(model, pairing.read, reads_objects=False))
+    dataset.findings.notes += options.notes
+    return dataset
 
 
 def _without_table(model: object, options: Options, loader: Callable[..., Dataset]) -> Dataset:
@@ -120,9 +153,9 @@ def _without_table(model: object, options: Options, loader: Callable[..., Datase
         )
     unrelated = [name for name in table.columns if not is_among(name, list(stated.same_as))]
     stated = replace(stated, as_is=("*",), no_one_hot=("*",), unrelated=tuple(unrelated))
-    return _Pairing(model, table, replace(options, reading=stated), loader).with_trees(
-        reading, None
-    )
+    pairing = _Pairing(model, table, replace(options, reading=stated), loader)
+    pairing.findings.notes += options.notes
+    return pairing.with_trees(reading, None)
 
 
 def _needed_trees(model: object, read: ReadOptions) -> Reading:
@@ -162,7 +195,7 @@ class _Pairing:
         self.afresh()
 
     def afresh(self) -> None:
-        self.findings = ReadingNotes([*self.options.notes], has_rows=self.roles.table.has_rows)
+        self.findings = ReadingNotes(has_rows=self.roles.table.has_rows)
         if self.file:
             self.findings.guesses += beyond_record(self.file, self.roles, self.options)
         self.read = read_options_of(self.roles, self.options, self.findings)

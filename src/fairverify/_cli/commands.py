@@ -81,7 +81,10 @@ def _finish(result: "Result", *, as_json: bool) -> NoReturn:
     elif sys.stdout.isatty():
         from rich.console import Console
 
-        result._print(Console())
+        from fairverify._report.result import document_of
+        from fairverify._report.terminal import show
+
+        show(document_of(result), Console())
     else:
         print(result)
     raise typer.Exit(result.exit_code)

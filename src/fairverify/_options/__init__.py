@@ -23,6 +23,7 @@ from fairverify._options.commands import (
 )
 from fairverify._options.kinds import FILE, Class, Option, PathLike, flag, listed
 from fairverify._options.question import OPPOSITES, Question
+from fairverify._options.review import ReviewSettings
 from fairverify._options.segments import SegmentsSettings
 from fairverify._options.shared import (
     Budget,
@@ -78,6 +79,7 @@ class Options:
     mitigate: MitigateSettings = field(default_factory=MitigateSettings)
     repair: RepairSettings = field(default_factory=RepairSettings)
     compare: CompareSettings = field(default_factory=CompareSettings)
+    review: ReviewSettings = field(default_factory=ReviewSettings)
     demo: DemoSettings = field(default_factory=DemoSettings)
     # Those of `population`, whose name a shared group has.
     population_file: PopulationFileSettings = field(default_factory=PopulationFileSettings)
@@ -134,18 +136,21 @@ class Options:
         keywords: Mapping[str, Any],
         command: str = "exact",
         unaffected_by: Collection[str] = (),
+        *,
+        in_review: bool = False,
     ) -> "Options":
         """Check a command's keywords. None is the same as left out, and yields to `config`.
 
         A part of the config's question that is not among the keywords is refused, unless the
-        command's answer is `unaffected_by` it.
+        command's answer is `unaffected_by` it. A part of a review takes no files from the config.
         """
         places = _places(command)
         given = {name: _plain(value) for name, value in keywords.items() if value is not None}
         notes: tuple[str, ...] = ()
         if "config" in given:
             overridden = set().union(*(rivals for rivals in _RIVALS if rivals & given.keys()))
-            stored = _read_config(FILE.check("--config", given["config"]), command)
+            stored = _read_config(FILE.check("--config", given["config"]), command, in_review)
+            overridden |= {*names_in(Outputs), "out"} & {*keywords} if in_review else set()
             stored = {name: value for name, value in stored.items() if name not in overridden}
             given = {name: value for name, value in stored.items() if name in keywords} | given
             unused = {name: value for name, value in stored.items() if name not in keywords}
@@ -166,7 +171,7 @@ class Options:
 _GROUPS: dict[str, Any] = {
     each.name: each.type for each in fields(Options) if is_dataclass(each.type)
 }
-_COMMANDS = {*_GROUPS, "exact", "proxies", "envelope", "review"} - {*_SHARED} | {"population"}
+_COMMANDS = {*_GROUPS, "exact", "proxies", "envelope"} - {*_SHARED} | {"population"}
 
 
 def _places(command: str) -> dict[str, tuple[str, Option]]:
@@ -214,13 +219,13 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, Iterator) else value
 
 
-def _read_config(path: PathLike, command: str) -> dict[str, Any]:
+def _read_config(path: PathLike, command: str, in_review: bool) -> dict[str, Any]:
     """Reads the keys for all commands, overridden by those in this command's own table."""
     name, own = Path(path).name, declarations(command)
     known = {key: option for group in _GROUPS for key, option in declarations(group).items()} | own
     allowed = [key.replace("_", "-") for key in known if known[key].may_be_in_config]
     options: dict[str, Any] = {}
-    for written, value in _for_command(_config_table(path, own), command).items():
+    for written, value in _for_command(_config_table(path, own), command, in_review).items():
         key = written.replace("-", "_")
         if key not in known:
             raise InputError(f"Unknown key {written!r} in {name!r}. {suggestion(written, allowed)}")
@@ -239,11 +244,10 @@ def _read_config(path: PathLike, command: str) -> dict[str, Any]:
     return options
 
 
-def _for_command(table: Mapping[str, Any], command: str) -> dict[str, Any]:
+def _for_command(table: Mapping[str, Any], command: str, in_review: bool) -> dict[str, Any]:
     tables = {key: part for key, part in table.items() if key in _COMMANDS and type(part) is dict}
-    return {key: value for key, value in table.items() if key not in tables} | tables.get(
-        command, {}
-    )
+    common = {key: value for key, value in table.items() if key not in tables}
+    return common | (tables.get("review", {}) if in_review else {}) | tables.get(command, {})
 
 
 def _config_table(path: PathLike, known: Collection[str]) -> dict[str, Any]:

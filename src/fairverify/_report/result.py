@@ -1,26 +1,19 @@
 """What the results of all commands have in common."""
 
-import io
 import json
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rich.console import Console, RenderableType
-from rich.text import Text
-
 from fairverify._binding.schema import ReadingNotes
 from fairverify._files import write_whole
 from fairverify._options import Options
 from fairverify._report.document import Document
-from fairverify._report.terminal import show
+from fairverify._report.terminal import plain_text
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Wide enough that a table in a log or a pipe does not wrap.
-PLAIN_WIDTH = 200
 
 
 @dataclass(frozen=True)
@@ -42,13 +35,9 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, with fractions as strings."""
 
+    @abstractmethod
     def _document(self) -> Document:
         """Say what was found. Every form of the result but its JSON is made from this."""
-        raise NotImplementedError
-
-    def _render(self) -> list[RenderableType]:
-        """Only for results that have no `_document` yet."""
-        return []
 
     @property
     def exit_code(self) -> int:
@@ -81,17 +70,8 @@ class Result(ABC):
 
         return fragment(document_of(self))
 
-    def _print(self, console: Console) -> None:
-        if not (parts := self._render()):
-            show(document_of(self), console)
-        for part in parts:
-            # The terminal wraps sentences itself, so they can be copied and searched whole.
-            console.print(part, soft_wrap=isinstance(part, Text), markup=False, highlight=False)
-
     def __str__(self) -> str:
-        text = io.StringIO()
-        self._print(Console(file=text, width=PLAIN_WIDTH, color_system=None, force_jupyter=False))
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        return plain_text(document_of(self))
 
 
 class Gating(Result):

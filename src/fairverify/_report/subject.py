@@ -1,11 +1,9 @@
 """What a result is about: the model, the table, and what was assumed in reading them."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from rich.text import Text
 
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
 from fairverify._binding.dataset import Dataset
@@ -17,7 +15,7 @@ from fairverify._ir.problem import UNKNOWN
 from fairverify._models.readers.live import ReadingCheck
 from fairverify._report.document import ASSUMED, RECHECKING, Block, Facts, Notes, Shown
 from fairverify._report.result import ListedGuess, Result
-from fairverify._report.text import counted, in_words, labelled
+from fairverify._report.text import counted, in_words
 from fairverify._verdict import Verdict
 
 _MOST_GUESSES_SHOWN = 5
@@ -136,20 +134,9 @@ class Subject:
         also = "" if same else f", and so is {label} = {self.table.label_positive}"
         return f"Class {self.positive} is taken as the favourable outcome{also}."
 
-    def direction_warning(self, unmet: Sequence[str]) -> str:
-        """For a verdict that holds only with a favourable class that nobody chose."""
-        others = " or ".join(each for each in self.model.classes if each != self.positive)
-        return (
-            f"Nobody said which outcome is the good one, and class {self.positive} was taken. If "
-            f"it is {others}, {in_words(unmet)} cannot be said to hold. Name it with --positive."
-        )
-
     def why_called(self) -> str:
         scope = " beyond the table's rows" if self.table.rows else ""
         return f"{self.model.reason} So nothing is proved{scope}."
-
-    def heading(self) -> list[Text]:
-        return [labelled(*fact) for fact in self.facts()]
 
     def about(self) -> str:
         """Name the model and the attributes for a title, as in "tree.skops by sex"."""
@@ -229,16 +216,6 @@ class Subject:
             f"The reading matches the model's own predict on {rows} {counted(check.rows, 'row')} "
             f"and {counted(check.probes, 'probe')}.",
         ]
-
-    def footer(self) -> list[Text]:
-        warnings = [labelled("Warning", text, "yellow") for text in self.warnings]
-        guesses = [
-            labelled("Guessed", f"{guess.what} Settle it with {guess.settle_with}.")
-            for guess in self.guesses[:_MOST_GUESSES_SHOWN]
-        ]
-        if more := len(self.guesses) - len(guesses):
-            guesses.append(labelled("Guessed", f"{more:,} more things, which --json lists."))
-        return [*warnings, *guesses, *(labelled("Note", text) for text in self.remarks())]
 
 
 class SubjectResult(Result):

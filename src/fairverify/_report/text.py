@@ -2,26 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from rich.table import Table
-from rich.text import Text
 from sympy import Rational, S
 
-from fairverify._errors import printable
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._verdict import Basis, Verdict
 
-VERDICT_STYLES: dict[Verdict, str] = {"holds": "green", "violated": "red", "undecided": "yellow"}
 _MOST_DECIMALS = 12
-
-
-def plain(text: str, style: str = "") -> Text:
-    """Text that the terminal shows as it is: no markup, no emoji codes, no control characters."""
-    return Text(printable(text), style=style)
-
-
-def labelled(label: str, text: str, style: str = "dim") -> Text:
-    return Text.assemble((f"{label:<8} ", style), plain(text))
 
 
 def risk_text(risk: float) -> str:
@@ -44,33 +31,6 @@ def basis_words(verdict: Verdict, basis: Basis, risk: float) -> str:
 def confidence_words(confidence: float) -> str:
     """Say what a verdict from a table's rows rests on, for a headline."""
     return f"at {level(confidence)} confidence" if confidence else "on these rows"
-
-
-def basis_text(verdict: Verdict, basis: Basis, risk: float) -> str:
-    """What follows a verdict's word."""
-    if basis == "sampled":
-        return f" (sampled; chance of error under {risk_text(risk)})"
-    return "" if verdict == "undecided" else " (proved)"
-
-
-def confidence_text(confidence: float) -> str:
-    """What follows the word of a verdict that was reached from a table's rows."""
-    return f" (at {level(confidence)} confidence)" if confidence else " (on these rows)"
-
-
-def verdict_lines(verdict: Verdict, reasons: Iterable[str], basis: str = "") -> list[Text]:
-    headline = plain(verdict.upper() + basis, f"bold {VERDICT_STYLES[verdict]}")
-    return [headline, *(plain(f"  {reason}") for reason in reasons)]
-
-
-def grid(*headers: str, right: tuple[int, ...] = ()) -> Table:
-    """A table without borders. `right` lists the columns to align right."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for index, header in enumerate(headers):
-        table.add_column(
-            plain(header), justify="right" if index in right else "left", overflow="fold"
-        )
-    return table
 
 
 def counted(count: int, one: str, many: str = "") -> str:
@@ -136,14 +96,6 @@ def limit_text(limit: Rational) -> str:
     if (limit * 10**_MOST_DECIMALS).denominator != 1:
         return str(limit)
     return _fixed(int(limit * 10**_MOST_DECIMALS), _MOST_DECIMALS).rstrip("0").rstrip(".")
-
-
-def bar(bound: Bound | None, largest: Rational, width: int = 10) -> str:
-    """Solid up to the lower end, and light up to the upper."""
-    if bound is None or not largest:
-        return ""
-    solid = _floor(bound.lower / largest * width + S.Half)
-    return "█" * solid + "░" * (_floor(bound.upper / largest * width + S.Half) - solid)
 
 
 def _floor(value: Rational) -> int:

@@ -1,0 +1,188 @@
+"""The result of `review`: one verdict and one document from those of its parts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+from fairverify._report.cells import verdict_cell
+from fairverify._report.document import (
+    ASSUMED,
+    RECHECKING,
+    Block,
+    Case,
+    Deferred,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Row,
+    Shown,
+    Table,
+    Text,
+)
+from fairverify._report.result import Gating, Result, document_of
+from fairverify._report.text import confidence_words, in_words, level
+from fairverify._verdict import EXIT_CODES, Verdict, overall
+
+QUESTIONS = {
+    "audit": "Is a group selected too rarely?",
+    "exact": "Are the model's rates within the limits?",
+    "individual": "Can the attribute alone change a decision?",
+    "segments": "Is a limit broken in some segment?",
+    "proxies": "Where does the gap come from?",
+    "repair": "What could be done?",
+}
+DECIDING = ("audit", "exact", "individual", "segments")
+# These take the rows as a sample of people, so each can find a violation by chance.
+_STATISTICAL = ("audit", "segments")
+_VERDICTS = {code: verdict for verdict, code in EXIT_CODES.items()}
+_CLOSING = (ASSUMED, RECHECKING)
+_REPAIRED = "A repair that meets the limit was found. The verdict is on the model as it is."
+_SHARED_FACTS = ("Model", "Called", "Table", "Given")
+
+
+@dataclass(frozen=True, repr=False)
+class Review(Gating):
+    """One `verdict`, the result of each of the `parts` that ran, and why others were `skipped`."""
+
+    parts: Mapping[str, Result]
+    skipped: Mapping[str, str]
+    # The parts that the user left out, which the verdict does not cover.
+    _waived: Sequence[str]
+    _title: str
+
+    @property
+    def _verdicts(self) -> dict[str, Verdict]:
+        """By deciding part. One that could not run is undecided."""
+        codes = {name: part.exit_code for name, part in self.parts.items()}
+        return {n: _VERDICTS[codes.get(n, 3)] for n in DECIDING if n not in self._waived}
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall(self._verdicts.values())
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for part in self.parts.values() for text in part.warnings))
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {name: {"skipped": reason} for name, reason in self.skipped.items()}
+        parts |= {name: part.to_dict() for name, part in self.parts.items()}
+        return {
+            "schema": 1,
+            "verdict": self.verdict,
+            "deciding": self._verdicts,
+            "parts": {name: parts[name] for name in QUESTIONS},
+            "warnings": list(self.warnings),
+        }
+
+    @cached_property
+    def _documents(self) -> dict[str, Document]:
+        documents = {name: document_of(part) for name, part in self.parts.items()}
+        if repair := documents.get("repair"):
+            # Its verdict is on another model, and must not be taken for one on this.
+            found = "No repair was confirmed." if self.parts["repair"].exit_code else _REPAIRED
+            headline = Headline(None, "", found, repair.headline.reasons)
+            documents["repair"] = replace(repair, headline=headline)
+        return documents
+
+    def _document(self) -> Document:
+        heads = {name: Headline(None, "", f"Skipped. {why}") for name, why in self.skipped.items()}
+        heads |= {name: document.headline for name, document in self._documents.items()}
+        facts = {label: text for label, text in self._facts("") if label in _SHARED_FACTS}
+        skipped = [("Skipped", f"{name}: {why}") for name, why in self.skipped.items()]
+        rows, cases = [], []
+        for name, question in QUESTIONS.items():
+            head = heads[name]
+            word = head.verdict or ("skipped" if name in self.skipped else "decides nothing")
+            rows.append(Row([name, question, verdict_cell(word), head.basis]))
+            if verdict := self._verdicts.get(name):
+                cases.append(Case("review", name, " ".join([head.line(), *head.reasons]), verdict))
+        blocks = [
+            Table(["Part", "Question", "Verdict", "Basis"], rows, is_main=True),
+            Facts([*facts.items(), *skipped]),
+            Facts([("How sure this is", self._how_sure())], shown=Shown.FILES),
+            *self._sections(),
+            Text(["--html and --xlsx give every part in full."], shown=Shown.TERMINAL),
+            Notes(self._assumed(), title=ASSUMED, shown=Shown.FILES),
+            *(Facts(self._facts(title), title=title, shown=Shown.FILES) for title in _CLOSING),
+        ]
+        return Document(self._headline(heads), blocks, title=self._title, cases=cases)
+
+    def _headline(self, heads: Mapping[str, Headline]) -> Headline:
+        behind = [name for name, verdict in self._verdicts.items() if verdict == self.verdict]
+        reasons = [f"{name}: {(heads[name].reasons or [heads[name].line()])[0]}" for name in behind]
+        if waived := [name for name in DECIDING if name in self._waived]:
+            reasons.append(f"It does not cover {in_words(waived)}, which you skipped.")
+        summary = f"in {in_words(behind)}" if behind else "no deciding part was run"
+        proofs = [heads[name].basis for name in behind if name not in _STATISTICAL]
+        levels = self._confidences
+        if self.verdict == "undecided":
+            basis = ""
+        elif self.verdict == "holds":
+            # A pass is as weak as its weakest part.
+            weakest = max(proofs, key=lambda basis: basis != "proved", default="")
+            basis = confidence_words(min(levels)) if levels else weakest
+        elif proofs:
+            basis = min(proofs, key=lambda basis: basis != "proved")
+        else:
+            basis = confidence_words(max(1 - sum(1 - level for level in levels), 0))
+        return Headline(self.verdict, basis, summary, reasons)
+
+    @property
+    def _confidences(self) -> list[float]:
+        return [self.parts[n].to_dict()["confidence"] for n in _STATISTICAL if n in self.parts]
+
+    def _how_sure(self) -> str:
+        sentences = ["The first four parts decide. One violation is enough, and a pass needs all."]
+        if (levels := self._confidences) and all(levels):
+            sentences.append(
+                "The audit and the search for segments take the rows as a sample of people. The "
+                "chance that either finds a violation where there is none is at most "
+                f"{level(sum(1 - confidence for confidence in levels))}."
+            )
+        rest = "The other two are about this model and table, and make no allowance for chance."
+        return " ".join([*sentences, rest, "This is not a legal finding."])
+
+    def _sections(self) -> Iterator[Block]:
+        """Give the files each part in full, and the terminal what explains the verdict."""
+        for name, document in self._documents.items():
+            title, body = f"{QUESTIONS[name]} ({name})", list[Block]()
+            if name not in DECIDING:
+                yield Document(document.headline, title=title, shown=Shown.TERMINAL)
+            for block in document.blocks:
+                if block.shown & Shown.APPENDIX:
+                    yield Deferred(partial(_named, block, name), shown=block.shown)
+                elif isinstance(block, Facts) and not block.title:
+                    items = [item for item in block.items if item[0] not in _SHARED_FACTS]
+                    body.append(replace(block, items=items))
+                elif block.title not in _CLOSING:
+                    body.append(block)
+            yield Document(document.headline, body, title=title, shown=Shown.FILES)
+
+    def _under(self, title: str) -> Iterator[Block]:
+        blocks = (block for document in self._documents.values() for block in document.blocks)
+        return (block for block in blocks if block.title == title and block.shown & Shown.PAGE)
+
+    def _facts(self, title: str) -> list[tuple[str, str]]:
+        """Gather the parts' facts under a title, each once."""
+        lists = (block.items for block in self._under(title) if isinstance(block, Facts))
+        return list(dict.fromkeys(chain(*lists)))
+
+    def _assumed(self) -> list[str]:
+        lists = (block.lines for block in self._under(ASSUMED) if isinstance(block, Text))
+        return list(dict.fromkeys(chain(*lists)))
+
+    def __repr__(self) -> str:
+        return f"<Review {self.verdict}: {', '.join(self.parts)}>"
+
+
+def _named(block: Block, part: str) -> Block:
+    made = block.made() if isinstance(block, Deferred) else block
+    return replace(made, title=f"{made.title} ({part})")

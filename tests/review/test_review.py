@@ -1,0 +1,132 @@
+"""`review` gives what its parts give alone, under one verdict."""
+
+import io
+import json
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import openpyxl
+import pytest
+import skops.io
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+import fairverify
+from fairverify._binding import load
+from tests.support.browser import Page
+from tests.support.cli import run
+from tests.support.lending import INPUTS, applicants
+
+ASKED = {"sensitive": "sex", "label": "repaid", "positive": 1}
+FLAGS = ["--sensitive", "sex", "--label", "repaid", "--positive", "1"]
+PARTS = ["audit", "exact", "individual", "segments", "proxies", "repair"]
+
+
+@pytest.fixture(scope="module")
+def unfair(tmp_path_factory):
+    folder, table = tmp_path_factory.mktemp("review"), applicants(6000)
+    tree = DecisionTreeClassifier(max_depth=5, random_state=0).fit(table[INPUTS], table["repaid"])
+    skops.io.dump(tree, folder / "tree.skops")
+    table.to_csv(folder / "people.csv", index=False)
+    return folder / "tree.skops", folder / "people.csv"
+
+
+@pytest.fixture(scope="module")
+def fair():
+    """Each person appears once as a woman and once as a man."""
+    table = applicants(1500).assign(number=np.arange(1500) / 7)
+    table = table.loc[table.index.repeat(2)].assign(sex=["F", "M"] * 1500).reset_index(drop=True)
+    return DecisionTreeClassifier(max_depth=3).fit(table[INPUTS], table["repaid"]), table
+
+
+def alone(name, model, data, **options):
+    if name in ("audit", "segments"):
+        return getattr(fairverify, name)(data, model=model, **options)
+    return getattr(fairverify, name)(model, data, **options)
+
+
+@pytest.mark.parametrize("has_config", [False, True])
+def test_each_part_equals_its_command(unfair, tmp_path, monkeypatch, has_config):
+    options = dict(ASKED)
+    if has_config:
+        options["config"] = tmp_path / "gate.toml"
+        options["config"].write_text("min-ratio = 0.75\n[segments]\ndepth = 1\n")
+    paired, pair = [], load.bind
+    monkeypatch.setattr(load, "bind", lambda *given: paired.append(1) or pair(*given))
+    found = fairverify.review(*unfair, **options)
+    assert len(paired) == 1
+    assert (found.verdict, found.exit_code, list(found.parts)) == ("violated", 1, PARTS)
+    for name, part in json.loads(found.to_json())["parts"].items():
+        assert part == json.loads(alone(name, *unfair, **options).to_json()), name
+
+
+def test_one_page_workbook_and_junit_and_no_model(unfair, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = (
+        "[exact]\nhtml = 'exact.html'\n[repair]\nout = 'fairer.skops'\n[review]\nmin-ratio = 0.7"
+    )
+    (tmp_path / "c.toml").write_text(config)
+    files = ["--html", "r.html", "--xlsx", "r.xlsx", "--junit", "r.xml"]
+    outcome = run("review", *unfair, *FLAGS, *files, "--config", "c.toml")
+    assert outcome.out.startswith("VIOLATED (proved): in audit")
+    assert {path.name for path in tmp_path.iterdir()} == {"c.toml", "r.html", "r.xlsx", "r.xml"}
+    page = Page((tmp_path / "r.html").read_text(encoding="utf-8"))
+    assert [row[0] for row in page.rows("verdict")] == PARTS
+    assert all(any(key.endswith(f"-{name}") for key in page.texts) for name in PARTS)
+    assert "at most 10%" in page.text("verdict")
+    assert "limit of 0.7" in page.text("verdict")
+    assert [command.split()[1] for command in page.commands[-1:]] == ["review"]
+    assert len(openpyxl.load_workbook("r.xlsx").sheetnames) > len(PARTS)
+    assert [case.get("name") for case in ElementTree.parse("r.xml").iter("testcase")] == PARTS[:4]
+
+
+def test_a_model_is_written_on_request_from_a_piped_table(unfair, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(unfair[1].read_bytes())))
+    out = tmp_path / "fairer.skops"
+    parts = run("review", unfair[0], "-", *FLAGS, "--out", out, "--json").json["parts"]
+    assert not any("skipped" in part for part in parts.values())
+    assert fairverify.audit(unfair[1], model=out, **ASKED).verdict == "holds"
+
+
+def test_a_fair_model_holds_and_needs_no_repair(fair):
+    found = fairverify.review(*fair, **ASKED)
+    assert (found.verdict, list(found.skipped)) == ("holds", ["repair"])
+    assert str(found).startswith("HOLDS (at 95% confidence)")
+    assert found.to_frame()["Verdict"].tolist()[:4] == ["holds", "holds", "holds", "none-found"]
+
+
+def test_a_direction_names_the_good_class_for_every_part(fair):
+    found = fairverify.review(*fair, sensitive="sex", lower_is_better=True, depth=1)
+    assert list(found.skipped) == ["repair"]
+    assert {part.to_dict()["positive"] for part in found.parts.values()} == {"0"}
+
+
+def test_a_part_that_cannot_run_is_no_pass(fair):
+    options = {**ASKED, "metric": "statistical_parity"}
+    found = fairverify.review(*fair, **options)
+    assert (found.verdict, found.exit_code) == ("undecided", 3)
+    assert found.to_dict()["parts"]["segments"] == {"skipped": found.skipped["segments"]}
+    waived = fairverify.review(*fair, **options, skip="segments")
+    assert waived.verdict == "holds"
+    assert "It does not cover segments" in str(waived)
+    assert fairverify.review(*fair, **options, skip=PARTS[:4]).verdict == "undecided"
+
+
+def test_a_called_model_that_reads_the_attribute(fair):
+    table = fair[1].assign(sex=(fair[1]["sex"] == "M").astype(int))
+    inputs = table[["income", "sex"]]
+    model = KNeighborsClassifier(1).fit(inputs, (table["income"] + 3 * table["sex"] > 4) * 1)
+    found = fairverify.review(model, table, **ASKED)
+    assert [found.parts[name].verdict for name in PARTS[:3]] == ["violated"] * 3
+    assert list(found.skipped) == ["repair"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [([], "--sensitive"), (["--sensitive", "sx"], "Did you mean"), (["--skip", "x"], "--skip")],
+)
+def test_bad_input_is_no_verdict(unfair, flags, cause):
+    outcome = run("review", *unfair, *flags)
+    assert (outcome.code, outcome.out) == (2, "")
+    assert cause in outcome.err
