@@ -96,8 +96,9 @@ def _searched(
 ) -> Finding | None:
     """Leaving out an assumption only adds pairs, so a proof stands, and a witness may."""
     # Imported here so that a single tree does not pay for numba.
-    from fairverify._engines.pairs.driver import find_pair
-    from fairverify._jit import DISABLED
+    with clock.paused():
+        from fairverify._engines.pairs.driver import find_pair
+        from fairverify._jit import DISABLED
 
     for attempt in range(0 if DISABLED else _TRIES if left_out else 1):
         clock.check()
