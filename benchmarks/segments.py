@@ -21,7 +21,7 @@ import fairverify
 from benchmarks.commands import timed
 from tests.support.data import adult
 
-NUMBERS = ["age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week"]
+NUMBERS = ["age", "education-num", "capital-gain", "capital-loss", "hours-per-week"]
 PEER = """
 import itertools, json, sys, time, pandas as pd, pysubgroup as ps
 codes, numbers, selectors = pd.read_csv(sys.argv[1]), sys.argv[2:], []
@@ -44,7 +44,7 @@ print(json.dumps([time.process_time() - start, found[0][0]]))
 
 def binned(table: pd.DataFrame) -> pd.DataFrame:
     codes = table.apply(lambda column: column.factorize()[0])
-    for name in table.columns.intersection(NUMBERS):
+    for name in NUMBERS:
         ends = np.unique(np.quantile(table[name], np.arange(1, 8) / 8, method="higher"))
         codes[name] = ends.searchsorted(table[name])
     return codes
@@ -55,7 +55,7 @@ def against_peer(python: str) -> None:
 
     Times are CPU seconds, so our second core is no advantage.
     """
-    table = adult()
+    table = adult().drop(columns=["fnlwgt", "education"])
     table["income"] = (table["income"] == ">50K").astype(int)
     inputs = pd.get_dummies(table.drop(columns="income"))
     model = HistGradientBoostingClassifier(max_iter=30, random_state=0)

@@ -75,25 +75,20 @@ def analyse(dataset: Dataset, options: Options) -> ProxyReport:
 
 
 def _decided(dataset: Dataset, options: Options) -> People:
-    """Where an audit would cut the scores itself, load the model so that it cuts them there."""
-    question = options.question
-    is_cut = question.top is not None or (
-        question.lower_is_better and question.threshold is not None
-    )
-    people = people_of(dataset, options, scored=is_cut)
-    if not (people.cut and people.scores):
+    """Where an audit would cut the scores elsewhere than the model does, move the model's cut."""
+    question, uncut = options.question, options.asking(top=None, lower_is_better=False)
+    people = people_of(dataset, uncut, scored=False)
+    if question.top is None and not question.lower_is_better:
         return people
-    scores, chosen = people.scores.values.astype(np.float64), people.favoured
-    between = (
-        scores[chosen].min(initial=scores.max() + 1) + scores[~chosen].max(initial=scores.min() - 1)
-    ) / 2
-    threshold = Fraction(-between if people.scores.lower_is_better else between)
-    asked = options.asking(top=None, threshold=threshold)
-    people = people_of(dataset.again(asked), asked.asking(lower_is_better=False), scored=False)
-    if not np.array_equal(people.favoured, chosen):
-        raise InputError(
-            "No threshold divides this model's scores so. Give --threshold and --positive."
-        )
+    audited = people_of(dataset, options)
+    if audited.scores and not np.array_equal(people.favoured, audited.favoured):
+        scores, chosen = audited.scores.values.astype(np.float64), audited.favoured
+        between = (scores[chosen].min() + scores[~chosen].max(initial=scores.min() - 1)) / 2
+        threshold = Fraction(-between if audited.scores.lower_is_better else between)
+        dataset = dataset.again(options.asking(top=None, threshold=threshold))
+        people = people_of(dataset, uncut.asking(threshold=threshold), scored=False)
+    if not np.array_equal(people.favoured, audited.favoured):
+        raise InputError("No threshold divides the scores as --top does. Give --threshold.")
     return people
 
 

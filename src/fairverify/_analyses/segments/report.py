@@ -133,7 +133,7 @@ class SegmentReport(SubjectResult, Gating):
             Headline(self.verdict, basis, "", [*self._reasons()]),
             [
                 Facts([*subject.facts(), *facts]),
-                self._table(),
+                *self._tables(),
                 Text([*self._meaning()]),
                 Text(sentences, title="Each segment in words", shown=Shown.PAGE),
                 *subject.closing(),
@@ -178,37 +178,39 @@ class SegmentReport(SubjectResult, Gating):
             f"{decimal(Bound.exactly(figure.value), apart_from=segment.bar)}{ends}.{chance}"
         )
 
-    def _table(self) -> Table:
-        rows, has_groups = [], bool(self._subject.sensitive)
+    def _tables(self) -> list[Table]:
+        """Give the figures for the terminal and the workbook, and their plot for the page."""
+        rows, drawn, has_groups = [], [], bool(self._subject.sensitive)
         for segment in self.segments:
             figure, verdict = segment.figure, "violated" if segment.significant else "undecided"
-            value, low, high = (float(min(x, _LARGEST_DRAWN)) for x in vars(figure).values())
-            dot = Dot(value, low, high, float(segment.bar), has_groups, verdict)
-            groups = [segment.counted, segment.reference] if segment.reference else []
-            cells: list[Cell | str] = [
-                segment.where,
-                count_cell(segment.rows),
-                *([group_name(count.group) for count in groups] or ["", ""]),
-                exact_cell(figure.value, segment.bar),
-                *map(number_cell, (figure.low, figure.high)),
-                Cell("yes" if segment.significant else "no", verdict=verdict),
-                Cell(drawing=dot),
-            ]
-            rows.append(Row(cells, is_idle=not segment.significant))
+            sides = (segment.counted, segment.reference or segment.counted)
+            groups = [group_name(side.group) for side in sides]
+            size, value = count_cell(segment.rows), exact_cell(figure.value, segment.bar)
+            ends = map(number_cell, (figure.low, figure.high))
+            is_clear = Cell("yes" if segment.significant else "no", verdict=verdict)
+            rows.append(Row([segment.where, size, *groups, value, *ends, is_clear]))
+            middle, low, high = (float(min(x, _LARGEST_DRAWN)) for x in vars(figure).values())
+            dot = Dot(middle, low, high, float(segment.bar), has_groups, verdict)
+            where = Cell(segment.where, remark=" against ".join(filter(None, groups)))
+            drawn.append(Row([where, size, value, Cell(drawing=dot)]))
         measure = "Ratio" if has_groups else "Error rate"
-        headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High", "Significant", ""]
+        headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High", "Significant"]
         limit = "the limit, or the whole table's ratio where that fails"
         legend = {
             "dot": "a group's selection rate over its reference's" if has_groups else "error rate",
             "reach": "where the true value lies, allowing for all the segments that were tried",
             "limit": limit if has_groups else "the whole table's error rate, plus any --max-gap",
+            "colours": "Red is significant, and amber could be chance.",
         }
-        return Table(headers, rows, legend=legend, most=len(rows), is_main=True)
+        return [
+            Table(headers, rows, most=len(rows), shown=Shown.TERMINAL | Shown.WORKBOOK),
+            Table(["Where", "Rows", measure, ""], drawn, legend=legend, shown=Shown.PAGE),
+        ]
 
     def _meaning(self) -> Iterator[str]:
         if self.segments and self.confidence:
             yield (
-                f"Low and High allow for all {counted(self.comparisons, 'comparison')} with "
+                f"The intervals allow for all {counted(self.comparisons, 'comparison')} with "
                 f"at least {self.min_group_size:,} people. Near copies are folded together."
             )
         if self.segments and self._subject.sensitive:
