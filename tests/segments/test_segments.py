@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from tests.support.cli import run
+from tests.test_docs import ROOT, run_examples
 
 ASKED = {"decisions": "hired", "positive": 1, "sensitive": "sex"}
 
@@ -248,3 +249,10 @@ def test_the_command_and_its_page(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;b&gt;job" in page
     assert "<b>job" not in page
+
+
+def test_the_examples_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("demo", "--out", ".")
+    assert "occupation == 'Sales'" in run_examples(ROOT / "docs" / "segments.md")[0]
+    assert "marital-status carries the most" in run_examples(ROOT / "docs" / "proxies.md")[0]

@@ -4,8 +4,8 @@
 
 from dataclasses import dataclass
 
+from fairverify._options.commands import SegmentsSettings
 from fairverify._options.kinds import REPAIRED_MODEL, PathLike, option, some_of
-from fairverify._options.segments import SegmentsSettings
 
 PARTS = ("audit", "exact", "individual", "segments", "proxies", "repair")
 
