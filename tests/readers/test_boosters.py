@@ -14,9 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.walk import leaves_reached
-from fairverify._models.readers.live import prove_reading
+from fairverify._models.readers.live import cells_of, prove_reading
 from fairverify._models.readers.load import read_model
-from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import (
     assert_reads,

@@ -4,7 +4,7 @@ import sys
 import skops.io
 from sklearn.utils import all_estimators
 
-from fairverify._models.readers.skops_types import estimators_among
+from fairverify._models.readers.serialized import estimators_among
 from tests.support.trees import random_pipeline, random_table
 
 

@@ -8,9 +8,8 @@ import pandas as pd
 
 from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import favoured_rows
-from fairverify._models.readers.live import prove_reading
+from fairverify._models.readers.live import cells_of, prove_reading
 from fairverify._models.readers.load import read_model
-from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._sources.source import Source
 

@@ -14,8 +14,7 @@ from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
 from fairverify._binding.categories import category_cells, dummy_variable
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.called import CalledChecks, attribute_guess
-from fairverify._binding.guess.called_types import settle_types
+from fairverify._binding.guess.called import CalledChecks
 from fairverify._binding.guess.fit import vet_categories
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.roles import Roles
@@ -59,8 +58,8 @@ class Caller:
         self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles, findings)
         findings.guesses += model.guesses
         columns = {name: source.column for name, source in self.sources.items()}
-        typed = {name: model.typed.index_types.get(name) for name in model.typed.categories}
-        self.frames = InputFrames(roles.table, columns, self._dummies(), model.categories, typed)
+        types = model.categories, model.category_typed
+        self.frames = InputFrames(roles.table, columns, self._dummies(), *types)
         given = partial(
             Predictor,
             labels={name: name if model.inputs else self.frames.label(name) for name in inputs},
@@ -78,6 +77,7 @@ class Caller:
         self.predictor = given(self.model, read.threshold, positive)
         self.predictor.calls = trial.calls
         self._checks = CalledChecks(self.predictor, self.frames, options, findings)
+        self._checks.settle_types()
         # Why it must be given the whole table in one call, if it must.
         self._flaw: str | None = None
 
@@ -228,9 +228,7 @@ def open_caller(
         what = f"The model's inputs are those of a model inside it: {listing(inner)}."
         findings.guesses.append(Assumption("inputs", what, "--features"))
         model = replace(model, inputs=inner)
-    caller = Caller(model, roles, options, read, findings)
-    settle_types(caller.frames, caller.predictor, options.reading.as_is, findings)
-    return caller
+    return Caller(model, roles, options, read, findings)
 
 
 def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> None:
@@ -268,5 +266,6 @@ def _attribute_columns(roles: Roles, options: Options, findings: ReadingNotes) -
     if named := options.reading.sensitive_features:
         return [roles.table.require(name, "--sensitive-features") for name in named]
     columns = [request.column for request in roles.requests if request.column]
-    findings.guesses.append(attribute_guess(columns))
+    what = f"The model's predict gets {listing(columns)} as its sensitive_features."
+    findings.guesses.append(Assumption("inputs", what, "--sensitive-features"))
     return columns

@@ -152,7 +152,7 @@ def through_reading(reading: Reading) -> OpaqueModel:
         is_reading=True,
         gives_arrays=True,
         classes=model.classes,
-        encoded={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
+        categories={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
         guesses=reading.guesses,
         sha256=reading.sha256,
         notes=(*model.notes, RULES_NOTE) if model.kind == "rules" else model.notes,

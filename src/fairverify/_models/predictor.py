@@ -18,7 +18,7 @@ from fairverify._ir.variables import Value
 from fairverify._models.frames import as_array
 from fairverify._models.outputs import as_frame, in_order, with_decision_apart, with_scores_by_name
 from fairverify._models.readers.called import ATTRIBUTE, Call, OpaqueModel
-from fairverify._models.readers.stored import described, release_advice
+from fairverify._models.readers.stored import described
 from fairverify._sources.tables.values import Spelling, as_value
 
 _MOST_CLASSES = 20
@@ -280,7 +280,6 @@ class Predictor:
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"The model fails when called ({described(error)}). {self._advice(frame, error)}"
-                + release_advice(self.model.notes)
             ) from error
         # A model that squeezes its output gives a scalar for one row.
         if (len(answers) if answers.ndim else 1) != count or answers.ndim > 2 or not answers.size:
@@ -313,6 +312,8 @@ class Predictor:
     def _advice(self, frame: Any, error: BaseException) -> str:
         if misfit := self._misfit():
             return misfit
+        if self.model.notes and not self.model.is_reading:
+            return f"{self.model.notes[0]} If that is the cause, run FairVerify with that release."
         if "datetime" in str(error).lower():
             return "Dates in a text file reach it as text. Give a Parquet file or a frame."
         if self.model.inputs is not None:

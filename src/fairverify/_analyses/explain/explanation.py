@@ -22,8 +22,8 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._models.prediction.rows import favoured
+from fairverify._models.readers.live import cells_of
 from fairverify._models.readers.load import read_model
-from fairverify._models.readers.probes import cells_of
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
 from fairverify._report.cells import count_cell

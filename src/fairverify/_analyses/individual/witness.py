@@ -12,8 +12,7 @@ from fairverify._binding.space import InputSpace
 from fairverify._ir.arrays import Floats
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._ir.walk import favoured_rows
-from fairverify._models.readers.live import live_second_class
-from fairverify._models.readers.probes import cells_of
+from fairverify._models.readers.live import cells_of, live_second_class
 from fairverify._sources.tables.values import Spelling
 
 Row = dict[str, Value | None]

@@ -18,6 +18,8 @@ from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical, Numeric
+from fairverify._models.readers.called_parts import library_of
+from fairverify._models.readers.pipelines import unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
 from fairverify._sources.tables.table import Table
@@ -78,7 +80,7 @@ def vet_inputs(
 
 def _with_learnt_cuts(variable: Numeric, reading: Reading) -> Numeric:
     """LightGBM cuts at zero wherever the values lie, and a scaler moves that cut to their mean."""
-    if reading.live is None or reading.model.description != "LightGBM":
+    if reading.live is None or library_of(unwrapped(reading.estimator).classifier) != "lightgbm":
         return variable
     feature, cuts = reading.live.features[variable.name][0], np.array(variable.cuts)
     below, above = (np.sign(feature.apply(ends)) for ends in (cuts, np.nextafter(cuts, np.inf)))

@@ -10,7 +10,7 @@ import numpy as np
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
 from fairverify._models.readers.called_parts import (
-    Typed,
+    descends,
     encoded_categories,
     inner_inputs,
     is_pipeline,
@@ -46,6 +46,8 @@ class OpaqueModel:
     is_reading: bool = False
     # Whether it names its inputs and comes from a library that returns plain arrays.
     gives_arrays: bool = False
+    # Whether it is meant to ignore its inputs.
+    is_baseline: bool = False
     # Empty where it lists none.
     classes: Sequence[Any] = ()
     # Each has a column for each class, or one for the second of two.
@@ -53,24 +55,21 @@ class OpaqueModel:
     margins: Call | None = None
     # For a model that decides at random: its chance of giving each class.
     chances: Call | None = None
-    # The inputs that go into an encoder, each with its categories where those are listed.
-    encoded: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    typed: Typed = field(default_factory=Typed)
+    # The inputs that it takes as categories, even if they are numbers, with any that it lists.
+    categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Those that must have the pandas `category` type, each with its categories' type or None.
+    category_typed: Mapping[str, str | None] = field(default_factory=dict)
     # For some inputs, their middle and spread in training.
     scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # Why it was not read as trees. None where that was not tried.
     reason: str | None = None
     # Of the model file, if it came from one.
     sha256: str | None = None
+    # Which other release saved it or, for our own reading, what that assumed.
     notes: tuple[str, ...] = ()
     guesses: Sequence[Assumption] = ()
     # Whether neither its file nor the user says which number, if any, means missing.
     forgot_missing: bool = False
-
-    @property
-    def categories(self) -> dict[str, Sequence[Any]]:
-        """The inputs that it takes as categories, even if they are numbers."""
-        return {**self.encoded, **self.typed.categories}
 
 
 def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
@@ -94,6 +93,7 @@ def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
     # Among more, such margins are those of pairs of classes.
     shapes = [getattr(step, "decision_function_shape", None) for step, _ in steps]
     are_pairs = len(classes) > 2 and "ovo" in shapes
+    listed_codes, category_typed, guesses = typed_inputs(steps, options)
     return OpaqueModel(
         _description(source, final),
         (lambda rows, **more: last_column(predict(rows, **more))) if is_one_hot else predict,
@@ -102,14 +102,15 @@ def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         takes_array=count is not None and stored is None,
         takes_attribute=_takes_attribute(getattr(final, "predict", final)),
         gives_arrays=inputs is not None and library_of(final) in _ARRAY_LIBRARIES,
+        is_baseline=descends(final, "sklearn.DummyClassifier"),
         classes=classes,
         probabilities=getattr(source, "predict_proba", None),
         margins=None if are_pairs else getattr(source, "decision_function", None),
         chances=chances,
-        encoded=encoded_categories(steps),
+        categories={**encoded_categories(steps), **listed_codes},
         scales=trained_scales(steps),
-        typed=(typed := typed_inputs(steps, options)),
-        guesses=typed.guesses,
+        category_typed=category_typed,
+        guesses=guesses,
     )
 
 

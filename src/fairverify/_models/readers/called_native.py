@@ -95,13 +95,15 @@ def _xgboost(booster: Any, options: ReadOptions, *, from_file: bool = False) -> 
         return softmax(found, axis=1) if is_raw else found
 
     inputs = options.input_names(booster.feature_names, booster.num_features())
+    categories, category_typed, guesses = typed_inputs([(booster, inputs)], options)
     model = OpaqueModel(
         f"XGBoost model ({objective})",
         scores,
         inputs,
         takes_array=not booster.feature_names,
-        typed=(typed := typed_inputs([(booster, inputs)], options)),
-        guesses=[*typed.guesses, *assumed],
+        categories=categories,
+        category_typed=category_typed,
+        guesses=[*guesses, *assumed],
         forgot_missing=marker is None,
     )
     is_logistic = objective == "reg:logistic" and wrapper.get("_estimator_type") != "regressor"

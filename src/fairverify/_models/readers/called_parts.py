@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
-from dataclasses import dataclass, field, replace
 from itertools import chain
 from numbers import Integral
 from typing import Any
@@ -23,6 +22,8 @@ from fairverify._models.readers.xgboost_trees import read_inputs
 # For each column of a step, the input that it still is, or None. Empty where that is not known.
 Inputs = Sequence[str | None]
 Steps = Sequence[tuple[Any, Inputs]]
+# Inputs' categories in the order of their codes, the type that those must have, and guesses.
+Typed = tuple[dict[str, Any], Mapping[str, str | None], Sequence[Assumption]]
 _ROWS_TRIED = 2_000
 # Where wrappers keep the fitted estimators that they hand their own input to. The last is the
 # encoder inside histogram boosting.
@@ -123,18 +124,8 @@ def trained_scales(steps: Steps) -> dict[str, tuple[float, float]]:
     return {name: scale for name, scale in found.items() if name and scale[1] > 0}
 
 
-@dataclass(frozen=True)
-class Typed:
-    """The inputs that XGBoost or LightGBM takes with the pandas `category` type."""
-
-    # In the order of their codes.
-    categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # For each of them, the type that its categories must have, or None for any.
-    index_types: Mapping[str, str | None] = field(default_factory=dict)
-    guesses: Sequence[Assumption] = ()
-
-
 def typed_inputs(steps: Steps, options: ReadOptions) -> Typed:
+    """The inputs that XGBoost or LightGBM takes with the pandas `category` type."""
     for step, own in steps:
         is_fitted = type(step).__name__ == "Booster" or hasattr(step, "n_features_in_")
         if library_of(step) not in ("xgboost", "lightgbm") or not is_fitted:
@@ -148,28 +139,29 @@ def typed_inputs(steps: Steps, options: ReadOptions) -> Typed:
         # Behind other steps its columns need not be the table's. `predict` then has its say.
         is_direct = own and all(map(options.has_column, names))
         with nullcontext() if is_direct else suppress(InputError):
-            found = read(step, Matrix.of_inputs(names, options, frame=True), options)
-            kept = {name: each for name, each in found.categories.items() if name in (own or names)}
-            return replace(found, categories=kept)
-    return Typed()
+            found, types, guesses = read(
+                step, Matrix.of_inputs(names, options, frame=True), options
+            )
+            kept = [name for name in found if name in (own or names)]
+            return {n: found[n] for n in kept}, {n: types.get(n) for n in kept}, guesses
+    return {}, {}, ()
 
 
 def _of_xgboost(step: Any, matrix: Matrix, options: ReadOptions) -> Typed:
     booster = step.get_booster() if hasattr(step, "get_booster") else step
     if "c" not in (booster.feature_types or ()):
-        return Typed()
+        return {}, {}, ()
     found = read_inputs(decode_ubjson(bytes(booster.save_raw("ubj"))), matrix, math.nan, options)
     named = (each for each in found.sets.features() if each.column in found.category_typed)
     categories = {each.column: raw_levels([each]) for each in named}
-    return Typed(categories, found.category_typed, found.guesses)
+    return categories, found.category_typed, found.guesses
 
 
 def _of_lightgbm(step: Any, matrix: Matrix, options: ReadOptions) -> Typed:
     text = getattr(step, "booster_", step).model_to_string(1)
     ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0]
     named, guesses = named_categories(ranges, text, matrix.features, options)
-    categories = {matrix.features[at].column: named[at] for at in named}
-    return Typed(categories, dict.fromkeys(categories), guesses)
+    return {matrix.features[at].column: named[at] for at in named}, {}, guesses
 
 
 def steps_on_inputs(step: Any, names: Inputs, options: ReadOptions, depth: int = 0) -> Steps:

@@ -3,13 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_set
@@ -24,12 +23,12 @@ from fairverify._models.readers.features import (
     raw_levels,
     refused,
 )
-from fairverify._models.readers.reading import Live, Reading, ReadOptions
+from fairverify._models.readers.reading import Live, Reading, ReadOptions, Remarks
 from fairverify._models.readers.trees import RawTree, all_checked, check_size
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class Draft(Remarks):
     """Trees over features, not yet traced back to raw columns."""
 
     features: Sequence[Feature]
@@ -42,27 +41,14 @@ class Draft:
     notes: Sequence[str] = ()
     # As in `Live`.
     category_typed: Mapping[str, str | None] = field(default_factory=dict)
-    # As in `Reading`.
-    known_codes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    stores_classes: bool = True
-    forgot_missing: bool = False
-    trained_weights: Floats | None = None
-    guesses: Sequence[Assumption] = ()
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
         """`unused` features are computed and then dropped, so they can only make it refuse."""
         return self.reading_of(_assembled(self, by_column(unused)), inputs)
 
     def reading_of(self, model: Model, inputs: tuple[str, ...]) -> Reading:
-        return Reading(
-            model,
-            inputs,
-            known_codes=self.known_codes,
-            stores_classes=self.stores_classes,
-            forgot_missing=self.forgot_missing,
-            trained_weights=self.trained_weights,
-            guesses=tuple(self.guesses),
-        )
+        remarks = {remark.name: getattr(self, remark.name) for remark in fields(Remarks)}
+        return Reading(model, inputs, **remarks)
 
     def live_reading(
         self,

@@ -21,7 +21,7 @@ from fairverify._models.readers.features import (
     stepwise,
 )
 from fairverify._models.readers.reading import Matrix, Term
-from fairverify._models.readers.terms import AdditiveDraft, TermTable, binned_column
+from fairverify._models.readers.terms import AdditiveDraft, binned_column
 
 
 def read_ebm(ebm: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
@@ -30,19 +30,19 @@ def read_ebm(ebm: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
         [feature.then(_bin_number(bins)) for bins in levels]
         for feature, levels in zip(matrix.features, ebm.bins_, strict=True)
     ]
-    terms = [[binned[at][: len(inputs)][-1] for at in inputs] for inputs in ebm.term_features_]
-    features = list(dict.fromkeys(feature for term in terms for feature in term))
+    groups = [[binned[at][: len(inputs)][-1] for at in inputs] for inputs in ebm.term_features_]
+    features = list(dict.fromkeys(feature for group in groups for feature in group))
     unused = by_column(matrix.unused)
     columns = {
         name: binned_column(scored, unused.get(name, ()), takes_infinite=True)
         for name, scored in by_column(features).items()
     }
 
-    def table(term: list[Feature], scores: Floats) -> TermTable:
-        if len(by_column(term)) != scores.ndim:
+    def term_of(group: list[Feature], scores: Floats) -> Term:
+        if len(by_column(group)) != scores.ndim:
             raise Unreadable("A term pairs two features of one column, or has several outputs.")
-        bins = {f.column: np.nan_to_num(f.apply(columns[f.column].values)) for f in term}
-        return TermTable(Term(scores), {name: bins[name].astype(np.intp) for name in bins})
+        bins = {f.column: np.nan_to_num(f.apply(columns[f.column].values)) for f in group}
+        return Term(scores, cells={name: bins[name].astype(np.intp) for name in bins})
 
     def output(total: Floats) -> Scores:
         inverse_link = import_module("interpret.utils").inv_link
@@ -51,9 +51,9 @@ def read_ebm(ebm: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
 
     cutoff = threshold.cutoff(output) if threshold else math.ulp(0.0)
     scoring = Sum(np.ravel(ebm.intercept_).item(), cutoff)
-    tables = [table(*pair) for pair in zip(terms, ebm.term_scores_, strict=True)]
+    terms = [term_of(*pair) for pair in zip(groups, ebm.term_scores_, strict=True)]
     description = "explainable boosting machine"
-    return AdditiveDraft(features, (), scoring, description, columns=columns, tables=tables)
+    return AdditiveDraft(features, (), scoring, description, columns=columns, terms=terms)
 
 
 def _bin_number(bins: Floats | Mapping[str, int]) -> Step:

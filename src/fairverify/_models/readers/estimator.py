@@ -25,6 +25,7 @@ from fairverify._models.readers.reading import Matrix, Reading, ReadOptions, are
 from fairverify._models.readers.stated import as_stated
 from fairverify._models.readers.trees import two_classes
 
+_XGBOOSTS = "xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker"
 _EBMS = "interpret.ExplainableBoosting* interpret.DPExplainableBoosting*"
 _LINEAR = (
     "sklearn.LogisticRegression sklearn.LogisticRegressionCV sklearn.SGDClassifier "
@@ -43,9 +44,7 @@ def _readers(options: ReadOptions) -> dict[str, Callable[[Any, Matrix, Threshold
         "sklearn.GradientBoosting*": scikit_trees.read_gradient_boosting,
         "sklearn.HistGradientBoosting*": scikit_trees.read_histogram_boosting,
         "sklearn.AdaBoostClassifier imblearn.RUSBoostClassifier": scikit_trees.read_adaboost,
-        "xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker": partial(
-            xgboost.read_estimator, options=options
-        ),
+        _XGBOOSTS: partial(xgboost.read_estimator, options=options),
         "lightgbm.LGBM* lightgbm.LGBMRanker": partial(lightgbm.read_estimator, options=options),
         "catboost.CatBoost* catboost.CatBoostRanker": catboost.read_estimator,
         _EBMS: ebm.read_ebm,
@@ -132,7 +131,6 @@ def _read_classifier(estimator: Any, options: ReadOptions) -> Reading:
         asked = Threshold.asked(options, on_score=gives_scores)
     else:
         asked = Threshold(options.threshold, response="decision_function")
-    table_types = options
     if library == "lightgbm":
         options = lightgbm.with_whole_types(classifier.booster_.model_to_string(1), options)
     stage = final_stage(estimator, options)
@@ -144,19 +142,17 @@ def _read_classifier(estimator: Any, options: ReadOptions) -> Reading:
             return np.asarray(last_column(estimator.predict(rows)) == classes[1])
         return asked.second_wins(last_column(np.asarray(getattr(estimator, asked.response)(rows))))
 
-    forgot_missing = draft.forgot_missing and stage.is_first
-    draft = replace(
-        draft, classes=classes, stores_classes=classifies, forgot_missing=forgot_missing
-    )
+    draft = replace(draft, classes=classes, stores_classes=classifies)
+    if not stage.is_first:
+        draft = replace(draft, forgot_missing=False, spaces_as_underscores=False)
     if library == "sklearn" and gives_scores:
         draft = replace(draft, description=f"{draft.description} regressor")
     if hasattr(estimator, "binning_process_"):
         draft = replace(draft, description="optbinning scorecard")
-    typed = () if stage.is_first and options is table_types else stage.inputs
-    reading = draft.live_reading(
+    typed = stage.inputs if options.minds_whole_types or not stage.is_first else ()
+    return draft.live_reading(
         stage.inputs, stage.labels, estimator, decide, options, stage.matrix.unused, typed
     )
-    return replace(reading, spaces_as_underscores=library == "lightgbm" and stage.is_first)
 
 
 def _refuse(classifier: Any) -> NoReturn:

@@ -1,7 +1,9 @@
 """LightGBM, from its own text dump."""
 
+import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +24,6 @@ from fairverify._models.readers.cuts import (
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import TO_FLOAT32, TO_FLOAT64, Step, as_level, lookup
 from fairverify._models.readers.lightgbm_categories import known_codes, named_categories
-from fairverify._models.readers.lightgbm_json import LISTED_SETS, as_text
 from fairverify._models.readers.reading import Matrix, Reading, ReadOptions
 from fairverify._models.readers.trees import (
     SET_THRESHOLD,
@@ -53,6 +54,13 @@ _ZERO_TO_MISSING = Step(
     lambda values: np.where(np.abs(values) <= _TINY, math.nan, values),
     breaks=(math.nextafter(-_TINY, -math.inf), _TINY),
 )
+# A field of our own: the dump lists each category set's codes, where the text has bitsets.
+_LISTED_SETS = "cat_lists"
+_HEADER = ("version", "num_class", "num_tree_per_iteration", "max_feature_idx", "objective")
+_MISSING_TYPES = {"None": 0, "Zero": 1, "NaN": 2}
+_IS_SET = {"<=": False, "==": True}
+# JSON has no infinity, so the dump writes this for it.
+_INFINITE = 1e300
 
 
 @dataclass(frozen=True)
@@ -75,12 +83,12 @@ class _Dump:
 def read_text(content: bytes, options: ReadOptions) -> Reading:
     text = content.decode("utf-8-sig")
     inputs, _, draft = _read_bare(text, with_whole_types(text, options))
-    return replace(draft.reading(inputs), spaces_as_underscores=True)
+    return draft.reading(inputs)
 
 
 def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
     try:
-        return read_text(as_text(document).encode(), options)
+        return read_text(_as_text(document).encode(), options)
     except Unreadable as why:
         raise InputError(
             f"{why} It can be called, but not from `dump_model`. Save it with `save_model`."
@@ -99,10 +107,8 @@ def read_booster(booster: Any, options: ReadOptions) -> Reading:
             return shares[:, 1] > shares[:, 0]
         return threshold.second_wins(shares) if threshold else shares > 0.5
 
-    reading = draft.live_reading(
-        inputs, labels, booster, decide, typed, (), () if typed is options else inputs
-    )
-    return replace(reading, spaces_as_underscores=True)
+    short = inputs if typed.minds_whole_types else ()
+    return draft.live_reading(inputs, labels, booster, decide, typed, (), short)
 
 
 def read_estimator(
@@ -204,6 +210,7 @@ def _draft(dump: _Dump, matrix: Matrix, threshold: Threshold | None, options: Re
         category_typed=dict.fromkeys(features[index].column for index in named),
         known_codes=known_codes(ranges, matrix.features, named),
         stores_classes=False,
+        spaces_as_underscores=True,
         trained_weights=_trained_rows(dump.trees[0], trees[0]) if trees else None,
     )
 
@@ -273,8 +280,8 @@ def _tree(fields: Fields, sets: CategorySets, feature_count: int) -> RawTree:
 
 def _category_sets(fields: Fields) -> list[list[int]]:
     """A node stores the position of its set as its threshold."""
-    if LISTED_SETS in fields:
-        return [[*map(int, codes.split("||"))] for codes in fields[LISTED_SETS].split()]
+    if _LISTED_SETS in fields:
+        return [[*map(int, codes.split("||"))] for codes in fields[_LISTED_SETS].split()]
     ends = _numbers(fields, "cat_boundaries", int(fields["num_cat"]) + 1, np.int64)
     if ends[0] != 0 or (np.diff(ends) < 0).any():
         malformed("its category sets are damaged")
@@ -287,3 +294,56 @@ def _numbers(fields: Fields, key: str, count: int, dtype: type) -> Any:
     if len(texts) != count:
         malformed(f"{key!r} has {len(texts)} entries where {count} are needed")
     return np.array(texts, dtype)
+
+
+def _as_text(document: dict[str, Any]) -> str:
+    """The JSON of `dump_model`, rewritten as the text that `save_model` gives."""
+    names, trees = document["feature_names"], document["tree_info"]
+    ranges = [_range(document.get("feature_infos", {}).get(name)) for name in names]
+    header = {key: [document[key]] for key in _HEADER if key in document}
+    header |= {"feature_names": names, "feature_infos": ranges, "tree_sizes": [0] * len(trees)}
+    if document["average_output"]:
+        header["average_output"] = []
+    blocks = [header, *(_fields(tree["tree_structure"]) for tree in trees)]
+    body = "\nTree=\n".join(
+        "\n".join(f"{key}={' '.join(map(str, values))}" for key, values in block.items())
+        for block in blocks
+    )
+    categories = json.dumps(document.get("pandas_categorical"))
+    return f"{body}\nend of trees\n\nend of parameters\n\npandas_categorical:{categories}"
+
+
+def _range(info: dict[str, Any] | None) -> str:
+    if info is None:
+        return "none"
+    return ":".join(map(str, info["values"])) or f"[{info['min_value']}:{info['max_value']}]"
+
+
+def _fields(root: dict[str, Any]) -> dict[str, list[Any]]:
+    fields: dict[str, list[Any]] = defaultdict(list)
+    inner = []
+
+    def number(node: dict[str, Any]) -> int:
+        if "left_child" in node:
+            inner.append(node)
+            return len(inner) - 1
+        if "leaf_coeff" in node:
+            fields["is_linear"] = [1]
+        fields["leaf_value"].append(node["leaf_value"])
+        return -len(fields["leaf_value"])
+
+    number(root)
+    for node in inner:
+        threshold, is_set = node["threshold"], _IS_SET[node["decision_type"]]
+        if is_set:
+            fields[_LISTED_SETS].append(threshold)
+            threshold = len(fields[_LISTED_SETS]) - 1
+        kind = is_set | node["default_left"] << 1 | _MISSING_TYPES[node["missing_type"]] << 2
+        fields["decision_type"].append(kind)
+        fields["threshold"].append(
+            threshold * math.inf if abs(threshold) >= _INFINITE else threshold
+        )
+        fields["split_feature"].append(node["split_feature"])
+        for side in ("left_child", "right_child"):
+            fields[side].append(number(node[side]))
+    return {**fields, "num_leaves": [len(fields["leaf_value"])]}

@@ -23,7 +23,6 @@ from fairverify._models.readers.features import (
 from fairverify._models.readers.reading import Matrix, ReadOptions, Term
 from fairverify._models.readers.terms import (
     AdditiveDraft,
-    TermTable,
     binned_column,
     is_binned,
     pointwise_column,
@@ -53,8 +52,8 @@ def read_linear(
         else binned_column(scored.get(name, ()), read[name])
         for name in by_column(features)
     }
-    tables = [
-        _table(columns[name], scored[name], held, weights, is_linear=name in values)
+    terms = [
+        _term(columns[name], scored[name], held, weights, is_linear=name in values)
         for name, held in positions.items()
     ]
     dtype = np.result_type(weights, matrix.dtype if matrix.dtype != object else float, np.float32)
@@ -62,22 +61,22 @@ def read_linear(
     least = _least_decision(classifier, threshold, dtype)
     # The library adds the intercept last.
     cutoff = least_passing(lambda total: total + intercept >= least)
-    slack = _slack([table.term for table in tables], weights, intercept, dtype)
+    slack = _slack(terms, weights, intercept, dtype)
     scoring, description = (
         Sum(0.0, cutoff, slack=slack),
         f"scikit-learn {type(classifier).__name__}",
     )
-    return AdditiveDraft(features, (), scoring, description, columns=columns, tables=tables)
+    return AdditiveDraft(features, (), scoring, description, columns=columns, terms=terms)
 
 
-def _table(
+def _term(
     column: Column,
     features: Sequence[Feature],
     positions: list[int],
     weights: Floats,
     *,
     is_linear: bool,
-) -> TermTable:
+) -> Term:
     variable, samples = column.variable, Samples(column.values)
     if variable.size * len(features) > _MOST_DESIGN_ENTRIES:
         raise Unreadable(f"The model makes too many columns of {variable.name!r}.")
@@ -90,7 +89,7 @@ def _table(
         bins = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in design])
         design = design[np.unique(bins, return_index=True)[1]]
     scores = (design * weights[positions]).sum(axis=1)
-    return TermTable(Term(scores, tuple(positions), design), {variable.name: bins})
+    return Term(scores, tuple(positions), design, {variable.name: bins})
 
 
 def _least_decision(classifier: Any, threshold: Threshold | None, dtype: np.dtype[Any]) -> float:

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from fairverify._errors import InputError, Unreadable
-from fairverify._files import parse_json, read_bytes
+from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._models.readers import serialized
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.called_native import opaque_file, opaque_object
-from fairverify._models.readers.mlflow import model_file
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import check_json_size, described
 from fairverify._progress import progress
@@ -59,14 +59,13 @@ _FORMAT_NAMES = (
     "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost, ONNX or MLflow"
 )
 # What reading raises when a stored field is absent, or has the wrong type or size.
-_SIGNS_OF_DAMAGE = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+# Each flavour that stores the library's own file, and the key that names it.
+_FILE_KEYS = {
+    "sklearn": "pickled_model",
+    **dict.fromkeys(("xgboost", "lightgbm", "catboost", "onnx", "statsmodels"), "data"),
+}
+_MOST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -91,14 +90,14 @@ class _Source:
         read = getattr(import_module(f"{__package__}.{module}"), function)
         try:
             reading: Reading = read(self.payload, options)
-        except _SIGNS_OF_DAMAGE as error:
+        except _DAMAGE as error:
             # What another release saved is sound, if laid out differently.
             is_sound = self.reader == _ESTIMATOR and (self.content is None or self.notes)
             if isinstance(error, InputError) or not is_sound:
                 raise
             raise Unreadable(f"It is not laid out as expected ({described(error)}).") from error
         model = replace(reading.model, notes=reading.model.notes + self.notes)
-        return replace(reading, model=model, sha256=self.sha256)
+        return replace(reading, model=model, sha256=self.sha256, release_notes=self.notes)
 
     def opaque(self, options: ReadOptions, why: Unreadable | None) -> OpaqueModel:
         if self.reader == _ESTIMATOR:
@@ -190,9 +189,34 @@ def _explained(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{start}{error}") from error.__cause__
-    except _SIGNS_OF_DAMAGE as error:
+    except _DAMAGE as error:
         detail = described(error)
         raise InputError(
             f"{start}The model is damaged, or stored in a layout that is not supported ({detail}). "
             "Export it again."
         ) from error
+
+
+def model_file(path: StrPath) -> StrPath:
+    """The path itself or, for an MLflow folder, the model's file there. Nothing else is loaded."""
+    if not Path(path).is_dir():
+        return path
+    import yaml
+
+    start = f"Cannot use the MLflow model {os.fspath(path)!r}."
+    content = read_bytes(Path(path, "MLmodel"), "MLflow model", _MOST_BYTES)
+    try:
+        flavours = yaml.safe_load(content)["flavors"]
+        names = [flavours[name][key] for name, key in _FILE_KEYS.items() if name in flavours]
+        is_wrapped = "python_model" in flavours.get("python_function", ())
+        files = [Path(path, name) for name in names]
+    except (yaml.YAMLError, *_DAMAGE):
+        raise InputError(f"{start} Its MLmodel file is damaged. Log the model again.") from None
+    if is_wrapped or not files:
+        raise InputError(
+            f"{start} It holds Python code of its own, or none of the flavours "
+            f"{', '.join(_FILE_KEYS)}. In Python, pass mlflow.pyfunc.load_model(path) as the model."
+        )
+    if any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
+        raise InputError(f"{start} It names a file outside its folder. Give that file itself.")
+    return files[0]

@@ -191,21 +191,16 @@ class Term:
     # Of a linear model: its coefficients' positions, and for each bin what they multiply.
     positions: tuple[int, ...] = ()
     design: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    # For each column that it reads, every cell's index along that axis of `scores`.
+    cells: Mapping[str, Ints] = field(default_factory=dict)
     # For each leaf among the nodes of its tree, a flat index into `scores`.
     bins: Ints = field(default_factory=lambda: np.empty(0, np.intp))
 
 
-@dataclass(frozen=True)
-class Reading:
-    model: Model
-    # The estimator's input columns in order, including any that it drops unread.
-    inputs: tuple[str, ...]
-    # The live estimator, where one is at hand to compare with.
-    estimator: Any = None
-    # Of the model file, if it came from one.
-    sha256: str | None = None
-    # Set whenever `estimator` is.
-    live: Live | None = None
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Remarks:
+    """What a reader learns of a model beside its trees."""
+
     # Whether the library rewrote spaces in the inputs' names as underscores.
     spaces_as_underscores: bool = False
     # For inputs whose numbers the model takes as categories: the codes that it lists.
@@ -215,11 +210,26 @@ class Reading:
     # Whether neither the source nor the user says what meant missing: a marker, or sparse zeros.
     forgot_missing: bool = False
     # For each node of the first tree, the weight of the training rows that reached it, if stored.
-    trained_weights: Floats | None = field(default=None, compare=False)
-    guesses: tuple[Assumption, ...] = ()
+    trained_weights: Floats | None = None
+    guesses: Sequence[Assumption] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Reading(Remarks):
+    model: Model
+    # The estimator's input columns in order, including any that it drops unread.
+    inputs: tuple[str, ...]
+    # The live estimator, where one is at hand to compare with.
+    estimator: Any = None
+    # Of the model file, if it came from one.
+    sha256: str | None = None
+    # Set whenever `estimator` is.
+    live: Live | None = None
     # Set if inputs are real numbers. Each cut is then the decimal that it prints as, but for
     # these, which were written with more digits than a float keeps. By input and cut.
     decimals: Mapping[tuple[str, float], Fraction] | None = None
+    # Says which other release saved the model, if one did.
+    release_notes: tuple[str, ...] = ()
     # Of an additive model: one for each tree.
     terms: tuple[Term, ...] = ()
 

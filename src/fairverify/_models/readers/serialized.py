@@ -1,20 +1,24 @@
 """Loads Python objects: from skops under an allow-list, and from pickle only when trusted."""
 
 import bz2
+import inspect
 import io
 import lzma
 import re
 import shlex
+import sys
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from fairverify import _process
 from fairverify._errors import InputError, listing
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._models.readers.scikit_trees import (
@@ -23,8 +27,7 @@ from fairverify._models.readers.scikit_trees import (
     refuse_dropped_algorithm,
     stored_nodes,
 )
-from fairverify._models.readers.skops_types import estimators_among, import_skops
-from fairverify._models.readers.stored import SAVED_BY, described
+from fairverify._models.readers.stored import described
 from fairverify._models.readers.trees import checked, malformed
 
 # What a skops file may hold beyond what skops trusts itself. None runs code that a file can
@@ -80,6 +83,7 @@ _PICKLE_STARTS = (
     *(b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda", b"\x1f\x8b", b"BZh"),
     *(b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
 )
+_USUAL_PACKAGES = ("compose", "ensemble", "impute", "pipeline", "preprocessing", "tree")
 
 
 def is_skops(content: bytes) -> bool:
@@ -108,7 +112,7 @@ def load_object(content: bytes, options: ReadOptions) -> tuple[Any, tuple[str, .
     check_native_trees(loaded)
     messages: list[Any] = [warning.message for warning in caught or ()]
     notes = {
-        f"{SAVED_BY} {message.original_sklearn_version}, and is read as "
+        f"The model was saved by scikit-learn {message.original_sklearn_version}, and is read as "
         f"version {message.current_sklearn_version} evaluates it."
         for message in messages
         if hasattr(message, "original_sklearn_version")
@@ -258,3 +262,43 @@ def _check_predictor(predictor: Any, width: int) -> None:
     sets = nodes["bitset_idx"][(nodes["is_categorical"] != 0) & (nodes["is_leaf"] == 0)]
     if (sets >= len(predictor.raw_left_cat_bitsets)).any():
         malformed("a node names a category set that is not stored")
+
+
+def import_skops() -> Any:
+    """`skops.io`. In our own process it trusts no estimator unless told to.
+
+    To list those that it trusts, skops would import every module of scikit-learn and what those
+    can use, such as Dask and pytest. That takes longer than the rest of a short run.
+    """
+    if not _process.is_ours or "skops.io" in sys.modules:
+        return import_module("skops.io")
+    from sklearn import utils
+
+    # skops also looks for each of scipy's functions in every loaded module, in the order of import.
+    for name in [name for name in sys.modules if not name.startswith("scipy.special")]:
+        sys.modules[name] = sys.modules.pop(name)
+    listing, utils.all_estimators = utils.all_estimators, list
+    try:
+        return import_module("skops.io")
+    finally:
+        utils.all_estimators = listing
+
+
+def estimators_among(names: Collection[str]) -> set[str]:
+    """Those that skops would trust by itself."""
+    from sklearn.base import BaseEstimator
+    from sklearn.utils import all_estimators
+
+    own = {name for name in names if name.startswith("sklearn.")}
+    packages = {name.split(".")[1] for name in own}.intersection(_USUAL_PACKAGES)
+    found = {
+        _full_name(kind)
+        for package in packages
+        for name, kind in inspect.getmembers(import_module(f"sklearn.{package}"), inspect.isclass)
+        if issubclass(kind, BaseEstimator) and not inspect.isabstract(kind) and name[0] != "_"
+    }
+    return own & (found if own <= found else {_full_name(kind) for _, kind in all_estimators()})
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"

@@ -1,7 +1,6 @@
 """The fields of a model file: typed access, and Universal Binary JSON."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +11,6 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._limits import MAX_NESTING, MAX_NODES
 from fairverify._models.readers.trees import check_size
 
-SAVED_BY = "The model was saved by scikit-learn"
 # Lists with an entry for each node, or for each leaf: a JSON tree's, XGBoost's and CatBoost's.
 _LISTED_BY_NODE = {
     b"children_left": 1,
@@ -27,15 +25,6 @@ _SPLIT_KEYS = (b'"left_child"', b'"left"')
 def described(error: BaseException) -> str:
     """Another library's error, on one short line."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-
-
-def release_advice(notes: Iterable[str]) -> str:
-    """A likely cause of any failure, where the notes say that another release saved the model."""
-    return "".join(
-        f" {note} If that is the cause, run FairVerify with the release that saved it."
-        for note in notes
-        if note.startswith(SAVED_BY)
-    )
 
 
 def check_json_size(content: bytes) -> None:

@@ -22,26 +22,18 @@ _MOST_TESTED_APART = 512
 
 
 @dataclass(frozen=True, eq=False)
-class TermTable:
-    """A term, and for each column that it reads, every cell's index along that axis of scores."""
-
-    term: Term
-    bins: Mapping[str, Ints]
-
-
-@dataclass(frozen=True, eq=False)
 class AdditiveDraft(Draft):
-    """Its trees are made from tables of scores."""
+    """Its trees are made from its terms."""
 
     columns: Mapping[str, Column] = field(default_factory=dict)
-    tables: Sequence[TermTable] = ()
+    terms: Sequence[Term] = ()
 
     def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
-        if not self.tables:
+        if not self.terms:
             raise Unreadable("The model has no term that depends on an input.")
-        check_size(len(self.tables), sum(2 * table.term.scores.size for table in self.tables))
+        check_size(len(self.terms), sum(2 * term.scores.size for term in self.terms))
         builder = _TreeBuilder(self.columns)
-        trees, terms = zip(*map(builder.tree_of, self.tables), strict=True)
+        trees, terms = zip(*map(builder.tree_of, self.terms), strict=True)
         variables = tuple(column.variable for column in self.columns.values())
         notes = (*self.notes, *(note for column in self.columns.values() for note in column.notes))
         parts = variables, tuple(builder.splits), trees, self.scoring
@@ -86,9 +78,9 @@ class _TreeBuilder:
         self._variables = {name: (at, c.variable) for at, (name, c) in enumerate(columns.items())}
         self.splits: dict[Split, int] = {}
 
-    def tree_of(self, table: TermTable) -> tuple[Tree, Term]:
-        names, scores = list(table.bins), table.term.scores
-        used, ranks = zip(*(self._ranked(name, table.bins[name]) for name in names), strict=True)
+    def tree_of(self, term: Term) -> tuple[Tree, Term]:
+        names, scores = list(term.cells), term.scores
+        used, ranks = zip(*(self._ranked(name, term.cells[name]) for name in names), strict=True)
         corners, axes, halves = _halvings([len(bins) for bins in used])
         is_inner = halves > 0
         split = np.full(len(halves), LEAF, np.int32)
@@ -100,7 +92,7 @@ class _TreeBuilder:
         flat = np.ravel_multi_index(indices, scores.shape)
         value = np.where(is_inner, 0.0, scores.take(flat))[:, None]
         tree = Tree(left, left + is_inner, split, value)
-        return tree, replace(table.term, bins=np.where(is_inner, LEAF, flat))
+        return tree, replace(term, bins=np.where(is_inner, LEAF, flat))
 
     def _ranked(self, name: str, bins: Ints) -> tuple[Ints, Ints]:
         """The bins of the cells that the model accepts, and each cell's rank among them."""

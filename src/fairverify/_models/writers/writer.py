@@ -20,12 +20,10 @@ from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, Model, SoftVote
 from fairverify._models.readers.cuts import Threshold
-from fairverify._models.readers.load import read_model
-from fairverify._models.readers.mlflow import model_file
+from fairverify._models.readers.load import model_file, read_model
 from fairverify._models.readers.pipelines import known_type, unwrapped
 from fairverify._models.readers.reading import Reading, ReadOptions
-from fairverify._models.readers.serialized import is_pickle, is_skops
-from fairverify._models.readers.skops_types import import_skops
+from fairverify._models.readers.serialized import import_skops, is_pickle, is_skops
 from fairverify._models.readers.stored import decode_ubjson, described
 from fairverify._models.writers import additive, lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
