@@ -18,8 +18,9 @@ from tests.support.exports import adult_case
 from tests.support.storm import storm_range
 
 LEAST_RATIO, REPEATS = 20, 5
-# Under `independent` the files hold only the nodes that a group reaches, so Storm reads less.
-POPULATIONS = ("per-split", "independent")
+# The mark is for the paper's Algorithm 1, whose files hold the whole tree. Under `independent`
+# they hold only the nodes that the group reaches, so Storm has less to read.
+MARKED, POPULATIONS = "per-split", ("per-split", "independent")
 
 
 def measure(population: str, folder: Path) -> tuple[int, float, float, bool]:
@@ -57,7 +58,8 @@ def main() -> int:
             files, ours, theirs, equal = measure(population, Path(folder))
         print(f"{population:<14}{files:>6}{ours:>9.2f}{theirs:>9.2f}{theirs / ours:>7.1f}")
         marks[f"The same fractions, {population}"] = equal
-        marks[f"At least {LEAST_RATIO}x, {population}"] = theirs / ours >= LEAST_RATIO
+        if population == MARKED:
+            marks[f"At least {LEAST_RATIO}x, {population}"] = theirs / ours >= LEAST_RATIO
     for mark, met in marks.items():
         print(f"{mark:<38}{'met' if met else 'MISSED':>7}")
     return 0 if all(marks.values()) else 1

@@ -128,3 +128,15 @@ def test_a_convolution_ends_within_its_time_limit():
     assert time.monotonic() - started < 10
     result = report.to_dict()["populations"]["independent"]
     assert result["search_stop"] == "time-limit"
+
+
+def test_a_linear_term_of_many_values_is_not_searched(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(5_000, 2)), columns=["a", "b"])
+    model = LogisticRegression().fit(table, table["a"] + table["b"] > 0)
+    table["g"] = table.index % 2
+    options = {"sensitive": "g", "positive": True, "population": "network"}
+    report = fairverify.exact(model, table, tolerance=0.5, **options)
+    assert report.to_dict()["populations"]["network"]["search_stop"] == "skipped"
+    with pytest.raises(fairverify.InputError, match="Bin that column"):
+        fairverify.export(model, table, format="prism", out=tmp_path, **options)

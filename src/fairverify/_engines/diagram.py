@@ -173,6 +173,8 @@ class Remainders:
         if (subtree, variable) not in self._fixed:
             self._fixed[subtree, variable] = self._fix(subtree, variable)
             self.size += len(self._cells[variable])
+            if self.size > MAX_WORK:
+                raise _GaveUpError
         return self._fixed[subtree, variable]
 
     def _fix(self, subtree: int, variable: int) -> list[int]:

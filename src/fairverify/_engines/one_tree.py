@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from fairverify._engines.search_options import is_searchable
 from fairverify._errors import InputError
 from fairverify._ir.cells import members
 from fairverify._ir.distributions import Product
@@ -25,6 +26,11 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
     """A tree that decides as the model does, on the cells that have weight."""
     if model.kind == "tree":
         return model
+    if not is_searchable(model):
+        raise InputError(
+            f"This {model.description} is linear in a column of too many values to become one "
+            "tree. Bin that column, or get proved bounds from `fairverify exact`."
+        )
     # Imported here so that a single tree does not pay for numba.
     from fairverify._engines.search import partition_space
 

@@ -25,6 +25,7 @@ from fairverify._engines.search_options import (
     Steer,
     bits_of_inputs,
     has_prospect,
+    is_searchable,
 )
 from fairverify._engines.votes import vote_rates
 from fairverify._errors import InputError
@@ -33,7 +34,6 @@ from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Distribution, Network, Product
 from fairverify._ir.model import Model, Sum
 from fairverify._ir.problem import Problem
-from fairverify._models.prediction.rows import node_count
 from fairverify._options import Budget
 from fairverify._populations.base import (
     BoxPopulation,
@@ -51,8 +51,6 @@ T = TypeVar("T")
 SliceSteer = Callable[[Sequence[Bound | None]], Collection[int]]
 # Sizes that the checker, in plain Python, gets through in well under a minute.
 _MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000
-# Past this, preparing to search a linear model's terms takes longer than any search.
-_MOST_LINEAR_NODES = 10_000
 # Of the time limit. It is theirs even if the search had to be compiled first.
 _LEAST_FOR_DRAWS = 0.25
 # The confidence of the intervals that decide nothing, and the work that they are worth.
@@ -183,7 +181,7 @@ def _searched(
     model, first = event.model, distributions[0]
     is_wanted = near or not budget.risk or budget.tolerance is not None
     is_wanted = is_wanted or (has_prospect(model, distributions) and _is_compiled(record))
-    if not is_wanted or (model.pointwise and node_count(model) > _MOST_LINEAR_NODES):
+    if not is_wanted or not is_searchable(model):
         return Probabilities([ANY_RATE] * len(distributions), "skipped")
     # Imported here so that a single tree does not pay for numba.
     from fairverify._engines import search

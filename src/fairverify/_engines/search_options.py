@@ -11,6 +11,7 @@ import numpy as np
 from fairverify._ir.bound import Bound
 from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model, Partition
+from fairverify._ir.variables import Numeric
 from fairverify._models.prediction.rows import node_count
 
 _Bound = TypeVar("_Bound", Bound, Bound | None)
@@ -32,7 +33,7 @@ _FEW_NODES = 3_000
 # Fitted to boosters and forests of 10**3 to 10**6 nodes: a search decides little in seconds once
 # the bits of a typical input, plus this weight times the bits of the number of nodes, pass this.
 _NODE_WEIGHT, _MOST_BITS = 3, 80
-_MOST_LOOKED_AT = 8
+_MOST_LOOKED_AT, _MOST_VALUES = 8, 2_048
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ def bits_of_inputs(model: Model, distributions: Sequence[Product | Network]) -> 
         for each in _some(distributions)
     )
     return min(by_leaves, by_cells)
+
+
+def is_searchable(model: Model) -> bool:
+    """Tells whether no linear term has so many values that even preparing a search takes long."""
+    return not any(
+        isinstance(v, Numeric) and v.pointwise and v.size > _MOST_VALUES for v in model.variables
+    )
 
 
 def has_prospect(model: Model, distributions: Sequence[Product | Network]) -> bool:
