@@ -172,7 +172,7 @@ class Gate:
     changes: Sequence[Change]
     # For each view and metric that got worse, the pair that is now furthest apart.
     worse: Sequence[Worsening]
-    # Compared in the baseline, and now gone or down to under half its people.
+    # Compared in the baseline, and now gone or down to under half its share of the people.
     lost_groups: Sequence[str]
     # Compared now, and too small for it in the baseline.
     grown_groups: Sequence[str]
@@ -181,12 +181,9 @@ class Gate:
 
     @property
     def empty_views(self) -> list[str]:
-        """Those that compare nothing. An intersection may always have been too sparse."""
-        return [
-            " and ".join(change.attributes)
-            for change in self.changes
-            if change.now is None and (change.before is not None or not change.attributes[1:])
-        ]
+        """The attributes by which nothing is compared. An intersection may just be too sparse."""
+        alone = (change for change in self.changes if not change.attributes[1:])
+        return list(dict.fromkeys(change.attributes[0] for change in alone if change.now is None))
 
     @property
     def verdict(self) -> Verdict:
@@ -210,27 +207,30 @@ def gate(before: StoredAudit, now: StoredAudit, policy: Policy, confidence: floa
     ]
     tail = (1 - confidence) / 2 / max(sum(change.now.pairs for change in changes), 1)
     failures = [[*change.worse(tail if confidence else None)] for change in changes]
-    lost, grown = [], []
-    for key, view in before.views.items():
-        for name, was_group in view.groups.items():
-            group = now.views.get(key, empty).groups.get(name, _NOBODY)
-            if was_group.is_compared and _is_lost(was_group, group, policy, confidence):
-                lost.append(name)
-            elif group.is_compared and was_group.rows and not was_group.is_compared:
-                grown.append(name)
     worse = [min(pairs, key=lambda pair: pair.now) for pairs in failures if pairs]
-    return Gate(before.name, [change.summary for change in changes], worse, lost, grown)
+    views = [(view, now.views.get(key, empty)) for key, view in before.views.items()]
+    lost = dict.fromkeys(name for pair in views for name in _lost(*pair, policy, confidence))
+    grown = [
+        name
+        for old, new in views
+        for name, group in old.groups.items()
+        if group.rows and not group.is_compared and new.groups.get(name, _NOBODY).is_compared
+    ]
+    return Gate(before.name, [change.summary for change in changes], worse, [*lost], grown)
 
 
-def _is_lost(before: StoredGroup, now: StoredGroup, policy: Policy, confidence: float) -> bool:
-    """Chance alone takes a group under the least size, and its few rows are then still tested."""
+def _lost(old: StoredView, new: StoredView, policy: Policy, confidence: float) -> Iterator[str]:
+    """Chance or a smaller table takes a group under the least size. Its rows are still tested."""
     least = max(policy.min_group_size, 1)
     for measure in measures_of(policy.deciding) or ["positive"]:
-        had, has = (group.rows.get(measure, 0) for group in (before, now))
-        is_dropped = had >= least and not (now.is_compared and has >= least)
-        if is_dropped and (2 * has <= had or not confidence):
-            return True
-    return False
+        was, now = (sum(g.rows.get(measure, 0) for g in v.groups.values()) for v in (old, new))
+        for name, before in old.groups.items():
+            after = new.groups.get(name, _NOBODY)
+            had, has = before.rows.get(measure, 0), after.rows.get(measure, 0)
+            if before.is_compared and had >= least and not (after.is_compared and has >= least):
+                expected = had * now / was
+                if has <= min(expected / 2, expected - 3 * math.sqrt(expected)) or not confidence:
+                    yield name
 
 
 @dataclass(frozen=True)

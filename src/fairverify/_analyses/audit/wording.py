@@ -347,7 +347,7 @@ def gate_headline(audit: Audit, gate: Gate) -> Headline:
         whom = f"{pair.group} against {pair.against}"
         why.append(f"The {kind} ({pair.metric}) of {whom} {before}, and is now {pair.now:.3f}.")
     if gate.empty_views:
-        why.append(f"Nothing can be compared by {in_words(dict.fromkeys(gate.empty_views))}.")
+        why.append(f"Nothing can be compared by {in_words(gate.empty_views)}.")
     if gate.lost_groups:
         why.append(f"The baseline compared {listing(gate.lost_groups)}, and this run does not.")
     return Headline(GATE_WORDS[gate.verdict], confidence_words(audit.confidence), summary, why)
