@@ -303,11 +303,11 @@ def _how_sure(audit: Audit) -> str:
         truth = "a limit were broken" if audit.measured == "holds" else "every limit were met"
         risk = level(round(1 - audit.confidence, 12))
         return f"If {truth}, chance would give this verdict in at most {risk} of such audits."
-    more = "More rows like these would not settle it."
+    more = "More rows at the same rates would not settle it."
     if audit.is_disputed:
         more = "The two estimates disagree. If you know which applies, choose it with --estimate."
     elif audit.more_rows:
-        more = f"About {counted(audit.more_rows, 'more row')} like these would settle it."
+        more = f"About {counted(audit.more_rows, 'more row')} at the same rates would settle it."
     elif any(group.compared and group.absent_from for _, group in audit.rated()):
         more = "Some groups are absent from some strata, which widens their intervals."
     return f"At {level(audit.confidence)} confidence, the rows do not tell either way. {more}"
