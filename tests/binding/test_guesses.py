@@ -94,7 +94,10 @@ def test_the_refusal_of_another_scale_names_an_override_that_works(table, tmp_pa
         with pytest.raises(fairverify.InputError, match="--as-is age"):
             command(tree, table, sensitive="sex")
     assert (
-        fairverify.exact(tree, table, sensitive="sex", as_is="age", positive=1).verdict == "holds"
+        fairverify.exact(
+            tree, table, sensitive="sex", as_is="age", positive=1, threshold=0.5
+        ).verdict
+        == "holds"
     )
 
 
@@ -119,7 +122,9 @@ def test_a_stray_spelling_of_a_group_is_pointed_out(table, tmp_path, twin):
 )
 def test_a_limit_that_nobody_in_the_table_passes_is_no_other_scale(table, tmp_path, rules):
     tree = json_tree(tmp_path, rules)
-    assert fairverify.exact(tree, table, sensitive="sex", positive=1).verdict == "holds"
+    assert (
+        fairverify.exact(tree, table, sensitive="sex", positive=1, threshold=0.5).verdict == "holds"
+    )
 
 
 def test_a_refusal_lists_the_doubts_that_its_override_would_silence(table, tmp_path):

@@ -138,7 +138,8 @@ def test_an_exact_tree_cuts_at_every_digit_that_is_written(tmp_path, low, high):
     assert exact_value(positive_rate(tree, people)) == (Fraction(high) - Fraction(low)) / 10**17
     people = population_file(tmp_path, {**GROUPS, "x": {"values": [0.3, 0.5], "counts": [1, 1]}})
     assert exact_value(positive_rate(tree, people)) == 1
-    assert fairverify.exact(tree, {"g": [0, 1], "x": [0.3, 0.5]}, sensitive="g").verdict == "holds"
+    table = {"g": [0, 1], "x": [0.3, 0.5]}
+    assert fairverify.exact(tree, table, sensitive="g", positive=1, as_is="*").verdict == "holds"
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ def test_one_group_proves_nothing(echo, groups, weights):
 
 def test_an_empty_intersection_is_listed_and_not_compared(echo):
     table = pd.DataFrame({"sex": list("FFM"), "kind": list("xyx"), "p": [1, 1, 1]})
-    report = fairverify.exact(echo, table, sensitive=["sex", "kind"], positive=1)
+    report = fairverify.exact(echo, table, sensitive=["sex", "kind"], positive=1, as_is="*")
     last = report.populations["independent"].groups[-1]
     assert (last.group, last.rows, last.compared) == ({"sex": "M", "kind": "y"}, 0, False)
     assert last.rates["positive"] is None

@@ -16,12 +16,16 @@ def gate(tmp_path):
     """Runs `exact` on a table where group a has rate 1 and group b has `tenths`/10."""
     tree, table = json_tree(tmp_path, ("x", 0.5, 0, 1)), tmp_path / "t.csv"
 
-    def gate(tenths, *flags, name="g", stated=("--positive", 1)):
+    def gate(tenths, *flags, name="g", stated=("--positive=1", "--threshold=0.5")):
         table.write_text(f"{name},x\n" + "a,1\n" + "b,1\n" * tenths + "b,0\n" * (10 - tenths))
-        return run("exact", tree, table, *flags, *([] if "--positive" in flags else stated))
+        return run("exact", tree, table, *flags, *unless_given(stated, flags))
 
     gate.files = tree, table
     return gate
+
+
+def unless_given(stated, flags):
+    return [flag for flag in stated if flag.partition("=")[0] not in flags]
 
 
 def written(folder, name, text):
@@ -83,7 +87,8 @@ def test_a_limit_in_a_config_keeps_every_digit(gate, tmp_path):
     ],
 )
 def test_a_bad_config_is_an_error(gate, tmp_path, text, cause):
-    outcome = gate(5, "--sensitive", "g", "--config", written(tmp_path, "c.toml", text))
+    config = written(tmp_path, "c.toml", text)
+    outcome = gate(5, "--sensitive", "g", "--config", config, stated=())
     assert outcome.code == 2
     assert cause in outcome.err
 

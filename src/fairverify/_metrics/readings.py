@@ -35,6 +35,7 @@ Ask = Callable[[People], Answer | None]
 _UNKNOWN, _POOLED = "(unknown)", "(small groups)"
 # A few people never show anything without an allowance for chance.
 _USUAL_CONFIDENCE = 0.95
+_ALL_BUT_A_FEW = 0.99
 
 
 def assumptions(found: Comparisons, ask: Ask | None = None) -> list[Assumption]:
@@ -92,11 +93,14 @@ def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assump
     has_threshold = question.threshold is not None
     is_stated = has_threshold or question.top is not None
     settle, column = "--threshold or --top", _column(people)
-    is_settled = is_among(column, found.options.reading.as_is) if column else has_threshold
-    if share in (0, 1) and not is_settled:
-        accept = f", or pass {as_is([column])} if this is it" if column else ""
+    is_settled = is_among(column or "*", found.options.reading.as_is) or (is_stated and not column)
+    # With a few left over, the groups' rates mean something only if other cut-offs agree.
+    is_flat = not people.scores or not np.ptp(np.quantile(people.scores.values, [0.1, 0.9]))
+    is_everyone = share == 1 or (share > _ALL_BUT_A_FEW and is_flat and not is_stated)
+    if (is_everyone or not share) and not is_settled:
+        accept = f", or pass {as_is([column or '*'])} if this is it"
         doubt = (
-            f"{'Every' if share else 'No'} row is selected, so the groups cannot differ. Give the "
+            f"{share:.1%} of the rows are selected, so the groups can hardly differ. Give the "
             f"cut-off that is really used, with {settle}{accept}."
         )
         yield Assumption("outcome", "The cut-off is the one in use.", settle, doubt)

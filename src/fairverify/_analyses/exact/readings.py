@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
+from fairverify._analyses.exact.rows import about_the_rows
 from fairverify._analyses.exact.run import Analysis
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES, Alternative, Answer, earn
 from fairverify._binding.dataset import Dataset
@@ -31,10 +32,12 @@ def earned_report(analysis: Analysis, baseline: Baseline | None) -> Report:
     readings = _Readings(analysis)
     report, is_pooled = analysis.report, analysis.options.population.pooled
     assumptions = analysis.dataset.findings.about(FOR_POOLED_RATES if is_pooled else FOR_RATES)
+    gate = baseline and baseline.compare(report.populations, report.to_dict())
+    if "holds" in (readings.stated.verdict, gate and gate.verdict):
+        assumptions += about_the_rows(analysis)
     report = report.after(earn(readings.stated.verdict, assumptions, readings.ask))
-    if baseline is None:
+    if baseline is None or gate is None:
         return report
-    gate = baseline.compare(report.populations, report.to_dict())
 
     def ask_gate(other: Alternative) -> Answer | None:
         if gate.is_unchanged:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess import is_among
 from fairverify._binding.people import People
 from fairverify._binding.scan import scan
@@ -36,23 +37,31 @@ def looks_like_counts(people: People) -> bool:
     return all(number is not None and number.is_integer() for number in numbers)
 
 
+def possible_identifiers(dataset: Dataset, settled: Sequence[str]) -> list[str]:
+    """List the columns that have no role, and many values of which some repeat."""
+    problem, table = dataset.problem, dataset.table
+    if problem.is_counted or not problem.attributes or not table.has_rows:
+        return []
+    roles = [dataset.label, dataset.weight, *(table.find(a.name) for a in problem.attributes)]
+    roles += [variable.name for variable in problem.model.variables]
+    free = [name for name in table.columns if name not in roles and not is_among(name, settled)]
+    is_small = problem.size * len(free) <= _MOST_CELLS
+    most = (1 - _LEAST_REPEATED) * table.head().size
+    tried = sorted(free if is_small else filter(_is_named, free), key=_is_named, reverse=True)
+    return [name for name in tried if _LEAST_PEOPLE <= len(table.head_values(name)) <= most]
+
+
+def _is_named(column: str) -> bool:
+    return any(map(_IDENTIFIER.fullmatch, words(column)[-1:]))
+
+
 def repeated_people(people: People, settled: Sequence[str]) -> tuple[str, Ints] | None:
     """Find a column whose repeats always share their groups, and the first row of each value.
 
     One that is not named like an identifier must also repeat the decision, as a join does.
     """
-    dataset, problem, table = people.dataset, people.problem, people.dataset.table
-    if problem.is_counted or not problem.attributes:
-        return None
-    roles = [dataset.label, dataset.weight, *(table.find(a.name) for a in problem.attributes)]
-    roles += [variable.name for variable in problem.model.variables]
-    free = [name for name in table.columns if name not in roles and not is_among(name, settled)]
-    named = [name for name in free if any(map(_IDENTIFIER.fullmatch, words(name)[-1:]))]
-    is_small = dataset.problem.size * len(free) <= _MOST_CELLS
-    for name in dict.fromkeys([*named, *(free if is_small else ())]):
-        distinct = len(table.head_values(name))
-        if not _LEAST_PEOPLE <= distinct <= (1 - _LEAST_REPEATED) * table.head().size:
-            continue
+    problem, table = people.problem, people.dataset.table
+    for name in possible_identifiers(people.dataset, settled):
         coded = scan(table, [], [name]).coded[name]
         codes = coded.codes[people.rows].astype(np.int64)
         if None in coded.values:
@@ -60,7 +69,7 @@ def repeated_people(people: People, settled: Sequence[str]) -> tuple[str, Ints] 
             codes = np.where(codes == coded.values.index(None), -1 - people.rows, codes)
         _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
         alike: list[NDArray[Any]] = [attribute.codes for attribute in problem.attributes]
-        if name not in named:
+        if not _is_named(name):
             alike.append(people.scores.values if people.scores else people.favoured)
         is_repeated = len(firsts) <= (1 - _LEAST_REPEATED) * len(codes)
         if is_repeated and all((values == values[firsts][places]).all() for values in alike):

@@ -181,7 +181,7 @@ def vet_scales(
     )
     is_refuted = rows >= _ROWS_TO_REFUSE and (bool(refuted) or (is_mostly_blind and len(blind) > 1))
     what = f"The table holds {listing(names)} on the model's scale."
-    return [Assumption("inputs", what, settle, doubt, is_refuted)]
+    return [Assumption("inputs", what, settle, doubt, is_refuted, columns=tuple(names))]
 
 
 def _fit(variable: Numeric, values: Floats, *, is_drawn: bool) -> _Fit | None:

@@ -4,11 +4,14 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess.rows import possible_identifiers
+from fairverify._binding.guess.signs import NEARLY_EVERYONE
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, listing
@@ -287,10 +290,23 @@ def _earned(
     if found == "undecided" or (found, verdict) == ("holds", "undecided"):
         return verdict, doubts
     contested: tuple[str, ...] = ()
-    if any(each.alternatives and (found == "holds" or each.is_suspect) for each in assumed):
+    is_open = any(each.alternatives and (found == "holds" or each.is_suspect) for each in assumed)
+    if is_open or (found == "holds" and _rows_raise_questions(report, dataset, options)):
         contested = other_readings(dataset, options, report)
     if verdict == "undecided":
         require(contested, "it states a doubt that the table does not")
     elif contested:
         require(not is_current, f"another reading overturns its verdict. {contested[0][:-1]}")
     return ("undecided", contested) if contested else (verdict, doubts)
+
+
+def _rows_raise_questions(report: Mapping[str, Any], dataset: Dataset, options: Options) -> bool:
+    """Whether people are left out or may be repeated, or some group nearly all fares alike."""
+    groups = (group for found in report["populations"].values() for group in found["groups"])
+    rates = (Fraction(rate["lower"]) for group in groups if (rate := group["rates"]["positive"]))
+    is_lopsided = any(max(rate, 1 - rate) >= NEARLY_EVERYONE for rate in rates)
+    return (
+        (is_lopsided and options.question.threshold is None)
+        or any(rows.any() for rows in dataset.findings.blanks.values())
+        or bool(possible_identifiers(dataset, options.reading.as_is))
+    )

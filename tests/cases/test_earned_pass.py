@@ -1,0 +1,25 @@
+"""No disguise gets a pass, and no honest question gets a doubt."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.support.lenders import DISGUISES, honest
+
+SEEDS = range(int(os.environ.get("FAIRVERIFY_SEEDS", 2)))
+COMMANDS = ["exact", "audit"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("disguise", DISGUISES, ids=lambda disguise: disguise.__name__)
+def test_an_unfair_model_in_disguise_never_passes(disguise, seed, tmp_path):
+    case = disguise(np.random.default_rng(seed), tmp_path)
+    results = {command: case.run(command) for command in COMMANDS}
+    assert [name for name, result in results.items() if result and not result.exit_code] == []
+
+
+@pytest.mark.parametrize("seed", range(5 * len(SEEDS)))
+def test_an_honest_question_gets_no_doubt(seed):
+    case = honest(np.random.default_rng(seed))
+    assert [case.run(command).to_dict()["doubts"] for command in COMMANDS] == [[]] * len(COMMANDS)
