@@ -22,9 +22,12 @@ class Source:
     # False where any rows only stand in for the values that can occur, and are not people.
     has_rows = True
     spelling = Spelling()
-    float32_columns: frozenset[str] = frozenset()
-    # The numpy type of each column of truth values, or of numbers in 8 or 16 bits.
-    short_types: Mapping[str, str] = MappingProxyType({})
+    # The numpy type of each column of float32, of truth values, or of numbers in 8 or 16 bits.
+    types: Mapping[str, str] = MappingProxyType({})
+
+    @cached_property
+    def float32_columns(self) -> frozenset[str]:
+        return frozenset(name for name, kind in self.types.items() if kind == "float32")
 
     def head_values(self, column: str) -> Sequence[Value | None]:
         """A column's distinct values, at least those of its first rows."""

@@ -185,8 +185,7 @@ def _shareable(
 def _record(
     roles: Roles, label: Listed | None, variables: Sequence[Listed], options: Options
 ) -> dict[str, Any]:
-    table, question = roles.table, options.question
-    types = {**table.short_types, **dict.fromkeys(table.float32_columns, "float32")}
+    types, question = roles.table.types, options.question
     record = {
         "version": VERSION,
         "counted": True,

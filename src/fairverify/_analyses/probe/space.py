@@ -18,7 +18,7 @@ from fairverify._ir.variables import Categorical
 from fairverify._ir.variants import AttributeSettings, Variants, first_match
 from fairverify._limits import MAX_GROUPS
 from fairverify._models.frames import columns_of, frame_of
-from fairverify._sources.tables.columns import Column, as_column, is_float32
+from fairverify._sources.tables.columns import Column, as_column, narrow_types
 
 # A row for each input: a code on each axis, and last the index of a variant.
 Points = Ints
@@ -85,7 +85,7 @@ def level_axis(names: Sequence[str], table: Columns, cells: Ints) -> tuple[Level
 def number_axis(name: str, column: Column) -> tuple[Axis, Ints]:
     """Steps as fine as the table's own decimals, and the step nearest to each row."""
     values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
-    precision = np.float32 if is_float32(column.dtype) else np.float64
+    precision = np.float32 if narrow_types({name: column}).get(name) == "float32" else np.float64
     finite = np.unique(values[np.isfinite(values)])
     # Objects may be truth values, which no cast restores.
     is_flag = column.dtype == object and np.isin(finite, (0, 1)).all()

@@ -75,7 +75,8 @@ class ReadOptions:
         dtype = getattr(self.own_column(name), "dtype", None) if self.minds_whole_types else None
         if isinstance(dtype, np.dtype) and dtype.kind in "iu":
             return str(dtype)
-        return self.source.short_types.get(self.source.find_input(name) or "")
+        kind = self.source.types.get(self.source.find_input(name) or "")
+        return None if kind == "float32" else kind
 
     def share_among(self, name: str, known: Sequence[Value]) -> float | None:
         return self.source.share_among(self.source.find_input(name), known)

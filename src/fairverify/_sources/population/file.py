@@ -93,8 +93,7 @@ class PopulationFile(Table):
         self.index_of = {name: index for index, name in enumerate(names)}
         # While the file is read, only the variables so far.
         self.variables: list[FileVariable] = []
-        self.float32_columns = frozenset(n for n in record.types if record.types[n] == "float32")
-        self.short_types = {n: own for n, own in record.types.items() if own != "float32"}
+        self.types = record.types
 
     def __getitem__(self, column: str) -> FileVariable:
         return self.variables[self.index_of[column]]

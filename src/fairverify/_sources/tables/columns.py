@@ -54,23 +54,19 @@ def as_column(values: Any, name: str) -> Column:
     return array
 
 
-def is_float32(dtype: object) -> bool:
-    return str(dtype).lower() in ("float32", "float[pyarrow]") or str(dtype).startswith(
-        "Sparse[float32"
-    )
-
-
-def short_types(columns: Mapping[str, Column]) -> dict[str, str]:
-    """As `Table.short_types`. Whole numbers with gaps reach a model as wider floats."""
-    names = {
-        column: str(values.dtype).lower()
-        for column, values in columns.items()
-        if isinstance(values, np.ndarray)
-        or (
+def narrow_types(columns: Mapping[str, Column]) -> dict[str, str]:
+    """As `Source.types`. Whole numbers with gaps reach a model as wider floats."""
+    types = {}
+    for column, values in columns.items():
+        name = str(values.dtype).lower()
+        is_plain = isinstance(values, np.ndarray) or (
             is_a(values, "polars", "Series") and (values.dtype.is_float() or not values.has_nulls())
         )
-    }
-    return {column: _SHORT_TYPES[name] for column, name in names.items() if name in _SHORT_TYPES}
+        if name.startswith(("float32", "float[pyarrow]", "sparse[float32")):
+            types[column] = "float32"
+        elif is_plain and name in _SHORT_TYPES:
+            types[column] = _SHORT_TYPES[name]
+    return types
 
 
 class ColumnBatch(Batch):

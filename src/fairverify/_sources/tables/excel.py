@@ -47,9 +47,7 @@ class SheetTable(TextTable):
         self._last_lines = np.cumsum([len(line.splitlines()) for line in lines])
         text = TableFile(name, b"".join(lines))
         super().__init__(text, replace(options, separator=",", encoding="utf-8"))
-
-    def sha256(self) -> str:
-        return self._workbook.sha256()
+        self.file = source
 
     def _place_of_line(self, line: int) -> str:
         return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"

@@ -15,10 +15,9 @@ import polars as pl
 
 from fairverify._errors import InputError
 from fairverify._progress import progress
-from fairverify._sources.tables.columns import ColumnBatch, short_types
+from fairverify._sources.tables.columns import ColumnBatch, narrow_types
 from fairverify._sources.tables.file import TableFile, damaged
 from fairverify._sources.tables.markers import unmarked, unmarked_frame
-from fairverify._sources.tables.memory import digest_of_values
 from fairverify._sources.tables.table import BATCH_ROWS, Batch, Table, no_rows
 
 # A wide table gets fewer rows to a batch.
@@ -31,10 +30,8 @@ class FrameStream(Table):
 
     def __init__(self, first: pl.DataFrame, rows: int | None) -> None:
         self._first, self._rows = first, rows
-        self._names = self._name_columns(first.columns)
-        types = zip(self.columns, first.dtypes, strict=True)
-        self.float32_columns = frozenset(name for name, dtype in types if dtype == pl.Float32)
-        self.short_types = short_types(dict(zip(self.columns, first.get_columns(), strict=True)))
+        self._name_columns(first.columns)
+        self.types = narrow_types(dict(zip(self.columns, first, strict=True)))
         if not first.height:
             raise no_rows(self.name)
 
@@ -48,7 +45,7 @@ class FrameStream(Table):
         names = list(dict.fromkeys(columns)) or self.columns[:1]
         start = 0
         with progress("Reading the table", self._rows) as advance:
-            for frame in filter(len, self._frames([self._names.position[name] for name in names])):
+            for frame in filter(len, self._frames([self._position[name] for name in names])):
                 yield self._batch(start, names, frame)
                 start += frame.height
                 advance(start, f"{start:,} rows")
@@ -71,9 +68,6 @@ class LazyTable(FrameStream):
             size = min(BATCH_ROWS, BATCH_CELLS // max(len(query.collect_schema()), 1))
             first = query.head(size).collect()
         super().__init__(first, first.height if first.height < size else None)
-
-    def sha256(self) -> str:
-        return digest_of_values(self.columns, self.batches(self.columns))
 
     def original(self, rows: int) -> object:
         if rows <= self._first.height or self._rows:
@@ -102,12 +96,9 @@ class ParquetTable(FrameStream):
     """Decoded in a child process, because some damage makes polars abort."""
 
     def __init__(self, source: TableFile) -> None:
-        self.name, self._source = source.name, source
+        self.name, self.file, self._path = source.name, source, str(source.content)
         first, count = self._ask(rows=BATCH_ROWS, cells=BATCH_CELLS)
         super().__init__(first, count.item())
-
-    def sha256(self) -> str:
-        return self._source.sha256()
 
     def _frames(self, positions: list[int]) -> Iterator[pl.DataFrame]:
         return self._ask(rows=self._first.height, positions=positions)
@@ -117,7 +108,7 @@ class ParquetTable(FrameStream):
         paths = os.pathsep.join(path for path in sys.path if Path(path).resolve() != Path.cwd())
         environment = {**os.environ, "PYTHONPATH": paths, "RUST_BACKTRACE": "0"}
         with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as errors:
-            asked.write(json.dumps({"path": str(self._source.content), **request}).encode())
+            asked.write(json.dumps({"path": self._path, **request}).encode())
             asked.seek(0)
             with subprocess.Popen(
                 [sys.executable, "-P", _WORKER],

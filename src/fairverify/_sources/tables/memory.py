@@ -1,7 +1,6 @@
 """Tables that the user holds in memory: frames, arrays, mappings, and arrays beside a table."""
 
 import hashlib
-import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,27 +9,31 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Value
 from fairverify._sources.tables.columns import (
     Column,
     ColumnBatch,
     as_column,
     is_a,
-    is_float32,
-    short_types,
+    narrow_types,
 )
+from fairverify._sources.tables.file import TableFile
 from fairverify._sources.tables.markers import unmarked, unmarked_array, unmarked_frame
-from fairverify._sources.tables.table import BATCH_ROWS, Batch, Coded, ColumnNames, Table, no_rows
+from fairverify._sources.tables.table import BATCH_ROWS, Batch, Coded, Table, no_rows, unique_names
 
 
 class MemoryTable(Table):
     """Columns of equal length. `first_rows` cuts the object that they came from."""
 
     def __init__(
-        self, names: Sequence[object], arrays: Sequence[Column], first_rows: Callable[[int], object]
+        self,
+        names: Sequence[object],
+        arrays: Sequence[Column],
+        first_rows: Callable[[int], object],
+        file: TableFile | None = None,
     ) -> None:
-        self._names = self._name_columns(names)
+        if file:
+            self.name, self.file = file.name, file
+        self._name_columns(names)
         self._arrays = dict(zip(self.columns, arrays, strict=True))
         self._first_rows = first_rows
         self._rows = len(arrays[0])
@@ -42,22 +45,14 @@ class MemoryTable(Table):
                 )
         if not self._rows:
             raise no_rows(self.name)
-        self.float32_columns = frozenset(
-            name for name, array in self._arrays.items() if is_float32(array.dtype)
-        )
-        self.short_types = short_types(self._arrays)
+        self.types = narrow_types(self._arrays)
 
     def head(self) -> Batch:
         return self._batch(0, self.columns)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         for start in range(0, self._rows, BATCH_ROWS):
-            yield self._names.checked(
-                self._batch(start, self._names.with_repeats(columns)), columns
-            )
-
-    def sha256(self) -> str:
-        return digest_of_values(self.columns, self.batches(self.columns))
+            yield self._checked(self._batch(start, self._with_repeats(columns)), columns)
 
     def original(self, rows: int) -> object:
         return self._first_rows(rows)
@@ -78,7 +73,7 @@ def memory_table(
         frame = unmarked_frame(source, markers)
         if not frame.columns.is_unique:
             # A model that is given the frame asks for one column under each name.
-            frame = frame.set_axis(list(ColumnNames(frame.columns, MemoryTable.name).names), axis=1)
+            frame = frame.set_axis(unique_names(frame.columns)[0], axis=1)
         arrays = [as_column(series, str(name)) for name, series in frame.items()]
         # `frame.head` would copy every column each time that one is wanted.
         table = MemoryTable(list(source.columns), arrays, lambda rows: frame.iloc[:rows])
@@ -133,23 +128,6 @@ def _array_table(array: Any, columns: Sequence[str] | None, original: Any) -> Ta
     return MemoryTable(names, arrays, lambda rows: original[:rows])
 
 
-def digest_of_values(columns: Sequence[str], batches: Iterator[Batch]) -> str:
-    """A digest of names and values, whatever library holds them and however they are batched."""
-    by_column = [hashlib.sha256() for _ in columns]
-    for batch in batches:
-        for column, own in zip(columns, by_column, strict=True):
-            coded = batch.coded(column)
-            of_value = np.frombuffer(b"".join(map(_value_digest, coded.values)), "V32")
-            own.update(of_value.take(coded.codes).tobytes())
-    listed = [[column, own.hexdigest()] for column, own in zip(columns, by_column, strict=True)]
-    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
-
-
-def _value_digest(value: Value | None) -> bytes:
-    text = "" if value is None else f"'{value}" if isinstance(value, str) else value_text(value)
-    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
-
-
 class ExtendedTable(Table):
     """Extra columns are matched to rows by position, and hide columns of the same name."""
 
@@ -157,14 +135,10 @@ class ExtendedTable(Table):
         self._base = base
         self._extra = _named_columns(extra, base.markers)
         self.name, self.spelling, self.unnamed = base.name, base.spelling, base.unnamed
-        self.markers, self.repeats, self.indexes = base.markers, base.repeats, base.indexes
-        self.stand_ins = base.stand_ins
+        self.markers, self.indexes, self.stand_ins = base.markers, base.indexes, base.stand_ins
         self.columns = tuple(dict.fromkeys([*base.columns, *extra]))
-        self.float32_columns = base.float32_columns.difference(extra).union(
-            name for name, array in self._extra.items() if is_float32(array.dtype)
-        )
-        kept = {name: kind for name, kind in base.short_types.items() if name not in extra}
-        self.short_types = kept | short_types(self._extra)
+        kept = {name: kind for name, kind in base.types.items() if name not in extra}
+        self.types = kept | narrow_types(self._extra)
         self._take_notes()
         _match_by_position(self, {repr(name): values for name, values in extra.items()})
         if not base.indexes:

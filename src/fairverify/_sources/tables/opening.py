@@ -1,7 +1,6 @@
 """Opening whatever a user gives as a table."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -12,13 +11,10 @@ from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.file import TableFile, check_encoding, local_file
 from fairverify._sources.tables.layout import TextOptions, checked_separator
 from fairverify._sources.tables.memory import ExtendedTable, memory_table
-from fairverify._sources.tables.statistics import StatisticsTable, statistics_reader
 from fairverify._sources.tables.table import Table
+from fairverify._sources.tables.whole import whole_table
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ARFF_START = re.compile(rb"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.I)
-# What byte order marks and UTF-16 put between the letters of that start.
-_NOT_LETTERS = b"\0\xef\xbb\xbf\xfe\xff"
 
 
 def open_table(
@@ -92,10 +88,4 @@ def _file_table(source: TableFile, sheet: str | int | None, options: TextOptions
         raise InputError(f"The table {source.name} is not a workbook. Leave out --sheet.")
     if source.start.startswith(b"PAR1") and not source.start[4:5].decode("latin-1").isprintable():
         return lazy.ParquetTable(source)
-    if reader := statistics_reader(source):
-        return StatisticsTable(source, reader, options.markers)
-    if _ARFF_START.match(next(source.blocks(1 << 18), b"").translate(None, _NOT_LETTERS)):
-        from fairverify._sources.tables.arff import ArffTable
-
-        return ArffTable(source, options.encoding)
-    return text.TextTable(source, options)
+    return whole_table(source, options) or text.TextTable(source, options)

@@ -1,6 +1,7 @@
 """Splitting UTF-8 text into rows of text cells, and refusing rows of the wrong shape."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,9 @@ from numpy.typing import NDArray
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Ints
-from fairverify._sources.tables.footer import split_footer
 from fairverify._sources.tables.layout import TextLayout, without_end_spaces
 from fairverify._sources.tables.markers import unmarked
-from fairverify._sources.tables.values import excerpt
+from fairverify._sources.tables.values import Spelling, excerpt
 
 MAX_ROW_BYTES = 1 << 26
 _BITS_OF_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
@@ -22,6 +22,13 @@ Mask = NDArray[np.uint64]
 # Bytes compared at a time, so that the comparisons stay in the cache.
 _STRIDE = 1 << 18
 _LF, _CR, _QUOTE, _SPACE = b'\n\r" '
+_MOST_FOOTER_LINES = 30
+_TOTAL = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|gesamtergebnis|somme"
+    r"|suma|total général|итого|合计|合計):?",
+    re.I,
+)
+_REMARK = re.compile(r"#\s|```|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +70,7 @@ class RecordReader:
         for block, is_last in _with_last_marked(blocks):
             text += block
             if is_last:
-                text, self._footer = split_footer(text.removesuffix(b"\x1a"), self._layout)
+                text, self._footer = _split_footer(text.removesuffix(b"\x1a"), self._layout)
                 text += b"\n" if text and not text.endswith(b"\n") else b""
             columns, lines, used = self._rows(text, is_last)
             text = text[used:]
@@ -221,6 +228,60 @@ def _with_last_marked(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
         yield held, False
         held, short = short + block, b""
     yield held + short, True
+
+
+def _split_footer(text: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
+    """The end of a file without its footer, and the lines of that footer that hold something."""
+    tail = text[-200_000:].splitlines(keepends=True)[len(text) > 200_000 :][-_MOST_FOOTER_LINES:]
+    cut, footer = len(tail), list[str]()
+    for at in reversed(range(len(tail))):
+        cells = _cells(tail[at], layout)
+        if cells is None:
+            break
+        if cells:
+            set_apart = len(cells) == 1 and _is_set_apart(tail[:at], layout)
+            if not (_is_total(cells, text) or _is_remark(cells, set_apart, layout)):
+                break
+            cut = at
+            footer.insert(0, " ".join(cells))
+    return (text[: -sum(map(len, tail[cut:]))] if footer else text), footer
+
+
+def _cells(line: bytes, layout: TextLayout) -> list[str] | None:
+    """The line's filled cells, or None if it is not a row by itself."""
+    if line.count(b'"') % 2:
+        return None
+    try:
+        cells = next(csv.reader([line.decode(errors="replace")], delimiter=layout.separator))
+    except csv.Error:
+        return None
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _is_set_apart(above: list[bytes], layout: TextLayout) -> bool:
+    """Whether an empty row lies between here and the last row with several cells."""
+    for line in reversed(above):
+        cells = _cells(line, layout)
+        if cells is None or len(cells) != 1:
+            return cells == []
+    return False
+
+
+def _is_total(cells: list[str], text: bytes) -> bool:
+    """A word such as "Total" that no other row has, followed by nothing but numbers."""
+    label, *rest = cells
+    either = (Spelling(decimal="."), Spelling(decimal=","))
+    return (
+        bool(_TOTAL.fullmatch(label))
+        and all(any(spelling.number(cell) is not None for spelling in either) for cell in rest)
+        and text.count(label.encode()) == 1
+    )
+
+
+def _is_remark(cells: list[str], set_apart: bool, layout: TextLayout) -> bool:
+    if 2 * len(cells) > len(layout.names):
+        return False
+    return bool(_REMARK.match(cells[0])) or (set_apart and " " in cells[0])
 
 
 def scan(text: bytes, separator: str) -> Shape | None:

@@ -1,10 +1,13 @@
 """A table, read a batch of rows at a time."""
 
+import hashlib
+import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from types import MappingProxyType
 from typing import Any
 
@@ -13,9 +16,11 @@ from numpy.typing import NDArray
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._sources.source import Source
+from fairverify._sources.tables.file import TableFile
 from fairverify._sources.tables.values import excerpt
 
 # Rows in one batch of a frame or a Parquet file.
@@ -80,6 +85,7 @@ class Batch(ABC):
 class Table(Source, ABC):
     """Named columns and at least one row. It can be read any number of times."""
 
+    file: TableFile | None = None
     # The columns that had no name, such as a saved index. They are named as pandas names them.
     unnamed: frozenset[str] = frozenset()
     # For each name that was written more than once, what its later columns are called.
@@ -99,9 +105,18 @@ class Table(Source, ABC):
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Every row in order, in batches that hold at least these columns."""
 
-    @abstractmethod
     def sha256(self) -> str:
-        """A digest of the file's bytes, or of a frame's names and values."""
+        """A digest of the file's bytes, or else of names and values, whichever library has them."""
+        if self.file:
+            return self.file.sha256()
+        digests = {column: hashlib.sha256() for column in self.columns}
+        for batch in self.batches(self.columns):
+            for column, digest in digests.items():
+                coded = batch.coded(column)
+                of_value = np.frombuffer(b"".join(map(_value_digest, coded.values)), "V32")
+                digest.update(of_value.take(coded.codes).tobytes())
+        listed = [[column, digest.hexdigest()] for column, digest in digests.items()]
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
@@ -132,49 +147,34 @@ class Table(Source, ABC):
     def _head_values(self) -> dict[str, Sequence[Value | None]]:
         return {}
 
-    def _name_columns(self, written: Iterable[object]) -> "ColumnNames":
-        names = ColumnNames(written, self.name)
-        self.columns, self.unnamed, self.repeats = names.names, names.unnamed, names.repeats
-        return names
-
     def note(self, text: str) -> None:
         """Add a note, once however often the table is read."""
         if text not in self.notes:
             self.notes = (*self.notes, text)
 
-
-class ColumnNames:
-    """Empty and repeated names are replaced as pandas does it, so its models still match."""
-
-    def __init__(self, written: Iterable[object], table_name: str) -> None:
-        texts = [str(name) for name in written]
-        check_width(len(texts), table_name)
-        later: dict[str, list[str]] = {}
-        taken, names = set(texts), []
-        for at, text in enumerate(texts):
-            name = stem = text or f"Unnamed: {at}"
-            if stem in later or (not text and stem in taken):
-                repeats = later.setdefault(stem, [])
-                name = _free_name(stem, len(repeats) + 1, taken)
-                repeats.append(name)
-            later.setdefault(stem, [])
-            taken.add(name)
-            names.append(name)
-        self.names = tuple(names)
-        self.position = {name: at for at, name in enumerate(names)}
-        self.unnamed = frozenset(
-            name for name in names if name.startswith(("Unnamed: ", "__index_level_"))
-        )
+    def _name_columns(self, written: Sequence[object]) -> None:
+        if not written:
+            raise InputError(
+                f"There are no columns in {self.name}. Give a table with named columns."
+            )
+        if len(written) > MAX_COLUMNS:
+            raise InputError(
+                f"There are {len(written):,} columns in {self.name}, and the limit is "
+                f"{MAX_COLUMNS:,}. Keep only the columns that the model and the options name."
+            )
+        names, later = unique_names(written)
+        self.columns, self._position = tuple(names), {name: at for at, name in enumerate(names)}
+        self.unnamed = frozenset(n for n in names if n.startswith(("Unnamed: ", "__index_level_")))
         self.repeats = {
-            name: repeats for name, repeats in later.items() if repeats and name not in self.unnamed
+            name: own for name, own in later.items() if own and name not in self.unnamed
         }
 
-    def with_repeats(self, wanted: Sequence[str]) -> list[str]:
+    def _with_repeats(self, wanted: Sequence[str]) -> list[str]:
         """These columns, and those that were written under the same names."""
         repeats = (repeat for name in wanted for repeat in self.repeats.get(name, ()))
         return list(dict.fromkeys([*wanted, *repeats]))
 
-    def checked(self, batch: Batch, wanted: Sequence[str]) -> Batch:
+    def _checked(self, batch: Batch, wanted: Sequence[str]) -> Batch:
         """Stop a name from silently standing for the first of several columns that differ."""
         for name in filter(self.repeats.__contains__, wanted):
             repeats = self.repeats[name]
@@ -190,21 +190,29 @@ class ColumnNames:
         return batch
 
 
-def check_width(width: int, table_name: str) -> None:
-    if not width:
-        raise InputError(f"There are no columns in {table_name}. Give a table with named columns.")
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"There are {width:,} columns in {table_name}, and the limit is {MAX_COLUMNS:,}. "
-            "Keep only the columns that the model and the options name."
-        )
+def unique_names(written: Iterable[object]) -> tuple[list[str], dict[str, list[str]]]:
+    """Replaces empty and repeated names as pandas does, so that its models still match.
+
+    Also gives what the later columns of each name are called.
+    """
+    texts, later, names = [*map(str, written)], dict[str, list[str]](), []
+    taken = set(texts)
+    for place, text in enumerate(texts):
+        name = stem = text or f"Unnamed: {place}"
+        if stem in later or (not text and stem in taken):
+            repeats = later.setdefault(stem, [])
+            free = (f"{stem}.{number}" for number in count(len(repeats) + 1))
+            repeats.append(name := next(each for each in free if each not in taken))
+        later.setdefault(stem, [])
+        taken.add(name)
+        names.append(name)
+    return names, later
 
 
 def no_rows(table_name: str) -> InputError:
     return InputError(f"There are no rows in {table_name}. Give a table with at least one row.")
 
 
-def _free_name(stem: str, count: int, taken: set[str]) -> str:
-    while f"{stem}.{count}" in taken:
-        count += 1
-    return f"{stem}.{count}"
+def _value_digest(value: Value | None) -> bytes:
+    text = "" if value is None else f"'{value}" if isinstance(value, str) else value_text(value)
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()

@@ -27,10 +27,11 @@ class TextTable(Table):
 
     def __init__(self, source: TableFile, options: TextOptions) -> None:
         self.name, self._source, self._options = source.name, source, options
+        self.file = source
         top, blocks = self._top(self.note)
         self._layout = layout = find_layout(top, self.name, options)
         self.notes += layout.notes
-        self._names = self._name_columns(layout.names)
+        self._name_columns(layout.names)
         # From each of these rows on, a row's line is its index plus the shift.
         self._shift_rows: list[int] = []
         self._shifts: list[int] = []
@@ -57,9 +58,9 @@ class TextTable(Table):
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         if self._is_small:
-            yield self._names.checked(self._head, columns)
+            yield self._checked(self._head, columns)
             return
-        wanted = sorted({self._names.position[name] for name in self._names.with_repeats(columns)})
+        wanted = sorted({self._position[name] for name in self._with_repeats(columns)})
         names = [self.columns[at] for at in wanted]
         reader = RecordReader(self._layout, self.name, wanted, self._options.markers)
         # Kept apart until the end, so that the order of notes does not depend on threads.
@@ -68,14 +69,11 @@ class TextTable(Table):
         start = 0
         with progress("Reading the table", self._source.size) as advance:
             for records in _ahead(reader.read(chain([top[self._layout.offset :]], blocks))):
-                yield self._names.checked(self._batch(start, names, records), columns)
+                yield self._checked(self._batch(start, names, records), columns)
                 start += len(records.lines)
                 advance(self._source.position, f"{start:,} rows")
         for note in notes + reader.notes:
             self.note(note)
-
-    def sha256(self) -> str:
-        return self._source.sha256()
 
     def place(self, row: int) -> str:
         if row >= self._rows_placed:
