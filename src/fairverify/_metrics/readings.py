@@ -93,7 +93,8 @@ def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assump
     has_threshold = question.threshold is not None
     is_stated = has_threshold or question.top is not None
     settle, column = "--threshold or --top", _column(people)
-    is_settled = is_among(column or "*", found.options.reading.as_is) or (is_stated and not column)
+    is_accepted = is_among(column or "*", found.options.reading.as_is)
+    is_settled = is_accepted or (has_threshold and not column)
     # With a few left over, the groups' rates mean something only if other cut-offs agree.
     is_flat = not people.scores or not np.ptp(np.quantile(people.scores.values, [0.1, 0.9]))
     is_everyone = share == 1 or (share > _ALL_BUT_A_FEW and is_flat and not is_stated)
@@ -119,6 +120,8 @@ def _deciles(found: Comparisons, ask: Ask | None) -> Iterator[Alternative]:
         if ask:
             return ask(people.deciding(cut.favoured))
         other = found.again(people.deciding(cut.favoured))
+        # The nine cut-offs share one chance of error.
+        other.confidence = found.confidence and 1 - (1 - found.confidence) / 9
         for _, name, finding in other.deciding():
             limit, value = found.policy.limit(name), finding.value
             is_low = value and name in RATIOS and value.upper < limit and finding.high < 1
