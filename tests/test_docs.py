@@ -57,7 +57,7 @@ def test_the_readme(demo_files, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["audit", "called", "commands", "gate", "certificates", "individual", "probe"]
+    "name", ["audit", "called", "commands", "compare", "gate", "certificates", "individual", "probe"]
 )
 def test_a_reference_page(name, demo_files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
@@ -86,11 +86,11 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert [each.split()[0] for each in (before, repair, after)] == ["VIOLATED", "HOLDS", "HOLDS"]
 
 
-def test_the_repair_page(demo_files, tmp_path, monkeypatch, capsys):
+def test_the_repair_page(demo_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
     (printed,) = run_examples(ROOT / "docs" / "repair.md")
     assert "Wrote fairer.txt" in printed
-    assert capsys.readouterr().out.startswith("holds 0.")
+    assert "the share approved goes from" in printed
 
 
 def test_the_commands_that_the_demo_suggests(demo_files):
