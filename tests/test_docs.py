@@ -57,7 +57,8 @@ def test_the_readme(demo_files, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["audit", "called", "commands", "compare", "gate", "certificates", "individual", "probe"]
+    "name",
+    ["audit", "called", "commands", "compare", "gate", "certificates", "individual", "probe"],
 )
 def test_a_reference_page(name, demo_files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))

@@ -1,6 +1,7 @@
 """Confirmation, refusals, and the record of the search."""
 
 import re
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
@@ -10,6 +11,12 @@ from lightgbm import Booster, LGBMClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 import fairverify
+from fairverify._analyses.repair.confirm import Walks, part_of, split
+from fairverify._analyses.repair.goal import Goal
+from fairverify._analyses.repair.vetting import panel_of
+from fairverify._binding.load import load
+from fairverify._binding.people import people_of
+from fairverify._options import Options
 from tests.support.browser import Page
 from tests.support.cli import run
 from tests.support.lending import INPUTS, applicants, assert_reports, figures, true_ratio
@@ -186,11 +193,11 @@ def test_the_command_writes_the_model_and_its_page(files, tmp_path):
     assert_reports(outcome.json["after"], figures(approved, TABLE.sex, TABLE.repaid))
     page = Page(html.read_text())
     assert not page.tags & {"b", "script"}
-    assert [row[:4] for row in page.rows("who-gains-and-loses-a-decision")[1:]] == [
+    assert [row[:4] for row in page.rows("who-gains-and-loses-a-decision")] == [
         [each["group"]["sex"], *(f"{each[key]:,}" for key in ("rows", "won", "lost"))]
         for each in outcome.json["changed"]
     ]
-    assert len(page.rows("the-frontier")[1:]) == len(outcome.json["frontier"])
+    assert len(page.rows("the-frontier")) == len(outcome.json["frontier"])
     assert outcome.json["written"]["sha256"] in page.text("re-checking-this-page")
 
 
@@ -258,3 +265,13 @@ def test_bad_input(flags, message, files, tmp_path, monkeypatch):
     outcome = run("repair", *files, *FLAGS, *flags)
     assert (outcome.code, message in outcome.err) == (2, True), outcome.err
     assert sorted(tmp_path.iterdir()) == sorted(files)
+
+
+def test_a_candidate_far_inside_the_limit_is_confirmed_though_the_far_end_fails():
+    options = Options.of(ROLES, "repair")
+    whole = panel_of(people_of(load(booster(), TABLE, options), options, scored=False), options)
+    choosing, held = (replace(whole, people=part_of(whole.people, p)) for p in split(whole, 0.5, 0))
+    original, fair = whole.people.favoured, np.arange(len(TABLE)) % 2 == 0
+    # Fair on the rows that choose, and unfair on the others.
+    overfitted = np.where(np.isin(whole.people.rows, held.people.rows), original, fair)
+    assert Walks(Goal(whole), choosing, held, [original, fair, overfitted]).confirmed() == [1]

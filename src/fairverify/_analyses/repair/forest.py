@@ -59,9 +59,9 @@ class ScoredNodes(Nodes):
                 break
             # Damped, since the mean of two like classes hardly depends on the factor.
             slope, missed = weights @ (found[1] * margins), weights @ (wanted[0] - found[0])
-            factor += missed * slope / (slope**2 + 1e-4)
+            factor += float(missed * slope / (slope**2 + 1e-4))
             factor = min(max(factor, 3 / 4), 1 if self.editable.holds_shares else 4 / 3)
-        return float(factor)
+        return factor
 
     def recentring(self, margin: float) -> tuple[float, float]:
         """A factor for all leaves, and then an amount, which bring this margin to the cut-off.
