@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Any
 
-from fairverify._analyses.repair.influence import Influence
-from fairverify._analyses.repair.record import Change, Cutoffs, Point
+from fairverify._analyses.repair.record import Change, Cutoffs, Influence, Point
 from fairverify._ir.arrays import Ints
 from fairverify._ir.bound import rational
 from fairverify._ir.describe import group_name, group_values
@@ -185,7 +184,7 @@ class Repair(SubjectResult):
         reasons = [*(["No decision had to change."] if is_same else []), *self._evidence()]
         if saved := self._saved:
             checker = "its own library" if saved.is_checked_by_library else "FairVerify's reader"
-            what = f"Wrote {saved.name}" if saved.name else "The repaired model was saved in memory"
+            what = f"Wrote {saved.name}" if saved.name else "Saved the repair in memory"
             reasons.append(f"{what}, loaded it with {checker}, and verified it.")
         if self._gap is not None:
             is_kept, is_held = self._keep_selected < 1, self._confirmation.confidence

@@ -10,10 +10,9 @@ import numpy as np
 from fairverify._analyses.repair.confirm import Walks, part_of, places, split
 from fairverify._analyses.repair.forest import ScoredNodes
 from fairverify._analyses.repair.goal import Goal
-from fairverify._analyses.repair.influence import influences
 from fairverify._analyses.repair.monotone import monotone_order
 from fairverify._analyses.repair.path import Candidate, Fit, RepairPath
-from fairverify._analyses.repair.record import Recorder
+from fairverify._analyses.repair.record import Recorder, influences
 from fairverify._analyses.repair.result import Confirmation, Repair, Saved
 from fairverify._analyses.repair.vetting import attribute_warnings, panel_of, vet_options
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Earned, earn
@@ -48,14 +47,6 @@ def run(model: object, data: object, options: Options) -> Repair:
         dataset = load(model, data, options, needs_groups=not options.question.group_shares)
     except Unreadable as error:
         raise InputError(f"{error.__cause__ or error} {SUPPORTED}") from error
-    return analyse(model, dataset, options)
-
-
-def analyse(model: object, dataset: Dataset, options: Options) -> Repair:
-    """Search for a repair of a model that is loaded. Only `--out` writes it to a file."""
-    vet_options(options)
-    if dataset.called:
-        raise InputError(f"{dataset.why_called} {SUPPORTED}")
     return _Search(model, dataset, options).result()
 
 
