@@ -40,7 +40,7 @@ LINES = [
     f"proxies booster.txt table.csv {LABELLED}",
     f"proxies booster.txt table.csv {LABELLED} --reference M",
     "proxies booster.txt table.csv --label repaid",
-    f"repair blind.txt table.csv {LABELLED} --out repaired.txt",
+    f"repair blind.txt table.csv {LABELLED} --min-ratio 0.97 --out repaired.txt",
     f"compare scored.csv --scores score --scores rival {SCORED}",
     f"review blind.txt table.csv {LABELLED} --html review.html",
     f"envelope tree.skops table.csv {LABELLED}",

@@ -93,6 +93,8 @@ class ValueProxy(Proxy):
     overall_share: Rational
     # The share of each of the two groups that has the value.
     among_pair: tuple[Rational, ...]
+    # The condition as reports write it.
+    label: str
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -120,7 +120,7 @@ def _answer(
         yield f"The model never tests {attribute}: any gap comes through other columns."
     for column, part in [(c, c.part) for c in columns if c.part and c.part.best > 0][:1]:
         examples = (
-            f": {value.condition} in {_percent(value.among_pair[0])} of {high}, against "
+            f": {value.label} in {_percent(value.among_pair[0])} of {high}, against "
             f"{_percent(value.among_pair[1])} of {low}"
             for value in values
             if value.variable == column.variable
@@ -174,7 +174,7 @@ def _value_table(values: Sequence[ValueProxy], gap: ExplainedGap | None) -> Tabl
     for value in _listed(values, _MOST_VALUES):
         group, overall = group_values(value.group), _percent(value.overall_share)
         leaning = f"{_percent(value.share)} {group} ({overall} overall)"
-        rows.append(Row([value.condition, *_figures(value, gap), leaning]))
+        rows.append(Row([value.label, *_figures(value, gap), leaning]))
     headers = ["Value", "carries", "of gap", "bounds", "reveals", "its rows are"]
     return Table(headers, rows, title="Single values", most=_MOST_VALUES + 3)
 

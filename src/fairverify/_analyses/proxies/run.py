@@ -64,7 +64,7 @@ def analyse(dataset: Dataset, options: Options) -> ProxyReport:
             "--within. Use --given to look inside a stratum."
         )
     grouping = Grouping(replace(people.problem, labels=None), *people.shares)
-    report: tuple[Any, ...]
+    report: tuple[tuple[Proxy | Disparity, ...], tuple[ValueProxy, ...], ExplainedGap | None]
     if grouping.attributes:
         report = _Attribution(people, grouping, options, notes).report()
     else:
@@ -309,6 +309,7 @@ class _Attribution:
             ratio(inside[group], size),
             ratio(totals[group], total),
             tuple(ratio(inside[side], totals[side]) for side in self.pair),
+            value.label or value.condition,
         )
 
 

@@ -16,8 +16,8 @@ from fairverify._analyses.proxies.swaps import Change, Study, Survey
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.bound import rational
 from fairverify._ir.cells import cell_flags
-from fairverify._ir.describe import describe
-from fairverify._ir.variables import Numeric
+from fairverify._ir.describe import describe, value_text
+from fairverify._ir.variables import Numeric, Variable
 
 _VALUES_PER_COLUMN, _MOST_CUTS = 4, 256
 # A value is not named if fewer people have it, in a column of few values and in one of many.
@@ -34,6 +34,8 @@ class Value:
     change: Change | None = None
     # About how much of the gap it carries.
     guess: float = 0.0
+    # The condition for people to read, where it is shorter.
+    label: str = ""
 
 
 def untested_values(
@@ -84,9 +86,26 @@ def tested_values(
         cells = (1 << int(stops[run])) - (1 << int(starts[run]))
         change = Change(column.variable, cell_flags(cells, variable.size))
         values.append(
-            Value(column, describe(variable, cells), insides[:, run], change, carried[run])
+            Value(
+                column,
+                describe(variable, cells),
+                insides[:, run],
+                change,
+                carried[run],
+                _label(variable, starts[run], stops[run]),
+            )
         )
     return values
+
+
+def _label(variable: Variable, start: int, stop: int) -> str:
+    """Write a cut to seven digits, since the rest is the rounding of a model's floats."""
+    if not isinstance(variable, Numeric) or variable.whole or start == variable.missing:
+        return ""
+    cut = variable.cuts[(start or stop) - 1]
+    short = float(f"{cut:.7g}")
+    below, above = ("<", ">=") if short > cut else ("<=", ">")
+    return f"{variable.name} {above if start else below} {value_text(short)}"
 
 
 def _how_many(values: Sequence[object]) -> int:
