@@ -157,6 +157,13 @@ def test_ebm_of_numbered_categories_and_of_an_array():
     assert_proved(unnamed, table, decide=lambda x: unnamed.predict(x.to_numpy()), features=INPUTS)
 
 
+def test_bins_of_an_array():
+    names, rows = ["age", "debt"], X[["age", "debt"]].to_numpy()
+    process = pytest.importorskip("optbinning").BinningProcess(["first", "second"])
+    model = make_pipeline(process, LogisticRegression()).fit(rows, Y)
+    assert_proved(model, PEOPLE, names, lambda x: model.predict(x.to_numpy()), features=names)
+
+
 def by_hand(weights, intercept):
     """On all rows of 0, 1 and 2, so that many scores lie on the cut-off."""
     inputs = list("abcde"[: len(weights)])

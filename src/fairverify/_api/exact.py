@@ -8,7 +8,7 @@ from fairverify._binding.load import load
 from fairverify._errors import InputError
 from fairverify._evidence.certificate.writer import certified_report
 from fairverify._files import write_whole
-from fairverify._ir.model import Model
+from fairverify._ir.model import CalledModel, Model
 from fairverify._options import Options
 from fairverify._report.baseline import Baseline
 from fairverify._report.report import Report
@@ -25,7 +25,7 @@ def run(model: object, data: object, options: Options) -> Report:
 
 
 def _check_trees(model: Model, why_called: str | None, options: Options) -> None:
-    if options.outputs.certificate and model.kind == "called":
+    if options.outputs.certificate and isinstance(model, CalledModel):
         raise InputError(f"--certificate needs the model's trees. {why_called} Leave it out.")
     if options.outputs.paths and model.kind != "tree":
         raise InputError(f"--paths needs a single tree, not a {model.description}.")

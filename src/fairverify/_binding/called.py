@@ -23,7 +23,7 @@ from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats
-from fairverify._ir.model import ONE_TREE, Model
+from fairverify._ir.model import CalledModel
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Categorical, Value, Variable
 from fairverify._models.frames import InputFrames, Row, listed_categories, plain_rows
@@ -135,10 +135,7 @@ class Caller:
 
     def outline(self, classes: tuple[Value, Value], variables: tuple[Variable, ...]) -> Reading:
         """A model without trees, to be bound like any other."""
-        notes = self.model.notes
-        model = Model(
-            "called", self.model.description, classes, variables, (), (), ONE_TREE, 1, notes
-        )
+        model = CalledModel(self.model.description, classes, variables, notes=self.model.notes)
         return Reading(
             model,
             tuple(variable.name for variable in variables),
@@ -150,7 +147,7 @@ class Caller:
     def answering(self, problem: Problem, second: Bools | Floats, *, rebuilds: bool) -> Problem:
         """The bound outline, with what the engines need in place of trees."""
         model = problem.model
-        if rebuilds:
+        if rebuilds and isinstance(model, CalledModel):
             self._rebuild = frame_builder(problem, self.frames)
             call = cell_caller(
                 self._rebuild, len(self.sources), self.predictor, self._options.budget.seed

@@ -113,7 +113,7 @@ def _first_rows(variable: Variable, cells: Ints) -> Ints:
 def cell_caller(
     frame: Callable[[CellColumns], Any], width: int, predictor: Predictor, seed: int
 ) -> Callable[[CellColumns], Bools]:
-    """A value for `Model.call`. For a model that decides at random, it draws the decisions."""
+    """A value for `CalledModel.call`. It draws the decisions of a model that is random."""
     step = max(min(BATCH_ROWS, _BATCH_CELLS // width), 1)
     # A stream of its own, so that these draws are independent of those that made the cells.
     coins = np.random.default_rng([seed, *b"decisions"])

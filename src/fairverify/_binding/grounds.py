@@ -13,6 +13,7 @@ from fairverify._binding.scan import scan
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Attribute, Problem
 from fairverify._sources.names import folded
 from fairverify._sources.tables.table import Table
@@ -101,7 +102,7 @@ def _refuse_clashes(names: Sequence[str], table: Table, problem: Problem, flag: 
     for name in names:
         if folded(name) in sensitive:
             raise InputError(f"{name!r} cannot be both sensitive and in {flag}.")
-        if problem.model.kind == "column" and table.find(name) == problem.model.variables[0].name:
+        if isinstance(problem.model, RecordedModel) and table.find(name) == problem.model.column:
             raise InputError(
                 f"{flag} {name} would hide any gap, since that is the column being audited. Name "
                 "a legitimate ground for it instead."

@@ -11,7 +11,7 @@ from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.describe import value_text
-from fairverify._ir.model import Model
+from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
 from fairverify._options import Options
@@ -45,7 +45,7 @@ def value_labels(
         if label is None and not spelling.is_missing(value)
     ]
     if strangers:
-        known = "the outcomes" if model.kind == "column" else "the model's classes"
+        known = "the outcomes" if isinstance(model, RecordedModel) else "the model's classes"
         raise InputError(
             f"The label column {column!r} holds {listing(strangers)}, but {known} are "
             f"{listing(model.classes)}. Name the favourable label with --label-positive."

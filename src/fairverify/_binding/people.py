@@ -17,6 +17,7 @@ from fairverify._binding.references import named_group, named_references
 from fairverify._binding.shares import Shares, read_shares
 from fairverify._errors import InputError, NeedsThreshold
 from fairverify._ir.arrays import Bools, Ints
+from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._models.prediction.rows import favoured
 from fairverify._options import Options, flag
@@ -182,7 +183,9 @@ def _check(options: Options) -> None:
 def _scores(dataset: Dataset, kept: Ints | slice, options: Options) -> Scores | None:
     question, model, values = options.question, dataset.problem.model, dataset.scores()
     # A model's scores speak for its second class, which need not be the favourable one.
-    is_lower = question.lower_is_better if model.kind == "column" else not model.favourable
+    is_lower = (
+        question.lower_is_better if isinstance(model, RecordedModel) else not model.favourable
+    )
     if question.higher_is_better if is_lower else question.lower_is_better:
         raise InputError(
             f"--positive {question.positive[0]!r} makes {'low' if is_lower else 'high'} scores "

@@ -18,7 +18,7 @@ from fairverify._binding.schema import ReadingNotes, Schema
 from fairverify._errors import InputError
 from fairverify._files import file_name
 from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.model import ONE_TREE, Model
+from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.reading import Reading, ReadOptions
@@ -43,7 +43,7 @@ def load_recorded(data: object, options: Options) -> Dataset:
     source, kind = options.decisions, "decision"
     if source.decisions is None:
         kind = "amount" if source.scores is None else "score"
-    model = Model("column", f"the {kind}s in the column {column!r}", (0, 1), (), (), (), ONE_TREE)
+    model = RecordedModel(f"the {kind}s in the column {column!r}", (0, 1), (), column=column)
     numbers = {}
     if kind != "decision":
         # Controls are read in the same pass, since parsing the table is most of the work.

@@ -12,7 +12,7 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import CellColumns, Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.conditions import Among, Formula, atoms, named_columns
-from fairverify._ir.model import Model, Split
+from fairverify._ir.model import CalledModel, Model, Split
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._sources.names import folded, name_hint, prefixes
 
@@ -113,9 +113,9 @@ class InputSpace:
             return Split(split.variable, cell_set(flags[old_cells[split.variable]]))
 
         variables = tuple(column.variable for column in self.columns)
-        splits, call = tuple(map(restated, model.splits)), model.call
-        on_bound = call and (lambda cells: call(self.bound_cells(cells)))
-        return replace(model, variables=variables, splits=splits, call=on_bound)
+        if isinstance(model, CalledModel) and (call := model.call):
+            model = replace(model, call=lambda cells: call(self.bound_cells(cells)))
+        return replace(model, variables=variables, splits=tuple(map(restated, model.splits)))
 
     def bound_cells(self, cells: CellColumns) -> list[Ints]:
         """Rows of this space's cells, in those of the bound model's variables."""

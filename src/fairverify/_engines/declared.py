@@ -14,6 +14,7 @@ from fairverify._engines.feasible import feasible
 from fairverify._engines.paths import Feasibility
 from fairverify._engines.probabilities import Rates, SliceSteer, after_search, rates_under
 from fairverify._ir.bound import Bound
+from fairverify._ir.model import CalledModel
 from fairverify._options import Budget
 from fairverify._populations.declared.draws import Draws
 from fairverify._populations.declared.masses import widened
@@ -34,7 +35,9 @@ def declared_rates(
     model = population.problem.model
     if model.kind == "tree":
         return _of_tree(population)
-    if model.kind != "called" and (found := _searched(population, budget, steer, record=record)):
+    if not isinstance(model, CalledModel) and (
+        found := _searched(population, budget, steer, record=record)
+    ):
         return found
     draws = [Draws.of(population, at) if has else None for at, has in enumerate(population.defined)]
     found = rates_under(Favoured(model), draws, budget, steer)

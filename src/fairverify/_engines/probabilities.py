@@ -32,7 +32,7 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Distribution, Network, Product
-from fairverify._ir.model import Model, Sum
+from fairverify._ir.model import CalledModel, Model, Sum
 from fairverify._ir.problem import Problem
 from fairverify._options import Budget
 from fairverify._populations.base import (
@@ -110,7 +110,7 @@ def proved_bounds(
     if rows:
         raise TypeError("Ask for rows apart from other distributions.")
     tables = [each for each in distributions if isinstance(each, Product | Network)]
-    if event.model.kind == "called" or len(tables) < len(distributions):
+    if isinstance(event.model, CalledModel) or len(tables) < len(distributions):
         return Probabilities([ANY_RATE] * len(distributions))
     if isinstance(event, Favoured) and event.model.kind == "tree":
         rates = event.paths.rates(tables, event.paths.reach(None))

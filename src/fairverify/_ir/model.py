@@ -6,8 +6,6 @@ One tree, an ensemble and a rule list differ only in `kind` and in their leaves:
 - An ensemble's leaves hold the floats that its library adds up.
 - A rule is a chain of splits whose left sides are its conditions. Its deepest left leaf holds its
   whole-number votes for the second class minus those for the first, and every other leaf holds 0.
-
-A model of the kind `called` has no trees. Only its own `predict` knows its decisions.
 """
 
 import math
@@ -117,26 +115,52 @@ class Model:
     favourable: int = 1
     # Assumptions made in reading, which every report repeats.
     notes: tuple[str, ...] = ()
-    # For a called model whose cells lose nothing: which rows of them get the second class.
-    call: Callable[[CellColumns], Bools] | None = None
 
     def favours(self, leaves: Iterable[Floats]) -> Bools:
         """Whether rows get the favourable class, given each tree's leaf values for them."""
-        assert self.kind != "called", "it has no leaves"
         second = self.scoring.second_wins(leaves)
         return second if self.favourable else ~second
 
     @cached_property
     def tested(self) -> list[int]:
-        """The variables that some split reads. A called model may read any."""
-        if self.kind == "called":
-            return list(range(len(self.variables)))
+        """The variables that some split reads."""
         return sorted({split.variable for split in self.splits})
 
     @property
     def pointwise(self) -> list[str]:
         """The variables of linear terms, where the trees are right only at the source's values."""
         return [v.name for v in self.variables if isinstance(v, Numeric) and v.pointwise]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WithoutTrees(Model):
+    splits: tuple[Split, ...] = ()
+    trees: tuple[Tree, ...] = ()
+    scoring: Scoring = ONE_TREE
+
+    def favours(self, leaves: Iterable[Floats]) -> Bools:
+        raise TypeError("This model has no leaves.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CalledModel(_WithoutTrees):
+    """A model whose decisions only its own `predict` knows. It may read any variable."""
+
+    kind: Kind = "called"
+    # Where its cells lose nothing: which rows of them get the second class.
+    call: Callable[[CellColumns], Bools] | None = None
+
+    @cached_property
+    def tested(self) -> list[int]:
+        return list(range(len(self.variables)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordedModel(_WithoutTrees):
+    """Scores or decisions that the table holds in a column."""
+
+    kind: Kind = "column"
+    column: str
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class Predictor:
         """Which of the decisions are the second of `pair`."""
         classes = self._ordered_classes()
         if self.threshold is not None:
-            return codes == 1
+            return codes.astype(np.bool_)
         second = classes[1:] if len(classes) == 2 else self._named_classes()
         return np.array([label in second for label in self.classes])[codes]
 
@@ -144,7 +144,7 @@ class Predictor:
         good = [classes.index(label) for label in self._named_classes()]
         if len(good) > 1 and model.probabilities is None:
             raise InputError("Several good classes have a score only if there is a predict_proba.")
-        return found[:, good].sum(axis=1)
+        return np.asarray(found[:, good].sum(axis=1))
 
     def good_classes(self) -> list[Value]:
         """Those asked for, or the second of two. Empty where that is not known."""

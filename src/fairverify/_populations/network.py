@@ -11,7 +11,7 @@ from sympy import S
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.cells import Box, cell_flags
 from fairverify._ir.distributions import Counts, Network
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.model import LEAF, CalledModel, Model
 from fairverify._ir.problem import Problem, Rate
 from fairverify._ir.variables import Numeric
 from fairverify._populations.base import BoxPopulation, Factors
@@ -139,7 +139,7 @@ class ChowLiu:
 
 
 def _most_tested(model: Model) -> list[int]:
-    if model.kind == "called":
+    if isinstance(model, CalledModel):
         return model.tested
     variable_of = np.array([split.variable for split in model.splits], np.intp)
     used = np.concatenate([tree.split[tree.split != LEAF] for tree in model.trees])
@@ -150,7 +150,7 @@ def _most_tested(model: Model) -> list[int]:
 def _kinds(model: Model, index: int) -> Ints:
     """Numbers the cells so that those which no split tells apart have the same number."""
     size = model.variables[index].size
-    if isinstance(model.variables[index], Numeric) or model.kind == "called":
+    if isinstance(model.variables[index], Numeric) or isinstance(model, CalledModel):
         return np.arange(size)
     kinds: Ints = np.zeros(size, np.intp)
     for left in sorted({split.left for split in model.splits if split.variable == index}):

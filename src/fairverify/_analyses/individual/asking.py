@@ -19,6 +19,7 @@ from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Bools
 from fairverify._ir.conditions import All, Among, Not, holds, linked_columns, named_columns
 from fairverify._ir.describe import value_text
+from fairverify._ir.model import CalledModel
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._ir.variants import KEPT, UNKNOWN_GROUP
 from fairverify._options import Options, flag
@@ -249,7 +250,7 @@ def scope_notes(question: PairQuestion, scope: Scope) -> list[str]:
     if question.similar and question.space.table.has_rows:
         notes.append("The row count, the share and the regions change only sensitive attributes.")
     kept = [t.name for t in question.attributes if KEPT in t.groups and t.name not in unread]
-    if kept and question.model.kind != "called":
+    if kept and not isinstance(question.model, CalledModel):
         notes.append(
             f"A missing {' or '.join(kept)} is not compared with any group: the table has none, "
             "and the model does not test for one."

@@ -12,6 +12,7 @@ from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.conditions import Rows, holds
+from fairverify._ir.model import CalledModel
 from fairverify._ir.variants import Variant, VariantClasses
 from fairverify._models.prediction.rows import nanoseconds_a_row
 
@@ -64,7 +65,7 @@ class Flips(Moves):
         model = question.model
         if question.variants.most > _MOST_VARIANTS:
             return None
-        if model.kind == "called":
+        if isinstance(model, CalledModel):
             return cls(question, _held_variants(question))
         classes = VariantClasses.of(model, question.variants)
         nanoseconds = len(classes.boxes) * len(question.table[0]) * nanoseconds_a_row(model)

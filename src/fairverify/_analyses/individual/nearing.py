@@ -11,6 +11,7 @@ from fairverify._clock import Clock
 from fairverify._engines.pairs.problem import REFUSED, SIDES
 from fairverify._ir.arrays import Floats
 from fairverify._ir.conditions import holds, linked_columns
+from fairverify._ir.model import CalledModel
 from fairverify._ir.variables import Categorical
 
 _CELLS_TRIED, _MOST_ROUNDS, _DECIMALS = 12, 12, 5
@@ -43,7 +44,7 @@ def typical_row(question: PairQuestion) -> Floats:
 
 def made_up(question: PairQuestion, pair: Pair, typical: Floats, clock: Clock) -> Pair:
     """A witness that is typical in all but what the flip needs, and there as near as can be."""
-    is_called, changes = question.model.kind == "called", list[list[_Change]]()
+    is_called, changes = isinstance(question.model, CalledModel), list[list[_Change]]()
     for index, column in enumerate(question.columns):
         if index in question.sensitive and not column.is_continuous:
             continue

@@ -17,6 +17,7 @@ from fairverify._engines.probabilities import Aim, Disagrees, sample_bounds
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound, rational
 from fairverify._ir.distributions import Product, rounding_slack
+from fairverify._ir.model import CalledModel
 from fairverify._models.prediction.rows import nanoseconds_a_row, node_count
 from fairverify._options import Budget
 
@@ -59,7 +60,7 @@ class Share:
         question, model, kinds = rows.question, rows.question.model, rows.classes
         is_asked, is_tree = is_asked_for(budget), len(model.trees) == 1
         # Draws call a model on people who are not in the table, so they wait to be asked for.
-        if model.kind == "called" and budget.precision is None:
+        if isinstance(model, CalledModel) and budget.precision is None:
             return
         clock = clock if is_asked else clock.at_most(_BRIEFLY)
         clock.check()

@@ -43,6 +43,7 @@ from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.bound import ZERO, Bound, ratio
 from fairverify._ir.describe import group_name
+from fairverify._ir.model import CalledModel
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Budget, Options
@@ -102,7 +103,7 @@ class _Attribution:
         self.columns = read_columns(people, notes)
         # A limit of 0 forbids the search, and still asks for estimates.
         self.clock = Clock(options.budget.time_limit or Budget().time_limit)
-        is_finding = people.references or people.shares or self.model.call
+        is_finding = people.references or people.shares or isinstance(self.model, CalledModel)
         default = "observed" if is_finding else "independent"
         self.population, *others = options.population.population or [default]
         if others or self.population not in ("observed", "independent"):

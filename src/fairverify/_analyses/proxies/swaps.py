@@ -19,7 +19,7 @@ from fairverify._clock import Clock
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints, narrow
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Product
-from fairverify._ir.model import Model
+from fairverify._ir.model import CalledModel, Model
 from fairverify._models.prediction.rows import favoured, nanoseconds_a_row, pack
 from fairverify._options import Budget
 
@@ -94,7 +94,7 @@ class Survey:
 class Swaps:
     def __init__(self, study: Study, budget: Budget) -> None:
         self.study, self.budget, self.draws = study, budget, 0
-        if len(study.model.trees) > 1 and not study.model.call:
+        if len(study.model.trees) > 1:
             pack(study.model)
         self._random, self._seconds = np.random.default_rng([budget.seed, *b"swaps"]), 0.0
 
@@ -221,7 +221,7 @@ class Swaps:
     def _decide(self, tables: Iterable[CellColumns]) -> Iterator[Ints]:
         """Give each table's decisions. Many small tables are decided far faster as one."""
         model, remaining = self.study.model, iter(tables)
-        cost = _PER_CALLED_ROW if model.call else nanoseconds_a_row(model)
+        cost = _PER_CALLED_ROW if isinstance(model, CalledModel) else nanoseconds_a_row(model)
         for first in remaining:
             batch, rows = [first], len(first[0])
             while rows * len(first) < _CELLS_AT_ONCE and (table := next(remaining, None)):

@@ -8,6 +8,7 @@ from fairverify._engines.segments.axes import Span
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
+from fairverify._ir.model import RecordedModel
 from fairverify._options import Options
 from fairverify._sources.conditions import quoted, quoted_name
 
@@ -21,8 +22,8 @@ def searched_columns(
     """Read the columns of `--by`, or else all that can describe a segment."""
     dataset, problem, table = people.dataset, people.problem, people.dataset.table
     taken = {dataset.label, dataset.weight, *attribute_columns(dataset)}
-    if problem.model.kind == "column":
-        taken.add(problem.model.variables[0].name)
+    if isinstance(problem.model, RecordedModel):
+        taken.add(problem.model.column)
     named = [*dict.fromkeys(table.require(name, "--by") for name in options.segments.by)]
     if clash := taken.intersection(named):
         raise InputError(

@@ -10,7 +10,7 @@ from fairverify._binding.called_cells import cell_caller
 from fairverify._binding.declared.problem import Partition
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns
-from fairverify._ir.model import Model
+from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.population.file import PopulationFile
@@ -50,4 +50,5 @@ def called_inputs(
             )
         return found
 
+    assert isinstance(outline, CalledModel)
     return replace(outline, variables=tuple(variables), call=call), inputs

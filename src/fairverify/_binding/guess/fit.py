@@ -16,7 +16,7 @@ from fairverify._binding.guess.scale import vet_scales
 from fairverify._binding.scan import Numbers, Scan
 from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._binding.variables import BoundVariable
-from fairverify._ir.model import Model
+from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._models.readers.called_parts import library_of
 from fairverify._models.readers.pipelines import unwrapped
@@ -40,7 +40,7 @@ def vet_inputs(
     for name in options.as_is:
         if name != "*" and not table.under(name):
             table.require(name, "--as-is")
-    if model.kind == "called":
+    if isinstance(model, CalledModel):
         # It has no cuts of its own to hold the values against.
         dummies = (each for each in bound if getattr(each.variable, "indicators", ()))
         notes.guesses += vet_categories([*dummies], options.as_is, notes)

@@ -10,6 +10,7 @@ from fairverify._assumptions import Assumption
 from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ColumnRef, ReadingNotes
 from fairverify._errors import InputError, listing, suggestion
+from fairverify._ir.model import CalledModel
 from fairverify._ir.problem import Problem
 from fairverify._options import Options
 from fairverify._sources.names import SEPARATORS, divided, words
@@ -139,7 +140,9 @@ def _sign_of_shift(problem: Problem, roles: Roles, by_position: Sequence[str]) -
     }
     misfits = [name for name, share in crowding.items() if share == 1]
     # A called model has no cuts to clear its columns.
-    is_suspect = roles.label is None and (misfits or model.kind == "called" or model.pointwise)
+    is_suspect = roles.label is None and (
+        misfits or isinstance(model, CalledModel) or model.pointwise
+    )
     for column in (by_position[-1], by_position[0]) if is_suspect else ():
         if set(table.spelling.match(table.head_values(column), model.classes)) == {0, 1}:
             return f"with {column!r}, which looks like the label. If it is, give it as --label."

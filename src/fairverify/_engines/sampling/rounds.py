@@ -23,6 +23,7 @@ from fairverify._engines.search_options import DrawsStop, Steer
 from fairverify._ir.arrays import CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq
 from fairverify._ir.distributions import Counts, Distribution, Network, Product, rounding_slack
+from fairverify._ir.model import CalledModel
 from fairverify._models.prediction.packed import BLOCK_ROWS
 from fairverify._models.prediction.rows import cores, nanoseconds_a_row, pack
 from fairverify._options import Budget
@@ -84,7 +85,7 @@ def sample_bounds(
     `slack` is how far, in total variation, a distribution's `sample` can be from the true one.
     """
     model, known = event.model, proved or [ANY_RATE] * len(distributions)
-    is_called = model.kind == "called"
+    is_called = isinstance(model, CalledModel)
     cost = _PER_CALLED_ROW if is_called else nanoseconds_a_row(model)
     cost = cost * event.evaluations + _PER_VARIABLE * len(model.variables)
     slack += rounding_slack(sum(variable.size for variable in model.variables))
@@ -212,7 +213,7 @@ class _Runner:
         self._abandoned = False
 
     def compile(self) -> None:
-        if self._event.model.kind != "called":
+        if not isinstance(self._event.model, CalledModel):
             pack(self._event.model)
             self.run(_Task(0, 0, 1))
 
@@ -233,7 +234,7 @@ class _Runner:
 
     def _new_sampler(self, index: int) -> Callable[[int, np.random.Generator], CellColumns]:
         distribution, model = self._distributions[index], self._event.model
-        if model.kind == "called" or not isinstance(distribution, Product | Network):
+        if isinstance(model, CalledModel) or not isinstance(distribution, Product | Network):
             return distribution.sample
         from fairverify._engines.sampling.drawing import Drawer
 

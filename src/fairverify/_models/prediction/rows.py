@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns
-from fairverify._ir.model import Model, Tree
+from fairverify._ir.model import CalledModel, Model, Tree
 from fairverify._ir.walk import favoured_rows
 from fairverify._models.prediction.packed import BLOCK_ROWS, Packed
 
@@ -21,7 +21,8 @@ _packed: WeakKeyDictionary[Tree, Packed] = WeakKeyDictionary()
 
 def favoured(model: Model, cells: CellColumns, jobs: int | None = None) -> Bools:
     """Whether each row gets the favourable class: `favoured_rows`, but quick on big jobs."""
-    if model.call is not None:
+    if isinstance(model, CalledModel):
+        assert model.call is not None
         return model.call(cells) if model.favourable else ~model.call(cells)
     count, packed = len(cells[0]), _known(model)
     if packed is None and len(model.trees) > 1:

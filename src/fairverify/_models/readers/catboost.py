@@ -128,7 +128,7 @@ def _draft(document: dict[str, Any], matrix: Matrix, threshold: Threshold | None
     else:
         scoring = Sum(0.0, _cutoff(info, scale, biases[0], threshold), unit=1 / scale)
     draft = Draft(features, trees, scoring, "CatBoost", takes_infinite=True)
-    first = next(iter(document.get("oblivious_trees", ())), {})
+    first: Any = next(iter(document.get("oblivious_trees", ())), {})
     if "leaf_weights" not in first:
         return draft
     rows = numbers(first, "leaf_weights")

@@ -81,6 +81,10 @@ def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
         step_type(first)
     check_fitted(first)
     stored, count = _stored_inputs(first)
+    is_absent = options.source.columns and not any(map(options.has_column, stored or ()))
+    if is_absent and hasattr(first, "variable_names"):
+        # optbinning has names for an array's columns too.
+        stored = None
     inputs = options.input_names(stored, count)
     labels = inputs if stored and are_real(stored) else None
     if (known_type(first, _readers(options)) or "").startswith("lightgbm"):
