@@ -39,7 +39,6 @@ DECIDING = ("audit", "exact", "individual", "segments")
 _STATISTICAL = ("audit", "segments")
 _VERDICTS = {code: verdict for verdict, code in EXIT_CODES.items()}
 _CLOSING = (ASSUMED, RECHECKING)
-_REPAIRED = "A repair that meets the limit was found. The verdict is on the model as it is."
 _SHARED_FACTS = ("Model", "Called", "Table", "Given")
 
 
@@ -87,7 +86,7 @@ class Review(Gating):
         documents = {name: document_of(part) for name, part in self.parts.items()}
         if repair := documents.get("repair"):
             # Its verdict is on another model, and must not be taken for one on this.
-            found = "No repair was confirmed." if self.parts["repair"].exit_code else _REPAIRED
+            found = f"The verdict is on the model as it is, and {repair.headline.gloss}."
             headline = Headline(None, "", found, repair.headline.reasons)
             documents["repair"] = replace(repair, headline=headline)
         return documents
@@ -97,6 +96,12 @@ class Review(Gating):
         heads |= {name: document.headline for name, document in self._documents.items()}
         facts = {label: text for label, text in self._facts("") if label in _SHARED_FACTS}
         skipped = [("Skipped", f"{name}: {why}") for name, why in self.skipped.items()]
+        answers = [
+            (label, line)
+            for name, label in (("proxies", "Why"), ("repair", "Remedy"))
+            for line in (heads[name].summary, *heads[name].reasons[:2])
+            if name in self.parts
+        ]
         rows, cases = [], []
         for name, question in QUESTIONS.items():
             head = heads[name]
@@ -106,7 +111,7 @@ class Review(Gating):
                 cases.append(Case("review", name, " ".join([head.line(), *head.reasons]), verdict))
         blocks = [
             Table(["Part", "Question", "Verdict", "Basis"], rows, is_main=True),
-            Facts([*facts.items(), *skipped]),
+            Facts([*facts.items(), *skipped, *answers]),
             Facts([("How sure this is", self._how_sure())], shown=Shown.FILES),
             *self._sections(),
             Text(["--html and --xlsx give every part in full."], shown=Shown.TERMINAL),
@@ -148,14 +153,12 @@ class Review(Gating):
                 f"{level(sum(1 - confidence for confidence in levels))}."
             )
         rest = "The other two are about this model and table, and make no allowance for chance."
-        return " ".join([*sentences, rest, "This is not a legal finding."])
+        return " ".join([*sentences, rest])
 
     def _sections(self) -> Iterator[Block]:
-        """Give the files each part in full, and the terminal what explains the verdict."""
+        """Give the files each part in full, with its appendices at the very end."""
         for name, document in self._documents.items():
             title, body = f"{QUESTIONS[name]} ({name})", list[Block]()
-            if name not in DECIDING:
-                yield Document(document.headline, title=title, shown=Shown.TERMINAL)
             for block in document.blocks:
                 if block.shown & Shown.APPENDIX:
                     yield Deferred(partial(_named, block, name), shown=block.shown)

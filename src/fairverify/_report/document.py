@@ -42,6 +42,8 @@ class Headline:
     basis: str = ""
     summary: str = ""
     reasons: Sequence[str] = ()
+    # On a page, what the verdict means where there is no summary. The default speaks of limits.
+    gloss: str | None = None
 
     @property
     def tone(self) -> Verdict | None:
@@ -153,8 +155,9 @@ class Table(Block):
     remarks: Mapping[str, str] = field(default_factory=dict)
     # For the page: what each kind of mark means. The kinds are in templates/tables.html.
     legend: Mapping[str, str] = field(default_factory=dict)
-    # The most rows under one heading that the terminal lists.
+    # The most rows under one heading that the terminal lists, and that a page does.
     most: int = 50
+    most_on_page: int | None = None
     # Whether `to_frame()` gives this table in place of the first.
     is_main: bool = False
 

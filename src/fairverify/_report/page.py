@@ -10,8 +10,10 @@ from markupsafe import Markup
 from fairverify._errors import printable
 from fairverify._report.cells import Bar, Dot
 from fairverify._report.charts import Axis
-from fairverify._report.document import TONES, Block, Document, Shown, Table
+from fairverify._report.document import TONES, Block, Column, Document, Shown, Table
 
+# Only longer words may be broken to make a table fit.
+_LONGEST_WORD = 24
 # For a reader who is not an engineer, where a headline has no summary of its own.
 _GLOSSES = {
     "holds": "the limits are met",
@@ -42,7 +44,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    pages.globals.update(TONES=TONES, GLOSSES=_GLOSSES, sections=_sections, axis_of=_axis_of)
+    pages.globals.update(TONES=TONES, GLOSSES=_GLOSSES, sections=_sections)
+    pages.globals.update(axis_of=_axis_of, columns_of=_columns_of)
     pages.filters.update(kind=lambda value: type(value).__name__, slug=_slug)
     return pages
 
@@ -68,6 +71,17 @@ def _sections(document: Document) -> list[tuple[str, Sequence[Block]]]:
                 sections.append((title, []))
             sections[-1][1].append(block)
     return list(sections)
+
+
+def _columns_of(table: Table) -> list[tuple[Column, str]]:
+    """Pair each column that shows anything with the kind of its cells, for the style sheet."""
+
+    def kind(column: Column) -> str:
+        words = (word for cell in column.cells for word in cell.text.split())
+        is_long = any(len(word) > _LONGEST_WORD for word in (*words, *column.header.split()))
+        return column.drawn or ("number" if column.is_number else "long" if is_long else "words")
+
+    return [(column, kind(column)) for column in table.columns if column.has_text or column.drawn]
 
 
 def _axis_of(table: Table) -> Axis:

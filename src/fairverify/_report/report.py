@@ -171,7 +171,8 @@ class Report(Gating):
         return facts + [("Favoured", text) for text in summary.extremes(self._found)]
 
     def _for_committee(self) -> list[tuple[str, str]]:
-        selected = "Those who get it are called selected, and their share is the positive rate."
+        who = f"Those who get class {self._subject.positive}"
+        selected = f"{who} are called selected, and their share is the positive rate."
         return [
             ("The good outcome", " ".join([selected, *definitions(self._policy.deciding)])),
             ("How sure this is", summary.how_sure(self._found)),

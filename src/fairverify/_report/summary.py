@@ -154,7 +154,7 @@ def how_sure(found: Assessment) -> str:
         sentence = "The verdict is proved, by exact arithmetic on this model and these populations."
     if found.subject.table.rows:
         sentence += " It makes no allowance for the table being a sample of people."
-    return f"{sentence} It says nothing of other data or attributes, and is not a legal finding."
+    return f"{sentence} It says nothing of other data or attributes."
 
 
 def people(found: Assessment) -> str:

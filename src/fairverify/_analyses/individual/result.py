@@ -38,6 +38,7 @@ _WHY_UNDECIDED = {
     "interrupted": "The search was interrupted before a witness or a proof was found.",
     "unknown": "The solver could not settle the question. Simplify the assumptions.",
 }
+_GLOSSES = {"holds": "no decision changes", "violated": "a decision can change"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,9 +115,8 @@ class IndividualResult(SubjectResult):
             Notes([self._domains(), *self._notes], title=ASSUMED),
             *self._subject.closing(),
         ]
-        headline = Headline(
-            self.verdict, basis_words(self.verdict, "proved", 0), "", self._reasons()
-        )
+        basis = basis_words(self.verdict, "proved", 0)
+        headline = Headline(self.verdict, basis, "", self._reasons(), _GLOSSES.get(self.verdict))
         return Document(headline, blocks, title=f"Individual fairness of {self._subject.about()}")
 
     def _reasons(self) -> list[str]:

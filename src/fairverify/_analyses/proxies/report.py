@@ -166,7 +166,7 @@ def _column_table(columns: Sequence[Proxy], gap: ExplainedGap | None) -> Table:
         carries, share, *rest = _figures(column, gap)
         rows.append(Row([column.variable, carries, *ends, share, *rest, remark]))
     headers = ["Column", "carries", "low", "high", "of gap", "bounds", "reveals", ""]
-    return Table(headers, rows, title="Columns", most=_MOST_COLUMNS + 3)
+    return Table(headers, rows, title="Columns", most=_MOST_COLUMNS + 3, most_on_page=25)
 
 
 def _value_table(values: Sequence[ValueProxy], gap: ExplainedGap | None) -> Table:
@@ -176,7 +176,7 @@ def _value_table(values: Sequence[ValueProxy], gap: ExplainedGap | None) -> Tabl
         leaning = f"{_percent(value.share)} {group} ({overall} overall)"
         rows.append(Row([value.label, *_figures(value, gap), leaning]))
     headers = ["Value", "carries", "of gap", "bounds", "reveals", "its rows are"]
-    return Table(headers, rows, title="Single values", most=_MOST_VALUES + 3)
+    return Table(headers, rows, title="Single values", most=_MOST_VALUES + 3, most_on_page=12)
 
 
 def _listed(ranked: Sequence[Found], most: int) -> list[Found]:

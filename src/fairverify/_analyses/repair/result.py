@@ -163,7 +163,8 @@ class Repair(SubjectResult):
             ),
         ]
         basis = confidence_words(self._confirmation.confidence)
-        headline = Headline(self.verdict, basis, reasons=self._reasons())
+        found = "no repair was confirmed" if self.exit_code else "a repair meets the limit"
+        headline = Headline(self.verdict, basis, reasons=self._reasons(), gloss=found)
         return Document(headline, blocks, title=f"Repair of {subject.about()}")
 
     def _reasons(self) -> list[str]:
