@@ -58,7 +58,17 @@ def test_the_readme(demo_files, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["audit", "called", "commands", "compare", "gate", "certificates", "individual", "probe"],
+    [
+        "audit",
+        "called",
+        "commands",
+        "compare",
+        "gate",
+        "certificates",
+        "individual",
+        "probe",
+        "review",
+    ],
 )
 def test_a_reference_page(name, demo_files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(demo_files[0], tmp_path / "work"))
@@ -76,15 +86,15 @@ def test_the_what_if(demo_files, tmp_path, monkeypatch):
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    _, pilot, whole, within, _, _, check, _, _, gate, before, repair, after = run_examples(
-        ROOT / "docs" / "tutorial.md"
-    )
-    assert "more rows at the same rates would settle it" in pilot
+    printed = run_examples(ROOT / "docs" / "tutorial.md")
+    _, pilot, whole, within, review, repaired, _, check, _, gate = printed
+    assert re.search(r"more rows .* would settle it", pilot)
     assert "By sex, Female is selected 0.5" in whole
     assert "By sex, Female is selected 0.8" in within
-    assert check.startswith("VALID")
+    assert re.search(r"individual .* holds +proved", review)
+    assert "hours-per-week carries the most" in review
+    assert [text.split()[0] for text in (repaired, check)] == ["HOLDS", "VALID"]
     assert gate.startswith("GATE PASSES")
-    assert [each.split()[0] for each in (before, repair, after)] == ["VIOLATED", "HOLDS", "HOLDS"]
 
 
 def test_the_repair_page(demo_files, tmp_path, monkeypatch):

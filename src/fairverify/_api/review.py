@@ -77,7 +77,7 @@ def _run(model: object, data: object, options: Options, stated: set[str]) -> "Re
     try:
         for name in (name for name in PARTS if name not in options.review.skip):
             try:
-                parts[name] = _part(name, given, parts)
+                parts[name] = _part(name, given, options.question, parts)
             except InputError as error:
                 # The first part is the least demanding, so what it refuses is bad input.
                 if not parts:
@@ -92,14 +92,17 @@ def _run(model: object, data: object, options: Options, stated: set[str]) -> "Re
     return Review(parts, skipped, options.review.skip, title)
 
 
-def _part(name: str, given: Mapping[str, Any], earlier: Mapping[str, "Result"]) -> "Result":
+def _part(
+    name: str, given: Mapping[str, Any], question: Question, earlier: Mapping[str, "Result"]
+) -> "Result":
     """Call a command with the options that it takes, unless that would change the question."""
     part = COMMANDS[name]
     taken = {key: value for key, value in given.items() if key in {*part.arguments, *part.options}}
     harmless = {*taken, *part.unaffected_by}
     # A direction says which class is good, unless it also puts ties on the other side of a cut.
-    is_recut = given.get("lower_is_better") and "threshold" in given
-    if "audit" in earlier and _DIRECTIONS & given.keys() - harmless and not is_recut:
+    is_lower = question.lower_is_better and question.threshold is None
+    names_class = (is_lower or question.higher_is_better) and "audit" in earlier
+    if names_class and _DIRECTIONS - {*part.options}:
         taken["positive"] = earlier["audit"].to_dict()["positive"]
         harmless |= _DIRECTIONS
     for key in names_in(Question):
