@@ -369,3 +369,17 @@ def test_a_convolution_is_certified_and_cannot_be_narrowed(tmp_path, seed):
     assert plain.rates["positive"].lower <= upper <= lower + Fraction(1, 200)
     bound["lower"] = str(plain.rates["positive"].upper + Fraction(1, 10**9))
     assert "a convolution gives" in fairverify.check(resealed(certificate), model, table).reason
+
+
+def test_a_certificate_carries_counts_and_several_good_labels(tmp_path):
+    tree = json_tree(tmp_path, ("x", 0.5, 0, 1))
+    table = {"g": [*"aabb?"], "x": [0, 1, 0, 1, 1], "n": [40, 60, 45, 55, 1], "y": [*"CABAB"]}
+    options = {"sensitive": "g", "unknown": "g=?", "count": "n", "min_group_size": 50}
+    options |= {"label": "y", "label_positive": ["A", "B"], "positive": 1}
+    certificate = certify(tmp_path, tree, table, metric="disparate_impact", **options)
+    result = fairverify.check(certificate, tree, table)
+    assert result.certified_verdict == "holds", result.reason
+    assert "--count n" in result.reason
+    assert "--label-positive A --label-positive B" in result.reason
+    for option in ("count", "unknown"):
+        assert fairverify.check(without(certificate, ["options", option]), tree, table).exit_code

@@ -18,10 +18,10 @@ from fairverify._progress import progress
 # From a slice, a count and a generator to the cells of so many of its members.
 Draw = Callable[[int, int, np.random.Generator], list[Ints]]
 Quick = Callable[[Model, Sequence[Ints]], Bools]
-_FEW_DRAWS, _ONE_IN = 2**18, 16
+_FEW_DRAWS, _ONE_IN = 2**17, 16
 # A certificate cannot make its own check lenient.
 LAXEST_RISK = 1e-6
-_FEWEST_DRAWS, _GROWTH = 256, 1.2
+_FEWEST_DRAWS, _GROWTH = 256, 1.25
 # Whatever the verdict needs, each claimed bound meets a fresh one at most twice as wide, or this.
 _WIDE = 0.04
 # With a third of the claimed widths, or this many times the draws, an honest verdict has shown.
@@ -47,7 +47,7 @@ class Decider:
         if self._done <= _FEW_DRAWS:
             return favoured(self._model, cells)
         decisions, counts = self._quick(self._model, cells), self._taken_over
-        if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK) for at, _ in owners):
+        if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK // 2) for at, _ in owners):
             is_same = np.array_equal(decisions, favoured(self._model, cells))
             require(is_same, "two ways of running the model disagree")
             counts = self._compared
@@ -78,7 +78,7 @@ def confirm(
     rng, spans = np.random.default_rng(), list(proved)
     hits, draws, looks = (dict.fromkeys(claimed, 0) for _ in range(3))
     asked = {index: float(high - low) + 1 / _STEPS for index, (low, high) in claimed.items()}
-    wanted, fewest = list(claimed), max(BLOCK // 2 // len(claimed), _FEWEST_DRAWS)
+    wanted, fewest = list(claimed), max(BLOCK // len(claimed), _FEWEST_DRAWS)
     with progress("Drawing afresh", None) as advance:
         while wanted:
             more = {index: max(int(draws[index] * (_GROWTH - 1)), fewest) for index in wanted}

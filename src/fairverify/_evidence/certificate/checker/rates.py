@@ -24,9 +24,10 @@ from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 class Slice:
     codes: tuple[int, ...]
     rate: str
-    # Their positions in the table, and their total weight.
+    # Their positions in the table, their total weight, and how many people they are.
     rows: Ints
     weight: int
+    size: int
 
 
 def count_slices(problem: Problem, attributes: Sequence[Attribute]) -> list[Slice]:
@@ -35,14 +36,17 @@ def count_slices(problem: Problem, attributes: Sequence[Attribute]) -> list[Slic
     known = np.flatnonzero(np.all([each.codes != UNKNOWN for each in attributes], axis=0))
     group_of = np.ravel_multi_index([each.codes[known] for each in attributes], sizes)
     ends = np.bincount(group_of, minlength=math.prod(sizes)).cumsum()
-    members = np.split(known[group_of.argsort(kind="stable")], ends[:-1])
+    by_group = np.split(known[group_of.argsort(kind="stable")], ends[:-1])
     slices = []
-    for codes, rows in zip(itertools.product(*map(range, sizes)), members, strict=True):
+    for codes, rows in zip(itertools.product(*map(range, sizes)), by_group, strict=True):
         by_rate = {"positive": rows}
         if problem.labels is not None:
             by_rate["true_positive"] = rows[problem.labels[rows] == 1]
             by_rate["false_positive"] = rows[problem.labels[rows] == 0]
-        slices += [Slice(codes, rate, own, _weight(problem, own)) for rate, own in by_rate.items()]
+        for rate, members in by_rate.items():
+            weight = _weight(problem, members)
+            size = weight if problem.is_counted else len(members)
+            slices.append(Slice(codes, rate, members, weight, size))
     return slices
 
 

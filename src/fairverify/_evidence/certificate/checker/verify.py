@@ -275,7 +275,7 @@ def _groups(
                     each.name: each.values[code]
                     for each, code in zip(attributes, codes, strict=True)
                 },
-                {each.rate: len(each.rows) for each, _ in members},
+                {each.rate: each.size for each, _ in members},
                 {each.rate: each.weight for each, _ in members},
                 {each.rate: span for each, span in members},
             )
