@@ -65,14 +65,14 @@ def analyse(dataset: Dataset, options: Options) -> ProxyReport:
             "--within. Use --given to look inside a stratum."
         )
     grouping = Grouping(replace(people.problem, labels=None), *people.shares)
-    report: tuple[tuple[Proxy | Disparity, ...], tuple[ValueProxy, ...], ExplainedGap | None]
+    columns: tuple[Proxy | Disparity, ...]
     if grouping.attributes:
-        report = _Attribution(people, grouping, options, notes).report()
+        columns, values, gap = _Attribution(people, grouping, options, notes).report()
     else:
-        report = _scan(people, grouping, options, notes), (), None
+        columns, values, gap = _scan(people, grouping, options, notes), (), None
     subject = Subject.of(people.dataset)
     subject = replace(subject, sensitive=grouping.attributes, notes=(*notes, *subject.notes))
-    return ProxyReport(*report, subject)
+    return ProxyReport(columns, values, gap, subject)
 
 
 def _decided(dataset: Dataset, options: Options) -> People:
