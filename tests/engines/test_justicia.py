@@ -57,7 +57,7 @@ def key(group):
 
 def compared_in_float64(loaded, tree):
     """Justicia skips scikit-learn's float32 cast, so bare thresholds choose the cells."""
-    document, inputs = json.loads(tree.read_text()), loaded.inputs.all()
+    document, inputs = json.loads(tree.read_text()), loaded.inputs()
     cells = list(loaded.problem.cells)
     for index, variable in enumerate(loaded.problem.model.variables):
         if isinstance(variable, Numeric):

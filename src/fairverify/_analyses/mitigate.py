@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import FOR_RATES
-from fairverify._binding.blocks import named_blocks
+from fairverify._binding.bind import Binding
+from fairverify._binding.columns import table_columns
 from fairverify._binding.guess.blocks import find_blocks
-from fairverify._binding.load import bind_groups
-from fairverify._binding.roles import Roles, open_roles, require_sensitive, scan_roles
-from fairverify._binding.scan import Scan, scan
+from fairverify._binding.roles import Roles, open_roles, require_sensitive
+from fairverify._binding.scan import scan
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._files import write_whole
@@ -27,6 +27,7 @@ from fairverify._report.document import Document, Headline
 from fairverify._report.result import Result
 from fairverify._sources.names import folded, prefixes
 from fairverify._sources.tables.opening import reusable
+from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.writing import Copy
 
 _MOST_ROWS = 20_000_000
@@ -63,9 +64,9 @@ def run(data: object, options: Options) -> Mitigation:
     if out and Path(out).suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")
     require_sensitive(options)
-    findings = ReadingNotes()
-    table = _changed(reusable(data), options, findings)
-    warnings = [*findings.warnings, *findings.doubts(FOR_RATES)]
+    binding = Binding(source := reusable(data), options)
+    table = _changed(source, binding)
+    warnings = [*binding.findings.warnings, *binding.findings.doubts(FOR_RATES)]
     if out:
         content = table.csv()
         # A table has no room for a mark, so only the very same one counts as an earlier output.
@@ -76,13 +77,12 @@ def run(data: object, options: Options) -> Mitigation:
     return Mitigation(method, table, str(out) if out else None, tuple(warnings))
 
 
-def _changed(data: object, options: Options, findings: ReadingNotes) -> Copy:
-    roles, chance = open_roles(data, options), np.random.default_rng(options.budget.seed)
+def _changed(data: object, binding: Binding) -> Copy:
+    roles, options = binding.roles, binding.options
+    chance = np.random.default_rng(options.budget.seed)
     if roles.added:
         raise InputError("Give the sensitive attributes and the label as columns of the table.")
-    scanned = scan_roles((), {}, roles)
-    blocks = named_blocks(roles.blocks, scanned)
-    attributes = bind_groups(roles, blocks, [], scanned, options, findings)
+    attributes = binding.groups(binding.scan())
     columns = _sensitive_columns(roles, attributes)
     # --na says who is in no group, but its texts are copied like any other.
     unmarked = open_roles(data, options.stating({"na": ()})) if options.reading.na else roles
@@ -93,9 +93,9 @@ def _changed(data: object, options: Options, findings: ReadingNotes) -> Copy:
         rows, donors = augmented(attributes, chance)
         sources = {name: donor for own, donor in zip(columns, donors, strict=True) for name in own}
         return old.taking(rows, sources)
-    rows, stuck = recalibrated(group_codes(attributes), _labels(roles.label, scanned), chance)
+    rows, stuck = recalibrated(group_codes(attributes), _labels(roles.label, roles.table), chance)
     if names := [group_name({a.name: a.values[a.codes[row]] for a in attributes}) for row in stuck]:
-        findings.warnings.append(f"Left as they are, having only one label: {listing(names)}.")
+        binding.findings.warnings += [f"Left as they are, having only one label: {listing(names)}."]
     return old.taking(rows, {})
 
 
@@ -131,19 +131,12 @@ def _refuse_part_of_a_block(roles: Roles) -> None:
                 )
 
 
-def _labels(column: str, scanned: Scan) -> Ints:
-    coded, spelling = scanned.coded[column], scanned.table.spelling
-    # `1` and `1.0` are one label.
-    keys: list[Any] = [
-        None if spelling.is_missing(value) else value if number is None else number
-        for value, number in zip(coded.values, map(spelling.number, coded.values), strict=True)
-    ]
-    distinct = sorted({key for key in keys if key is not None}, key=str)
-    if len(distinct) != 2:
-        raise InputError(
-            f"The label column {column!r} must hold two values, but has [{listing(distinct)}]."
-        )
-    return np.array([UNKNOWN if key is None else distinct.index(key) for key in keys])[coded.codes]
+def _labels(name: str, table: Table) -> Ints:
+    (column,) = table_columns(table, [name])
+    if len(column.held) != 2:
+        found = listing(map(column.shown, column.held))
+        raise InputError(f"The label column {name!r} must hold two values, but has [{found}].")
+    return np.where(np.isnan(column.values), UNKNOWN, column.values == column.held[1])
 
 
 def recalibrated(groups: Ints, labels: Ints, chance: np.random.Generator) -> tuple[Ints, list[int]]:

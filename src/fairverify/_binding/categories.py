@@ -1,6 +1,8 @@
 """Cells for columns of categories, whether the model encodes them itself or takes dummies."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,19 @@ def value_cells(
         else (variable.missing if spelling.is_missing(value) else variable.unseen)
         for value, cell in zip(values, spelling.match(values, variable.categories), strict=True)
     ]
+
+
+def as_categories(
+    variable: Categorical, values: Sequence[Value | None], spelling: Spelling
+) -> list[Any]:
+    """Each value as the model gets it: its category, NaN if missing, or else itself."""
+    has_numbers = not any(isinstance(category, str) for category in variable.categories)
+    unseen = [
+        number if has_numbers and (number := spelling.number(value)) is not None else value
+        for value in values
+    ]
+    known = dict(enumerate(variable.categories)) | {variable.missing: math.nan}
+    return list(map(known.get, value_cells(variable, values, spelling), unseen))
 
 
 def category_cells(variable: Categorical, column: str, scan: Scan, findings: ReadingNotes) -> Ints:

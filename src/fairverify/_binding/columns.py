@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._binding.categories import value_cells
+from fairverify._binding.categories import as_categories
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.scan import scan
+from fairverify._binding.scan import read_numbers, scan
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_flags, cell_set
@@ -225,14 +225,6 @@ def _starts_with_numbers(table: Table, name: str) -> bool:
     return True
 
 
-def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Floats]:
-    parts: dict[str, list[Floats]] = {name: [] for name in names}
-    for batch in table.batches(list(parts)) if parts else ():
-        for name, pieces in parts.items():
-            pieces.append(batch.numbers(name))
-    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-
-
 def _of_numbers(table: Table, name: str, values: Floats) -> Column:
     gaps = np.isnan(values)
     whole = bool(((np.rint(values) == values) | gaps).all())
@@ -270,11 +262,7 @@ def _with_unseen(dataset: Dataset, variable: Categorical, cells: Ints) -> Column
     if (cells == variable.unseen).any():
         table, name = dataset.table, dataset.schema.sources[variable.name].column
         coded = scan(table, [], [name]).coded[name]
-        has_numbers = not any(isinstance(level, str) for level in levels)
-        of_value = np.array(value_cells(variable, coded.values, table.spelling), np.float64)
-        for code in np.flatnonzero(of_value == variable.unseen).tolist():
-            number = table.spelling.number(coded.values[code]) if has_numbers else None
-            value = (coded.values[code] or "") if number is None else number
-            of_value[code] = levels.setdefault(value, len(levels))
+        written = as_categories(variable, coded.values, table.spelling)
+        of_value = np.array([levels.setdefault(v, len(levels)) if v == v else v for v in written])
         values = np.where(cells == variable.unseen, of_value[coded.codes], values)
     return Column(replace(variable, categories=tuple(levels), takes_unseen=False), values)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.dataset import Columns, Inputs
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.dataset import Columns, Dataset
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Ints
 from fairverify._ir.problem import Problem
@@ -14,41 +13,40 @@ from fairverify._ir.variables import Categorical
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.features import raw_levels
 from fairverify._models.readers.live import ReadingCheck, prove_reading
-from fairverify._models.readers.reading import Reading
 from fairverify._sources.tables.columns import is_a
 
 _MOST_ROWS_COMPARED = 50_000
 
 
-def compare_with_predict(reading: Reading, inputs: Inputs, findings: ReadingNotes) -> ReadingCheck:
+def compare_with_predict(dataset: Dataset) -> ReadingCheck:
     """Stop unless the bound model decides the table's first rows as the estimator does."""
-    table, problem = inputs.table, inputs.problem
-    columns = inputs.head(table.head().size)
+    table, problem, reading = dataset.table, dataset.problem, dataset.reading
+    columns = dataset.inputs([table.head()])
     rows = np.arange(table.head().size) if table.has_rows else _accepted_rows(problem, columns)
     if not len(rows := rows[:_MOST_ROWS_COMPARED]):
         raise InputError(f"The model refuses some value of nearly everyone in {table.name}.")
     second = favoured(replace(problem.model, favourable=1), [c[rows] for c in problem.cells])
-    own = _own_values(reading, inputs, rows)
+    own = _own_values(dataset, rows)
     check = prove_reading(reading, {name: columns[name][rows] for name in columns}, second, own)
     if check.objection:
-        findings.warnings.append(
+        dataset.findings.warnings.append(
             f"The model's own predict refuses the table's values as they are ({check.objection}), "
             "so it was compared only on the values as they were read. Check the columns' types."
         )
     return check if table.has_rows else ReadingCheck(0, check.rows + check.probes)
 
 
-def _own_values(reading: Reading, inputs: Inputs, rows: Ints) -> dict[str, Any]:
+def _own_values(dataset: Dataset, rows: Ints) -> dict[str, Any]:
     """A series for each input, but those that the table leaves to the model to type or to make."""
     from fairverify._models.frames import own_columns
 
-    table, original = inputs.table, inputs.table.original(0)
-    columns = {name: s.column for name, s in inputs.sources.items() if s.level is None}
+    table, reading, sources = dataset.table, dataset.reading, dataset.schema.sources
+    columns = {name: s.column for name, s in sources.items() if s.level is None}
     if reading.live and reading.live.labels is None:
         # Dropped columns share in the type of an array.
-        unread = set(reading.inputs).intersection(table.columns) - inputs.sources.keys()
+        unread = set(reading.inputs).intersection(table.columns) - sources.keys()
         columns |= {name: name for name in unread}
-    if reading.live and not is_a(original, "pandas", "DataFrame"):
+    if reading.live and not is_a(table.original(0), "pandas", "DataFrame"):
         # Text does not say whether `1` is a number, and only pandas tells None from NaN.
         for variable in reading.model.variables:
             levels = raw_levels(reading.live.features[variable.name])

@@ -1,19 +1,17 @@
-"""The table's rows as the estimator takes them, for calling it and for showing witnesses."""
+"""A model that is bound to a source, as every command takes it."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._binding.categories import value_cells
-from fairverify._binding.schema import ColumnRef, ReadingNotes, Schema
+from fairverify._binding.categories import as_categories
+from fairverify._binding.schema import ReadingNotes, Schema
 from fairverify._ir.declared import DeclaredProblem
-from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
-from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._ir.variables import Numeric
 from fairverify._models.readers.live import ReadingCheck
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
@@ -26,55 +24,8 @@ if TYPE_CHECKING:
 Columns = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """Binding keeps only cells, so raw values are read again when they are wanted."""
-
-    read_model: Model
-    sources: Mapping[str, ColumnRef]
-    problem: Problem
-    table: Table
-
-    def head(self, most: int) -> Columns:
-        """The first rows, without another pass over the table."""
-        return {name: values[:most] for name, values in self._of(self.table.head()).items()}
-
-    def all(self) -> Columns:
-        columns = list(dict.fromkeys(source.column for source in self.sources.values()))
-        parts = [self._of(batch) for batch in self.table.batches(columns)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in self.sources}
-
-    def _of(self, batch: Batch) -> Columns:
-        columns: Columns = {}
-        for variable, cells in zip(self.problem.model.variables, self.problem.cells, strict=True):
-            # A dummy made from a raw column has no column of its own.
-            indicators = variable.indicators if isinstance(variable, Categorical) else ()
-            for cell, name in enumerate(indicators):
-                if name is not None and self.sources[name].level is not None:
-                    ones = cells[batch.start : batch.start + batch.size] == cell
-                    columns[name] = ones.astype(np.float64)
-        return {
-            variable.name: columns[variable.name]
-            if variable.name in columns
-            else self._column(batch, variable)
-            for variable in self.read_model.variables
-        }
-
-    def _column(self, batch: Batch, variable: Variable) -> NDArray[Any]:
-        column = self.sources[variable.name].column
-        if isinstance(variable, Numeric):
-            return batch.numbers(column)
-        coded, spelling = batch.coded(column), self.table.spelling
-        has_numbers = not any(isinstance(category, str) for category in variable.categories)
-        values: list[Any] = []
-        cells = value_cells(variable, coded.values, spelling)
-        for value, cell in zip(coded.values, cells, strict=True):
-            if cell == variable.unseen:
-                number = spelling.number(value) if has_numbers else None
-                values.append(value if number is None else number)
-            else:
-                values.append(math.nan if cell == variable.missing else variable.categories[cell])
-        return np.array(values, object).take(coded.codes)
+def _not_loaded(options: Options) -> "Dataset":
+    raise NotImplementedError("Only a dataset that `load` returned can be loaded again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,24 +33,22 @@ class Dataset:
     problem: Problem
     # The model as it was read, before its inputs were merged into the table's variables.
     reading: Reading
-    # The files' names without their folders, if they came from files.
-    model_name: str | None
-    table_name: str | None
     table: Table
     schema: Schema
-    # The rows as the estimator takes them.
-    inputs: Inputs
+    findings: ReadingNotes
+    # What the model was read with, for reading a changed copy of it.
+    read_options: ReadOptions
     label: str | None
     label_positive: str | None
     weight: str | None
     threshold: float | None
-    findings: ReadingNotes
+    # The files' names without their folders, if they came from files.
+    model_name: str | None = None
+    table_name: str | None = None
     # Asks the model's library for each row's score, if it has one.
-    scores: Callable[[], NDArray[Any] | None]
-    # What the model was read with, for reading a changed copy of it.
-    read_options: ReadOptions
+    scores: Callable[[], NDArray[Any] | None] = lambda: None
     # The same load under other options.
-    again: Callable[[Options], "Dataset"]
+    again: Callable[[Options], "Dataset"] = _not_loaded
     # None where there is no live estimator to compare with.
     reading_check: ReadingCheck | None = None
     # Set for a model that is called. `reading` then holds only its outline.
@@ -117,3 +66,28 @@ class Dataset:
     def in_memory(self) -> bool:
         """Whether the table is a frame or an array rather than a file."""
         return self.table.original(0) is not None
+
+    def inputs(self, batches: Iterable[Batch] | None = None) -> Columns:
+        """Reads the model's inputs again, since binding keeps only cells. By default, all rows."""
+        sources = self.schema.sources
+        batches = batches or self.table.batches(list({each.column for each in sources.values()}))
+        parts = [self._inputs_of(batch) for batch in batches]
+        return {name: np.concatenate([part[name] for part in parts]) for name in sources}
+
+    def _inputs_of(self, batch: Batch) -> Columns:
+        columns: Columns = {}
+        sources, rows = self.schema.sources, slice(batch.start, batch.start + batch.size)
+        for variable, cells in zip(self.problem.model.variables, self.problem.cells, strict=True):
+            # A dummy made from a raw column has no column of its own.
+            for cell, name in enumerate(getattr(variable, "indicators", ())):
+                if name is not None and sources[name].level is not None:
+                    columns[name] = 1.0 * (cells[rows] == cell)
+        for variable in (each for each in self.reading.model.variables if each.name not in columns):
+            column = sources[variable.name].column
+            if isinstance(variable, Numeric):
+                columns[variable.name] = batch.numbers(column)
+            else:
+                coded = batch.coded(column)
+                values = as_categories(variable, coded.values, self.table.spelling)
+                columns[variable.name] = np.array(values, object).take(coded.codes)
+        return columns

@@ -5,23 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from fairverify._binding.blocks import named_blocks
-from fairverify._binding.dataset import Dataset, Inputs
-from fairverify._binding.given import among, rows_meeting
-from fairverify._binding.guess import refuse_guesses
+from fairverify._binding.bind import Binding, named
+from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.recorded import read_decisions, read_labels, vet_direction
-from fairverify._binding.load import bind_groups
-from fairverify._binding.outcomes import favourable_label, read_weights
-from fairverify._binding.roles import open_roles, require_label, scan_roles
 from fairverify._binding.scan import Visitor
-from fairverify._binding.schema import ReadingNotes, Schema
+from fairverify._binding.schema import Schema
 from fairverify._errors import InputError
-from fairverify._files import file_name
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
 from fairverify._sources.tables.opening import reusable
 from fairverify._sources.tables.table import Batch, Table
@@ -34,12 +28,10 @@ _FIRST_VALUES = 200
 
 def load_recorded(data: object, options: Options) -> Dataset:
     """Its `scores` are the column's numbers as written, and its `chances` the good decisions."""
-    require_label(options.question.label, options)
-    data = reusable(data)
-    notes, roles = ReadingNotes(notes=[*options.notes]), open_roles(data, options)
-    table, column, given = roles.table, roles.recorded, options.question.given
+    binding = Binding(data := reusable(data), options)
+    roles, notes, selected = binding.roles, binding.findings, binding.selected
+    table, column = roles.table, roles.recorded
     assert column is not None
-    selected = rows_meeting(given, roles.table, notes) if given else None
     source, kind = options.decisions, "decision"
     if source.decisions is None:
         kind = "amount" if source.scores is None else "score"
@@ -55,56 +47,30 @@ def load_recorded(data: object, options: Options) -> Dataset:
             for name, parts in pieces.items():
                 parts.append(batch.numbers(name))
 
-        scanned = scan_roles((), {}, roles, Visitor(wanted, [], visit))
+        scanned = binding.scan(visitor=Visitor(wanted, [], visit))
         numbers = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
         values = numbers[column]
         if column in table.float32_columns:
             values = values.astype(np.float32)
     else:
-        scanned = scan_roles((), {}, roles, Visitor([column], [column], lambda *_: None))
+        scanned = binding.scan(also=[column])
         values, classes = read_decisions(scanned, column, selected, options, notes)
         model = replace(model, classes=classes)
     refuse_gaps(table, column, kind, values, selected)
 
-    blocks = named_blocks(roles.blocks, scanned)
-    attributes = tuple(bind_groups(roles, blocks, [], scanned, options, notes))
+    attributes = tuple(binding.groups(scanned))
     oriented = -values if options.question.lower_is_better else values
-    labels = label_positive = None
-    if roles.label is not None:
-        labels = read_labels(roles.label, oriented, model, scanned, options, notes)
-        label_positive = favourable_label(model, options.question.label_positive)
-    weights = None if roles.weight is None else read_weights(roles.weight, scanned, options)
-
+    label = roles.label
+    labels = read_labels(label, oriented, model, scanned, options, notes) if label else None
     # The column stands as a variable, by which messages can name it.
     model = replace(model, variables=(Numeric(column, ()),))
     favoured = values == 1 if kind == "decision" else np.zeros(len(values), np.bool_)
-    is_counted = options.question.count is not None
-    problem = Problem(model, [], attributes, labels, weights, (), None, favoured, is_counted)
-    if selected is not None:
-        problem = among(problem, given, selected)
-    vet_direction(problem, oriented, roles.label, options, notes)
-    notes.notes[:0] = table.notes
-    refuse_guesses(notes.guesses, strict=options.reading.strict)
-    if options.is_other_reading:
-        notes.drop_alternatives()
-    return Dataset(
-        problem=problem,
-        reading=Reading(model, ()),
-        model_name=None,
-        table_name=file_name(data),
-        table=table,
-        schema=Schema({}, (), {}, True),
-        inputs=Inputs(model, {}, problem, table),
-        label=roles.label,
-        label_positive=label_positive,
-        weight=roles.weight,
-        threshold=None,
-        findings=notes,
-        scores=lambda: None if kind == "decision" else values,
-        read_options=ReadOptions(),
-        again=partial(load_recorded, data),
-        numbers=numbers,
-    )
+    problem = binding.weighed(Problem(model, [], attributes, labels, chances=favoured), scanned)
+    vet_direction(problem, oriented, label, options, notes)
+    dataset = binding.dataset(Reading(model, ()), problem, Schema({}, (), {}))
+    scores = None if kind == "decision" else values
+    dataset = replace(dataset, threshold=None, scores=lambda: scores, numbers=numbers)
+    return named(dataset, None, data, options, partial(load_recorded, data))
 
 
 def _holds_numbers(table: Table, column: str) -> bool:

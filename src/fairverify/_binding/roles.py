@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fairverify._binding.groups import SensitiveSpec, parse_request
-from fairverify._binding.scan import Scan, Visitor, scan
-from fairverify._binding.schema import ColumnRef
+from fairverify._binding.scan import scan
 from fairverify._errors import InputError
-from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.names import prefixes
 from fairverify._sources.tables.opening import open_table, with_columns
@@ -42,12 +40,9 @@ def require_sensitive(options: Options) -> None:
         raise InputError("Name at least one sensitive attribute, as in --sensitive sex.")
 
 
-def require_label(label: object, options: Options) -> None:
-    if label is None and options.question.label_positive:
-        raise InputError("--label-positive needs --label.")
-
-
 def open_roles(data: object, options: Options) -> Roles:
+    if options.question.label is None and options.question.label_positive:
+        raise InputError("--label-positive needs --label.")
     sensitive = options.question.sensitive
     added: dict[str, Any] = {}
     if isinstance(sensitive, Mapping):
@@ -165,31 +160,3 @@ def _refuse_overlaps(blocks: Mapping[str, Mapping[str, str]]) -> None:
                     f"Column {column!r} would be in both the one-hot blocks {owner[column]!r} and "
                     f"{name!r}. List each block's columns with --one-hot NAME=COLUMN,COLUMN."
                 )
-
-
-def scan_roles(
-    variables: Sequence[Variable],
-    sources: Mapping[str, ColumnRef],
-    roles: Roles,
-    visitor: Visitor | None = None,
-) -> Scan:
-    """One pass over the columns that have a role, and those that feed these variables."""
-    numbers = [(r.column, r.bands) for r in roles.requests if r.column and r.edges]
-    coded = [r.column for r in roles.requests if r.column and not r.edges]
-    coded += [column for column in (roles.label, roles.weight) if column is not None]
-    coded += [column for block in roles.blocks.values() for column in block]
-    for variable in variables:
-        source = sources[variable.name]
-        if isinstance(variable, Numeric) and source.level is None:
-            numbers.append((source.column, variable))
-        else:
-            coded.append(source.column)
-    scanned = scan(roles.table, numbers, coded, visitor)
-    # Pooling draws from a band that has no rows, so whole numbers must not rule that band out.
-    fractional = {r.column for r in roles.requests if not r.bands_hold_whole_numbers}
-    fractional |= {column for column, _ in numbers if roles.table.is_continuous(column)}
-    read = {
-        key: replace(each, whole=False) if key[0] in fractional else each
-        for key, each in scanned.numbers.items()
-    }
-    return replace(scanned, numbers=read)

@@ -55,7 +55,7 @@ def scan(
 ) -> Scan:
     """Read some columns into the cells of a variable, and others as they are written."""
     chance, sampled = np.random.default_rng(0), list[Ints]()
-    cutters = {request: _Cutter(*request) for request in numbers}
+    cutters = {key: _Cutter(*key, is_continuous=table.is_continuous(key[0])) for key in numbers}
     coders = {column: _Coder(column) for column in (*coded, *(visitor.coded if visitor else ()))}
     readers: list[_Cutter | _Coder] = [*cutters.values(), *coders.values()]
     columns = [*(reader.column for reader in readers), *(visitor.columns if visitor else ())]
@@ -86,12 +86,12 @@ def refuse_missing(table: Table, row: int, column: str) -> InputError:
 
 
 class _Cutter:
-    def __init__(self, column: str, variable: Numeric) -> None:
+    def __init__(self, column: str, variable: Numeric, *, is_continuous: bool) -> None:
         self.column, self.variable = column, variable
         self.zero, self.one = variable.cells_of(np.array([0.0, 1.0]))
         self.cells: list[Ints] = []
         self.ones: list[Bools] | None = []
-        self.whole, self.missing = True, 0
+        self.whole, self.missing = not is_continuous, 0
         self.sample: list[Floats] = []
         self.ends: list[float] = []
 
@@ -156,3 +156,11 @@ class _Coder:
 
     def finish(self) -> Coded:
         return Coded(np.concatenate(self.codes), list(self.index))
+
+
+def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Floats]:
+    parts: dict[str, list[Floats]] = {name: [] for name in names}
+    for batch in table.batches(list(parts)) if parts else ():
+        for name, pieces in parts.items():
+            pieces.append(batch.numbers(name))
+    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}

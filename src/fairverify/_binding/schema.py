@@ -34,8 +34,6 @@ class Schema:
     blocks: tuple[FoundBlock, ...]
     # For each attribute, the other variables that restate it.
     ties: Mapping[str, tuple[str, ...]]
-    # Whether --positive or --label-positive said which outcome is the good one.
-    is_outcome_chosen: bool
 
 
 @dataclass(frozen=True)

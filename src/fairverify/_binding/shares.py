@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairverify._binding.columns import read_numbers
+from fairverify._binding.scan import read_numbers
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._sources.tables.table import Table

@@ -9,13 +9,13 @@ import numpy as np
 
 from fairverify._analyses.compare.result import Comparison, Entry
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, earn
-from fairverify._binding.columns import read_numbers
 from fairverify._binding.cuts import Scores, at_top
 from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.signs import far_off_values
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, read_people
 from fairverify._binding.recorded import refuse_gaps
+from fairverify._binding.scan import read_numbers
 from fairverify._errors import InputError, suggestion
 from fairverify._files import file_name
 from fairverify._ir.arrays import Floats

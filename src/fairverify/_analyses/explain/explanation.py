@@ -159,7 +159,7 @@ def run(model: object, data: object, options: Options) -> Explanation:
     dataset = load(model, data, options, needs_groups=False)
     forest, read = live_forest(dataset.reading), dataset.reading.model
 
-    inputs = dataset.inputs.all()
+    inputs = dataset.inputs()
     cells = _cells(read, inputs)
     second = favoured(read, cells)
     searched = _search_rows(len(second), chance)

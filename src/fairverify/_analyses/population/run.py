@@ -11,6 +11,7 @@ import numpy as np
 from fairverify._analyses.population import text
 from fairverify._analyses.population.columns import Listed
 from fairverify._analyses.population.variables import Counted, count_table
+from fairverify._binding.bind import Binding
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
@@ -70,13 +71,15 @@ class Population(Result):
 
 
 def run(data: object, options: Options) -> Population:
-    out, notes = options.population_file.out, ReadingNotes(notes=[*options.notes])
+    out = options.population_file.out
     kind, *more = options.population.population or ["independent"]
     if out is None or not is_population_file(out):
         raise InputError("Name a file that ends in .toml, as in --out people.toml.")
     if more or kind not in ("independent", "network"):
         raise InputError("A file holds one population: --population independent, or network.")
-    table = count_table(data, options, notes)
+    binding = Binding(data, options)
+    table, notes = count_table(binding), binding.findings
+    notes.notes += options.notes
     writer, rows = _Writer(table), np.flatnonzero(table.crowd.people)
     groups: list[_Part] = [([], rows)]
     for attribute in table.attributes:

@@ -10,14 +10,12 @@ from fairverify._analyses.population import columns as listed
 from fairverify._analyses.population.columns import Listed
 from fairverify._analyses.population.privacy import Crowd
 from fairverify._assumptions import FOR_RATES
+from fairverify._binding.bind import Binding
 from fairverify._binding.blocks import named_blocks
 from fairverify._binding.columns import table_columns
-from fairverify._binding.given import rows_meeting
 from fairverify._binding.guess.blocks import find_blocks
-from fairverify._binding.load import bind_groups
 from fairverify._binding.outcomes import read_weights
-from fairverify._binding.roles import Roles, open_roles, scan_roles
-from fairverify._binding.scan import Scan, Visitor
+from fairverify._binding.roles import Roles
 from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import BigInts, Bools, Ints
@@ -45,18 +43,21 @@ class Counted:
     record: Mapping[str, Any]
 
 
-def count_table(data: object, options: Options, notes: ReadingNotes) -> Counted:
-    roles = open_roles(data, options)
-    scanned, measures = _read(roles, options)
+def count_table(binding: Binding) -> Counted:
+    roles, options, notes = binding.roles, binding.options, binding.findings
+    table, wanted = roles.table, _wanted(roles, options)
+    read = table_columns(table, [name for name in wanted if listed.is_measure(table, name)])
+    measures = {c.name: listed.of_measure(c, table) for c in read if type(c.variable) is Numeric}
+    scanned = binding.scan(also=[name for name in wanted if name not in measures])
     blocks = named_blocks(roles.blocks, scanned)
-    groups = bind_groups(roles, blocks, [], scanned, options, notes)
+    groups = binding.groups(scanned, blocks)
     weights = None if roles.weight is None else read_weights(roles.weight, scanned, options)
-    crowd = _crowd(groups, weights, roles, scanned, options, notes)
+    crowd = _crowd(groups, weights, scanned.size, binding)
     named = {r.column: own.values for r, own in zip(roles.requests, groups, strict=True)}
     columns = {
         name: measures.get(name)
-        or listed.of_column(name, scanned.coded[name], roles.table, named.get(name, ()), notes)
-        for name in _wanted(roles, options)
+        or listed.of_column(name, scanned.coded[name], table, named.get(name, ()), notes)
+        for name in wanted
         if name != roles.weight
     }
     taken, attributes, bands = list(columns), [], {}
@@ -105,15 +106,6 @@ def _wanted(roles: Roles, options: Options) -> list[str]:
     return chosen
 
 
-def _read(roles: Roles, options: Options) -> tuple[Scan, dict[str, Listed]]:
-    """The columns of many numbers, and a scan of all the others."""
-    table, wanted = roles.table, _wanted(roles, options)
-    read = table_columns(table, [name for name in wanted if listed.is_measure(table, name)])
-    measures = {c.name: listed.of_measure(c, table) for c in read if type(c.variable) is Numeric}
-    rest = [name for name in wanted if name not in measures]
-    return scan_roles((), {}, roles, Visitor(rest, rest, lambda *_: None)), measures
-
-
 def _drop(columns: dict[str, Listed], *blocks: Iterable[str]) -> None:
     for name in (name for block in blocks for name in block):
         del columns[name]
@@ -126,23 +118,16 @@ def _ones(column: Listed) -> Bools | None:
 
 
 def _crowd(
-    attributes: Sequence[Attribute],
-    weights: BigInts | None,
-    roles: Roles,
-    scanned: Scan,
-    options: Options,
-    notes: ReadingNotes,
+    attributes: Sequence[Attribute], weights: BigInts | None, size: int, binding: Binding
 ) -> Crowd:
     """Those who have a group and some weight, and meet the condition."""
-    question = options.question
-    groups = group_codes(attributes) if attributes else np.zeros(scanned.size, np.int8)
+    options = binding.options
+    groups = group_codes(attributes) if attributes else np.zeros(size, np.int8)
     if not attributes:
-        notes.warnings.append("No --sensitive was given, so this file can compare no groups.")
-    people = 1.0 * (groups != UNKNOWN)
-    if question.given:
-        people *= rows_meeting(question.given, roles.table, notes)
+        binding.findings.warnings.append("No --sensitive was given, so no groups can be compared.")
+    people = 1.0 * (groups != UNKNOWN) * (1 if binding.selected is None else binding.selected)
     if weights is not None:
-        people *= (weights > 0 if question.count is None else weights).astype(np.float64)
+        people *= (weights > 0 if options.question.count is None else weights).astype(np.float64)
     if not 0 < len(np.unique(groups[people > 0])) <= _MOST_GROUPS:
         raise InputError(
             f"A file is written for at least one and at most {_MOST_GROUPS} groups that have rows. "

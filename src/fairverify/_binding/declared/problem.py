@@ -6,23 +6,30 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.axes import Axes
+from fairverify._binding.declared.question import missing_texts
 from fairverify._binding.groups import SensitiveSpec
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
-from fairverify._ir.arrays import Ints
+from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.cells import Box, CellSet, cell_set, members
 from fairverify._ir.conditions import as_decimal, named_columns
 from fairverify._ir.declared import Axis, Cut, DeclaredProblem, DeclaredSlice, Points
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Group, Rate, count_groups
 from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._options import Options
 from fairverify._sources.conditions import read_condition
 from fairverify._sources.population.file import FileScope, PopulationFile
+from fairverify._sources.tables.columns import ColumnBatch
+
+if TYPE_CHECKING:
+    from fairverify._binding.called import Caller
 
 # A float32, or the point midway between two, has no more significant bits.
 _FLOAT32_BITS = 25
@@ -55,15 +62,29 @@ class Partition:
         return tuple(UNKNOWN if c in lost else p for c, p in enumerate(axis.cells_among(self.cuts)))
 
 
-def declare(
+def declared(dataset: Dataset, requests: Sequence[SensitiveSpec], options: Options) -> Dataset:
+    """Adds the exact problem to a dataset of a population file's stand-in rows."""
+    file, findings, given = dataset.table, dataset.findings, options.question.given
+    assert isinstance(file, PopulationFile)
+    findings.guesses += missing_texts(file, dataset.problem.model, dataset.schema.sources)
+    if dataset.called:
+        model, inputs = _called_inputs(dataset.problem.model, dataset.called, file, options)
+    else:
+        model, inputs = _read_inputs(dataset, file)
+    if merged := [each.column for each in inputs if each.column in file.record.merged]:
+        findings.notes.append(f"In {file.name}, close values of {listing(merged)} are merged.")
+    dataset = replace(dataset, problem=replace(dataset.problem, model=model, given=given))
+    return replace(dataset, declared=_problem(dataset, file, requests, inputs))
+
+
+def _problem(
     dataset: Dataset,
     file: PopulationFile,
     requests: Sequence[SensitiveSpec],
-    model: Model,
     inputs: Sequence[Partition],
-    conditions: Sequence[str],
 ) -> DeclaredProblem:
-    problem, given = dataset.problem, read_condition(conditions, FileScope(file), "--given")
+    problem, model = dataset.problem, dataset.problem.model
+    given = read_condition(problem.given, FileScope(file), "--given")
     count_groups({each.name: len(each.values) for each in problem.attributes})
     groups = [_groups(*each, file) for each in zip(requests, problem.attributes, strict=True)]
     cuts: dict[int, list[Cut]] = {index: [] for index in named_columns(given)}
@@ -166,7 +187,46 @@ def _refused(
             yield from [({axis: unseen}, message)] if unseen else []
 
 
-def read_inputs(dataset: Dataset, file: PopulationFile) -> tuple[Model, list[Partition]]:
+def _called_inputs(
+    outline: Model, caller: "Caller", file: PopulationFile, options: Options
+) -> tuple[Model, list[Partition]]:
+    """A model with one variable for each of the file's that it gets, and no cuts in its numbers."""
+    # Imported here so that a model that is read does not pay for pandas.
+    from fairverify._binding.called_cells import cell_caller
+
+    names = list(dict.fromkeys(source.column for source in caller.sources.values()))
+    variables, inputs = list[Variable](), list[Partition]()
+    for name in names:
+        levels, is_raw = tuple(file[name].levels.values()), file.is_continuous(name)
+        variables.append(Numeric(name, (), True) if is_raw else Categorical(name, levels, True))
+        parts = () if is_raw else (*range(len(levels)), len(levels) + 1)
+        inputs.append(Partition(name, parts=parts, is_raw=is_raw))
+
+    def frame(cells: CellColumns) -> Any:
+        columns = {
+            name: file.column(
+                name, own.view(np.float64) if each.is_raw else own.clip(0, len(each.parts) - 1)
+            )
+            for name, own, each in zip(names, cells, inputs, strict=True)
+        }
+        return caller.frames.of(ColumnBatch(file, 0, len(cells[0]), columns))
+
+    predictor, seed = caller.predictor, options.budget.seed
+    second, classes = cell_caller(frame, len(caller.sources), predictor, seed), predictor.pair()
+
+    def call(cells: CellColumns) -> Bools:
+        found = second(cells)
+        if predictor.pair() != classes and not options.question.positive:
+            raise InputError(
+                f"The model gives the classes {listing(predictor.classes)}. Name the favourable "
+                "one with --positive."
+            )
+        return found
+
+    return replace(outline, variables=tuple(variables), call=call), inputs
+
+
+def _read_inputs(dataset: Dataset, file: PopulationFile) -> tuple[Model, list[Partition]]:
     """The model with its dummies in the order of the file, and how it divides each variable."""
     model, sources = dataset.problem.model, dataset.schema.sources
     variables, inputs = list[Variable](), list[Partition]()

@@ -30,6 +30,7 @@ _NOT_FOR_FILES = {
     "envelope": "has no rows whose frequencies could vary. Leave it out",
 }
 _IS_MARKER = Spelling(untyped=True).is_missing
+_REMEDY = "Write it again with `fairverify population`, or delete its line `sensitive = ...`."
 _NUMBER = r"-?[\d.]+(?:e[+-]?\d+)?"
 
 
@@ -56,7 +57,7 @@ def file_options(file: PopulationFile, options: Options, *, for_rates: bool) -> 
     return replace(options.asking(label=label), reading=reading)
 
 
-def beyond_record(file: PopulationFile, roles: Roles, options: Options) -> Iterator[Assumption]:
+def other_questions(file: PopulationFile, roles: Roles, options: Options) -> Iterator[Assumption]:
     """A file keeps only the links that its own question needed, so another may miss a gap."""
     record, question = file.record, options.question
     if record.sensitive is None:
@@ -68,20 +69,17 @@ def beyond_record(file: PopulationFile, roles: Roles, options: Options) -> Itera
     ]
     if record.counted and roles.label and roles.label != file.find(record.label or ""):
         foreign.append(f"--label {roles.label}")
-    elif record.counted and roles.label and len(values := file.head_values(roles.label)) > 2:
-        asked, made = (
-            {*Spelling().match(own, [v for v in values if v is not None])}
-            for own in (question.label_positive, record.label_positive)
-        )
-        if asked != made and len(file[roles.label].levels) > 2:
+    elif record.counted and roles.label and len(values := [*file[roles.label].levels.values()]) > 2:
+        asked, made = (Spelling().match(q.label_positive, values) for q in (question, record))
+        if set(asked) != set(made):
             foreign.append(f"another --label-positive than {listing(record.label_positive)}")
-    remedy = "Write it again with `fairverify population`, or delete its line `sensitive = ...`."
     if foreign:
-        doubt = f"{file.name} was not made for {' and '.join(foreign)}, and could hide a gap there."
-        yield Assumption("groups", doubt, "another file", f"{doubt} {remedy}", is_refuted=True)
+        what = f"{file.name} was not made for {' and '.join(foreign)}, and could hide a gap."
+        yield Assumption("groups", what, "another file", f"{what} {_REMEDY}", is_refuted=True)
+    # A condition picks among people whose columns the file has already made independent.
     if record.counted and (new := [text for text in question.given if text not in record.given]):
-        doubt = f"{file.name} was not counted for --given {listing(new)}, and could hide a gap."
-        yield Assumption("groups", doubt, "another file", f"{doubt} {remedy}")
+        what = f"{file.name} was not counted for --given {listing(new)}."
+        yield Assumption("groups", what, "another file", f"{what} It could hide a gap. {_REMEDY}")
 
 
 def _keeps_apart(file: PopulationFile, request: SensitiveSpec) -> bool:

@@ -30,7 +30,6 @@ class Outcome:
     # An index into the model's classes.
     favourable: int
     labels: Ints | None
-    is_chosen: bool
 
 
 def settle_outcome(
@@ -83,7 +82,7 @@ def settle_outcome(
     else:
         assumed = _assumed_class(model, roles, label, agrees, is_chosen=is_chosen)
         notes.guesses += [assumed] if assumed.doubt or not is_stated else []
-    return Outcome(model.favourable, labels, is_chosen)
+    return Outcome(model.favourable, labels)
 
 
 def stated_class(reading: Reading, positive: Value) -> int:
