@@ -89,6 +89,7 @@ def test_two_spellings_in_a_population(late, tree, tmp_path):
     file = population_of(late, tmp_path)
     assert_in_doubt(fairverify.exact(tree, file, **BY_SEX), "'F.'")
     assert fairverify.exact(tree, file, as_is="sex", **BY_SEX).verdict == "holds"
+    file = population_of(late, tmp_path, label="pay", label_positive=">50K")
     with pytest.raises(fairverify.InputError, match=r"'>50K\.'"):
         fairverify.exact(tree, file, label="pay", label_positive=">50K", **BY_SEX)
 

@@ -124,7 +124,7 @@ def test_it_answers_only_what_it_was_made_for(tmp_path, released):
         fairverify.population(table, sensitive="age:30", label="y", out=file)
 
     def verdict(**options):
-        options = {"sensitive": "age:30", "positive": 1, "as_is": "age", **options}
+        options = {"sensitive": "age:30", "positive": 1, "as_is": "*", **options}
         return fairverify.exact(tree, file, **options).verdict
 
     assert verdict() == verdict(sensitive="age_band") == verdict(label="Y") == "holds"

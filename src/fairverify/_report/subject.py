@@ -108,7 +108,7 @@ class Subject:
             ListedGuess.all_in(findings),
             tuple(findings.doubts(topics)),
             problem.given,
-            problem.excluded,
+            problem.excluded if dataset.table.has_rows else 0,
         )
 
     def after(self, earned: Earned) -> "Subject":

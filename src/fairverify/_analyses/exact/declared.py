@@ -67,7 +67,7 @@ class FileAnalysis(Analysis):
         return replace(subject, warnings=(*subject.warnings, *warnings))
 
     def paths(self) -> tuple[ListedPath, ...]:
-        model, population = self.dataset.problem.model, self.population
+        model, population = self.population.problem.model, self.population
         paths = Paths(model)
         boxes = list(compress(paths.boxes, paths.favourable))
         by_slice = [

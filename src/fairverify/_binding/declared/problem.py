@@ -13,14 +13,15 @@ import numpy as np
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.axes import Axes
 from fairverify._binding.declared.question import missing_texts
+from fairverify._binding.given import among
 from fairverify._binding.groups import SensitiveSpec
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.cells import Box, CellSet, cell_set, members
-from fairverify._ir.conditions import as_decimal, named_columns
+from fairverify._ir.conditions import Formula, as_decimal, named_columns
 from fairverify._ir.declared import Axis, Cut, DeclaredProblem, DeclaredSlice, Points
-from fairverify._ir.model import Model
+from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Group, Rate, count_groups
 from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._options import Options
@@ -73,18 +74,23 @@ def declared(dataset: Dataset, requests: Sequence[SensitiveSpec], options: Optio
         model, inputs = _read_inputs(dataset, file)
     if merged := [each.column for each in inputs if each.column in file.record.merged]:
         findings.notes.append(f"In {file.name}, close values of {listing(merged)} are merged.")
-    dataset = replace(dataset, problem=replace(dataset.problem, model=model, given=given))
-    return replace(dataset, declared=_problem(dataset, file, requests, inputs))
+    condition = read_condition(given, FileScope(file), "--given")
+    exact = _problem(dataset, file, requests, model, inputs, condition)
+    # Other readings are tried on the stand-in rows, so those are held to the condition too.
+    problem, meets = replace(dataset.problem, given=given), file.head().meet(condition)
+    problem = among(problem, given, meets) if given and meets.any() else problem
+    return replace(dataset, problem=problem, declared=exact)
 
 
 def _problem(
     dataset: Dataset,
     file: PopulationFile,
     requests: Sequence[SensitiveSpec],
+    model: Model,
     inputs: Sequence[Partition],
+    given: Formula,
 ) -> DeclaredProblem:
-    problem, model = dataset.problem, dataset.problem.model
-    given = read_condition(problem.given, FileScope(file), "--given")
+    problem = dataset.problem
     count_groups({each.name: len(each.values) for each in problem.attributes})
     groups = [_groups(*each, file) for each in zip(requests, problem.attributes, strict=True)]
     cuts: dict[int, list[Cut]] = {index: [] for index in named_columns(given)}
@@ -223,6 +229,7 @@ def _called_inputs(
             )
         return found
 
+    assert isinstance(outline, CalledModel)
     return replace(outline, variables=tuple(variables), call=call), inputs
 
 

@@ -103,13 +103,14 @@ def input_options(options: Options) -> dict[str, Any]:
 
 def _certificate_text(analysis: Analysis, report: Report) -> str:
     dataset = analysis.dataset
+    model = (dataset.declared or dataset.problem).model
     certificate = {
         "format": format.FORMAT,
         "version": format.VERSIONS[-1],
         "model": {"sha256": dataset.reading.sha256},
         "options": input_options(analysis.options),
-        "variables": [format.variable_entry(each) for each in dataset.problem.model.variables],
-        **_evidence(analysis),
+        "variables": [format.variable_entry(each) for each in model.variables],
+        **_evidence(analysis, model),
         "report": report.to_dict(),
     }
     certificate["digest"] = format.digest(certificate)
@@ -124,9 +125,9 @@ def _own_partition(model: Model) -> Partition:
     return Partition(model.splits, Tree(tree.left, tree.right, tree.split, outcomes))
 
 
-def _evidence(analysis: Analysis) -> dict[str, Any]:
+def _evidence(analysis: Analysis, model: Model) -> dict[str, Any]:
     """Stores no count or mass, since the checker derives each from the table or the file."""
-    dataset, model = analysis.dataset, analysis.dataset.problem.model
+    dataset = analysis.dataset
     populations = () if dataset.declared else analysis.populations
     boxed = {each.name: each for each in populations if isinstance(each, BoxPopulation)}
     partitions = [_own_partition(model)] if model.kind == "tree" else []

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairverify._errors import InputError
-from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.conditions import Formula, holds, named_columns
 from fairverify._ir.declared import Bins, Extreme, Law, Points
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
@@ -161,6 +161,11 @@ class Draws(ColumnBatch):
         for index in sorted(needed - self._cells.keys()):
             self._draw(index, variables[index], np.random.default_rng(index))
         return self._cells[self._file.index_of[column]]
+
+    def meet(self, condition: Formula) -> Bools:
+        for index in named_columns(condition):
+            self.cells(self._file.columns[index])
+        return holds(condition, self._points)
 
     def stored(self, column: str) -> Column:
         return self._file.column(column, self.cells(column))
