@@ -34,6 +34,8 @@ class ModelFacts:
     access: Literal["read", "called", "column"] = "read"
     # Why a called model was not read.
     reason: str | None = None
+    # What each of its trees stands for.
+    part: str = "tree"
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ class Subject:
         if model.kind == "called":
             size = "called"
         elif model.kind != "tree":
-            size = counted(model.trees, "rule" if model.kind == "rules" else "tree")
+            size = counted(model.trees, model.part)
         outcome = f"favourable class {self.positive}"
         if model.threshold is not None:
             outcome += f"; predicts {model.classes[1]} from a score of {model.threshold} up"
@@ -239,6 +241,7 @@ def _model_facts(dataset: Dataset) -> ModelFacts:
         sum(int((tree.split == LEAF).sum()) for tree in model.trees),
         tuple(map(value_text, model.classes)),
         dataset.threshold,
+        part="term" if dataset.reading.terms else "rule" if model.kind == "rules" else "tree",
     )
     if model.kind == "column":
         return replace(facts, access="column")

@@ -9,6 +9,7 @@ import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
+from fairverify._models.readers import optbinning
 from fairverify._models.readers.called_parts import (
     descends,
     encoded_categories,
@@ -79,7 +80,8 @@ def opaque_estimator(source: Any, options: ReadOptions) -> OpaqueModel:
             f"A {type(source).__name__} is not a model. Give a fitted estimator, a model file, or "
             "a function from a pandas frame to decisions."
         )
-    stored, count = stored_inputs(source)
+    first = source.steps[0][1] if is_pipeline(source) else source
+    stored, count = optbinning.stored_inputs(first, options) or stored_inputs(source)
     inputs = None if count is None else options.input_names(stored, count)
     final = source.steps[-1][1] if is_pipeline(source) else source
     listed = getattr(source, "classes_", None)

@@ -10,7 +10,15 @@ import numpy as np
 
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Bools
-from fairverify._models.readers import catboost, ebm, lightgbm, linear, scikit_trees, xgboost
+from fairverify._models.readers import (
+    catboost,
+    ebm,
+    lightgbm,
+    linear,
+    optbinning,
+    scikit_trees,
+    xgboost,
+)
 from fairverify._models.readers.cuts import Threshold, last_column
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.pipelines import (
@@ -80,11 +88,7 @@ def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
         # An unknown step need not show that it is fitted, nor on what.
         step_type(first)
     check_fitted(first)
-    stored, count = _stored_inputs(first)
-    is_absent = options.source.columns and not any(map(options.has_column, stored or ()))
-    if is_absent and hasattr(first, "variable_names"):
-        # optbinning has names for an array's columns too.
-        stored = None
+    stored, count = optbinning.stored_inputs(first, options) or _stored_inputs(first)
     inputs = options.input_names(stored, count)
     labels = inputs if stored and are_real(stored) else None
     if (known_type(first, _readers(options)) or "").startswith("lightgbm"):
@@ -100,10 +104,9 @@ def final_stage(estimator: Any, options: ReadOptions) -> FinalStage:
 
 def _stored_inputs(step: Any) -> tuple[tuple[str, ...] | None, int]:
     """The names of the columns that a step was fitted on, if it has any, and their number."""
-    step = getattr(step, "binning_process_", step)
-    for key in ("feature_names_in_", "feature_names_", "variable_names"):
-        if (names := getattr(step, key, None)) is not None:
-            return tuple(map(str, names)), len(names)
+    names = getattr(step, "feature_names_in_", getattr(step, "feature_names_", None))
+    if names is not None:
+        return tuple(map(str, names)), len(names)
     if not hasattr(step, "n_features_in_"):
         raise Unreadable(f"The {type(step).__name__} does not say which inputs it takes.")
     return None, int(step.n_features_in_)

@@ -16,10 +16,19 @@ from fairverify._models.readers.features import (
     lookup,
     stepwise,
 )
-from fairverify._models.readers.reading import Matrix
+from fairverify._models.readers.reading import Matrix, ReadOptions
 
 _CONSTANT_IN_BINS = ("OptimalBinning", "ContinuousOptimalBinning", "MulticlassOptimalBinning")
 _UNSEEN = "\0unseen"
+
+
+def stored_inputs(step: Any, options: ReadOptions) -> tuple[tuple[str, ...] | None, int] | None:
+    """The names and number of its inputs, if the step is optbinning's."""
+    if (names := getattr(getattr(step, "binning_process_", step), "variable_names", None)) is None:
+        return None
+    # It has names for an array's columns too, which no table need share.
+    is_array = options.source.columns and not any(map(options.has_column, names))
+    return None if is_array else tuple(map(str, names)), len(names)
 
 
 def read_scorecard_bins(card: Any, matrix: Matrix) -> Matrix:
