@@ -19,7 +19,7 @@ from fairverify._errors import FairVerifyError, InputError
 if TYPE_CHECKING:
     from fairverify._analyses.audit.report import AuditReport
     from fairverify._analyses.compare.result import Comparison
-    from fairverify._analyses.envelope.result import Envelope
+    from fairverify._analyses.envelope.run import Envelope
     from fairverify._analyses.explain.explanation import Explanation
     from fairverify._analyses.individual.result import IndividualResult
     from fairverify._analyses.population.run import Population
@@ -82,7 +82,7 @@ _MODULES = {
     "Comparison": "fairverify._analyses.compare.result",
     "Crosscheck": "fairverify._evidence.pat.crosscheck",
     "Demo": "fairverify._api.demo",
-    "Envelope": "fairverify._analyses.envelope.result",
+    "Envelope": "fairverify._analyses.envelope.run",
     "Explanation": "fairverify._analyses.explain.explanation",
     "Export": "fairverify._evidence.export.writer",
     "IndividualResult": "fairverify._analyses.individual.result",

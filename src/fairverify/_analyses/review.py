@@ -63,10 +63,6 @@ class Review(Gating):
         return overall(self._verdicts.values())
 
     @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(text for part in self.parts.values() for text in part.warnings))
 
@@ -181,9 +177,6 @@ class Review(Gating):
     def _assumed(self) -> list[str]:
         lists = (block.lines for block in self._under(ASSUMED) if isinstance(block, Text))
         return list(dict.fromkeys(chain(*lists)))
-
-    def __repr__(self) -> str:
-        return f"<Review {self.verdict}: {', '.join(self.parts)}>"
 
 
 def _named(block: Block, part: str) -> Block:

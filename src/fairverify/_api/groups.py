@@ -150,7 +150,7 @@ def envelope(
     >>> span.outer, span.min.rate, span.min.group
     """
     options = options_of("envelope", locals())
-    from fairverify._analyses.envelope.result import run
+    from fairverify._analyses.envelope.run import run
 
     return run(model, data, options)
 

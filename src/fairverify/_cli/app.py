@@ -1,10 +1,13 @@
 """The `fairverify` program: its commands, and the exit codes for failures."""
 
 import atexit
+import errno
 import gc
 import io
+import os
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated, Any, TextIO, cast
 
@@ -15,10 +18,55 @@ import fairverify
 from fairverify import _process
 from fairverify._api import COMMANDS
 from fairverify._cli.commands import PlainHelp, add_command
-from fairverify._cli.machine import GuardedStream, trouble_behind
 from fairverify._errors import InputError, printable
 
 BAD_INPUT, OUR_BUG = 2, 4
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
+
+
+class _GuardedStream:
+    """Notes its first failure in place of raising it, since typer and rich would exit 1."""
+
+    def __init__(self, stream: TextIO | None, name: str) -> None:
+        # Python has no stream for a closed descriptor. Writing to this one fails likewise.
+        self._stream = stream or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+        self._name = name
+        self.failure: str | None = None
+
+    def write(self, text: str) -> int:
+        self._attempt(lambda: self._stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except OSError as error:
+            # A reader such as `head` that leaves early has what it wants, and the verdict stands.
+            if not isinstance(error, BrokenPipeError):
+                reason = "it is closed" if error.errno == errno.EBADF else error.strerror
+                self.failure = f"Cannot write to {self._name}: {reason}."
+            # Python would try the unwritten text again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _trouble_behind(error: BaseException | None) -> str | None:
+    """Give a message if the error, or one that led to it, is the machine's."""
+    seen = []
+    while error is not None and error not in seen:
+        code = error.errno if isinstance(error, OSError) else None
+        if isinstance(error, MemoryError) or code == errno.ENOMEM:
+            return "Too little memory. Free some, or use a smaller table or fewer --jobs."
+        if code in _NO_ROOM:
+            return f"The machine has run out of room: {os.strerror(code)}."
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return None
 
 
 class _Program(PlainHelp, TyperGroup):
@@ -45,7 +93,7 @@ _GROUPS = {
     "Evidence and PAT": ("check", "population", "export", "crosscheck"),
     "The paper's methods": ("envelope", "explain", "mitigate"),
 }
-_PANELS = {name: panel for panel, names in _GROUPS.items() for name in names if name in COMMANDS}
+_PANELS = {name: panel for panel, names in _GROUPS.items() for name in names}
 for name in dict.fromkeys([*_PANELS, *COMMANDS]):
     add_command(app, name, _PANELS.get(name))
 
@@ -75,8 +123,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     # Whoever has replaced the stream is running us inside a program of their own.
     _process.is_ours = sys.stdout is sys.__stdout__
-    out = GuardedStream(sys.stdout, "standard output")
-    err = GuardedStream(sys.stderr, "standard error")
+    out = _GuardedStream(sys.stdout, "standard output")
+    err = _GuardedStream(sys.stderr, "standard error")
     with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
         code = _run()
         out.flush()
@@ -100,7 +148,7 @@ def _run() -> int:
 
 
 def _failed(error: BaseException) -> int:
-    if message := str(error) if isinstance(error, InputError) else trouble_behind(error):
+    if message := str(error) if isinstance(error, InputError) else _trouble_behind(error):
         return _refuse(message)
     traceback.print_exception(error)
     print("This is a bug in FairVerify. Please report it with the lines above.", file=sys.stderr)

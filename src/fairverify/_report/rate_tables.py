@@ -90,7 +90,7 @@ def rate_chart(found: Assessment, rate: Rate) -> Table:
         "short": "short of a limit",
         "open": "[a, b]: proved to lie between these, or sampled where so marked",
         "interval": f"(a to b): {meanings}, which is not certified and decides nothing",
-        "small": f"* a group of under {SMALL_GROUP} rows",
+        "small": f"* a group of under {SMALL_GROUP} rows, with noisy rates; see --min-group-size",
     }
     seen = {
         "short": any(bar.falls_short for bar in bars),

@@ -168,7 +168,7 @@ class Report(Gating):
         for name in self.populations:
             pooling = "; pooled across groups" if self._pooled and name != "observed" else ""
             facts.append(("Under", f"{name}: {MEANINGS[name]}{pooling}"))
-        return facts + [("Favoured", text) for text in summary.extremes(self._found)]
+        return facts
 
     def _for_committee(self) -> list[tuple[str, str]]:
         who = f"Those who get class {self._subject.positive}"
@@ -192,6 +192,3 @@ class Report(Gating):
             if basis == "sampled":
                 message += f" ({basis_words(verdict, basis, risk)})"
             yield Case(population, name, message, verdict, basis)
-
-    def __repr__(self) -> str:
-        return f"<Report {self.verdict}: {', '.join(self._found.narrowest)}>"

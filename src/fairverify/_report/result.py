@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fairverify._binding.schema import ReadingNotes
 from fairverify._files import write_whole
 from fairverify._options import Options
-from fairverify._report.document import Document
+from fairverify._report.document import TONES, Document
 from fairverify._report.terminal import plain_text
+from fairverify._verdict import EXIT_CODES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,9 +74,25 @@ class Result(ABC):
     def __str__(self) -> str:
         return plain_text(document_of(self))
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
 
 class Gating(Result):
-    """A result that a test can assert."""
+    """A result with a verdict, which a test can assert."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def verdict(self) -> str: ...
+
+    @property
+    def exit_code(self) -> int:
+        """0 for a pass, 1 for a failure, and 3 if it is undecided."""
+        return EXIT_CODES[TONES[self.verdict]]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.verdict}>"
 
     def assert_holds(self) -> None:
         """Raise AssertionError, showing the report, unless `exit_code` is 0."""

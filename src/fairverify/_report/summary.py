@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fairverify._ir.describe import group_name
 from fairverify._metrics.definitions import METRICS, Policy
 from fairverify._metrics.results import (
-    SMALL_GROUP,
     GroupResult,
     PopulationResult,
 )
@@ -158,7 +157,7 @@ def how_sure(found: Assessment) -> str:
 
 
 def people(found: Assessment) -> str:
-    """Count the groups, and the rows that are left out of some rate."""
+    """Count the groups, and whoever is left out of some rate."""
     by_group = list(zip(*(result.groups for result in found.populations.values()), strict=True))
     # Pooling compares a group that has no rows.
     compared = sum(any(group.compared for group in groups) for groups in by_group)
@@ -216,41 +215,9 @@ def _why_undefined(name: str, result: PopulationResult) -> str:
     return "fewer than two groups have rows with the label that it needs"
 
 
-def extremes(found: Assessment) -> list[str]:
-    """The most and least favoured groups, once for the populations that agree on them."""
-    agreeing: dict[str, list[str]] = {}
-    for population, result in found.narrowest.items():
-        most, least = result.most_favoured, result.least_favoured
-        if most and least and most != least:
-            sentence = f"most {group_name(most)}; least {group_name(least)}"
-            agreeing.setdefault(sentence, []).append(population)
-    return [f"{sentence} ({', '.join(names)})" for sentence, names in agreeing.items()]
-
-
 def caveats(found: Assessment) -> list[str]:
     """What a reader must know before relying on the numbers."""
-    return [*_disagreements(found), *_exclusions(found), *_open_ends(found)]
-
-
-def _disagreements(found: Assessment) -> list[str]:
-    results = found.narrowest
-    split = [
-        name
-        for name in found.policy.deciding
-        if {"holds", "violated"} <= {result.metrics[name].verdict for result in results.values()}
-    ]
-    if split:
-        return [
-            f"The populations disagree on {', '.join(split)}: it holds in one and is violated in "
-            "another. A verdict holds only if it holds in all."
-        ]
-    ratios = [value for r in results.values() if (value := r.metrics["disparate_impact"].value)]
-    if ratios and (max(r.lower for r in ratios) - min(r.upper for r in ratios)) * 10 > 1:
-        return [
-            "The populations disagree on the size of disparate_impact by more than 0.1, because "
-            "they treat correlations between columns differently."
-        ]
-    return []
+    return [*_exclusions(found), *_open_ends(found)]
 
 
 def _exclusions(found: Assessment) -> list[str]:
@@ -267,11 +234,6 @@ def _exclusions(found: Assessment) -> list[str]:
 
 def _exclusions_among(groups: Sequence[GroupResult], found: Assessment) -> list[str]:
     sentences = []
-    if small := sum(group.compared and group._is_small for group in groups):
-        sentences.append(
-            f"* marks {counted(small, 'compared group')} of under {SMALL_GROUP} rows, where rates "
-            "are noisy. --min-group-size leaves such groups out."
-        )
     if left_out := [group for group in groups if not group.compared]:
         rows = sum(group.rows for group in left_out)
         why = f"under --min-group-size {found.policy.min_group_size} or no rate"

@@ -25,6 +25,8 @@ from fairverify._report.document import (
 # Wide enough that a table in a log or a pipe does not wrap.
 _PLAIN_WIDTH = 200
 _BAR_WIDTH = 8
+# The entries of a legend that explain the text of cells, and not their drawings.
+_IN_TEXT = ("interval", "small")
 _COLOURS: dict[str | None, str] = {"holds": "green", "violated": "red", "undecided": "yellow"}
 Part = Line | rich_table.Table
 
@@ -111,8 +113,7 @@ def _table(table: Table) -> Iterator[Part]:
         yield grid
         if rest := places[table.most :]:
             yield _line(f"and {len(rest):,} more, which --json lists", "dim")
-    if meaning := table.legend.get("interval"):
-        yield _line(meaning, "dim")
+    yield from (_line(table.legend[kind], "dim") for kind in _IN_TEXT if kind in table.legend)
 
 
 def _cell(cell: Cell, scale: float) -> Line:

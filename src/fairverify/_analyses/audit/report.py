@@ -158,9 +158,6 @@ class AuditReport(Gating):
             for name in audit.policy.deciding
         ]
 
-    def __repr__(self) -> str:
-        return f"<AuditReport {self.verdict}: {', '.join(self._audit.subject.sensitive)}>"
-
 
 def _method(audit: Audit) -> list[str]:
     question = audit.options.question

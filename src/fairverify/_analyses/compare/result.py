@@ -14,7 +14,7 @@ from fairverify._report.document import Case, Document, Facts, Headline, Row, Ta
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import confidence_words, level
-from fairverify._verdict import EXIT_CODES, Verdict
+from fairverify._verdict import Verdict
 
 _WORDS = {"violated": "yes", "holds": "no", "undecided": "not settled"}
 
@@ -60,13 +60,6 @@ class Comparison(SubjectResult, Gating):
     _reference: Mapping[str, str] | None
     _left_out: Sequence[Mapping[str, str]]
     _subject: Subject
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    def __repr__(self) -> str:
-        return f"<Comparison {self.verdict}>"
 
     def to_dict(self) -> dict[str, Any]:
         return {

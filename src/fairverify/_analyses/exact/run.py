@@ -25,7 +25,7 @@ from fairverify._populations import POPULATIONS
 from fairverify._populations.base import BoxPopulation, Observed, TablePopulation
 from fairverify._populations.tally import Tally
 from fairverify._report.document import Table
-from fairverify._report.gap_paths import gap_paths
+from fairverify._report.paths import gap_paths
 from fairverify._report.report import Report
 from fairverify._report.subject import Subject
 

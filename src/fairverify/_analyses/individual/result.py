@@ -25,9 +25,10 @@ from fairverify._report.document import (
     Table,
     Text,
 )
+from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import basis_words, counted, decimal
-from fairverify._verdict import EXIT_CODES, Verdict
+from fairverify._verdict import Verdict
 
 _MOST_GROUPS, _MOST_NAMES = 12, 8
 _WHY_UNDECIDED = {
@@ -42,7 +43,7 @@ _GLOSSES = {"holds": "no decision changes", "violated": "a decision can change"}
 
 
 @dataclass(frozen=True, repr=False)
-class IndividualResult(SubjectResult):
+class IndividualResult(SubjectResult, Gating):
     """Whether the sensitive attributes alone can change a decision."""
 
     verdict: Verdict
@@ -64,10 +65,6 @@ class IndividualResult(SubjectResult):
     _notes: tuple[str, ...]
     # Whether a verdict was withheld, since it rests on something that was not stated.
     _is_doubted: bool
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
 
     def to_dict(self) -> dict[str, Any]:
         subject = self._subject.to_dict()
@@ -92,12 +89,6 @@ class IndividualResult(SubjectResult):
             **subject,
             "notes": [*self._notes, *subject["notes"]],
         }
-
-    def __repr__(self) -> str:
-        return (
-            f"IndividualResult(verdict={self.verdict!r}, rows_flipped={self.rows_flipped}, "
-            f"witnesses={len(self.witnesses)})"
-        )
 
     def _document(self) -> Document:
         dense = [

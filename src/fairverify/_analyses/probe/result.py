@@ -24,10 +24,10 @@ from fairverify._report.document import (
     Table,
     Text,
 )
-from fairverify._report.result import ListedGuess, Result
+from fairverify._report.result import Gating, ListedGuess
 from fairverify._report.text import basis_words, counted
 from fairverify._sources.tables.writing import spreadsheet_text
-from fairverify._verdict import EXIT_CODES, Verdict
+from fairverify._verdict import Verdict
 
 _MOST_WITNESSES, _MOST_INPUTS, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 25, 12, 4
 
@@ -72,7 +72,7 @@ class ProbeSetup:
 
 
 @dataclass(frozen=True)
-class ProbeResult(Result):
+class ProbeResult(Gating):
     """The outcome of testing a model as a black box. The verdict is never `holds`.
 
     `generated` counts distinct inputs, and `model_calls` the rows that the model was asked about.
@@ -98,10 +98,6 @@ class ProbeResult(Result):
     @property
     def verdict(self) -> Verdict:
         return "violated" if self.witnesses else "undecided"
-
-    @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -64,9 +64,6 @@ class ProxyReport(SubjectResult):
             **self._subject.to_dict(),
         }
 
-    def __repr__(self) -> str:
-        return f"<ProxyReport {', '.join(proxy.variable for proxy in self.proxies[:3])}>"
-
     def _document(self) -> Document:
         subject, gap = self._subject, self.gap
         if subject.sensitive:

@@ -25,9 +25,10 @@ from fairverify._report.document import (
     Table,
     Text,
 )
+from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import confidence_words, counted, in_words, level, limit_text
-from fairverify._verdict import EXIT_CODES, Verdict
+from fairverify._verdict import Verdict
 
 _LEANING = (
     "A repair works through columns that go with the attribute, so it can be a form of indirect "
@@ -58,7 +59,7 @@ class Saved:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Repair(SubjectResult):
+class Repair(SubjectResult, Gating):
     """A repaired `model`, or None if the `verdict` is undecided, and the record of the search."""
 
     verdict: Verdict
@@ -93,15 +94,8 @@ class Repair(SubjectResult):
         return self.verdict == "holds" and self._gap == 0
 
     @property
-    def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
-
-    @property
     def warnings(self) -> tuple[str, ...]:
         return (*(self._drawbacks() if self.after else ()), *self._subject.warnings)
-
-    def __repr__(self) -> str:
-        return f"<Repair {self.verdict}>"
 
     def to_dict(self) -> dict[str, Any]:
         confirmation, holds = self._confirmation, self.verdict == "holds"

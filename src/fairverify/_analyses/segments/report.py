@@ -100,10 +100,6 @@ class SegmentReport(SubjectResult, Gating):
     _overall: Answer | Count
     _subject: Subject
 
-    @property
-    def exit_code(self) -> int:
-        return {"none-found": 0, "violated": 1, "undecided": 3}[self.verdict]
-
     def to_dict(self) -> dict[str, Any]:
         whole = self._overall
         return {
@@ -116,9 +112,6 @@ class SegmentReport(SubjectResult, Gating):
             "segments": [segment.to_dict() for segment in self.segments],
             **self._subject.to_dict(),
         }
-
-    def __repr__(self) -> str:
-        return f"<SegmentReport {self.verdict}, {counted(self.searched, 'segment')} searched>"
 
     def _document(self) -> Document:
         subject = self._subject

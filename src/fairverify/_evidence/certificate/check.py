@@ -33,7 +33,7 @@ from fairverify._report.document import (
     Document,
     Headline,
 )
-from fairverify._report.result import ListedGuess, Result
+from fairverify._report.result import Gating, ListedGuess
 
 # Gives the doubts that `exact` would raise about a report with these figures.
 OtherReadings = Callable[[Dataset, Options, Mapping[str, Any]], tuple[str, ...]]
@@ -44,7 +44,7 @@ _LATER_KEYS = {"basis", "risk", "guesses", "doubts", "given", "excluded_rows"}
 
 
 @dataclass(frozen=True)
-class Check(Result):
+class Check(Gating):
     verdict: Literal["valid", "invalid"]
     # What was confirmed, or the first claim that was not.
     reason: str
@@ -57,10 +57,6 @@ class Check(Result):
     risk: float = 0.0
     # As in the report, but found afresh.
     guesses: tuple[ListedGuess, ...] = ()
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.verdict == "valid" else 1
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": 1, **vars(self), "guesses": [*map(asdict, self.guesses)]}

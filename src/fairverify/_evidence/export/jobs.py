@@ -1,19 +1,20 @@
 """What an export holds: a job for each group and rate, with the weights of its tests' branches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
 from itertools import compress
 
-import gmpy2
 import numpy as np
 from gmpy2 import mpq
+from sympy import Rational, S
 
 from fairverify._analyses.envelope.pool import Coins, SensitiveTest
-from fairverify._analyses.envelope.spans import FreeChoice
+from fairverify._analyses.envelope.run import FreeChoice
+from fairverify._engines.declared import declared_rates
 from fairverify._engines.diagram import Diagram, as_diagram
-from fairverify._engines.one_tree import as_one_tree
+from fairverify._engines.one_tree import as_one_tree, closed_tree
 from fairverify._engines.paths import Paths, given_the_path
 from fairverify._engines.probabilities import Favoured, slice_rates
 from fairverify._ir.arrays import BigInts
@@ -21,12 +22,16 @@ from fairverify._ir.bound import Bound, as_mpq, ratio
 from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Marginals
 from fairverify._ir.model import LEAF, Model
-from fairverify._ir.problem import Problem, Slice
+from fairverify._ir.problem import Slice
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._options import Budget
 from fairverify._populations.base import Independent, Observed, PerSplit, TablePopulation
+from fairverify._populations.declared.population import DeclaredPopulation
 from fairverify._populations.network import ChowLiuNetwork
 from fairverify_encoders.process import Branch, Process, branch_of
+
+# From the index of a slice to its process.
+Processes = Callable[[int], Process]
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,6 @@ class Job:
     # Built when its file is written, so that only one is in memory.
     process: Callable[[], Process] | None
 
-    @classmethod
-    def of(cls, own: Slice, value: Bound | None, process: Callable[[], Process] | None) -> "Job":
-        return cls(own.group_index, own.group.values, own.group.box, own.rate, value, process)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -53,44 +54,48 @@ class Plan:
     jobs: list[Job]
 
 
-def group_plan(population: TablePopulation, options: Budget, *, weighted: bool) -> Plan:
+def group_plan(population: TablePopulation, budget: Budget, *, weighted: bool) -> Plan:
     """Unless the format is `weighted`, an ensemble need not close, and its rates may be bounds."""
-    problem = population.problem
-    make: Callable[[], Callable[[int], Process]]
-    if not weighted or problem.model.kind == "tree" or isinstance(population, PerSplit):
-        make = partial(_processes, problem.model, population)
-    elif isinstance(population, Independent) and (diagram := as_diagram(problem, options)):
-        make = partial(_diagram_processes, diagram, population.marginals)
-    else:
-        problem = replace(problem, model=as_one_tree(problem, options))
-        make = partial(_processes, problem.model, population)
-    if weighted or options.tolerance is None:
-        options = replace(options, tolerance=Fraction(0))
-    values = _values(problem, population, options)
-    lazy = cache(make)
-
-    def process(index: int) -> Process:
-        return lazy()(index)
-
-    for at, value in enumerate(values):
-        if weighted and value is not None and not value.is_exact:
-            values[at] = _closed(value, process(at))
-    jobs = [
-        Job.of(each, value, partial(process, at))
-        for at, (each, value) in enumerate(zip(population.tally.slices, values, strict=True))
-    ]
-    return Plan(population.problem.model, jobs)
-
-
-def _values(problem: Problem, population: TablePopulation, options: Budget) -> list[Bound | None]:
-    rates = slice_rates(Favoured(problem.model), population, replace(options, risk=Fraction(0)))
+    problem, process = population.problem, None
+    if weighted and problem.model.kind != "tree" and not isinstance(population, PerSplit):
+        if isinstance(population, Independent) and (diagram := as_diagram(problem, budget)):
+            process = _diagram_processes(diagram, population.marginals)
+        else:
+            problem = replace(problem, model=as_one_tree(problem, budget))
+    tolerance = Fraction(0) if weighted else budget.tolerance or Fraction(0)
+    budget = replace(budget, tolerance=tolerance, risk=Fraction(0))
+    rates = slice_rates(Favoured(problem.model), population, budget)
     if rates.stop == "interrupted":
         raise KeyboardInterrupt
-    return list(rates.bounds)
+    if weighted:
+        process = process or _processes(problem.model, population)
+    return _plan(population.problem.model, population.tally.slices, rates.bounds, process)
+
+
+def declared_plan(population: DeclaredPopulation, budget: Budget, *, weighted: bool) -> Plan:
+    model, budget = population.problem.model, replace(budget, risk=Fraction(0))
+    if not weighted:
+        return _plan(model, population.slices, declared_rates(population, budget).bounds, None)
+    tree = closed_tree(model, population.support, budget)
+    process = _weighing(tree, partial(population.exact_masses, asker="This format"))
+    unknown = [Bound(S.Zero, S.One) if has_people else None for has_people in population.defined]
+    return _plan(model, population.slices, unknown, cache(process))
+
+
+def _plan(
+    model: Model, slices: Sequence[Slice], values: Sequence[Bound | None], process: Processes | None
+) -> Plan:
+    jobs = []
+    for index, (part, value) in enumerate(zip(slices, values, strict=True)):
+        make = partial(process, index) if process else None
+        closed = _closed(value, make()) if make and value and not value.is_exact else value
+        group = part.group
+        jobs.append(Job(part.group_index, group.values, group.box, part.rate, closed, make))
+    return Plan(model, jobs)
 
 
 def _closed(bound: Bound, process: Process) -> Bound:
-    """A diagram can close where the search does not. Its value must lie in the search's bounds."""
+    """Sum a process where the search has left bounds open. The sum must lie within them."""
     (tree,), (branches,) = process.model.trees, process.branches
     values = [*map(mpq, process.model.favours([tree.value]).tolist())]
     for node in sorted(branches, reverse=True):
@@ -116,17 +121,18 @@ def envelope_plan(free: FreeChoice) -> Plan:
     return Plan(free.original, jobs)
 
 
-def _processes(model: Model, population: TablePopulation) -> Callable[[int], Process]:
+def _processes(model: Model, population: TablePopulation) -> Processes:
     """The process of each defined slice. Except under per-split, `model` is a single tree."""
     if isinstance(population, PerSplit):
         return _fresh_coins(model, population)
     if isinstance(population, ChowLiuNetwork):
-        return _slice_by_slice(model, population)
+        network = population.distribution
+        return _weighing(model, lambda index, boxes: map(network(index).mass, boxes))
     masses = _leaf_masses(model, population)
-    return lambda index: Process(model, [given_path(model, masses[:, index].tolist())])
+    return lambda index: Process(model, [_given_path(model, masses[:, index].tolist())])
 
 
-def _diagram_processes(diagram: Diagram, marginals: Marginals) -> Callable[[int], Process]:
+def _diagram_processes(diagram: Diagram, marginals: Marginals) -> Processes:
     """Under `independent`, all paths to a node of the diagram give its test one probability."""
     model, count = diagram.model, cache(marginals.count)
     (tree,) = model.trees
@@ -149,7 +155,7 @@ def _diagram_processes(diagram: Diagram, marginals: Marginals) -> Callable[[int]
 def _with_choices(model: Model, coins: Sequence[Coins]) -> Process:
     """The paper's Algorithm 4: sensitive tests are left open."""
 
-    def branch(coin: "gmpy2.mpq | SensitiveTest") -> Branch:
+    def branch(coin: "mpq | SensitiveTest") -> Branch:
         return (
             None if isinstance(coin, SensitiveTest) else branch_of(coin.numerator, coin.denominator)
         )
@@ -157,7 +163,7 @@ def _with_choices(model: Model, coins: Sequence[Coins]) -> Process:
     return Process(model, [{node: branch(coin) for node, coin in own.items()} for own in coins])
 
 
-def _fresh_coins(model: Model, population: PerSplit) -> Callable[[int], Process]:
+def _fresh_coins(model: Model, population: PerSplit) -> Processes:
     """The paper's Algorithms 1 and 2, which write every node, whether or not a slice reaches it."""
     counts = [population.left_count(split) for split in model.splits]
     tests = [
@@ -172,17 +178,16 @@ def _fresh_coins(model: Model, population: PerSplit) -> Callable[[int], Process]
     return process
 
 
-def _slice_by_slice(model: Model, population: ChowLiuNetwork) -> Callable[[int], Process]:
-    """As `_leaf_masses` would give, but one slice's leaves share their network's messages."""
+def _weighing(model: Model, weigh: Callable[[int, list[Box]], Iterable[Rational]]) -> Processes:
+    """Make each slice's process from the probabilities that it gives the tree's leaves."""
     (tree,) = model.trees
     boxes = dict(leaf_boxes(model, tree))
 
     def process(index: int) -> Process:
-        network = population.distribution(index)
-        masses = [0] * len(tree.split)
-        for leaf, box in boxes.items():
-            masses[leaf] = as_mpq(network.mass(box))
-        return Process(model, [given_path(model, masses)])
+        masses = [mpq()] * len(tree.split)
+        for leaf, mass in zip(boxes, weigh(index, list(boxes.values())), strict=True):
+            masses[leaf] = as_mpq(mass)
+        return Process(model, [_given_path(model, masses)])
 
     return process
 
@@ -201,12 +206,12 @@ def _leaf_masses(model: Model, population: TablePopulation) -> BigInts:
     return masses
 
 
-def given_path(model: Model, masses: list[gmpy2.mpq]) -> dict[int, Branch]:
+def _given_path(model: Model, masses: list[mpq]) -> dict[int, Branch]:
     """Each branch's share of its node's probability. A node that has none is left out."""
     (tree,) = model.trees
     left, right = tree.left.tolist(), tree.right.tolist()
     inner = np.flatnonzero(tree.split != LEAF).tolist()
     for node in reversed(inner):
         masses[node] = masses[left[node]] + masses[right[node]]
-    shares = {node: gmpy2.mpq(masses[left[node]]) / masses[node] for node in inner if masses[node]}
+    shares = {node: mpq(masses[left[node]]) / masses[node] for node in inner if masses[node]}
     return {node: branch_of(share.numerator, share.denominator) for node, share in shares.items()}

@@ -3,17 +3,16 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairverify._analyses.envelope.spans import FreeChoice
+from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._analyses.exact.declared import FileAnalysis
 from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.load import load
 from fairverify._engines.solver import reachable
 from fairverify._errors import InputError
-from fairverify._evidence.export.declared import declared_plan
 from fairverify._evidence.export.folder import (
     KIND,
     MANIFEST,
@@ -24,7 +23,7 @@ from fairverify._evidence.export.folder import (
     require_room,
     usable,
 )
-from fairverify._evidence.export.jobs import Job, Plan, envelope_plan, group_plan
+from fairverify._evidence.export.jobs import Job, Plan, declared_plan, envelope_plan, group_plan
 from fairverify._files import write_whole
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
@@ -47,7 +46,7 @@ from fairverify._report.document import (
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import counted
 from fairverify_encoders import pcsp, prism, smtlib
-from fairverify_encoders.process import Encoded, Process, TooLargeError
+from fairverify_encoders.process import Encoded, TooLargeError
 
 _MOST_LISTED = 12
 _AMONG = {
@@ -69,17 +68,12 @@ class Format:
     weighted: bool = True
 
 
-def _pcsp(plan: Plan) -> Printer:
-    return lambda job, heading: pcsp.encode(_process(job), heading, envelope=job.group is None)
+def _weighted(encode: Callable[..., Encoded], plan: Plan) -> Printer:
+    def printer(job: Job, heading: Sequence[str]) -> Encoded:
+        assert job.process is not None
+        return encode(job.process(), heading, envelope=job.group is None)
 
-
-def _prism(plan: Plan) -> Printer:
-    return lambda job, heading: prism.encode(_process(job), heading, envelope=job.group is None)
-
-
-def _process(job: Job) -> Process:
-    assert job.process is not None
-    return job.process()
+    return printer
 
 
 def _smtlib(plan: Plan) -> Printer:
@@ -98,8 +92,8 @@ def _smtlib(plan: Plan) -> Printer:
 
 
 FORMATS = {
-    "pcsp": Format("PCSP#", ".pcsp", "//", _pcsp),
-    "prism": Format("PRISM", ".prism", "//", _prism),
+    "pcsp": Format("PCSP#", ".pcsp", "//", partial(_weighted, pcsp.encode)),
+    "prism": Format("PRISM", ".prism", "//", partial(_weighted, prism.encode)),
     "smtlib": Format("SMT-LIB", ".smt2", ";", _smtlib, weighted=False),
 }
 
@@ -161,9 +155,6 @@ class Export(SubjectResult):
             [Facts(facts), table, Notes(notes, title=ASSUMED), *subject.closing()],
             title=f"Export of {subject.about()}",
         )
-
-    def __repr__(self) -> str:
-        return f"<Export of {counted(len(self.models), 'model')} to {str(self.folder)!r}>"
 
 
 def entry_names(entry: Entry) -> tuple[str, str, str]:
@@ -241,7 +232,7 @@ def run(model: object, data: object, options: Options) -> Export:
     name = DECLARED if dataset.declared else options.population.only(dataset.problem.model.kind)
     if dataset.declared:
         people = FileAnalysis(dataset, options).population
-        plan = declared_plan(people, replace(budget, risk=Fraction(0)), weighted=weighted)
+        plan = declared_plan(people, budget, weighted=weighted)
     elif is_envelope:
         plan = envelope_plan(FreeChoice(dataset.problem, name, budget))
     else:

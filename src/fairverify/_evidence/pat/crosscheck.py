@@ -32,7 +32,7 @@ from fairverify._report.document import (
     Row,
     Table,
 )
-from fairverify._report.result import Result
+from fairverify._report.result import Gating
 from fairverify._report.text import counted, limit_text
 
 # PAT prints five decimals of arithmetic that is about as precise as float32.
@@ -92,7 +92,7 @@ def _farthest(values: list[Fraction | None], exact: Rational) -> Rational | None
 
 
 @dataclass(frozen=True, repr=False)
-class Crosscheck(Result):
+class Crosscheck(Gating):
     """PAT's answer to each exported model beside the exact one."""
 
     models: tuple[Comparison, ...]
@@ -104,11 +104,6 @@ class Crosscheck(Result):
         if "disagrees" in found:
             return "disagrees"
         return "agrees" if found == {"agrees"} else "undecided"
-
-    @property
-    def exit_code(self) -> int:
-        """0 agrees, 1 disagrees, 3 undecided."""
-        return {"agrees": 0, "disagrees": 1, "undecided": 3}[self.verdict]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -135,9 +130,6 @@ class Crosscheck(Result):
         reasons = [f"{found.model.file}: {found.reason}." for found in self.models if found.reason]
         blocks = [Table(headers, rows, most=len(rows)), Notes(reasons)]
         return Document(Headline(self.verdict, "", finding), blocks, title="Cross-check with PAT")
-
-    def __repr__(self) -> str:
-        return f"<Crosscheck {self.verdict}: {counted(len(self.models), 'model')}>"
 
 
 def _model_dict(comparison: Comparison) -> dict[str, Any]:
