@@ -107,7 +107,8 @@ def test_it_says_what_it_reveals_and_leaves_out(people, tmp_path):
     named = people.assign(name=[f"person {at}" for at in range(300)])
     written = fairverify.population(named, sensitive=["sex", "job title"], out=tmp_path / "p.toml")
     assert "person" not in written.file.read_text()
-    assert written.smallest_case == people.groupby(["sex", "job title"]).size().min()
+    sizes = people.groupby(["sex", "job title"], dropna=False).size()
+    assert written.smallest_case == sizes[sizes >= 5].min()
     assert [
         words in " ".join(written.warnings) for words in ("'name'", "tell much", "is unknown in")
     ] == [True] * 3
@@ -271,3 +272,14 @@ def test_a_group_of_a_few_is_refused_unless_they_are_counts(tmp_path):
         fairverify.population(table, **options)
     assert listed(fairverify.population(table, unknown="b", **options).file)["g"].keys() == {"a"}
     assert listed(fairverify.population(table, count="n", **options).file)["g"] == {"a": 45, "b": 9}
+
+
+@pytest.mark.parametrize("sensitive", ["race", "age:40"])
+def test_people_of_unknown_group_stay_in_the_file(tmp_path, sensitive):
+    """The 400 whose group is blank are all refused. A single one blocks nothing."""
+    known = pd.DataFrame({"race": [*"ab"] * 2000, "age": [30, 50] * 2000, "x": [0, 0, 1, 1] * 1000})
+    tree, options = json_tree(tmp_path, ("x", 0.5, 0, 1)), {"sensitive": sensitive}
+    for blank, verdict in ((400, "undecided"), (1, "holds")):
+        table = pd.concat([known, pd.DataFrame({"x": [0] * blank})])
+        file = fairverify.population(table, out=tmp_path / "p.toml", **options).file
+        assert fairverify.exact(tree, file, positive=1, **options).verdict == verdict

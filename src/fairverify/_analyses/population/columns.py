@@ -108,7 +108,8 @@ def of_block(block: Block, taken: Sequence[str]) -> Listed:
 
 
 def of_bands(bands: Attribute, column: Listed, taken: Sequence[str]) -> Listed:
-    return Listed(free_name(column.name, taken, "band"), bands.values, bands.codes)
+    codes = np.where(bands.codes == UNKNOWN, len(bands.values), bands.codes)
+    return Listed(free_name(column.name, taken, "band"), bands.values, codes)
 
 
 def free_name(name: str, taken: Sequence[str], suffix: str) -> str:

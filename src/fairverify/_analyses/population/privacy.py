@@ -24,7 +24,7 @@ _MOST_REPLACED = 0.05
 class Crowd:
     """The people whom a file describes. Each value that it lists has at least `least` of them."""
 
-    # By row: its group, and how many people it stands for, which is 0 if it is left out.
+    # By row: its group or UNKNOWN, and how many people it stands for, or 0 if it is left out.
     groups: Ints
     people: Floats
     least: int
@@ -51,8 +51,9 @@ class Crowd:
         is_rare = (holders > 0) & (holders < self.least)
         if not is_rare.any():
             return column
-        replaced = np.bincount(self.groups, self.people * np.append(is_rare, 0)[column.codes])
-        is_much = (replaced > _MOST_REPLACED * np.bincount(self.groups, self.people)).any()
+        groups = np.maximum(self.groups, 0)
+        replaced = np.bincount(groups, self.people * np.append(is_rare, 0)[column.codes])
+        is_much = (replaced > _MOST_REPLACED * np.bincount(groups, self.people)).any()
         if is_much or holders.max() < self.least:
             return None
         places = np.where(is_rare, holders.argmax(), np.arange(len(holders)))

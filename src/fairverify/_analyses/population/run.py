@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.model import ONE_TREE, Model
-from fairverify._ir.problem import Problem
+from fairverify._ir.problem import UNKNOWN, Problem
 from fairverify._ir.variables import Categorical, Numeric, Value
 from fairverify._limits import MAX_POPULATION_BYTES
 from fairverify._metrics.results import SMALL_GROUP
@@ -45,7 +45,7 @@ class Population(Result):
     rows: int
     variables: tuple[str, ...]
     smallest_case: int
-    _findings: ReadingNotes
+    _findings: ReadingNotes = field(repr=False)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -191,6 +191,9 @@ class _Writer:
         self.names += [variable.name, *variable.dummies]
         values = [*variable.values, None]
         for number, (conditions, rows) in enumerate(parts, 1):
+            if not self._are_enough(rows) and (self._crowd.groups[rows] == UNKNOWN).all():
+                # A few people of unknown group are no reason to refuse. They follow everyone.
+                rows = np.flatnonzero(self._crowd.people)
             if not self._are_enough(rows):
                 raise InputError(
                     f"The file would show the values of the {rows_text(len(rows))} with "

@@ -120,20 +120,22 @@ def _ones(column: Listed) -> Bools | None:
 def _crowd(
     attributes: Sequence[Attribute], weights: BigInts | None, size: int, binding: Binding
 ) -> Crowd:
-    """Those who have a group and some weight, and meet the condition."""
+    """Those who have some weight and meet the condition, but for any that `--unknown` names."""
     options = binding.options
     groups = group_codes(attributes) if attributes else np.zeros(size, np.int8)
     if not attributes:
         binding.findings.warnings.append("No --sensitive was given, so no groups can be compared.")
-    people = 1.0 * (groups != UNKNOWN) * (1 if binding.selected is None else binding.selected)
+    people = np.ones(size) if binding.selected is None else 1.0 * binding.selected
+    for each in attributes:
+        people *= (each.codes != UNKNOWN) | binding.findings.blanks.get(each.name, False)
     if weights is not None:
         people *= (weights > 0 if options.question.count is None else weights).astype(np.float64)
-    if not 0 < len(np.unique(groups[people > 0])) <= _MOST_GROUPS:
+    if not 0 < len(np.unique(groups[(people > 0) & (groups != UNKNOWN)])) <= _MOST_GROUPS:
         raise InputError(
             f"A file is written for at least one and at most {_MOST_GROUPS} groups that have rows. "
             "Band numbers, as in --sensitive age:25,62, or use fewer attributes."
         )
-    return Crowd(np.maximum(groups, 0), people, options.population_file.min_rows)
+    return Crowd(groups, people, options.population_file.min_rows)
 
 
 def _shareable(
@@ -151,7 +153,7 @@ def _shareable(
     for column in columns:
         own: Listed | None = None
         if options.reading.features or column.name in bands or not crowd.is_identifier(column):
-            edges = bands.get(column.name, np.zeros_like(crowd.groups))
+            edges = bands.get(column.name, np.zeros(len(crowd.groups), np.intp))
             own = (
                 crowd.with_common_texts(column)
                 if column.is_text
