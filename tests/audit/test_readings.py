@@ -94,7 +94,9 @@ def test_the_median_as_cut_off():
 def test_a_cut_off_that_divides_nobody():
     table = scores(a=(600, 30), b=(700, 30))
     assert_withheld("100.0% of the rows are selected", table, **SCORED, threshold=0.5)
-    assert_withheld("No row is", table, **SCORED, threshold=5000, metric="statistical_parity")
+    assert_withheld(
+        "0.0% of the rows", table, **SCORED, threshold=5000, metric="statistical_parity"
+    )
     assert_earned("holds", table, **SCORED, threshold=0.5, as_is="s")
 
 
