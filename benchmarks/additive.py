@@ -76,7 +76,7 @@ def measure(row: str) -> bool:
     question = {"sensitive": sensitive, "label": "good", "positive": 1, "population": "independent"}
     fairverify.exact(model, frame, **question, time_limit=0)
     started, cpu = time.perf_counter(), time.process_time()
-    report = fairverify.exact(model, frame, **question, tolerance=width, time_limit=4 * mark)
+    report = fairverify.exact(model, frame, **question, tolerance=width, time_limit=120)
     seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
     groups = report.populations["independent"].groups
     widest = max(float(r.upper - r.lower) for group in groups for r in group.rates.values())

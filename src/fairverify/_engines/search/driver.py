@@ -37,7 +37,7 @@ from fairverify._progress import Advance, progress
 # Grids add scores as int32.
 _SCORE_BITS = 30
 # In units of work, of which a core does somewhat under 10**8 a second.
-_PATIENCE, _SMALLEST_TASK, _LARGEST_TASK = 10**8, 2 * 10**6, 2 * 10**7
+_PATIENCE, _SMALLEST_TASK, _LARGEST_TASK = 6 * 10**7, 2 * 10**6, 2 * 10**7
 _MOST_IN_FLIGHT = 256
 _POLL_SECONDS = 0.1
 # A thread needs about 250 bytes per inner node, so this keeps them all within about 4 GB.
