@@ -36,16 +36,16 @@ def fine_variables(frames: InputFrames, names: Iterable[str]) -> tuple[Variable,
         name: (0.0,) if name in frames.dummies else _cuts(frames.whole[name], name in known)
         for name in names
     }
-    listed = [columns[name] for name, own in cuts.items() if own is None]
+    listed = [columns[name] for name, points in cuts.items() if points is None]
     coded = scan(frames.table, [], listed).coded if listed else {}
     variables: list[Variable] = []
-    for name, own in cuts.items():
-        if own is None:
+    for name, points in cuts.items():
+        if points is None:
             values, spelling = coded[columns[name]].values, frames.table.spelling
             categories = _categories(values, spelling, [*listed_categories(known.get(name, ()))])
             variables.append(Categorical(name, categories, takes_missing=True, takes_unseen=True))
         else:
-            variables.append(Numeric(name, own, takes_missing=True, takes_infinite=True))
+            variables.append(Numeric(name, points, takes_missing=True, takes_infinite=True))
     return tuple(variables)
 
 
@@ -70,9 +70,9 @@ def _categories(
     if not spelling.untyped:
         return tuple(value for value in values if value is not None)
     categories = (
-        value if at is None else known[at]
-        for value, at in zip(values, spelling.match(values, known), strict=True)
-        if at is not None or not spelling.is_missing(value)
+        value if place is None else known[place]
+        for value, place in zip(values, spelling.match(values, known), strict=True)
+        if place is not None or not spelling.is_missing(value)
     )
     return tuple(each for each in dict.fromkeys(categories) if each is not None)
 
@@ -84,7 +84,7 @@ def inputs_of(variable: Variable) -> list[str]:
 
 def frame_builder(problem: Problem, frames: InputFrames) -> Callable[[CellColumns], Any]:
     """From cells of the bound variables to a frame of the model's inputs."""
-    own, variables = columns_of(frames.whole), problem.model.variables
+    columns, variables = columns_of(frames.whole), problem.model.variables
     donors = [_first_rows(*each) for each in zip(variables, problem.cells, strict=True)]
 
     def frame(cells: CellColumns) -> Any:
@@ -96,8 +96,8 @@ def frame_builder(problem: Problem, frames: InputFrames) -> Callable[[CellColumn
                     f"A called model gets only values that the table holds, and a group has none "
                     f"in {variable.name!r}. Choose bands that all have rows."
                 )
-            taken |= {name: own[name].take(rows) for name in inputs_of(variable)}
-        return frame_of({name: taken[name] for name in own})
+            taken |= {name: columns[name].take(rows) for name in inputs_of(variable)}
+        return frame_of({name: taken[name] for name in columns})
 
     return frame
 
@@ -133,13 +133,13 @@ def through_reading(reading: Reading) -> OpaqueModel:
 
     def cells(variable: Variable, series: Any) -> Ints:
         if isinstance(variable, Numeric):
-            own = variable.cells_of(series.to_numpy(np.float64, na_value=math.nan))
+            found = variable.cells_of(series.to_numpy(np.float64, na_value=math.nan))
         else:
             codes, distinct = series.factorize(use_na_sentinel=False)
-            own = np.array(value_cells(variable, [*map(as_value, distinct)], Spelling()))[codes]
-        if any(not variable.domain >> cell & 1 for cell in np.unique(own).tolist()):
+            found = np.array(value_cells(variable, [*map(as_value, distinct)], Spelling()))[codes]
+        if any(not variable.domain >> cell & 1 for cell in np.unique(found).tolist()):
             raise ValueError(f"{variable.name!r} holds a missing or unknown value that it refuses")
-        return own
+        return found
 
     def predict(frame: Any) -> Any:
         second = favoured(model, [cells(each, frame[each.name]) for each in model.variables])

@@ -26,8 +26,8 @@ def compare_with_predict(dataset: Dataset) -> ReadingCheck:
     if not len(rows := rows[:_MOST_ROWS_COMPARED]):
         raise InputError(f"The model refuses some value of nearly everyone in {table.name}.")
     second = favoured(replace(problem.model, favourable=1), [c[rows] for c in problem.cells])
-    own = _own_values(dataset, rows)
-    check = prove_reading(reading, {name: columns[name][rows] for name in columns}, second, own)
+    series = _own_values(dataset, rows)
+    check = prove_reading(reading, {name: columns[name][rows] for name in columns}, second, series)
     if check.objection:
         dataset.findings.warnings.append(
             f"The model's own predict refuses the table's values as they are ({check.objection}), "

@@ -222,13 +222,13 @@ class _Trial:
         self._predictor, self.rows, self._answers = predictor, rows, predictor.finest(rows)
 
     def agrees(self, columns: Mapping[str, Any]) -> bool | None:
-        own = self._answers
-        other = None if own is None else self._predictor.finest(self.rows.assign(**columns))
-        if own is None or other is None or own.shape != other.shape:
+        before = self._answers
+        other = None if before is None else self._predictor.finest(self.rows.assign(**columns))
+        if before is None or other is None or before.shape != other.shape:
             return None
-        if own.dtype.kind == other.dtype.kind == "f":
-            return bool(np.allclose(own, other, equal_nan=True))
-        return bool((own.astype(str) == other.astype(str)).all())
+        if before.dtype.kind == other.dtype.kind == "f":
+            return bool(np.allclose(before, other, equal_nan=True))
+        return bool((before.astype(str) == other.astype(str)).all())
 
     def differs(self, name: str, values: Any) -> bool:
         return self.agrees({name: values}) is False

@@ -20,9 +20,9 @@ class Nodes:
         self.roots: Ints = np.cumsum([0, *sizes[:-1]])
         self.split: Ints = np.concatenate([tree.split for tree in model.trees])
         self.is_leaf: Bools = self.split == LEAF
-        first, own = np.repeat(self.roots, sizes), np.arange(len(self.split))
+        first, itself = np.repeat(self.roots, sizes), np.arange(len(self.split))
         self.left, self.right = (
-            np.where(self.is_leaf, own, np.concatenate(side) + first)
+            np.where(self.is_leaf, itself, np.concatenate(side) + first)
             for side in zip(*((tree.left, tree.right) for tree in model.trees), strict=True)
         )
         precision = model.scoring.precision

@@ -86,21 +86,21 @@ def _add_swept_leaves(
 ) -> None:
     """`columns` and `reached` are scratch. Indices are unsigned, or counted from 0."""
     for start in range(0, count, _LANES):
-        for at in range(len(sources)):
-            cells, table = block[sources[at, 0], start:], codes[sources[at, 1] :]
-            column = columns[at * _LANES :]
+        for slot in range(len(sources)):
+            cells, table = block[sources[slot, 0], start:], codes[sources[slot, 1] :]
+            column = columns[slot * _LANES :]
             for lane in range(_LANES):
                 column[lane] = table[cells[lane]]
         for tree in range(0, len(first_node) - 1, _TREES_AT_ONCE):
-            for at in range(_TREES_AT_ONCE):
-                first, stop = first_node[tree + at], first_node[tree + at + 1]
-                _sweep(columns, nodes[4 * first :], reached[at * _LANES :], stop - first)
+            for slot in range(_TREES_AT_ONCE):
+                first, stop = first_node[tree + slot], first_node[tree + slot + 1]
+                _sweep(columns, nodes[4 * first :], reached[slot * _LANES :], stop - first)
             for side in range(len(values)):
-                own, total = values[side], totals[side, start:]
+                leaves, total = values[side], totals[side, start:]
                 # A tree has one more leaf than it has tests.
-                a, b = own[first_node[tree] + tree :], own[first_node[tree + 1] + tree + 1 :]
-                c = own[first_node[tree + 2] + tree + 2 :]
-                d = own[first_node[tree + 3] + tree + 3 :]
+                a, b = leaves[first_node[tree] + tree :], leaves[first_node[tree + 1] + tree + 1 :]
+                c = leaves[first_node[tree + 2] + tree + 2 :]
+                d = leaves[first_node[tree + 3] + tree + 3 :]
                 for lane in range(_LANES):
                     so_far = total[lane] + a[reached[lane]] + b[reached[lane + _LANES]]
                     so_far += c[reached[lane + 2 * _LANES]]

@@ -25,17 +25,17 @@ def _child(cells: Ints, nodes: Ints, bits: Ints, node: Index, row: Index) -> np.
 
 
 @njit(inline="always")
-def _finish(cells: Ints, nodes: Ints, bits: Ints, at: Ints, moving: Ints) -> None:
+def _finish(cells: Ints, nodes: Ints, bits: Ints, reached: Ints, moving: Ints) -> None:
     """Take rows the rest of the way, setting each aside when it reaches a leaf."""
-    count = np.uint64(len(at))
+    count = np.uint64(len(reached))
     for row in range(count):
         moving[row] = row
     while count:
         pending, count = count, np.uint64(0)
         for position in range(pending):
             mover = moving[position]
-            node = _child(cells, nodes, bits, at[mover], mover)
-            at[mover] = node
+            node = _child(cells, nodes, bits, reached[mover], mover)
+            reached[mover] = node
             moving[count] = mover
             count += np.uint64(nodes[_4 * node + _2] != node)
 
@@ -53,19 +53,19 @@ def _add_walked_leaves(
 ) -> None:
     """Rows descend together a level at a time, so the processor overlaps their memory reads."""
     rows = np.uint64(scratch.shape[1])
-    at, moving = scratch[0], scratch[1]
+    reached, moving = scratch[0], scratch[1]
     for tree in range(len(roots)):
         root = roots[tree]
         for row in range(rows):
-            at[row] = _child(cells, nodes, bits, root, row)
+            reached[row] = _child(cells, nodes, bits, root, row)
         for _ in range(1, min(depths[tree], _LEVELS_TOGETHER)):
             for row in range(rows):
-                at[row] = _child(cells, nodes, bits, at[row], row)
+                reached[row] = _child(cells, nodes, bits, reached[row], row)
         if depths[tree] > _LEVELS_TOGETHER:
-            _finish(cells, nodes, bits, at, moving)
+            _finish(cells, nodes, bits, reached, moving)
         for column in range(len(values)):
             for row in range(rows):
-                totals[column, row] += values[column, at[row]]
+                totals[column, row] += values[column, reached[row]]
 
 
 class WalkedTrees(Packed):

@@ -126,23 +126,23 @@ def trained_scales(steps: Steps) -> dict[str, tuple[float, float]]:
 
 def typed_inputs(steps: Steps, options: ReadOptions) -> Typed:
     """The inputs that XGBoost or LightGBM takes with the pandas `category` type."""
-    for step, own in steps:
+    for step, inputs in steps:
         is_fitted = type(step).__name__ == "Booster" or hasattr(step, "n_features_in_")
         if library_of(step) not in ("xgboost", "lightgbm") or not is_fitted:
             continue
         read = _of_xgboost if library_of(step) == "xgboost" else _of_lightgbm
-        names = [name for name in own if name is not None]
-        if not own or None in own:
+        names = [name for name in inputs if name is not None]
+        if not inputs or None in inputs:
             names = [_column_of(feature, options) for feature in _own_names(step) or ()]
         if not names:
             continue
         # Behind other steps its columns need not be the table's. `predict` then has its say.
-        is_direct = own and all(map(options.has_column, names))
+        is_direct = inputs and all(map(options.has_column, names))
         with nullcontext() if is_direct else suppress(InputError):
             found, types, guesses = read(
                 step, Matrix.of_inputs(names, options, frame=True), options
             )
-            kept = [name for name in found if name in (own or names)]
+            kept = [name for name in found if name in (inputs or names)]
             return {n: found[n] for n in kept}, {n: types.get(n) for n in kept}, guesses
     return {}, {}, ()
 
@@ -177,13 +177,13 @@ def _parts(step: Any, names: Inputs, options: ReadOptions) -> Iterator[tuple[Any
     if is_pipeline(step):
         parts = [part for _, part in step.steps if not is_passthrough(part)]
         parts = [part for part in parts if not hasattr(part, "fit_resample")]
-        for at, part in enumerate(parts):
-            is_raw = all(descends(each, "sklearn.SimpleImputer") for each in parts[:at])
-            yield part, names if is_raw else _unchanged(parts[:at], names, part, options)
+        for index, part in enumerate(parts):
+            is_raw = all(descends(each, "sklearn.SimpleImputer") for each in parts[:index])
+            yield part, names if is_raw else _unchanged(parts[:index], names, part, options)
     elif descends(step, "sklearn.ColumnTransformer"):
         positions = getattr(step, "_transformer_to_input_indices", {})
         for label, part, _ in getattr(step, "transformers_", ()):
-            yield part, [names[at] for at in positions.get(label, ()) if at < len(names)]
+            yield part, [names[index] for index in positions.get(label, ()) if index < len(names)]
     elif descends(step, "sklearn.FeatureUnion"):
         yield from ((part, names) for _, part in step.transformer_list)
     else:
@@ -208,8 +208,8 @@ def _unchanged(before: Sequence[Any], names: Inputs, step: Any, options: ReadOpt
         raw = pd.DataFrame({name: options.own_column(name) for name in given if name})[:_ROWS_TRIED]
         rows = raw.copy()
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
-            for each in before:
-                rows = each.transform(rows)
+            for earlier in before:
+                rows = earlier.transform(rows)
         return [
             name if name in raw and _are_same(raw[name], values) else None
             for name, (_, values) in zip(columns, rows.items(), strict=True)

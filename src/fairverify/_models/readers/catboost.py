@@ -95,8 +95,8 @@ def _columns(document: dict[str, Any]) -> list[dict[str, Any]]:
         if key != "float_features" and listed:
             raise _not_numeric("categorical" if "cat" in key or "ctr" in key else key.split("_")[0])
     columns: list[dict[str, Any]] = document["features_info"]["float_features"]
-    for at, column in enumerate(columns):
-        if not column["feature_index"] == column["flat_feature_index"] == at:
+    for index, column in enumerate(columns):
+        if not column["feature_index"] == column["flat_feature_index"] == index:
             malformed("its features are out of order")
     return columns
 

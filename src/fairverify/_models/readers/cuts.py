@@ -35,11 +35,11 @@ def raw_cuts(features: Sequence[Feature], thresholds: Sequence[Floats]) -> list[
         targets = np.unique(np.concatenate([thresholds[index] for index in indices]))
         candidates = _with_crossings(steps, _monotone_pieces(steps, known), targets)
         chain = Feature("", steps)
-        at, after = chain.apply(candidates), chain.apply(np.nextafter(candidates, math.inf))
-        turns_missing = np.isnan(at) != np.isnan(after)
+        before, after = chain.apply(candidates), chain.apply(np.nextafter(candidates, math.inf))
+        turns_missing = np.isnan(before) != np.isnan(after)
         for index in indices:
             sides = thresholds[index].searchsorted
-            cuts[index] = candidates[turns_missing | (sides(at) != sides(after))]
+            cuts[index] = candidates[turns_missing | (sides(before) != sides(after))]
     return cuts
 
 

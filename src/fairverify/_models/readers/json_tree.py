@@ -49,10 +49,12 @@ def read_json_tree(document: dict[str, Any], options: ReadOptions) -> Reading:
         raise InputError(f"The tree's 'precision' is {precision!r:.40}. Use {listing(_CASTS)}.")
     steps = _CASTS[precision] if routed else (REFUSE_MISSING, *_CASTS[precision])
     written = document["threshold"]
-    long = {at: each for at, each in enumerate(written) if precision == "exact" and _is_long(each)}
+    long = {
+        node: each for node, each in enumerate(written) if precision == "exact" and _is_long(each)
+    }
     floats = [float(each) if isinstance(each, Decimal) else each for each in written]
-    for at, number in long.items():
-        floats[at] = float_at_most(Fraction(number))
+    for node, number in long.items():
+        floats[node] = float_at_most(Fraction(number))
     tree = RawTree(
         left,
         right,

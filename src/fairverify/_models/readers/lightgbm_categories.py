@@ -33,38 +33,38 @@ class _Evidence:
     features: Sequence[Feature]
     options: ReadOptions
 
-    def model_allows(self, names: Names, at: int) -> bool:
-        given = self.options.categories.get(self.features[at].column)
+    def model_allows(self, names: Names, index: int) -> bool:
+        given = self.options.categories.get(self.features[index].column)
         if given is not None and not _are_same(given, names):
             return False
         # Once the user names columns for a list, no other column has that list.
         if given is None and any(_are_same(g, names) for g in self.options.categories.values()):
             return False
-        return all(code.is_integer() and -1 <= code < len(names) for code in self._trained(at))
+        return all(code.is_integer() and -1 <= code < len(names) for code in self._trained(index))
 
-    def table_allows(self, names: Names, at: int) -> bool:
-        return self.model_allows(names, at) and self.share(names, at) != 0
+    def table_allows(self, names: Names, index: int) -> bool:
+        return self.model_allows(names, index) and self.share(names, index) != 0
 
-    def support(self, names: Names, at: int) -> int:
+    def support(self, names: Names, index: int) -> int:
         """Whether the table looks more like training with this list (1) or without it (-1)."""
-        trained = [max(int(code), 0) for code in self._trained(at)]
+        trained = [max(int(code), 0) for code in self._trained(index)]
         low, high = (min(trained), max(trained)) if trained else (0, len(names) - 1)
         numbers = [name for name in names if not isinstance(name, str)]
-        as_codes = self.share(names[low : high + 1], at) or 0
-        as_they_are = self.share(range(low, high + 1) if trained else numbers, at) or 0
+        as_codes = self.share(names[low : high + 1], index) or 0
+        as_they_are = self.share(range(low, high + 1) if trained else numbers, index) or 0
         return (as_codes > as_they_are) - (as_codes < as_they_are)
 
     def typed_columns(self) -> list[int]:
         """The features that have the `category` type in the table, as `predict` finds them."""
-        raw = ((at, f.column) for at, f in enumerate(self.features) if _is_raw(f))
-        return [at for at, column in raw if self.options.own_categories(column) is not None]
+        raw = ((index, f.column) for index, f in enumerate(self.features) if _is_raw(f))
+        return [index for index, column in raw if self.options.own_categories(column) is not None]
 
-    def share(self, values: Sequence[Any], at: int) -> float | None:
-        feature = self.features[at]
+    def share(self, values: Sequence[Any], index: int) -> float | None:
+        feature = self.features[index]
         return self.options.share_among(feature.column, values) if _is_raw(feature) else None
 
-    def _trained(self, at: int) -> list[float]:
-        texts = [] if self.ranges[at] == "none" else self.ranges[at].strip("[]").split(":")
+    def _trained(self, index: int) -> list[float]:
+        texts = [] if self.ranges[index] == "none" else self.ranges[index].strip("[]").split(":")
         return [float(text) for text in texts]
 
 
@@ -94,8 +94,8 @@ def known_codes(
 ) -> dict[str, list[int]]:
     """For each column that goes unchanged into one categorical feature, its common codes."""
     uses, found = Counter(feature.column for feature in features), {}
-    for at, (feature, text) in enumerate(zip(features, feature_infos.split(), strict=False)):
-        if at in named or uses[feature.column] > 1 or not re.fullmatch(r"-?\d+(:-?\d+)*", text):
+    for index, (feature, text) in enumerate(zip(features, feature_infos.split(), strict=False)):
+        if index in named or uses[feature.column] > 1 or not re.fullmatch(r"-?\d+(:-?\d+)*", text):
             continue
         codes = [code for code in map(int, text.split(":")) if code >= 0]
         if feature.role != "lookup" and feature.apply(np.array(codes, float)).tolist() == codes:
@@ -115,7 +115,11 @@ def _owners(
         return typed, []
     best = {id(names): _best_supported(names, evidence) for names in lists}
     fits: Fits
-    for fits in (lambda n, at: at in best[id(n)], evidence.table_allows, evidence.model_allows):
+    for fits in (
+        lambda n, index: index in best[id(n)],
+        evidence.table_allows,
+        evidence.model_allows,
+    ):
         if ends := _extremes(lists, everywhere, fits):
             break
     else:
@@ -125,28 +129,32 @@ def _owners(
     chosen = categorical if is_usual else first
     # A list of 0, 1, 2... changes no value, so it does not matter which column has it.
     rivals = [
-        (names, at)
-        for names, own, low, high in zip(lists, chosen, first, last, strict=True)
-        for at in range(low, high + 1)
-        if at != own and fits(names, at) and not (is_usual and names == list(range(len(names))))
+        (names, index)
+        for names, owner, low, high in zip(lists, chosen, first, last, strict=True)
+        for index in range(low, high + 1)
+        if index != owner
+        and fits(names, index)
+        and not (is_usual and names == list(range(len(names))))
     ]
-    unsettled = [(n, at) for n, at in rivals if not is_usual or evidence.share(n, at)]
+    unsettled = [(n, index) for n, index in rivals if not is_usual or evidence.share(n, index)]
     if unsettled:
-        names, at = unsettled[0]
-        columns = [evidence.features[i].column for i in (chosen[lists.index(names)], at)]
+        names, index = unsettled[0]
+        columns = [evidence.features[i].column for i in (chosen[lists.index(names)], index)]
         raise _ambiguous([names], f"here that is ambiguous: {listing(columns)} both fit one list")
     if is_usual and not rivals:
         return chosen, []
-    owners = listing(evidence.features[at].column for at in chosen)
+    owners = listing(evidence.features[index].column for index in chosen)
     what = f"LightGBM does not store which columns had the `category` type: taken to be {owners}"
     return chosen, [Assumption("inputs", what, "--categories")]
 
 
 def _best_supported(names: Names, evidence: _Evidence) -> set[int]:
-    allowed = [at for at in range(len(evidence.ranges)) if evidence.table_allows(names, at)]
-    support = {at: evidence.support(names, at) for at in allowed}
+    allowed = [
+        index for index in range(len(evidence.ranges)) if evidence.table_allows(names, index)
+    ]
+    support = {index: evidence.support(names, index) for index in allowed}
     most = max(support.values(), default=0)
-    return {at for at in allowed if support[at] == most}
+    return {index for index in allowed if support[index] == most}
 
 
 def _extremes(
@@ -156,8 +164,10 @@ def _extremes(
 
     def first_fit(step: int) -> list[int]:
         remaining = iter(indices[::step])
-        found = (next((at for at in remaining if fits(n, at)), None) for n in lists[::step])
-        return [at for at in found if at is not None][::step]
+        found = (
+            next((index for index in remaining if fits(n, index)), None) for n in lists[::step]
+        )
+        return [index for index in found if index is not None][::step]
 
     earliest = first_fit(1)
     return (earliest, first_fit(-1)) if len(earliest) == len(lists) else None

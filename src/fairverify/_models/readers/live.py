@@ -46,12 +46,12 @@ class ReadingCheck:
 
 
 def live_second_class(
-    reading: Reading, inputs: Mapping[str, Values], own: Mapping[str, Any] = {}
+    reading: Reading, inputs: Mapping[str, Values], given: Mapping[str, Any] = {}
 ) -> Bools:
     """Whether the live estimator gives each row the second class.
 
     `inputs` has a column for each variable of `reading.model`: float64 for a numeric one, and
-    objects with NaN for missing for a categorical one. `own` has series to give in their place.
+    objects with NaN for missing for a categorical one. `given` has series to give in their place.
     """
     if not len(next(iter(inputs.values()))):
         return np.zeros(0, np.bool_)
@@ -64,8 +64,8 @@ def live_second_class(
     live, count, columns = _live(reading), len(next(iter(inputs.values()))), {}
     for name in reading.inputs:
         features = live.features.get(name, ())
-        if name in own:
-            columns[name] = own[name]
+        if name in given:
+            columns[name] = given[name]
         else:
             values = _column(inputs.get(name), features, count)
             columns[name] = _shortened(values, live.short_types.get(name))
@@ -87,18 +87,18 @@ def prove_reading(
     reading: Reading,
     inputs: Mapping[str, Values],
     second: Bools,
-    own: Mapping[str, Any] | None = None,
+    given: Mapping[str, Any] | None = None,
 ) -> ReadingCheck:
     """Stop unless the estimator agrees with `second` on the rows, and with the IR on probes.
 
-    `own` has, by input, a pandas series of the user's own values in the same rows. The estimator
+    `given` has, by input, a pandas series of the user's own values in the same rows. The estimator
     gets those, so that a misreading of the table cannot confirm itself.
     """
     if not len(second):
         return ReadingCheck(0, 0)
     model = replace(reading.model, favourable=1)
     try:
-        theirs, objection = live_second_class(reading, inputs, own or {}), None
+        theirs, objection = live_second_class(reading, inputs, given or {}), None
     except InputError as error:
         theirs, objection = live_second_class(reading, inputs), described(error.__cause__ or error)
     _compare(model, inputs, second, theirs, is_probe=False)

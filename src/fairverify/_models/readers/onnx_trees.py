@@ -199,12 +199,12 @@ def _trees(
 
     missing_true |= modes == "BRANCH_NEQ"
     equalities: dict[tuple[int, float], int] = {}
-    for at in np.flatnonzero(np.isin(modes, ["BRANCH_EQ", "BRANCH_NEQ"])).tolist():
-        key = (int(feature[at]), float(limit[at]))
+    for index in np.flatnonzero(np.isin(modes, ["BRANCH_EQ", "BRANCH_NEQ"])).tolist():
+        key = (int(feature[index]), float(limit[index]))
         if key not in equalities:
             equalities[key] = len(features)
             features.append(features[key[0]].then(_differs_from(key[1])))
-        feature[at], limit[at] = equalities[key], 0.5
+        feature[index], limit[index] = equalities[key], 0.5
     strict = np.isin(modes, ["BRANCH_LT", "BRANCH_GTE"])
     limit = np.where(strict, np.nextafter(limit, -math.inf), limit)
     true_left = np.isin(modes, ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_EQ"])
@@ -215,7 +215,7 @@ def _trees(
     if len(np.unique(tree_ids)) != len(starts) + 1:
         malformed("a tree's nodes are not stored together")
     for nodes in np.split(np.arange(len(ids)), starts):
-        position = {node: at for at, node in enumerate(ids[nodes].tolist())}
+        position = {node: index for index, node in enumerate(ids[nodes].tolist())}
         if len(position) < len(nodes):
             malformed("two nodes have the same number")
         left, right = (

@@ -45,16 +45,18 @@ def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix
     # It finds a frame's columns by name.
     given = [feature.column for feature in matrix.features]
     matrix = matrix.take(map(given.index, names)) if sorted(given) == sorted(names) else matrix
-    binnings = [process.get_binned_variable(names[at]) for at in kept]
+    binnings = [process.get_binned_variable(names[index]) for index in kept]
     points = [telling_values(binning) for binning in binnings]
     rows = max(map(len, points), default=0)
-    tried = {names[at]: np.resize(values, rows) for at, values in zip(kept, points, strict=True)}
+    tried = {
+        names[index]: np.resize(values, rows) for index, values in zip(kept, points, strict=True)
+    }
     results = np.asarray(process.transform(pd.DataFrame(tried), **metrics))
     if matrix.sparse or not kept or results.dtype.kind not in "if":
         raise Unreadable("The BinningProcess does not turn dense columns into numbers.")
     features = [
-        matrix.features[at].then(_step(values, result[: len(values)].astype(np.float64)))
-        for at, values, result in zip(kept, points, results.T, strict=True)
+        matrix.features[index].then(_step(values, result[: len(values)].astype(np.float64)))
+        for index, values, result in zip(kept, points, results.T, strict=True)
     ]
     return matrix.becomes(features, results.dtype, sparse=False)
 

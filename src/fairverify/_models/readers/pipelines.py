@@ -239,8 +239,8 @@ def _side_by_side(container: Any, blocks: Sequence[Matrix], sparse: bool) -> Mat
 def _gives_frame(transformer: Any) -> bool:
     from sklearn import get_config
 
-    own = getattr(transformer, "_sklearn_output_config", {})
-    return bool(own.get("transform", get_config()["transform_output"]) != "default")
+    settings = getattr(transformer, "_sklearn_output_config", {})
+    return bool(settings.get("transform", get_config()["transform_output"]) != "default")
 
 
 def allows_nan(estimator: Any) -> bool:

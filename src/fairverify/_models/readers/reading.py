@@ -125,8 +125,8 @@ class ReadOptions:
 
     def own_categories(self, column: str) -> list[Any] | None:
         """In their order, if the column has the pandas `category` type."""
-        own = self.own_column(column)
-        return own.cat.categories.tolist() if hasattr(own, "cat") else None
+        series = self.own_column(column)
+        return series.cat.categories.tolist() if hasattr(series, "cat") else None
 
     def served_rounds(
         self, best: int | None, stored: int, usual: str

@@ -62,8 +62,8 @@ def read_rules(document: Entry, options: ReadOptions) -> Reading:
     splits: dict[Split, int] = {}
     trees = []
     for conditions, votes in rules:
-        own = [Split(position[c.column], _cells(c, variables[c.column])) for c in conditions]
-        trees.append(chain_tree([splits.setdefault(split, len(splits)) for split in own], votes))
+        tests = [Split(position[c.column], _cells(c, variables[c.column])) for c in conditions]
+        trees.append(chain_tree([splits.setdefault(split, len(splits)) for split in tests], votes))
     scoring = Sum(0.0, 0.0 if document["otherwise"] == classes[1] else 1.0)
     parts = tuple(variables.values()), tuple(splits), tuple(trees)
     model = Model("rules", "rule list", classes, *parts, scoring)
@@ -123,9 +123,9 @@ def _condition(entry: Any, rule: str, columns: dict[str, Variable]) -> _Conditio
         return _Condition(name, (_range(entry, place),), missing=missing)
     _entry(entry, place, "column any_of", "or_missing")
     ranges = _list(entry, "any_of", place, may_be_empty=True)
-    for each in ranges:
-        _entry(each, place, "", "above at_most")
-    return _Condition(name, tuple(_range(each, place) for each in ranges), missing=missing)
+    for ends in ranges:
+        _entry(ends, place, "", "above at_most")
+    return _Condition(name, tuple(_range(ends, place) for ends in ranges), missing=missing)
 
 
 def _category_cells(entry: Entry, column: Categorical, place: str) -> CellSet:

@@ -289,15 +289,17 @@ def estimators_among(names: Collection[str]) -> set[str]:
     from sklearn.base import BaseEstimator
     from sklearn.utils import all_estimators
 
-    own = {name for name in names if name.startswith("sklearn.")}
-    packages = {name.split(".")[1] for name in own}.intersection(_USUAL_PACKAGES)
+    wanted = {name for name in names if name.startswith("sklearn.")}
+    packages = {name.split(".")[1] for name in wanted}.intersection(_USUAL_PACKAGES)
     found = {
         _full_name(kind)
         for package in packages
         for name, kind in inspect.getmembers(import_module(f"sklearn.{package}"), inspect.isclass)
         if issubclass(kind, BaseEstimator) and not inspect.isabstract(kind) and name[0] != "_"
     }
-    return own & (found if own <= found else {_full_name(kind) for _, kind in all_estimators()})
+    return wanted & (
+        found if wanted <= found else {_full_name(kind) for _, kind in all_estimators()}
+    )
 
 
 def _full_name(kind: type) -> str:

@@ -82,10 +82,8 @@ def _checked_together(trees: Sequence[RawTree], feature_count: int) -> list[RawT
         ("feature", nodes.feature, np.full_like(size, feature_count)),
     ):
         if (wrong := np.flatnonzero(inner & ((indices < 0) | (indices >= count)))).size:
-            at = wrong[0]
-            malformed(
-                f"node {at - root[at]} has {name} {indices[at]}, outside 0 to {count[at] - 1}"
-            )
+            node, index, last = wrong[0] - root[wrong[0]], indices[wrong[0]], count[wrong[0]] - 1
+            malformed(f"node {node} has {name} {index}, outside 0 to {last}")
 
     children = np.array([nodes.left, nodes.right], np.int64) + root
     order = _parents_first(children, inner, roots, root)

@@ -102,8 +102,8 @@ def _given_names(column: str, options: ReadOptions) -> Sequence[Value]:
     given = options.categories.get(column, ())
     if not given or not all(re.fullmatch(r"-?(0|[1-9]\d*)", name) for name in given):
         return given
-    own = options.own_column(column)
-    is_text = own is None or any(isinstance(value, str) for value in own.unique())
+    series = options.own_column(column)
+    is_text = series is None or any(isinstance(value, str) for value in series.unique())
     return given if is_text else [int(name) for name in given]
 
 
@@ -114,13 +114,13 @@ def _unstored_names(feature: Feature, options: ReadOptions, *, from_frame: bool)
     if they run from 0 without a gap. An array always held the codes.
     """
     column = feature.column
-    own = options.own_column(column) if feature.steps in ((), (HELD_AS_FLOAT32,)) else None
-    if own is None:
+    series = options.own_column(column) if feature.steps in ((), (HELD_AS_FLOAT32,)) else None
+    if series is None:
         return []
     if from_frame and (listed := options.own_categories(column)) is not None:
         # `predict` takes the frame's own codes.
         return [level for name in listed if (level := as_level(name)) is not None]
-    share = options.share_among(column, range(own.nunique()) if from_frame else _LIKELY_CODES)
+    share = options.share_among(column, range(series.nunique()) if from_frame else _LIKELY_CODES)
     if share is not None and (share < 1 if from_frame else share == 0):
         raise InputError(
             f"The model stores no category names for {column!r}, and the table's values there are "
