@@ -122,7 +122,9 @@ class Bench:
         for trees in (2000, 50):
             path = write_random_booster(self.scratch / "large.json", trees)
             for margin in (0, 0.5, 2, 8, 32):
-                result, seconds = self.answer(path, sensitive="x0", margin=margin, time_limit=10)
+                result, seconds = self.answer(
+                    path, sensitive="x0", margin=margin, time_limit=self.limit
+                )
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
                 figure = f"{result.verdict} in {seconds:.1f} s; {peak:.1f} GB so far"
                 if margin:
@@ -186,7 +188,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=["ensense", "adult", "command", "large"])
     parser.add_argument("--release")
-    parser.add_argument("--limit", type=float, default=20, help="Seconds for each of the others.")
+    parser.add_argument(
+        "--limit", type=float, default=20, help="Seconds for each peer and large model."
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments, Path(scratch))
