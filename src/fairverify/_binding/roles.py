@@ -64,7 +64,7 @@ def open_roles(data: object, options: Options) -> Roles:
             outcomes[role] = f"({role})"
             added[outcomes[role]] = given
 
-    own = open_table(
+    base = open_table(
         data,
         columns=options.reading.columns or None,
         expected=[
@@ -76,7 +76,7 @@ def open_roles(data: object, options: Options) -> Roles:
         decimal=options.reading.decimal,
         encoding=options.reading.encoding,
     )
-    table = with_columns(own, added)
+    table = with_columns(base, added)
     found = {role: table.require(name, role) for role, name in outcomes.items()}
     one_hot = options.reading.one_hot
     raw = {n: c for n in one_hot if not one_hot[n] and not table.under(n) and (c := table.find(n))}
@@ -87,7 +87,7 @@ def open_roles(data: object, options: Options) -> Roles:
         if request.column is None and request.name not in blocks:
             blocks[request.name] = _dummies_under(request.name, table, list(found.values()))
     _refuse_overlaps(blocks)
-    hidden = {n: _same_values(own, table, n) for n in added if n in own.columns}
+    hidden = {n: _same_values(base, table, n) for n in added if n in base.columns}
     label, weight = found.get("label"), found.get("weight")
     encoded = (*raw.values(),)
     recorded = found.get("score") or found.get("decision") or found.get("amount")
@@ -95,13 +95,13 @@ def open_roles(data: object, options: Options) -> Roles:
 
 
 def _same_values(table: Table, extended: Table, column: str) -> bool:
-    own, given = (scan(each, [], [column]).coded[column] for each in (table, extended))
+    hidden, given = (scan(each, [], [column]).coded[column] for each in (table, extended))
     size, spelling = len(given.values), table.spelling
-    pairs = np.unique(own.codes.astype(np.int64) * size + given.codes).tolist()
+    pairs = np.unique(hidden.codes.astype(np.int64) * size + given.codes).tolist()
     return all(
         (spelling.is_missing(first) and spelling.is_missing(second))
         or (second is not None and spelling.match([first], [second]) == [0])
-        for first, second in ((own.values[at // size], given.values[at % size]) for at in pairs)
+        for first, second in ((hidden.values[at // size], given.values[at % size]) for at in pairs)
     )
 
 

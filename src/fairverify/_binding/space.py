@@ -8,22 +8,22 @@ import numpy as np
 
 from fairverify._binding.columns import Column, model_columns, table_columns
 from fairverify._binding.dataset import Dataset
-from fairverify._errors import InputError
 from fairverify._ir.arrays import CellColumns, Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.conditions import Among, Formula, atoms, named_columns
 from fairverify._ir.model import CalledModel, Model, Split
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._sources.names import folded, name_hint, prefixes
+from fairverify._sources.conditions import SourceScope
+from fairverify._sources.names import folded, prefixes
+from fairverify._sources.tables.table import Table
 
 
-class InputSpace:
+class InputSpace(SourceScope[Table]):
     """Grows and is cut finer while a question is put together."""
-
-    is_real = False
 
     def __init__(self, dataset: Dataset, variables: Sequence[Variable] = ()) -> None:
         """`variables` stand in for the model's own, and may have more categories."""
+        super().__init__(dataset.table)
         self.dataset, self.table = dataset, dataset.table
         bound = dataset.problem.model.variables
         variables = variables or bound
@@ -63,7 +63,6 @@ class InputSpace:
         return isinstance(column.variable, Numeric) and in_table in self.table.float32_columns
 
     def find(self, name: str) -> tuple[int, int | None] | None:
-        """The column that a name means, with a cell if the name is that cell's 0/1 dummy."""
         in_table = self.table.find(name) if name not in self._index else None
         for spelling in filter(None, (name, in_table)):
             if spelling in self._index:
@@ -75,13 +74,10 @@ class InputSpace:
                 return index, None
         if in_table is None:
             return None
-        return self._dummy_beside(in_table) or (self.add(self.read(in_table)), None)
+        return self._dummy_beside(in_table) or (self.index(in_table), None)
 
-    def require(self, name: str, flag: str) -> tuple[int, int | None]:
-        if (found := self.find(name)) is not None:
-            return found
-        hint = name_hint(name, [*self._index, *self.table.columns])
-        raise InputError(f"{flag} names {name!r}, which is not a column. {hint}")
+    def index(self, column: str) -> int:
+        return self.add(self.read(column))
 
     def variable(self, column: int) -> Variable:
         return self.columns[column].variable

@@ -37,12 +37,9 @@ from fairverify._ir.problem import Problem
 from fairverify._options import Budget
 from fairverify._populations.base import (
     BoxPopulation,
-    DrawnPopulation,
-    Observed,
     PerSplit,
     TablePopulation,
 )
-from fairverify._populations.tally import Rows
 
 __all__ = ["Aim", "Disagrees", "Favoured", "sample_bounds"]
 
@@ -67,8 +64,8 @@ def probabilities(
 ) -> Probabilities[Bound]:
     """Proves what it can, and lets draws settle what that leaves open.
 
-    The distributions are all `Rows`, or none is. `steer` names the bounds that still matter. With
-    `record`, a search keeps to steps that a checker can follow, so its bounds narrow more slowly.
+    `steer` names the bounds that still matter. With `record`, a search keeps to steps that a
+    checker can follow, so its bounds narrow more slowly.
     """
     started = time.monotonic()
     found = proved_bounds(event, distributions, budget, steer, record=record)
@@ -100,15 +97,6 @@ def proved_bounds(
 
     Under a risk the last two give way to draws after about a second, unless a proof is near.
     """
-    rows = [each for each in distributions if isinstance(each, Rows)]
-    if len(rows) == len(distributions):
-        shares = {
-            tally: tally.shares(_on_rows(event, tally.problem, budget))
-            for tally in {each.tally for each in rows}
-        }
-        return Probabilities([Bound.exactly(shares[each.tally][each.index]) for each in rows])
-    if rows:
-        raise TypeError("Ask for rows apart from other distributions.")
     tables = [each for each in distributions if isinstance(each, Product | Network)]
     if isinstance(event.model, CalledModel) or len(tables) < len(distributions):
         return Probabilities([ANY_RATE] * len(distributions))
@@ -233,17 +221,18 @@ def slice_rates(
     """Runs `probabilities` for those of a population's slices that have anyone to draw."""
     if isinstance(population, PerSplit):
         return _per_split(event, population)
-    assert isinstance(population, DrawnPopulation)
-    if event.model.kind == "tree" and isinstance(population, BoxPopulation):
+    if not isinstance(population, BoxPopulation):
+        shares = population.tally.shares(_on_rows(event, population.problem, budget))
+        bounds = [None if share is None else Bound.exactly(share) for share in shares]
+        return Rates(bounds, are_counts=population.problem.counts_rows)
+    if event.model.kind == "tree":
         drawn = [*map(population.distribution, np.flatnonzero(population.defined).tolist())]
         reach = event.paths.slice_reach(population.problem)[:, population.defined]
         found = map(Bound.exactly, event.paths.rates(drawn, reach))
         return Rates([next(found) if has else None for has in population.defined])
     slices = enumerate(population.defined)
     distributions = [population.distribution(index) if has else None for index, has in slices]
-    rates = rates_under(event, distributions, budget, steer, record=record)
-    are_counts = isinstance(population, Observed) and population.problem.counts_rows
-    return replace(rates, are_counts=are_counts)
+    return rates_under(event, distributions, budget, steer, record=record)
 
 
 def rates_under(

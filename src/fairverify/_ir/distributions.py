@@ -26,7 +26,7 @@ quotients = np.frompyfunc(QQ.dtype, 2, 1)
 
 
 class Distribution(Protocol):
-    """`Product`, `Network`, or a table's `Rows`."""
+    """`Product`, `Network`, or a population file's `Draws`."""
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         """`n` independent draws."""

@@ -10,10 +10,10 @@ from sympy import Rational
 from fairverify._ir.arrays import BigInts, Bools
 from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box
-from fairverify._ir.distributions import Distribution, Marginals, Network, Product
+from fairverify._ir.distributions import Marginals, Network, Product
 from fairverify._ir.model import Split
 from fairverify._populations.pooling import Pooling
-from fairverify._populations.tally import Rows, Tally
+from fairverify._populations.tally import Tally
 
 # For each slice, a probability as the factors of a product. None where the slice has no rate.
 Factors = list[list[Rational] | None]
@@ -53,10 +53,6 @@ class DrawnPopulation(TablePopulation, ABC):
     """One true distribution over cells for each slice, which serves any model."""
 
     @abstractmethod
-    def distribution(self, slice_index: int) -> Distribution:
-        """That of one defined slice."""
-
-    @abstractmethod
     def factors(self, box: Box) -> Factors:
         """The box's probability, written out for `--paths`."""
 
@@ -65,7 +61,8 @@ class BoxPopulation(DrawnPopulation):
     """It draws inputs that the table does not hold, so an ensemble needs a search."""
 
     @abstractmethod
-    def distribution(self, slice_index: int) -> Product | Network: ...
+    def distribution(self, slice_index: int) -> Product | Network:
+        """That of one defined slice."""
 
 
 class Independent(BoxPopulation):
@@ -82,9 +79,6 @@ class Independent(BoxPopulation):
 class Observed(DrawnPopulation):
     name = "observed"
     meaning = "the rows as they are"
-
-    def distribution(self, slice_index: int) -> Rows:
-        return Rows(self.tally, slice_index)
 
     def factors(self, box: Box) -> Factors:
         shares = self.tally.shares(self.problem.rows_in(box))

@@ -46,8 +46,8 @@ class ChowLiuNetwork(BoxPopulation):
         return factors
 
     def distribution(self, slice_index: int) -> Network:
-        own = self.tally.slices[slice_index]
-        source = own.rate, None if self.pooled else own.group_index
+        part = self.tally.slices[slice_index]
+        source = part.rate, None if self.pooled else part.group_index
         if source not in self._networks:
             self._networks[source] = self._learn(self.tally.members(*source))
         network = self._networks[source]

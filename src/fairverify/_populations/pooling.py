@@ -40,8 +40,8 @@ class Pooling:
             return [RunningCount.sparse([(box[variable].bit_length() - 1, 1)])] * rates
         if variable not in self._counted:
             self._counted[variable] = self._count(variable)
-        own = tuple(codes[position] for position in self._readers.get(variable, ()))
-        return self._counted[variable].get(own) or [RunningCount.sparse([])] * rates
+        reader_codes = tuple(codes[position] for position in self._readers.get(variable, ()))
+        return self._counted[variable].get(reader_codes) or [RunningCount.sparse([])] * rates
 
     def products(self) -> list[Product]:
         """One for each of the problem's slices."""
@@ -51,10 +51,10 @@ class Pooling:
             alike: dict[Codes, list[Counts]] = {}
             column = []
             for group in groups:
-                if (own := tuple(group.codes[position] for position in readers)) not in alike:
+                if (codes := tuple(group.codes[position] for position in readers)) not in alike:
                     found = self.frequencies(index, dict(enumerate(group.codes)), group.box)
-                    alike[own] = [each.counts(variable.size) for each in found]
-                column += alike[own]
+                    alike[codes] = [each.counts(variable.size) for each in found]
+                column += alike[codes]
             columns.append(column)
         return [Product(counts) for counts in zip(*columns, strict=True)]
 

@@ -1,7 +1,6 @@
 """Exact weighted counts of a table's rows, slice by slice."""
 
 import itertools
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +9,8 @@ from numpy.typing import NDArray
 from sympy import Rational
 
 from fairverify._errors import InputError
-from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box
-from fairverify._ir.distributions import cells_at
 from fairverify._ir.problem import UNKNOWN, Problem, Rate, Slice
 
 # Sums of limbs this wide stay whole in float64 for any table of under 2**33 rows.
@@ -140,24 +137,6 @@ class Tally:
             return [None]
         places = range(0, max(int(weights.max()).bit_length(), 1), _LIMB_BITS)
         return [((weights >> place) % (1 << _LIMB_BITS)).astype(np.float64) for place in places]
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The distribution that draws one of a slice's rows, each in proportion to its weight."""
-
-    tally: Tally
-    index: int
-
-    def mass(self, box: Box) -> Rational:
-        return self.tally.shares(self.tally.problem.rows_in(box))[self.index]
-
-    def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
-        problem, own = self.tally.problem, self.tally.slices[self.index]
-        rows = self.tally.members(own.rate, own.group_index)
-        weights = [1] * len(rows) if problem.weights is None else problem.weights[rows].tolist()
-        drawn = rows[cells_at(weights, rng.random(n))]
-        return [cells.take(drawn) for cells in problem.cells]
 
 
 def weigh(codes: Ints, size: int, weights: BigInts | Ints | None, rows: Ints) -> NDArray[Any]:

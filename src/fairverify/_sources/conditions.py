@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
@@ -70,24 +70,13 @@ _LARGEST = 10**100
 _VALUES = ("sum", "product", "negative", "number", "text", "name")
 
 
-class NameScope(Protocol):
-    """What the names in a condition mean: an `InputSpace`, or a population file's variables."""
-
-    # Whether its numbers are real. Otherwise a test on one column becomes a range of floats.
-    is_real: bool
-
-    def find(self, name: str) -> tuple[int, int | None] | None: ...
-    def require(self, name: str, flag: str) -> tuple[int, int | None]: ...
-    def variable(self, column: int) -> Variable: ...
-    def category(self, text: str, levels: Sequence[Value]) -> int | None: ...
-
-
 AnySource = TypeVar("AnySource", bound=Source)
 
 
 class SourceScope(ABC, Generic[AnySource]):
     """Names mean a source's columns. `sex_Male` is also the 0/1 dummy of one value of `sex`."""
 
+    # Whether its numbers are real. Otherwise a test on one column becomes a range of floats.
     is_real = False
 
     def __init__(self, source: AnySource) -> None:
@@ -101,6 +90,7 @@ class SourceScope(ABC, Generic[AnySource]):
     def variable(self, column: int) -> Variable: ...
 
     def find(self, name: str) -> tuple[int, int | None] | None:
+        """The column that a name means, with a cell if the name is that cell's 0/1 dummy."""
         if (column := self.source.find(name)) is not None:
             return self.index(column), None
         for prefix, level in prefixes(name):
@@ -121,7 +111,7 @@ class SourceScope(ABC, Generic[AnySource]):
         return self.source.spelling.match([text], levels)[0]
 
 
-def read_condition(texts: Sequence[str], space: NameScope, flag: str) -> All:
+def read_condition(texts: Sequence[str], space: SourceScope[Any], flag: str) -> All:
     """All of the texts at once. The space gains the columns named, and errors name `flag`."""
     return All(tuple(_Reader(text, space, flag).condition(_parse(text, flag)) for text in texts))
 
@@ -174,7 +164,7 @@ _Value = _Sum | _Category | str
 @dataclass(frozen=True)
 class _Reader:
     text: str
-    space: NameScope
+    space: SourceScope[Any]
     flag: str
 
     def refuse(self, reason: str) -> InputError:

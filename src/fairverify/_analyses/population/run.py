@@ -1,14 +1,15 @@
 """Counts each variable among those whom each of its cases is for, and writes the file."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.population import text
 from fairverify._analyses.population.columns import Listed
 from fairverify._analyses.population.variables import Counted, count_table
 from fairverify._binding.bind import Binding
@@ -16,6 +17,7 @@ from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
 from fairverify._ir.arrays import BigInts, Ints
+from fairverify._ir.describe import value_text
 from fairverify._ir.model import ONE_TREE, Model
 from fairverify._ir.problem import UNKNOWN, Problem
 from fairverify._ir.variables import Categorical, Numeric, Value
@@ -28,10 +30,10 @@ from fairverify._populations.tally import weigh
 from fairverify._report.document import Document, Headline, Notes, Row, Shown, Table
 from fairverify._report.result import Result
 from fairverify._report.text import counted
-from fairverify._sources.conditions import quoted_name
+from fairverify._sources.conditions import quoted, quoted_name
 from fairverify._sources.tables.values import Spelling
 
-_MOST_CATEGORIES_LINKED = 200
+_MOST_CATEGORIES_LINKED, _LINE = 200, 96
 # The conditions of a case, and the rows that meet them.
 _Part = tuple[list[str], Ints]
 
@@ -97,7 +99,7 @@ def run(data: object, options: Options) -> Population:
         )
     for variable, link in links.items():
         writer.add(variable, groups if link is None else writer.by_parent(groups, *link))
-    header = [f"# The {kind} population of {rows_text(len(rows))}.", *text.keys(table.record)]
+    header = [f"# The {kind} population of {rows_text(len(rows))}.", *_keys(table.record)]
     write_sealed(out, "\n\n".join(["\n".join(header), *writer.cases]) + "\n", "#")
     if writer.smallest < SMALL_GROUP:
         notes.warnings.append(
@@ -111,11 +113,11 @@ def _divided(part: _Part, variable: Listed, states: Ints | None = None) -> Itera
     """By the variable's value, or by the state that its value has."""
     conditions, rows = part
     states = np.arange(len(variable.values) + 1) if states is None else states
-    own = states.take(variable.codes.take(rows))
-    order = np.argsort(own, kind="stable")
-    held, starts = np.unique(own[order], return_index=True)
+    by_row = states.take(variable.codes.take(rows))
+    order = np.argsort(by_row, kind="stable")
+    held, starts = np.unique(by_row[order], return_index=True)
     for state, members in zip(held.tolist(), np.split(rows[order], starts[1:]), strict=True):
-        yield [*conditions, text.among(variable, np.flatnonzero(states == state).tolist())], members
+        yield [*conditions, _among(variable, np.flatnonzero(states == state).tolist())], members
 
 
 def _by_label(groups: Sequence[_Part], label: Listed, positive: Sequence[Value]) -> Iterator[_Part]:
@@ -132,15 +134,13 @@ def _by_label(groups: Sequence[_Part], label: Listed, positive: Sequence[Value])
     good = [code for code in range(len(label.values)) if code in found]
     is_binary = len(label.values) == 2 and len(good) == 1
     other = (
-        text.among(label, [1 - good[0]])
-        if is_binary
-        else f"{quoted_name(label.name)} is not missing"
+        _among(label, [1 - good[0]]) if is_binary else f"{quoted_name(label.name)} is not missing"
     )
     for conditions, rows in groups:
         codes = label.codes.take(rows)
         is_good = np.isin(codes, good)
         is_other = ~is_good & (codes < len(label.values))
-        for condition, chosen in ((text.among(label, good), is_good), (other, is_other)):
+        for condition, chosen in ((_among(label, good), is_good), (other, is_other)):
             if chosen.any():
                 yield [*conditions, condition], rows[chosen]
 
@@ -202,15 +202,15 @@ class _Writer:
                 )
             counts = weigh(variable.codes.take(rows), len(values), self._weights, rows)
             held = np.flatnonzero(counts).tolist()
-            lines = text.counted_values([values[code] for code in held], counts[held].tolist())
+            lines = _counted_values([values[code] for code in held], counts[held].tolist())
             if number == len(parts) and conditions:
                 lines, conditions = [f"# Otherwise: {' and '.join(conditions)!r}", *lines], []
-            self._append(text.case(variable.name, conditions, lines))
+            self._append(_case(variable.name, conditions, lines))
             self.smallest = min(self.smallest, len(rows))
         for column, value in variable.dummies.items():
-            is_one = text.among(replace(variable, values=[value]), [0])
-            self._append(text.case(column, [is_one], ["value = 1"]))
-            self._append(text.case(column, [], ["value = 0"]))
+            is_one = _among(replace(variable, values=[value]), [0])
+            self._append(_case(column, [is_one], ["value = 1"]))
+            self._append(_case(column, [], ["value = 0"]))
 
     def _append(self, case: str) -> None:
         self.cases.append(case)
@@ -220,3 +220,64 @@ class _Writer:
                 f"The file would pass the limit of {MAX_POPULATION_BYTES:,} bytes. Merge close "
                 "numbers with --bins 100, or choose fewer columns with --features."
             )
+
+
+def _literal(value: Value | None) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return "nan" if value is None else value_text(value).lower()
+
+
+def _keys(record: Mapping[str, Any]) -> list[str]:
+    """The lines at the top of a file. An empty list says something only of `sensitive`."""
+    return [f"{key} = {_toml(own)}" for key, own in record.items() if own or key == "sensitive"]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_literal(key)} = {_literal(value[key])}' for key in value)} }}"
+    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, list) else _literal(value)
+
+
+def _case(name: str, conditions: Sequence[str], lines: Sequence[str]) -> str:
+    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _literal(name)
+    when = [f"when = {_literal(' and '.join(conditions))}"] if conditions else []
+    return "\n".join([f"[[variables.{key}]]", *when, *lines])
+
+
+def _counted_values(values: Sequence[Value | None], counts: Sequence[int]) -> list[str]:
+    """The two lists break at the same places, so that each count stands like its value."""
+    if len(values) == 1:
+        return [f"value = {_literal(values[0])}"]
+    texts = {"values": [*map(_literal, values)], "counts": [*map(str, counts)]}
+    if max(len(", ".join(each)) for each in texts.values()) <= _LINE - len("values = []"):
+        return [f"{key} = [{', '.join(each)}]" for key, each in texts.items()]
+    width = max(len(text) for each in texts.values() for text in each)
+    step = max(_LINE // (width + 2), 1)
+    return [line for key, each in texts.items() for line in _wrapped(key, each, step)]
+
+
+def _wrapped(key: str, texts: Sequence[str], step: int) -> Iterator[str]:
+    yield f"{key} = ["
+    for start in range(0, len(texts), step):
+        yield f"  {', '.join(texts[start : start + step])},"
+    yield "]"
+
+
+def _among(variable: Listed, codes: Sequence[int]) -> str:
+    """The condition that it has one of these codes. Those of numbers follow each other."""
+    name, count = quoted_name(variable.name), len(variable.values)
+    values = [_in_condition(variable.values[code]) for code in codes if code < count]
+    options = [f"{name} is missing"] if count in codes else []
+    if len(values) == 1:
+        options.insert(0, f"{name} == {values[0]}")
+    elif values and variable.is_text:
+        options.insert(0, f"{name} in ({', '.join(values)})")
+    elif values:
+        low = f"{_in_condition(variable.values[codes[0] - 1])} < " if codes[0] else ""
+        options.insert(0, f"{low}{name} <= {values[-1]}")
+    return f"({' or '.join(options)})" if options[1:] else options[0]
+
+
+def _in_condition(value: Value) -> str:
+    return quoted("'", value) if isinstance(value, str) else _literal(value)

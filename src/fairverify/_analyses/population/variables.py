@@ -125,9 +125,9 @@ def _crowd(
     groups = group_codes(attributes) if attributes else np.zeros(size, np.int8)
     if not attributes:
         binding.findings.warnings.append("No --sensitive was given, so no groups can be compared.")
-    people = np.ones(size) if binding.selected is None else 1.0 * binding.selected
-    for each in attributes:
-        people *= (each.codes != UNKNOWN) | binding.findings.blanks.get(each.name, False)
+    people = np.ones(size) if binding.selected is None else binding.selected.astype(np.float64)
+    for attribute in attributes:
+        people *= (attribute.codes != UNKNOWN) | binding.findings.blanks.get(attribute.name, False)
     if weights is not None:
         people *= (weights > 0 if options.question.count is None else weights).astype(np.float64)
     if not 0 < len(np.unique(groups[(people > 0) & (groups != UNKNOWN)])) <= _MOST_GROUPS:
@@ -151,16 +151,16 @@ def _shareable(
     if most is None and crowd.least > 1:
         most = max(min(_MOST_VALUES, _MOST_ENTRIES // (cases * len(columns) or 1)), 100)
     for column in columns:
-        own: Listed | None = None
+        shared: Listed | None = None
         if options.reading.features or column.name in bands or not crowd.is_identifier(column):
             edges = bands.get(column.name, np.zeros(len(crowd.groups), np.intp))
-            own = (
+            shared = (
                 crowd.with_common_texts(column)
                 if column.is_text
                 else crowd.with_common_numbers(column, most, edges)
             )
-        kept += [own] if own else []
-        lost += [] if own else [column.name]
+        kept += [shared] if shared else []
+        lost += [] if shared else [column.name]
     if lost:
         notes.warnings.append(
             f"Left out, since their values would identify people: {listing(lost)}. To keep such a "

@@ -31,10 +31,14 @@ class Axes:
                 finer[atom.terms[0][0].column].update(_cuts_of(atom))
         self._bare: dict[int, Axis] = {}
         for index in reversed(order):
-            own = variables[index]
-            kept = sorted(finer[index]) if own.is_continuous else [(p, True) for p in own.levels]
-            self._bare[index] = Axis(own.name, tuple(kept), ())
-            for _, law in own.cases:
+            written = variables[index]
+            kept = (
+                sorted(finer[index])
+                if written.is_continuous
+                else [(p, True) for p in written.levels]
+            )
+            self._bare[index] = Axis(written.name, tuple(kept), ())
+            for _, law in written.cases:
                 for operand in law.operands if isinstance(law, Extreme) else ():
                     finer[operand].update(kept)
         tests = {key: self.test(when) for key, when in whens.items()}
@@ -112,9 +116,9 @@ def _drawing_order(variables: Variables, wanted: Iterable[int]) -> list[int]:
         drawn = (*variables[index].parents, index)
         order |= dict.fromkeys(drawn)
         last_children.discard(index)
-        for each in drawn:
-            children[each].discard(index)
-            last_children.update(children[each] if len(children[each]) == 1 else ())
+        for variable in drawn:
+            children[variable].discard(index)
+            last_children.update(children[variable] if len(children[variable]) == 1 else ())
     return [*order, *sorted(needed.difference(order))]
 
 

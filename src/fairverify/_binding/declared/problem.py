@@ -91,20 +91,22 @@ def _problem(
     given: Formula,
 ) -> DeclaredProblem:
     problem = dataset.problem
-    count_groups({each.name: len(each.values) for each in problem.attributes})
-    groups = [_groups(*each, file) for each in zip(requests, problem.attributes, strict=True)]
+    count_groups({partition.name: len(partition.values) for partition in problem.attributes})
+    groups = [
+        _groups(*partition, file) for partition in zip(requests, problem.attributes, strict=True)
+    ]
     cuts: dict[int, list[Cut]] = {index: [] for index in named_columns(given)}
-    for each in (*inputs, *groups):
-        cuts.setdefault(file.index_of[each.column], []).extend(each.all_cuts)
+    for partition in (*inputs, *groups):
+        cuts.setdefault(file.index_of[partition.column], []).extend(partition.all_cuts)
     record = file.record
     hidden = file.index_of[file.require(record.label or "", "label")] if record.hide_label else None
     hidden = None if hidden in cuts else hidden
     label = {} if dataset.label is None else {file.index_of[dataset.label]: list[Cut]()}
     axes = Axes(file.variables, label | cuts, given)
 
-    def placed(each: Partition, *, is_input: bool = False) -> tuple[int, tuple[int, ...]]:
-        index = file.index_of[each.column]
-        parts = each.on(axes[index]) if is_input or not each.parts else each.parts
+    def placed(partition: Partition, *, is_input: bool = False) -> tuple[int, tuple[int, ...]]:
+        index = file.index_of[partition.column]
+        parts = partition.on(axes[index]) if is_input or not partition.parts else partition.parts
         return axes.place[index], tuple(parts)
 
     rates: dict[Rate, Box] = {"positive": {}}
@@ -116,7 +118,7 @@ def _problem(
     if hidden is not None and hidden in axes.place:
         blank = replace(axes[hidden], cases=_ALWAYS_MISSING)
         unlabelled = tuple(blank if axis is axes[hidden] else axis for axis in axes.axes)
-    read = tuple(placed(each, is_input=True) for each in inputs)
+    read = tuple(placed(partition, is_input=True) for partition in inputs)
     slices = tuple(_slices(problem.attributes, [*map(placed, groups)], read, rates))
     refused = tuple(_refused(model, inputs, read, file))
     return DeclaredProblem(model, axes.axes, unlabelled, axes.test(given), read, slices, refused)
@@ -180,12 +182,12 @@ def _refused(
     placed: Sequence[tuple[int, Sequence[int]]],
     file: PopulationFile,
 ) -> Iterator[tuple[Box, str]]:
-    for variable, own, (axis, parts) in zip(model.variables, inputs, placed, strict=True):
-        written, start = file[own.column], f"In {file.name}, {own.column!r} can be"
+    for variable, partition, (axis, parts) in zip(model.variables, inputs, placed, strict=True):
+        written, start = file[partition.column], f"In {file.name}, {partition.column!r} can be"
         if written.may_be_missing and not variable.takes_missing:
             yield {axis: 1 << len(parts) - 1}, f"{start} missing, which the model refuses."
         if isinstance(variable, Categorical) and not variable.takes_unseen:
-            values, unseen = list(written.levels.values()), _cells(own.parts, variable.unseen)
+            values, unseen = list(written.levels.values()), _cells(partition.parts, variable.unseen)
             message = (
                 f"{start} {listing(values[cell] for cell in members(unseen))}, which the model has "
                 f"never seen and refuses. It knows {listing(variable.categories)}."

@@ -115,13 +115,17 @@ def missing_texts(
         dummies = variable.indicators
         name = sources[next(filter(None, dummies), variable.name)].column
         known = compress(variable.categories, dummies) if dummies else variable.categories
-        own, its = ({*filter(_IS_MARKER, each)} for each in (file[name].levels.values(), known))
-        if file[name].may_be_missing and (lacking := sorted(its - own)):
+        listed, learnt = (
+            {*filter(_IS_MARKER, each)} for each in (file[name].levels.values(), known)
+        )
+        if file[name].may_be_missing and (lacking := sorted(learnt - listed)):
             what = (
                 f"The missing values of {name!r} are not the model's category {listing(lacking)}."
             )
             advice = "If they are, write that in place of nan. If not, list it with weight 0."
-        elif (dummies[-1] if dummies else variable.takes_missing) and (new := sorted(own - its)):
+        elif (dummies[-1] if dummies else variable.takes_missing) and (
+            new := sorted(listed - learnt)
+        ):
             what = f"{listing(new)} of {name!r} is a text, not a missing value."
             advice = "If it means missing, write nan in its place. If not, give it another name."
         else:

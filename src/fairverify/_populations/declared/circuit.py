@@ -25,7 +25,7 @@ from fairverify._ir.declared import (
     tested_axes,
 )
 from fairverify._limits import MAX_POPULATION_STEPS
-from fairverify._populations.declared.masses import ALL, NOTHING, CellMasses, Mass, product
+from fairverify._populations.declared.masses import ALL, NOTHING, CellMasses, Mass, is_zero, product
 
 _MOST_REMEMBERED = 50_000
 
@@ -62,14 +62,14 @@ class Circuit:
         reached = [{0} if parent is None else set() for parent in self.parents]
         kept = []
         for axis, states in enumerate(self.states):
-            own, allowed = {}, box.get(axis, -1)
+            by_number, allowed = {}, box.get(axis, -1)
             for number in sorted(reached[axis]):
                 case, row, edges = states[number]
                 edges = [Edge(e.cells & allowed, e.onward) for e in edges if e.cells & allowed]
-                own[number] = State(case, row, edges)
-                for at, child in enumerate(self.children[axis]):
-                    reached[child].update(edge.onward[at] for edge in edges)
-            kept.append(own)
+                by_number[number] = State(case, row, edges)
+                for place, child in enumerate(self.children[axis]):
+                    reached[child].update(edge.onward[place] for edge in edges)
+            kept.append(by_number)
         conditioned = self.conditioned | with_ancestors(box, self.parents)
         return Circuit(self.axes, self.parents, self.children, kept, conditioned)
 
@@ -119,6 +119,44 @@ def with_ancestors(axes: Iterable[int], parents: Sequence[int | None]) -> frozen
     return frozenset(found)
 
 
+class DrawStep(NamedTuple):
+    """From a state, each of these cells is drawn with `row.mass(cell) * factor`."""
+
+    case: int
+    row: CellMasses
+    cells: CellSet
+    factor: Mass
+    onward: tuple[int, ...]
+
+    def chance(self, cells: CellSet = -1) -> Mass:
+        return product([self.row.mass(self.cells & cells), self.factor])
+
+
+def steps_of(circuit: Circuit, wanted: Iterable[int]) -> dict[int, dict[int, list[DrawStep]]]:
+    """Works the condition into the probabilities, so that people can be drawn step by step.
+
+    Gives the steps from each state with anyone, for the wanted axes and those above them.
+    """
+    messages, steps = circuit.messages({}), {}
+    reached = [{0} if parent is None else set() for parent in circuit.parents]
+
+    def message(axis: int, state: int) -> Mass:
+        return messages[axis][state] if axis in messages else ALL
+
+    for axis in sorted(with_ancestors(wanted, circuit.parents)):
+        by_state = steps[axis] = {number: list[DrawStep]() for number in sorted(reached[axis])}
+        for number in by_state:
+            case, row, edges = circuit.states[axis][number]
+            for cells, onward in edges:
+                below = product([*map(message, circuit.children[axis], onward)])
+                if not is_zero(below):
+                    factor = below / message(axis, number)
+                    by_state[number].append(DrawStep(case, row, cells, factor, onward))
+                    for child, state in zip(circuit.children[axis], onward, strict=True):
+                        reached[child].add(state)
+    return steps
+
+
 class _Case(NamedTuple):
     test: Test
     number: int
@@ -148,83 +186,90 @@ class _Builder:
         ]
         self.numbers = [{own[0]: 0} for own in self.left]
         self.among = cache(lambda operand, axis: axes[operand].cells_among(axes[axis].cuts))
-        self.reads = [self._reads(at) for at in range(len(axes))]
+        self.reads = [self._reads(index) for index in range(len(axes))]
         self.parents = _forest(self.reads)
         self.children: list[list[int]] = [[] for _ in axes]
         # By axis: those at or under it of which something has been fixed on the way there.
         self.waiting: list[list[int]] = [[] for _ in axes]
         self.classes: list[set[CellSet]] = [set() for _ in axes]
-        for at, reads in enumerate(self.reads):
-            if (parent := self.parents[at]) is not None:
-                self.children[parent].append(at)
-            above, first = at, min(reads, default=at)
+        for index, reads in enumerate(self.reads):
+            if (parent := self.parents[index]) is not None:
+                self.children[parent].append(index)
+            above, first = index, min(reads, default=index)
             while above > first and (parent := self.parents[above]) is not None:
-                self.waiting[above].append(at)
+                self.waiting[above].append(index)
                 above = parent
-            self._note_classes(at)
+            self._note_classes(index)
         self.advance, self.row = cache(self._advance), cache(self._row)
 
     def circuit(self) -> Circuit:
         # By axis: the number of each state, which is a remainder for each waiting axis.
         pasts: list[dict[tuple[int, ...], int]] = [{} for _ in self.axes]
         states = []
-        for at, parent in enumerate(self.parents):
-            classes = [self.axes[at].whole]
-            for cells in self.classes[at]:
-                classes = [part for own in classes for part in (own & cells, own & ~cells) if part]
-            own = {(): 0} if parent is None else pasts[at]
-            states.append({n: self._state(at, past, classes, pasts) for past, n in own.items()})
-        asked = [at for at, own in enumerate(self.left) if own[0][1] is not True]
+        for axis, parent in enumerate(self.parents):
+            classes = [self.axes[axis].whole]
+            for cells in self.classes[axis]:
+                classes = [
+                    part
+                    for numbered in classes
+                    for part in (numbered & cells, numbered & ~cells)
+                    if part
+                ]
+            numbered = {(): 0} if parent is None else pasts[axis]
+            states.append(
+                {n: self._state(axis, past, classes, pasts) for past, n in numbered.items()}
+            )
+        asked = [axis for axis, numbered in enumerate(self.left) if numbered[0][1] is not True]
         conditioned = with_ancestors(asked, self.parents)
         return Circuit(self.axes, self.parents, self.children, states, conditioned)
 
     def _state(
         self,
-        at: int,
+        axis: int,
         past: tuple[int, ...],
         classes: Sequence[CellSet],
         pasts: list[dict[tuple[int, ...], int]],
     ) -> State:
-        left = dict(zip(self.waiting[at], past, strict=True))
-        (case,), condition = self.left[at][left.get(at, 0)]
-        row = self.row(at, case.number, case.cell)
+        left = dict(zip(self.waiting[axis], past, strict=True))
+        (case,), condition = self.left[axis][left.get(axis, 0)]
+        row = self.row(axis, case.number, case.cell)
         edges: dict[tuple[int, ...], CellSet] = {}
         for cells in classes:
             self.steps += 1 + len(past) // 16
             cell = cells.bit_length() - 1
-            if not cells & row.support or not _fixed(condition, at, cell):
+            if not cells & row.support or not _fixed(condition, axis, cell):
                 continue
             after = [
-                tuple(self.advance(to, left.get(to, 0), at, cell) for to in self.waiting[child])
-                for child in self.children[at]
+                tuple(self.advance(to, left.get(to, 0), axis, cell) for to in self.waiting[child])
+                for child in self.children[axis]
             ]
             if not any(-1 in each for each in after):
-                pairs = zip(self.children[at], after, strict=True)
+                pairs = zip(self.children[axis], after, strict=True)
                 onward = tuple(pasts[c].setdefault(each, len(pasts[c])) for c, each in pairs)
                 edges[onward] = edges.get(onward, 0) | cells & row.support
         if self.steps > MAX_POPULATION_STEPS:
             raise InputError(
-                f"By the variable {self.axes[at].name!r}, the population has too many different "
+                f"By the variable {self.axes[axis].name!r}, the population has too many different "
                 f"pasts to keep apart (the limit is {MAX_POPULATION_STEPS:,} steps). Let cases "
                 "depend on fewer variables, or put each variable next to those that it depends on."
             )
         return State(case.number, row, [Edge(cells, onward) for onward, cells in edges.items()])
 
-    def _advance(self, to: int, number: int, at: int, cell: int) -> int:
+    def _advance(self, to: int, number: int, drawn: int, cell: int) -> int:
         """The number of what is left of axis `to` once `at` is in a cell, or -1 if nothing is."""
-        if at not in self.reads[to]:
+        if drawn not in self.reads[to]:
             return number
         cases, condition = self.left[to][number]
         self.steps += len(cases) // 16
-        if (condition := _fixed(condition, at, cell)) is False:
+        if (condition := _fixed(condition, drawn, cell)) is False:
             return -1
         kept = []
         for test, case, so_far in cases:
             law = self.axes[to].cases[case][1]
-            if isinstance(law, Extreme) and at in law.operands:
-                cells = [self.among(at, to)[cell], *(() if so_far is None else (so_far,))]
+            if isinstance(law, Extreme) and drawn in law.operands:
+                cells = [self.among(drawn, to)[cell], *(() if so_far is None else (so_far,))]
                 so_far = max(cells) if law.is_max or self.axes[to].missing in cells else min(cells)
-            if (test := _fixed(test, at, cell)) is not False:
+            if (test := _fixed(test, drawn, cell)) is not False:
                 kept.append(_Case(test, case, so_far))
             if test is True:
                 break
@@ -234,8 +279,8 @@ class _Builder:
             self.left[to].append(left)
         return self.numbers[to][left]
 
-    def _row(self, at: int, case: int, cell: int | None) -> CellMasses:
-        axis = self.axes[at]
+    def _row(self, index: int, case: int, cell: int | None) -> CellMasses:
+        axis = self.axes[index]
         if not isinstance(law := axis.cases[case][1], Extreme):
             return CellMasses.of(axis, law)
         assert cell is not None
@@ -251,19 +296,19 @@ class _Builder:
                 break
         return tuple(cases)
 
-    def _reads(self, at: int) -> set[int]:
+    def _reads(self, axis: int) -> set[int]:
         """The earlier axes that an axis's cases and its parts of the condition look at."""
-        cases, condition = self.left[at][0]
+        cases, condition = self.left[axis][0]
         reads = tested_axes(condition).union(*(tested_axes(case.test) for case in cases))
-        return reads.union(self._operands(at)) - {at}
+        return reads.union(self._operands(axis)) - {axis}
 
-    def _operands(self, at: int) -> list[int]:
-        laws = (law for _, law in self.axes[at].cases if isinstance(law, Extreme))
+    def _operands(self, axis: int) -> list[int]:
+        laws = (law for _, law in self.axes[axis].cases if isinstance(law, Extreme))
         return [operand for law in laws for operand in law.operands]
 
-    def _note_classes(self, at: int) -> None:
+    def _note_classes(self, index: int) -> None:
         """The sets of other axes' cells that this one tells apart."""
-        cases, condition = self.left[at][0]
+        cases, condition = self.left[index][0]
         for leaf in (
             each for test in (condition, *(c.test for c in cases)) for each in leaves(test)
         ):
@@ -272,8 +317,8 @@ class _Builder:
             else:
                 for axis, numbers in leaf.terms:
                     self.classes[axis].update(_alike(numbers))
-        for operand in self._operands(at):
-            self.classes[operand].update(_alike(self.among(operand, at)))
+        for operand in self._operands(index):
+            self.classes[operand].update(_alike(self.among(operand, index)))
 
 
 def _alike(by_cell: Sequence[object]) -> Iterable[CellSet]:
@@ -287,10 +332,10 @@ def _forest(reads: Sequence[set[int]]) -> list[int | None]:
     """Each axis's parent: the last one that it, or any axis under it, looks at."""
     above = [set(own) for own in reads]
     parents: list[int | None] = [None] * len(reads)
-    for at in reversed(range(len(reads))):
-        if above[at]:
-            parent = parents[at] = max(above[at])
-            above[parent] |= above[at] - {parent}
+    for axis in reversed(range(len(reads))):
+        if above[axis]:
+            parent = parents[axis] = max(above[axis])
+            above[parent] |= above[axis] - {parent}
     return parents
 
 

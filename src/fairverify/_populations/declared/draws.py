@@ -13,9 +13,9 @@ from sympy import Rational
 from fairverify._ir.arrays import CellColumns, Floats, Ints, narrow
 from fairverify._ir.cells import Box, members
 from fairverify._ir.declared import Axis, Bins, Extreme, Normal, Points
+from fairverify._populations.declared.circuit import DrawStep, steps_of
 from fairverify._populations.declared.masses import PRECISION
 from fairverify._populations.declared.population import DeclaredPopulation
-from fairverify._populations.declared.steps import DrawStep, steps_of
 
 
 class _Choices(NamedTuple):
@@ -54,20 +54,22 @@ class Draws:
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         states, cells, numbers = dict[int, Ints](), dict[int, Ints](), dict[int, Floats]()
         wants_numbers = not all(own for _, own in self.inputs)
-        for at, by_state in self.choices.items():
-            outcomes = np.zeros((n, 1 + len(self.children[at])), np.intp)
+        for axis, by_state in self.choices.items():
+            outcomes = np.zeros((n, 1 + len(self.children[axis])), np.intp)
             cases = np.zeros(n, np.intp)
-            for state, rows in _alike(states.pop(at, np.zeros(n, np.intp))):
+            for state, rows in _alike(states.pop(axis, np.zeros(n, np.intp))):
                 case, shares, options = by_state[state]
                 outcomes[rows] = options[shares.searchsorted(rng.random(len(rows)), "right")]
                 cases[rows] = case
-            cells[at] = outcomes[:, 0]
-            states.update(zip(self.children[at], outcomes.T[1:], strict=True))
+            cells[axis] = outcomes[:, 0]
+            states.update(zip(self.children[axis], outcomes.T[1:], strict=True))
             if wants_numbers:
-                numbers[at] = _numbers(self.axes[at], cases, cells[at], numbers, rng)
+                numbers[axis] = _numbers(self.axes[axis], cases, cells[axis], numbers, rng)
         return [
-            narrow(np.array(own), max(own) + 1)[cells[at]] if own else numbers[at].view(np.int64)
-            for at, own in self.inputs
+            narrow(np.array(own), max(own) + 1)[cells[axis]]
+            if own
+            else numbers[axis].view(np.int64)
+            for axis, own in self.inputs
         ]
 
 
@@ -94,15 +96,15 @@ def _numbers(
     ends = np.array([-math.inf, *(float(number) for number, _ in axis.cuts), math.inf, math.inf])
     numbers = np.zeros(len(cells))
     for case, rows in _alike(cases):
-        law, own, uniform = axis.cases[case][1], cells[rows], rng.random(len(rows))
+        law, drawn_cells, uniform = axis.cases[case][1], cells[rows], rng.random(len(rows))
         if isinstance(law, Extreme):
             parts = [earlier[each][rows] for each in law.operands]
             parts += [] if law.number is None else [np.full(len(rows), float(law.number))]
             numbers[rows] = (np.max if law.is_max else np.min)(parts, axis=0)
         elif isinstance(law, Points):
-            numbers[rows] = _among_points(axis, law, own, uniform)
+            numbers[rows] = _among_points(axis, law, drawn_cells, uniform)
         else:
-            low, high = ends[own], ends[own + 1]
+            low, high = ends[drawn_cells], ends[drawn_cells + 1]
             if isinstance(law, Bins):
                 drawn = _between_bins(law, low, high, uniform)
             else:

@@ -125,10 +125,12 @@ def _of_bins(axis: Axis, law: Bins) -> Callable[[int, int], Mass]:
         if not 0 < cell <= len(axis.cuts):
             return ALL if cell else NOTHING
         number = axis.cuts[cell - 1][0]
-        if not 0 < (at := bisect_right(edges, number)) < len(edges):
-            return ALL if at else NOTHING
-        low, high = _exact(edges[at - 1]), _exact(edges[at])
-        return sums[at - 1] + (sums[at] - sums[at - 1]) * (_exact(number) - low) / (high - low)
+        if not 0 < (upper := bisect_right(edges, number)) < len(edges):
+            return ALL if upper else NOTHING
+        low, high = _exact(edges[upper - 1]), _exact(edges[upper])
+        return sums[upper - 1] + (sums[upper] - sums[upper - 1]) * (_exact(number) - low) / (
+            high - low
+        )
 
     return lambda start, stop: below(stop) - below(start)
 

@@ -17,9 +17,9 @@ from fairverify._ir.cells import CellSet
 from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical
+from fairverify._populations.declared.circuit import DrawStep, steps_of
 from fairverify._populations.declared.masses import NOTHING, PRECISION, CellMasses, Mass, is_zero
 from fairverify._populations.declared.population import DeclaredPopulation
-from fairverify._populations.declared.steps import DrawStep, steps_of
 
 _MOST_ENTRIES, _MOST_STEPS = 2_000_000, 2_000
 
@@ -55,15 +55,16 @@ def as_networks(population: DeclaredPopulation, parts: int) -> Networks | None:
     try:
         with ctx.workprec(PRECISION):
             built = [
-                builder.tables(at) if has else None for at, has in enumerate(population.defined)
+                builder.tables(place) if has else None
+                for place, has in enumerate(population.defined)
             ]
     except _TooLargeError:
         return None
     count, sizes = len(model.variables), dict[int, int]()
     for tables in filter(None, built):
-        for at, table in enumerate(tables[count:]):
-            sizes[at] = max(sizes.get(at, 0), len(table.rows[0]))
-    hidden = [Categorical(f"(step {at})", tuple(range(size))) for at, size in sizes.items()]
+        for place, table in enumerate(tables[count:]):
+            sizes[place] = max(sizes.get(place, 0), len(table.rows[0]))
+    hidden = [Categorical(f"(step {place})", tuple(range(size))) for place, size in sizes.items()]
     variables = (*model.variables, *hidden)
 
     def padded(values: Sequence[int], variable: int) -> Counts:
@@ -76,7 +77,7 @@ def as_networks(population: DeclaredPopulation, parts: int) -> Networks | None:
         return Network(
             tuple(None if t.parent is None else count + t.parent for t in tables),
             tuple(() if t.parent is None else padded(t.states, count + t.parent) for t in tables),
-            tuple(tuple(padded(row, at) for row in t.rows) for at, t in enumerate(tables)),
+            tuple(tuple(padded(row, place) for row in t.rows) for place, t in enumerate(tables)),
         )
 
     distributions = [None if tables is None else distribution(tables) for tables in built]
@@ -94,7 +95,7 @@ class _Builder:
 
     def tables(self, index: int) -> list[_Table]:
         """Those of the model's variables, and then of the hidden ones."""
-        circuit, hidden, own = self.population.circuit(index), list[_Table](), {}
+        circuit, hidden, by_variable = self.population.circuit(index), list[_Table](), {}
         self._entries = 0
         # By axis: the hidden variable whose cell settles its state, and the state for each cell.
         anchors: dict[int, tuple[int | None, Sequence[int]]] = {}
@@ -108,10 +109,10 @@ class _Builder:
                 taken = [by_state[state][0] for state in states]
             if axis in self._variable:
                 rows = [self._row(self._variable[axis], step.row, step.cells) for step in taken]
-                own[self._variable[axis]] = self._table(parent, rows)
-            for at, child in enumerate(circuit.children[axis]):
-                anchors[child] = parent, [step.onward[at] for step in taken]
-        return [*(own[at] for at in range(len(own))), *hidden]
+                by_variable[self._variable[axis]] = self._table(parent, rows)
+            for place, child in enumerate(circuit.children[axis]):
+                anchors[child] = parent, [step.onward[place] for step in taken]
+        return [*(by_variable[place] for place in range(len(by_variable))), *hidden]
 
     def _choice(
         self,

@@ -54,15 +54,15 @@ class DeclaredPopulation:
     def slices(self) -> list[Slice]:
         scale, slices = lcm(*{int(share.lower.denominator) for share in self.shares}), []
         index = -1
-        for each, share in zip(self.problem.slices, self.shares, strict=True):
-            index += each.rate == "positive"
+        for part, share in zip(self.problem.slices, self.shares, strict=True):
+            index += part.rate == "positive"
             if share.upper and not share.lower:
                 raise InputError(
-                    f"The group {group_name(each.group.values)} has a probability under 1e-100000, "
+                    f"The group {group_name(part.group.values)} has a probability under 1e-100000, "
                     "which is too small to weigh. Check the bands, the condition and the scales."
                 )
             slices.append(
-                Slice(each.group, each.rate, int(share.lower * scale), None, share, index)
+                Slice(part.group, part.rate, int(share.lower * scale), None, share, index)
             )
         return slices
 
@@ -107,8 +107,8 @@ class DeclaredPopulation:
         return self.circuit(index).mass(self.on_axes(box))
 
     def _circuit(self, index: int) -> Circuit:
-        own = self.problem.slices[index]
-        return self._circuits[self.problem.axes_of(own.rate)].within(own.box)
+        part = self.problem.slices[index]
+        return self._circuits[self.problem.axes_of(part.rate)].within(part.box)
 
     def _axis_cells(self, variable: int, cells: CellSet) -> CellSet:
         size = self.problem.model.variables[variable].size

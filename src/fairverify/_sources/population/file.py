@@ -65,8 +65,8 @@ class FileVariable:
     @cached_property
     def edges(self) -> tuple[Fraction, ...]:
         """Between its bins, if all of its cases have the same."""
-        own = {law.edges[1:-1] if isinstance(law, Bins) else () for _, law in self.cases}
-        return own.pop() if len(own) == 1 else ()
+        distinct = {law.edges[1:-1] if isinstance(law, Bins) else () for _, law in self.cases}
+        return distinct.pop() if len(distinct) == 1 else ()
 
 
 @dataclass(frozen=True)
@@ -227,6 +227,6 @@ class FileScope(SourceScope[PopulationFile]):
         return self.source.index_of[column]
 
     def variable(self, column: int) -> Variable:
-        own = self.source.variables[column]
-        levels = tuple(own.levels.values()) if own.is_text else None
-        return Numeric(own.name, ()) if levels is None else Categorical(own.name, levels)
+        written = self.source.variables[column]
+        levels = tuple(written.levels.values()) if written.is_text else None
+        return Numeric(written.name, ()) if levels is None else Categorical(written.name, levels)

@@ -188,9 +188,9 @@ def utf8_blocks(
                 f"Line {lines + 1:,} of {name} is not valid {encoding} text. "
                 "Correct it, or name the file's encoding with --encoding."
             ) from error
-        if (at := text.find(b"\0")) >= 0:
+        if (offset := text.find(b"\0")) >= 0:
             raise InputError(
-                f"Line {lines + _line_count(text[:at]) + 1:,} of {name} holds binary "
+                f"Line {lines + _line_count(text[:offset]) + 1:,} of {name} holds binary "
                 "data. Give a table in a known format, such as CSV, or name its --encoding."
             )
         yield text if lines else text.removeprefix(codecs.BOM_UTF8)

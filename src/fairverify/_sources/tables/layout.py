@@ -185,8 +185,8 @@ def _attempt(
     naming = [row for row in wide[:20] if hits_among(row.cells, expected) > hits]
     if len(naming) == 1 and not _numbers(naming[0]):
         header, hits = naming[0], hits_among(naming[0].cells, expected)
-    at = rows.index(header)
-    return _Attempt(separator, aligned, rows[:at], header, rows[at + 1 :], hits)
+    place = rows.index(header)
+    return _Attempt(separator, aligned, rows[:place], header, rows[place + 1 :], hits)
 
 
 def _split(lines: list[str], separator: str, *, aligned: bool) -> list[_Row]:
@@ -300,10 +300,10 @@ def _given_names(rows: list[_Row], names: Sequence[str], name: str) -> list[str]
 
 def _descriptions(rows: list[_Row], markers: Sequence[str]) -> Iterator[_Row]:
     """The first rows, as long as nothing in them could be a case's value."""
-    for at, row in enumerate(rows[:_MOST_DESCRIPTIONS]):
+    for place, row in enumerate(rows[:_MOST_DESCRIPTIONS]):
         if _numbers(row) or any(cell.strip() in markers for cell in row.cells):
             return
-        columns = list(_columns_under(row, rows[at + 1 :]))
+        columns = list(_columns_under(row, rows[place + 1 :]))
         words = [cell for cell, _, numeric in columns if numeric]
         over_categories = {
             cell
@@ -315,7 +315,7 @@ def _descriptions(rows: list[_Row], markers: Sequence[str]) -> Iterator[_Row]:
         if len(words) == 1 and over_categories:
             is_telling |= any(map(str.isalpha, words[0]))
         recurs = any(cell in values and len(set(values)) > 1 for cell, values, _ in columns)
-        if recurs or not is_telling or any(each.cells == row.cells for each in rows[at + 1 :]):
+        if recurs or not is_telling or any(each.cells == row.cells for each in rows[place + 1 :]):
             return
         yield row
 

@@ -17,8 +17,8 @@ from fairverify._sources.tables.values import LEADING_ZERO, Spelling
 def markers_of(column: object, markers: Sequence[str]) -> list[str]:
     """The texts that mean missing in a column. `age=999` stands for 999 in that column alone."""
     scoped = (marker.rpartition("=") for marker in markers)
-    own = [text for name, _, text in scoped if name and folded(name) == folded(str(column))]
-    return [text.strip() for text in (*markers, *own)]
+    its_own = [text for name, _, text in scoped if name and folded(name) == folded(str(column))]
+    return [text.strip() for text in (*markers, *its_own)]
 
 
 def unmarked(
@@ -41,8 +41,8 @@ def unmarked_frame(frame: Any, markers: Sequence[str]) -> Any:
     if is_a(frame, "polars", "DataFrame"):
         return frame.with_columns(unmarked(each, each.name, markers) for each in frame)
     frame = frame.copy(deep=False)
-    for at in range(frame.shape[1]):
-        frame.isetitem(at, unmarked(frame.iloc[:, at], frame.columns[at], markers))
+    for place in range(frame.shape[1]):
+        frame.isetitem(place, unmarked(frame.iloc[:, place], frame.columns[place], markers))
     return frame
 
 

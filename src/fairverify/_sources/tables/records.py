@@ -121,8 +121,8 @@ class RecordReader:
         data = np.frombuffer(text, np.uint8)
         starts = np.concatenate([[0], shape.stops[:-1]])
         starts = starts[shape.stops - starts > len(header)]
-        for at, byte in enumerate(header[:200]):
-            starts = starts[data[starts + at] == byte]
+        for offset, byte in enumerate(header[:200]):
+            starts = starts[data[starts + offset] == byte]
             if not len(starts):
                 return False
         return bool(header)
@@ -234,15 +234,15 @@ def _split_footer(text: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
     """The end of a file without its footer, and the lines of that footer that hold something."""
     tail = text[-200_000:].splitlines(keepends=True)[len(text) > 200_000 :][-_MOST_FOOTER_LINES:]
     cut, footer = len(tail), list[str]()
-    for at in reversed(range(len(tail))):
-        cells = _cells(tail[at], layout)
+    for line in reversed(range(len(tail))):
+        cells = _cells(tail[line], layout)
         if cells is None:
             break
         if cells:
-            set_apart = len(cells) == 1 and _is_set_apart(tail[:at], layout)
+            set_apart = len(cells) == 1 and _is_set_apart(tail[:line], layout)
             if not (_is_total(cells, text) or _is_remark(cells, set_apart, layout)):
                 break
-            cut = at
+            cut = line
             footer.insert(0, " ".join(cells))
     return (text[: -sum(map(len, tail[cut:]))] if footer else text), footer
 

@@ -67,10 +67,10 @@ class Batch(ABC):
             if not any(note.startswith(start) for note in self.table.notes):
                 self.table.note(f"{start}{text}, which was passed over as no tree tests it.")
         if None in numbers:
-            at = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
-            value = coded.values[coded.codes[at]]
+            misfit = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
+            value = coded.values[coded.codes[misfit]]
             raise InputError(
-                f"{self.table.place(self.start + int(rows[at]))}: column {column!r} holds "
+                f"{self.table.place(self.start + int(rows[misfit]))}: column {column!r} holds "
                 f"{excerpt(value)}, {spelling.objection(value)}"
             )
         self.note_conversions(column, coded.values)

@@ -114,11 +114,13 @@ class Spelling:
         Text matches the same text. Failing that, `True`, `1` and `1.0` match a known number or
         truth value, or the only known text that spells one plainly.
         """
-        texts = {option: at for at, option in enumerate(known) if isinstance(option, str)}
-        for at, option in enumerate(known):
+        texts = {option: place for place, option in enumerate(known) if isinstance(option, str)}
+        for place, option in enumerate(known):
             if isinstance(option, IntervalText):
-                texts |= dict.fromkeys(option.spellings, at)
-        numbers = {option: at for at, option in enumerate(known) if not isinstance(option, str)}
+                texts |= dict.fromkeys(option.spellings, place)
+        numbers = {
+            option: place for place, option in enumerate(known) if not isinstance(option, str)
+        }
         spelled = _spelled_numbers(texts)
 
         def position(value: Value | None) -> int | None:
@@ -173,11 +175,11 @@ def _spelled_numbers(texts: dict[str, int]) -> dict[int | float | None, int | No
     """The position of each number that exactly one of the texts spells."""
     positions: dict[int | float | None, int | None] = {}
     plain = Spelling()
-    for text, at in texts.items():
+    for text, place in texts.items():
         number = plain._exact(text)
         # `get_dummies` on a file with spaces after its separators writes "x_ 1".
         usable = number not in positions and _is_plain(text.removeprefix(" "))
-        positions[number] = at if usable else None
+        positions[number] = place if usable else None
     return positions
 
 
