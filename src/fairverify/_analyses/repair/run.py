@@ -136,8 +136,8 @@ class _Search:
             written = self.writer.write(forest.sign * fit.scores)
             repaired = _with_leaves(self.dataset, written)
             if written.reading.estimator is not None:
-                inputs = replace(repaired.inputs, problem=repaired.problem)
-                compare_with_predict(written.reading, inputs, ReadingNotes())
+                loaded = replace(repaired, reading=written.reading, findings=ReadingNotes())
+                compare_with_predict(loaded)
             decisions = people_of(repaired, self.options, scored=False).favoured
             if not _agree(fit.margins, decisions):
                 raise RuntimeError("The saved model does not decide as the repair that was chosen.")
