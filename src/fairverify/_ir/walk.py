@@ -1,7 +1,6 @@
 """Iterative walks over a model's trees: symbolically into boxes, and concretely for rows."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +9,7 @@ from fairverify._ir.cells import Box, cell_flags
 from fairverify._ir.model import LEAF, Model, Tree
 from fairverify._ir.variables import all_cells
 
-# So few rows are quicker one at a time.
-_FEW_ROWS = 16
+_MANY_NODES, _FEW_TESTS = 1_000, 64
 
 
 def leaf_boxes(model: Model, tree: Tree) -> Iterator[tuple[int, Box]]:
@@ -31,35 +29,32 @@ def leaf_boxes(model: Model, tree: Tree) -> Iterator[tuple[int, Box]]:
 
 
 def leaves_reached(model: Model, tree: Tree, cells: CellColumns) -> Ints:
-    """The leaf at which each row ends. All rows descend together, a level at a time."""
-    if len(cells[0]) <= _FEW_ROWS:
-        return np.array(
-            [_leaf_of(model, tree, cells, row) for row in range(len(cells[0]))], np.int32
-        )
-    reached = np.zeros(len(cells[0]), np.int32)
-    moving = np.flatnonzero(tree.split[reached] != LEAF)
-    while len(moving):
-        moving = moving[tree.split[reached[moving]].argsort(kind="stable")]
-        nodes = reached[moving]
-        tests, goes_left = tree.split[nodes], np.empty(len(moving), np.bool_)
-        ends = np.flatnonzero(np.diff(tests, prepend=LEAF, append=LEAF)).tolist()
-        for start, stop in pairwise(ends):
-            split = model.splits[tests[start]]
-            flags = cell_flags(split.left, model.variables[split.variable].size)
-            goes_left[start:stop] = flags.take(cells[split.variable].take(moving[start:stop]))
-        reached[moving] = nodes = np.where(goes_left, tree.left[nodes], tree.right[nodes])
-        moving = moving[tree.split[nodes] != LEAF]
-    return reached
+    """The leaf at which each row ends."""
 
-
-def _leaf_of(model: Model, tree: Tree, cells: CellColumns, row: int) -> int:
-    node = 0
-    while (number := tree.split[node]) != LEAF:
+    def goes_left(number: int, rows: Ints) -> Bools:
         split = model.splits[number]
-        node = (tree.left if split.left >> int(cells[split.variable][row]) & 1 else tree.right)[
-            node
-        ]
-    return node
+        flags = cell_flags(split.left, model.variables[split.variable].size)
+        return flags.take(cells[split.variable].take(rows))
+
+    reached = np.zeros(len(cells[0]), np.int32)
+    if len(tree.split) > _MANY_NODES and len(np.unique(tree.split[:_MANY_NODES])) < _FEW_TESTS:
+        # A linear term has far more nodes than tests, so its rows descend a level at a time.
+        while len(rows := np.flatnonzero((tests := tree.split[reached]) != LEAF)):
+            for number in np.flatnonzero(np.bincount(tests[rows])).tolist():
+                asked = np.flatnonzero(tests == number)
+                nodes, left = reached[asked], goes_left(number, asked)
+                reached[asked] = np.where(left, tree.left[nodes], tree.right[nodes])
+        return reached
+    pending = [(0, np.arange(len(reached)))]
+    while pending:
+        node, rows = pending.pop()
+        if tree.split[node] == LEAF:
+            reached[rows] = node
+        elif len(rows):
+            left = goes_left(tree.split[node], rows)
+            pending.append((tree.left[node], rows.compress(left)))
+            pending.append((tree.right[node], rows.compress(~left)))
+    return reached
 
 
 def favoured_rows(model: Model, cells: CellColumns) -> Bools:
