@@ -241,9 +241,9 @@ def _marks(result: PopulationResult, found: Assessment) -> list[Mark]:
     for group, rate in rated:
         if ratio := Bound.exactly(S.One) if group is reference else quotient(rate, base):
             verdict = found.settled(policy.judge("disparate_impact", ratio))
-            figures = text.percent(rate), text.span(ratio, policy.min_ratio)
+            name, shown = group_values(group.group), text.span(ratio, policy.min_ratio)
             low, high = float(ratio.lower), float(ratio.upper)
             ends = low if text.is_narrow(ratio) else None, low, high
             judged = None if group is reference else verdict
-            marks.append(Mark(group_values(group.group), group.rows, *figures, *ends, judged))
+            marks.append(Mark(name, group.rows, text.percent(rate), shown, *ends, judged))
     return marks
