@@ -25,7 +25,7 @@ _STOPS = {
     "size-limit": "the recorded partition reached its size limit",
     "tolerance": "they are within --tolerance",
     "skipped": "no proof was near, and there was no time for draws",
-    "stalled": "the search had stopped narrowing them; --tolerance 0 asks it to go on",
+    "stalled": "the proof was kept brief; --tolerance asks for narrower ones",
     "decided": "the verdict was decided; --tolerance 0 asks for exact values",
 }
 _DRAWS_STOPS = {

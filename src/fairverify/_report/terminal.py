@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich import table as rich_table
 from rich.console import Console
@@ -50,8 +51,9 @@ def _line(text: str, style: str = "") -> Line:
 
 def _labelled(items: Sequence[tuple[str, str]], style: str = "dim") -> Iterator[Line]:
     width = max([8, *(len(label) for label, _ in items)])
-    for label, text in items:
-        yield Line.assemble(_line(f"{label:<{width}} ", style), _line(text))
+    for label, run in groupby(items, key=lambda item: item[0]):
+        for index, (_, text) in enumerate(run):
+            yield Line.assemble(_line(f"{'' if index else label:<{width}} ", style), _line(text))
 
 
 def _headline(headline: Headline, prefix: str = "") -> Iterator[Line]:
