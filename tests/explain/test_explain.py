@@ -271,7 +271,8 @@ def test_the_command_writes_a_model_for_the_others(tmp_path):
     assert out.read_bytes() == written
     assert len(summary["rules"]) == len(json.loads(written)["rules"])
     assert summary["search"]["tree_accuracy"] == "out-of-bag"
-    verified = run("exact", out, data, "--sensitive", "sex", "--population", "per-split")
+    flags = ["--sensitive", "sex", "--positive", "1", "--population", "per-split"]
+    verified = run("exact", out, data, *flags)
     assert verified.code in (0, 1)
     assert "describes the rules" in verified.out
     assert "also an input" in run(*command, "--out", data).err

@@ -124,7 +124,12 @@ def test_a_called_model_that_reads_the_attribute(fair):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [([], "--sensitive"), (["--sensitive", "sx"], "Did you mean"), (["--skip", "x"], "--skip")],
+    [
+        ([], "--sensitive"),
+        (["--sensitive", "sx"], "Did you mean"),
+        (["--skip", "x"], "--skip"),
+        ([*FLAGS, "--by", "jb"], "jb"),
+    ],
 )
 def test_bad_input_is_no_verdict(unfair, flags, cause):
     outcome = run("review", *unfair, *flags)

@@ -82,7 +82,8 @@ class Review(Gating):
         documents = {name: document_of(part) for name, part in self.parts.items()}
         if repair := documents.get("repair"):
             # Its verdict is on another model, and must not be taken for one on this.
-            found = f"The verdict is on the model as it is, and {repair.headline.gloss}."
+            found = "The verdict is on the model as it is"
+            found += "." if self.parts["repair"].exit_code else f", but {repair.headline.gloss}."
             headline = Headline(None, "", found, repair.headline.reasons)
             documents["repair"] = replace(repair, headline=headline)
         return documents

@@ -79,8 +79,9 @@ def _run(model: object, data: object, options: Options, stated: set[str]) -> "Re
             try:
                 parts[name] = _part(name, given, options.question, parts)
             except InputError as error:
-                # The first part is the least demanding, so what it refuses is bad input.
-                if not parts:
+                # The first part is the least demanding, so what it refuses is bad input. So are
+                # columns to search that cannot be searched.
+                if not parts or (name == "segments" and "by" in given):
                     raise
                 skipped[name] = str(error)
     finally:

@@ -162,8 +162,9 @@ class Subject:
         facts = [people, *(f"{role} {name}" for role, name in roles if name)]
         source = "Table" if table.rows else "People"
         model_name, table_name = (f"{name}: " if name else "" for name in (model.name, table.name))
+        what = model.description if model.kind == "column" else f"{model.description}, {size}"
         return [
-            ("Model", f"{model_name}{model.description}, {size}; {outcome}"),
+            ("Model", f"{model_name}{what}; {outcome}"),
             *([("Called", self.why_called())] if model.reason else []),
             *([(source, table_name + ", ".join(facts))] if table.rows or table.name else []),
             *([("Given", self.condition())] if self.given else []),
