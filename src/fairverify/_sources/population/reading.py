@@ -295,7 +295,9 @@ def _listed(given: Any) -> _Listed:
     """Numbers are GMP's fractions, which are hashed and sorted many times faster than Python's."""
     if isinstance(given, Decimal) and given.is_nan():
         return None
-    listed: _Listed = given if isinstance(given, str | bool) else mpq(_number(given))
+    if isinstance(given, str | bool):
+        return given
+    listed: _Listed = mpq(given if type(given) is int and abs(given) < 2**63 else _number(given))
     return listed
 
 
