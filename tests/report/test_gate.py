@@ -46,7 +46,7 @@ def test_one_config_serves_exact_and_audit(gate, tmp_path):
     shared, own = "sensitive = 'g'\nreference = ['g=a']\nscores = 'x'", "min-share = 0.2\ntop = 1"
     dropping = gate(5, "--config", written(tmp_path, "c.toml", f"{shared}\n{own}"))
     assert dropping.code == 2
-    assert "cannot honour the config's top" in dropping.err
+    assert "cannot honour the config's min-share" in dropping.err
     config = written(tmp_path, "c.toml", f"{shared}\n[audit]\n{own}")
     report = gate(5, "--config", config, "--json", "--html", tmp_path / "page.html")
     assert report.code == 1
