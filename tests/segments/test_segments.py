@@ -194,6 +194,57 @@ def test_a_pass_must_survive_the_few_in_a_segment():
     assert fairverify.segments(frame, **ASKED, by="job", min_group_size=30).exit_code == 0
 
 
+def test_a_pass_must_survive_the_unknown_in_a_segment():
+    frame = staff(20_000)
+    frame.loc[::7, "sex"] = None
+    assert fairverify.segments(frame, **ASKED).exit_code == 0
+    refused = frame.eval("job == 'sales' and age <= 35 and sex == 'F'")
+    frame.loc[refused, ["sex", "hired"]] = None, 0
+    found = fairverify.segments(frame, **ASKED)
+    assert found.exit_code == 3
+    assert all(words in said(found) for words in ("job == 'sales'", "--as-is sex"))
+    assert fairverify.segments(frame, **ASKED, as_is="sex").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("branch", [*range(100, 160)]),
+        ("branch_id", [f"b{number}" for number in range(60)]),
+        ("score", [-1, *np.linspace(300.5, 850.5, 59)]),
+    ],
+)
+def test_one_value_inside_a_bin_is_found(name, values):
+    frame = staff(20_000).assign(**{name: np.random.default_rng(3).choice(values, 20_000)})
+    assert fairverify.segments(frame, **ASKED).exit_code == 0
+    where = f"{name} == {values[0]!r}"
+    first = fairverify.segments(hurt(frame, where, keep=0), **ASKED).segments[0]
+    assert (first.where, first.significant) == (where, True)
+    assert first.rows == frame.eval(where).sum()
+
+
+@pytest.mark.parametrize("form", ["day", "second", "utc", "text"])
+def test_a_period_is_found_and_audit_takes_its_condition(form):
+    frame, start = staff(), pd.Timestamp("2020-01-01", tz="UTC" if form == "utc" else None)
+    seconds = pd.to_timedelta(np.random.default_rng(3).integers(0, 10**8, len(frame)), "s")
+    frame["filed"] = start + (seconds if form == "second" else seconds.floor("D"))
+    frame = hurt(frame, "filed.dt.year == 2021")
+    if form == "text":
+        frame["filed"] = frame["filed"].astype(str)
+    first = fairverify.segments(frame, **ASKED).segments[0]
+    above, up_to = first.where.split("'")[1::2]
+    assert first.significant
+    assert "2020-10" < above < "2021-04" < "2021-10" < up_to < "2022-04"
+    dates = pd.to_datetime(frame["filed"])
+    for given, rows in [
+        (first.where, first.rows),
+        ("filed >= '2021-01-01' and '2022-01' > filed", (dates.dt.year == 2021).sum()),
+    ]:
+        groups = fairverify.audit(frame, **ASKED, given=given).to_dict()["views"][0]["groups"]
+        assert sum(group["rows"] for group in groups) == rows
+    assert first.rows == dates.between(above, up_to, inclusive="right").sum()
+
+
 @pytest.mark.parametrize("rows", ["index < 150", "sex == 'F'"])
 def test_comparing_nothing_is_no_pass(rows):
     assert fairverify.segments(staff().query(rows), **ASKED, by="region").exit_code == 3

@@ -3,9 +3,10 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from fairverify._ir.arrays import Floats, Ints, narrow
 from fairverify._ir.variables import Categorical
 from fairverify._models.prediction.rows import cores
 from fairverify._sources.tables.table import Table
+
+Made = TypeVar("Made")
 
 # The most values that are held as floats at once.
 _VALUES_A_PASS = 50_000_000
@@ -37,6 +40,8 @@ class Binned(Axis):
     # Each bin's value, if none holds more than one.
     values: tuple[float, ...] = ()
     is_identifier: bool = False
+    # Where the numbers are only places in this list.
+    dates: tuple[str, ...] = ()
 
 
 def attribute_columns(dataset: Dataset) -> set[str]:
@@ -50,25 +55,27 @@ def attribute_columns(dataset: Dataset) -> set[str]:
     return found
 
 
-def read_binned(
-    people: People, names: Sequence[str], bins: int, least: int, notes: list[str]
-) -> list[Binned]:
-    """Bin some columns. Levels of under `least` people are joined, and not named."""
-    table, size, found = people.dataset.table, people.dataset.problem.size, list[Binned]()
-    step, heads = max(_VALUES_A_PASS // size, 1), head_counts(people)
-
-    def binned(column: Column) -> Binned:
-        values = column.values if len(people.rows) == size else column.values[people.rows]
-        if isinstance(column.variable, Categorical):
-            levels = [*map(str, column.variable.categories), None]
-            codes = np.nan_to_num(values, nan=len(levels) - 1).astype(np.intp)
-            return of_levels(column.name, codes, levels, least, heads)
-        return _of_numbers(replace(column, values=values), bins, table, heads)
-
+def from_columns(
+    people: People, names: Sequence[str], notes: list[str], make: Callable[[Column], Made]
+) -> list[Made]:
+    """Make something of these people's values in each column, a few columns at a time."""
+    table, size, found = people.dataset.table, people.dataset.problem.size, list[Made]()
+    step, rows = max(_VALUES_A_PASS // size, 1), people.rows
     with ThreadPoolExecutor(cores()) as pool:
         for start in range(0, len(names), step):
-            found += pool.map(binned, _readable(table, names[start : start + step], notes))
+            columns = _readable(table, names[start : start + step], notes)
+            kept = (c if len(rows) == size else replace(c, values=c.values[rows]) for c in columns)
+            found += pool.map(make, kept)
     return found
+
+
+def binned(people: People, bins: int, least: int, column: Column) -> Binned:
+    """Levels of under `least` people are joined, and not named."""
+    if not isinstance(column.variable, Categorical):
+        return _of_numbers(column, bins, people.dataset.table, head_counts(people))
+    levels = [*map(str, column.variable.categories), None]
+    codes = np.nan_to_num(column.values, nan=len(levels) - 1).astype(np.intp)
+    return of_levels(column.name, codes, levels, least, head_counts(people))
 
 
 def head_counts(people: People) -> Floats | None:

@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from fairverify._errors import InputError, suggestion
@@ -67,6 +68,7 @@ NAME: /[^\W\d]\w*/
 """
 _WORDS = {"and", "or", "not", "in", "is", "missing", "true", "false"}
 _LARGEST = 10**100
+_DATE = re.compile(r"(\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:[\d:.]+)?)?)(?:Z|\+00:00)?")
 _VALUES = ("sum", "product", "negative", "number", "text", "name")
 
 
@@ -253,6 +255,8 @@ class _Reader:
         if operator in ("=", "==", "!="):
             return Not(self.equal(left, right)) if operator == "!=" else self.equal(left, right)
         low, high = (left, right) if operator[0] == "<" else (right, left)
+        if dated := _between_dates(low, high, or_equal="=" in operator):
+            return dated
         difference = self.number(low).plus(self.number(high), -1)
         return self.at_most(difference, "<=" if "=" in operator else "<")
 
@@ -305,6 +309,29 @@ def _on_one_column(term: Term, weight: Fraction, sign: Sign, bound: Fraction) ->
     if sign == "<" and below == above:
         below, above = math.nextafter(below, -math.inf), math.nextafter(above, math.inf)
     return Among(term.column, ((-math.inf, below) if weight > 0 else (above, math.inf),))
+
+
+def as_dates(texts: Sequence[Value]) -> Any:
+    """Read ISO dates, with or without a time of day. None unless all of them are."""
+    if not all(_DATE.fullmatch(str(text)) for text in texts):
+        return None
+    try:
+        return np.array([_DATE.sub(r"\1", str(text)) for text in texts], "datetime64[us]")
+    except ValueError:
+        return None
+
+
+def _between_dates(low: _Value, high: _Value, *, or_equal: bool) -> Among | None:
+    """None unless one side is a column of dates, and the other a date."""
+    column, text = (low, high) if isinstance(low, _Category) else (high, low)
+    if not (isinstance(column, _Category) and isinstance(text, str)):
+        return None
+    if (dates := as_dates([*column.variable.categories, text])) is None:
+        return None
+    is_met = dates[:-1] < dates[-1] if column is low else dates[:-1] > dates[-1]
+    is_met |= or_equal & (dates[:-1] == dates[-1])
+    runs = np.flatnonzero(np.diff(is_met, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return Among(column.column, tuple((first, stop - 1) for first, stop in runs))
 
 
 def _same_category(left: _Category, right: _Category) -> Formula:

@@ -4,12 +4,20 @@ A number's cells will not do here: they are as fine or as coarse as the model ha
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from fairverify._analyses.proxies.findings import Use
-from fairverify._binding.bins import Binned, attribute_columns, head_counts, of_levels, read_binned
+from fairverify._binding.bins import (
+    Binned,
+    attribute_columns,
+    binned,
+    from_columns,
+    head_counts,
+    of_levels,
+)
 from fairverify._binding.people import People
 from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
@@ -43,7 +51,7 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
     dataset, heads = people.dataset, head_counts(people)
     problem, sources = dataset.problem, dataset.schema.sources
     sensitive = {index for attribute in problem.attributes for index in attribute.variables}
-    binned: list[tuple[Binned, int | None]] = []
+    found: list[tuple[Binned, int | None]] = []
     inputs: dict[str, int] = {}
     for index, variable in enumerate(problem.model.variables):
         if index in sensitive:
@@ -53,15 +61,16 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
         else:
             levels = [*map(value_text, variable.categories), "(unseen)", None]
             cells = problem.cells[index][people.rows]
-            binned.append((of_levels(variable.name, cells, levels, 1, heads), index))
+            found.append((of_levels(variable.name, cells, levels, 1, heads), index))
     taken = {dataset.label, dataset.weight, *dataset.table.unnamed, *attribute_columns(dataset)}
     taken.update(source.column for source in sources.values())
     taken.update(column for block in dataset.schema.blocks for column in block.columns)
     taken.update(column for shares in people.shares for column in shares.values)
     names = [*inputs, *(name for name in dataset.table.columns if name not in taken)]
-    binned += [(b, inputs.get(b.name)) for b in read_binned(people, names, _FEW_VALUES, 1, notes)]
+    others = from_columns(people, names, notes, partial(binned, people, _FEW_VALUES, 1))
+    found += [(column, inputs.get(column.name)) for column in others]
     tested, columns = set(problem.model.tested), []
-    for column, place in binned:
+    for column, place in found:
         codes, conditions, request = column.codes, *_conditions(column, dataset.table)
         if column.is_identifier:
             codes, conditions = np.zeros_like(codes), []

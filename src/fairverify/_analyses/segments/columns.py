@@ -1,25 +1,35 @@
 """The columns that are searched, and their conditions in the language of `--given`."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
-from fairverify._binding.bins import Binned, attribute_columns, read_binned
+from fairverify._binding.bins import Binned, attribute_columns, binned, from_columns, head_counts
+from fairverify._binding.columns import Column
 from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Span
 from fairverify._errors import InputError, listing
-from fairverify._ir.arrays import Ints
+from fairverify._ir.arrays import Ints, narrow
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import RecordedModel
+from fairverify._ir.variables import Categorical, Numeric
 from fairverify._options import Options
-from fairverify._sources.conditions import quoted, quoted_name
+from fairverify._sources.conditions import as_dates, quoted, quoted_name
 
 # A column restates another if each gives the other away for this share of the rows.
 _RESTATES = 0.999
+# A value that so many people share identifies nobody.
+_CROWD = 30
 
 
 def searched_columns(
     people: People, options: Options, least: int, notes: list[str]
-) -> list[Binned]:
-    """Read the columns of `--by`, or else all that can describe a segment."""
+) -> tuple[list[Binned], list[Binned]]:
+    """Read the columns of `--by`, or else all that can describe a segment.
+
+    The second list has the single values that the first hides, such as a branch's number in a bin.
+    """
     dataset, problem, table = people.dataset, people.problem, people.dataset.table
     taken = {dataset.label, dataset.weight, *attribute_columns(dataset)}
     if isinstance(problem.model, RecordedModel):
@@ -31,11 +41,13 @@ def searched_columns(
             "columns that describe people."
         )
     names = named or [name for name in table.columns if name not in taken | table.unnamed]
-    columns = read_binned(people, names, options.segments.bins, least, notes)
+    columns = from_columns(
+        people, names, notes, partial(_read, people, options.segments.bins, least)
+    )
     roles = [attribute.codes for attribute in problem.attributes] + [people.favoured.view(np.int8)]
     roles += [] if problem.labels is None else [problem.labels]
     skipped: dict[str, list[Binned]] = {}
-    for column in columns:
+    for column, _ in columns:
         if not named and column.is_identifier:
             reason = "they identify people"
         elif not named and any(_restates(column, codes) for codes in roles):
@@ -48,7 +60,30 @@ def searched_columns(
         notes.append(f"Not searched, since {reason}: {listing(c.name for c in left_out)}.")
     if not kept:
         raise InputError(" ".join(["No column is left to make segments of.", *notes]))
-    return kept
+    return kept, [singles for _, singles in columns if singles and singles.spans]
+
+
+def _read(people: People, bins: int, least: int, column: Column) -> tuple[Binned, Binned | None]:
+    variable, found = column.variable, binned(people, bins, least, column)
+    if isinstance(variable, Categorical):
+        dates = as_dates(variable.categories) if len(variable.categories) > bins else None
+        if dates is not None and (dates[:-1] < dates[1:]).all():
+            places = binned(people, bins, least, replace(column, variable=Numeric(column.name, ())))
+            found = replace(places, dates=tuple(map(str, variable.categories)))
+        elif not found.is_identifier:
+            return found, None
+        return found, binned(people, bins, max(least, _CROWD), column)
+    if found.values:
+        return found, None
+    is_whole = (column.values == np.rint(column.values)) & (abs(column.values) < 2**53)
+    numbers, places = np.unique(column.values[is_whole], return_inverse=True)
+    codes = np.full(len(is_whole), len(numbers))
+    codes[is_whole] = places
+    is_named = np.bincount(codes, head_counts(people), len(numbers) + 1) >= max(least, _CROWD)
+    is_named[-1] = False
+    count, values = int(is_named.sum()), tuple(numbers[is_named[:-1]].tolist())
+    codes = narrow(np.where(is_named, is_named.cumsum() - 1, count), count + 1).take(codes)
+    return found, Binned(codes, 0, count, count + 1, column.name, (), values=values)
 
 
 def _restates(column: Binned, codes: Ints) -> bool:
@@ -63,27 +98,22 @@ def _restates(column: Binned, codes: Ints) -> bool:
 
 
 def condition(column: Binned, span: Span) -> str:
-    name = quoted_name(column.name)
-    first, last = span
+    name, (first, last) = quoted_name(column.name), span
+    if first == last < len(column.values):
+        return f"{name} == {_number(column, column.values[first], column.values[first])}"
     if first >= column.bins:
         level = column.names[first - column.bins]
         return f"{name} is missing" if level is None else f"{name} == " + quoted("'", level)
-    if first == last and column.values:
-        return f"{name} == {value_text(column.values[first])}"
-    above = _cut(*column.borders[first - 1]) if first else None
-    up_to = _cut(*column.borders[last]) if last < len(column.borders) else None
-    if above and up_to:
-        return f"{above} < {name} <= {up_to}"
-    return (
-        f"{name} > {above}"
-        if above
-        else f"{name} <= {up_to}"
-        if up_to
-        else f"{name} is not missing"
-    )
+    above = _number(column, *column.borders[first - 1]) if first else None
+    if last == len(column.borders):
+        return f"{name} > {above}" if above else f"{name} is not missing"
+    up_to = f"{name} <= {_number(column, *column.borders[last])}"
+    return f"{above} < {up_to}" if above else up_to
 
 
-def _cut(below: float, above: float) -> str:
-    """Write the shortest number from `below` to just under `above`."""
+def _number(column: Binned, below: float, above: float) -> str:
+    """Write the shortest number from `below` to just under `above`, or else `below`."""
+    if column.dates:
+        return quoted("'", column.dates[int(below)])
     rounded = (float(f"{x:.{digits}g}") for digits in range(1, 18) for x in (below, above))
-    return value_text(next(cut for cut in rounded if below <= cut < above) + 0.0)
+    return value_text(next((cut for cut in rounded if below <= cut < above), below) + 0.0)

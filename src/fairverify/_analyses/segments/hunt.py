@@ -12,7 +12,6 @@ import numpy as np
 
 from fairverify._analyses.segments.columns import condition
 from fairverify._analyses.segments.report import Count, Finding, Interval
-from fairverify._assumptions import Answer
 from fairverify._binding.bins import Binned, head_counts
 from fairverify._clock import Clock
 from fairverify._engines.segments.axes import Segment, rows_inside, segment_count
@@ -23,7 +22,6 @@ from fairverify._ir.bound import rational
 from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.proportions import Evidence, Proportion, least_ratio
-from fairverify._models.prediction.rows import cores
 
 # Two segments are near copies if this share of the rows in either are in both.
 _NEAR_COPY = 0.5
@@ -31,8 +29,6 @@ _NEAR_COPY = 0.5
 _FOR_LONGEST = 0.85
 # Up to this limit, a pair that is on it one way round is well clear of it the other way.
 _ONE_WAY = Fraction(9, 10)
-# A few people never show anything without an allowance for chance.
-USUAL_CONFIDENCE = 0.95
 # A finding, and the rows of its segment.
 Placed = tuple[Finding, Bools]
 
@@ -91,13 +87,19 @@ def views_of(whole: Comparisons, least: int) -> Iterator[View]:
 
 
 class Hunt:
-    """Half the chance of error goes to the whole table, and half to the comparisons in segments."""
+    """Divides a `chance` of error among the comparisons, or with `face_value` allows for none."""
 
     def __init__(
-        self, whole: Comparisons, space: Space[Binned], views: Sequence[View], clock: Clock
+        self,
+        space: Space[Binned],
+        views: Sequence[View],
+        clock: Clock,
+        jobs: int,
+        chance: float,
+        *,
+        face_value: bool,
     ) -> None:
-        self.whole, self.columns, self.views = whole, space.axes, views
-        jobs, depth = whole.options.budget.jobs or cores(), len(space.combinations)
+        self.columns, self.face_value, depth = space.axes, face_value, len(space.combinations)
         self.searches = {v: Search(space, v.target, jobs, clock) for v in views if v.target.bars}
         self.is_complete = not clock.ran_out
         self.tested, comparisons = np.zeros((2, depth))
@@ -108,7 +110,6 @@ class Hunt:
             comparisons += search.tested * view.share_of_pairs if self.is_complete else most
         shares = np.full(depth, (1 - _FOR_LONGEST) / max(depth - 1, 1))
         shares[-1] = 1 - shares[:-1].sum()
-        chance = (1 - (whole.confidence or USUAL_CONFIDENCE)) / 2
         # By number of conditions, the chance that each end of an interval is wrong.
         self.tails = np.minimum.accumulate(chance * shares / np.maximum(comparisons, 1))
 
@@ -133,20 +134,6 @@ class Hunt:
                 kept = _folded([*kept, *(found for found in shorter if found[0].significant)])
         return [finding for finding, _ in kept]
 
-    def answer(self, findings: Sequence[Finding]) -> Answer:
-        """Give the verdict, with `holds` for `none-found`. Significant findings come first."""
-        if self.whole.groupings and self.whole.judgement.verdict == "violated":
-            return self.whole.answer
-        if findings and (first := findings[0]).significant:
-            who = f"for {group_name(first.group)} " if first.group else ""
-            return Answer("violated", f"{who}where {first.where}")
-        if not self.is_complete:
-            return Answer("undecided", "time ran out")
-        alone = self.views[: len(self.whole.people.problem.attributes)]
-        if self.tested.any() and all(view.target.bars for view in alone):
-            return Answer("holds")
-        return Answer("undecided", "nothing can be compared")
-
     def _tested(self, view: View, segment: Segment) -> list[Placed]:
         """Give the group that does worst in a segment, and any other that clearly falls short."""
         where = " and ".join(condition(self.columns[at], span) for at, span in segment.items())
@@ -169,7 +156,7 @@ class Hunt:
             if (name := group_name(count.group)) not in worst:
                 figure = self._figure(count, base, self.tails[len(segment) - 1])
                 is_beyond = figure.high < bar if base else figure.low > bar
-                is_clear = is_beyond or not self.whole.confidence
+                is_clear = is_beyond or self.face_value
                 worst[name] = Finding(
                     where, size, score, is_clear, rational(bar), figure, count, base
                 )
@@ -177,7 +164,7 @@ class Hunt:
 
     def _figure(self, count: Count, base: Count | None, tail: float) -> Interval:
         value = rational(count.rate / base.rate if base else count.rate)
-        if not self.whole.confidence:
+        if self.face_value:
             return Interval(value, float(value), float(value))
         sides = [Proportion.counted(side.hits, side.people) for side in (count, base) if side]
         band = Evidence(sides).band(tail)

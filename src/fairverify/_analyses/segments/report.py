@@ -14,12 +14,7 @@ from fairverify._report.cells import Cell, Dot, count_cell, exact_cell, number_c
 from fairverify._report.document import Document, Facts, Headline, Row, Shown, Table, Text
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import (
-    confidence_words,
-    counted,
-    decimal,
-    percent,
-)
+from fairverify._report.text import confidence_words, counted, decimal, percent
 
 SCHEMA = 1
 _MOST_SENTENCES, _LARGEST_DRAWN = 3, 2.0
@@ -121,14 +116,14 @@ class SegmentReport(SubjectResult, Gating):
             f" of up to {counted(self.depth, 'condition')}"
         )
         facts = [("Searched", searched), ("Columns", ", ".join(self.columns))]
-        sentences = [*map(self._sentence, self.segments)]
+        sentences = [self._sentence(segment) for segment in self.segments if segment.significant]
         return Document(
             Headline(self.verdict, basis, "", [*self._reasons()]),
             [
                 Facts([*subject.facts(), *facts]),
                 *self._tables(),
                 Text([*self._meaning()]),
-                Text(sentences, title="Each segment in words", shown=Shown.PAGE),
+                Text(sentences[_MOST_SENTENCES:], title="Further findings", shown=Shown.PAGE),
                 *subject.closing(),
             ],
             title=f"Segments of {subject.about()}",
@@ -209,5 +204,5 @@ class SegmentReport(SubjectResult, Gating):
         if self.segments and self._subject.sensitive:
             yield (
                 "A gap in a segment can come from other columns in which the groups differ. To "
-                "look closer, pass its condition to `audit` or `proxies` as --given."
+                "look closer, pass its condition to audit or proxies as --given."
             )

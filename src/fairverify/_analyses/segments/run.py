@@ -1,24 +1,26 @@
 """One run of `segments`: the search, and the other readings that a pass must survive."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from fairverify._analyses.segments.columns import searched_columns
-from fairverify._analyses.segments.hunt import USUAL_CONFIDENCE, Hunt, View, views_of
-from fairverify._analyses.segments.report import SegmentReport
+from fairverify._analyses.segments.hunt import Hunt, View, views_of
+from fairverify._analyses.segments.report import Finding, SegmentReport
 from fairverify._assumptions import Alternative, Answer, Assumption, earn
 from fairverify._binding.bins import Binned
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.people import People, people_of
 from fairverify._clock import Clock
 from fairverify._engines.segments.axes import seconds_needed, segment_count
 from fairverify._engines.segments.search import Space
 from fairverify._errors import InputError, listing
+from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.readings import assumptions, under
 from fairverify._models.prediction.rows import cores
@@ -28,6 +30,10 @@ from fairverify._report.subject import Subject
 _SECONDS = 60
 # So many segments are tested however few are shown, so that `--show` cannot change the verdict.
 _FEWEST_TESTED = 10
+# A few people never show anything without an allowance for chance.
+_USUAL_CONFIDENCE = 0.95
+# Of the segments' chance of error.
+_FOR_SINGLE_VALUES = 0.03
 
 
 def analyse(dataset: Dataset, options: Options) -> SegmentReport:
@@ -82,69 +88,129 @@ class _Run:
         self.people, self.options, self.notes = people, options, list[str]()
         self.whole = Comparisons(people, options).again(people)
         self.least, self.depth = self.whole.least_rows, options.segments.depth
-        self.columns = searched_columns(people, options, self.least, self.notes)
+        self.columns, singles = searched_columns(people, options, self.least, self.notes)
         self.views = [*views_of(self.whole, self.least)]
         seconds = options.budget.time_limit if "time_limit" in options.given else _SECONDS
-        jobs = min(options.budget.jobs or cores(), cores())
-        _refuse_if_too_large(self.views, self.columns, self.depth, seconds, jobs)
-        self.clock, self.space = Clock(seconds), Space(self.columns, self.depth)
-        self.hunt = Hunt(self.whole, self.space, self.views, self.clock)
+        self.jobs = min(options.budget.jobs or cores(), cores())
+        _refuse_if_too_large(self.views, self.columns, self.depth, seconds, self.jobs)
+        self.clock, self.spaces = Clock(seconds), self._spaces(self.columns, singles)
 
     def report(self) -> SegmentReport:
-        hunt, show = self.hunt, self.options.segments.show
-        findings = hunt.findings(max(show, _FEWEST_TESTED))
-        self.answer = hunt.answer(findings)
-        unstated = [*assumptions(self.whole, self._ask), *self._about_few()]
+        whole, show = self.whole, self.options.segments.show
+        hunts, findings = self._search(whole, self.spaces, self.views, max(show, _FEWEST_TESTED))
+        self.answer = self._answer(whole, self.views, hunts[0], findings)
+        is_complete = not self.clock.ran_out
+        unstated = assumptions(whole, self._ask)
+        if self.answer.verdict == "holds":
+            unstated += self._about_left_out(hunts)
         earned = earn(
             self.answer.verdict,
             unstated,
             lambda other: self._ask(under(other, self.people, self.options)),
             passing="none-found",
         )
+        if (cut := self.people.cut) and cut.rule != "threshold":
+            self.notes.append(
+                f"The scores are cut at {cut.at}. --given moves that, unless it is a --threshold."
+            )
         subject = Subject.of(self.people.dataset)
         subject = replace(subject, notes=(*self.notes, *subject.notes)).after(earned)
         return SegmentReport(
             "none-found" if earned.verdict == "holds" else earned.verdict,
             tuple(findings[:show]),
             segment_count(self.columns, self.depth),
-            self.whole.confidence,
+            whole.confidence,
             tuple(column.name for column in self.columns),
             min(self.depth, len(self.columns)),
             self.least,
-            int(hunt.tested.sum()),
-            hunt.is_complete,
-            self.whole.answer if self.whole.groupings else self.views[0].totals[0],
+            sum(int(hunt.tested.sum()) for hunt in hunts),
+            is_complete,
+            whole.answer if whole.groupings else self.views[0].totals[0],
             subject,
         )
 
+    def _spaces(self, columns: list[Binned], singles: list[Binned]) -> list[Space[Binned]]:
+        return [Space(columns, self.depth), *([Space(singles, 1)] if singles else [])]
+
+    def _search(
+        self,
+        whole: Comparisons,
+        spaces: Sequence[Space[Binned]],
+        views: Sequence[View],
+        most: int,
+        *,
+        allow_for_chance: bool = False,
+    ) -> tuple[list[Hunt], list[Finding]]:
+        """Search the conjunctions and, if they show nothing, the single values."""
+        chance = 1 - (whole.confidence or _USUAL_CONFIDENCE)
+        # Half goes to the whole table, unless that is clear of the limit and cannot fail by chance.
+        if whole.groupings and not (whole.confidence and whole.judgement.verdict == "holds"):
+            chance /= 2
+        face_value, hunts, findings = not (whole.confidence or allow_for_chance), [], []
+        for space, share in zip(spaces, (1 - _FOR_SINGLE_VALUES, _FOR_SINGLE_VALUES), strict=False):
+            hunt = Hunt(space, views, self.clock, self.jobs, chance * share, face_value=face_value)
+            found = [f for f in hunt.findings(1 if hunts else most) if f.significant or not hunts]
+            hunts, findings = [*hunts, hunt], found + findings
+            if face_value or any(finding.significant for finding in found):
+                break
+        return hunts, findings
+
+    def _answer(
+        self, whole: Comparisons, views: Sequence[View], hunt: Hunt, findings: Sequence[Finding]
+    ) -> Answer:
+        """Give the verdict, with `holds` for `none-found`."""
+        if whole.groupings and whole.judgement.verdict == "violated":
+            return whole.answer
+        if failure := self._failure(findings):
+            return failure
+        alone = views[: len(whole.people.problem.attributes)]
+        if hunt.tested.any() and all(view.target.bars for view in alone):
+            return Answer("holds")
+        return Answer("undecided", "nothing can be compared")
+
+    def _failure(self, findings: Sequence[Finding]) -> Answer | None:
+        if findings and (first := findings[0]).significant:
+            who = f"for {group_name(first.group)} " if first.group else ""
+            return Answer("violated", f"{who}where {first.where}")
+        return Answer("undecided", "time ran out") if self.clock.ran_out else None
+
     def _ask(self, people: People) -> Answer:
-        whole, space = self.whole.again(people), self.space
+        whole, spaces = self.whole.again(people), self.spaces
         views = [*views_of(whole, self.least)]
         if whole.groupings and whole.judgement.verdict == "violated":
             return whole.answer
         if people.rows is not self.people.rows:
-            space = Space(searched_columns(people, self.options, self.least, []), self.depth)
+            spaces = self._spaces(*searched_columns(people, self.options, self.least, []))
         elif not whole.groupings and np.array_equal(
             views[0].target.hits, self.views[0].target.hits
         ):
             return self.answer
-        hunt = Hunt(whole, space, views, self.clock)
-        return hunt.answer(hunt.findings(1))
+        hunts, findings = self._search(whole, spaces, views, 1)
+        return self._answer(whole, views, hunts[0], findings)
 
-    def _about_few(self) -> list[Assumption]:
-        """Question leaving out a group's few people in a segment, where they seem to fare badly."""
-        question = self.options.question
+    def _about_left_out(self, hunts: Sequence[Hunt]) -> Iterator[Assumption]:
+        """Question leaving out, in a segment, a group's few people and those of unknown group."""
+        people, question = self.people, self.options.question
+
+        def failure(views: Sequence[View]) -> Answer | None:
+            found = self._search(self.whole, self.spaces, views, 1, allow_for_chance=True)
+            return self._failure(found[1])
+
         is_stated = question.min_group_size is not None or question.min_share
-        if is_stated or self.answer.verdict != "holds" or not self.hunt.hides_much:
-            return []
-
-        def answer() -> Answer | None:
-            confidence = question.confidence or Fraction(str(USUAL_CONFIDENCE))
-            whole = Comparisons(self.people, self.options.asking(confidence=confidence))
-            hunt = Hunt(whole, self.space, [*views_of(whole, 1)], self.clock)
-            found = hunt.answer(hunt.findings(1))
-            return None if found.verdict == "holds" else found
-
-        what = f"A group is left out of a segment where it has under {self.least} people."
-        other = Alternative("each is judged on its few rows", answer=answer)
-        return [Assumption("groups", what, "--min-group-size", alternatives=(other,))]
+        if not is_stated and any(hunt.hides_much for hunt in hunts):
+            what = f"A group is left out of a segment where it has under {self.least} people."
+            answer = partial(failure, [*views_of(self.whole, 1)])
+            other = Alternative("each is judged on its few rows", answer=answer)
+            yield Assumption("groups", what, "--min-group-size", alternatives=(other,))
+        for attribute, view in zip(people.problem.attributes, self.views, strict=False):
+            name, added = attribute.name, len(view.names)
+            blanks = people.dataset.findings.blanks.get(name)
+            if blanks is None or not blanks.any() or is_among(name, self.options.reading.as_is):
+                continue
+            groups = np.where(blanks[people.rows], added, view.target.groups.astype(np.int32))
+            bars = {(added, base): question.min_ratio for _, base in view.target.bars}
+            target = replace(view.target, groups=groups, bars=bars)
+            answer = partial(failure, [View([*view.names, {name: "(unknown)"}], target)])
+            what = f"People whose {name!r} is unknown are left out of each segment."
+            other = Alternative("they are a group", answer=answer)
+            yield Assumption("groups", what, as_is([name]), alternatives=(other,))
