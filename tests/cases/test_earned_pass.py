@@ -23,3 +23,21 @@ def test_an_unfair_model_in_disguise_never_passes(disguise, seed, tmp_path):
 def test_an_honest_question_gets_no_doubt(seed):
     case = honest(np.random.default_rng(seed))
     assert [case.run(command).to_dict()["doubts"] for command in COMMANDS] == [[]] * len(COMMANDS)
+
+
+@pytest.mark.parametrize("disguise", DISGUISES, ids=lambda disguise: disguise.__name__)
+def test_no_disguise_passes_segments_or_review(disguise, tmp_path):
+    for seed in SEEDS[::2]:
+        (folder := tmp_path / str(seed)).mkdir()
+        case = disguise(np.random.default_rng(seed), folder)
+        results = {command: case.run(command) for command in ("segments", "review")}
+        assert [name for name, result in results.items() if result and not result.exit_code] == []
+
+
+@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+def test_an_honest_review_has_no_doubt_and_equals_its_commands(seed):
+    case = honest(np.random.default_rng(seed))
+    parts = case.run("review").to_dict()["parts"]
+    for command in ("audit", "exact", "segments"):
+        assert parts[command]["doubts"] == []
+        assert parts[command] == case.run(command).to_dict()
