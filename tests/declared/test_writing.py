@@ -1,5 +1,6 @@
 """`fairverify population`: the file gives the fractions of the table that it came from."""
 
+import re
 import tomllib
 from collections import Counter
 
@@ -283,3 +284,25 @@ def test_people_of_unknown_group_stay_in_the_file(tmp_path, sensitive):
         table = pd.concat([known, pd.DataFrame({"x": [0] * blank})])
         file = fairverify.population(table, out=tmp_path / "p.toml", **options).file
         assert fairverify.exact(tree, file, positive=1, **options).verdict == verdict
+
+
+@pytest.mark.parametrize("dummies", [False, True])
+def test_no_condition_names_a_value_that_was_left_out(tmp_path, dummies):
+    land = np.array(["Tuvalu", "Nauru", *["Peru", "Chile", "Fiji"] * 400])
+    table = pd.DataFrame({"g": [*"ab"] * 601, "land": land, "x": 1 * (land == "Peru"), "old": 0})
+    table.loc[1, "old"] = 1
+    table = pd.get_dummies(table, columns=["land"], prefix_sep=".") if dummies else table
+    options = {"sensitive": "g", "given": "old == 0"}
+    file = fairverify.population(
+        table, population="network", out=tmp_path / "p.toml", **options
+    ).file
+    assert not re.search("['\"](Tuvalu|Nauru)", file.read_text())
+    tree = json_tree(tmp_path, ("x", 0.5, 0, 1))
+    assert fairverify.exact(tree, file, positive=1, **options).verdict == "holds"
+
+
+def test_a_column_named_like_the_bands_is_not_taken_for_them(people, tmp_path):
+    table = people.assign(age_band=people.age // 10)
+    file = fairverify.population(table, sensitive="age:30", out=tmp_path / "p.toml").file
+    with pytest.raises(fairverify.InputError, match="not made for --sensitive age_band"):
+        fairverify.exact(json_tree(tmp_path, ("age", 40, 0, 1)), file, sensitive="age_band")

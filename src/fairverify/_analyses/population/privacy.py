@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _ID_WORDS = {
 }
 _FEWEST_IDS, _SHORTEST_ID = 20, 7
 # The share of a group whose texts may be replaced for being rare.
-_MOST_REPLACED = 0.05
+_MOST_REPLACED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Crowd:
         """How many people have each of a column's values."""
         return np.bincount(column.codes, self.people, len(column.values) + 1)[:-1].astype(float)
 
+    def only_held(self, column: Listed) -> Listed:
+        """Without the values that none of them has, which a condition could else name."""
+        is_held = self.holders(column) > 0
+        places = np.maximum(is_held.cumsum() - 1, 0)
+        return column.recoded(list(compress(column.values, is_held.tolist())), places)
+
     def is_identifier(self, column: Listed) -> bool:
         """By its name or its form, since a person may have many rows."""
         if len(column.values) < _FEWEST_IDS:
@@ -47,8 +54,7 @@ class Crowd:
 
     def with_common_texts(self, column: Listed) -> Listed | None:
         """Counts each rare text as the commonest one. None if that would change a group much."""
-        holders = self.holders(column)
-        is_rare = (holders > 0) & (holders < self.least)
+        is_rare = (holders := self.holders(column)) < self.least
         if not is_rare.any():
             return column
         groups = np.maximum(self.groups, 0)
@@ -57,7 +63,7 @@ class Crowd:
         if is_much or holders.max() < self.least:
             return None
         places = np.where(is_rare, holders.argmax(), np.arange(len(holders)))
-        return column.recoded(column.values, places)
+        return self.only_held(column.recoded(column.values, places))
 
     def with_common_numbers(self, column: Listed, most: int | None, bands: Ints) -> Listed | None:
         """Merges neighbouring numbers into runs of enough people, and into about `most` runs.
@@ -65,16 +71,15 @@ class Crowd:
         No run holds two of the rows' `bands`. None if too few people have a number at all.
         """
         holders = self.holders(column)
-        held = np.flatnonzero(holders)
-        size = max(self.least, holders.sum() / most if most and len(held) > most else 0)
-        if (holders[held] >= size).all():
+        size = max(self.least, holders.sum() / most if most and len(holders) > most else 0)
+        if (holders >= size).all():
             return column
         if holders.sum() < self.least:
             return None
         band_of = np.zeros(len(holders) + 1, np.intp)
         band_of[column.codes[self.people > 0]] = bands[self.people > 0]
         numbers, values, places = np.array(column.values), list[Value](), np.zeros_like(band_of[1:])
-        for band in np.split(held, np.flatnonzero(np.diff(band_of[held])) + 1):
+        for band in np.split(np.arange(len(holders)), np.flatnonzero(np.diff(band_of[:-1])) + 1):
             for run in self._runs(band, holders[band].cumsum(), size):
                 places[run] = len(values)
                 values.append(self._stand_in(numbers[run], holders[run]))

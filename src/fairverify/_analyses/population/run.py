@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -208,8 +208,9 @@ class _Writer:
             self._append(_case(variable.name, conditions, lines))
             self.smallest = min(self.smallest, len(rows))
         for column, value in variable.dummies.items():
-            is_one = _among(replace(variable, values=[value]), [0])
-            self._append(_case(column, [is_one], ["value = 1"]))
+            if value in variable.values:
+                is_one = _among(variable, [variable.values.index(value)])
+                self._append(_case(column, [is_one], ["value = 1"]))
             self._append(_case(column, [], ["value = 0"]))
 
     def _append(self, case: str) -> None:

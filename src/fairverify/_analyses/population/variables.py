@@ -77,7 +77,9 @@ def count_table(binding: Binding) -> Counted:
     found = find_blocks(flags, options.reading.no_one_hot, notes)
     _drop(columns, *(block.columns for block in found))
     taken += [each.name for each in attributes]
+    attributes = [*map(crowd.only_held, attributes)]
     plain = [*columns.values(), *(listed.of_block(b, taken) for b in (*blocks.values(), *found))]
+    plain = [*map(crowd.only_held, plain)]
     cases = len(np.unique(crowd.groups)) * (1 if label is None else 3)
     others = _shareable(plain, crowd, bands, cases, options, notes)
     record = _record(roles, label, [*attributes, *others], options)

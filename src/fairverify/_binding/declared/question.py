@@ -86,21 +86,18 @@ def _keeps_apart(file: PopulationFile, request: SensitiveSpec) -> bool:
     """Whether the groups that are asked for are those of the file, or unions of them."""
     for text in file.record.sensitive or ():
         name, _, edges = (text, "", "") if file.find(text) else text.rpartition(":")
-        column, bands = file.find(name), file.find(f"{name}_band")
-        if (
-            bands
-            and not edges
-            and file.record.counted
-            and column
-            and file.index_of[bands] in file[column].parents
-        ):
+        if (column := file.find(name)) is None:
+            continue
+        # The variable that `population` adds for the bands has the longest such name.
+        parents = (file.columns[parent] for parent in file[column].parents)
+        added = (each for each in parents if re.fullmatch(f"{re.escape(column)}(_band)+", each))
+        bands = max(added, default=None) if file.record.counted else None
+        if bands and not edges:
             # The first release recorded the edges only in the names of the bands.
             edges = ",".join(re.findall(_NUMBER, " ".join(map(str, file.head_values(bands)))))
-        is_finer = edges and not (
-            request.edges and {*map(value_text, request.edges)} <= {*edges.split(",")}
-        )
-        if (request.column == column and not is_finer) or (edges and request.column == bands):
-            return True
+        is_union = request.edges and {*map(value_text, request.edges)} <= {*edges.split(",")}
+        if request.column == bands or (request.column == column and (is_union or not edges)):
+            return request.column is not None
     return False
 
 
