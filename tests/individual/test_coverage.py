@@ -5,10 +5,13 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify import InputError, individual
 from fairverify._analyses.individual import run
+from tests.individual.small import booster
 
 PEOPLE = pd.DataFrame(itertools.product("ABC", "FM"), columns=["race", "sex"])
 
@@ -24,10 +27,14 @@ def test_a_dropped_level_that_the_table_lacks_is_never_passed_in_silence(ask, la
     table = (PEOPLE if layout == "raw" else dummies)[PEOPLE.race != "A"]
     root = ("race_B", 0.5, ("race_C", 0.5, ("sex_M", 0.5, 0, 1), 1), 1)
     result = ask(root, table)
-    assert result.verdict == "holds"
+    assert result.verdict == "undecided"
+    assert all(text in result.warnings[0] for text in ("'violated'", "--as-is race", "--dropped"))
+
+    result = ask(root, table, as_is="race")
+    assert (result.verdict, result.warnings) == ("holds", ())
     assert result.to_dict()["scope"]["zeros_not_covered"] == ["race"]
     assert "Not covered: inputs with no dummy set in race" in str(result)
-    assert any("does discriminate" in warning for warning in result.warnings)
+    assert ask(root, table, assume="race in ('B', 'C')").verdict == "holds"
 
     result = ask(root, table, dropped_level="race")
     assert (result.verdict, result.rows_flipped) == ("violated", 0)
@@ -39,11 +46,22 @@ def test_a_dropped_level_that_the_table_lacks_is_never_passed_in_silence(ask, la
 def test_a_dropped_level_can_be_the_group_that_is_refused(layout):
     model, dummies = dropping_a(PEOPLE.race != "A")
     table = (PEOPLE if layout == "raw" else dummies)[PEOPLE.race != "A"]
-    assert "does discriminate" in individual(model, table, sensitive="race").warnings[0]
+    assert individual(model, table, sensitive="race").verdict == "undecided"
     result = individual(model, table, sensitive="race", dropped_level="race")
     (witness, *_) = result.witnesses
     assert (result.rows_flipped, witness.groups[0]) == (4, {"race": "(other)"})
     assert list(model.predict(pd.DataFrame([witness.a, witness.b]))) == [False, True]
+
+
+def test_a_known_encoder_leaves_no_doubt_about_a_dropped_level():
+    people = pd.DataFrame(itertools.product("ABCD", "FM"), columns=["race", "sex"])
+    accepted = (people.race != "A") | (people.sex == "M")
+    for drop in (None, "first"):
+        tree = DecisionTreeClassifier(random_state=0)
+        model = make_pipeline(OneHotEncoder(drop=drop), tree).fit(people, accepted)
+        table = people[people.race != "A"]
+        assert individual(model, table, sensitive="sex").verdict == "violated"
+        assert individual(model, table, sensitive="sex", assume="race != 'A'").verdict == "holds"
 
 
 def test_a_proof_that_extends_to_all_zeros_needs_no_warning(ask):
@@ -118,17 +136,36 @@ def test_a_recoding_keeps_a_code_that_only_the_model_knows(ask):
 
 
 @pytest.mark.parametrize(
-    ("table", "is_warned"),
+    ("table", "verdict"),
     [
-        ({"sex": ["F", "F"], "sex_M": [0, 0]}, True),
-        ({"sex": ["F", "M"] * 10, "owner": [0, 0, 1, 1] * 5}, False),
+        ({"sex": ["F", "F"], "sex_M": [0, 0]}, "undecided"),
+        ({"sex": ["F"] * 50, "gender": [0] * 50}, "undecided"),
+        ({"sex": ["F"] * 50 + ["M"] * 2, "gender": [0] * 50 + [1] * 2}, "undecided"),
+        ({"age": range(20, 50), "age_over_60": [0] * 30}, "undecided"),
+        ({"age": [20, 30] * 10, "car_age": [0, 0, 1, 1] * 5}, "holds"),
+        ({"sex": ["F", "M"] * 10, "owner": [0] * 20}, "holds"),
     ],
 )
-def test_a_proof_warns_of_the_attribute_in_another_form(ask, table, is_warned):
-    name = list(table)[1]
-    result = ask((name, 0.5, 0, 1), table)
-    assert result.verdict == "holds"
-    assert any(f"holds {name!r} fixed" in warning for warning in result.warnings) == is_warned
+def test_no_pass_where_the_table_cannot_show_that_an_input_is_no_copy(ask, table, verdict):
+    sensitive, name = table
+    result = ask((name, 0.5, 0, 1), table, sensitive=sensitive)
+    assert (result.verdict, bool(result.warnings)) == (verdict, verdict != "holds")
+    assert ask((name, 0.5, 0, 1), table, sensitive=sensitive, unrelated=name).verdict == "holds"
+
+
+@pytest.mark.parametrize(
+    ("sensitive", "name", "verdict"),
+    [
+        ("age", "age_over_60", "undecided"),
+        ("sex_Male", "sex_Female", "undecided"),
+        ("is_male", "is_owner", "holds"),
+        ("pixel_0", "pixel_1", "holds"),
+    ],
+)
+def test_with_no_table_an_input_named_like_the_attribute_is_a_doubt(sensitive, name, verdict):
+    model = booster([(name, 0.5, -1, 1), (sensitive, 0.5, 0, 0.1)], [sensitive, name])
+    assert individual(model, sensitive=sensitive).verdict == verdict
+    assert individual(model, sensitive=sensitive, unrelated=name).verdict == "holds"
 
 
 @pytest.mark.parametrize(("repeats", "verdict"), [(10, "violated"), (4, "undecided")])
@@ -150,5 +187,4 @@ def test_a_column_that_matches_the_attribute_by_chance_gives_no_silent_proof(ask
     # With a new car, 30 is accepted and 60 refused. In these few rows only the old have new cars.
     root = ("car_age", 9.5, ("age", 50, 1, 0), 0)
     result = ask(root, {"age": [20, 30, 60, 70], "car_age": [12, 15, 1, 2]}, sensitive="age:50")
-    is_warned = any("'car_age' to restate" in warning for warning in result.warnings)
-    assert result.verdict == "violated" or is_warned
+    assert result.verdict != "holds"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -33,9 +33,8 @@ _HAIR = 1e-3
 _DISTANCE = re.compile(r"(\d{1,99}(\.\d{0,99})?|\.\d{1,99})(e[+-]?\d{1,2})?|\d{1,99}/[1-9]\d{0,99}")
 
 
-def ask(dataset: Dataset, options: Options, dropped_levels: Sequence[str] = ()) -> PairQuestion:
-    """`dropped_levels` names one-hot blocks that may be all 0, beside those in the options."""
-    dropped = (*options.individual.dropped_level, *dropped_levels)
+def ask(dataset: Dataset, options: Options) -> PairQuestion:
+    dropped = options.individual.dropped_level
     space = InputSpace(dataset, with_dropped_levels(dataset.problem.model.variables, dropped))
     bound = dataset.problem.attributes
     requests = _requests(space, options)
@@ -170,7 +169,10 @@ def _group(
     }
     if len(found) != 1:
         known = [f"{attribute.name}={name}" for attribute in attributes for name in attribute.names]
-        raise InputError(f"{option} {text!r} does not name one group. {suggestion(text, known)}")
+        hint = suggestion(text, known)
+        if not any(each.is_banded for each in attributes) and re.search(r"\w *[<>]=? *\d", text):
+            hint = "A range is a group only among bands, as in --sensitive age:25,62."
+        raise InputError(f"{option} {text!r} does not name one group. {hint}")
     return found.pop()
 
 
@@ -202,7 +204,7 @@ class Scope:
     margin: float
     no_missing: bool
     # The one-hot blocks for which a proof leaves out the input of all zeros.
-    zeros_not_covered: list[str] = field(default_factory=list)
+    zeros_not_covered: list[str]
 
 
 def scope_of(question: PairQuestion, options: Options) -> Scope:
@@ -219,6 +221,7 @@ def scope_of(question: PairQuestion, options: Options) -> Scope:
         banded=[attribute.name for attribute in attributes if attribute.is_banded],
         margin=float(question.margin),
         no_missing=options.individual.no_missing,
+        zeros_not_covered=[],
     )
 
 
@@ -247,6 +250,8 @@ def scope_notes(question: PairQuestion, scope: Scope) -> list[str]:
             f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in the "
             "population, and count as not treated differently."
         )
+    if not question.space.table.has_rows:
+        notes.append("No rows show whether another input restates an attribute; --same-as says so.")
     if question.similar and question.space.table.has_rows:
         notes.append("The row count, the share and the regions change only sensitive attributes.")
     kept = [t.name for t in question.attributes if KEPT in t.groups and t.name not in unread]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from fairverify._analyses.individual.asking import ask, scope_notes, scope_of
+from fairverify._analyses.individual.asking import ask, scope_notes, scope_of, settings_of_option
 from fairverify._analyses.individual.flips import Flips
 from fairverify._analyses.individual.nearing import approach, made_up, nearest_row, typical_row
 from fairverify._analyses.individual.proof import Finding, decide
@@ -14,12 +14,11 @@ from fairverify._analyses.individual.regions import Regions, hotspots
 from fairverify._analyses.individual.result import IndividualResult
 from fairverify._analyses.individual.shares import Share, is_asked_for
 from fairverify._analyses.individual.witness import Witness, witness_of
-from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Topic, earn
+from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Earned, Topic, earn
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.dropped import lacks_zeros
-from fairverify._binding.guess.lookalikes import named_alike, tied_on_few_rows
+from fairverify._binding.guess.dropped import assume_complete, blocks_without_zeros, is_stated
+from fairverify._binding.guess.lookalikes import unproven_ties
 from fairverify._clock import Clock
-from fairverify._errors import InputError, listing
 from fairverify._ir.bound import Bound, ratio
 from fairverify._models.prediction.rows import pack
 from fairverify._options import Options
@@ -63,7 +62,7 @@ class Run:
                     pack(model)
                 question.outcomes(question.cells_of(question.row(0)[:, None]))
         self.scope = scope_of(question, options)
-        self.notes, self.warnings = scope_notes(question, self.scope), list[str]()
+        self.notes = scope_notes(question, self.scope)
         seconds = clock.left if is_asked_for(options.budget) else _SECONDS_FOR_ROWS
         self.rows = Flips.of(question, seconds) if dataset.table.has_rows else None
         self.share = Share(Regions(question))
@@ -92,14 +91,9 @@ class Run:
 
     def result(self) -> IndividualResult:
         question, rows, is_proved = self.question, self.rows, self.verdict == "holds"
-        if is_proved:
-            self._try_zeros()
-            self._warn_of_lookalikes()
-        else:
+        if not is_proved:
             self._try_rows(self.clock)
-        # Which outcome is the good one matters only to a question that has a direction.
-        topics: tuple[Topic, ...] = (*FOR_PAIRS, "outcome") if question.is_one_way else FOR_PAIRS
-        earned = earn(self.verdict, self.dataset.findings.about(topics), self._answer)
+        earned = self._earned()
         witnesses, shareable = self._witnesses()
         is_counted = rows is not None and (rows.is_complete or is_proved)
         if not is_proved:
@@ -109,7 +103,6 @@ class Run:
             basis = "interrupted"
         flipped = ratio(rows.weight if rows else 0, question.total)
         observed = Bound(flipped, flipped if is_counted or is_proved else ratio(1, 1))
-        subject = Subject.of(self.dataset, pairs=True).after(earned)
         return IndividualResult(
             earned.verdict,
             int(rows.flipped.sum()) if rows and is_counted else None,
@@ -122,18 +115,44 @@ class Run:
             self.share.regions.largest,
             hotspots(question, rows.flipped) if rows and is_counted else (),
             self.scope,
-            replace(subject, warnings=(*self.warnings, *subject.warnings)),
+            Subject.of(self.dataset, pairs=True).after(earned),
             tuple(self.notes),
             earned.verdict != self.verdict,
         )
+
+    def _earned(self) -> Earned:
+        question, findings = self.question, self.dataset.findings
+        # Which outcome is the good one matters only to a question that has a direction.
+        topics: tuple[Topic, ...] = (*FOR_PAIRS, "outcome") if question.is_one_way else FOR_PAIRS
+        assumptions = findings.about(topics)
+        if self.verdict != "holds" or findings.doubts(topics):
+            return earn(self.verdict, assumptions, self._answer)
+        table, options, space = self.dataset.table, self.options, question.space
+        blocks = blocks_without_zeros(question.model)
+        if unstated := [block for block in blocks if not is_stated(block, table, options)]:
+            assumptions.append(assume_complete(unstated, table, options))
+        fixed = set(question.others) - set(question.similar)
+        similar = settings_of_option(options, "similar")
+        assumptions += unproven_ties(space, question.attributes, fixed, similar, options.reading)
+        earned = earn("holds", assumptions, self._answer)
+        left_out = [block.name for block in blocks if earned.doubts or block not in unstated]
+        self.scope = replace(self.scope, zeros_not_covered=left_out)
+        return earned
 
     def _answer(self, other: Alternative) -> Answer | None:
         """The verdict on another reading. A proof covers any values that the table may hold."""
         if self.verdict == "undecided" or other.changes.keys() <= {"na", "unknown"}:
             return None
-        options = self.options.stating(other.changes)
-        dataset = self.dataset.again(options.asking(given=()))
-        return Answer(_decided(dataset, options, self.clock).verdict)
+        dataset, options = self.dataset, self.options
+        with self._stage("Trying another reading"):
+            if other.changes.keys() <= vars(options.individual).keys():
+                asked = replace(options.individual, **other.changes, no_row_search=True)
+                options = replace(options, individual=asked)
+            else:
+                options = options.stating(other.changes)
+                dataset = dataset.again(options.asking(given=()))
+            return Answer(_decided(dataset, options, self.clock).verdict)
+        return Answer("undecided")
 
     @contextmanager
     def _stage(self, description: str) -> Iterator[None]:
@@ -190,41 +209,4 @@ class Run:
                 "The share is not exact: time ran out, or its columns have too many combinations."
                 if is_asked_for(self.options.budget)
                 else "The share got little time. --precision or --tolerance asks for more."
-            )
-
-    def _try_zeros(self) -> None:
-        """Extend a proof to the levels that one-hot blocks may have dropped, or say that it omits
-        them. All zeros is no valid input for a block that dropped none, so the verdict stands."""
-        variables = [self.question.model.variables[index] for index in self.question.model.tested]
-        blocks = [variable.name for variable in variables if lacks_zeros(variable)]
-        if not blocks or self.finding.basis == "unaware":
-            return
-        answer = Finding("unknown")
-        with self._stage("Trying one-hot blocks with no dummy set"), suppress(InputError):
-            self.clock.check()
-            wider = ask(self.dataset, self.options, blocks)
-            answer = decide(wider, self.options.budget.seed, self.clock.part(0.5))
-        if answer.is_proof:
-            return
-        self.scope = replace(self.scope, zeros_not_covered=blocks)
-        outcome = "nothing was proved" if answer.pair is None else "the model does discriminate"
-        self.warnings.append(
-            f"The proof sets one dummy in each of the blocks {listing(blocks)}, as every row does. "
-            f"Where one may be all 0, {outcome}. If a block has a dropped level that the table "
-            "lacks, name the block with --dropped-level."
-        )
-
-    def _warn_of_lookalikes(self) -> None:
-        question, unrelated = self.question, self.options.reading.unrelated
-        fixed = [question.columns[at].name for at in question.others if at not in question.similar]
-        if names := named_alike(fixed, self.dataset.problem, unrelated):
-            self.warnings.append(
-                f"The proof holds {listing(names)} fixed. By its name, that may be a sensitive "
-                "attribute in another form, though not by its values. If it is, use --same-as."
-            )
-        if names := tied_on_few_rows(question.space, question.attributes):
-            self.warnings.append(
-                f"The proof takes {listing(names)} to restate a sensitive attribute, and covers "
-                "only values that go together in the table. So few rows can match by chance: if "
-                "it is something else, give a larger table."
             )

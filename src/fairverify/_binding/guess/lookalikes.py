@@ -1,49 +1,80 @@
 """Columns that may be one thing in two forms, where a pair of inputs would not treat them so."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from fairverify._assumptions import Alternative, Assumption
+from fairverify._binding.columns import Column
 from fairverify._binding.guess import is_among
-from fairverify._binding.guess.recodings import share_a_name
+from fairverify._binding.guess.recodings import is_named_after, marks_groups, share_a_name
 from fairverify._binding.space import InputSpace
 from fairverify._binding.variants import CellSettings
 from fairverify._errors import InputError
-from fairverify._ir.arrays import Ints
-from fairverify._ir.problem import Attribute, Problem
-from fairverify._ir.variables import Categorical
+from fairverify._ir.problem import UNKNOWN, Attribute
+from fairverify._ir.variables import Categorical, Numeric
+from fairverify._options import ReadingOptions
 from fairverify._sources.names import prefixes
 
 # With fewer rows for each value, one column settles another by chance.
 _LEAST_ROWS_EACH = 10
 
 
-def named_alike(inputs: Iterable[str], problem: Problem, unrelated: Sequence[str]) -> list[str]:
-    """Those of the inputs that are named like a sensitive attribute."""
-    return [
-        name
-        for name in inputs
-        if not is_among(name, unrelated)
-        and any(share_a_name(name, attribute.name) for attribute in problem.attributes)
-    ]
-
-
-def tied_on_few_rows(space: InputSpace, settings: Sequence[CellSettings]) -> list[str]:
-    """The model's inputs that move with an attribute, though they may match it only by chance."""
+def unproven_ties(
+    space: InputSpace,
+    settings: Sequence[CellSettings],
+    fixed: Collection[int],
+    similar: Sequence[str],
+    stated: ReadingOptions,
+) -> Iterator[Assumption]:
+    """Which inputs a pair moves with an attribute and which it holds `fixed`, where the table is
+    too small or too narrow to bear that out. `similar` is the option as it was given."""
     problem = space.dataset.problem
-    return [
-        space.columns[index].name
-        for own, attribute in zip(settings, problem.attributes, strict=True)
-        for index in own.columns[1:]
-        if index in problem.model.tested
-        and space.columns[index].name != own.name
-        and not _is_telling(attribute, problem.cells[index])
-    ]
+    for moved, attribute in zip(settings, problem.attributes, strict=True):
+        is_read = moved.columns[0] in problem.model.tested
+        for index in problem.model.tested:
+            column = space.columns[index]
+            if is_among(name := column.name, [attribute.name, *stated.unrelated, *stated.same_as]):
+                continue
+            if index in fixed and _may_restate(column, attribute, is_read=is_read):
+                verb, changes = "does not restate", {"similar": (*similar, f"{name}=any")}
+                other = Alternative(f"it changes with {attribute.name!r}", changes)
+            elif index in moved.columns[1:] and not _is_telling(attribute, column):
+                verb, changes = "restates", {"unrelated": (*stated.unrelated, name)}
+                other = Alternative("the few rows match by chance", changes)
+            else:
+                continue
+            what = f"The input {name!r} {verb} {attribute.name!r}."
+            settle = f"--same-as {name}={attribute.name} or --unrelated {name}"
+            yield Assumption("ties", what, settle, alternatives=(other,))
 
 
-def _is_telling(attribute: Attribute, cells: Ints) -> bool:
-    values = max(len(attribute.values), int(np.count_nonzero(np.bincount(cells))))
-    return len(cells) >= _LEAST_ROWS_EACH * values
+def _may_restate(column: Column, attribute: Attribute, *, is_read: bool) -> bool:
+    """Whether there is a sign that it does, and no rows show that it does not."""
+    name, variable = column.name, column.variable
+    is_named = share_a_name(name, attribute.name) or is_named_after(
+        name, attribute.name, attribute.values, len(attribute.codes)
+    )
+    if column.is_stand_in:
+        # With no rows the question is about the inputs themselves, so a name needs a second sign.
+        is_flag = isinstance(variable, Numeric) and all(-1 < cut <= 1 for cut in variable.cuts)
+        return (is_named and (is_flag or not is_read)) or (
+            is_flag and _are_dummies(name, attribute.name)
+        )
+    if len(column.held) < 2:
+        return is_named or not np.ptp(attribute.codes[attribute.codes != UNKNOWN])
+    return _is_telling(attribute, column) and marks_groups(column.cells, attribute.codes, 1)
+
+
+def _are_dummies(name: str, other: str) -> bool:
+    """Whether they are named as `sex_Female` and `sex_Male` are."""
+    stem, _, level = other.rpartition("_")
+    return stem not in ("", "is", "has") and level.isalpha() and name.startswith(f"{stem}_")
+
+
+def _is_telling(attribute: Attribute, column: Column) -> bool:
+    values = max(len(attribute.values), int(np.count_nonzero(np.bincount(column.cells))))
+    return len(column.cells) >= _LEAST_ROWS_EACH * values
 
 
 def refuse_detached(space: InputSpace, assumed: Collection[int]) -> None:
