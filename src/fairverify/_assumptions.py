@@ -35,6 +35,10 @@ class Alternative:
     # Whether only a violation under it withholds a pass, as where few people are concerned.
     needs_violation: bool = False
 
+    def overturns(self, verdict: Verdict, answer: Answer) -> bool:
+        is_enough = answer.verdict == "violated" or not self.needs_violation
+        return is_enough and answer.verdict != verdict
+
 
 @dataclass(frozen=True)
 class Assumption:
@@ -56,6 +60,8 @@ class Assumption:
     is_suspect: bool = False
     # Whether it goes unmentioned, even by --strict, unless another reading overturns the verdict.
     is_quiet: bool = False
+    # Whether it changes two things at once, and so is tried only where one alone changed nothing.
+    is_combined: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ def earn(
     for assumption in assumptions:
         if assumption.doubt and not assumption.is_faint:
             standing.append(assumption.doubt)
+        elif assumption.is_combined and (contested or standing or verdict != "holds"):
+            continue
         elif verdict != "violated" or assumption.is_suspect:
             contested += _contest(verdict, assumption, ask, {"holds": passing})
     is_withheld = contested or (standing and verdict == "holds")
@@ -96,9 +104,7 @@ def _contest(
             answer = other.answer() if other.answer else ask(other)
         except InputError as error:
             answer = Answer("undecided", str(error).rstrip("."))
-        if answer is None or answer.verdict == verdict:
-            continue
-        if other.needs_violation and answer.verdict != "violated":
+        if answer is None or not other.overturns(verdict, answer):
             continue
         detail = f" ({answer.detail})" if answer.detail else ""
         stated, changed = (words.get(word, word) for word in (verdict, answer.verdict))

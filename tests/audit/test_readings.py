@@ -178,6 +178,41 @@ def test_unknown_rows_that_fail_or_are_most(unknown):
     assert_earned("holds", table, **DECIDED, as_is="g")
 
 
+@pytest.mark.parametrize("others", [[], [(None, 1100, 1500)]])
+def test_naming_a_code_for_unknown_does_not_excuse_refusing_those_people(others):
+    options = DECIDED | {"unknown": "g=9"}
+    table = counted(*FAIR, ("9", 0, 200), *others)
+    assert_withheld("--as-is g", table, **options)
+    assert_earned("holds", table, **options, as_is="g")
+    assert_earned("holds", counted(*FAIR, ("9", 120, 200), *others), **options)
+
+
+@pytest.mark.parametrize("refused", [("c", 25, 25), (None, 200, 200)])
+def test_people_left_out_who_fail_only_if_the_other_decision_is_good(refused):
+    table = counted(("a", 500, 1000), ("b", 500, 1000), refused)
+    assert_withheld("--positive", table, **DECIDED | {"positive": None})
+    assert_earned("holds", table, **DECIDED)
+
+
+def test_a_code_among_scores_whose_direction_is_unsaid():
+    """Low is good. On their real scores, 18% of b and 30% of a are under the cut-off."""
+    real = np.linspace(0, 1, 4000)
+    coded = np.r_[np.full(600, -1), np.linspace(0.15, 1, 3400)]
+    table = pd.DataFrame({"g": np.repeat([*"ab"], 4000), "s": np.r_[real, coded]})
+    options = {"scores": "s", "threshold": 0.3, "sensitive": "g"}
+    assert_withheld("--lower-is-better", table, **options)
+    assert_earned("holds", table, **options, higher_is_better=True)
+
+
+def test_a_mistyped_amount_does_not_widen_the_usual_limit():
+    options = {"amounts": "s", "lower_is_better": True, "sensitive": "g"}
+    marked_up, fair = scores(a=(400, 50), b=(440, 50)), scores(a=(400, 50), b=(400, 50))
+    marked_up.loc[0, "s"] = fair.loc[0, "s"] = 40_000
+    assert_withheld("--max-gap", marked_up, **options)
+    assert_earned("holds", marked_up, **options, max_gap=150)
+    assert_earned("holds", fair, **options)
+
+
 def test_a_group_without_labels_is_not_passed_on_its_error_rates():
     cells = [(g, 1, 900, 1000) for g in "ab"] + [("c", None, 0, 500)]
     table = counted(*cells, columns=("g", "y"))
@@ -192,10 +227,11 @@ def test_rows_without_probabilities_that_fail():
     assert_withheld("--as-is r", table, decisions="d", positive=1, group_shares="r=a,b")
 
 
-def test_a_group_named_unknown_is_no_yardstick():
-    table = counted(*FAIR, ("Not provided", 480, 500))
+@pytest.mark.parametrize("word", ["Not provided", "?"])
+def test_a_group_named_unknown_is_no_yardstick(word):
+    table = counted(*FAIR, (word, 480, 500))
     assert_withheld("--unknown", table, **DECIDED)
-    assert_earned("holds", table, **DECIDED, unknown="g=Not provided")
+    assert_earned("holds", table, **DECIDED, unknown=f"g={word}")
 
 
 def test_a_bare_unknown_code_that_is_a_group_elsewhere():

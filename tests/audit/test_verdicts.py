@@ -35,7 +35,7 @@ def test_small_empty_and_unknown_groups_decide_nothing():
     cells = [("a", "x", 500, 1000), ("b", "x", 500, 1000), ("b", "y", 500, 1000)]
     cells += [("c", "x", 0, 29), ("?", "x", 0, 40), (None, "y", 0, 3)]
     table = counted(*cells, columns=("g", "h"))
-    report = decided(table, sensitive=["g", "h"], unknown="?", min_group_size=30)
+    report = decided(table, sensitive=["g", "h"], unknown="?", min_group_size=30, as_is="g")
     assert report.verdict == "holds"
     assert [view.unknown for view in report.views] == [43, 0, 43]
     listed = {name: (each["rows"], each["compared"]) for name, each in groups(report, 2).items()}

@@ -98,7 +98,7 @@ def test_exit_codes(files, flags, code, word):
         ("--sensitive sex --max-gap 10", "from 0 to 1"),
         ("--sensitive sex --min-ratio nan", "from 0 to 1"),
         ("--sensitive sex --threshold 1e-999999999", "takes a number"),
-        ("--sensitive sex --reference Z", "does not name one group"),
+        ("--sensitive sex --reference Z", "is not a group in the table"),
         ("--sensitive sex --jobs 0", "from 1 up"),
         ("--sensitive sex --max-gap 0.1 --max-gap=0.5", "--max-gap takes one value"),
         ("--sensitive sex --label y --label y", "--label takes one value"),

@@ -159,11 +159,11 @@ class Binding:
                 return decided[scanned.sampled] > 0.5
             return favoured(model, [column[scanned.sampled] for column in cells])
 
-        outcome = settle_outcome(
+        favourable, labels = settle_outcome(
             reading, second_class, roles.label, scanned, options, certified, findings
         )
-        model = replace(model, favourable=outcome.favourable)
-        problem = self.weighed(Problem(model, cells, tuple(attributes), outcome.labels), scanned)
+        model = replace(model, favourable=favourable)
+        problem = self.weighed(Problem(model, cells, tuple(attributes), labels), scanned)
         origins = [each.origin for each in bound if isinstance(each.origin, Block)]
         found = tuple(FoundBlock(b.name, b.columns, b.has_dropped_level) for b in origins)
         return problem, Schema(sources, found, ties)

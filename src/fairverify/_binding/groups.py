@@ -105,7 +105,7 @@ def bind_attribute(
         ]
         values, codes = _column_values(request.column, known, scan, findings)
     if not values or (codes == UNKNOWN).all():
-        raise InputError(f"The sensitive column {request.name!r} is empty in {scan.table.name}.")
+        raise InputError(f"The column {request.name!r} is empty in {scan.table.name}.")
 
     allowed = {
         index: cells_by_value
@@ -241,8 +241,6 @@ def with_unknown(
     is_missing = table.spelling.is_missing
     for attribute, request in zip(attributes, requests, strict=True):
         values = {t: value for t, (name, value) in asked.items() if name in (None, attribute.name)}
-        if not any(map(is_missing, values.values())):
-            notes.blanks[attribute.name] = attribute.codes == UNKNOWN
         keys, known = {text: _key(value) for text, value in values.items()}, attribute
         present = set(map(_key, attribute.values if keys else ()))
         if request.column and request.edges and keys:
@@ -258,6 +256,8 @@ def with_unknown(
         for text in (text for text, key in keys.items() if key in present):
             holders[text].append(attribute.name)
         result.append(known)
+        notes.empty[attribute.name] = attribute.codes == UNKNOWN
+        notes.blanks[attribute.name] = known.codes == UNKNOWN
     if absent := [text for text in texts if not holders[text] and not is_missing(asked[text][1])]:
         notes.warnings.append(f"--unknown {listing(absent)} occurs in no sensitive column.")
     notes.guesses += [_in_several(t, found, texts) for t, found in holders.items() if found[1:]]

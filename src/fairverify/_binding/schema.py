@@ -65,7 +65,8 @@ class ReadingNotes:
     unseen: list[UnseenValue] = field(default_factory=list)
     # The columns that were taken in order for a model without names.
     by_position: list[str] = field(default_factory=list)
-    # By attribute, the rows that have no value. Those that `--unknown` names are not among them.
+    # By attribute: the rows that have no value, and those together with what `--unknown` names.
+    empty: dict[str, Bools] = field(default_factory=dict)
     blanks: dict[str, Bools] = field(default_factory=dict)
     has_rows: bool = True
 

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 
 from sympy import Rational, S
 
+from fairverify._binding.references import find_reference
 from fairverify._engines.probabilities import LIKELY, Rates
-from fairverify._errors import InputError, suggestion
 from fairverify._ir.bound import (
     Bound,
     as_mpq,
@@ -19,9 +19,7 @@ from fairverify._ir.bound import (
     ratio,
     weighted_sum,
 )
-from fairverify._ir.describe import group_name, value_text
-from fairverify._ir.problem import RATES, Group, Rate, Slice, by_group
-from fairverify._ir.variables import Value
+from fairverify._ir.problem import RATES, Rate, Slice, by_group
 from fairverify._metrics.definitions import METRICS, GroupRates, Policy
 from fairverify._metrics.results import (
     GroupResult,
@@ -59,13 +57,10 @@ class Assessor:
 
     @classmethod
     def of(cls, slices: Sequence[Slice], options: Options) -> "Assessor":
-        groups, named = (
-            [s.group for s in slices if s.rate == "positive"],
-            options.question.reference,
-        )
-        written = named if isinstance(named, Mapping) else ",".join(named)
-        reference = find_reference(written, groups) if named else None
-        values = None if reference is None else groups[reference].values
+        groups = [each.group.values for each in slices if each.rate == "positive"]
+        named = options.question.reference
+        reference = find_reference(named, groups) if named else None
+        values = None if reference is None else groups[reference]
         policy = Policy.of(options, labelled=len(slices) > len(groups), reference=values)
         return cls(slices, policy, reference)
 
@@ -245,31 +240,6 @@ def _extreme(groups: Sequence[GroupResult], *, largest: bool) -> Mapping[str, st
         return None
     best = certain_extreme([rate for rate, _ in ranked], largest=largest)
     return None if best is None else ranked[best][1]
-
-
-def find_reference(given: str | Mapping[str, Value], groups: Sequence[Group]) -> int:
-    """The group named as `Male`, `Male,White`, `sex=Male,race=White`, or by a mapping."""
-    if isinstance(given, Mapping):
-        text = ",".join(f"{name}={value_text(value)}" for name, value in given.items())
-    else:
-        text = value_text(given)
-    spellings = [
-        (
-            ",".join(group.values.values()),
-            ",".join(f"{n}={v}" for n, v in group.values.items()),
-            group_name(group.values),
-        )
-        for group in groups
-    ]
-    # The parts may come in any order, but as written first, since two attributes can share values.
-    for key in (str, lambda name: sorted(part.strip() for part in name.split(","))):
-        found = [at for at, names in enumerate(spellings) if key(text) in map(key, names)]
-        if len(found) == 1:
-            return found[0]
-    known = [
-        named if "=" in text or len(groups[0].values) > 1 else bare for bare, _, named in spellings
-    ]
-    raise InputError(f"--reference {text!r} does not name one group. {suggestion(text, known)}")
 
 
 def against_reference(

@@ -4,10 +4,10 @@ Each reading changes the people who are already loaded, and asks again.
 """
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -45,13 +45,38 @@ def assumptions(found: Comparisons, ask: Ask | None = None) -> list[Assumption]:
     def judge_values(people: People) -> Answer:
         return Comparisons(people, at_face_value, policy, found.groupings).answer
 
+    def about_people(found: Comparisons) -> list[Assumption]:
+        return [*about_cut_off(found, ask), *about_rows(found, ask), *about_left_out(found)]
+
     return [
         *found.people.dataset.findings.about(FOR_RATES),
         *(training_rows(found.people, judge_values) if found.confidence and not ask else ()),
-        *about_cut_off(found, ask),
-        *about_rows(found, ask),
-        *about_left_out(found),
+        *either_way_up(found, about_people),
     ]
+
+
+def either_way_up(
+    found: Comparisons, about: Callable[[Comparisons], Iterable[Assumption]]
+) -> Iterator[Assumption]:
+    """List what `about` assumes, and try that again where the other outcome may be the good one.
+
+    A small group that is refused outright looks well off for as long as a refusal is taken as good.
+    """
+
+    def answer(other: Alternative) -> Answer | None:
+        turned = found.again(under(other, found.people, found.options))
+        for reading in (each for assumed in about(turned) for each in assumed.alternatives):
+            given = reading.answer() if reading.answer else None
+            if given and reading.overturns("holds", given):
+                return Answer(given.verdict, f"if also {reading.when}")
+        return None
+
+    yield from (assumed := list(about(found)))
+    for guess in found.people.dataset.findings.guesses if assumed else ():
+        for other in guess.alternatives:
+            if turns(other, found.options)["decisions"]:
+                both = replace(other, answer=partial(answer, other))
+                yield replace(guess, doubt=None, alternatives=(both,), is_combined=True)
 
 
 def under(other: Alternative, people: People, options: Options) -> People:
@@ -113,8 +138,8 @@ def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assump
 def _deciles(found: Comparisons, ask: Ask | None) -> Iterator[Alternative]:
     """Nobody chose these, so one counts only if it breaks a limit and the groups clearly differ."""
 
-    def answer(way: Callable[[], People], tenths: int) -> Answer | None:
-        people = way()
+    def answer(tenths: int) -> Answer | None:
+        people = found.people
         assert people.scores
         cut = at_top(people.scores, Fraction(tenths, 10), people.problem.weights)
         if ask:
@@ -129,14 +154,8 @@ def _deciles(found: Comparisons, ask: Ask | None) -> Iterator[Alternative]:
                 return other.answer
         return None
 
-    ways: dict[str, Callable[[], People]] = {"best": lambda: found.people}
-    guesses = found.people.dataset.findings.guesses
-    if any(turns(other, found.options)["decisions"] for g in guesses for other in g.alternatives):
-        ways["other end is good and its"] = cache(found.people.turned)
-    for words, way in ways.items():
-        for tenths in range(1, 10):
-            when = f"the {words} {tenths}0% are selected"
-            yield Alternative(when, answer=partial(answer, way, tenths))
+    for tenths in range(1, 10):
+        yield Alternative(f"the best {tenths}0% are selected", answer=partial(answer, tenths))
 
 
 def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumption]:
@@ -153,9 +172,12 @@ def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumptio
         if codes := far_off_values(written):
             texts, rows = [*map(value_text, codes)], np.flatnonzero(~np.isin(written, codes))
             given = shlex.quote(f"{quoted_name(column)} not in ({', '.join(texts)})")
-            what = f"In {column!r}, {' and '.join(texts)} is taken as a number like the others."
+            are = "are taken as numbers" if texts[1:] else "is taken as a number"
+            what = f"In {column!r}, {' and '.join(texts)} {are} like the others."
             settle = f"--given {given}, or {as_is([column])}"
             yield suspect(what, settle, "it means missing", lambda: people.only(rows).recut())
+    if people.controls is not None and "max_gap" not in found.options.given:
+        yield from _about_usual_gap(found, ask)
     if weight and not is_among(weight, settled) and looks_like_counts(people):
         counted = replace(people, problem=replace(people.problem, is_counted=True))
         what, settle = f"{weight!r} holds sampling weights.", f"--count or {as_is([weight])}"
@@ -168,18 +190,41 @@ def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumptio
         yield suspect(what, settle, when, lambda: people.only(firsts).recut())
 
 
+def _about_usual_gap(found: Comparisons, ask: Ask | None) -> Iterator[Assumption]:
+    """One mistyped amount can widen a limit in standard deviations until any gap is within it."""
+    assert found.people.scores
+    amounts = found.people.scores.values.astype(np.float64)
+    distances = np.abs(amounts - np.median(amounts))
+    usual = np.flatnonzero(distances <= np.quantile(distances, _ALL_BUT_A_FEW))
+    if 0 < 2 * amounts[usual].std() < amounts.std():
+        when = f"the {rows_text(len(amounts) - len(usual))} furthest from the median are left out"
+        other = _reading(when, partial(found.people.only, usual), found, ask)
+        what = "The limit is 0.3 of a standard deviation that comes mostly from a few amounts."
+        others = (replace(other, needs_violation=True),)
+        yield Assumption("outcome", what, "--max-gap", alternatives=others)
+
+
 def about_left_out(found: Comparisons) -> Iterator[Assumption]:
     """Question leaving out the rows of unknown group, and the groups that are too small."""
     people, question = found.people, found.options.question
-    blanks = {name: rows[people.rows] for name, rows in people.dataset.findings.blanks.items()}
+    notes = people.dataset.findings
+    blanks = {name: rows[people.rows] for name, rows in notes.blanks.items()}
     for name, rows in (blanks | {shares.name: ~shares.known for shares in people.shares}).items():
         if rows.any() and not is_among(name, found.options.reading.as_is):
             unknown, settle = people.problem.heads(rows), as_is([name])
             what = f"{name!r} is unknown for {unknown:,} people, who are left out."
             most = f"{what} That is most of them. Fill it in, or accept that with {settle}."
-            other = _added("they are a group", partial(_with_group, people, name, rows), found)
+            groups = {"they are a group": rows}
+            empty = notes.empty[name][people.rows] if name in blanks else rows
+            if empty.any() and (named := rows & ~empty).any():
+                groups["those with no value are a group"] = empty
+                groups["those whom --unknown names are a group"] = named
+            others = [
+                _added(when, partial(_with_group, people, name, members), found)
+                for when, members in groups.items()
+            ]
             doubt = most if 2 * unknown > people.size else None
-            yield Assumption("groups", what, settle, doubt, alternatives=(other,))
+            yield Assumption("groups", what, settle, doubt, alternatives=tuple(others))
     yield from _about_unlabelled(found)
     is_stated = question.min_group_size is not None or question.min_share
     if is_stated or not any(view.left_out(found.policy) for view in found.views):

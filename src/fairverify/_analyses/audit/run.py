@@ -70,9 +70,9 @@ def _earned_gate(found: Comparisons, before: StoredAudit, now: StoredAudit) -> G
 
     def has_worsened(other: People) -> Answer | None:
         """The groups that a reading leaves out are not lost."""
-        views = as_json(Describer(Comparisons(other, options)).views())
-        stored = replace(now, views=stored_views(views, options.question.estimate))
-        worse = gate(before, stored, found.policy, found.confidence).worse
+        again = Comparisons(other, options)
+        views = stored_views(as_json(Describer(again).views()), options.question.estimate)
+        worse = gate(before, replace(now, views=views), again.policy, found.confidence).worse
         return Answer("violated") if worse else None
 
     def ask(other: Alternative) -> Answer | None:
@@ -89,9 +89,9 @@ def _earned_gate(found: Comparisons, before: StoredAudit, now: StoredAudit) -> G
         return result
     assumptions = [
         *people.dataset.findings.about(FOR_RATES),
-        *readings.about_cut_off(found),
         *readings.about_rows(found, has_worsened),
-        *readings.about_left_out(found),
+        *readings.either_way_up(found, readings.about_cut_off),
+        *readings.either_way_up(found, readings.about_left_out),
     ]
     return replace(result, doubts=earn("holds", assumptions, ask).doubts)
 

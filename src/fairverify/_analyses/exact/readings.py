@@ -1,14 +1,26 @@
 """Asks the question of `exact` again under each other reading, for its verdict and its gate."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 
-from fairverify._analyses.exact.rows import about_the_rows
 from fairverify._analyses.exact.run import Analysis
-from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES, Alternative, Answer, earn
+from fairverify._assumptions import (
+    FOR_POOLED_RATES,
+    FOR_RATES,
+    Alternative,
+    Answer,
+    Assumption,
+    earn,
+)
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess.rows import possible_identifiers
+from fairverify._binding.guess.signs import NEARLY_EVERYONE
+from fairverify._binding.people import people_of
 from fairverify._engines.probabilities import after_search
+from fairverify._metrics.comparisons import Comparisons
+from fairverify._metrics.readings import about_cut_off, about_left_out, about_rows, either_way_up
 from fairverify._metrics.results import PopulationResult
 from fairverify._options import Options
 from fairverify._report.baseline import Baseline
@@ -34,7 +46,7 @@ def earned_report(analysis: Analysis, baseline: Baseline | None) -> Report:
     assumptions = analysis.dataset.findings.about(FOR_POOLED_RATES if is_pooled else FOR_RATES)
     gate = baseline and baseline.compare(report.populations, report.to_dict())
     if "holds" in (readings.stated.verdict, gate and gate.verdict):
-        assumptions += about_the_rows(analysis)
+        assumptions += _about_the_rows(analysis)
     report = report.after(earn(readings.stated.verdict, assumptions, readings.ask))
     if baseline is None or gate is None:
         return report
@@ -96,3 +108,41 @@ def _answer(populations: Populations) -> Answer:
         if metric.decides and metric.verdict == verdict != "holds" and metric.judged
     )
     return Answer(verdict, next(details, ""))
+
+
+def _about_the_rows(analysis: Analysis) -> Iterator[Assumption]:
+    """List what a pass assumes about the rows, or a population file's draws, and the cut-off.
+
+    Deciding every row again takes time, so each kind is raised only on a sign of it.
+    """
+    dataset, options, policy = analysis.dataset, analysis.options, analysis.assessor.policy
+    settled = options.reading.as_is
+    is_lopsided = options.question.threshold is None and _is_lopsided(analysis)
+    # Pooled groups share their frequencies, so it does not matter whose rows are missing.
+    blanks = dataset.findings.blanks.values()
+    has_blanks = not options.population.pooled and any(rows.any() for rows in blanks)
+    may_repeat = "observed" in analysis.rates and possible_identifiers(dataset, settled)
+    if not (is_lopsided or has_blanks or may_repeat):
+        return
+    # `exact` compares groups of any size, and has a reference only where that decides.
+    asked = options.asking(min_group_size=policy.min_group_size, reference=policy.reference or ())
+    people = people_of(dataset, asked, scored=is_lopsided)
+    found = Comparisons(people, asked, replace(policy, reported=policy.deciding))
+    yield from either_way_up(found, about_cut_off) if is_lopsided else ()
+    yield from either_way_up(found, about_left_out) if has_blanks else ()
+    # Like the verdict itself, this makes no allowance for chance.
+    as_counted = Comparisons(people, asked.asking(confidence=Fraction(0)), found.policy)
+    for assumption in either_way_up(as_counted, about_rows) if may_repeat else ():
+        others = (replace(other, needs_violation=True) for other in assumption.alternatives)
+        yield replace(assumption, alternatives=tuple(others))
+
+
+def _is_lopsided(analysis: Analysis) -> bool:
+    """Whether nearly everyone gets one outcome in the last population, which is `observed`."""
+    *_, rates = analysis.rates.values()
+    pairs = zip(analysis.assessor.slices, rates.narrowest, strict=True)
+    known = [(part.weight, rate) for part, rate in pairs if rate and part.rate == "positive"]
+    total = sum(weight for weight, _ in known) or 1
+    least = sum(weight * rate.lower for weight, rate in known) / total
+    most = sum(weight * rate.upper for weight, rate in known) / total
+    return bool(max(least, 1 - most) >= NEARLY_EVERYONE)

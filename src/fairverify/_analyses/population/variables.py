@@ -129,7 +129,7 @@ def _crowd(
         binding.findings.warnings.append("No --sensitive was given, so no groups can be compared.")
     people = np.ones(size) if binding.selected is None else binding.selected.astype(np.float64)
     for attribute in attributes:
-        people *= (attribute.codes != UNKNOWN) | binding.findings.blanks.get(attribute.name, False)
+        people *= (attribute.codes != UNKNOWN) | binding.findings.empty.get(attribute.name, False)
     if weights is not None:
         people *= (weights > 0 if options.question.count is None else weights).astype(np.float64)
     if not 0 < len(np.unique(groups[(people > 0) & (groups != UNKNOWN)])) <= _MOST_GROUPS:

@@ -180,7 +180,7 @@ class _Search:
             *self.dataset.findings.about(FOR_RATES),
             *readings.about_cut_off(Comparisons(uncut, options, policy, found.groupings)),
             *readings.about_rows(found, answer),
-            *readings.about_left_out(found),
+            *readings.either_way_up(found, readings.about_left_out),
         ]
         if self.held:
             assumptions += training_rows(people, lambda other: answer(other, 0))

@@ -38,7 +38,7 @@ def unknown_groups(
         changes = {"unknown": (*options.question.unknown, *stated)}
         yield Assumption(
             "groups",
-            f"In {name!r}, {listing(codes)} is taken as {taken}.",
+            f"In {name!r}, {'each of ' * (len(codes) > 1)}{listing(codes)} is taken as {taken}.",
             f"{_flags('--unknown', stated)}, or {as_is([name])}",
             columns=(name,),
             alternatives=(Alternative("it means that the value is unknown", changes),),

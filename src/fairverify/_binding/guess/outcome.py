@@ -1,7 +1,7 @@
 """Which of the model's classes is the good one, and whether the labels point the same way."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,13 +25,6 @@ from fairverify._sources.tables.values import Spelling
 CLEAR = 3.2
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    # An index into the model's classes.
-    favourable: int
-    labels: Ints | None
-
-
 def settle_outcome(
     reading: Reading,
     second_class: Callable[[], Bools],
@@ -40,32 +33,35 @@ def settle_outcome(
     options: Options,
     certified: Certified | None,
     notes: ReadingNotes,
-) -> Outcome:
-    """`second_class` says which of `scan.sampled` the model gives its second class."""
-    roles, model = options.question, reading.model
-    has_direction = roles.lower_is_better or roles.higher_is_better
-    is_chosen = is_stated = bool(roles.positive) or has_direction
+) -> tuple[int, Ints | None]:
+    """Give the index of the good class, and each row's label.
+
+    `second_class` says which of `scan.sampled` the model gives its second class.
+    """
+    question, model = options.question, reading.model
+    has_direction = question.lower_is_better or question.higher_is_better
+    is_chosen = is_stated = bool(question.positive) or has_direction
     may_infer = not is_chosen and (certified is None or certified.infers_class)
-    if roles.only_positive is not None:
-        model = replace(model, favourable=stated_class(reading, roles.only_positive))
+    if question.only_positive is not None:
+        model = replace(model, favourable=stated_class(reading, question.only_positive))
     elif has_direction:
         # Scores speak for the second class.
-        model = replace(model, favourable=int(roles.higher_is_better))
+        model = replace(model, favourable=int(question.higher_is_better))
     elif may_infer:
         model = replace(model, favourable=usual_class(model))
     labels, evidence = None, 0.0
     if label is not None:
         coded, second = scan.coded[label], second_class()
-        of_value = value_labels(label, roles.label_positive, model, scan, notes)
+        of_value = value_labels(label, question.label_positive, model, scan, notes)
         labels = row_labels(of_value, coded.codes, notes)
         evidence = agreement(second, labels[scan.sampled])
         has_rows = scan.table.has_rows
         evidence = evidence if has_rows or abs(evidence) >= CLEAR else 0
-        if may_infer and roles.label_positive:
-            (named,) = Spelling().match(roles.label_positive[:1], model.classes)
+        if may_infer and question.label_positive:
+            (named,) = Spelling().match(question.label_positive[:1], model.classes)
             named = named if reading.stores_classes else None
             # 0 and 1 name anything, so they need the rows to overturn the usual class.
-            is_word = Spelling().number(roles.label_positive[0]) is None
+            is_word = Spelling().number(question.label_positive[0]) is None
             shown = named if is_word or named == model.favourable else None
             shown = int(evidence > 0) if abs(evidence) >= CLEAR else shown
             # Stand-in rows may raise a doubt, but settle nothing.
@@ -77,12 +73,12 @@ def settle_outcome(
             codes = coded.codes[scan.sampled]
             notes.guesses += vet_labels(label, coded.values, of_value, codes, favoured)
     agrees = evidence if model.favourable else -evidence
-    if roles.positive or has_direction:
-        _vet_label(model, roles, label, agrees, notes)
+    if question.positive or has_direction:
+        _vet_label(model, question, label, agrees, notes)
     else:
-        assumed = _assumed_class(model, roles, label, agrees, is_chosen=is_chosen)
+        assumed = _assumed_class(model, question, label, agrees, is_chosen=is_chosen)
         notes.guesses += [assumed] if assumed.doubt or not is_stated else []
-    return Outcome(model.favourable, labels)
+    return model.favourable, labels
 
 
 def stated_class(reading: Reading, positive: Value) -> int:
@@ -115,12 +111,12 @@ def agreement(second: Bools, labels: Ints) -> float:
 
 
 def _assumed_class(
-    model: Model, roles: Question, label: str | None, agrees: float, *, is_chosen: bool
+    model: Model, question: Question, label: str | None, agrees: float, *, is_chosen: bool
 ) -> Assumption:
     """`agrees` is the agreement of the favourable class with the favourable label."""
     good, other = model.classes[model.favourable], model.classes[1 - model.favourable]
     # With a stated label, only a table too small to tell gets here with any sign against it.
-    is_contrary = agrees < 0 if roles.label_positive else agrees <= -CLEAR
+    is_contrary = agrees < 0 if question.label_positive else agrees <= -CLEAR
     doubt = (
         f"{_against(good, label)} One of the two seems upside down. Name the good class with "
         "--positive, and the good label with --label-positive."
@@ -139,17 +135,17 @@ def _assumed_class(
 
 
 def _vet_label(
-    model: Model, roles: Question, label: str | None, agrees: float, notes: ReadingNotes
+    model: Model, question: Question, label: str | None, agrees: float, notes: ReadingNotes
 ) -> None:
     """Holds the labels against a class that was stated."""
     good, other = model.classes[model.favourable], model.classes[1 - model.favourable]
     against = _against(good, label)
-    if not roles.label_positive and agrees <= -CLEAR:
+    if not question.label_positive and agrees <= -CLEAR:
         doubt = f"{against} The label seems upside down. Name the good one with --label-positive."
         what = f"The favourable label is {good!r}, like the class."
         notes.guesses.append(Assumption("outcome", what, "--label-positive", doubt))
-    elif roles.label_positive and agrees < 0:
-        is_other = Spelling().match(roles.label_positive[:1], [other]) == [0]
+    elif question.label_positive and agrees < 0:
+        is_other = Spelling().match(question.label_positive[:1], [other]) == [0]
         if is_other or agrees <= -CLEAR:
             notes.warnings.append(f"{against} Check --positive and --label-positive.")
 

@@ -19,7 +19,7 @@ _UNKNOWN = re.compile(
     r"refused|withheld|.*\b(not|no) (\w+ )?(known|provided|available|applicable|reported|stated|"
     r"given|specified|disclosed|recorded|answer\w*|response|say|data)\b.*|decline\w* to .*"
 )
-_CODE = re.compile(r"-\d+|9{2,}|[78]{3,}")
+_CODE = re.compile(r"-\d+|9{2,}|[78]{3,}|\?+|\.|-{2,}")
 _LEAST_ROWS = 3
 # From this share with one outcome up, the groups' rates say little about any other cut-off.
 NEARLY_EVERYONE = 0.95
