@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
 from fairverify._binding.categories import category_cells, dummy_variable
+from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.called import CalledChecks
 from fairverify._binding.guess.fit import vet_categories
@@ -31,6 +32,7 @@ from fairverify._models.prediction.rows import favoured
 from fairverify._models.predictor import Predictor
 from fairverify._models.readers.called import OpaqueModel
 from fairverify._models.readers.called_native import opaque_object
+from fairverify._models.readers.live import ReadingCheck
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.steadiness import ROWS_CHECKED, unsteady, vet_steadiness
 from fairverify._options import Options
@@ -228,9 +230,12 @@ def open_caller(
     return Caller(model, roles, options, read, findings)
 
 
-def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> None:
-    """Call a linear model that was read. It has no cuts to check the scale by, and its library
-    may round a near-tie in any row either way."""
+def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> ReadingCheck:
+    """Compare a linear model with its `predict`, and call it on every row too.
+
+    It has no cuts to check the scale by, and its library may round any near-tie either way.
+    """
+    check = compare_with_predict(dataset, ROWS_CHECKED)
     read, findings, problem = dataset.read_options, dataset.findings, dataset.problem
     notes = ReadingNotes(by_position=findings.by_position)
     model = opaque_object(dataset.reading.estimator, read)
@@ -245,6 +250,7 @@ def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> None:
     known = {each.what for each in findings.guesses}
     contested = (each for each in notes.guesses if each.doubt or each.alternatives)
     findings.guesses += [each for each in contested if each.what not in known]
+    return replace(check, rows=problem.size) if roles.table.has_rows else check
 
 
 def _pieces(frame: Any) -> Iterator[Any]:

@@ -18,12 +18,12 @@ from fairverify._sources.tables.columns import is_a
 _MOST_ROWS_COMPARED = 50_000
 
 
-def compare_with_predict(dataset: Dataset) -> ReadingCheck:
+def compare_with_predict(dataset: Dataset, most: int = _MOST_ROWS_COMPARED) -> ReadingCheck:
     """Stop unless the bound model decides the table's first rows as the estimator does."""
     table, problem, reading = dataset.table, dataset.problem, dataset.reading
     columns = dataset.inputs([table.head()])
     rows = np.arange(table.head().size) if table.has_rows else _accepted_rows(problem, columns)
-    if not len(rows := rows[:_MOST_ROWS_COMPARED]):
+    if not len(rows := rows[:most]):
         raise InputError(f"The model refuses some value of nearly everyone in {table.name}.")
     second = favoured(replace(problem.model, favourable=1), [c[rows] for c in problem.cells])
     series = _own_values(dataset, rows)

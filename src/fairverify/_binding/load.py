@@ -163,12 +163,11 @@ class _Pairing(Binding):
         dataset = replace(dataset, scores=lambda: self.afresh(self.options).scores(reading))
         if reading.estimator is None:
             return dataset
-        check = compare_with_predict(dataset)
-        if any(term.positions for term in reading.terms):
-            from fairverify._binding.called import vet_linear
+        if not any(term.positions for term in reading.terms):
+            return replace(dataset, reading_check=compare_with_predict(dataset))
+        from fairverify._binding.called import vet_linear
 
-            vet_linear(dataset, self.roles, self.options)
-        return replace(dataset, reading_check=check)
+        return replace(dataset, reading_check=vet_linear(dataset, self.roles, self.options))
 
     def called(self, model: OpaqueModel, *, rebuilds: bool) -> Dataset:
         if isinstance(self.roles.table, PopulationFile):
