@@ -114,12 +114,19 @@ def test_the_demo_keeps_a_users_file(demo_files, tmp_path):
     assert run("demo", "--out", tmp_path).code == 2
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     assert run("demo", "--out", demo_files[0]).code == 0
+    work = shutil.copytree(demo_files[0], tmp_path / "work")
+    (work / "tree.skops").write_text("retrained")
+    assert run("demo", "--out", work).code == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
 def test_the_readme_lists_every_page_or_a_page_of_its_topic_does():

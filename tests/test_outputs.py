@@ -1,10 +1,13 @@
 """No output costs the user a file."""
 
+import json
 import stat
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
@@ -78,6 +81,44 @@ def test_nothing_replaces_an_input(write, table, tmp_path, way):
     with pytest.raises(fairverify.InputError, match="also an input"):
         write("exact", "html", f"{tmp_path}/{way}", force=True)
     assert table.read_bytes() == before
+
+
+def test_a_folder_is_refused_before_another_output_is_written(write, tmp_path):
+    with pytest.raises(fairverify.InputError, match="is a folder"):
+        write("exact", "junit", tmp_path, html=tmp_path / "page.html", force=True)
+    assert not (tmp_path / "page.html").exists()
+
+
+def test_the_junit_file_of_a_users_own_tests_stays(write, tmp_path):
+    text = '<testsuites><testsuite><testcase classname="fairverify_gate" name="a"/>'
+    (path := tmp_path / "junit.xml").write_text(text)
+    with pytest.raises(fairverify.InputError, match="--force"):
+        write("exact", "junit", path)
+
+
+def test_a_repaired_model_does_not_replace_a_population_file(write, tmp_path):
+    write("population", "out", path := tmp_path / "people.toml")
+    with pytest.raises(fairverify.InputError, match="--force"):
+        write("repair", "out", path.rename(tmp_path / "people.txt"), label="y")
+
+
+def test_a_rule_list_written_by_hand_stays(table, tmp_path):
+    rows, path = pd.read_csv(table), tmp_path / "rules.json"
+    forest = RandomForestClassifier(3, random_state=0).fit(rows[["sex", "x"]], rows["y"])
+    explain = partial(fairverify.explain, forest, table, out=path, particles=2, generations=1)
+    explain()
+    rules = explain().model
+    del rules["about"]
+    path.write_text(json.dumps(rules))
+    with pytest.raises(fairverify.InputError, match="--force"):
+        explain()
+
+
+def test_a_page_names_no_folder(write, tmp_path):
+    write("probe", "witnesses", tmp_path / "pairs.csv", html=(page := tmp_path / "page.html"))
+    text = page.read_text(encoding="utf-8")
+    assert "--witnesses pairs.csv" in text
+    assert str(tmp_path) not in text
 
 
 def test_a_mitigated_table_replaces_only_itself(table, tmp_path):

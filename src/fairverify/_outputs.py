@@ -75,6 +75,8 @@ def require_room(
                 raise InputError(
                     f"{name} is also an input of this run. Choose another output path."
                 )
+            if stat.S_ISDIR(found.st_mode):
+                raise InputError(f"Cannot write {name}: it is a folder. Name a file for {flag}.")
             if stat.S_ISREG(found.st_mode) and found.st_size and not (force or is_ours(target)):
                 raise InputError(
                     f"{name} exists, and is not an earlier output of {flag} as it was written. "

@@ -77,6 +77,7 @@ def test_one_page_workbook_and_junit_and_no_model(unfair, tmp_path, monkeypatch)
     assert "at most 10%" in page.text("verdict")
     assert "limit of 0.7" in page.text("verdict")
     assert [command.split()[1] for command in page.commands[-1:]] == ["review"]
+    assert "--config c.toml" in page.commands[-1]
     assert len(openpyxl.load_workbook("r.xlsx").sheetnames) > len(PARTS)
     assert [case.get("name") for case in ElementTree.parse("r.xml").iter("testcase")] == PARTS[:4]
 

@@ -142,14 +142,16 @@ class Review(Gating):
         return [self.parts[n].to_dict()["confidence"] for n in _STATISTICAL if n in self.parts]
 
     def _how_sure(self) -> str:
-        sentences = ["The first four parts decide. One violation is enough, and a pass needs all."]
+        sentences = [
+            f"One violation is enough, and a pass needs {in_words(self._verdicts)} to hold."
+        ]
         if (levels := self._confidences) and all(levels):
             sentences.append(
                 "The audit and the search for segments take the rows as a sample of people. The "
                 "chance that either finds a violation where there is none is at most "
                 f"{level(sum(1 - confidence for confidence in levels))}."
             )
-        rest = "The other two are about this model and table, and make no allowance for chance."
+        rest = "The proofs are about this model and table, and make no allowance for chance."
         return " ".join([*sentences, rest])
 
     def _sections(self) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import pandas as pd
 from sklearn.compose import make_column_transformer
@@ -18,11 +19,13 @@ from sklearn.tree import DecisionTreeClassifier
 from fairverify._api import exact
 from fairverify._files import write_whole
 from fairverify._options import Options
-from fairverify._outputs import require_room
+from fairverify._outputs import holding, require_room
 from fairverify._report.document import Code, Document, Text
 from fairverify._report.report import Report
 from fairverify._report.result import Result, document_of
 
+# A skops file differs from run to run, so only this tells the demo's from the user's own.
+_MARK = "The demo of FairVerify"
 _INTRODUCTION = (
     "A depth-8 tree trained on 70% of the Adult census data (Becker and Kohavi, UCI, CC BY 4.0), "
     "verified by sex on the other 30%."
@@ -80,13 +83,16 @@ def _keep(
         folder / name: rows.to_csv(index=False, lineterminator="\n").encode()
         for name, rows in (("adult.csv", test), ("train.csv", train))
     }
-    model_path = folder / "tree.skops"
-    # A skops file differs from run to run, so it counts as ours only beside our tables.
-    ours = {path: path.is_file() and path.read_bytes() == rows for path, rows in tables.items()}
-    ours[model_path] = all(ours.values())
-    for path, is_ours in ours.items():
-        require_room({"--out": (path, lambda _: False)}, [], force=is_ours or options.outputs.force)
-    for path, content in {**tables, model_path: skops.io.dumps(model)}.items():
+    with ZipFile(saved := io.BytesIO(skops.io.dumps(model)), "a") as archive:
+        archive.comment = _MARK.encode()
+    written = {**tables, folder / "tree.skops": saved.getvalue()}
+
+    def is_ours(path: Path) -> bool:
+        return path.read_bytes() == tables[path] if path in tables else holding(_MARK)(path)
+
+    for path in written:
+        require_room({"--out": (path, is_ours)}, [], force=options.outputs.force)
+    for path, content in written.items():
         write_whole(path, content)
     names = {
         "model": "tree.skops",

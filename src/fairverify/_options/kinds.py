@@ -230,9 +230,6 @@ def _check_risk(flag: str, given: Any) -> Fraction:
     return value
 
 
-RISK = Kind(_check_risk)
-
-
 def count(least: int, most: float = math.inf) -> Kind:
     def check(flag: str, given: Any) -> int:
         if not isinstance(given, Integral) or isinstance(given, bool) or int(given) < least:
@@ -261,6 +258,7 @@ def _marker(flag: str, given: Any) -> float:
 
 MARKER = Kind(_marker, float)
 CONFIDENCE = Kind(_confidence)
+RISK = Kind(_check_risk)
 SWITCH = Kind(_switch, bool)
 TEXT = Kind(partial(_instance, str, "text"), in_config="text")
 VALUE = Kind(partial(_instance, Class, "a single value"), in_config="value")
@@ -270,12 +268,14 @@ FILE = Kind(partial(_path, "a file's path"), in_config="path")
 OUT = Kind(partial(_path, "a path"), in_config="text")
 PAGE = replace(FILE, is_ours=holding(r"\A<!DOCTYPE html>.*default-src 'none'.*FairVerify"))
 WORKBOOK = replace(FILE, is_ours=is_our_workbook)
-JUNIT = replace(FILE, is_ours=holding(r'<testsuites\b.*<testcase [^>]*classname="fairverify'))
+JUNIT = replace(FILE, is_ours=holding(r'<testsuites\b.*<testcase [^>]*classname="fairverify[."]'))
 CERTIFICATE = replace(FILE, is_ours=holding(r'\A{\s*"format": "fairverify-certificate"'))
 PAIRS_TABLE = replace(FILE, is_ours=holding(r"\A\W*_*witness\W+_*side\W+_*decision\W"))
-RULE_LIST = replace(OUT, is_ours=holding(r'\A{\s*"format": "fairverify-rules"'))
+# One that was written by hand has no forest behind it.
+RULE_LIST = replace(OUT, is_ours=holding(r'\A{\s*"format": "fairverify-rules".*"about": {"forest"'))
 POPULATION_FILE = replace(OUT, is_ours=is_sealed)
-REPAIRED_MODEL = replace(OUT, is_ours=holding(MARK))
+# The seal of a population file or an export begins with the same words, and then a full stop.
+REPAIRED_MODEL = replace(OUT, is_ours=holding(rf"{MARK}(?!\.)"))
 NAMES = Kind(_names, list[str])
 NAMES_WITH_COMMAS = Kind(_names, list[str], has_commas=True)
 NAMES_OR_MAPPING = Kind(_names_or_mapping, list[str])

@@ -184,7 +184,7 @@ class Table(Block):
             yield Column(self.by, [Cell(row.under) for row in self.rows])
         for column in self.columns:
             if column.header or column.has_text:
-                yield column
+                yield Column(column.header or "Remark", column.cells)
             if any(cell.ends for cell in column.cells):
                 for end, name in enumerate(("lower", "upper")):
                     cells = [

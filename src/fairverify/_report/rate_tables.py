@@ -70,7 +70,7 @@ def rate_chart(found: Assessment, rate: Rate) -> Table:
     """Draw a bar for each group and population, with the lines that it must reach."""
     columns = [result.groups for result in found.narrowest.values()]
     limits = [_limits(groups, rate, found.policy) for groups in columns]
-    rows, bars, methods = [], [], set()
+    rows, bars, methods, has_small = [], [], set(), False
     for index in _drawn(columns, rate):
         groups = [column[index] for column in columns]
         cells = [_bar(group, rate, lines) for group, lines in zip(groups, limits, strict=True)]
@@ -78,7 +78,7 @@ def rate_chart(found: Assessment, rate: Rate) -> Table:
         methods |= {each.method for group in groups if (each := group._statistical.get(rate))}
         is_compared, size = any(group.compared for group in groups), _size(groups[0], rate)
         if is_compared and groups[0]._is_small:
-            size = replace(size, text=f"{size.text}*")
+            size, has_small = replace(size, text=f"{size.text}*"), True
         name = Cell(group_values(groups[0].group), remark="" if is_compared else "not compared")
         rows.append(Row([name, size, *cells], is_idle=not is_compared))
     subject, policy, kinds = found.subject, found.policy, {k for line in limits for k in line}
@@ -96,7 +96,7 @@ def rate_chart(found: Assessment, rate: Rate) -> Table:
         "short": any(bar.falls_short for bar in bars),
         "open": any(bar.upper for bar in bars),
         "interval": bool(methods),
-        "small": any(row.cell(1).text.endswith("*") for row in rows),
+        "small": has_small,
     }
     some = f"The highest and lowest of {len(columns[0]):,} groups; --json and --xlsx list all."
     return Table(

@@ -10,7 +10,7 @@ from typing import Any
 from fairverify._files import file_name
 from fairverify._ir.describe import value_text
 from fairverify._options import Options, declarations, flag, names_in
-from fairverify._options.kinds import COLUMN, FILE, LISTS, MODEL, OUT, PAIRS, SWITCH, Kind
+from fairverify._options.kinds import COLUMN, FILE, LISTS, MODEL, PAIRS, SWITCH, Kind
 from fairverify._options.shared import TRUST, Outputs
 from fairverify._report.document import RECHECKING, Block, Code, Facts, Shown, Text
 
@@ -28,7 +28,9 @@ def rerun_blocks(options: Options) -> list[Block]:
     versions = [f"FairVerify {version('fairverify')}", f"Python {platform.python_version()}"]
     versions += [f"{library} {version(library)}" for library in _LIBRARIES]
     files = [_file(name, source) for name, source in options.arguments.items()]
-    commands = [[options.command, *files, *_flags(options, _LEFT_OUT)]]
+    # Each part of a review reads its own table of the config, which no flag can spell out.
+    left_out = _LEFT_OUT - {"config"} if options.command == "review" else _LEFT_OUT
+    commands = [[options.command, *files, *_flags(options, left_out)]]
     lines = ["With the files in one folder, this command computes the result again."]
     if certificate := options.outputs.certificate:
         trusted = _flags(options, options.given.keys() - TRUST)
@@ -69,7 +71,7 @@ def _file(role: str, source: object) -> str:
 
 def _values(name: str, kind: Kind, given: Any) -> Iterator[str]:
     checked = kind.check(flag(name), given)
-    if kind in (FILE, OUT, MODEL):
+    if kind.is_ours or kind in (FILE, MODEL):
         yield _file(name, given)
     elif kind is COLUMN and not isinstance(given, str | Integral):
         yield _InMemory(name.upper())

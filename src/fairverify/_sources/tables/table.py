@@ -61,11 +61,8 @@ class Batch(ABC):
         spelling = self.table.spelling
         numbers = [spelling.number(value) for value in coded.values]
         if None in numbers and column in self.table.stand_ins:
-            text = excerpt(coded.values[numbers.index(None)])
             numbers = [self.table.stand_ins[column] if n is None else n for n in numbers]
-            start = f"Column {column!r} holds text such as "
-            if not any(note.startswith(start) for note in self.table.notes):
-                self.table.note(f"{start}{text}, which was passed over as no tree tests it.")
+            self.table.note(f"Column {column!r} holds text, which is ignored as no tree tests it.")
         if None in numbers:
             misfit = int(np.argmax(np.array([number is None for number in numbers])[coded.codes]))
             value = coded.values[coded.codes[misfit]]
