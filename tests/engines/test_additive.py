@@ -1,10 +1,14 @@
 """The convolution and the spectrum against enumeration, and against the libraries' own predict."""
 
 import itertools
+import math
+import operator
 import time
+from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 
+import gmpy2
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +60,26 @@ def test_the_spectrum_holds_the_rate_of_a_model_with_pairs(seed):
     for effort in (1, 300, 3_000):
         lower, upper = ends(Spectrum(terms_of(model), product).bound(effort, Clock(60)))
         assert lower <= rate <= upper
+
+
+def test_the_spectrum_errs_by_less_than_it_allows_for():
+    """Against every combination of cells, in 200 bits."""
+    model, product, _ = problem(1, 2)
+    terms = terms_of(model)
+    spectrum, weights = Spectrum(terms, product), Counter()
+    for point in itertools.product(*map(range, SIZES)):
+        total = sum(scores[point[v]] for v, scores in terms.singles.items())
+        for pair, table in terms.pairs.items():
+            total += table[tuple(terms.classes[v][point[v]] for v in pair)]
+        weights[int(total)] += math.prod(map(operator.getitem, product.counts, point))
+    *_, (frequencies, means) = spectrum._spectrum(640, Clock(60))
+    with gmpy2.context(precision=200):
+        turn = 2j * gmpy2.const_pi() * spectrum._angle / 2**64
+        true = sum(w * gmpy2.exp(turn * int(frequencies[-1]) * t) for t, w in weights.items())
+        assert abs(true / weights.total() - complex(means[-1])) < spectrum._error / 14
+        for score in np.random.default_rng(0).integers(-(2**40), 2**40, 200).tolist():
+            wave = complex(spectrum._waves(2**22, np.array([score]))[0])
+            assert abs(gmpy2.exp(turn * 2**22 * score) - wave) < 2.0**-37
 
 
 @pytest.mark.parametrize(("method", "depth"), [(Convolution, 1), (Checkable, 1), (Spectrum, 2)])

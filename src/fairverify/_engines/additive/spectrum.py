@@ -2,19 +2,23 @@
 
 Convolving once for each combination of the paired variables would take minutes. At one frequency a
 convolution is a product of numbers, so the variables can be summed out one at a time instead.
-docs/reference/engines.md gives the inequality that turns the first frequencies into bounds.
+docs/reference/engines.md gives the inequality that turns the first frequencies into bounds,
+and accounts for every rounding.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, reduce
 from typing import Any
 
+import gmpy2
 import numpy as np
+from gmpy2 import mpq
 from numpy.typing import NDArray
 
 from fairverify._clock import Clock
 from fairverify._engines.additive.terms import Terms
-from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.distributions import Product
 
@@ -22,8 +26,12 @@ Waves = NDArray[np.complex128]
 _MOST_FREQUENCIES, _BLOCK = 2**22, 32
 # In multiplications for each frequency.
 _MOST_WORK = 2**23
-# Bounds are rounded outwards to this many steps. One step is over 2**25 times a float's rounding.
-_STEPS = 2**27
+# Angles are whole numbers that wrap around at a turn. A wave is looked up by their leading digits.
+_TURN, _DIGITS, _DIGIT_BITS = 2**64, 4, 10
+# The most relative error of a wave, and of all the arithmetic that one entry of a table causes.
+_WAVE_ERROR, _ENTRY_ERROR = mpq(1, 2**37), mpq(1, 2**48)
+# Floats become multiples of 1 / _UNIT before they are added up, and bounds of 1 / _STEPS.
+_UNIT, _STEPS = 2**60, 2**30
 
 
 def can_sum_out(terms: Terms) -> bool:
@@ -39,7 +47,7 @@ class Spectrum:
         # By variable, for the cells with weight in order of class: their scores and probabilities,
         # and where each class starts.
         self._singles: dict[int, tuple[Ints, Floats, Ints]] = {}
-        present, masses, self._mean = {}, {}, 0.0
+        present, masses, self._mean = {}, {}, mpq(0)
         for variable, scores in terms.singles.items():
             counts = np.array(product.counts[variable], object)
             classes, held = terms.classes.get(variable, 0 * scores), np.flatnonzero(counts)
@@ -47,53 +55,63 @@ class Spectrum:
             shares = (counts[held] / counts.sum()).astype(np.float64)
             present[variable], starts = np.unique(classes[held], return_index=True)
             self._singles[variable] = scores[held], shares, starts
-            masses[variable] = np.add.reduceat(shares, starts)
-            self._mean += shares @ (scores[held] - scores[held].min())
+            masses[variable] = np.add.reduceat(counts[held], starts)
+            self._mean += mpq(counts @ scores.astype(object), counts.sum())
         self._pairs = {
             pair: table[np.ix_(*(present[variable] for variable in pair))]
             for pair, table in terms.pairs.items()
         }
         for (first, second), table in self._pairs.items():
-            self._mean += masses[first] @ (table - table.min()) @ masses[second]
+            total = masses[first] @ table.astype(object) @ masses[second]
+            self._mean += mpq(total, masses[first].sum() * masses[second].sum())
         tables = [*self._pairs.values(), *(scores for scores, _, _ in self._singles.values())]
-        self._least, most = (sum(int(end(table)) for table in tables) for end in (np.min, np.max))
-        # Every total is within one period of either limit. The mean is counted from the least.
-        self._period = max(most - terms.reject, terms.accept - self._least) + 1
+        least, most = (sum(int(end(table)) for table in tables) for end in (np.min, np.max))
+        # The angle of one unit of score. Every total is within a turn of either limit.
+        self._angle = _TURN // (max(most - terms.reject, terms.accept - least) + 1)
         sizes = {variable: len(classes) for variable, classes in present.items()}
         self._order, work = _elimination(self._pairs, sizes)
-        self._entries = sum(table.size for table in tables)
-        self._cost = 2 + work / 2_500 + self._entries / 200
+        entries = sum(table.size for table in tables)
+        self._cost = 10 + work / 2_500 + entries / 200
+        # Twice the first-order error covers the errors of the errors. The frequencies' weights add
+        # up to under 7, and rounding them costs less than one more wave.
+        self._error = 2 * 7 * ((2 * len(tables) + 2) * _WAVE_ERROR + entries * _ENTRY_ERROR)
 
     def bound(self, effort: int, clock: Clock) -> Bound:
         """`effort` is in about microseconds. Raises TimeoutError once the clock runs out."""
         count = min(math.ceil(effort / self._cost / _BLOCK) * _BLOCK, _MOST_FREQUENCIES)
-        spectrum, frequencies = self._spectrum(count, clock), np.arange(1, count + 1)
-        place = frequencies / (count + 1)
-        taper = np.pi * place * (1 - place) / np.tan(np.pi * place) + place
+        targets = self._accept, self._reject + 1
+        # By target, in whole numbers: Vaaler's polynomial, and Fejér's, which bounds its error.
+        sawtooth, doubt = np.zeros((2, 2), object)
+        for frequencies, means in self._spectrum(count, clock):
+            waves = means[:, None] * self._waves(frequencies, -np.array(targets)) * _UNIT
+            sawtooth += _vaaler_weights(frequencies, count) @ _whole(waves.imag)
+            doubt += (count + 1 - frequencies) @ _whole(waves.real)
 
-        def reaching(target: int, sign: int) -> int:
-            """Vaaler's bound on the mean of floor(x) + 1, for x = (total - target) / period."""
-            waves = spectrum * self._waves(frequencies, np.array(-target))
-            sawtooth = -math.fsum(taper * waves.imag / (np.pi * frequencies))
-            doubt = (1 + 2 * math.fsum((1 - place) * waves.real)) / (2 * count + 2)
-            chance = (
-                (self._mean - (target - self._least)) / self._period + 0.5 - sawtooth + sign * doubt
-            )
-            return round(chance * _STEPS) + sign * (2 + self._entries // 2**14)
+        def reaching(end: int, sign: int) -> mpq:
+            """Bounds the mean of floor(x) + 1, where x is the total less the target, in turns."""
+            turns = (self._mean - targets[end]) * self._angle / _TURN
+            middle = turns + mpq(1, 2) + mpq(sawtooth[end], _UNIT**2)
+            radius = (mpq(1, 2) + mpq(doubt[end], _UNIT * (count + 1))) / (count + 1)
+            return (middle + sign * (radius + self._error)) * _STEPS
 
-        lower, upper = reaching(self._accept, -1), reaching(self._reject + 1, 1)
+        lower, upper = math.floor(reaching(0, -1)), math.ceil(reaching(1, 1))
         return Bound(ratio(lower, _STEPS), ratio(upper, _STEPS)) & ANY_RATE
 
     def _waves(self, frequencies: Any, scores: Ints) -> Waves:
-        """Whole turns are taken off in integers, so an angle's error does not grow with it."""
-        turns = np.multiply.outer(frequencies, scores) % self._period / self._period
-        return np.asarray(np.exp(2j * np.pi * turns))
+        """Whole turns overflow, so an angle's error does not grow with it."""
+        multiples = np.multiply.outer(frequencies, scores).astype(np.uint64)
+        angles = multiples * np.uint64(self._angle)
+        digits = (
+            roots.take((angles // np.uint64(unit)).astype(np.intp) & len(roots) - 1)
+            for unit, roots in _roots_of_unity().items()
+        )
+        return reduce(np.multiply, digits)
 
-    def _spectrum(self, count: int, clock: Clock) -> Waves:
-        """Gives the mean of the total's wave at each frequency from 1 to `count`."""
+    def _spectrum(self, count: int, clock: Clock) -> Iterator[tuple[Ints, Waves]]:
+        """Gives blocks of frequencies up to `count`, and the mean of the total's wave at each."""
         tables = self._pairs | {(variable,): s for variable, (s, _, _) in self._singles.items()}
-        block = {read: self._waves(np.arange(1, _BLOCK + 1), s) for read, s in tables.items()}
-        found = []
+        first = np.arange(1, _BLOCK + 1)
+        block = {read: self._waves(first, scores) for read, scores in tables.items()}
         for done in range(0, count, _BLOCK):
             clock.check()
             waves = {read: block[read] * self._waves(done, tables[read]) for read in tables}
@@ -102,8 +120,28 @@ class Spectrum:
             factors = list(waves.items())
             for variable in self._order:
                 factors = _summed_out(factors, variable)
-            found.append(math.prod((table for _, table in factors), start=np.ones(_BLOCK, complex)))
-        return np.concatenate(found)
+            yield first + done, math.prod((t for _, t in factors), start=np.ones(_BLOCK, complex))
+
+
+@cache
+def _roots_of_unity() -> dict[int, Waves]:
+    """Gives each digit's wave, by its unit's angle. Unlike numpy, MPFR promises an accuracy."""
+    units = [_TURN >> _DIGIT_BITS * (place + 1) for place in range(_DIGITS)]
+    with gmpy2.context(precision=128):
+        angle, digits = 2j * gmpy2.const_pi() / _TURN, range(2**_DIGIT_BITS)
+        return {u: np.array([complex(gmpy2.exp(angle * u * d)) for d in digits]) for u in units}
+
+
+def _vaaler_weights(frequencies: Ints, count: int) -> BigInts:
+    """Each is within 2 / _UNIT of the true one, which lies between 0 and 1 / (pi * frequency)."""
+    with gmpy2.context(precision=128):
+        pi, places = gmpy2.const_pi(), (mpq(k, count + 1) for k in frequencies.tolist())
+        weights = (((1 - place) * gmpy2.cot(pi * place) + 1 / pi) / (count + 1) for place in places)
+        return np.array([int(weight * _UNIT) for weight in weights], object)
+
+
+def _whole(numbers: Floats) -> BigInts:
+    return numbers.astype(np.int64).astype(object)
 
 
 _Factor = tuple[tuple[int, ...], Waves]
