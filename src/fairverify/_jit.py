@@ -67,16 +67,6 @@ def entry_point(function: Function) -> Function:
     return cast(Function, call)
 
 
-def is_compiled(entry: Callable[..., Any]) -> bool:
-    """Tells whether an entry point can run without a wait for the compiler."""
-    if DISABLED:
-        return False
-    dispatcher = vars(entry)["__wrapped__"]
-    folder = dispatcher.stats.cache_path
-    is_cached = folder and any(Path(folder).glob(f"*.{entry.__qualname__}-*.nbc"))
-    return bool(dispatcher.signatures or is_cached)
-
-
 def source_digest(folder: Path) -> str:
     """Hashes the source files in and under the folder, and this one, which says how to compile."""
     sources = sorted(folder.rglob("*.py"), key=Path.as_posix)

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from fractions import Fraction
+from functools import partial
 from xml.etree import ElementTree
 
 import numpy as np
@@ -126,20 +127,29 @@ def test_a_proved_violation_needs_no_risk(model):
     assert str(report).splitlines()[0] == "VIOLATED (proved)"
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_nobody_waits_for_the_compiler_unless_a_proof_is_near(is_compiled, monkeypatch):
-    monkeypatch.setattr(probabilities, "_is_compiled", lambda record: is_compiled)
+def test_nobody_waits_for_the_compiler_unless_a_proof_is_near():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(2000, 9))).add_prefix("x")
     model = LGBMClassifier(n_estimators=20, verbose=-1).fit(frame, frame.sum(axis=1) > 0)
     frame["sex"] = np.where(frame["x0"] > 0, "F", "M")
     found = fairverify.exact(model, frame, **ASKED).to_dict()["populations"]["independent"]
     assert found["verdict"] == "violated"
-    assert found["search_stop"] == ("stalled" if is_compiled else "skipped")
+    assert (found["search_stop"], found["basis"]) == ("skipped", "sampled")
 
 
-def test_a_small_model_keeps_its_fractions(monkeypatch):
-    monkeypatch.setattr(probabilities, "_is_compiled", lambda record: False)
+def test_a_search_follows_draws_that_leave_the_verdict_open(monkeypatch):
+    """No number of draws shows a gap to be exactly on its limit."""
+    question = fitted_pipeline("xgboost"), people()[0]
+    asked = {"sensitive": "sex", "population": "independent", "metric": "statistical_parity"}
+    exact = fairverify.exact(*question, **asked).to_dict()["populations"]["independent"]
+    gap = Fraction(exact["metrics"]["statistical_parity"]["upper"])
+    monkeypatch.setattr(probabilities, "CLOSES", 0)
+    monkeypatch.setattr(probabilities, "Aim", partial(probabilities.Aim, seconds=0.01))
+    report = fairverify.exact(*question, **asked, max_gap=gap)
+    assert (report.verdict, report.basis) == ("holds", "proved")
+
+
+def test_a_small_model_keeps_its_fractions():
     report = fairverify.exact(fitted_pipeline("xgboost"), people()[0], sensitive="sex")
     result = report.populations["independent"]
     assert (report.basis, result.draws) == ("proved", 0)

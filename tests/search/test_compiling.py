@@ -9,7 +9,7 @@ from types import FunctionType
 import numba
 import pytest
 
-from fairverify._jit import entry_point, is_compiled
+from fairverify._jit import entry_point
 from tests.support.cli import run
 from tests.support.data import DATA
 
@@ -52,9 +52,7 @@ def compiled_anew():
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_cache_that_was_cut_short_is_rebuilt(tmp_path, monkeypatch, suffix, kept):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    assert not is_compiled(compiled_anew())
     assert compiled_anew()(1) == 2
-    assert is_compiled(compiled_anew())
     (stored,) = tmp_path.rglob(f"*.{suffix}")
     stored.write_bytes(stored.read_bytes()[: int(stored.stat().st_size * kept)])
     for hits in (0, 1):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -71,10 +72,20 @@ def probabilities(
     found = proved_bounds(event, distributions, budget, steer, record=record)
     if found.stop == "interrupted" or all(bound.is_exact for bound in found.bounds):
         return found
-    rest = after_search(budget, started)
     # A run that has met its tolerance must end, even with no time limit and a value on its limit.
-    aim = Aim(gives_up=found.stop == "tolerance" and budget.precision is None)
-    drawn = sample_bounds(event, distributions, rest, steer, proved=found.bounds, aim=aim)
+    has_met_tolerance = found.stop == "tolerance" and budget.precision is None
+    tables = [each for each in distributions if isinstance(each, Product | Network)]
+    may_search = found.stop == "skipped" and has_prospect(event.model, tables)
+    draw = partial(sample_bounds, event, distributions, steer=steer)
+    aim = Aim(gives_up=has_met_tolerance or may_search)
+    drawn = draw(after_search(budget, started), proved=found.bounds, aim=aim)
+    if may_search and drawn.stop == "tolerance":
+        # Brief draws have left the verdict open, so the search is worth compiling after all.
+        rest = after_search(budget, started)
+        found = _searched(event, tables, rest, steer, is_wanted=True, record=record)
+        if found.stop == "interrupted" or all(bound.is_exact for bound in found.bounds):
+            return found
+        drawn = draw(after_search(budget, started), proved=found.bounds, earlier=drawn)
     sampled = drawn.bounds if drawn.draws else ()
     return replace(found, sampled=sampled, draws=drawn.draws, draws_stop=drawn.stop)
 
@@ -124,7 +135,9 @@ def _of_ensemble(
     if record and (bits <= CLOSES_ON_RECORD or not isinstance(event.model.scoring, Sum)):
         terms = None
     if not terms or len(products) < len(distributions):
-        return _searched(event, distributions, budget, steer, near=near, record=record)
+        # Whether the kernels happen to be cached must not change a result.
+        is_wanted = near or not budget.risk or budget.tolerance is not None
+        return _searched(event, distributions, budget, steer, is_wanted=is_wanted, record=record)
 
     # Only the search can close where the sums are many, or lie on the cut-off.
     brief = replace(budget, tolerance=None) if near and wants_exact else budget
@@ -132,7 +145,7 @@ def _of_ensemble(
     if not near or found.stop not in ("stalled", "decided" if wants_exact else None):
         return found
     rest = replace(budget, time_limit=max(budget.time_limit - time.monotonic() + started, 0))
-    searched = _searched(event, products, rest, steer, near=True, record=record)
+    searched = _searched(event, products, rest, steer, is_wanted=True, record=record)
     if record:
         return min(found, searched, key=lambda p: sum(b.upper - b.lower for b in p.bounds))
     return replace(searched, bounds=[*map(operator.and_, found.bounds, searched.bounds)])
@@ -162,13 +175,11 @@ def _searched(
     budget: Budget,
     steer: Steer | None,
     *,
-    near: bool,
+    is_wanted: bool,
     record: bool,
 ) -> Probabilities[Bound]:
-    """Unless a proof is near or is asked for, nobody waits for the compiler."""
+    """Nobody waits for the compiler unless the search is wanted."""
     model, first = event.model, distributions[0]
-    is_wanted = near or not budget.risk or budget.tolerance is not None
-    is_wanted = is_wanted or (has_prospect(model, distributions) and _is_compiled(record))
     if not is_wanted or not is_searchable(model):
         return Probabilities([ANY_RATE] * len(distributions), "skipped")
     # Imported here so that a single tree does not pay for numba.
@@ -182,13 +193,6 @@ def _searched(
         most = _MOST_NETWORK_PARTS if isinstance(first, Network) else _MOST_PARTS
         return search.partition_space(model, distributions, budget, steer, max_parts=most)
     return search.bound_rates(model, distributions, budget, steer)
-
-
-def _is_compiled(record: bool) -> bool:
-    from fairverify._engines.search import choice, descent
-    from fairverify._jit import is_compiled
-
-    return is_compiled(choice.appraise if record else descent.descend)
 
 
 @dataclass(frozen=True)

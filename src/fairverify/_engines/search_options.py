@@ -76,7 +76,8 @@ def has_prospect(model: Model, distributions: Sequence[Product | Network]) -> bo
         sum(float(np.mean([*map(_entropy, each.tables[v])])) for v in model.tested)
         for each in _some(distributions)
     )
-    return nodes <= _FEW_NODES or bits + _NODE_WEIGHT * math.log2(nodes) <= _MOST_BITS
+    is_small = nodes <= _FEW_NODES or bits + _NODE_WEIGHT * math.log2(nodes) <= _MOST_BITS
+    return is_small and is_searchable(model)
 
 
 def _some(distributions: Sequence[Product | Network]) -> list[Network]:

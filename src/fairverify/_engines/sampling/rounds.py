@@ -45,10 +45,18 @@ _MOST_IN_FLIGHT, _MOST_DRAWERS, _POLL_SECONDS = 256, 256, 0.1
 class Sampled:
     # Each lies within its proved bound. None where no draw was made.
     bounds: Sequence[Bound | None]
-    # The share of hits, or 0 where no draw was made.
-    shares: Sequence[float]
-    draws: int
+    # Each distribution's hits and draws.
+    counts: Sequence[tuple[int, int]]
     stop: DrawsStop
+
+    @property
+    def draws(self) -> int:
+        return sum(draws for _, draws in self.counts)
+
+    @property
+    def shares(self) -> list[float]:
+        """The share of hits, or 0 where no draw was made."""
+        return [hits / max(draws, 1) for hits, draws in self.counts]
 
 
 @dataclass(frozen=True)
@@ -79,10 +87,12 @@ def sample_bounds(
     proved: Sequence[Bound] | None = None,
     slack: Fraction = Fraction(0),
     aim: Aim | None = None,
+    earlier: Sampled | None = None,
 ) -> Sampled:
     """The chance that any bound is wrong, now or at any look that `steer` took, is `budget.risk`.
 
     `slack` is how far, in total variation, a distribution's `sample` can be from the true one.
+    Going on from `earlier` draws, under the same budget, adds nothing to their risk.
     """
     model, known = event.model, proved or [ANY_RATE] * len(distributions)
     is_called = isinstance(model, CalledModel)
@@ -90,6 +100,7 @@ def sample_bounds(
     cost = cost * event.evaluations + _PER_VARIABLE * len(model.variables)
     slack += rounding_slack(sum(variable.size for variable in model.variables))
     rounds = _Rounds(known, budget, steer, aim or Aim(), cost, slack)
+    rounds.counts[:] = earlier.counts if earlier else rounds.counts
     limit, stop = budget.time_limit, rounds.nothing_to_do()
     if stop:
         return rounds.result(stop)
@@ -124,7 +135,7 @@ class _Rounds:
         self._aim, self._cost, self._slack = aim, cost, slack
         self._scales = [*map(mpq, aim.scales)] or [mpq(1)] * len(proved)
         # Hits and draws in one tuple, so that Ctrl-C cannot part them.
-        self._counts = [(0, 0)] * len(proved)
+        self.counts = [(0, 0)] * len(proved)
         self._bound = lru_cache(2 * len(proved))(self._find_bound)
 
     def nothing_to_do(self) -> DrawsStop | None:
@@ -147,19 +158,18 @@ class _Rounds:
                     return "time-limit"
                 task, awaited = in_flight[0]
                 if (found := awaited(min(clock.left, _POLL_SECONDS))) is not None:
-                    hits, draws = self._counts[task.distribution]
-                    self._counts[task.distribution] = hits + found, draws + task.draws
+                    hits, draws = self.counts[task.distribution]
+                    self.counts[task.distribution] = hits + found, draws + task.draws
                     in_flight.popleft()
                 advance(clock.spent, detail)
         return "decided"
 
     def result(self, stop: DrawsStop) -> Sampled:
-        bounds = [self._bound(at, *own) if own[1] else None for at, own in enumerate(self._counts)]
-        shares = [hits / max(draws, 1) for hits, draws in self._counts]
-        return Sampled(bounds, shares, self._draws(), stop)
+        bounds = [self._bound(at, *own) if own[1] else None for at, own in enumerate(self.counts)]
+        return Sampled(bounds, self.counts, stop)
 
     def _draws(self) -> int:
-        return sum(draws for _, draws in self._counts)
+        return sum(draws for _, draws in self.counts)
 
     def _is_spent(self) -> bool:
         return self._draws() * self._cost > self._aim.seconds * 10**9
@@ -173,7 +183,7 @@ class _Rounds:
 
     def _wanted(self) -> list[int]:
         """Those that can still change the verdict, and the widest of the others."""
-        bounds = [self._bound(index, *own) for index, own in enumerate(self._counts)]
+        bounds = [self._bound(index, *own) for index, own in enumerate(self.counts)]
         widths = [
             (as_mpq(bound.upper) - as_mpq(bound.lower)) * scale
             for bound, scale in zip(bounds, self._scales, strict=True)
@@ -187,12 +197,12 @@ class _Rounds:
             enough = max(self._aim.width, self._budget.tolerance or Fraction())
         wide = {index: width for index, width in enumerate(widths) if width > mpq(enough)}
         least = max(wide.values(), default=0) * _NEAR_WIDEST
-        wanted.update(index for index in wide if wide[index] >= least or not self._counts[index][1])
+        wanted.update(index for index in wide if wide[index] >= least or not self.counts[index][1])
         return sorted(wanted)
 
     def _tasks(self, wanted: Sequence[int]) -> Iterator[_Task]:
         """The distributions take turns, so that a round that is cut short has served them all."""
-        firsts = {index: self._counts[index][1] for index in wanted}
+        firsts = {index: self.counts[index][1] for index in wanted}
         more = {index: max(int(first * _GROWTH), _FIRST_DRAWS) for index, first in firsts.items()}
         # Enough tasks to keep many workers busy, but none under a block.
         size = min(_LARGEST_TASK / self._cost, sum(more.values()) / 32)
