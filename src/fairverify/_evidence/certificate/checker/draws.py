@@ -71,7 +71,7 @@ def confirm(
 ) -> int:
     """Draw for the `claimed` slices until `judge` gives the verdict. Returns the number of draws.
 
-    Each slice is looked index after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
+    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
     its share of the risk. So the choice of what to draw next cannot add to the risk. The other
     half is the decider's.
     """
@@ -174,12 +174,15 @@ def draw_cells(tables: Tables, count: int, rng: np.random.Generator) -> list[Int
 def _cells(weights: BigInts, count: int, rng: np.random.Generator) -> Ints:
     """Each cell owns a stretch of the 62-bit numbers, in proportion to its weight."""
     ends = ((weights.cumsum() << 62) // weights.sum()).astype(np.int64)
-    # The first 12 bits settle most numbers' cells, which spares drawing the others and the search.
-    firsts = rng.integers(2**12, size=count, dtype=np.uint16)
-    cell_at = ends.searchsorted(np.arange(2**12 + 1) << 50, "right")
-    table = np.where(cell_at[:-1] == cell_at[1:], cell_at[1:], len(ends))
-    cells: Ints = table.astype(np.min_scalar_type(len(ends))).take(firsts)
+    # The first bits settle most numbers' cells, which spares drawing the others and the search.
+    rest = 62 - min(count.bit_length(), 16)
+    firsts = rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count] >> rest - 46
+    numbered = np.arange(len(ends) + 1, dtype=np.min_scalar_type(len(ends)))
+    table = numbered.repeat(np.diff(ends >> rest, prepend=0, append=2 ** (62 - rest) + 1))
+    table[ends >> rest] = len(ends)
+    cells: Ints = table.take(firsts)
     unsettled = np.flatnonzero(cells == len(ends))
-    numbers = firsts[unsettled].astype(np.int64) << 50 | rng.integers(2**50, size=len(unsettled))
+    lasts = rng.integers(2**rest, size=len(unsettled))
+    numbers = firsts[unsettled].astype(np.int64) << rest | lasts
     cells[unsettled] = ends.searchsorted(numbers, "right")
     return cells
