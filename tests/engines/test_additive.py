@@ -21,7 +21,7 @@ from fairverify._engines.additive import convolution
 from fairverify._engines.additive.convolution import Checkable, Convolution
 from fairverify._engines.additive.spectrum import Spectrum
 from fairverify._engines.additive.terms import terms_of
-from fairverify._engines.probabilities import Favoured, proved_bounds
+from fairverify._engines.probabilities import Favoured, probabilities, proved_bounds
 from fairverify._engines.search import bound_rates
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import Sum
@@ -108,6 +108,7 @@ def test_totals_within_a_librarys_slack_stay_open(seed):
             bound_rates(loose, [product], EXACT),
         ):
             assert [*ends(found.bounds[0])] == expected
+        assert not probabilities(Favoured(loose), [product], Budget(), lambda _: [0]).sampled
 
 
 def enumerated(model, rows, inputs, weight):

@@ -72,6 +72,8 @@ def probabilities(
     found = proved_bounds(event, distributions, budget, steer, record=record)
     if found.stop == "interrupted" or all(bound.is_exact for bound in found.bounds):
         return found
+    if found.stop == "stalled" and _may_break_ties_either_way(event.model, distributions):
+        return found
     # A run that has met its tolerance must end, even with no time limit and a value on its limit.
     has_met_tolerance = found.stop == "tolerance" and budget.precision is None
     tables = [each for each in distributions if isinstance(each, Product | Network)]
@@ -88,6 +90,12 @@ def probabilities(
         drawn = draw(after_search(budget, started), proved=found.bounds, earlier=drawn)
     sampled = drawn.bounds if drawn.draws else ()
     return replace(found, sampled=sampled, draws=drawn.draws, draws_stop=drawn.stop)
+
+
+def _may_break_ties_either_way(model: Model, distributions: Sequence[Distribution]) -> bool:
+    """What a convolution then leaves open lies on the cut-off, and draws would just pick a side."""
+    has_slack = isinstance(model.scoring, Sum) and model.scoring.slack > 0
+    return has_slack and all(isinstance(each, Product) for each in distributions)
 
 
 def after_search(budget: Budget, started: float) -> Budget:
