@@ -166,7 +166,7 @@ def test_nothing_holds_while_the_file_speaks_against_a_guess(forest, tmp_path):
             model, population_file(tmp_path, variables), max_gap=1, min_ratio=0, **options
         ).verdict
 
-    misspelt = exact_tree(tmp_path, ("job_a", 0.5, ("job_B", 0.5, 1, 0), 1))
+    misspelt = exact_tree(tmp_path, ("job_a", 0.5, ("job_B", 0.5, 1, 0), 0))
     with pytest.raises(fairverify.InputError, match="it may stand for 'b'"):
         verdict(misspelt, JOBS, sensitive="sex")
     listed = {**JOBS, "job": {"values": ["a", "b", "B"], "counts": [1, 1, 0]}}
