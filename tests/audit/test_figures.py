@@ -256,3 +256,17 @@ def test_no_file_holds_one_persons_values(tmp_path):
     assert [score for score in table["s"] if str(score) in text] == [table["s"].median()]
     assert groups(report)["c"]["rates"]["positive"] is None
     assert report.views[0].local_law_144["selection"][2].hits is None
+
+
+@pytest.mark.parametrize("direction", ["higher_is_better", "lower_is_better"])
+def test_a_sweep_gives_nobodys_score_away(direction):
+    pay = np.random.default_rng(0).normal(50_000, 9000, 400).round(2)
+    options = {"scores": "pay", "threshold": 52_000, "sensitive": "g", direction: True}
+    report = audit({"g": [*"ab"] * 200, "pay": pay}, sweep=True, **options)
+    steps = report.views[0].sweep
+    assert len(steps) == 80
+    for step in steps:
+        cut = float(step.threshold)
+        assert cut not in pay
+        selected = pay >= cut if direction == "higher_is_better" else pay <= cut
+        assert step.selected * 400 == selected.sum()

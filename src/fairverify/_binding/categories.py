@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.guess.cleaned import restored_levels
+from fairverify._binding.guess.dummies import restored_levels
 from fairverify._binding.scan import Scan, refuse_missing
 from fairverify._binding.schema import ReadingNotes, UnseenValue
 from fairverify._errors import InputError, listing

@@ -1,9 +1,12 @@
 """Scores, and the cut-off that turns them into decisions."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -54,6 +57,17 @@ class Scores:
     def as_written(self, value: float) -> str:
         score = self.values.dtype.type(-value if self.lower_is_better else value)
         return np.format_float_positional(score, trim="-") if score else "0"
+
+    def round_thresholds(self, steps: Floats) -> Iterator[str]:
+        """For each step, the shortest number that selects the same rows, and so hides its score."""
+        for step, place in zip(steps, np.searchsorted(self.ordered, steps), strict=True):
+            score = Decimal(str(step))
+            # Nothing lies under the first step, so it gets as much room as lies above it.
+            room = Decimal(str(steps[min(1, len(steps) - 1)])) - score or 1
+            below = Decimal(str(self.ordered[place - 1])) if place else score - room
+            units = (Decimal(10) ** power for power in count(score.adjusted() + 1, -1))
+            floors = (math.floor(score / unit) * unit for unit in units)
+            yield self.as_written(float(next(n for n in floors if n > below or n == score)))
 
     def ranked(self, weights: BigInts | None) -> tuple[Ints | BigInts, int]:
         """The weight up to each of the ordered scores, and the whole."""

@@ -242,10 +242,8 @@ def about_left_out(found: Comparisons) -> Iterator[Assumption]:
 
 def _about_unlabelled(found: Comparisons) -> Iterator[Assumption]:
     """A large group without true outcomes would drop out of every error rate."""
-    label, on_errors = (
-        found.people.dataset.label,
-        {*measures_of(found.policy.deciding)} - {"positive"},
-    )
+    label = found.people.dataset.label
+    on_errors = {*measures_of(found.policy.deciding)} - {"positive"}
     if not (label and on_errors) or is_among(label, found.options.reading.as_is):
         return
     for view in found.views:

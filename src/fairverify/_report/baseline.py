@@ -20,84 +20,12 @@ from fairverify._report.summary import NOISE
 from fairverify._report.text import basis_words
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
 
-_INPUTS = ("model", "table", "one_hot", "warnings")
-
-
-@dataclass(frozen=True)
-class BaselineKey:
-    """What a report was asked, so that a baseline is only compared with its like."""
-
-    # Reports that differ in one of these measure different things.
-    settings: Mapping[str, object]
-    # Adding or dropping the label or the reference only adds or drops metrics, so None matches
-    # anything.
-    labelling: Mapping[str, object]
-    # By population, the names of the compared groups.
-    compared: Mapping[str, Sequence[str]]
-    # Equal where two reports bound the very same numbers. None if that cannot be known.
-    inputs: object | None
-    # By population, each group and its rates.
-    rates: Mapping[str, object]
-
-    @classmethod
-    def of(cls, report: Mapping[str, Any]) -> "BaselineKey":
-        """From a report's JSON form. A malformed one raises what the failing look-up raises."""
-        by_population = {name: each["groups"] for name, each in report["populations"].items()}
-        groups, *_ = by_population.values()
-        attributes = sorted(report["sensitive"])
-        settings = {
-            "sensitive": attributes,
-            **{f"bands of {name}": _bands(name, groups) for name in attributes},
-            "positive": report["positive"],
-            "pooled": report["pooled"],
-            "given": sorted(text.strip() for text in report.get("given", ())),
-            "weight": report["table"]["weight"],
-            "min-group-size": report["policy"]["min_group_size"],
-        }
-        compared = {
-            name: [group_name({n: g["group"][n] for n in attributes}) for g in own if g["compared"]]
-            for name, own in by_population.items()
-        }
-        slices = [(group["group"], group["slice_rows"]) for group in groups]
-        hashed = report["model"]["sha256"] and report["table"]["sha256"]
-        notes = [note for note in report["notes"] if note != NOISE]
-        inputs = [slices, notes, *(report[key] for key in _INPUTS)] if hashed else None
-        table = report["table"]
-        labelling = {"label": table["label"], "label-positive": table.get("label_positive")}
-        labelling["reference"] = report["policy"].get("reference")
-        rates = {
-            name: [(g["group"], g["rates"]) for g in own] for name, own in by_population.items()
-        }
-        return cls(settings, labelling, compared, inputs, rates)
-
-    def differences(self, other: "BaselineKey") -> list[tuple[str, object, object]]:
-        """Each setting that differs, with this report's value and the other's."""
-        pairs = [(key, value, other.settings.get(key)) for key, value in self.settings.items()]
-        labels = [(key, value, other.labelling[key]) for key, value in self.labelling.items()]
-        pairs += [pair for pair in labels if None not in pair]
-        return [pair for pair in pairs if pair[1] != pair[2]]
-
-    def groups_lost_in(self, other: "BaselineKey") -> tuple[str, ...]:
-        kept = {name: set(groups) for name, groups in other.compared.items()}
-        lost = (g for name in kept for g in self.compared.get(name, ()) if g not in kept[name])
-        return tuple(dict.fromkeys(lost))
-
-
-def _bands(attribute: str, groups: Sequence[Mapping[str, Any]]) -> list[str] | None:
-    """Plain values may come and go with the table, but bands are the user's choice."""
-    values = list(dict.fromkeys(group["group"][attribute] for group in groups))
-    return values if values[0].startswith("<") and values[-1] == f">={_top(values)}" else None
-
-
-def _top(values: Sequence[str]) -> str:
-    """The upper edge of the last band but one."""
-    return values[-2].rpartition("<")[2] if len(values) > 1 else ""
-
-
 Trend = Literal["better", "same", "worse", "new", "unclear"]
 _READABLE_SCHEMAS = (1,)
 _MALFORMED = (ValueError, OverflowError, TypeError, LookupError, AttributeError, RecursionError)
-_GATE_WORDS: dict[Verdict, str] = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
+GATE_WORDS: dict[Verdict, str] = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
+# With or without one of these, the metrics that two runs share mean the same.
+_MAY_BE_ABSENT = ("label", "label-positive", "reference")
 
 
 @dataclass(frozen=True)
@@ -161,11 +89,8 @@ class BaselineComparison:
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        lost = (
-            f"The baseline compared {listing(self.lost_groups)}, and this run does not. A metric "
-            "may look better for that reason alone. Restore those rows, or make a new baseline.",
-        )
-        return (lost if self.lost_groups else ()) + (self.earned.doubts if self.earned else ())
+        lost = (lost_text(self.lost_groups),) if self.lost_groups else ()
+        return lost + (self.earned.doubts if self.earned else ())
 
     @property
     def verdict(self) -> Verdict:
@@ -187,14 +112,14 @@ class BaselineComparison:
                 "metric": change.metric,
                 **change.bounds(),
                 "trend": change.trend,
-                "gate": _GATE_WORDS[change.gate],
+                "gate": GATE_WORDS[change.gate],
                 "basis": change.basis,
             }
             for change in self.changes
         ]
         return {
             "name": self.name,
-            "gate": _GATE_WORDS[self.verdict],
+            "gate": GATE_WORDS[self.verdict],
             "basis": self.basis,
             "risk": self.risk,
             "changes": changes,
@@ -208,14 +133,10 @@ class BaselineComparison:
             "violated": "a metric is over its limit and worse than",
             "undecided": "a metric is undefined, or its bounds overlap those",
         }[self.verdict]
-        reasons = self.doubts if self.verdict == "undecided" else ()
-        why = (
-            "something is in doubt, so the figures cannot be compared with those"
-            if reasons
-            else why
-        )
+        if reasons := self.doubts if self.verdict == "undecided" else ():
+            why = "something is in doubt, so the figures cannot be compared with those"
         basis = basis_words(self.verdict, self.basis, self.risk)
-        return Headline(_GATE_WORDS[self.verdict], basis, f"{why} in {self.name}.", reasons)
+        return Headline(GATE_WORDS[self.verdict], basis, f"{why} in {self.name}.", reasons)
 
     def table(self) -> Table:
         rows = []
@@ -229,46 +150,71 @@ class BaselineComparison:
 
 @dataclass(frozen=True)
 class Baseline:
+    """What a gate needs of a report: what it was asked, and what it found."""
+
     name: str
-    key: BaselineKey
+    # Reports that differ in one of these measure different things.
+    settings: Mapping[str, object]
+    # Equal where two reports bound the very same numbers. None if that cannot be known.
+    inputs: object | None
+    # By population: the names of the compared groups, and every group's rates.
+    compared: Mapping[str, Sequence[str]]
+    rates: Mapping[str, object]
     # By population and metric: the proved bound, and the sampled one.
     metrics: Mapping[tuple[str, str], tuple[Bound | None, Bound | None]]
     risk: float
 
     @classmethod
     def read(cls, path: StrPath) -> "Baseline":
-        with refusing_malformed(path, "a report", "exact") as document:
-            # A certificate holds its report.
-            return cls.of(Path(path).name, document.get("report", document))
+        with stored_report(path, "a report", "exact") as document:
+            return cls.of(Path(path).name, document)
 
     @classmethod
-    def of(cls, name: str, document: Mapping[str, Any]) -> "Baseline":
-        require_schema(name, document, _READABLE_SCHEMAS)
-        key = BaselineKey.of(document)
-        metrics = {
-            (population, metric): (_bound(entry), _bound(entry.get("sampled")))
-            for population, result in document["populations"].items()
-            for metric, entry in result["metrics"].items()
+    def of(cls, name: str, report: Mapping[str, Any]) -> "Baseline":
+        """Read a report's JSON form. A malformed one raises what the failing look-up raises."""
+        attributes, table = sorted(report["sensitive"]), report["table"]
+        compared, rates, metrics = {}, {}, {}
+        for population, result in report["populations"].items():
+            groups = result["groups"]
+            names = ({n: g["group"][n] for n in attributes} for g in groups if g["compared"])
+            compared[population] = [*map(group_name, names)]
+            rates[population] = [(group["group"], group["rates"]) for group in groups]
+            for metric, entry in result["metrics"].items():
+                metrics[population, metric] = _bound(entry), _bound(entry.get("sampled"))
+        groups, *_ = (result["groups"] for result in report["populations"].values())
+        settings = {
+            "sensitive": attributes,
+            **{f"bands of {attribute}": _bands(attribute, groups) for attribute in attributes},
+            "positive": report["positive"],
+            "pooled": report["pooled"],
+            "given": sorted(text.strip() for text in report.get("given", ())),
+            "weight": table["weight"],
+            "min-group-size": report["policy"]["min_group_size"],
+            "label": table["label"],
+            "label-positive": table.get("label_positive"),
+            "reference": report["policy"].get("reference"),
         }
-        is_sampled = any(sampled for _, sampled in metrics.values())
-        risk = float(document["risk"]) if is_sampled else 0.0
+        inputs = [report[key] for key in ("model", "table", "one_hot", "warnings")]
+        inputs += [(group["group"], group["slice_rows"]) for group in groups]
+        inputs += [note for note in report["notes"] if note != NOISE]
+        is_hashed = report["model"]["sha256"] and table["sha256"]
+        risk = float(report["risk"]) if any(sampled for _, sampled in metrics.values()) else 0.0
         if not 0 <= risk < 1:
             raise ValueError("the risk is no probability")
-        return cls(name, key, metrics, risk)
+        return cls(name, settings, inputs if is_hashed else None, compared, rates, metrics, risk)
 
     def compare(
         self, populations: Mapping[str, PopulationResult], document: Mapping[str, Any]
     ) -> BaselineComparison:
         """`document` is the new report's JSON form."""
-        key = BaselineKey.of(document)
-        if differences := self.key.differences(key):
-            raise other_setting(self.name, *differences[0])
-        unchanged = key.inputs is not None and key.inputs == self.key.inputs
+        now = Baseline.of("", document)
+        require_alike(self.name, self.settings, now.settings, _MAY_BE_ABSENT)
+        unchanged = now.inputs is not None and now.inputs == self.inputs
         changes = self.changes(populations, document["risk"], unchanged=unchanged)
-        is_same = unchanged or (
-            key.rates == self.key.rates and all(c.trend == "same" for c in changes)
-        )
-        return BaselineComparison(self.name, changes, self.key.groups_lost_in(key), is_same)
+        is_same = unchanged or (now.rates == self.rates and all(c.trend == "same" for c in changes))
+        kept = {name: set(groups) for name, groups in now.compared.items()}
+        lost = (g for name in kept for g in self.compared.get(name, ()) if g not in kept[name])
+        return BaselineComparison(self.name, changes, tuple(dict.fromkeys(lost)), is_same)
 
     def changes(
         self, populations: Mapping[str, PopulationResult], risk: float, *, unchanged: bool = False
@@ -294,30 +240,49 @@ class Baseline:
 
 
 @contextmanager
-def refusing_malformed(path: StrPath, what: str, command: str) -> Iterator[Any]:
-    """A baseline's JSON. Whatever goes wrong in taking it apart shows that it is not `what`."""
-    content = read_bytes(path, "baseline")
+def stored_report(path: StrPath, what: str, command: str) -> Iterator[Any]:
+    """Open a baseline's JSON. Any failure in taking it apart shows that it is not `what`."""
+    content, name = read_bytes(path, "baseline"), Path(path).name
     try:
-        yield parse_json(content)
+        document: Any = parse_json(content)
+        # A certificate holds its report.
+        document = document.get("report", document)
+        if (schema := document["schema"]) not in _READABLE_SCHEMAS:
+            raise InputError(f"The baseline {name!r} has schema {schema!r}. Upgrade FairVerify.")
+        yield document
     except InputError:
         raise
     except _MALFORMED as error:
         raise InputError(
-            f"The baseline {Path(path).name!r} is not {what}. "
-            f"Make one with `fairverify {command} --json`."
+            f"The baseline {name!r} is not {what}. Make one with `fairverify {command} --json`."
         ) from error
 
 
-def require_schema(name: str, document: Mapping[str, Any], readable: Sequence[int]) -> None:
-    if (schema := document["schema"]) not in readable:
-        raise InputError(f"The baseline {name!r} has schema {schema!r}. Upgrade FairVerify.")
+def require_alike(
+    name: str, before: Mapping[str, object], now: Mapping[str, object], optional: Sequence[str]
+) -> None:
+    """Refuse a baseline of another question. Either run may lack an `optional` setting."""
+    for setting, was in before.items():
+        if was != (has := now.get(setting)) and not (setting in optional and None in (was, has)):
+            raise InputError(
+                f"The baseline {name!r} has {setting} = {was!r}, but this run has {has!r}. "
+                "Make a new baseline with the same options."
+            )
 
 
-def other_setting(name: str, setting: str, was: object, has: object) -> InputError:
-    return InputError(
-        f"The baseline {name!r} has {setting} = {was!r}, but this run has {has!r}. "
-        "Make a new baseline with the same options."
+def lost_text(groups: Sequence[str]) -> str:
+    return (
+        f"The baseline compared {listing(groups)}, and this run does not. A metric may look better "
+        "for that reason alone. Restore those rows, or make a new baseline."
     )
+
+
+def _bands(attribute: str, groups: Sequence[Mapping[str, Any]]) -> list[str] | None:
+    """Plain values may come and go with the table, but bands are the user's choice."""
+    values = list(dict.fromkeys(group["group"][attribute] for group in groups))
+    first, *others = values
+    is_banded = first.startswith("<") and others
+    return values if is_banded and values[-1] == f">={values[-2].rpartition('<')[2]}" else None
 
 
 def _bound(entry: Mapping[str, Any] | None) -> Bound | None:

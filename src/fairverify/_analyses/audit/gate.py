@@ -22,10 +22,9 @@ from fairverify._metrics.proportions import (
     least_difference,
     least_ratio,
 )
-from fairverify._report.baseline import other_setting, refusing_malformed, require_schema
+from fairverify._report.baseline import require_alike, stored_report
 from fairverify._verdict import Verdict
 
-_READABLE_SCHEMAS = (1,)
 _ROUNDING = 1e-12
 # One of the two audits may have no label, or have scores where the other has decisions.
 _MAY_BE_ABSENT = ("label-positive", "positive", "lower-is-better")
@@ -71,12 +70,11 @@ class StoredAudit:
 
     @classmethod
     def read(cls, path: StrPath) -> "StoredAudit":
-        with refusing_malformed(path, "an audit", "audit") as document:
+        with stored_report(path, "an audit", "audit") as document:
             return cls.of(Path(path).name, document)
 
     @classmethod
     def of(cls, name: str, document: Mapping[str, Any]) -> "StoredAudit":
-        require_schema(name, document, _READABLE_SCHEMAS)
         selection, estimate = document["selection"], document.get("estimate")
         views = stored_views(document["views"], estimate)
         has_amounts = selection["rule"] == "amounts"
@@ -193,10 +191,7 @@ class Gate:
 
 
 def gate(before: StoredAudit, now: StoredAudit, policy: Policy, confidence: float) -> Gate:
-    for setting, has in now.settings.items():
-        was = before.settings[setting]
-        if was != has and not (setting in _MAY_BE_ABSENT and None in (was, has)):
-            raise other_setting(before.name, setting, was, has)
+    require_alike(before.name, before.settings, now.settings, _MAY_BE_ABSENT)
     empty = StoredView({})
     changes = [
         _Change(name, sorted(key), before.views.get(key, empty), view, policy)

@@ -11,6 +11,7 @@ from fairverify._analyses.audit.wording import Audit
 from fairverify._errors import listing
 from fairverify._metrics.comparisons import RATIO
 from fairverify._metrics.definitions import measures_of
+from fairverify._report.baseline import GATE_WORDS
 from fairverify._report.document import (
     ASSUMED,
     Block,
@@ -99,7 +100,7 @@ class AuditReport(Gating):
             **audit.subject.to_dict(),
         }
         if gate := audit.gate:
-            document["baseline"] = {"gate": wording.GATE_WORDS[gate.verdict], **as_json(gate)}
+            document["baseline"] = {"gate": GATE_WORDS[gate.verdict], **as_json(gate)}
         return document
 
     def _document(self) -> Document:

@@ -15,7 +15,9 @@ from fairverify._limits import MAX_GROUPS
 from fairverify._metrics.views import Rates, RateView, highest, in_shared_strata
 from fairverify._populations.tally import Tally
 
-_MOST_STEPS = 200
+_MOST_STEPS, _FEWEST_STEPS = 200, 10
+# Two steps that differ by one row would show that person's group and label.
+_ROWS_A_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Sweep:
     def __init__(self, people: People) -> None:
         problem, scores, strata = people.problem, people.scores, people.strata
         assert scores
-        cuts = scores.steps(_MOST_STEPS)
+        cuts = scores.steps(min(max(problem.size // _ROWS_A_STEP, _FEWEST_STEPS), _MOST_STEPS))
         self._size, self._rising = len(cuts), -1 if scores.lower_is_better else 1
         self._codes = bins = scores.bins(cuts)
         self._strata = len(strata.names) if strata else 1
@@ -42,9 +44,10 @@ class Sweep:
         if by_label and (labelled := by_label[0][0] + by_label[1][0]):
             good, bad = by_label
             accuracies = [ratio(right, labelled) for right in good + bad[0] - bad]
+        thresholds = scores.round_thresholds(cuts)
         self._steps = [
-            SweepStep(scores.as_written(cut), ratio(selected, chosen[0]), accuracy)
-            for cut, selected, accuracy in zip(cuts, chosen, accuracies, strict=True)
+            SweepStep(cut, ratio(selected, chosen[0]), accuracy)
+            for cut, selected, accuracy in zip(thresholds, chosen, accuracies, strict=True)
         ]
 
     def of(self, view: RateView) -> list[SweepStep]:

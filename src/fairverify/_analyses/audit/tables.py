@@ -299,19 +299,11 @@ def law(audit: Audit, kind: str) -> Table:
     rows = []
     for view in audit.views:
         for line in view.local_law_144.get(kind, ()):
-            counts = [
-                count_cell(line.applicants),
-                count_cell(line.hits),
-                percent_cell(line.rate, 2),
-            ]
+            counts = count_cell(line.applicants), count_cell(line.hits), percent_cell(line.rate, 2)
             why = "left out: under 2% of the data" if line.applicants else "no applicants"
-            ruling: Cells = [
-                exact_cell(line.impact_ratio, audit.policy.min_ratio),
-                why * line.excluded,
-            ]
-            rows.append(
-                Row([group_values(line.group), *counts, *ruling], view.title, line.excluded)
-            )
+            ratio = exact_cell(line.impact_ratio, audit.policy.min_ratio)
+            cells: Cells = [group_values(line.group), *counts, ratio, why * line.excluded]
+            rows.append(Row(cells, view.title, line.excluded))
     hits, note = "Selected", "The impact ratio divides by the rate of the most selected category."
     if kind == "scoring":
         hits = f"{'Below' if audit.selection.lower_is_better else 'Above'} the median"
@@ -329,14 +321,8 @@ def law(audit: Audit, kind: str) -> Table:
 
 
 def changes(audit: Audit, gate: Gate) -> Table:
-    rows = [
-        Row(
-            [
-                " and ".join(c.attributes),
-                c.metric,
-                *(number_cell(v, audit.places) for v in (c.before, c.now)),
-            ]
-        )
-        for c in gate.changes
-    ]
+    rows = []
+    for change in gate.changes:
+        values = (number_cell(value, audit.places) for value in (change.before, change.now))
+        rows.append(Row([" and ".join(change.attributes), change.metric, *values]))
     return Table(["By", "Metric", "Before", "Now"], rows)

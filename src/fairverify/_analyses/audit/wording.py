@@ -9,12 +9,12 @@ from sympy import Rational
 
 from fairverify._analyses.audit.findings import Comparison, GroupFindings, Selection, ViewFindings
 from fairverify._analyses.audit.gate import Gate
-from fairverify._errors import listing
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO
 from fairverify._metrics.definitions import MEANINGS, RATIOS, Policy, measures_of
 from fairverify._options import Options
+from fairverify._report.baseline import GATE_WORDS, lost_text
 from fairverify._report.document import Headline
 from fairverify._report.subject import Subject
 from fairverify._report.terms import RATE_NAMES, definitions, limit_phrase
@@ -32,7 +32,6 @@ from fairverify._verdict import Verdict, overall
 
 _MOST_FINDINGS, _MOST_STRATA = 3, 5
 _AGAINST_LIMIT = {"holds": "meets", "violated": "breaks", "undecided": "may not meet"}
-GATE_WORDS = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
 
 
 @dataclass(frozen=True)
@@ -189,10 +188,8 @@ def _findings(audit: Audit) -> list[str]:
 
 def _sentences(audit: Audit, view: ViewFindings, name: str) -> list[tuple[float, str]]:
     """Each comes with its rank, which is lower for what is worse."""
-    metric, sign = (
-        view.metrics[name],
-        -1 if audit.has_amounts and audit.selection.lower_is_better else 1,
-    )
+    metric = view.metrics[name]
+    sign = -1 if audit.has_amounts and audit.selection.lower_is_better else 1
     found = [
         (sign * float(against.value), _group_sentence(audit, view, group, against))
         for group in view.groups
@@ -349,5 +346,5 @@ def gate_headline(audit: Audit, gate: Gate) -> Headline:
     if gate.empty_views:
         why.append(f"Nothing can be compared by {in_words(gate.empty_views)}.")
     if gate.lost_groups:
-        why.append(f"The baseline compared {listing(gate.lost_groups)}, and this run does not.")
+        why.append(lost_text(gate.lost_groups))
     return Headline(GATE_WORDS[gate.verdict], confidence_words(audit.confidence), summary, why)

@@ -53,13 +53,7 @@ def _vet_spellings(column: str, values: Sequence[str], codes: Ints, notes: Readi
     notes.guesses += (twins := twin_groups(column, values))
     if twins or len(values) > _VERY_MANY_GROUPS:
         return
-    rows = dict(
-        zip(
-            values,
-            np.bincount(codes.astype(np.intp) + 1, minlength=len(values) + 1)[1:],
-            strict=True,
-        )
-    )
+    rows = dict(zip(values, np.bincount(codes[codes >= 0], minlength=len(values)), strict=True))
     for letter in (value for value in values if len(value) == 1 and value.isalpha()):
         full = [each for each in values if len(each) > 2 and folded(each[0]) == folded(letter)]
         if len(full) == 1:
