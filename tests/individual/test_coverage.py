@@ -157,6 +157,7 @@ def test_no_pass_where_the_table_cannot_show_that_an_input_is_no_copy(ask, table
     ("sensitive", "name", "verdict"),
     [
         ("age", "age_over_60", "undecided"),
+        ("age", "age_band", "undecided"),
         ("sex_Male", "sex_Female", "undecided"),
         ("is_male", "is_owner", "holds"),
         ("pixel_0", "pixel_1", "holds"),

@@ -8,7 +8,7 @@ import pytest
 
 import fairverify
 from fairverify._analyses.probe.space import space_of
-from fairverify._analyses.probe.surrogate import AxisSolver, Condition, PathStep, Surrogates
+from fairverify._analyses.probe.surrogate import Condition, PathStep, Surrogates, solve
 from fairverify._analyses.probe.symbolic import clustered_rows, directed, undirected
 from fairverify._binding.load import load_black_box
 from fairverify._options import Options
@@ -128,7 +128,7 @@ def test_the_lists_of_conditions_and_their_confidence():
 
 
 def test_the_solver_agrees_with_trying_every_code():
-    chance, solver = np.random.default_rng(0), AxisSolver()
+    chance = np.random.default_rng(0)
     for _ in range(200):
         drawn = chance.integers([2, 7, 2], size=(3, 3)).tolist()
         conditions = [Condition(0, ("<=", "==")[r], value, bool(h)) for r, value, h in drawn]
@@ -138,7 +138,7 @@ def test_the_solver_agrees_with_trying_every_code():
             if all((code == value if r else code <= value) == h for r, value, h in drawn)
         ]
         preferred = int(chance.integers(7))
-        code = solver.solve(6, conditions, preferred)
+        code = solve(6, conditions, preferred)
         assert code in ([preferred] if preferred in fitting else fitting or [None])
 
 

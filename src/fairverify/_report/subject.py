@@ -56,7 +56,8 @@ class TableFacts:
 class Subject:
     model: ModelFacts
     table: TableFacts
-    positive: str
+    # None for a probed model with no known favourable class.
+    positive: str | None
     sensitive: tuple[str, ...]
     # None where there was no live estimator to compare with.
     reading_check: ReadingCheck | None
@@ -154,7 +155,7 @@ class Subject:
             size = "called"
         elif model.kind != "tree":
             size = counted(model.trees, model.part)
-        outcome = f"favourable class {self.positive}"
+        outcome = f"favourable class {self.positive or 'not stated'}"
         if model.threshold is not None:
             outcome += f"; predicts {model.classes[1]} from a score of {model.threshold} up"
         roles = (("label", table.label), ("weight", table.weight))

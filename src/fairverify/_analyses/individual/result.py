@@ -9,10 +9,9 @@ from fairverify._analyses.individual.flips import GroupFlips
 from fairverify._analyses.individual.question import Basis
 from fairverify._analyses.individual.regions import FlipRegion, Hotspot
 from fairverify._analyses.individual.shares import SampledShare
-from fairverify._analyses.individual.witness import Row as Values
 from fairverify._analyses.individual.witness import Witness
 from fairverify._ir.bound import ANY_RATE, Bound
-from fairverify._ir.describe import cell_text, group_values
+from fairverify._ir.describe import group_values
 from fairverify._report.cells import count_cell
 from fairverify._report.document import (
     ASSUMED,
@@ -28,6 +27,7 @@ from fairverify._report.document import (
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import basis_words, counted, decimal
+from fairverify._report.witnesses import witness_facts
 from fairverify._verdict import Verdict
 
 _MOST_GROUPS, _MOST_NAMES = 12, 8
@@ -204,16 +204,8 @@ def _witness(number: int, witness: Witness, shown: Shown) -> Facts:
     origin = "a made-up, typical input" if witness.row is None else f"row {witness.row:,}"
     if witness.departures:
         origin += f", but for {', '.join(witness.departures)}"
-    a, b = witness.columns
-    differing = [name for name in a if a[name] != b[name]]
-    sides = [("refused", _values(a, differing)), ("accepted", _values(b, differing))]
-    if shared := [name for name in a if name not in differing]:
-        sides.append(("both", _values(a, shared)))
-    return Facts(sides, title=f"Witness {number}: {origin}", shown=shown)
-
-
-def _values(row: Values, names: list[str]) -> str:
-    return ", ".join(f"{name}={cell_text(row[name])}" for name in names)
+    sides = dict(zip(("refused", "accepted"), witness.columns, strict=True))
+    return witness_facts(f"Witness {number}: {origin}", sides, shown)
 
 
 def _region_text(region: FlipRegion) -> str:

@@ -2,34 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from fairverify._analyses.probe.trials import CONFIDENCE, Origin, Score
-from fairverify._ir.describe import cell_text, group_name, value_text
+from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.variables import Value
 from fairverify._models.frames import Row as Values
 from fairverify._options import ProbeSettings
 from fairverify._report.cells import count_cell, exact_cell
-from fairverify._report.document import (
-    ASSUMED,
-    Block,
-    Document,
-    Facts,
-    Headline,
-    Notes,
-    Row,
-    Shown,
-    Table,
-    Text,
-)
-from fairverify._report.result import Gating, ListedGuess
+from fairverify._report.document import Block, Document, Facts, Headline, Row, Shown, Table, Text
+from fairverify._report.result import Gating
+from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import basis_words, counted
+from fairverify._report.witnesses import witness_facts
 from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import Verdict
 
-_MOST_WITNESSES, _MOST_INPUTS, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 25, 12, 4
+_MOST_WITNESSES, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 12, 4
 
 
 @dataclass(frozen=True)
@@ -52,27 +43,8 @@ class Witness:
         }
 
 
-@dataclass(frozen=True)
-class ProbeSetup:
-    """What was tested, how, and what was assumed."""
-
-    settings: ProbeSettings
-    seed: int
-    model: Mapping[str, Any]
-    table: Mapping[str, Any]
-    inputs: tuple[str, ...]
-    sensitive: tuple[str, ...]
-    positive: Value | None
-    # Whether every valid input was tried.
-    exhaustive: bool
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
-    doubts: tuple[str, ...]
-    guesses: tuple[ListedGuess, ...]
-
-
-@dataclass(frozen=True)
-class ProbeResult(Gating):
+@dataclass(frozen=True, repr=False)
+class ProbeResult(SubjectResult, Gating):
     """The outcome of testing a model as a black box. The verdict is never `holds`.
 
     `generated` counts distinct inputs, and `model_calls` the rows that the model was asked about.
@@ -81,14 +53,20 @@ class ProbeResult(Gating):
 
     generated: int
     model_calls: int
-    witnesses: tuple[Witness, ...] = field(repr=False)
-    # Those for JSON and pages, which are or lie next to real rows only on request.
-    _shareable: tuple[Witness, ...] = field(repr=False)
+    witnesses: tuple[Witness, ...]
     causal_score: Score | None
     group_score: Score | None
-    _group_rates: tuple[tuple[Mapping[str, str], Score], ...] = field(repr=False)
-    _tested: Mapping[Origin, int] = field(repr=False)
-    _setup: ProbeSetup = field(repr=False)
+    # The witnesses for JSON and pages, which are or lie next to real rows only on request.
+    _shareable: tuple[Witness, ...]
+    _group_rates: tuple[tuple[Mapping[str, str], Score], ...]
+    _tested: Mapping[Origin, int]
+    _is_exhaustive: bool
+    _settings: ProbeSettings
+    _seed: int
+    _inputs: tuple[str, ...]
+    _subject: Subject
+    # The table's name as the JSON has always had it.
+    _table_name: str
 
     @property
     def discriminatory(self) -> int:
@@ -99,22 +77,18 @@ class ProbeResult(Gating):
     def verdict(self) -> Verdict:
         return "violated" if self.witnesses else "undecided"
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return self._setup.warnings
-
     def to_dict(self) -> dict[str, Any]:
-        setup = self._setup
+        subject = self._subject.to_dict()
         return {
             "schema": 1,
             "verdict": self.verdict,
-            "method": setup.settings.method,
-            "budget": setup.settings.budget,
-            "seed": setup.seed,
+            "method": self._settings.method,
+            "budget": self._settings.budget,
+            "seed": self._seed,
             "generated": self.generated,
             "discriminatory": self.discriminatory,
             "model_calls": self.model_calls,
-            "exhaustive": setup.exhaustive,
+            "exhaustive": self._is_exhaustive,
             "searches": {
                 origin: {"generated": tested, "discriminatory": found}
                 for origin, tested, found in self._searches()
@@ -125,20 +99,14 @@ class ProbeResult(Gating):
                 {"group": dict(group), "positive": rate.to_dict()}
                 for group, rate in self._group_rates
             ],
-            "model": dict(setup.model),
-            "table": dict(setup.table),
-            "positive": None if setup.positive is None else value_text(setup.positive),
-            "sensitive": list(setup.sensitive),
-            "notes": list(setup.notes),
-            "warnings": list(setup.warnings),
-            "doubts": list(setup.doubts),
-            "guesses": [asdict(guess) for guess in setup.guesses],
+            **subject,
+            "table": {**subject["table"], "name": self._table_name},
             "witnesses": [witness.to_dict() for witness in self._shareable],
         }
 
     def to_csv(self) -> str:
         """The witnesses, two rows each: the model's inputs after `witness`, `side`, `decision`."""
-        inputs, added = self._setup.inputs, ["witness", "side", "decision"]
+        inputs, added = self._inputs, ["witness", "side", "decision"]
         while set(added) & set(inputs):
             added = [f"_{name}" for name in added]
         rows = [
@@ -154,7 +122,7 @@ class ProbeResult(Gating):
         return [(origin, tested, origins.count(origin)) for origin, tested in self._tested.items()]
 
     def _document(self) -> Document:
-        setup, changed = self._setup, " or ".join(self._setup.sensitive)
+        subject, changed = self._subject, " or ".join(self._subject.sensitive)
         tried = f"{counted(self.generated, 'input')} tried"
         reason = (
             f"Changing only {changed} changes the decision for {self.discriminatory:,} of {tried}."
@@ -162,34 +130,23 @@ class ProbeResult(Gating):
             else f"Changing only {changed} changed no decision in {tried}. That is not a proof: "
             "for a tree model, `fairverify individual` can give one."
         )
-        guesses = [("Guessed", f"{g.what} Settle it with {g.settle_with}.") for g in setup.guesses]
         blocks = [
-            self._facts(),
-            *([self._scores()] if setup.settings.method == "random" else self._yields()),
+            Facts([*subject.facts(), ("Method", self._method())]),
+            *([self._scores()] if self._settings.method == "random" else self._yields()),
             _directions(self.witnesses),
             *_examples(self.witnesses, Shown.TERMINAL),
             *_examples(self._shareable, Shown.FILES),
-            Notes(setup.notes, title=ASSUMED),
-            Facts(guesses, title=ASSUMED, shown=Shown.FILES),
+            *subject.closing(),
         ]
         basis = basis_words(self.verdict, "proved", 0)
-        headline = Headline(self.verdict, basis, reasons=[reason, *setup.doubts])
-        name = setup.model["name"] or setup.model["description"]
-        return Document(headline, blocks, title=f"Probe of {name} by {changed}")
+        headline = Headline(self.verdict, basis, reasons=[reason, *subject.doubts])
+        return Document(headline, blocks, title=f"Probe of {subject.about()}")
 
-    def _facts(self) -> Facts:
-        setup, model, settings = self._setup, self._setup.model, self._setup.settings
-        text = ": ".join(filter(None, (model["name"], model["description"])))
-        if setup.positive is not None:
-            text += f"; favourable class {value_text(setup.positive)}"
-        if model["threshold"] is not None:
-            text += f"; threshold {model['threshold']}"
-        method = [settings.method, f"seed {setup.seed}", counted(self.model_calls, "model call")]
-        method += [
-            f"no {way} search" for way in ("directed", "undirected") if not getattr(settings, way)
-        ]
-        table = f"{setup.table['name']}: {counted(setup.table['rows'], 'row')}"
-        return Facts([("Model", text), ("Table", table), ("Method", ", ".join(method))])
+    def _method(self) -> str:
+        settings = self._settings
+        parts = [settings.method, f"seed {self._seed}", counted(self.model_calls, "model call")]
+        off = [way for way in ("directed", "undirected") if not getattr(settings, way)]
+        return ", ".join([*parts, *(f"no {way} search" for way in off)])
 
     def _yields(self) -> list[Block]:
         rows = [Row([origin, *map(count_cell, counts)]) for origin, *counts in self._searches()]
@@ -238,28 +195,8 @@ def _sides(witness: Witness) -> list[tuple[str, str]]:
     ]
 
 
-def _examples(witnesses: tuple[Witness, ...], shown: Shown) -> list[Block]:
-    if not (few := witnesses[:_MOST_WITNESSES]):
-        return []
-    changed = [name for name in few[0].a if any(w.a[name] != w.b[name] for w in few)]
-    same = [name for name in few[0].a if name not in changed]
-    # Among many one-hot columns, those that are 0 throughout say least.
-    telling = [n for n in same if len(same) <= _MOST_INPUTS or any(w.a[n] != 0 for w in few)]
-    rows = [
-        Row([name, *(_change(w.a[name], w.b[name]) for w in few)], is_bold=name in changed)
-        for name in (*changed, *telling[:_MOST_INPUTS])
-    ]
-    rows.insert(
-        len(changed), Row(["decision", *(_change(*w.decisions) for w in few)], is_bold=True)
-    )
-    hidden = len(same) - len(telling[:_MOST_INPUTS])
-    rest = f"{counted(hidden, 'more input')} not shown. " if hidden else ""
-    headers = ["", *(f"Witness {number}" for number in range(1, len(few) + 1))]
-    return [
-        Table(headers, rows, title="Examples", shown=shown),
-        Text([f"{rest}--witnesses FILE gives every pair in full."], shown=shown),
-    ]
-
-
-def _change(first: Value | None, second: Value | None) -> str:
-    return " -> ".join(dict.fromkeys(map(cell_text, (first, second))))
+def _examples(witnesses: tuple[Witness, ...], shown: Shown) -> Iterator[Block]:
+    for number, each in enumerate(witnesses[:_MOST_WITNESSES], 1):
+        first, second = (f"gets {value_text(decision)}" for decision in each.decisions)
+        yield witness_facts(f"Witness {number}", {first: each.a, second: each.b}, shown)
+    yield Text(["--witnesses FILE gives every pair."] if witnesses else [], shown=shown)

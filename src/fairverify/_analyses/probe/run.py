@@ -1,14 +1,14 @@
 """One run of `probe`: the search, and what it found."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fairverify._analyses.probe.result import ProbeResult, ProbeSetup, Witness
+from fairverify._analyses.probe.result import ProbeResult, Witness
 from fairverify._analyses.probe.space import Space, space_of
 from fairverify._analyses.probe.trials import Find, Trials, group_score, sample_uniformly, share
-from fairverify._assumptions import FOR_PAIRS
 from fairverify._binding.called import Caller
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
@@ -21,7 +21,8 @@ from fairverify._models.frames import plain_rows
 from fairverify._models.steadiness import vet_steadiness
 from fairverify._options import Options
 from fairverify._progress import progress
-from fairverify._report.result import ListedGuess, write_outputs
+from fairverify._report.result import write_outputs
+from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 from fairverify._sources.tables.table import Table
 
@@ -57,7 +58,7 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
         if settings.method == "random":
             tally = sample_uniformly(trials, chance)
         else:
-            # It alone needs z3 and scikit-learn's trees.
+            # It alone needs scikit-learn's trees.
             from fairverify._analyses.probe.symbolic import SymbolicSearch
 
             SymbolicSearch(trials, settings, chance).run()
@@ -78,12 +79,17 @@ def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
         generated,
         box.calls,
         _witnesses(finds, space, box.outcomes),
-        _witnesses(shareable, space, box.outcomes),
         share(len(finds), generated) if tally else None,
         group_score(favoured, generated) if favoured else None,
+        _witnesses(shareable, space, box.outcomes),
         tuple((groups[at], share(count, generated)) for at, count in enumerate(favoured)),
         dict(trials.tested),
-        _setup(dataset, caller, options, trials, len(finds)),
+        generated == space.size,
+        settings,
+        options.budget.seed,
+        space.inputs,
+        _subject(dataset, caller, options, trials, len(finds)),
+        Path(dataset.table.name).name,
     )
 
 
@@ -118,18 +124,13 @@ def _witnesses(finds: list[Find], space: Space, classes: list[Value]) -> tuple[W
     )
 
 
-def _setup(
+def _subject(
     dataset: Dataset, caller: Caller, options: Options, trials: Trials, confirmed: int
-) -> ProbeSetup:
-    findings, generated = dataset.findings, trials.tested.total()
+) -> Subject:
+    subject, generated = Subject.of(dataset, pairs=True), trials.tested.total()
     favourable = caller.predictor.favourable
-    notes, warnings = list(findings.notes), list(findings.warnings)
-    warnings += (doubts := findings.doubts(FOR_PAIRS))
-    if dataset.schema.blocks:
-        blocks = ", ".join(block.name for block in dataset.schema.blocks)
-        notes.append(f"One-hot blocks: {blocks}. Override with --one-hot or --no-one-hot.")
-    exhaustive = generated == trials.space.size
-    if exhaustive:
+    notes, warnings = list(subject.notes), list(subject.warnings)
+    if generated == trials.space.size:
         notes.append("Every input within the table's ranges and categories was tried.")
     elif generated < options.probe.budget and not trials.clock.left:
         notes.append("The time limit ended the search before its budget was spent.")
@@ -142,24 +143,12 @@ def _setup(
             f"Asked again, the model decided {counted(dropped, 'pair')} otherwise; those are left "
             "out. If it is random or looks at other rows of a batch, the rest prove nothing."
         )
-    return ProbeSetup(
-        options.probe,
-        options.budget.seed,
-        {
-            "name": dataset.model_name,
-            "sha256": caller.model.sha256,
-            "description": caller.model.description,
-            "classes": [value_text(label) for label in caller.predictor.outcomes],
-            "threshold": dataset.threshold,
-            "access": "called",
-        },
-        {"name": Path(dataset.table.name).name, "rows": dataset.problem.size},
-        trials.space.inputs,
-        tuple(attribute.name for attribute in dataset.problem.attributes),
-        favourable,
-        exhaustive,
-        tuple(notes),
-        tuple(warnings),
-        tuple(doubts),
-        ListedGuess.all_in(findings),
+    # Only the calls have shown the classes, and there may be more than two.
+    classes = tuple(map(value_text, caller.predictor.outcomes))
+    return replace(
+        subject,
+        model=replace(subject.model, classes=classes, reason=None),
+        positive=None if favourable is None else value_text(favourable),
+        notes=tuple(notes),
+        warnings=tuple(warnings),
     )

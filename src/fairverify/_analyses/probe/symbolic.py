@@ -20,7 +20,7 @@ from numpy.random import Generator
 from sklearn.cluster import KMeans
 
 from fairverify._analyses.probe.space import Points, Space
-from fairverify._analyses.probe.surrogate import AxisSolver, Condition, PathStep, Surrogates
+from fairverify._analyses.probe.surrogate import Condition, PathStep, Surrogates, solve
 from fairverify._analyses.probe.trials import Origin, Trials, uniform_points
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._options import ProbeSettings
@@ -59,7 +59,7 @@ class SymbolicSearch:
     def __init__(self, trials: Trials, settings: ProbeSettings, chance: Generator) -> None:
         self._trials, self._settings, self._chance = trials, settings, chance
         self._space = trials.space
-        self._surrogates, self._solver = Surrogates(trials.space, chance), AxisSolver()
+        self._surrogates = Surrogates(trials.space, chance)
         self._queue: list[tuple[float, int, _Test | _Explain]] = []
         self._arrivals = count()
         self._solved: set[tuple[Condition, ...]] = set()
@@ -132,8 +132,7 @@ class SymbolicSearch:
             preferred = value + (not holds)
         else:
             preferred = (value + int(self._chance.integers(1, size))) % size
-        code = self._solver.solve(size, task.conditions, preferred)
-        if code is None:
+        if (code := solve(size, task.conditions, preferred)) is None:
             return None
         point = task.point.copy()
         point[axis] = code

@@ -52,15 +52,13 @@ def unproven_ties(
 def _may_restate(column: Column, attribute: Attribute, *, is_read: bool) -> bool:
     """Whether there is a sign that it does, and no rows show that it does not."""
     name, variable = column.name, column.variable
-    is_named = share_a_name(name, attribute.name) or is_named_after(
-        name, attribute.name, attribute.values, len(attribute.codes)
-    )
+    is_recoding = is_named_after(name, attribute.name, attribute.values, len(attribute.codes))
+    is_named = is_recoding or share_a_name(name, attribute.name)
     if column.is_stand_in:
-        # With no rows the question is about the inputs themselves, so a name needs a second sign.
-        is_flag = isinstance(variable, Numeric) and all(-1 < cut <= 1 for cut in variable.cuts)
-        return (is_named and (is_flag or not is_read)) or (
-            is_flag and _are_dummies(name, attribute.name)
-        )
+        # With no rows, a name that only holds the attribute's, as `car_age`, needs a second sign.
+        if isinstance(variable, Numeric) and all(-1 < cut <= 1 for cut in variable.cuts):
+            return is_named or _are_dummies(name, attribute.name)
+        return is_recoding if is_read else is_named
     if len(column.held) < 2:
         return is_named or not np.ptp(attribute.codes[attribute.codes != UNKNOWN])
     return _is_telling(attribute, column) and marks_groups(column.cells, attribute.codes, 1)
