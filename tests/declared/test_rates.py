@@ -186,5 +186,5 @@ def test_metrics_that_weigh_irrational_slices_hold_the_true_value(tmp_path):
     groups = fairverify.exact(tree, people, sensitive="g", label="y").populations["declared"].groups
     with mpmath.workdps(50):
         favoured, top = mpmath.ncdf(-0.5), mpmath.ncdf(-1)
-        assert encloses(groups[0]._derived["precision"], top * 3 / 4 / favoured)
-        assert encloses(groups[0]._derived["accuracy"], top * 3 / 4 + 1 - favoured)
+        assert encloses(groups[0].derived["precision"], top * 3 / 4 / favoured)
+        assert encloses(groups[0].derived["accuracy"], top * 3 / 4 + 1 - favoured)

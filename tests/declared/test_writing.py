@@ -40,7 +40,7 @@ def people():
 def results(model, data, **options):
     (result,) = fairverify.exact(model, data, **options).populations.values()
     rates = {
-        tuple(g.group.values()): (dict(g.rates), g._derived) for g in result.groups if g.compared
+        tuple(g.group.values()): (dict(g.rates), g.derived) for g in result.groups if g.compared
     }
     return rates, result.metrics
 

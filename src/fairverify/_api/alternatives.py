@@ -1,38 +1,24 @@
 """The commands that look for a less discriminatory alternative to a model."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
 from fairverify._api import command, options_of
-from fairverify._api.keywords import GroupKeywords, PageKeywords, VerdictKeywords
-from fairverify._options.kinds import NAMES, Class, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import ConfidenceKeywords, ScoreKeywords, VerdictKeywords
+from fairverify._options.kinds import NAMES, Exact, Names, PathLike
 
 if TYPE_CHECKING:
     from fairverify import Comparison, Repair
 
 
-class _PanelKeywords(GroupKeywords, PageKeywords, total=False):
-    group_shares: Lists | None
+class _RepairKeywords(ConfidenceKeywords, VerdictKeywords, total=False):
     estimate: str | None
-    merge: Lists | None
-    confidence: Exact | None
-    min_share: Exact | None
 
 
-class _RepairKeywords(_PanelKeywords, VerdictKeywords, total=False):
-    pass
-
-
-class _CompareKeywords(_PanelKeywords, total=False):
+class _CompareKeywords(ScoreKeywords, total=False):
+    estimate: str | None
     # Named here so that the call's order is kept, by which the first is the champion.
     model: object
     scores: Names | None
-    top: Exact | None
-    lower_is_better: bool | None
-    higher_is_better: bool | None
-    min_group_size: int | None
-    reference: Names | Mapping[str, Class] | None
-    seed: int | None
 
 
 @command(

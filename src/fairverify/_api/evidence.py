@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import TABLE_OR_POPULATION, command, options_of
-from fairverify._api.keywords import (
-    GroupKeywords,
-)
+from fairverify._api.keywords import GroupKeywords
 from fairverify._options.kinds import Exact, Names, PathLike
 from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST

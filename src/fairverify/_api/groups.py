@@ -1,19 +1,26 @@
 """The commands that compare groups."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from fairverify._api import TABLE_OR_POPULATION, command, options_of
-from fairverify._api.keywords import GroupKeywords, PageKeywords, TableKeywords, VerdictKeywords
-from fairverify._options.kinds import Class, Classes, Exact, Lists, Names, PathLike
+from fairverify._api.keywords import (
+    BudgetKeywords,
+    GroupKeywords,
+    ScoreKeywords,
+    TableKeywords,
+    VerdictKeywords,
+)
+from fairverify._options.kinds import Classes, Names, PathLike
 from fairverify._options.question import LIMITS, OUTCOME
 
 if TYPE_CHECKING:
     from fairverify import Envelope, Population, ProxyReport, Report
 
 
-class _ProxyKeywords(GroupKeywords, PageKeywords, total=False):
-    """Those of a verdict, without its limits."""
+class _ExactKeywords(VerdictKeywords, BudgetKeywords): ...
+
+
+class _ProxyKeywords(ScoreKeywords, BudgetKeywords): ...
 
 
 @command(
@@ -30,13 +37,7 @@ def exact(
     paths: bool | None = None,
     certificate: PathLike | None = None,
     baseline: PathLike | None = None,
-    time_limit: float | None = None,
-    tolerance: Exact | None = None,
-    risk: Exact | None = None,
-    precision: Exact | None = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    **shared: Unpack[VerdictKeywords],
+    **shared: Unpack[_ExactKeywords],
 ) -> "Report":
     """Verify each group's rates and the fairness metrics, as exact fractions or certified bounds.
 
@@ -77,23 +78,7 @@ def proxies(
     model: object,
     data: object,
     *,
-    reference: Names | Mapping[str, Class] | None = None,
     population: Names | None = None,
-    group_shares: Lists | None = None,
-    merge: Lists | None = None,
-    top: Exact | None = None,
-    lower_is_better: bool | None = None,
-    higher_is_better: bool | None = None,
-    confidence: Exact | None = None,
-    min_group_size: int | None = None,
-    min_share: Exact | None = None,
-    time_limit: float | None = None,
-    tolerance: Exact | None = None,
-    risk: Exact | None = None,
-    precision: Exact | None = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    seed: int | None = None,
     **shared: Unpack[_ProxyKeywords],
 ) -> "ProxyReport":
     """Explain a gap: direct use of the attribute, and the columns that stand in for it.

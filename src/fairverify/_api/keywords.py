@@ -62,25 +62,51 @@ class PageKeywords(TypedDict, total=False):
     junit: PathLike | None
 
 
-class VerdictKeywords(GroupKeywords, PageKeywords, total=False):
-    """For those that hold the groups' rates against limits, and write the result."""
+class ComparingKeywords(GroupKeywords, PageKeywords, total=False):
+    """For those that compare the groups' rates, and write the result."""
 
-    metric: Names | None
-    max_gap: Exact | None
-    min_ratio: Exact | None
     min_group_size: int | None
     reference: Names | Mapping[str, Class] | None
     seed: int | None
 
 
-class SampleKeywords(VerdictKeywords, total=False):
-    """For those that take the rows as a sample of people, and judge at a confidence."""
+class VerdictKeywords(ComparingKeywords, total=False):
+    """For those that hold the rates against limits."""
+
+    metric: Names | None
+    max_gap: Exact | None
+    min_ratio: Exact | None
+
+
+class ConfidenceKeywords(ComparingKeywords, total=False):
+    """For those that take the rows as a sample of people."""
 
     group_shares: Lists | None
-    estimate: str | None
     merge: Lists | None
+    confidence: Exact | None
+    min_share: Exact | None
+
+
+class ScoreKeywords(ConfidenceKeywords, total=False):
+    """For those of them that can cut scores themselves."""
+
     top: Exact | None
     lower_is_better: bool | None
     higher_is_better: bool | None
-    confidence: Exact | None
-    min_share: Exact | None
+
+
+class SampleKeywords(VerdictKeywords, ScoreKeywords, total=False):
+    """For those that judge the decisions of a sample against limits."""
+
+    estimate: str | None
+
+
+class BudgetKeywords(TypedDict, total=False):
+    """For those that bound a rate by a search, or by draws."""
+
+    time_limit: float | None
+    tolerance: Exact | None
+    risk: Exact | None
+    precision: Exact | None
+    jobs: int | None
+    scheduler: str | None

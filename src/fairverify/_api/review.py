@@ -8,8 +8,8 @@ from fairverify._api.keywords import SampleKeywords
 from fairverify._errors import InputError
 from fairverify._files import file_name
 from fairverify._options import Options, Question, flag, names_in
+from fairverify._options.commands import PARTS
 from fairverify._options.kinds import Names, PathLike
-from fairverify._options.review import PARTS
 from fairverify._process import review_loads
 
 if TYPE_CHECKING:

@@ -78,15 +78,15 @@ class Assessor:
             groups=tuple(groups),
             metrics=metrics,
             draws=rates.draws,
-            _draws_stop=rates.draws_stop,
-            _sampled=replace(drawn, metrics=narrowed, draws=rates.draws),
+            draws_stop=rates.draws_stop,
+            sampled=replace(drawn, metrics=narrowed, draws=rates.draws),
         )
 
     def _with_sampled(self, group: GroupResult, bounds: Mapping[str, Bound | None]) -> GroupResult:
         sampled = {rate: bound for rate, bound in bounds.items() if bound}
         confidence = 1 - self.policy.risk
         intervals = {rate: _in_floats(bound, confidence) for rate, bound in sampled.items()}
-        return replace(group, sampled=sampled, _statistical=intervals)
+        return replace(group, sampled=sampled, statistical=intervals)
 
     def _result(self, rates: Rates) -> PopulationResult:
         group_rates = self._group_rates(rates.bounds)
@@ -104,7 +104,7 @@ class Assessor:
                 {rate: each for rate, each in statistical[index].items() if each},
                 impossible[index] if impossible else None,
                 compared[index].thin if index in compared else (),
-                _shares={rate: each.share for rate, each in slices.items() if each.share},
+                shares={rate: each.share for rate, each in slices.items() if each.share},
             )
             for index, (slices, own) in enumerate(zip(self._slices, group_rates, strict=True))
         )

@@ -21,7 +21,7 @@ def is_within_noise(violated: Sequence[PopulationResult], tally: Tally, policy: 
     deciding = replace(policy, reported=policy.deciding)
     # The observed rates come last, and usually differ the most.
     for result in reversed(violated):
-        groups = (result._sampled or result).groups
+        groups = (result.sampled or result).groups
         reference = next((at for at, g in enumerate(groups) if policy.is_reference(g.group)), None)
         view = View([_sample(*each) for each in zip(groups, sizes, strict=True)], reference)
         if judge([view], deciding, CONFIDENCE).verdict == "violated":
@@ -32,7 +32,7 @@ def is_within_noise(violated: Sequence[PopulationResult], tally: Tally, policy: 
 def _sample(group: GroupResult, sizes: Sample) -> Sample:
     values = {
         name: bound.lower if bound.is_exact else (bound.lower + bound.upper) / 2
-        for name, bound in {**group.rates, **group._derived}.items()
+        for name, bound in {**group.rates, **group.derived}.items()
         if bound and name in sizes
     }
     # Precision is about only those who are selected.

@@ -41,19 +41,19 @@ class GroupResult:
     rates: Mapping[str, Bound | None]
     # False for a group with no rate, or with fewer rows than `min_group_size`.
     compared: bool
-    _slice_rows: Mapping[str, int] = field(repr=False)
-    _derived: Mapping[str, Bound | None] = field(repr=False)
-    _statistical: Mapping[str, Interval] = field(repr=False)
-    _impossible: Mapping[str, Bound | None] | None = field(repr=False)
+    slice_rows: Mapping[str, int] = field(repr=False)
+    derived: Mapping[str, Bound | None] = field(repr=False)
+    statistical: Mapping[str, Interval] = field(repr=False)
+    impossible: Mapping[str, Bound | None] | None = field(repr=False)
     # In a compared group, the rates that decide nothing since they rest on too few rows.
-    _thin: tuple[str, ...] = field(default=(), repr=False)
+    thin_slices: tuple[str, ...] = field(default=(), repr=False)
     sampled: Mapping[str, Bound] = field(default_factory=dict)
     # In a declared population, which has no rows: the probability of each rate's slice.
-    _shares: Mapping[str, Bound] = field(default_factory=dict, repr=False)
+    shares: Mapping[str, Bound] = field(default_factory=dict, repr=False)
 
     @property
-    def _is_small(self) -> bool:
-        return not self._shares and self.rows < SMALL_GROUP
+    def small(self) -> bool:
+        return not self.shares and self.rows < SMALL_GROUP
 
     def to_dict(self) -> dict[str, Any]:
         entry = {
@@ -61,19 +61,19 @@ class GroupResult:
             "rows": self.rows,
             "rates": {name: bound_dict(rate) for name, rate in self.rates.items()},
             "compared": self.compared,
-            "small": self._is_small,
-            "slice_rows": dict(self._slice_rows),
-            "derived": {name: bound_dict(rate) for name, rate in self._derived.items()},
-            "statistical": {name: dict(vars(each)) for name, each in self._statistical.items()},
+            "small": self.small,
+            "slice_rows": dict(self.slice_rows),
+            "derived": {name: bound_dict(rate) for name, rate in self.derived.items()},
+            "statistical": {name: dict(vars(each)) for name, each in self.statistical.items()},
         }
-        if self._shares:
-            entry["shares"] = {name: share.to_dict() for name, share in self._shares.items()}
+        if self.shares:
+            entry["shares"] = {name: share.to_dict() for name, share in self.shares.items()}
         if self.sampled:
             entry["sampled"] = {name: rate.to_dict() for name, rate in self.sampled.items()}
-        if self._thin:
-            entry["thin_slices"] = list(self._thin)
-        if self._impossible is not None:
-            entry["impossible"] = {name: bound_dict(at) for name, at in self._impossible.items()}
+        if self.thin_slices:
+            entry["thin_slices"] = list(self.thin_slices)
+        if self.impossible is not None:
+            entry["impossible"] = {name: bound_dict(at) for name, at in self.impossible.items()}
         return entry
 
 
@@ -136,13 +136,13 @@ class PopulationResult:
     metrics: Mapping[str, MetricResult]
     most_favoured: Mapping[str, str] | None
     least_favoured: Mapping[str, str] | None
-    _reference: ReferenceResult | None = field(repr=False)
+    reference: ReferenceResult | None = field(repr=False)
     # Why the ensemble search stopped, if there was one.
-    _stop: str | None = field(repr=False)
+    search_stop: str | None = field(repr=False)
     draws: int = 0
-    _draws_stop: str | None = field(default=None, repr=False)
+    draws_stop: str | None = field(default=None, repr=False)
     # Where draws were made: the same, with sampled bounds in place of all proved ones.
-    _sampled: "PopulationResult | None" = field(default=None, repr=False)
+    sampled: "PopulationResult | None" = field(default=None, repr=False)
 
     @property
     def verdict(self) -> Verdict:
@@ -161,17 +161,17 @@ class PopulationResult:
             "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
             **self._comparisons(),
         }
-        if self._sampled is not None:
-            entry |= {"sampled": self._sampled._comparisons(), "draws_stop": self._draws_stop}
-        if self._stop is not None:
-            entry["search_stop"] = self._stop
+        if self.sampled is not None:
+            entry |= {"sampled": self.sampled._comparisons(), "draws_stop": self.draws_stop}
+        if self.search_stop is not None:
+            entry["search_stop"] = self.search_stop
         return entry
 
     def _comparisons(self) -> dict[str, Any]:
         return {
             "most_favoured": self.most_favoured and dict(self.most_favoured),
             "least_favoured": self.least_favoured and dict(self.least_favoured),
-            **({"reference": self._reference.to_dict()} if self._reference else {}),
+            **({"reference": self.reference.to_dict()} if self.reference else {}),
         }
 
 

@@ -20,11 +20,11 @@ from fairverify._options.commands import (
     PopulationFileSettings,
     ProbeSettings,
     RepairSettings,
+    ReviewSettings,
     SegmentsSettings,
 )
 from fairverify._options.kinds import FILE, Class, Option, PathLike, flag, listed
 from fairverify._options.question import OPPOSITES, Question
-from fairverify._options.review import ReviewSettings
 from fairverify._options.shared import (
     Budget,
     DecisionOptions,

@@ -29,6 +29,7 @@ from fairverify._options.kinds import (
     one_of,
     option,
     share,
+    some_of,
 )
 from fairverify._options.shared import (
     FORMATS,
@@ -41,6 +42,7 @@ from fairverify._options.shared import (
     in_verdict,
 )
 
+PARTS = ("audit", "exact", "individual", "segments", "proxies", "repair")
 in_question = partial(option, panel="The question")
 in_rules = partial(option, panel="Rules")
 
@@ -103,6 +105,14 @@ class SegmentsSettings:
     depth: int = in_search(count(1, 8), "N", "The most conditions. Default: {default}.", 3)
     bins: int = in_search(count(2, 100), "N", "Quantile bins of a number. Default: {default}.", 8)
     show: int = in_output(count(1, 100), "N", "The most segments to list. Default: {default}.", 10)
+
+
+@dataclass(frozen=True)
+class ReviewSettings(SegmentsSettings):
+    skip: tuple[str, ...] = option(
+        some_of(PARTS), "PART", "Leave this part out of the review and its verdict. Repeatable.", ()
+    )
+    out: PathLike | None = option(REPAIRED_MODEL, "FILE", "Write the repaired model, if any.")
 
 
 @dataclass(frozen=True)

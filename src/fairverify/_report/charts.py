@@ -101,10 +101,9 @@ class Plot(Block):
     guides: Sequence[Guide] = ()
     caption: str = ""
     note: str = ""
-    # Formats for the ticks, such as "{:.0%}", and values that the axes must reach.
+    # Formats for the ticks, such as "{:.0%}", and values that the upright axis must reach.
     x_format: str = "{:g}"
     y_format: str = "{:g}"
-    x_covers: Sequence[float] = ()
     y_covers: Sequence[float] = ()
     # Two narrow plots stand side by side.
     is_narrow: bool = False
@@ -118,7 +117,7 @@ class Plot(Block):
         values = [getattr(point, name) for point in points]
         values += [end for point in points for end in getattr(point, f"{name}_ends") or ()]
         values += [guide.value for guide in self.guides if guide.axis == name]
-        return Axis.over([*values, *getattr(self, f"{name}_covers")], start, stop)
+        return Axis.over([*values, *(self.y_covers if name == "y" else ())], start, stop)
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,9 @@ def rate_chart(found: Assessment, rate: Rate) -> Table:
         groups = [column[index] for column in columns]
         cells = [_bar(group, rate, lines) for group, lines in zip(groups, limits, strict=True)]
         bars += [cell.drawing for cell in cells if isinstance(cell.drawing, Bar)]
-        methods |= {each.method for group in groups if (each := group._statistical.get(rate))}
+        methods |= {each.method for group in groups if (each := group.statistical.get(rate))}
         is_compared, size = any(group.compared for group in groups), _size(groups[0], rate)
-        if is_compared and groups[0]._is_small:
+        if is_compared and groups[0].small:
             size, has_small = replace(size, text=f"{size.text}*"), True
         name = Cell(group_values(groups[0].group), remark="" if is_compared else "not compared")
         rows.append(Row([name, size, *cells], is_idle=not is_compared))
@@ -115,13 +115,13 @@ def _rate_name(rate: str) -> str:
 
 
 def _size(group: GroupResult, rate: Rate) -> Cell:
-    return exact_cell(group._shares[rate]) if group._shares else count_cell(group._slice_rows[rate])
+    return exact_cell(group.shares[rate]) if group.shares else count_cell(group.slice_rows[rate])
 
 
 def _bar(group: GroupResult, rate: Rate, limits: Mapping[str, Rational]) -> Cell:
     if (bound := group.rates[rate]) is None:
         return Cell("no rate")
-    limits, interval = limits if group.compared else {}, group._statistical.get(rate)
+    limits, interval = limits if group.compared else {}, group.statistical.get(rate)
     bar = Bar(
         float(bound.lower),
         None if text.is_narrow(bound) else float(bound.upper),
@@ -203,7 +203,7 @@ def attributes_alone(alone: Mapping[str, PopulationResult]) -> Table:
 
 
 def reference_ratios(found: Assessment) -> Table:
-    results = [result._reference for result in found.narrowest.values() if result._reference]
+    results = [result.reference for result in found.narrowest.values() if result.reference]
     if not results:
         return Table([], [])
     rows = [

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 
 from fairverify._ir.describe import group_name
 from fairverify._metrics.definitions import METRICS, Policy
-from fairverify._metrics.results import (
-    GroupResult,
-    PopulationResult,
-)
+from fairverify._metrics.results import GroupResult, PopulationResult
 from fairverify._options.shared import DECLARED
 from fairverify._report.subject import Subject
 from fairverify._report.terms import limit_phrase
@@ -70,7 +67,7 @@ class Assessment:
     def narrowest(self) -> dict[str, PopulationResult]:
         """Each population's narrowest bounds, under a name that says if they are sampled."""
         return {
-            f"{name} (sampled)" if result._sampled else name: result._sampled or result
+            f"{name} (sampled)" if result.sampled else name: result.sampled or result
             for name, result in self.populations.items()
         }
 
@@ -133,7 +130,7 @@ def _plainly(found: Assessment) -> list[str]:
     """Say who is selected too rarely, on the table's own rows if the ratio fails there."""
     for population in sorted(found.populations, key=lambda name: name != "observed"):
         result = found.populations[population]
-        metric, shown = result.metrics["disparate_impact"], result._sampled or result
+        metric, shown = result.metrics["disparate_impact"], result.sampled or result
         least, most = shown.least_favoured, shown.most_favoured
         if metric.decides and metric.verdict == "violated" and least and most:
             often = f"{span(metric.judged, metric.limit)} times as often as {spoken(most)}"
@@ -175,9 +172,9 @@ def people(found: Assessment) -> str:
 def _thin_slices(groups: Sequence[GroupResult], found: Assessment) -> list[str]:
     thin = [
         f"the {rate.replace('_', ' ')} rate of {group_name(group.group)} "
-        f"({counted(group._slice_rows[rate], 'row')})"
+        f"({counted(group.slice_rows[rate], 'row')})"
         for group in groups
-        for rate in group._thin
+        for rate in group.thin_slices
     ]
     if not thin:
         return []
@@ -237,7 +234,7 @@ def _exclusions_among(groups: Sequence[GroupResult], found: Assessment) -> list[
     if left_out := [group for group in groups if not group.compared]:
         rows = sum(group.rows for group in left_out)
         why = f"under --min-group-size {found.policy.min_group_size} or no rate"
-        size = "probability 0" if groups[0]._shares else counted(rows, "row")
+        size = "probability 0" if groups[0].shares else counted(rows, "row")
         sentences.append(
             f"Not compared: {counted(len(left_out), 'group')} with {size} "
             f"({why if found.policy.min_group_size else 'no rate'})."
@@ -255,18 +252,18 @@ def _exclusions_among(groups: Sequence[GroupResult], found: Assessment) -> list[
 def _open_ends(found: Assessment) -> list[str]:
     sentences = []
     for population, result in found.populations.items():
-        if result._draws_stop:
+        if result.draws_stop:
             sentences.append(
                 f"Under {population}, [a, b] are sampled bounds from {result.draws:,} draws. The "
                 f"chance that any is wrong is under {risk_text(found.risk)}. "
-                f"{_DRAWS_STOPS[result._draws_stop]}. --json also has the proved bounds."
+                f"{_DRAWS_STOPS[result.draws_stop]}. --json also has the proved bounds."
             )
-        elif result._stop in _STOPS:
+        elif result.search_stop in _STOPS:
             sentences.append(
                 f"Under {population}, [a, b] are certified bounds, left open because "
-                f"{_STOPS[result._stop]}."
+                f"{_STOPS[result.search_stop]}."
             )
-        masses = [m for g in result.groups for m in (g._impossible or {}).values() if m]
+        masses = [m for g in result.groups for m in (g.impossible or {}).values() if m]
         if masses:
             most = max(masses, key=lambda mass: mass.upper)
             share = f"up to {decimal(most)} of a slice's" if most.upper else "no"

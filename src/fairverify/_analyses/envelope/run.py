@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,15 +24,7 @@ from fairverify._ir.problem import Problem
 from fairverify._options import Budget, Options
 from fairverify._progress import progress
 from fairverify._report.cells import BLANK, Cell, count_cell, exact_cell
-from fairverify._report.document import (
-    ASSUMED,
-    Document,
-    Facts,
-    Headline,
-    Notes,
-    Row,
-    Table,
-)
+from fairverify._report.document import ASSUMED, Document, Facts, Headline, Notes, Row, Table
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import counted
 
@@ -228,16 +220,10 @@ def _figures(low: Rational, high: Rational) -> list[Cell]:
 def _span_dict(span: Span) -> dict[str, Any]:
     return {
         "outer": {"min": fraction_text(span.outer.lower), "max": fraction_text(span.outer.upper)},
-        "attained": {"min": _extreme_dict(span.min), "max": _extreme_dict(span.max)},
-    }
-
-
-def _extreme_dict(extreme: Extreme) -> dict[str, Any]:
-    return {
-        "rate": fraction_text(extreme.rate),
-        "group": dict(extreme.group),
-        "rows": extreme.rows,
-        "proved": extreme.proved,
+        "attained": {
+            end: {**asdict(extreme), "rate": fraction_text(extreme.rate)}
+            for end, extreme in (("min", span.min), ("max", span.max))
+        },
     }
 
 

@@ -27,15 +27,7 @@ from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
 from fairverify._report.cells import count_cell
-from fairverify._report.document import (
-    ASSUMED,
-    Document,
-    Facts,
-    Headline,
-    Notes,
-    Row,
-    Table,
-)
+from fairverify._report.document import ASSUMED, Document, Facts, Headline, Notes, Row, Table
 from fairverify._report.result import Result
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted, decimal

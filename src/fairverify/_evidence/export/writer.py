@@ -34,15 +34,7 @@ from fairverify._outputs import write_sealed
 from fairverify._populations.tally import Tally
 from fairverify._progress import progress
 from fairverify._report.cells import Cell, exact_cell
-from fairverify._report.document import (
-    ASSUMED,
-    Document,
-    Facts,
-    Headline,
-    Notes,
-    Row,
-    Table,
-)
+from fairverify._report.document import ASSUMED, Document, Facts, Headline, Notes, Row, Table
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import counted
 from fairverify_encoders import pcsp, prism, smtlib
@@ -171,7 +163,7 @@ def range_cell(value: Bound | None, places: int = 5) -> Cell:
     return replace(exact_cell(value, places=places), text=" to ".join(ends))
 
 
-def write_export(
+def _write(
     folder: Path, plan: Plan, settings: Settings, subject: Subject, options: Options
 ) -> Export:
     target = FORMATS[settings.format]
@@ -240,6 +232,6 @@ def run(model: object, data: object, options: Options) -> Export:
         plan = group_plan(population, budget, weighted=weighted)
     settings = Settings(written_as, name, pooled or is_envelope, is_envelope)
     with usable(Path(out)):
-        return write_export(
+        return _write(
             Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled), options
         )

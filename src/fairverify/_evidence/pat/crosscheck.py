@@ -25,13 +25,7 @@ from fairverify._options import PathLike
 from fairverify._outputs import sealed_digest
 from fairverify._progress import progress
 from fairverify._report.cells import BLANK, Cell, verdict_cell
-from fairverify._report.document import (
-    Document,
-    Headline,
-    Notes,
-    Row,
-    Table,
-)
+from fairverify._report.document import Document, Headline, Notes, Row, Table
 from fairverify._report.result import Gating
 from fairverify._report.text import counted, limit_text
 
