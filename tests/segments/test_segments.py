@@ -64,7 +64,7 @@ def test_two_segments_are_both_found_and_their_copies_are_not():
     assert found[1].significant
     assert "region == 'n'" in found[1].where
     rows = [frame.eval(segment.where) for segment in found]
-    assert all((a & b).sum() < (a | b).sum() / 2 for a, b in itertools.combinations(rows, 2))
+    assert all((a & b).sum() < b.sum() / 2 for a, b in itertools.combinations(rows, 2))
 
 
 @pytest.mark.parametrize("form", ["frame", "csv"])

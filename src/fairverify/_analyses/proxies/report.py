@@ -142,6 +142,7 @@ def _caveats(gap: ExplainedGap) -> Iterator[str]:
         basis = f"Sampled, with a chance of error under {risk_text(gap.risk)}"
         yield (
             f"≈ marks an estimate from {gap.draws:,} draws, which sets the order. "
+            "The bounds beside it are for this table alone. "
             f"{basis if gap.risk else 'Proved'}: the gap is {total}, direct use {direct}, other "
             f"columns {others}. {'--precision' if gap.risk else '--tolerance'} narrows the bounds."
         )

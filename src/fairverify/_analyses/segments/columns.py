@@ -10,7 +10,7 @@ from fairverify._binding.columns import Column
 from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Span
 from fairverify._errors import InputError, listing
-from fairverify._ir.arrays import Ints, narrow
+from fairverify._ir.arrays import Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.variables import Categorical, Numeric
@@ -73,17 +73,26 @@ def _read(people: People, bins: int, least: int, column: Column) -> tuple[Binned
         elif not found.is_identifier:
             return found, None
         return found, binned(people, bins, max(least, _CROWD), column)
-    if found.values:
-        return found, None
+    return found, None if found.values else _whole_numbers(people, max(least, _CROWD), column)
+
+
+def _whole_numbers(people: People, least: int, column: Column) -> Binned:
+    """Make a level of each that enough people have. The last code is for all other rows."""
     is_whole = (column.values == np.rint(column.values)) & (abs(column.values) < 2**53)
-    numbers, places = np.unique(column.values[is_whole], return_inverse=True)
-    codes = np.full(len(is_whole), len(numbers))
-    codes[is_whole] = places
-    is_named = np.bincount(codes, head_counts(people), len(numbers) + 1) >= max(least, _CROWD)
-    is_named[-1] = False
-    count, values = int(is_named.sum()), tuple(numbers[is_named[:-1]].tolist())
-    codes = narrow(np.where(is_named, is_named.cumsum() - 1, count), count + 1).take(codes)
-    return found, Binned(codes, 0, count, count + 1, column.name, (), values=values)
+    held = column.values[is_whole].astype(np.int64)
+    # Most lie close together, and need no sorting.
+    if len(held) and np.ptp(held) < len(held):
+        numbers, places = np.arange(held.min(), held.max() + 1), held - held.min()
+    else:
+        numbers, places = np.unique(held, return_inverse=True)
+    heads = head_counts(people)
+    is_named = np.bincount(places, None if heads is None else heads[is_whole]) >= least
+    count = int(is_named.sum())
+    codes = np.full(len(is_whole), count, np.min_scalar_type(count))
+    codes[is_whole] = np.where(is_named, is_named.cumsum() - 1, count).take(places)
+    return Binned(
+        codes, 0, count, count + 1, column.name, (), values=(*numbers[is_named].tolist(),)
+    )
 
 
 def _restates(column: Binned, codes: Ints) -> bool:

@@ -23,7 +23,7 @@ from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.proportions import Evidence, Proportion, least_ratio
 
-# Two segments are near copies if this share of the rows in either are in both.
+# A segment is a near copy of a worse one that holds this share of its rows.
 _NEAR_COPY = 0.5
 # Of the segments' chance of error. The shorter ones are far fewer, so the rest goes a long way.
 _FOR_LONGEST = 0.85
@@ -119,20 +119,20 @@ class Hunt:
         needed = [NormalDist().inv_cdf(tail) ** 2 for tail in self.tails]
         return any((search.hidden > needed).any() for search in self.searches.values())
 
-    def findings(self, most: int) -> list[Finding]:
+    def findings(self, most: int) -> list[Placed]:
         """Find the worst segments of each view, and fold the near copies together."""
         kept: list[Placed] = []
         for view, search in self.searches.items():
             listed = len(kept)
             for segment in itertools.islice(search.worst(), 2 * most):
-                kept = _folded([*kept, *self._tested(view, segment)])
+                kept = folded([*kept, *self._tested(view, segment)])
                 if len(kept) - listed >= most:
                     break
             # A short segment can be significant where a longer one with a higher score is not.
             if not any(finding.significant for finding, _ in kept):
                 shorter = [found for short in search.leaders for found in self._tested(view, short)]
-                kept = _folded([*kept, *(found for found in shorter if found[0].significant)])
-        return [finding for finding, _ in kept]
+                kept = folded([*kept, *(found for found in shorter if found[0].significant)])
+        return kept
 
     def _tested(self, view: View, segment: Segment) -> list[Placed]:
         """Give the group that does worst in a segment, and any other that clearly falls short."""
@@ -174,13 +174,13 @@ class Hunt:
         return Interval(value, low, 1 / max(inverse, 1e-9))
 
 
-def _folded(found: Sequence[Placed]) -> list[Placed]:
+def folded(found: Sequence[Placed]) -> list[Placed]:
     """Order findings, and keep the first of any about much the same rows and the same people."""
 
     def is_copy(new: Placed, old: Placed) -> bool:
         fewer, more = sorted((new[0].group.items(), old[0].group.items()), key=len)
-        shared, joint = map(np.count_nonzero, (new[1] & old[1], new[1] | old[1]))
-        return fewer <= more and bool(shared >= _NEAR_COPY * joint)
+        shared, rows = map(np.count_nonzero, (new[1] & old[1], new[1]))
+        return fewer <= more and bool(shared >= _NEAR_COPY * rows)
 
     kept: list[Placed] = []
     for new in sorted(found, key=lambda placed: (not placed[0].significant, -placed[0].score)):

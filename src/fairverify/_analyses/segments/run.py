@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from fairverify._analyses.segments.columns import searched_columns
-from fairverify._analyses.segments.hunt import Hunt, View, views_of
+from fairverify._analyses.segments.hunt import Hunt, View, folded, views_of
 from fairverify._analyses.segments.report import Finding, SegmentReport
 from fairverify._assumptions import Alternative, Answer, Assumption, earn
 from fairverify._binding.bins import Binned
@@ -141,19 +141,20 @@ class _Run:
         *,
         allow_for_chance: bool = False,
     ) -> tuple[list[Hunt], list[Finding]]:
-        """Search the conjunctions and, if they show nothing, the single values."""
+        """Search the conjunctions, and add the single values that clearly fail."""
         chance = 1 - (whole.confidence or _USUAL_CONFIDENCE)
         # Half goes to the whole table, unless that is clear of the limit and cannot fail by chance.
         if whole.groupings and not (whole.confidence and whole.judgement.verdict == "holds"):
             chance /= 2
-        face_value, hunts, findings = not (whole.confidence or allow_for_chance), [], []
-        for space, share in zip(spaces, (1 - _FOR_SINGLE_VALUES, _FOR_SINGLE_VALUES), strict=False):
-            hunt = Hunt(space, views, self.clock, self.jobs, chance * share, face_value=face_value)
-            found = [f for f in hunt.findings(1 if hunts else most) if f.significant or not hunts]
-            hunts, findings = [*hunts, hunt], found + findings
-            if face_value or any(finding.significant for finding in found):
-                break
-        return hunts, findings
+        face_value = not (whole.confidence or allow_for_chance)
+        shares = [1] if face_value else [1 - _FOR_SINGLE_VALUES, _FOR_SINGLE_VALUES]
+        hunts = [
+            Hunt(space, views, self.clock, self.jobs, chance * share, face_value=face_value)
+            for space, share in zip(spaces, shares, strict=False)
+        ]
+        found = hunts[0].findings(most)
+        found += [one for hunt in hunts[1:] for one in hunt.findings(most) if one[0].significant]
+        return hunts, [finding for finding, _ in folded(found)]
 
     def _answer(
         self, whole: Comparisons, views: Sequence[View], hunt: Hunt, findings: Sequence[Finding]
