@@ -206,6 +206,17 @@ def test_a_pass_must_survive_the_unknown_in_a_segment():
     assert fairverify.segments(frame, **ASKED, as_is="sex").exit_code == 0
 
 
+def test_the_unknown_are_tried_under_the_other_outcome_too():
+    frame = staff(20_000).assign(hired=lambda f: (np.arange(len(f)) % 10 > 2) * 1)
+    frame.loc[::7, "sex"] = None
+    frame.loc[frame.eval("job == 'sales' and age <= 35 and sex.isna()"), "hired"] = 1
+    assert fairverify.segments(frame, **ASKED).exit_code == 0
+    assert fairverify.segments(frame, decisions="hired", sensitive="sex").exit_code == 3
+    assert (
+        fairverify.segments(frame, decisions="hired", sensitive="sex", as_is="sex").exit_code == 0
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "values"),
     [
@@ -261,6 +272,7 @@ def test_copies_identifiers_and_the_label_are_not_searched():
         title=lambda f: f["sex"].map({"F": "Ms", "M": "Mr"}),
         outcome=lambda f: f["hired"].map({0: "no", 1: "yes"}),
         number=lambda f: 70_000 + f.index,
+        acct=lambda f: 777_000_000 + 13 * f.index,
         name=lambda f: "person " + f.index.astype(str),
         good=lambda f: f.index % 2,
     )

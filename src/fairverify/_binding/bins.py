@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from fairverify._binding.columns import Column, table_columns
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess.rows import names_a_key
 from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Axis
 from fairverify._errors import InputError
@@ -24,8 +24,7 @@ Made = TypeVar("Made")
 
 # The most values that are held as floats at once.
 _VALUES_A_PASS = 50_000_000
-_NAMED_AS_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|ssn|key|no|nr|index)$)|[a-z]I[Dd]$")
-_FEWEST_IDENTIFIERS = 50
+_FEWEST_IDENTIFIERS, _SHORTEST_ACCOUNT, _NEARLY_ALL = 50, 7, 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +104,7 @@ def of_levels(
     count = int(is_named.sum())
     recoded = narrow(np.where(is_named, is_named.cumsum() - 1, count), count + 1).take(codes)
     names = tuple(itertools.compress(levels, is_named))
-    is_identifier = _identifies(name, int(np.count_nonzero(people)), people.sum(), is_serial=True)
+    is_identifier = _identifies(name, int(np.count_nonzero(people)), people.sum(), has_form=True)
     size = int(recoded.max()) + 1
     return Binned(recoded, 0, count, size, name, names, is_identifier=is_identifier)
 
@@ -137,14 +136,21 @@ def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -
 
     borders = tuple(zip(printed(distinct[above - 1]), printed(distinct[above]), strict=True))
     are_single = len(distinct) <= bins and len(ordered[finite]) == len(ordered)
-    is_serial = len(distinct) > 0 and float(np.ptp(distinct)) < 2 * len(distinct)
-    is_identifier = column.whole and _identifies(column.name, len(distinct), before[-1], is_serial)
+    has_form = column.whole and len(distinct) > 0 and _look_like_keys(distinct)
+    is_identifier = column.whole and _identifies(column.name, len(distinct), before[-1], has_form)
     singles = tuple(printed(distinct)) if are_single else ()
     axis = codes, count, len(names), count + len(names)
     return Binned(*axis, column.name, names, borders, singles, is_identifier)
 
 
-def _identifies(name: str, distinct: int, people: float, is_serial: bool) -> bool:
-    """Amounts can all differ too, so a number must also run in sequence, or be named as a key."""
-    is_named = _NAMED_AS_IDENTIFIER.search(name) and distinct * 50 >= people
-    return distinct >= _FEWEST_IDENTIFIERS and bool(is_named or (is_serial and distinct == people))
+def _look_like_keys(ordered: Floats) -> bool:
+    """Whether whole numbers run in sequence, or are all of one great length."""
+    shortest, longest = (len(str(int(end))) for end in ordered[[0, -1]])
+    return bool(np.ptp(ordered) < 2 * len(ordered)) or shortest == longest >= _SHORTEST_ACCOUNT
+
+
+def _identifies(name: str, distinct: int, people: float, has_form: bool) -> bool:
+    """Amounts can all differ too, so a column must also have a key's form, or its name."""
+    is_named = names_a_key(name) and distinct * 50 >= people
+    is_unique = has_form and distinct >= _NEARLY_ALL * people
+    return distinct >= _FEWEST_IDENTIFIERS and bool(is_named or is_unique)

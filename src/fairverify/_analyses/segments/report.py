@@ -135,8 +135,8 @@ class SegmentReport(SubjectResult, Gating):
             yield from subject.doubt_reasons()
         whole, clear = self._overall, [segment for segment in self.segments if segment.significant]
         if isinstance(whole, Answer) and whole.verdict == "violated":
-            yield f"The whole table fails: {whole.detail}. Segments are listed where it is worse."
-            clear = clear or [*self.segments[:1]]
+            worse = "It is worse in places" if clear else "No segment is clearly worse than that"
+            yield f"The whole table fails: {whole.detail}. {worse}."
         yield from map(self._sentence, clear[:_MOST_SENTENCES])
         if isinstance(whole, Answer) and whole.verdict == "undecided":
             yield f"An audit of the whole table is undecided: {whole.detail}."
@@ -155,15 +155,13 @@ class SegmentReport(SubjectResult, Gating):
 
     def _sentence(self, segment: Finding) -> str:
         start, figure = f"Where {segment.where}, {segment.counted}", segment.figure
-        side, bar = "below" if segment.reference else "above", decimal(Bound.exactly(segment.bar))
-        chance = "" if segment.significant else f" It is not clearly {side} {bar}."
         if segment.reference is None:
-            return f"{start} decisions are wrong, against {self._overall} in all.{chance}"
+            return f"{start} decisions are wrong, against {self._overall} in all."
         ends = f" ({figure.low:.2f} to {figure.high:.2f})" if self.confidence else ""
         return (
             f"{start} with {group_name(segment.group)} are selected, against "
             f"{segment.reference} with {group_name(segment.reference.group)}: a ratio of "
-            f"{decimal(Bound.exactly(figure.value), apart_from=segment.bar)}{ends}.{chance}"
+            f"{decimal(Bound.exactly(figure.value), apart_from=segment.bar)}{ends}."
         )
 
     def _tables(self) -> list[Table]:

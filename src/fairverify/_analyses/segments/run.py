@@ -22,7 +22,7 @@ from fairverify._engines.segments.search import Space
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
-from fairverify._metrics.readings import assumptions, under
+from fairverify._metrics.readings import assumptions, either_way_up, under
 from fairverify._models.prediction.rows import cores
 from fairverify._options import Options, flag
 from fairverify._report.subject import Subject
@@ -102,7 +102,7 @@ class _Run:
         is_complete = not self.clock.ran_out
         unstated = assumptions(whole, self._ask)
         if self.answer.verdict == "holds":
-            unstated += self._about_left_out(hunts)
+            unstated += either_way_up(whole, partial(self._about_left_out, hunts))
         earned = earn(
             self.answer.verdict,
             unstated,
@@ -189,21 +189,25 @@ class _Run:
         hunts, findings = self._search(whole, spaces, views, 1)
         return self._answer(whole, views, hunts[0], findings)
 
-    def _about_left_out(self, hunts: Sequence[Hunt]) -> Iterator[Assumption]:
+    def _about_left_out(self, hunts: Sequence[Hunt], whole: Comparisons) -> Iterator[Assumption]:
         """Question leaving out, in a segment, a group's few people and those of unknown group."""
-        people, question = self.people, self.options.question
+        people, question = whole.people, self.options.question
 
         def failure(views: Sequence[View]) -> Answer | None:
-            found = self._search(self.whole, self.spaces, views, 1, allow_for_chance=True)
-            return self._failure(found[1])
+            return self._failure(
+                self._search(whole, self.spaces, views, 1, allow_for_chance=True)[1]
+            )
 
-        is_stated = question.min_group_size is not None or question.min_share
-        if not is_stated and any(hunt.hides_much for hunt in hunts):
+        def among_few() -> Answer | None:
+            is_ruled_out = whole is self.whole and not any(hunt.hides_much for hunt in hunts)
+            return None if is_ruled_out else failure([*views_of(whole, 1)])
+
+        if whole.groupings and question.min_group_size is None and not question.min_share:
             what = f"A group is left out of a segment where it has under {self.least} people."
-            answer = partial(failure, [*views_of(self.whole, 1)])
-            other = Alternative("each is judged on its few rows", answer=answer)
+            other = Alternative("each is judged on its few rows", answer=among_few)
             yield Assumption("groups", what, "--min-group-size", alternatives=(other,))
-        for attribute, view in zip(people.problem.attributes, self.views, strict=False):
+        views = views_of(whole, self.least)
+        for attribute, view in zip(people.problem.attributes, views, strict=False):
             name, added = attribute.name, len(view.names)
             blanks = people.dataset.findings.blanks.get(name)
             if blanks is None or not blanks.any() or is_among(name, self.options.reading.as_is):

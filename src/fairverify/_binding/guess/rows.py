@@ -47,11 +47,11 @@ def possible_identifiers(dataset: Dataset, settled: Sequence[str]) -> list[str]:
     free = [name for name in table.columns if name not in roles and not is_among(name, settled)]
     is_small = problem.size * len(free) <= _MOST_CELLS
     most = (1 - _LEAST_REPEATED) * table.head().size
-    tried = sorted(free if is_small else filter(_is_named, free), key=_is_named, reverse=True)
+    tried = sorted(free if is_small else filter(names_a_key, free), key=names_a_key, reverse=True)
     return [name for name in tried if _LEAST_PEOPLE <= len(table.head_values(name)) <= most]
 
 
-def _is_named(column: str) -> bool:
+def names_a_key(column: str) -> bool:
     return any(map(_IDENTIFIER.fullmatch, words(column)[-1:]))
 
 
@@ -69,7 +69,7 @@ def repeated_people(people: People, settled: Sequence[str]) -> tuple[str, Ints] 
             codes = np.where(codes == coded.values.index(None), -1 - people.rows, codes)
         _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
         alike: list[NDArray[Any]] = [attribute.codes for attribute in problem.attributes]
-        if not _is_named(name):
+        if not names_a_key(name):
             alike.append(people.scores.values if people.scores else people.favoured)
         is_repeated = len(firsts) <= (1 - _LEAST_REPEATED) * len(codes)
         if is_repeated and all((values == values[firsts][places]).all() for values in alike):
