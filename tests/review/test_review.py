@@ -90,6 +90,13 @@ def test_a_model_is_written_on_request_from_a_piped_table(unfair, tmp_path, monk
     assert fairverify.audit(unfair[1], model=out, **ASKED).verdict == "holds"
 
 
+def test_an_option_of_one_part_is_taken_from_its_table(unfair, tmp_path):
+    (config := tmp_path / "c.toml").write_text("[repair]\nkeep-selected = 1\n")
+    found = fairverify.review(*unfair, **ASKED, config=config, skip=["segments", "proxies"])
+    assert "[repair]" in str(found)
+    assert found.parts["repair"].to_dict()["keep_selected"] == "1"
+
+
 def test_a_fair_model_holds_and_needs_no_repair(fair):
     found = fairverify.review(*fair, **ASKED)
     assert (found.verdict, list(found.skipped)) == ("holds", ["repair"])

@@ -40,6 +40,11 @@ _STATISTICAL = ("audit", "segments")
 _VERDICTS = {code: verdict for verdict, code in EXIT_CODES.items()}
 _CLOSING = (ASSUMED, RECHECKING)
 _SHARED_FACTS = ("Model", "Called", "Table", "Given")
+# A part's advice can name a flag of its own command.
+_HINTS = (
+    "--html and --xlsx give every part in full.",
+    "An option that `review` lacks goes in that part's table of --config, such as [repair].",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +116,7 @@ class Review(Gating):
             Facts([*facts.items(), *skipped, *answers]),
             Facts([("How sure this is", self._how_sure())], shown=Shown.FILES),
             *self._sections(),
-            Text(["--html and --xlsx give every part in full."], shown=Shown.TERMINAL),
+            Text(_HINTS, shown=Shown.TERMINAL),
             Notes(self._assumed(), title=ASSUMED, shown=Shown.FILES),
             *(Facts(self._facts(title), title=title, shown=Shown.FILES) for title in _CLOSING),
         ]

@@ -30,7 +30,8 @@ class Argument:
 ARGUMENTS = {
     "model": Argument(
         "MODEL",
-        "A skops, XGBoost, LightGBM, CatBoost or ONNX file, a JSON tree, or a rule list.",
+        "A skops, pickle, XGBoost, LightGBM, CatBoost or ONNX file, an MLflow folder, a JSON tree "
+        "or a rule list.",
         "Or a fitted estimator or pipeline, or a function from a pandas frame to decisions.",
     ),
     "data": Argument(

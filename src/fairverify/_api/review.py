@@ -22,6 +22,7 @@ _DIRECTIONS = {"lower_is_better", "higher_is_better"}
 @command(
     "model.json people.csv --sensitive sex --label repaid --positive 1 --html review.html",
     metric="Repeat to choose what decides. Default: each part's own.",
+    confidence="For each of audit and segments; 0 judges the table's own values. Default: 0.95.",
     time_limit="The seconds that each part may search for. Default: each part's own.",
 )
 def review(

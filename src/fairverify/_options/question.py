@@ -118,7 +118,7 @@ class Question:
         whole_number(0), "N", "List smaller groups, but do not compare them."
     )
     min_share: Fraction = in_verdict(
-        share(), "SHARE", "Nor compare groups with less than this share of the rows.", Fraction(0)
+        share(), "SHARE", "List groups with a smaller share, but do not compare them.", Fraction(0)
     )
     reference: tuple[str, ...] | Mapping[str, Class] = in_verdict(
         NAMES_OR_MAPPING, "GROUP", "Compare with this group, such as sex=Male,race=White.", ()

@@ -178,7 +178,7 @@ class ReadingOptions:
     na: tuple[str, ...] = in_table(
         NAMES, "TEXT", "This text means missing; COLUMN=TEXT for one column. Repeatable.", ()
     )
-    separator: str | None = in_table(TEXT, "CHAR", "What parts the columns. Default: detected.")
+    separator: str | None = in_table(TEXT, "CHAR", "The mark between columns. Default: detected.")
     decimal: str | None = in_table(TEXT, "CHAR", "The decimal mark. Default: detected.")
     encoding: str | None = in_table(TEXT, "NAME", "The text encoding. Default: detected.")
     sheet: str | int | None = in_table(VALUE, "NAME", "The sheet of an xlsx file.")
@@ -192,8 +192,7 @@ class ReadingOptions:
     as_is: tuple[str, ...] = in_guesses(
         NAMES,
         "COLUMN",
-        "This column is meant as it is, though it seems to be on another scale, to hold a missing "
-        "marker or to spell one value in two ways. Repeatable; * means all.",
+        "Take this column as it stands, despite any doubt about it. Repeatable; * means all.",
         (),
     )
     strict: bool = in_guesses(
@@ -211,7 +210,7 @@ class Outputs:
     certificate: PathLike | None = in_output(
         CERTIFICATE, "FILE", "Write evidence that `fairverify check` can re-check."
     )
-    html: PathLike | None = in_output(PAGE, "FILE", "Write a self-contained audit page.")
+    html: PathLike | None = in_output(PAGE, "FILE", "Write one self-contained page.")
     title: str | None = in_output(TEXT, "TEXT", "The page's title.")
     purpose: str | None = in_output(
         TEXT, "TEXT", "What the decisions are for, as the page says it."

@@ -188,8 +188,6 @@ class Envelope(SubjectResult):
         if self.exit_code:
             why = subject.doubts or [_UNPROVED]
             headline = Headline("undecided", "", f"the positive rates found so far {reach}", why)
-        untested = [name for name in subject.sensitive if name not in self._tested]
-        notes = [f"The model does not test {', '.join(untested)}."] if untested else []
         ranges, groups = [], []
         for rate, found in self.rates.items():
             name = rate.replace("_", " ")
@@ -207,7 +205,7 @@ class Envelope(SubjectResult):
             Facts([*subject.facts(), ("Drawn", f"{self._population}, pooled")]),
             Table(["Rate", "Range", "Lowest", "Highest", "Gap", "Ratio"], ranges),
             Table(["Rate", "End", "Rows", "A group with that rate"], groups),
-            Notes([*notes, _OUTER, _POOLED], title=ASSUMED),
+            Notes([_OUTER, _POOLED], title=ASSUMED),
             *subject.closing(),
         ]
         return Document(headline, blocks, title=f"Envelope of {subject.about()}")
