@@ -83,7 +83,8 @@ def earn(
     change it. A pass faces every reading, and a violation those of the suspect assumptions.
     `passing` is the command's word for `holds`.
     """
-    standing, contested = [], []
+    standing: list[str] = []
+    contested: list[str] = []
     for assumption in assumptions:
         if assumption.doubt and not assumption.is_faint:
             standing.append(assumption.doubt)

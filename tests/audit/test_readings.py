@@ -213,6 +213,14 @@ def test_a_mistyped_amount_does_not_widen_the_usual_limit():
     assert_earned("holds", fair, **options)
 
 
+def test_a_condition_that_drops_a_group_for_lack_of_a_value():
+    table, options = counted(*FAIR, ("c", 0, 200)), DECIDED | {"given": "income > 10"}
+    lacking = table.assign(income=np.where(table["g"] == "c", np.nan, 50))
+    assert_withheld("Nobody in g=c has a value of 'income'", lacking, **options)
+    assert_earned("holds", lacking, **options, as_is="income")
+    assert_earned("holds", lacking.fillna({"income": 5}), **options)
+
+
 def test_a_group_without_labels_is_not_passed_on_its_error_rates():
     cells = [(g, 1, 900, 1000) for g in "ab"] + [("c", None, 0, 500)]
     table = counted(*cells, columns=("g", "y"))

@@ -3,8 +3,11 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
+import fairverify
 from tests.support.lenders import DISGUISES, honest
 
 SEEDS = range(int(os.environ.get("FAIRVERIFY_SEEDS", 2)))
@@ -41,3 +44,22 @@ def test_an_honest_review_has_no_doubt_and_equals_its_commands(seed):
     for command in ("audit", "exact", "segments"):
         assert parts[command]["doubts"] == []
         assert parts[command] == case.run(command).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("group", "refused", "options", "flag"),
+    [
+        ("9", 0, {"positive": 1, "unknown": "g=9"}, "--as-is g"),
+        (None, 1, {}, "--positive"),
+        ("c", 0, {"positive": 1, "given": "income > 0"}, "--as-is income"),
+    ],
+)
+def test_people_left_out_who_are_all_refused(group, refused, options, flag):
+    table = pd.DataFrame(
+        {"g": [*"aabb"] * 500 + [group] * 200, "x": [0, 1] * 1000 + [refused] * 200}
+    )
+    table["income"] = np.where(table["g"] == "c", np.nan, 1)
+    model = DecisionTreeClassifier().fit(table[["x"]], table["x"])
+    report = fairverify.exact(model, table, sensitive="g", **options)
+    assert report.exit_code == 3
+    assert flag in report.to_dict()["doubts"][0]

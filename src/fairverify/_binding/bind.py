@@ -12,7 +12,7 @@ from fairverify._binding.given import among, rows_meeting
 from fairverify._binding.groups import bind_attribute, report_unknown, with_unknown
 from fairverify._binding.guess import refuse_guesses
 from fairverify._binding.guess.blocks import other_blocks
-from fairverify._binding.guess.codes import unknown_groups
+from fairverify._binding.guess.codes import lost_to_gaps, unknown_groups
 from fairverify._binding.guess.fit import vet_inputs
 from fairverify._binding.guess.inputs import inputs_by_position, refuse_shifted_inputs
 from fairverify._binding.guess.outcome import settle_outcome
@@ -115,7 +115,10 @@ class Binding:
         if self.roles.weight is not None:
             weights = read_weights(self.roles.weight, scanned, self.options)
             problem = replace(problem, weights=weights, is_counted=question.count is not None)
-        return problem if self.selected is None else among(problem, question.given, self.selected)
+        if self.selected is None:
+            return problem
+        self.findings.guesses += lost_to_gaps(problem, self.findings.unmet, self.options)
+        return among(problem, question.given, self.selected)
 
     def bind(
         self,

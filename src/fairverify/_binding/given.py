@@ -30,7 +30,9 @@ def rows_meeting(texts: Sequence[str], table: Table, notes: ReadingNotes) -> Boo
     if not meets.any():
         raise InputError(f"No row of {table.name} meets --given {listing(texts)}.")
     for column in scope.columns:
-        if lacking := int(np.isnan(column.values[~meets]).sum()):
+        gaps = np.isnan(column.values) & ~meets
+        if lacking := int(gaps.sum()):
+            notes.unmet[column.name] = gaps
             notes.warnings.append(
                 f"--given leaves out {rows_text(lacking)} in which {column.name!r} is missing. "
                 "A missing value fails every comparison."

@@ -68,6 +68,8 @@ class ReadingNotes:
     # By attribute: the rows that have no value, and those together with what `--unknown` names.
     empty: dict[str, Bools] = field(default_factory=dict)
     blanks: dict[str, Bools] = field(default_factory=dict)
+    # By column of `--given`, the rows that were left out and have no value in it.
+    unmet: dict[str, Bools] = field(default_factory=dict)
     has_rows: bool = True
 
     def rows(self, count: int) -> str:

@@ -44,7 +44,7 @@ def earned_report(analysis: Analysis, baseline: Baseline | None) -> Report:
     readings = _Readings(analysis)
     report, is_pooled = analysis.report, analysis.options.population.pooled
     assumptions = analysis.dataset.findings.about(FOR_POOLED_RATES if is_pooled else FOR_RATES)
-    gate = baseline and baseline.compare(report.populations, report.to_dict())
+    gate = baseline.compare(report.populations, report.to_dict()) if baseline else None
     if "holds" in (readings.stated.verdict, gate and gate.verdict):
         assumptions += _about_the_rows(analysis)
     report = report.after(earn(readings.stated.verdict, assumptions, readings.ask))

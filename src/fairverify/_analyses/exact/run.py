@@ -90,7 +90,7 @@ class Analysis:
             bool(violated) and not pooled and is_within_noise(violated, self.tally, self.policy)
         )
         if self.options.outputs.html or self.options.outputs.xlsx:
-            report = replace(report, _gap_paths=self._gap_paths(report, subject.positive))
+            report = replace(report, _gap_paths=self._gap_paths(report, subject.positive or ""))
         return replace(report, _pooled=pooled, _alone=self._alone(), _is_noise=is_noise)
 
     @property

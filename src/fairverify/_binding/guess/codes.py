@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.signs import far_off_values, sounds_unknown
 from fairverify._binding.scan import Scan
 from fairverify._errors import listing
-from fairverify._ir.arrays import Floats
+from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.describe import value_text
-from fairverify._ir.problem import UNKNOWN, Attribute
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._ir.variables import Numeric
 from fairverify._options import Options
 from fairverify._sources.conditions import quoted_name
+
+# A smaller group can lack a column's values by chance.
+_LEAST_LOST = 30
 
 
 def unknown_groups(
@@ -45,6 +49,23 @@ def unknown_groups(
             is_suspect=True,
             is_quiet=True,
         )
+
+
+def lost_to_gaps(
+    problem: Problem, unmet: Mapping[str, Bools], options: Options
+) -> Iterator[Assumption]:
+    """Doubt a `--given` that drops a whole group for lack of a value, and not for its value."""
+    for (column, gaps), attribute in product(unmet.items(), problem.attributes):
+        codes, size = attribute.codes.astype(np.intp) + 1, len(attribute.values) + 1
+        rows, lacking = (np.bincount(part, minlength=size)[1:] for part in (codes, codes[gaps]))
+        lost = np.flatnonzero((rows >= _LEAST_LOST) & (lacking == rows))
+        if len(lost) and not is_among(column, options.reading.as_is):
+            group, settle = f"{attribute.name}={attribute.values[lost[0]]}", as_is([column])
+            doubt = (
+                f"Nobody in {group} has a value of {column!r}, so --given leaves them all out. "
+                f"Fill it in, or accept that with {settle}."
+            )
+            yield Assumption("groups", f"Those in {group} do not matter.", settle, doubt)
 
 
 def missing_inputs(
