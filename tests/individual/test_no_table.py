@@ -53,6 +53,12 @@ def test_unnamed_inputs_go_by_their_place():
         individual(model, sensitive="x3")
 
 
+def test_a_made_up_witness_has_short_numbers():
+    trees = [("x", 2, ("sex", 1, -1, 1), -1), ("x", 1, -9, 0)]
+    (witness,) = individual(booster(trees, ["sex", "x"]), sensitive="sex").witnesses
+    assert (witness.a, witness.b) == ({"sex": 0, "x": 1}, {"sex": 1, "x": 1})
+
+
 @pytest.mark.parametrize("law", ["{ uniform = [0, 1] }", "{ values = [0, 1], counts = [1, 1] }"])
 def test_a_population_file_gives_the_columns_and_no_rows(model, tmp_path, law):
     (file := tmp_path / "people.toml").write_text(FILE % law)

@@ -55,7 +55,21 @@ def made_up(question: PairQuestion, pair: Pair, typical: Floats, clock: Clock) -
         values = [[[column.value_in(cell, typical[index])] for cell in each] for each in inside]
         changes.append([([*SIDES], [index], np.array(each)) for each in values])
     pair = _best_changes(question, pair, changes)
-    return approach(question, pair, typical, clock)
+    pair = approach(question, pair, typical, clock)
+    return _best_changes(question, pair, [*_roundings(question, pair)])
+
+
+def _roundings(question: PairQuestion, pair: Pair) -> Iterator[list[_Change]]:
+    """For each number that lies a hair from a cut, as 0.99999997 does, shorter ones in its cell."""
+    for index, column in enumerate(question.columns):
+        for sides in ([side] for side in SIDES) if index in question.varying else [[*SIDES]]:
+            value = pair[sides[0], index]
+            if np.isfinite(value) and value % 1 and value != float(f"{value:.6g}"):
+                scales = 10.0 ** np.arange(_DECIMALS)
+                near = np.column_stack([np.floor(value * scales), np.ceil(value * scales)])
+                short = (near / scales[:, None]).ravel() + 0.0
+                is_inside = column.cells_of(short) == column.cells_of(np.array([value]))
+                yield [(sides, [index], each) for each in short[is_inside].tolist()]
 
 
 def approach(question: PairQuestion, pair: Pair, aim: Floats, clock: Clock) -> Pair:
