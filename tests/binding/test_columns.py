@@ -135,6 +135,13 @@ def test_a_known_category_stays_one_however_missing_it_looks(tmp_path):
     assert report.warnings == ()
 
 
+def test_an_unseen_value_of_one_person_is_counted_but_not_named():
+    table = pd.DataFrame({"g": list("aabb"), "country": ["Peru", "Peru", "ann@x.org", "bo@x.org"]})
+    report = fairverify.exact(by_country("ignore"), table, sensitive="g")
+    assert any("never seen, in 2 rows" in warning for warning in report.warnings)
+    assert "x.org" not in report.to_json() + report._repr_html_()
+
+
 def test_unseen_values_are_reported_with_their_likely_twin():
     table = pd.DataFrame({"g": list("aabb"), "country": ["Chile", "Chile", "peru ", "NA"]})
     report = fairverify.exact(by_country("ignore"), table, sensitive="g")

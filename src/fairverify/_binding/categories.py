@@ -107,7 +107,7 @@ def dummy_variable(
             f"{scan.table.name}. The names look like dummies of {column!r}, but none of its values "
             f"({listing(coded.values, 4)}) matches. Add the columns that the model expects."
         )
-    if len(unseen) == 1 and not unseen[0].resembles:
+    if len(unseen) == 1 and not unseen[0].resembles and _may_be_named(unseen[0]):
         findings.notes.append(
             f"{column!r} = {unseen[0].value!r} has no dummy, so it is read as the dropped level."
         )
@@ -170,12 +170,19 @@ def _unseen(column: str, codes: list[int], known: Sequence[Value], scan: Scan) -
 
 
 def _report(column: str, unseen: list[UnseenValue], effect: str, findings: ReadingNotes) -> None:
-    ranked = sorted(unseen, key=lambda value: (not value.resembles, -value.rows, value.value))
+    named = filter(_may_be_named, unseen)
+    ranked = sorted(named, key=lambda value: (not value.resembles, -value.rows, value.value))
+    which = f": {_described(ranked)}" if ranked else ""
     findings.unseen += ranked[:_MOST_UNSEEN_LISTED]
     findings.warnings.append(
         f"{column!r} has values that the model has never seen, in "
-        f"{findings.rows(sum(value.rows for value in unseen))}; {effect}: {_described(ranked)}."
+        f"{findings.rows(sum(value.rows for value in unseen))}; {effect}{which}."
     )
+
+
+def _may_be_named(value: UnseenValue) -> bool:
+    """Reports are handed on, and a value that only one row has may be that person's name."""
+    return value.rows > 1 or value.resembles is not None
 
 
 def _described(unseen: list[UnseenValue]) -> str:
