@@ -29,7 +29,7 @@ class Kind:
     # What the command line parses. A list makes the flag repeatable, and bool makes it a switch.
     parsed_as: Any = str
     # What a config file must hold. A path there is relative to that file.
-    in_config: Literal["anything", "text", "path", "value"] = "anything"
+    in_config: Literal["anything", "text", "path", "paths", "value"] = "anything"
     # Whether a lone flag holds a list with commas. Repeating it lets names hold commas.
     has_commas: bool = False
     # For a file that is written: whether an existing one is an earlier output of this kind.
