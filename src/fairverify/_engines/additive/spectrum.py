@@ -23,7 +23,9 @@ from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.distributions import Product
 
 Waves = NDArray[np.complex128]
-_MOST_FREQUENCIES, _BLOCK = 2**22, 32
+_FEWEST_FREQUENCIES, _MOST_FREQUENCIES = 32, 2**22
+# Frequencies are worked on together while their tables fit the cache.
+_LEAST_BLOCK, _BLOCK_ENTRIES = 32, 2**18
 # In multiplications for each frequency.
 _MOST_WORK = 2**23
 # Angles are whole numbers that wrap around at a turn. A wave is looked up by their leading digits.
@@ -71,6 +73,7 @@ class Spectrum:
         sizes = {variable: len(classes) for variable, classes in present.items()}
         self._order, work = _elimination(self._pairs, sizes)
         entries = sum(table.size for table in tables)
+        self._block = _LEAST_BLOCK + _BLOCK_ENTRIES // (work + entries + 256)
         self._cost = 10 + work / 2_500 + entries / 200
         # Twice the first-order error covers the errors of the errors. The frequencies' weights add
         # up to under 7, and rounding them costs less than one more wave.
@@ -78,7 +81,7 @@ class Spectrum:
 
     def bound(self, effort: int, clock: Clock) -> Bound:
         """`effort` is in about microseconds. Raises TimeoutError once the clock runs out."""
-        count = min(math.ceil(effort / self._cost / _BLOCK) * _BLOCK, _MOST_FREQUENCIES)
+        count = min(_FEWEST_FREQUENCIES + math.ceil(effort / self._cost), _MOST_FREQUENCIES)
         targets = self._accept, self._reject + 1
         # By target, in whole numbers: Vaaler's polynomial, and Fejér's, which bounds its error.
         sawtooth, doubt = np.zeros((2, 2), object)
@@ -110,17 +113,19 @@ class Spectrum:
     def _spectrum(self, count: int, clock: Clock) -> Iterator[tuple[Ints, Waves]]:
         """Gives blocks of frequencies up to `count`, and the mean of the total's wave at each."""
         tables = self._pairs | {(variable,): s for variable, (s, _, _) in self._singles.items()}
-        first = np.arange(1, _BLOCK + 1)
+        first = np.arange(1, min(self._block, count) + 1)
         block = {read: self._waves(first, scores) for read, scores in tables.items()}
-        for done in range(0, count, _BLOCK):
+        for done in range(0, count, len(first)):
             clock.check()
-            waves = {read: block[read] * self._waves(done, tables[read]) for read in tables}
+            size = min(len(first), count - done)
+            waves = {read: block[read][:size] * self._waves(done, tables[read]) for read in tables}
             for variable, (_, shares, starts) in self._singles.items():
                 waves[variable,] = np.add.reduceat(waves[variable,] * shares, starts, axis=1)
             factors = list(waves.items())
             for variable in self._order:
                 factors = _summed_out(factors, variable)
-            yield first + done, math.prod((t for _, t in factors), start=np.ones(_BLOCK, complex))
+            means = math.prod((table for _, table in factors), start=np.ones(size, complex))
+            yield first[:size] + done, means
 
 
 @cache
