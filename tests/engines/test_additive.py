@@ -12,7 +12,7 @@ import gmpy2
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import fairverify
@@ -60,6 +60,15 @@ def test_the_spectrum_holds_the_rate_of_a_model_with_pairs(seed):
     for effort in (1, 300, 3_000):
         lower, upper = ends(Spectrum(terms_of(model), product).bound(effort, Clock(60)))
         assert lower <= rate <= upper
+
+
+def test_more_effort_narrows_even_a_costly_spectrum():
+    """A width that stays would be taken for mass on the cut-off, and end the proof."""
+    model, product, _ = problem(3, 2)
+    spectrum = Spectrum(terms_of(model), product)
+    spectrum._cost = 3_000
+    first, second = (spectrum.bound(effort, Clock(60)) for effort in (2_000, 80_000))
+    assert second.upper - second.lower < 0.9 * (first.upper - first.lower)
 
 
 def test_the_spectrum_errs_by_less_than_it_allows_for():
@@ -165,3 +174,25 @@ def test_a_linear_term_of_many_values_is_not_searched(tmp_path):
     assert report.to_dict()["populations"]["network"]["search_stop"] == "skipped"
     with pytest.raises(fairverify.InputError, match="Bin that column"):
         fairverify.export(model, table, format="prism", out=tmp_path, **options)
+
+
+def test_a_certificate_does_not_cost_the_verdict_that_pairs_prove(tmp_path):
+    """The limit is too near for draws, and the model too large for a partition."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1_000, 12))).add_prefix("x")
+    pairs = [[first, first + 1] for first in range(0, 12, 2)]
+    model = HistGradientBoostingClassifier(max_iter=150, max_depth=3, interaction_cst=pairs)
+    model.fit(table, table.sum(axis=1) > 0)
+    table["g"] = table.index % 2
+    options = {"sensitive": "g", "positive": True, "population": "independent"}
+    options |= {"metric": "statistical_parity", "time_limit": 200}
+    found = fairverify.exact(model, table, **options, tolerance=1e-3).to_dict()
+    gap = Fraction(found["populations"]["independent"]["metrics"]["statistical_parity"]["upper"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fairverify._engines.probabilities.has_prospect", lambda *_: False)
+        patch.setattr("fairverify._engines.sampling.rounds._NARROWEST", Fraction(1, 50))
+        report = fairverify.exact(
+            model, table, **options, max_gap=gap + Fraction(1, 500), certificate=tmp_path / "c.json"
+        )
+    assert (report.verdict, report.basis) == ("holds", "proved")
+    assert report.to_dict()["certified_verdict"] == "undecided"

@@ -10,6 +10,7 @@ import numpy as np
 from fairverify._analyses.exact.readings import analysis_of, earned_report
 from fairverify._analyses.exact.run import Analysis
 from fairverify._binding.dataset import Dataset
+from fairverify._engines.additive.terms import terms_of
 from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
@@ -45,6 +46,10 @@ def certified_report(
         report = replace(report, _subject=replace(subject, notes=(*subject.notes, _WIDER)))
     text = _certificate_text(analysis, report)
     is_partial = any((each.partition or each.grids) and each.stop != "closed" for each in searches)
+    if any(each.stop == "skipped" for each in searches):
+        # No record covers a convolution of pairs, or one under a population file.
+        dataset = analysis.dataset
+        is_partial |= terms_of((dataset.declared or dataset.problem).model) is not None
     is_interrupted = any("interrupted" in (each.stop, each.draws_stop) for each in searches)
     if _left_open(report) and is_partial and not is_interrupted:
         plain = report_of(type(analysis)(analysis.dataset, analysis.options))
