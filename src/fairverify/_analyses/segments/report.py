@@ -172,15 +172,16 @@ class SegmentReport(SubjectResult, Gating):
             sides = (segment.counted, segment.reference or segment.counted)
             groups = [group_name(side.group) for side in sides]
             size, value = count_cell(segment.rows), exact_cell(figure.value, segment.bar)
-            ends = map(number_cell, (figure.low, figure.high))
+            ends, bar = map(number_cell, (figure.low, figure.high)), exact_cell(segment.bar)
             is_clear = Cell("yes" if segment.significant else "no", verdict=verdict)
-            rows.append(Row([segment.where, size, *groups, value, *ends, is_clear]))
+            rows.append(Row([segment.where, size, *groups, value, *ends, bar, is_clear]))
             middle, low, high = (float(min(x, _LARGEST_DRAWN)) for x in vars(figure).values())
             dot = Dot(middle, low, high, float(segment.bar), has_groups, verdict)
             where = Cell(segment.where, remark=" against ".join(filter(None, groups)))
             drawn.append(Row([where, size, value, Cell(drawing=dot)]))
         measure = "Ratio" if has_groups else "Error rate"
-        headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High", "Significant"]
+        headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High"]
+        headers += ["Held to", "Significant"]
         limit = "the limit, or the whole table's ratio where that fails"
         legend = {
             "dot": "a group's selection rate over its reference's" if has_groups else "error rate",

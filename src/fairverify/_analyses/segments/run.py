@@ -98,20 +98,20 @@ class _Run:
     def report(self) -> SegmentReport:
         whole, show = self.whole, self.options.segments.show
         hunts, findings = self._search(whole, self.spaces, self.views, max(show, _FEWEST_TESTED))
-        self.answer = self._answer(whole, self.views, hunts[0], findings)
+        verdict = self._answer(whole, self.views, hunts[0], findings).verdict
         is_complete = not self.clock.ran_out
         unstated = assumptions(whole, self._ask)
-        if self.answer.verdict == "holds":
+        if verdict == "holds":
             unstated += either_way_up(whole, partial(self._about_left_out, hunts))
         earned = earn(
-            self.answer.verdict,
+            verdict,
             unstated,
             lambda other: self._ask(under(other, self.people, self.options)),
             passing="none-found",
         )
         if (cut := self.people.cut) and cut.rule != "threshold":
             self.notes.append(
-                f"The scores are cut at {cut.at}. --given moves that, unless it is a --threshold."
+                f"The cut-off is {cut.at}. To keep it under another --given, use --threshold."
             )
         subject = Subject.of(self.people.dataset)
         subject = replace(subject, notes=(*self.notes, *subject.notes)).after(earned)
@@ -182,10 +182,6 @@ class _Run:
             return whole.answer
         if people.rows is not self.people.rows:
             spaces = self._spaces(*searched_columns(people, self.options, self.least, []))
-        elif not whole.groupings and np.array_equal(
-            views[0].target.hits, self.views[0].target.hits
-        ):
-            return self.answer
         hunts, findings = self._search(whole, spaces, views, 1)
         return self._answer(whole, views, hunts[0], findings)
 
@@ -194,9 +190,8 @@ class _Run:
         people, question = whole.people, self.options.question
 
         def failure(views: Sequence[View]) -> Answer | None:
-            return self._failure(
-                self._search(whole, self.spaces, views, 1, allow_for_chance=True)[1]
-            )
+            _, findings = self._search(whole, self.spaces, views, 1, allow_for_chance=True)
+            return self._failure(findings)
 
         def among_few() -> Answer | None:
             is_ruled_out = whole is self.whole and not any(hunt.hides_much for hunt in hunts)
