@@ -168,7 +168,9 @@ def test_small_groups_that_fail_alone_or_pooled(small, confidence):
 
 @pytest.mark.parametrize("extra", [("c", 1, 4), ("c", 29, 29), (None, 400, 400), (None, 2, 9)])
 def test_people_who_are_too_few_to_judge_or_do_well_block_nothing(extra):
-    assert_earned("holds", counted(("a", 400, 1000), ("b", 400, 1000), extra), **DECIDED)
+    table = counted(("a", 400, 1000), ("b", 400, 1000), extra)
+    assert_earned("holds", table, **DECIDED)
+    assert_earned("holds", table, **DECIDED, max_gap=0.1)
 
 
 @pytest.mark.parametrize("unknown", [(None, 30, 300), (None, 1800, 3000)])

@@ -301,6 +301,12 @@ def _widened(view: GroupView, policy: Policy, *, is_failing: bool) -> GroupView 
     # A group that was compared on some of its rates may still be the reference.
     before = replace(view, compared=[group for group in view.compared if group not in added])
     reference = before.reference if before.compared else view.reference
+    if isinstance(view, RateView) and measures_of(policy.deciding) == ["positive"]:
+        # A gap goes both ways, but those who are selected more often than anyone have not failed.
+        samples = view.samples[view.main]
+        rates = [sample["positive"].value.lower if sample else 0 for sample in samples]
+        best = max((rates[group] for group in before.compared), default=1)
+        added = [group for group in added if rates[group] <= best]
     if reference is None or not added:
         return None
     compared = {reference, *added, *(() if is_failing else before.compared)}
