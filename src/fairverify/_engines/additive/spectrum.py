@@ -108,7 +108,7 @@ class Spectrum:
             roots.take((angles // np.uint64(unit)).astype(np.intp) & len(roots) - 1)
             for unit, roots in _roots_of_unity().items()
         )
-        return reduce(np.multiply, digits)
+        return np.asarray(reduce(np.multiply, digits))
 
     def _spectrum(self, count: int, clock: Clock) -> Iterator[tuple[Ints, Waves]]:
         """Gives blocks of frequencies up to `count`, and the mean of the total's wave at each."""
