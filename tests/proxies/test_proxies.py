@@ -95,7 +95,9 @@ def test_open_bounds_hold_the_exact_parts(time_limit):
     truth = {each.variable: each.carries.lower for each in exact.proxies}
     for each in hurried.proxies:
         assert each.carries.lower <= truth[each.variable] <= each.carries.upper
-        assert abs(each.part.best - truth[each.variable]) < max(0.01, 4 * each.part.error)
+        # A time limit also cuts the draws short, and their stated error must then show it.
+        allowed = max(0.01, 4 * each.part.error) if time_limit else 0.01
+        assert abs(each.part.best - truth[each.variable]) < allowed
     assert hurried.proxies[0].variable == "proxy"
     assert time_limit or "chance of error under 1e-12: the gap is [" in str(hurried)
 
