@@ -150,3 +150,30 @@ def test_bad_input(options, message):
     table = TABLE.assign(gapped=TABLE.fairer.mask(TABLE.index == 7))
     with pytest.raises(fairverify.InputError, match=message):
         fairverify.compare(table, **ASKED | {"scores": ["champion", "fairer"]} | options)
+
+
+def test_a_challenger_is_not_turned_over_to_match_a_champion_that_ranks_badly():
+    useless = TABLE.twin - TABLE.champion + (TABLE.race == "Black") - 0.2 * TABLE.bad
+    result = compared("useless", "fairer", table=TABLE.assign(useless=useless))
+    assert result.exit_code == 1
+    assert result.models[1].performance.auc == pytest.approx(roc_auc_score(TABLE.bad, TABLE.fairer))
+
+
+def test_grades_that_fail_for_two_reasons_around_the_cut_off_settle_nothing():
+    # The best grade alone is less fair, and both together have too many bad loans.
+    is_best = (TABLE.fairer.rank(pct=True) < 0.6) & (
+        (TABLE.race == "White") | (TABLE.index % 2 == 0)
+    )
+    grade = np.select([is_best, TABLE.fairer.rank(pct=True) < 0.85], [1, 2], 3)
+    assert compared("champion", "grade", table=TABLE.assign(grade=grade)).exit_code == 3
+
+
+def test_a_table_that_is_mostly_of_unknown_group_stops_a_pass():
+    table = TABLE.assign(race=TABLE.race.where(TABLE.index % 3 == 0))
+    assert "most of them" in compared("champion", "worse", table=table).to_dict()["doubts"][0]
+    assert compared("champion", "worse", table=table, as_is="race").exit_code == 0
+
+
+def test_labels_that_are_all_alike_are_refused():
+    with pytest.raises(fairverify.InputError, match="good and bad outcomes"):
+        compared("champion", "fairer", table=TABLE.assign(bad=0))

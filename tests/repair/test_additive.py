@@ -89,3 +89,15 @@ def test_a_scorecard_gets_new_points_on_the_same_scale(rounding, special, tmp_pa
     points = 600 - 20 / np.log(2) * (np.log(50) + new.decision_function(rows))
     assert new.score(rows) == pytest.approx(points, abs=2.5 if rounding else 1e-6)
     assert (np.diff(new.table().query("Variable == 'income'").Points[:-2]) <= 1e-9).all()
+
+
+def test_a_scorecard_with_a_variable_of_no_weight_is_repaired_without_a_file():
+    optbinning = pytest.importorskip("optbinning")
+    # Too rare for a bin of its own, so its coefficient is 0 but for rounding.
+    training, table = (each.assign(debt=1.0 * (each.index < 9)) for each in (TRAINING, TABLE))
+    process = optbinning.BinningProcess(INPUTS, max_n_prebins=8)
+    card = optbinning.Scorecard(process, LogisticRegression()).fit(
+        training[INPUTS], training.repaid
+    )
+    assert abs(card.estimator_.coef_[0, 2]) < 1e-9
+    repaired(card, table)

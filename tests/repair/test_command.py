@@ -147,7 +147,7 @@ def test_a_poor_repair_is_called_so_under_the_verdict():
     assert f"much less accurate: {accuracy:.1%}" in result.warnings[0]
     assert "approves 100.0%" in result.warnings[1]
     assert str(result).index("much less accurate") < str(result).index("Model ")
-    assert not repaired().warnings
+    assert not fairverify.repair(booster(), TABLE, confidence=0, min_ratio=0.7, **ROLES).warnings
 
 
 def test_the_first_line_says_what_the_verdict_rests_on():

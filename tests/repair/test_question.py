@@ -5,11 +5,12 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 import fairverify
 from tests.repair.test_command import ROLES, TABLE, TRAINING, booster
-from tests.support.lending import INPUTS, NOISY_INPUTS, applicants, noisy, true_ratio
+from tests.support.lending import INPUTS, NOISY_INPUTS, applicants, borrowers, noisy, true_ratio
 from tests.support.models import FAMILIES
 
 
@@ -100,3 +101,22 @@ def test_rows_that_were_learnt_by_heart_confirm_nothing():
 
 def test_a_booster_that_has_learnt_little_by_heart_is_repaired_on_its_training_rows():
     assert true_ratio(fairverify.repair(booster(), TRAINING, **ROLES).model) >= 0.8
+
+
+def test_a_forest_of_rare_risks_keeps_its_mean_chance():
+    training, table = (borrowers(5000, seed) for seed in (1, 2))
+    forest = RandomForestClassifier(8, max_depth=5, random_state=0)
+    forest.fit(training[["champion", "worse"]], training.bad & (training.income < -0.5))
+    asked = {"sensitive": "race", "label": "bad", "positive": 0, "threshold": 0.2}
+    result = fairverify.repair(forest, table, min_ratio=0.97, confidence=0, **asked)
+    old, new = (m.predict_proba(table[["champion", "worse"]])[:, 1] for m in (forest, result.model))
+    assert new.mean() == pytest.approx(old.mean(), rel=0.05)
+
+
+def test_a_limit_on_the_table_is_not_overshot():
+    table = borrowers(6000, 1)
+    model = LogisticRegression().fit(table[["worse", "twin"]], table.bad)
+    asked = {"sensitive": "race", "label": "bad", "positive": 0, "threshold": 0.3}
+    result = fairverify.repair(model, table, min_ratio=0.75, confidence=0, **asked)
+    assert result.before.metrics["disparate_impact"] < 0.7
+    assert 0.75 <= result.after.metrics["disparate_impact"] < 0.76

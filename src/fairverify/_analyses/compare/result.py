@@ -1,16 +1,16 @@
 """The result of `compare`, as JSON and as a document."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Any
 
-from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO
 from fairverify._metrics.performance import Difference, Interval, Performance
 from fairverify._report.cells import Cell, exact_cell, number_cell, percent_cell
 from fairverify._report.charts import Guide, Plot, Point, Series
 from fairverify._report.document import Case, Document, Facts, Headline, Row, Table
+from fairverify._report.panels import Groups
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import confidence_words, level
@@ -57,8 +57,7 @@ class Comparison(SubjectResult, Gating):
     models: Sequence[Entry]
     confidence: float
     max_loss: Fraction
-    _reference: Mapping[str, str] | None
-    _left_out: Sequence[Mapping[str, str]]
+    _groups: Groups
     _subject: Subject
 
     def to_dict(self) -> dict[str, Any]:
@@ -68,9 +67,9 @@ class Comparison(SubjectResult, Gating):
             "confidence": self.confidence,
             "max_loss": str(self.max_loss),
             "reasons": self._reasons(),
-            "reference": self._reference,
+            "reference": self._groups.reference,
             "models": [entry.to_dict() for entry in self.models],
-            "not_compared": list(self._left_out),
+            "not_compared": [group for group, _ in self._groups.left_out],
             **self._subject.to_dict(),
         }
 
@@ -93,16 +92,12 @@ class Comparison(SubjectResult, Gating):
         reasons = subject.doubt_reasons() if subject.withheld else []
         shown = "violated" if any(entry.is_alternative for entry in self.models) else "undecided"
         reasons += [self._sentence(entry) for entry in self.models if entry.verdict == shown]
-        base = group_name(self._reference) if self._reference else "the group that is approved most"
         reasons.append(
-            f"An alternative approves the same share, has a higher least ratio to {base}, and has "
-            f"a bad rate at most {level(float(self.max_loss))} above the champion's."
+            "An alternative approves the same share, has a higher least ratio between groups, and "
+            f"has a bad rate at most {level(float(self.max_loss))} above the champion's. The good "
+            f"outcome is {subject.table.label} = {subject.table.label_positive}."
         )
-        if self._left_out:
-            reasons.append(
-                f"Too few rows to be compared: {'; '.join(map(group_name, self._left_out))}."
-            )
-        return reasons
+        return [*reasons, *self._groups.reasons(subject)]
 
     def _sentence(self, entry: Entry) -> str:
         both = self.models[0], entry
@@ -114,14 +109,8 @@ class Comparison(SubjectResult, Gating):
         )
 
     def _table(self) -> Table:
-        headers = [
-            "Model",
-            "Approved",
-            "Ratio",
-            "Change in ratio",
-            "Bad rate",
-            "Change in bad rate",
-        ]
+        headers = ["Model", "Approved", "Ratio", "Change in ratio"]
+        headers += ["Bad rate", "Change in bad rate", "AUC", "Change in AUC", "Alternative"]
         rows = []
         for entry in self.models:
             found, change = entry.performance, entry.difference or Difference(None, None, None)
@@ -132,7 +121,7 @@ class Comparison(SubjectResult, Gating):
             word = _WORDS[entry.verdict] if entry.verdict else "champion"
             rows.append(Row([*cells, Cell(word, verdict=entry.verdict)], is_bold=not entry.verdict))
         note = "Changes are from the champion. Each figure's intervals hold for all challengers."
-        return Table([*headers, "AUC", "Change in AUC", "Alternative"], rows, note=note)
+        return Table(headers, rows, note=note)
 
     def _plot(self) -> Plot:
         champion, points = self.models[0], []

@@ -1,6 +1,6 @@
 """Cuts each challenger to the champion's share approved, and sets it against the champion."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -26,7 +26,7 @@ from fairverify._metrics.comparisons import Comparisons, sample_policy
 from fairverify._metrics.performance import Panel, Trial
 from fairverify._options import Options
 from fairverify._options.shared import DecisionOptions
-from fairverify._report.subject import Subject
+from fairverify._report.panels import Groups, subject_of
 from fairverify._sources.tables.opening import reusable
 from fairverify._verdict import Verdict, overall
 
@@ -71,24 +71,26 @@ def run(data: object, options: Options) -> Comparison:
     found = Comparisons(people, options, panel.policy, [panel.grouping])
     assumptions = [*people.dataset.findings.about(FOR_RATES), *training_rows(people, answer)]
     assumptions += [*readings.about_cut_off(found, answer), *readings.about_rows(found, answer)]
+    # Their other readings are about a limit, and there is none here.
+    assumptions += [replace(each, alternatives=()) for each in readings.about_left_out(found)]
     assumptions += [assumed for rival in challengers for assumed in rival.assumptions]
     earned = earn(overall(entry.verdict for entry in entries if entry.verdict), assumptions, ask)
-    subject = Subject.of(people.dataset)
-    subject = replace(
-        subject,
-        table=replace(subject.table, unknown_group_rows=int(panel.grouping.is_unknown.sum())),
-        sensitive=panel.grouping.attributes,
-        warnings=(*subject.warnings, *(text for rival in challengers for text in rival.warnings)),
-    )
+    warnings = [text for rival in challengers for text in rival.warnings]
     return Comparison(
         earned.verdict,
         entries,
         float(options.question.confidence),
         options.compare.max_loss,
-        None if panel.reference is None else panel.grouping.names[panel.reference],
-        [group for group, _ in panel.left_out()],
-        subject.after(earned),
+        Groups.of(panel),
+        subject_of(panel, _cut_notes(name, people), warnings).after(earned),
     )
+
+
+def _cut_notes(name: str, people: People) -> list[str]:
+    if not (people.cut and people.scores):
+        return []
+    side = "below" if people.scores.lower_is_better else "above"
+    return [f"{name} approves scores {side} its cut-off, {people.cut.at}."]
 
 
 def _sources(options: Options) -> dict[str, DecisionOptions]:
@@ -160,25 +162,30 @@ def _entries(
     # The challengers share the chance of error, and each interval has two ends.
     tail = float(1 - confidence) / 2 / len(challengers) if confidence else 0
 
-    def judged(trial: Trial) -> Verdict:
-        gain, loss = trial.ratio_over(champion, tail), trial.bad_rate_over(champion, factor, tail)
-        if gain and loss and gain.low > 0 and loss.high <= 0:
-            return "violated"
-        return "holds" if (gain and gain.high <= 0) or (loss and loss.low > 0) else "undecided"
+    def judged(trials: Sequence[Trial]) -> Verdict:
+        """One reason must rule out all of them, or a cut-off between them might do."""
+        gains = [trial.ratio_over(champion, tail) for trial in trials]
+        losses = [trial.bad_rate_over(champion, factor, tail) for trial in trials]
+        if all(g and g.high <= 0 for g in gains) or all(loss and loss.low > 0 for loss in losses):
+            return "holds"
+        is_fairer = all(gain and gain.low > 0 for gain in gains)
+        is_comparable = all(loss and loss.high <= 0 for loss in losses)
+        return "violated" if is_fairer and is_comparable else "undecided"
 
     entries = [Entry(name, people.dataset.reading.sha256, before)]
     for rival in challengers:
-        ranked = Trial(panel, people.favoured, Scores(rival.scores[people.rows]))
-        # A score that runs against the champion's is a risk beside points, or points beside a risk.
-        is_turned = bool(ranked.auc and (ranked.auc[0] < 0.5) != ((before.auc or 1) < 0.5))
-        scores = ranked.scores.turned() if ranked.scores and is_turned else ranked.scores
-        assert scores
+        scores = Scores(rival.scores[people.rows])
+        if not (auc := Trial(panel, people.favoured, scores).auc):
+            raise InputError("Bad rates need good and bad outcomes, but every --label is the same.")
+        # Risks and points may stand side by side, so the labels say which end is good.
+        scores = scores.turned() if auc[0] < 0.5 else scores
         cut = at_top(scores, before.selected, people.problem.weights)
         trial = Trial(panel, cut.favoured, scores)
-        verdict, is_tied = judged(trial), trial.performance.selected > before.selected + _SAME_SHARE
+        is_tied = trial.performance.selected > before.selected + _SAME_SHARE
+        ways = [trial]
         if is_tied and cut.tied is not None:
-            untied = judged(Trial(panel, cut.favoured & ~cut.tied))
-            verdict = verdict if untied == verdict else "undecided"
+            ways.append(Trial(panel, cut.favoured & ~cut.tied))
+        verdict = judged(ways)
         difference = trial.against(champion, tail)
         entries.append(
             Entry(rival.name, rival.sha256, trial.performance, difference, verdict, is_tied)

@@ -75,7 +75,13 @@ class RepairPath:
             return [self.original, *self._relabelled(self._tree, clock)]
         fits = pairwise([self.original.first, *self._refitted(clock)])
         steps = range(1, _BETWEEN + 1)
-        return [self.original, *(self._mixed(*pair, step) for pair in fits for step in steps)]
+        mixes = [self._mixed(*pair, step) for pair in fits for step in steps]
+        meeting = (mix for mix in mixes if self.is_exact and self.goal.is_met(mix.favoured))
+        # Going past the limit costs bad loans, so the step that crosses it is divided again.
+        if crossed := next(meeting, None):
+            finer = (crossed.share * _BETWEEN - step / _BETWEEN for step in steps[:-1])
+            mixes += [self._mixed(crossed.first, crossed.second, step) for step in finer]
+        return [self.original, *mixes]
 
     def fit_of(self, candidate: Candidate) -> Fit:
         """Work out its scores. Stretching them about the cut-off changes no decision or rank."""
@@ -132,7 +138,7 @@ class RepairPath:
         change = self.reached @ (scores - self.forest.scores).astype(np.float32)
         return Fit(scores, self.original.first.margins + change)
 
-    def _mixed(self, first: Fit, second: Fit, step: int = _BETWEEN) -> Candidate:
+    def _mixed(self, first: Fit, second: Fit, step: float = _BETWEEN) -> Candidate:
         margins, centre = first.margins + step / _BETWEEN * (second.margins - first.margins), 0.0
         weights = self.whole.weights
         before, now = weights @ self.original.favoured, weights @ (margins > 0)

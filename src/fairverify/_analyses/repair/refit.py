@@ -27,10 +27,10 @@ _SOFTNESS, _LEAST_SOFTNESS = 0.25, 0.05
 _RIDGE_ROWS, _MOST_RIDGE = 5.0, 2e-3
 # A node's mix of groups is drawn towards the table's by this share of the rows. Every split counts
 # as changing the mix by a little, and a root, which moves all scores alike, by much.
-_MIX_PRIOR, _LEAST_PARTING, _ROOT_PARTING = 1e-3, 0.02, 0.3
+_MIX_PRIOR, _LEAST_PARTING, _ROOT_PARTING = 1e-3, 0.003, 0.3
 # The price of moving a row's score, which keeps the ranking. A lender's prices rest on that and on
 # the mean chance, so both count for more where the share approved is kept.
-_NEARNESS, _NEARNESS_FOR_PRICES, _MEAN_STIFFNESS = 0.005, 0.2, 2.0
+_NEARNESS, _NEARNESS_FOR_PRICES, _MEAN_STIFFNESS = 0.005, 0.2, 10.0
 _STIFFNESS = 20.0
 # How far a row's worth comes from its own label, and not from those of rows with like scores.
 _LABEL_TRUST = 0.2
@@ -100,7 +100,9 @@ class Refit:
         self.shares = shares = panel.weights
         self.margins = margins = forest.margins(reached, forest.scores)
         self.unit = float(np.sqrt(shares @ (margins - shares @ margins) ** 2)) or 1.0
-        self.is_fixed, self.usual = not goal.room, float(shares @ panel.people.favoured)
+        # Shares cannot all be shifted alike, so their cut-off stays, and demands keep the share.
+        self.is_fixed = not (goal.room or forest.editable.holds_shares)
+        self.usual = float(shares @ panel.people.favoured)
         self.gains = shares * self._worth(goal)
         self.nearness = _NEARNESS_FOR_PRICES if goal.keeps_share else _NEARNESS
         chances = forest.chances(margins) if goal.keeps_share else None

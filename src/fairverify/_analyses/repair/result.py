@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 from fairverify._analyses.repair.record import Change, Cutoffs, Influence, Point
 from fairverify._ir.arrays import Ints
 from fairverify._ir.bound import rational
-from fairverify._ir.describe import group_name, group_values
+from fairverify._ir.describe import group_values
 from fairverify._metrics.confidence import Finding
 from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Difference, fraction_text
@@ -25,6 +25,7 @@ from fairverify._report.document import (
     Table,
     Text,
 )
+from fairverify._report.panels import Groups
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import confidence_words, counted, in_words, level, limit_text
@@ -79,7 +80,7 @@ class Repair(SubjectResult, Gating):
     _confirmation: Confirmation
     _limits: Mapping[str, Fraction]
     _keep_selected: Fraction
-    _left_out: Sequence[tuple[Mapping[str, str], str]]
+    _groups: Groups
     _monotone: tuple[str, ...]
     _subject: Subject
     _saved: Saved | None
@@ -128,7 +129,7 @@ class Repair(SubjectResult, Gating):
             "changed": [change.to_dict() for change in self._changes],
             "influence": [asdict(influence) for influence in self._influences],
             "monotone": list(self._monotone),
-            "not_compared": [{"group": group, "rate": rate} for group, rate in self._left_out],
+            "not_compared": [{"group": g, "rate": rate} for g, rate in self._groups.left_out],
             **self._subject.to_dict(),
             "warnings": list(self.warnings),
         }
@@ -139,12 +140,15 @@ class Repair(SubjectResult, Gating):
         models = [*named, ("cut-off moved", self._cutoffs.nearest)]
         models += [(f"{name}, held-out rows", point.held_out) for name, point in named]
         names = [next((name for name, p in named if p == point), "") for point in self.frontier]
+        frontier = self._table(
+            "Candidate", [*zip(names, self.frontier, strict=True)], "The frontier"
+        )
         blocks = [
             Facts(subject.facts()),
             self._table("Model", models, title="Before and after"),
             Text([self._cutoff_sentence()]),
             *(self._plot(metric, figure) for metric in self._limits for figure in self._plotted),
-            self._table("Candidate", [*zip(names, self.frontier, strict=True)], "The frontier"),
+            replace(frontier, shown=Shown.FILES) if self.after else frontier,
             self._changes_table(),
             self._influence_table(),
             *subject.closing(),
@@ -165,14 +169,7 @@ class Repair(SubjectResult, Gating):
         reasons = self._success() if self.verdict == "holds" else self._failure()
         if self._confirmation.ran_out_of_time and not self.optimal:
             reasons.append("Time cut the search short. Raise --time-limit to go on.")
-        if self._left_out:
-            named = (
-                f"{group_name(g)} ({rate.replace('_', ' ')} rate)" for g, rate in self._left_out
-            )
-            reasons.append(f"Too few rows to be compared: {'; '.join(named)}.")
-        if unknown := self._subject.table.unknown_group_rows:
-            reasons.append(f"In no group, and so not compared: {counted(unknown, 'row')}.")
-        return [*reasons, self._subject.outcome()]
+        return [*reasons, *self._groups.reasons(self._subject), self._subject.outcome()]
 
     def _success(self) -> list[str]:
         is_same = not any(change.won or change.lost for change in self._changes)

@@ -33,6 +33,7 @@ from fairverify._metrics.confidence import more_rows
 from fairverify._metrics.performance import Panel
 from fairverify._models.writers.writer import SUPPORTED, Written, open_writer
 from fairverify._options import Options
+from fairverify._report.panels import Groups, subject_of
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 
@@ -83,13 +84,14 @@ class _Search:
             [candidates[at] for at in walks.confirmed()] if walks else path.best_first(candidates)
         )
         allowed = [candidate for candidate in candidates if goal.allows(candidate.favoured)]
-        chosen, written = self._first_verified([c for c in passed if goal.allows(c.favoured)])
+        verified = self._first_verified([c for c in passed if goal.allows(c.favoured)])
+        chosen, written, people = verified or (None, None, None)
         shown = chosen or min(
             allowed or candidates, key=lambda c: goal.shortfall(tested.averages @ c.favoured[rows])
         )
         fit, recorder = path.fit_of(shown), Recorder(path, held)
         growth = walks.growth(candidates.index(shown)) if walks and not chosen else None
-        earned = self._earned(written, fit.margins) if written else Earned("undecided")
+        earned = self._earned(people, fit.margins) if people else Earned("undecided")
         saved = None
         if written and earned.verdict == "holds":
             if out := self.options.repair.out:
@@ -120,7 +122,7 @@ class _Search:
             confirmation,
             goal.limits,
             goal.within,
-            self.whole.left_out(),
+            Groups.of(self.whole),
             self._ordered(),
             self._subject().after(earned),
             saved,
@@ -128,7 +130,7 @@ class _Search:
 
     def _first_verified(
         self, passed: Sequence[Candidate]
-    ) -> tuple[Candidate | None, Written | None]:
+    ) -> tuple[Candidate, Written, People] | None:
         """The first whose saved form passes too, with the decisions that this really makes."""
         forest, tested = self.path.forest, self.held or self.whole
         for candidate in passed[:_MOST_WRITES]:
@@ -138,26 +140,22 @@ class _Search:
             if written.reading.estimator is not None:
                 loaded = replace(repaired, reading=written.reading, findings=ReadingNotes())
                 compare_with_predict(loaded)
-            decisions = people_of(repaired, self.options, scored=False).favoured
-            if not _agree(fit.margins, decisions):
+            people = people_of(repaired, self.options, scored=False)
+            if not _agree(fit.margins, decisions := people.favoured):
                 raise RuntimeError("The saved model does not decide as the repair that was chosen.")
             judged = tested.judgement(decisions[places(tested, self.whole)], self.goal.confidence)
             if judged.verdict == "holds" and self.goal.allows(decisions):
                 # The search's rounding parts tied scores, which would show in the AUC.
                 fit = Fit(fit.scores, forest.margins(self.path.reached, fit.scores))
                 exact = replace(candidate, first=fit, second=fit, favoured=decisions)
-                is_same = np.array_equal(decisions, candidate.favoured)
-                return exact if is_same else replace(exact, gap=None, demands=None), written
-        return None, None
+                if not np.array_equal(decisions, candidate.favoured):
+                    exact = replace(exact, gap=None, demands=None)
+                return exact, written, people
+        return None
 
-    def _earned(self, written: Written, margins: Floats) -> Earned:
+    def _earned(self, people: People, margins: Floats) -> Earned:
         """Ask whether the written model would also pass under each other reading."""
-        options, policy, repaired = (
-            self.options,
-            self.whole.policy,
-            _with_leaves(self.dataset, written),
-        )
-        people = people_of(repaired, options, scored=False)
+        options, policy = self.options, self.whole.policy
 
         def answer(people: People, confidence: float = self.goal.confidence) -> Answer:
             panel = panel_of(people, options)
@@ -167,11 +165,9 @@ class _Search:
 
         def ask(other: Alternative) -> Answer | None:
             # The written file has only the rounds that were repaired.
-            return (
-                None
-                if "rounds" in other.changes
-                else answer(readings.under(other, people, options))
-            )
+            if "rounds" in other.changes:
+                return None
+            return answer(readings.under(other, people, options))
 
         found = Comparisons(people, options, policy, [self.whole.grouping])
         # Whether the cut-off divides anyone is asked of the original, and the others of the repair.
@@ -191,8 +187,7 @@ class _Search:
         return tuple(variables[index].name for index in self.path.order.variables)
 
     def _subject(self) -> Subject:
-        dataset, subject = self.dataset, Subject.of(self.dataset)
-        notes = list(subject.notes)
+        dataset, notes = self.dataset, []
         if (ordered := self._ordered()) and self.writer.editable.monotone is None:
             notes.append(
                 f"The repair keeps the order that the model's terms or splits have in "
@@ -212,15 +207,7 @@ class _Search:
                 "The confirmation takes the rows to be a random sample. Running it again with "
                 "other options until it passes makes it worthless."
             )
-        return replace(
-            subject,
-            table=replace(
-                subject.table, unknown_group_rows=int(self.whole.grouping.is_unknown.sum())
-            ),
-            sensitive=self.whole.grouping.attributes,
-            notes=tuple(notes),
-            warnings=(*subject.warnings, *self.warnings),
-        )
+        return subject_of(self.whole, notes, self.warnings)
 
 
 def _with_leaves(dataset: Dataset, written: Written) -> Dataset:

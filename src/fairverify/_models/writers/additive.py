@@ -1,5 +1,6 @@
 """Linear models, explainable boosting machines and scorecards, whose trees are their terms."""
 
+import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -14,6 +15,8 @@ from fairverify._models.readers.reading import Reading, Term
 from fairverify._models.writers.editable import Editable, LinearTerm, NativeTree
 
 _EMPIRICAL = {"metric_special": "empirical", "metric_missing": "empirical"}
+# The counts that give a larger weight of evidence would lose digits.
+_MOST_EVIDENCE = 16
 
 
 class _TermTree(NativeTree):
@@ -83,7 +86,12 @@ def _edit_scorecard(card: Any, reading: Reading) -> Editable:
             reading.terms, values, bins, strict=True
         ):
             binning, scores = copy.binning_process_.get_binned_variable(name), _scores(term, value)
+            # A coefficient near 0, as for one bin or under a lasso, cannot carry the new scores.
             coefficient = card.estimator_.coef_.flat[term.positions[0]]
+            least = np.ptp(np.append(scores, 0)) / _MOST_EVIDENCE or 1e-300
+            coefficient = math.copysign(max(abs(coefficient), least), coefficient)
+            copy.estimator_.coef_.flat[term.positions[0]] = coefficient
+            table.loc[table["Variable"] == name, "Coefficient"] = coefficient
             # An unseen category's weight cannot be set, so its change goes to the intercept.
             shift = (scores[unseen] - coefficient * (binning.cat_unknown or 0)).sum()
             copy.estimator_.intercept_ = copy.estimator_.intercept_ + shift

@@ -153,7 +153,10 @@ def open_writer(source: Any, reading: Reading, options: ReadOptions, out: StrPat
         editable, formats, library = _stored(content if is_file else source, reading)
     else:
         editable, formats, library = _live(reading)
-    ending = ".pkl" if is_pickle(content) else next(iter(formats))
+    ending = next(iter(formats))
+    # skops cannot save every model, and is slow. It is not needed where no file is kept.
+    if is_pickle(content) or (ending == ".skops" and not out):
+        ending = ".pkl"
     asked = Path(out or "").suffix.lower()
     if asked in _ENDINGS and not (is_file and asked == Path(source).suffix.lower()):
         ending = _ENDINGS[asked]
