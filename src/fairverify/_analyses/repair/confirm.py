@@ -57,7 +57,7 @@ def part_of(people: People, counts: Ints) -> People:
     kept = people.only(np.flatnonzero(counts[people.rows]))
     if not people.dataset.problem.is_counted:
         return kept
-    return replace(kept, problem=replace(kept.problem, weights=counts[kept.rows]))
+    return replace(kept, problem=replace(kept.problem, weights=counts[kept.rows].astype(object)))
 
 
 def places(part: Panel, whole: Panel) -> Ints:

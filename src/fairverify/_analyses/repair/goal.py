@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +47,14 @@ class Demands:
 
     def with_share(self, least: Fraction, most: Fraction) -> "Demands":
         """Add that the share approved is within these ends."""
-        share = [EVERYONE, NOBODY], [NOBODY, EVERYONE], [1, 1], [-least, most], [False, False]
-        return Demands(*map(np.append, self._columns, share))
+        share: list[Any] = [
+            [EVERYONE, NOBODY],
+            [NOBODY, EVERYONE],
+            [1, 1],
+            [-least, most],
+            [False, False],
+        ]
+        return Demands(*(np.append(*pair) for pair in zip(self._columns, share, strict=True)))
 
     def excess(self, rates: Floats) -> Floats:
         """By how much each is met. Here and below, `rates` may have a row for each model."""
@@ -62,7 +69,7 @@ class Demands:
         return misses
 
     @property
-    def _columns(self) -> tuple[Ints, Ints, BigInts, BigInts, Bools]:
+    def _columns(self) -> tuple[Any, ...]:
         return self.own, self.other, self.factor, self.slack, self.is_ratio
 
 
@@ -92,7 +99,8 @@ class Goal:
         return np.where(rates[..., self._is_selection].any(axis=-1), worst, 1)
 
     def is_met(self, favoured: Bools) -> bool:
-        return self.shortfall(self.whole.averages @ favoured) <= ROUNDING and self.allows(favoured)
+        is_within = bool(self.shortfall(self.whole.averages @ favoured) <= ROUNDING)
+        return is_within and self.allows(favoured)
 
     def allows(self, favoured: Bools) -> bool:
         """Whether someone is approved, and the share approved is as near as was asked."""

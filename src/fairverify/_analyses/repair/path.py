@@ -103,8 +103,8 @@ class RepairPath:
             if candidate is self.original and not self._tree:
                 return Fraction(2)
             found = Trial(self.whole, candidate.favoured).performance
-            return (
-                -(found.bad_rate or 0) if self.goal.keeps_share else found.accuracy or Fraction(0)
+            return Fraction(
+                -(found.bad_rate or 0) if self.goal.keeps_share else found.accuracy or 0
             )
 
         meeting = [each for each in candidates if self.goal.is_met(each.favoured)]

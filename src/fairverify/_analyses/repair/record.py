@@ -93,13 +93,14 @@ class Recorder:
         def on(panel: Panel, original: Point | None) -> Point:
             trial = self._trial(panel, favoured, margins)
             if original:
-                return replace(original, **vars(trial.performance) | {"auc": original.auc})
+                figures = replace(trial.performance, auc=original.auc)
+                return Point(**vars(figures), mean_chance=original.mean_chance)
             chances = trial.scores and self.forest.chances(trial.scores.values)
             mean = float(panel.weights @ chances[0]) if chances else None
             return Point(**vars(trial.performance), mean_chance=mean)
 
         like = self.before if margins is None else None
-        held_out = self.held and on(self.held, like and like.held_out)
+        held_out = on(self.held, like and like.held_out) if self.held else None
         return replace(on(self.whole, like), held_out=held_out)
 
     def difference(self, favoured: Bools, margins: Floats) -> Difference:

@@ -298,7 +298,8 @@ class Repair(SubjectResult, Gating):
     def _plot(self, metric: str, figure: str) -> charts.Plot:
         def drawn(points: Sequence[Point], label: str = "") -> list[charts.Point]:
             pairs = ((point.metrics[metric], getattr(point, figure)) for point in points)
-            return [charts.Point(float(x), float(y), label) for x, y in pairs if None not in (x, y)]
+            known = ((x, y) for x, y in pairs if x is not None and y is not None)
+            return [charts.Point(float(x), float(y), label) for x, y in known]
 
         name = "repaired" if self.after else "nearest"
         ends = [*drawn([self.before], "original"), *drawn([self._shown], name)]
@@ -307,8 +308,8 @@ class Repair(SubjectResult, Gating):
             charts.Series("only the cut-off moved", drawn(self._cutoffs.frontier), "backdrop"),
             charts.Series(f"original and {name}", ends, "points"),
         ]
-        side = "above" if metric in RATIOS else "below"
-        guide = charts.Guide("the limit", "x", float(self._limits[metric]), side)
+        limit = float(self._limits[metric])
+        guide = charts.Guide("the limit", "x", limit, "above" if metric in RATIOS else "below")
         y_label = "AUC" if figure == "auc" else figure.replace("_", " ")
         return charts.Plot(
             metric, y_label, series, guides=[guide], is_narrow=True, title="The frontier"
