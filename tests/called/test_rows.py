@@ -121,9 +121,7 @@ def test_columns_that_are_not_as_in_training(people, x, y, audit):
     report = audit(model, thousands, **gap)
     assert report.verdict == "undecided"
     assert "--as-is income" in report.warnings[0]
-    (left,) = audit(model, thousands, as_is="income", **gap).to_dict()["doubts"]
-    assert "0.0% of the rows are selected" in left
-    assert audit(model, thousands, as_is="*", **gap).verdict == "holds"
+    assert audit(model, thousands, as_is="income", **gap).verdict == "holds"
     model.fit(x.to_numpy(), y)
     assert audit(model, people[["sex", "income", "age", "debt"]], **gap).verdict == "undecided"
 

@@ -68,7 +68,8 @@ def test_a_tree_that_splits_only_on_the_attribute_is_as_unfair_as_can_be(tmp_pat
 
 def test_a_tree_of_one_leaf(tmp_path):
     tree = json_tree(tmp_path, 1, names=["x"])
-    report = fairverify.exact(tree, ONE_TO_FOUR, sensitive="g", population=ALL, paths=True)
+    stated = {"sensitive": "g", "positive": 1, "as_is": "*"}
+    report = fairverify.exact(tree, ONE_TO_FOUR, population=ALL, paths=True, **stated)
     assert all(rates_of(report, name) == {"a": 1, "b": 1} for name in ALL)
     assert report.verdict == "holds"
     assert "everyone" in str(report)

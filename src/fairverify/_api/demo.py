@@ -88,7 +88,7 @@ def _keep(
     written = {**tables, folder / "tree.skops": saved.getvalue()}
 
     def is_ours(path: Path) -> bool:
-        return path.read_bytes() == tables[path] if path in tables else holding(_MARK)(path)
+        return path.read_bytes() in tables.values() or holding(_MARK)(path)
 
     for path in written:
         require_room({"--out": (path, is_ours)}, [], force=options.outputs.force)

@@ -107,10 +107,10 @@ def dummy_variable(
             f"{scan.table.name}. The names look like dummies of {column!r}, but none of its values "
             f"({listing(coded.values, 4)}) matches. Add the columns that the model expects."
         )
-    if len(unseen) == 1 and not unseen[0].resembles and _may_be_named(unseen[0]):
-        findings.notes.append(
-            f"{column!r} = {unseen[0].value!r} has no dummy, so it is read as the dropped level."
-        )
+    if len(unseen) == 1 and not unseen[0].resembles:
+        which = f"{column!r} = {unseen[0].value!r}"
+        which = which if _may_be_named(unseen[0]) else f"One value of {column!r}"
+        findings.notes.append(f"{which} has no dummy, so it is read as the dropped level.")
     elif unseen:
         _report(column, unseen, "it has no dummy for them, so all are 0", findings)
 

@@ -120,10 +120,10 @@ def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assump
     settle, column = "--threshold or --top", _column(people)
     is_accepted = is_among(column or "*", found.options.reading.as_is)
     is_settled = is_accepted or (has_threshold and not column)
-    # With a few left over, the groups' rates mean something only if other cut-offs agree.
+    # Where the scores differ and no cut-off was given, other cut-offs can be tried instead.
     is_flat = not people.scores or not np.ptp(np.quantile(people.scores.values, [0.1, 0.9]))
-    is_everyone = share == 1 or (share > _ALL_BUT_A_FEW and is_flat and not is_stated)
-    if (is_everyone or not share) and not is_settled:
+    is_everyone = share > _ALL_BUT_A_FEW and not is_stated
+    if (share in (0, 1) or is_everyone) and (is_flat or is_stated) and not is_settled:
         accept = f", or pass {as_is([column or '*'])} if this is it"
         doubt = (
             f"{share:.1%} of the rows are selected, so the groups can hardly differ. Give the "
