@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,13 @@ def size():
         )
         named = [word for name in scores for word in ("--scores", name)]
         command = [sys.executable, "-m", "fairverify", "compare", path, *named, *FLAGS.split()]
+        start = time.perf_counter()
         code = subprocess.run(command, capture_output=True, check=False).returncode
+        seconds = time.perf_counter() - start
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds, peak = used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20
+    cpu, peak = used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20
     yield (
-        f"Ten score columns, a million rows: exit {code} in {seconds:.1f} CPU s and {peak:.2f} GB",
+        f"Ten score columns, a million rows: {seconds:.1f} s, {cpu:.1f} s of CPU, {peak:.2f} GB",
         code in (0, 1, 3) and seconds <= 10 and peak <= 1.5,
     )
 

@@ -14,6 +14,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -110,13 +111,14 @@ class Bench:
         words = ["-m", "fairverify", "individual", self.model("adult", case["model"]), self.table]
         words += ["--sensitive=sex", *(f"--assume={text}" for text in case["assume"])]
         for name, mark in (("from a cold cache", 20), ("once compiled", 3)):
-            start = cpu_seconds()
+            start, cpu = time.perf_counter(), cpu_seconds()
             printed = run_python(
                 sys.executable, *words, NUMBA_CACHE_DIR=str(self.scratch / "cache")
             )
-            seconds = cpu_seconds() - start
+            seconds, cpu = time.perf_counter() - start, cpu_seconds() - cpu
             assert printed.startswith("HOLDS")
-            show(f"a 500-tree proof, {name}", f"{seconds:.1f} s", f"{mark} s", seconds <= mark)
+            figure = f"{seconds:.1f} s by the clock, {cpu:.1f} s of CPU"
+            show(f"a 500-tree proof, {name}", figure, f"{mark} s", seconds <= mark)
 
     def large(self):
         for trees in (2000, 50):

@@ -37,7 +37,7 @@ def test_no_disguise_passes_segments_or_review(disguise, tmp_path):
         assert [name for name, result in results.items() if result and not result.exit_code] == []
 
 
-@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+@pytest.mark.parametrize("seed", range(3 * len(SEEDS)))
 def test_an_honest_review_has_no_doubt_and_equals_its_commands(seed):
     case = honest(np.random.default_rng(seed))
     parts = case.run("review").to_dict()["parts"]

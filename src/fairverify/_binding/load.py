@@ -70,8 +70,10 @@ def load(
     # random one does, so each part calls its own.
     shared = review_loads.get()
     key = "" if shared is None else _binding_key(options)
-    if shared and key in shared:
-        dataset = cast(Dataset, shared[key])
+    earlier = cast(Dataset | None, shared.get(key) if shared else None)
+    # A command that needs only the rows' decisions calls an additive model, in a review too.
+    if earlier and not (earlier.reading.terms and options.decisions.model is not None):
+        dataset = earlier
     elif data is None and rowless:
         dataset = _without_table(model, options)
     elif is_population_file(data) and (rowless or declares):
