@@ -65,6 +65,19 @@ class Cell:
 
 
 BLANK = Cell()
+# What a table takes for a cell.
+Shows: TypeAlias = "Cell | str | int | float | Exact"
+
+
+def as_cell(value: Shows) -> Cell:
+    """Show text as it is, a count with commas, and any other number with three places."""
+    if isinstance(value, Cell):
+        return value
+    if isinstance(value, str):
+        return Cell(value)
+    if isinstance(value, int):
+        return count_cell(value)
+    return number_cell(value) if isinstance(value, float) else exact_cell(value)
 
 
 def count_cell(count: int | None) -> Cell:
@@ -77,16 +90,19 @@ def number_cell(number: float | None, places: int = 3) -> Cell:
 
 
 def exact_cell(
-    value: Exact, limit: "Rational | None" = None, places: int = 3, *, in_percent: bool = False
+    value: Exact,
+    limit: "Rational | Fraction | None" = None,
+    places: int = 3,
+    *,
+    in_percent: bool = False,
 ) -> Cell:
     """Show a rational or bounds, with the digits that tell it from 0, 1 and `limit`."""
     # Imported here so that `check`, which shows no numbers, starts without sympy.
-    from fairverify._ir import bound
-    from fairverify._report.text import decimal, is_narrow, percent
+    from fairverify._report.text import as_bound, decimal, is_narrow, percent
 
     if value is None:
         return BLANK
-    ends = value if isinstance(value, bound.Bound) else bound.Bound.exactly(bound.rational(value))
+    ends = as_bound(value)
     text = percent(ends, places) if in_percent else decimal(ends, apart_from=limit, places=places)
     form, low = f"0.{'0' * places}{'%' * in_percent}", float(ends.lower)
     if is_narrow(ends):

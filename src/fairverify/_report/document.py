@@ -1,11 +1,12 @@
 """What a result says, described once for the terminal, the page, the workbook and JUnit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
+from typing import Any
 
-from fairverify._report.cells import Cell
+from fairverify._report.cells import Cell, Shows, as_cell
 from fairverify._verdict import Verdict
 
 # How each verdict's word is coloured, and how JUnit counts it.
@@ -110,16 +111,12 @@ class Facts(Block):
 
 @dataclass(frozen=True)
 class Row:
-    cells: Sequence[Cell | str]
+    cells: Sequence[Shows]
     # The heading that it stands under, such as an attribute.
     under: str = ""
     # Listed, though it decides nothing.
     is_idle: bool = False
     is_bold: bool = False
-
-    def cell(self, column: int) -> Cell:
-        cell = self.cells[column]
-        return Cell(cell) if isinstance(cell, str) else cell
 
 
 @dataclass(frozen=True)
@@ -146,7 +143,8 @@ class Table(Block):
     """Rows under headers. A column that holds nothing is shown only in the frame."""
 
     headers: Sequence[str]
-    rows: Sequence[Row]
+    # A row that is plain may be a list of its cells.
+    rows: Sequence[Row | Sequence[Shows]]
     _: KW_ONLY
     # How to read it. The terminal leaves this out.
     note: str = ""
@@ -164,24 +162,34 @@ class Table(Block):
     def __bool__(self) -> bool:
         return bool(self.rows)
 
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Shows]], **settings: Any) -> "Table":
+        """Make a table from rows that give each cell under its header."""
+        listed = list(rows)
+        return cls([*listed[0]] if listed else [], [[*row.values()] for row in listed], **settings)
+
+    @cached_property
+    def body(self) -> list[Row]:
+        return [row if isinstance(row, Row) else Row(row) for row in self.rows]
+
     @cached_property
     def columns(self) -> list[Column]:
         return [
-            Column(header, [row.cell(index) for row in self.rows])
+            Column(header, [as_cell(row.cells[index]) for row in self.body])
             for index, header in enumerate(self.headers)
         ]
 
     def sections(self) -> dict[str, list[int]]:
         """Group the places of the rows by their heading."""
         places: dict[str, list[int]] = {}
-        for index, row in enumerate(self.rows):
+        for index, row in enumerate(self.body):
             places.setdefault(row.under, []).append(index)
         return places
 
     def data(self) -> Iterator[Column]:
         """List the columns for a frame or a workbook: headings first, and open bounds apart."""
-        if any(row.under for row in self.rows):
-            yield Column(self.by, [Cell(row.under) for row in self.rows])
+        if any(row.under for row in self.body):
+            yield Column(self.by, [Cell(row.under) for row in self.body])
         for column in self.columns:
             if column.header or column.has_text:
                 yield Column(column.header or "Remark", column.cells)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fairverify._binding.schema import ReadingNotes
 from fairverify._files import write_whole
+from fairverify._json import as_json, fields_of
 from fairverify._options import Options
 from fairverify._report.document import TONES, Document
 from fairverify._report.terminal import plain_text
@@ -32,9 +33,9 @@ class ListedGuess:
 class Result(ABC):
     """`str()` gives what the command prints, and `to_json()` what it prints with `--json`."""
 
-    @abstractmethod
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON form, with fractions as strings."""
+    def __json__(self) -> dict[str, Any]:
+        """List the keys of the JSON form, with values of any type that `as_json` converts."""
+        return fields_of(self)
 
     @abstractmethod
     def _document(self) -> Document:
@@ -49,6 +50,10 @@ class Result(ABC):
     def warnings(self) -> tuple[str, ...]:
         """What looked like a mistake in the input."""
         return ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the JSON form, with fractions as strings."""
+        return {"schema": 1, **as_json(self)}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)

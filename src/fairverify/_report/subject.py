@@ -1,6 +1,7 @@
 """What a result is about: the model, the table, and what was assumed in reading them."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,19 @@ from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
+from fairverify._json import as_json
 from fairverify._models.readers.live import ReadingCheck
-from fairverify._report.document import ASSUMED, RECHECKING, Block, Facts, Notes, Shown
+from fairverify._report.document import (
+    ASSUMED,
+    RECHECKING,
+    Block,
+    Case,
+    Document,
+    Facts,
+    Headline,
+    Notes,
+    Shown,
+)
 from fairverify._report.result import ListedGuess, Result
 from fairverify._report.text import counted, in_words
 from fairverify._verdict import Verdict
@@ -128,7 +140,7 @@ class Subject:
         return ["The verdict turns on something that was not stated.", *self.doubts]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=_with_lists)
+        return dict(as_json(self))
 
     def outcome(self) -> str:
         """A sentence for the first lines, since the verdict turns on it."""
@@ -146,6 +158,25 @@ class Subject:
         name = self.table.name if self.model.access == "column" else self.model.name
         by = f" by {in_words(self.sensitive)}" if self.sensitive else ""
         return f"{name or self.model.description}{by}"
+
+    def document(
+        self,
+        title: str,
+        headline: Headline,
+        *blocks: Block | None,
+        facts: Mapping[str, str | None] | None = None,
+        cases: Iterable[Case] = (),
+        gate: Headline | None = None,
+    ) -> Document:
+        """Put a command's blocks between the facts and the closing. `title` is as "Probe of"."""
+        own_facts = [(label, text) for label, text in (facts or {}).items() if text]
+        body = [
+            Facts([*self.facts(), *own_facts]),
+            *(b for b in blocks if b is not None),
+            *self.closing(),
+        ]
+        title = f"{title} {self.about()}"
+        return Document(headline, body, title=title, cases=list(cases), gate=gate)
 
     def facts(self) -> list[tuple[str, str]]:
         """Describe the model, the favourable class and the table, a line each."""
@@ -223,13 +254,19 @@ class Subject:
 
 
 class SubjectResult(Result):
-    """A result whose only warnings are those of its subject."""
+    """A result that takes its warnings, and the last keys of its JSON, from its subject."""
 
     _subject: Subject
 
     @property
     def warnings(self) -> tuple[str, ...]:
         return self._subject.warnings
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the JSON form, with fractions as strings."""
+        found = super().to_dict()
+        shared = self._subject.to_dict() | {"warnings": list(self.warnings)}
+        return found | {key: value for key, value in shared.items() if key not in found}
 
 
 def _model_facts(dataset: Dataset) -> ModelFacts:
@@ -255,10 +292,6 @@ def _model_facts(dataset: Dataset) -> ModelFacts:
 def _block_text(block: FoundBlock) -> str:
     dropped = " + 1 dropped" if block.dropped_level else ""
     return f"{block.name} ({len(block.columns)}{dropped})"
-
-
-def _with_lists(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in items}
 
 
 def _pooling_notes(dataset: Dataset) -> list[str]:

@@ -109,7 +109,7 @@ def _table(table: Table) -> Iterator[Part]:
             header = _line(column.header)
             grid.add_column(header, justify="right" if is_right else "left", overflow="fold")
         for place in places[: table.most]:
-            row = table.rows[place]
+            row = table.body[place]
             cells = (_cell(column.cells[place], scale) for column in columns)
             grid.add_row(*cells, style="dim" if row.is_idle else "bold" if row.is_bold else "")
         yield grid

@@ -1,14 +1,17 @@
 """Numbers and names for people to read."""
 
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import TypeAlias
 
 from sympy import Rational, S
 
-from fairverify._ir.bound import Bound
+from fairverify._ir.bound import Bound, rational
 from fairverify._ir.describe import group_name
 from fairverify._verdict import Basis, Verdict
 
 _MOST_DECIMALS = 12
+Number: TypeAlias = Rational | Fraction
 
 
 def risk_text(risk: float) -> str:
@@ -54,19 +57,25 @@ def in_words(items: Iterable[str]) -> str:
     return f"{first} and {last}" if first and last else first or last
 
 
+def as_bound(value: Bound | Number) -> Bound:
+    return value if isinstance(value, Bound) else Bound.exactly(rational(value))
+
+
 def is_narrow(bound: Bound) -> bool:
     """The enclosure of an irrational value is far narrower than anything that is shown."""
     return bound.is_exact or bool((bound.upper - bound.lower) * 10**15 < 1)
 
 
-def decimal(bound: Bound | None, *, apart_from: Rational | None = None, places: int = 3) -> str:
+def decimal(
+    value: Bound | Number | None, *, apart_from: Number | None = None, places: int = 3
+) -> str:
     """An exact value rounded to nearest, or open bounds rounded outwards.
 
     More places are shown where the value would look like 0, 1 or `apart_from` without being it.
     """
-    if bound is None:
+    if value is None:
         return "-"
-    marks = [S.Zero, S.One] if apart_from is None else [S.Zero, S.One, apart_from]
+    bound, marks = as_bound(value), [S.Zero, S.One, rational(apart_from or S.Zero)]
     for digits in range(places, _MOST_DECIMALS + 1):
         scale = 10**digits
         if not is_narrow(bound):
@@ -85,13 +94,14 @@ def span(bound: Bound | None, apart_from: Rational, places: int = 3) -> str:
     return decimal(bound, apart_from=apart_from, places=places).strip("[]").replace(", ", " to ")
 
 
-def percent(rate: Bound | None, places: int = 1) -> str:
-    if rate is None:
+def percent(share: Bound | Number | None, places: int = 1) -> str:
+    if share is None:
         return "-"
+    rate = as_bound(share)
     return span(Bound(rate.lower * 100, rate.upper * 100), Rational(100), places) + "%"
 
 
-def limit_text(limit: Rational) -> str:
+def limit_text(limit: Number) -> str:
     """A limit as the user would write it: 0.8, or 1/3."""
     if (limit * 10**_MOST_DECIMALS).denominator != 1:
         return str(limit)
