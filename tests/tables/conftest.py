@@ -18,4 +18,4 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of a few thousand bytes stream as a huge one does."""
-    monkeypatch.setattr("fairverify._sources.tables.text.BLOCK_BYTES", 501)
+    monkeypatch.setattr("fairverify._sources.tables.file.BLOCK_BYTES", 500)

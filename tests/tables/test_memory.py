@@ -109,7 +109,7 @@ def test_an_array_keeps_its_precision_and_its_type():
     assert table.columns == ("x0", "x1")
     assert table.float32_columns == {"x0", "x1"}
     assert numbers(table, "x0") == [float(np.float32(0.1)), 3]
-    assert np.array_equal(table.original(1), array[:1])
+    assert table.array is array
 
 
 @pytest.mark.parametrize(

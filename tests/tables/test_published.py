@@ -73,8 +73,8 @@ def test_a_long_file_without_a_header_keeps_every_row(read, small_blocks, separa
     ("content", "options", "message"),
     [
         (ROWS, {"expected": ["sex"]}, "Line 1 .* holds values.* name its 4 columns with --columns"),
-        (ROWS, {"columns": NAMES[:3]}, "--columns gives 3 names, but the rows .* have 4 fields"),
-        (ROWS, {"columns": [*NAMES, "x"]}, "--columns gives 5 names"),
+        (ROWS, {"columns": NAMES[:3]}, "Line 1 .* 4 fields, but --columns names 3.* one name per"),
+        (ROWS, {"columns": [*NAMES, "x"]}, "Line 1 .* 4 fields, but --columns names 5"),
         (ROWS + "1,2\n3,4,5,6\n", BARE, "Line 5 .* has 2 fields, but --columns names 4"),
         (HEADER + ROWS, {}, r"Line 3 .* 'pay' holds '\?'.* --na"),
         (ARFF + ROWS.replace("nurse", "pilot"), {}, "not valid ARFF.*pilot.* line 11"),

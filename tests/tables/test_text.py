@@ -94,8 +94,8 @@ def test_a_saved_form_reads_as_the_clean_file(read, form, expected):
         (CLEAN.replace("Köln", '"Köln'), "Line 3 .* quote that is not closed"),
         (CLEAN.replace("Köln", '"Kö"ln'), "Line 3 .* quote"),
         (CLEAN.replace("Köln", "K\0ln"), "Line 3 .* binary"),
-        (CLEAN.encode().replace(b"Bern", b"B\xe9rn"), "Line 4 .* not valid utf-8.*--encoding"),
-        (CLEAN.encode("utf-16")[:-1], "middle of a character"),
+        (CLEAN.encode().replace(b"Bern", b"B\xe9rn"), "Line 2 .* UTF-8, but other .*--encoding"),
+        (CLEAN.encode("utf-16")[:-1], "not valid .* text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         ("1,2.5\n3,4\n", "Line 1 .* where the column names should be"),
         (",".join(f"c{at}" for at in range(50_001)) + "\n", "limit is 50,000"),
@@ -213,7 +213,7 @@ def test_standard_input_can_be_read_again(monkeypatch, small_blocks):
     table = open_table("-")
     assert numbers(table, "age") == numbers(table, "age") == [39, 50, 28] * 51
     assert table.sha256() == hashlib.sha256(content).hexdigest()
-    assert table.original(5) is None
+    assert table.original is None
 
 
 def test_a_path_is_only_a_path(tmp_path):
@@ -257,6 +257,8 @@ def test_faults_and_encodings_far_down_a_file(read, small_blocks):
     table = read((start + "2,é\n").encode("cp1252"))
     assert column(table, "b")[-1] == "é"
     assert "cp1252" in table.notes[0]
+    with pytest.raises(InputError, match=r"Line 2,004 .* is UTF-8, but other lines are not"):
+        column(read((start + "2,é\n").encode("cp1252") + (start + "2,é\n").encode()), "b")
     with pytest.raises(InputError, match=r"Line 1,002 .* 'oops', where a number"):
         numbers(read(start + "oops,x\n"), "a")
     with pytest.raises(InputError, match=r"Line 1,002 .* 3 fields"):

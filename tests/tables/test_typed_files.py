@@ -35,7 +35,7 @@ def test_parquet_is_streamed_from_the_path_as_written(tmp_path, monkeypatch):
     assert table.float32_columns == {"ab"}
     assert table.head().size == 7
     assert numbers(table, "^a.*$") == list(range(50))
-    assert table.original(1) is None
+    assert table.original is None
 
 
 def test_parquet_from_pandas_marks_its_index_and_keeps_text(read):
@@ -167,7 +167,7 @@ def test_a_statistics_package_file(read, tmp_path, kind):
     assert column(table, "sex") == ["Female", "Male", "Male"]
     assert numbers(table, "pay") == [0, None, None]
     assert [table.spelling.is_missing(each) for each in column(table, "land")] == [0, 1, 0]
-    assert table.original(1) is None
+    assert table.original is None
     assert table.sha256() == hashlib.sha256(path.read_bytes()).hexdigest()
     with pytest.raises(InputError, match="damaged"):
         read(path.read_bytes()[:100])

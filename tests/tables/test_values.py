@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fairverify._sources.tables.values import Spelling, dressed_floats, plain_floats
+from fairverify._sources.tables.values import Spelling, text_floats
 
 TEXT = Spelling(untyped=True)
 
@@ -56,12 +56,12 @@ def test_nothing_ambiguous_or_textual_is_folded():
 
 
 @pytest.mark.parametrize("decimal", [".", ",", ""])
-@pytest.mark.parametrize("convert", [plain_floats, dressed_floats])
-def test_whole_columns_convert_as_single_values_do(decimal, convert):
+@pytest.mark.parametrize("dressed", [False, True])
+def test_whole_columns_convert_as_single_values_do(decimal, dressed):
     rng = random.Random(0)
     pieces = ["1", "0", "25", "234", "000", ".", ",", ".", ",", " ", "'", "-", "+", "e", "inf"]
     texts = ["".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(20_000)]
-    floats = convert(pl.Series(texts), decimal)
+    floats = text_floats(pl.Series(texts), decimal, dressed=dressed)
     converted = np.flatnonzero(~np.isnan(floats))
     assert len(converted) > 2_000
     spelling = Spelling(True, decimal)

@@ -46,7 +46,7 @@ def _own_values(dataset: Dataset, rows: Ints) -> dict[str, Any]:
         # Dropped columns share in the type of an array.
         unread = set(reading.inputs).intersection(table.columns) - sources.keys()
         columns |= {name: name for name in unread}
-    if reading.live and not is_a(table.original(0), "pandas", "DataFrame"):
+    if reading.live and not is_a(table.original, "pandas", "DataFrame"):
         # Text does not say whether `1` is a number, and only pandas tells None from NaN.
         for variable in reading.model.variables:
             levels = raw_levels(reading.live.features[variable.name])

@@ -65,7 +65,7 @@ class Dataset:
     @property
     def in_memory(self) -> bool:
         """Whether the table is a frame or an array rather than a file."""
-        return self.table.original(0) is not None
+        return self.table.original is not None
 
     def inputs(self, batches: Iterable[Batch] | None = None) -> Columns:
         """Reads the model's inputs again, since binding keeps only cells. By default, all rows."""

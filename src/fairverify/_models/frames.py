@@ -1,7 +1,6 @@
 """A table's rows as a live model gets them: the user's own values, in their own types."""
 
 import math
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -12,7 +11,7 @@ import pandas as pd
 
 from fairverify._errors import InputError
 from fairverify._ir.variables import Value
-from fairverify._sources.tables.columns import Column, ColumnBatch, as_column, is_a
+from fairverify._sources.tables.columns import Column, as_column, is_a
 from fairverify._sources.tables.table import Batch, Coded, Table
 from fairverify._sources.tables.values import as_value
 
@@ -81,8 +80,8 @@ class InputFrames:
 
     @cached_property
     def _original(self) -> Any:
-        is_frame = isinstance(self.table.original(0), pd.DataFrame)
-        return self.table.original(sys.maxsize) if is_frame else None
+        is_frame = isinstance(self.table.original, pd.DataFrame)
+        return self.table.original if is_frame else None
 
     @property
     def plain(self) -> dict[str, str]:
@@ -148,7 +147,7 @@ class InputFrames:
         head = self.table.head()
         rows = np.linspace(0, head.size - 1, min(most, head.size)).astype(int)
         columns = {column: head.stored(column)[rows] for column in self.needed}
-        return ColumnBatch(self.table, 0, len(rows), columns)
+        return Batch(self.table, 0, len(rows), columns)
 
     def misfit(self) -> str | None:
         """Where a stray value makes text of a column that is mostly numbers, if it does."""
@@ -241,7 +240,7 @@ class InputFrames:
 def own_columns(table: Table, columns: Mapping[str, str], most: int | None = None) -> Any:
     """A frame of the first rows, with `category` columns only where the user's pandas has them."""
     frame = InputFrames(table, columns).of(table.head()).iloc[:most].reset_index(drop=True)
-    if isinstance(table.original(0), pd.DataFrame):
+    if isinstance(table.original, pd.DataFrame):
         return frame
     truths = [name for name in frame if pd.api.types.infer_dtype(frame[name]) == "boolean"]
     gapped = dict.fromkeys(frame[truths].select_dtypes(exclude="bool"), "boolean")

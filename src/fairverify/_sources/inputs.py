@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fairverify._ir.variables import Numeric, Value, Variable
-from fairverify._sources.tables.memory import MemoryTable
+from fairverify._sources.tables.table import Table
 
 
-class AnyInputs(MemoryTable):
+class AnyInputs(Table):
     """Every cell of every input occurs, and a number is not held to whole ones."""
 
     name, noun, has_rows = "the model", "input", False
@@ -21,16 +21,16 @@ class AnyInputs(MemoryTable):
             for each in variables
         ]
         size = max(len(variables) + 1, *map(len, values))
-        columns = [np.resize(own, size) for own in values]
-        super().__init__([each.name for each in variables], columns, lambda rows: {})
+        super().__init__([each.name for each in variables], [np.resize(v, size) for v in values])
+        self.original = self.head().columns
 
     def is_continuous(self, column: str) -> bool:
         return column in self._numbers
 
     def make_one_hot(self, columns: Iterable[str]) -> None:
         """Sets each of these inputs alone in some rows, and none of them in others."""
-        places = np.arange(self._rows) % (len(names := list(columns)) + 1)
-        self._arrays |= {name: 1.0 * (places == place) for place, name in enumerate(names)}
+        places = np.arange(self.head().size) % (len(names := list(columns)) + 1)
+        self.original |= {name: 1.0 * (places == place) for place, name in enumerate(names)}
 
 
 def _values(variable: Variable) -> Sequence[Value]:

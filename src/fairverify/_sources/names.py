@@ -48,3 +48,10 @@ def name_hint(name: str, known: Sequence[str]) -> str:
     """For a name in a condition, where `hours-per-week` reads as a difference."""
     longer = next((each for each in known if each.startswith((f"{name}-", f"{name} "))), None)
     return f"Did you mean `{longer}`, in backticks?" if longer else suggestion(name, known)
+
+
+def markers_of(column: str, markers: Sequence[str]) -> list[str]:
+    """The texts that mean missing in a column. `age=999` stands for 999 in that column alone."""
+    scoped = (marker.rpartition("=") for marker in markers)
+    its_own = [text for name, _, text in scoped if name and folded(name) == folded(column)]
+    return [text.strip() for text in (*markers, *its_own)]

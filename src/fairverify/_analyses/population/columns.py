@@ -42,7 +42,7 @@ class Listed:
 
 def is_measure(table: Table, name: str) -> bool:
     """Whether a column starts with so many different numbers that it is best read as floats."""
-    first = encode(table.head().stored(name)[:_ROWS_TRIED]).values
+    _, first = encode(table.head().stored(name)[:_ROWS_TRIED], name)
     return 4 * len(first) > _ROWS_TRIED and not _are_codes(first, table)
 
 

@@ -27,7 +27,7 @@ from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.conditions import read_condition
 from fairverify._sources.population.file import FileScope, PopulationFile
-from fairverify._sources.tables.columns import ColumnBatch
+from fairverify._sources.tables.table import Batch
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller
@@ -217,7 +217,7 @@ def _called_inputs(
             )
             for name, own, each in zip(names, cells, inputs, strict=True)
         }
-        return caller.frames.of(ColumnBatch(file, 0, len(cells[0]), columns))
+        return caller.frames.of(Batch(file, 0, len(cells[0]), columns))
 
     predictor, seed = caller.predictor, options.budget.seed
     second, classes = cell_caller(frame, len(caller.sources), predictor, seed), predictor.pair()

@@ -1,7 +1,7 @@
 """A population file as a table of stand-in rows, so that a model is bound to it as to any other."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -17,7 +17,7 @@ from fairverify._ir.conditions import Formula, holds, named_columns
 from fairverify._ir.declared import Bins, Extreme, Law, Points
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._sources.conditions import SourceScope
-from fairverify._sources.tables.columns import Column, ColumnBatch
+from fairverify._sources.tables.columns import Column
 from fairverify._sources.tables.table import Batch, Coded, Table
 
 # About the logarithm of the largest float.
@@ -101,9 +101,6 @@ class PopulationFile(Table):
     def head(self) -> "Draws":
         return self._draws
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        yield self._draws
-
     def sha256(self) -> str:
         return self._digest
 
@@ -142,7 +139,7 @@ class PopulationFile(Table):
         return other
 
 
-class Draws(ColumnBatch):
+class Draws(Batch):
     """Draws each variable when it is first asked for."""
 
     def __init__(self, file: PopulationFile, *, every_value: bool) -> None:

@@ -22,6 +22,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._sources.conditions import read_condition
+from fairverify._sources.names import markers_of
 from fairverify._sources.population.file import (
     LARGEST_LOG,
     FileScope,
@@ -29,7 +30,6 @@ from fairverify._sources.population.file import (
     PopulationFile,
     Record,
 )
-from fairverify._sources.tables.markers import markers_of
 from fairverify._sources.tables.values import Spelling, excerpt
 
 VERSION = 1

@@ -2,99 +2,114 @@
 
 import csv
 import io
-import lzma
 import re
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fairverify._errors import InputError, listing, suggestion
-from fairverify._sources.tables.file import TableFile, damaged, optional_reader
-from fairverify._sources.tables.layout import TextOptions, hits_among
+from fairverify._sources.tables.file import TableFile, optional_reader
+from fairverify._sources.tables.layout import SAMPLE_LINES, TableOptions, hits_among
 from fairverify._sources.tables.table import no_rows
 from fairverify._sources.tables.text import TextTable
 from fairverify._sources.tables.values import EXACT_WHOLE
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
-
-_TOP_ROWS = 120
 MAX_WORKBOOK_BYTES = 1 << 32
 # A sheet is held as one full rectangle, and the process aborts if that does not fit in memory.
 MAX_SHEET_CELLS = 200_000_000
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError)
 
 
 class SheetTable(TextTable):
     """Titles, empty rows and totals are the same in a sheet as in a CSV file saved from it."""
 
-    def __init__(self, source: TableFile, sheet: str | int | None, options: TextOptions) -> None:
-        self._workbook = source
-        if source.start.startswith(b"PK") and check_archive(source):
-            self.note(f"Cells of {source.name} with errors such as #N/A were read as missing.")
-        name, rows = self._load(sheet, options.expected)
-        if not rows:
-            raise no_rows(name)
+    def __init__(self, file: TableFile, options: TableOptions) -> None:
+        with optional_reader("python_calamine", "excel", file.name) as calamine:
+            if file.start.startswith(b"PK"):
+                self._check_archive(file)
+            with file.open() as content:
+                book = calamine.load_workbook(content)
+            sheet = self._chosen_sheet(book, file.name, options)
+            cells = book.get_sheet_by_name(sheet, load_merged_cells=True)
+            rows = cells.to_python(skip_empty_area=False)
+            _unmerge(rows, cells.merged_cell_ranges)
         lines = [*map(_line, rows)]
         # A cell can hold line breaks, so rows and lines are not numbered alike.
         self._last_lines = np.cumsum([len(line.splitlines()) for line in lines])
-        text = TableFile(name, b"".join(lines))
+        text = TableFile(f"sheet {sheet!r} of {file.name}", b"".join(lines))
         super().__init__(text, replace(options, separator=",", encoding="utf-8"))
-        self.file = source
+        self.file = file
 
     def _place_of_line(self, line: int) -> str:
         return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"
 
-    def _load(self, sheet: str | int | None, expected: Sequence[str]) -> tuple[str, list[Any]]:
-        name = self._workbook.name
-        with optional_reader("python_calamine", "excel", name) as calamine:
-            with self._workbook.open() as file:
-                book = calamine.load_workbook(file)
-            chosen = self._only_table(book, expected) if sheet is None else self._named(book, sheet)
-            cells = book.get_sheet_by_name(chosen, load_merged_cells=True)
-            rows = cells.to_python(skip_empty_area=False)
-            _unmerge(rows, cells.merged_cell_ranges)
-        return f"sheet {chosen!r} of {name}", rows
-
-    def _named(self, book: "CalamineWorkbook", sheet: str | int) -> str:
-        names = book.sheet_names
-        if sheet in names:
-            return str(sheet)
-        if str(sheet) in map(str, range(1, len(names) + 1)):
-            return names[int(sheet) - 1]
-        raise InputError(
-            f"{self._workbook.name} has no sheet {sheet!r}. {suggestion(str(sheet), names)}"
-        )
-
-    def _only_table(self, book: "CalamineWorkbook", expected: Sequence[str]) -> str:
-        """The one visible sheet with rows, or the only one that has any of the expected columns."""
-        file = self._workbook.name
-        if len(book.sheet_names) == 1:
-            return book.sheet_names[0]
+    def _chosen_sheet(self, book: Any, name: str, options: TableOptions) -> str:
+        """By default the one visible sheet with rows, or the only one with an expected column."""
+        sheets: list[str] = book.sheet_names
+        if options.sheet is not None or len(sheets) == 1:
+            known = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
+            wanted = "1" if options.sheet is None else str(options.sheet)
+            if options.sheet not in sheets and wanted not in known:
+                raise InputError(f"{name} has no sheet {wanted!r}. {suggestion(wanted, sheets)}")
+            return wanted if options.sheet in sheets else known[wanted]
         tops = {}
         for sheet in book.sheets_metadata:
             cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
-            rows = cells.to_python(nrows=_TOP_ROWS)
+            rows = cells.to_python(nrows=SAMPLE_LINES)
             if rows[1:] and sheet.visible == type(sheet.visible).Visible:
                 tops[sheet.name] = [str(cell) for row in rows for cell in row]
-        fitting = [name for name in tops if hits_among(tops[name], expected)] or list(tops)
+        fitting = [sheet for sheet in tops if hits_among(tops[sheet], options.expected)] or [*tops]
         if not fitting:
-            raise no_rows(file)
+            raise no_rows(name)
         if len(fitting) > 1:
-            raise InputError(f"{file} has the sheets {listing(fitting)}. Choose one with --sheet.")
-        self.note(f"Sheet {fitting[0]!r} of {file} was read, as no other fits (see --sheet).")
-        return fitting[0]
+            raise InputError(f"{name} has the sheets {listing(fitting)}. Choose one with --sheet.")
+        self.note(f"Sheet {fitting[0]!r} of {name} was read, as no other fits (see --sheet).")
+        return str(fitting[0])
+
+    def _check_archive(self, file: TableFile) -> None:
+        """Refuses a huge workbook. Reading each member to its end also verifies the checksums."""
+        name = file.name
+        with file.open() as content, zipfile.ZipFile(content) as archive:
+            if not any(member.startswith("xl/") for member in archive.namelist()):
+                raise InputError(
+                    f"{name} is a zip archive, but no Excel workbook. Unpack it and give the "
+                    "table. Save OpenDocument, whose merged cells cannot be read, as xlsx."
+                )
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise InputError(
+                    f"The workbook {name} unpacks to more than {MAX_WORKBOOK_BYTES >> 30} GB, "
+                    "which is the limit. Save the sheet as CSV."
+                )
+            for member in archive.infolist():
+                with archive.open(member) as part:
+                    self._check_member(part, name, is_sheet="worksheets/" in member.filename)
+
+    def _check_member(self, part: Any, name: str, *, is_sheet: bool) -> None:
+        rows = columns = 0
+        while block := part.read(1 << 24):
+            if is_sheet and (cells := _FILLED_CELL.findall(block)):
+                rows = max(rows, int(cells[-1][1]))
+                columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
+                if b' t="e"' in block:
+                    self.note(f"Cells of {name} with errors such as #N/A were read as missing.")
+        if rows * columns > MAX_SHEET_CELLS:
+            raise InputError(
+                f"A sheet of {name} spans {rows:,} rows and {columns:,} columns, and the limit is "
+                f"{MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table."
+            )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _unmerge(rows: list[list[Any]], ranges: Sequence[tuple[Sequence[int], Sequence[int]]]) -> None:
-    """Give each cell of a merged range the value that the sheet stores only in its first."""
+    """Gives each cell of a merged range the value that the sheet stores only in its first."""
     filled = [(a, b) for a, b in ranges if a[0] < len(rows) and a[1] < len(rows[0])]
     for (top, left), (bottom, _) in filled:
         for row in rows[top : bottom + 1]:
@@ -115,48 +130,3 @@ def _line(row: Sequence[Any]) -> bytes:
         for cell in row
     )
     return line.getvalue().encode()
-
-
-def check_archive(source: TableFile) -> bool:
-    """Refuse a damaged or huge workbook. Return whether any cell holds an error such as #N/A."""
-    try:
-        with source.open() as file, zipfile.ZipFile(file) as archive:
-            _check_members(archive, source.name)
-            return sum(_read_member(archive, part, source.name) for part in archive.infolist()) > 0
-    except InputError:
-        raise
-    except (*_ZIP_ERRORS, ValueError) as error:
-        raise damaged(source.name, error) from error
-
-
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> bool:
-    """Reading to the end verifies the member's checksum."""
-    has_errors, rows, columns = False, 0, 0
-    with archive.open(member) as part:
-        while block := part.read(1 << 24):
-            if "worksheets/" in member.filename and (cells := _FILLED_CELL.findall(block)):
-                has_errors |= b' t="e"' in block
-                rows = max(rows, int(cells[-1][1]))
-                columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
-    if rows * columns > MAX_SHEET_CELLS:
-        raise InputError(
-            f"A sheet of {name} spans {rows:,} rows and {columns:,} columns, and the limit is "
-            f"{MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table, or save it as CSV."
-        )
-    return has_errors
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("@")) * 26**at for at, letter in enumerate(reversed(letters)))
-
-
-def _check_members(archive: zipfile.ZipFile, name: str) -> None:
-    if "content.xml" in archive.namelist():
-        raise InputError(f"The merged cells of OpenDocument cannot be read. Save {name} as xlsx.")
-    if not any(part.startswith("xl/") for part in archive.namelist()):
-        raise InputError(f"{name} is a zip archive, not a workbook. Unpack it, and give the table.")
-    if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-        raise InputError(
-            f"The workbook {name} unpacks to more than {MAX_WORKBOOK_BYTES >> 30} GB, which is the "
-            "limit. Save the sheet as CSV."
-        )

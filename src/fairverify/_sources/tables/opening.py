@@ -1,40 +1,44 @@
-"""Opening whatever a user gives as a table."""
+"""Opens whatever a user gives as a table. A file's format is told by its content, not its name."""
 
+import io
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Mapping
 from typing import Any, cast
 
 from fairverify._errors import InputError
 from fairverify._files import StrPath, is_population_file
 from fairverify._sources.tables.columns import is_a
-from fairverify._sources.tables.file import TableFile, check_encoding, local_file
-from fairverify._sources.tables.layout import TextOptions, checked_separator
+from fairverify._sources.tables.file import TableFile, local_file, optional_reader
+from fairverify._sources.tables.layout import TableOptions
 from fairverify._sources.tables.memory import ExtendedTable, memory_table
 from fairverify._sources.tables.table import Table
-from fairverify._sources.tables.whole import whole_table
+from fairverify._sources.tables.values import Spelling
 
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORKBOOK, _PARQUET = rb"PK\x03\x04|\xd0\xcf\x11\xe0", rb"PAR1[^ -~]"
+# By how a file starts: the library, its function, and the keywords that read a labelled value as
+# its label. pandas would read the zeros of SAS XPORT as 5e-79.
+_STATISTICS: dict[bytes, tuple[str, str, dict[str, bool]]] = {
+    rb"<stata_dta>|[f-s][\x01\x02]\x01\0": ("pandas", "read_stata", {}),
+    rb"\0{12}\xc2\xea\x81`": ("pyreadstat", "read_sas7bdat", {}),
+    rb"HEADER RECORD\*{7}LIB": ("pyreadstat", "read_xport", {}),
+    rb"\$FL[23]@": ("pyreadstat", "read_sav", {"apply_value_formats": True}),
+}
+_ARFF = re.compile(rb"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.I)
+# What byte order marks and UTF-16 put between the letters of that start.
+_NOT_LETTERS = b"\0\xef\xbb\xbf\xfe\xff"
+# liac-arff cuts the decimals off an `integer` and knows no `date`, so all are read as text.
+_ARFF_TYPED = re.compile(
+    r"""^\s*?@attribute\s+('.*?'|".*?"|[^\s'"]\S*)[ \t]+(numeric|real|integer|date)\b.*""", re.I
+)
 
 
-def open_table(
-    source: Any,
-    *,
-    columns: Sequence[str] | None = None,
-    expected: Sequence[str] = (),
-    na: Sequence[str] = (),
-    sheet: str | int | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-) -> Table:
-    """Open a local file, "-" for standard input, a frame, an array or a mapping of columns.
+def open_table(source: Any, **stated: Any) -> Table:
+    """Opens a local file, "-" for standard input, a frame, an array or a mapping of columns.
 
-    `columns` names those of a plain array, or of a file without a header. `expected` holds names
-    that the header should have, which helps to find it under titles. `na` holds texts that mean
-    missing. A file's format is told by its content, not its name.
+    The keywords are those of `TableOptions`.
     """
-    table: Table
+    options = TableOptions(**stated)
     if isinstance(source, Table):
         return source
     if is_population_file(source):
@@ -44,15 +48,14 @@ def open_table(
         )
     # polars is imported only for the tables that need it.
     if isinstance(source, str | os.PathLike):
-        options = TextOptions(expected, columns or (), na, separator, decimal, encoding)
-        table = _file_table(local_file(source), sheet, _checked(options))
+        table = _file_table(local_file(source), options)
     elif is_a(source, "polars", "LazyFrame"):
-        from fairverify._sources.tables.lazy import LazyTable
+        from fairverify._sources.tables.lazy import streamed_table
 
-        table = LazyTable(source)
+        table = streamed_table(source, options.na)
     else:
-        table = memory_table(source, columns, na)
-    table.markers = na
+        table = memory_table(source, options.columns, options.na)
+    table.markers = options.na
     return table
 
 
@@ -67,25 +70,41 @@ def with_columns(table: Table, extra: Mapping[str, object]) -> Table:
     return ExtendedTable(table, extra) if extra else table
 
 
-def _checked(options: TextOptions) -> TextOptions:
-    if options.decimal not in (None, ".", ","):
-        raise InputError(
-            f"{options.decimal!r} cannot be the decimal mark. Give a point or a comma."
-        )
-    if options.encoding is not None:
-        check_encoding(options.encoding)
-    if options.separator is None:
-        return options
-    return replace(options, separator=checked_separator(options.separator))
-
-
-def _file_table(source: TableFile, sheet: str | int | None, options: TextOptions) -> Table:
+def _file_table(file: TableFile, options: TableOptions) -> Table:
     from fairverify._sources.tables import excel, lazy, text
 
-    if source.start.startswith(_WORKBOOK_STARTS):
-        return excel.SheetTable(source, sheet, options)
-    if sheet is not None:
-        raise InputError(f"The table {source.name} is not a workbook. Leave out --sheet.")
-    if source.start.startswith(b"PAR1") and not source.start[4:5].decode("latin-1").isprintable():
-        return lazy.ParquetTable(source)
-    return whole_table(source, options) or text.TextTable(source, options)
+    if re.match(_WORKBOOK, file.start):
+        return excel.SheetTable(file, options)
+    if options.sheet is not None:
+        raise InputError(f"The table {file.name} is not a workbook. Leave out --sheet.")
+    if re.match(_PARQUET, file.start):
+        return lazy.streamed_table(file, options.na)
+    for start, (module, function, keywords) in _STATISTICS.items():
+        if re.match(start, file.start):
+            with optional_reader(module, "stats", file.name) as library:
+                read = getattr(library, function)(str(file.content), **keywords)
+            return memory_table(read if module == "pandas" else read[0], None, options.na, file)
+    if _ARFF.match(next(file.blocks(1 << 18), b"").translate(None, _NOT_LETTERS)):
+        return _arff_table(file, options)
+    return text.TextTable(file, options)
+
+
+def _arff_table(file: TableFile, options: TableOptions) -> Table:
+    # SciPy's reader takes neither text columns nor sparse rows.
+    import arff
+    import polars as pl
+
+    notes: list[str] = []
+    lines = io.TextIOWrapper(io.BytesIO(b"".join(file.text(options.encoding, notes))), "utf-8")
+    try:
+        content = arff.load(_ARFF_TYPED.sub(r"@attribute \1 string", line) for line in lines)
+    except (arff.ArffException, ValueError, IndexError) as error:
+        reason = str(error).rstrip(".")
+        raise InputError(
+            f"The table {file.name} is not valid ARFF. {reason}. Correct it, or save it as CSV."
+        ) from error
+    schema = {column: pl.String for column, _ in content["attributes"]}
+    frame = pl.DataFrame(content["data"], schema, orient="row")
+    table = memory_table(frame, None, options.na, file)
+    table.spelling, table.notes = Spelling(untyped=True), notes
+    return table

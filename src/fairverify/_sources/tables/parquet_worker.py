@@ -8,20 +8,23 @@ import polars as pl
 
 
 def frames(
-    path: str, rows: int, cells: int = 0, positions: list[int] | None = None
+    query: pl.LazyFrame, rows: int, cells: int, positions: list[int]
 ) -> Iterator[pl.DataFrame]:
-    """All rows of the columns at some positions. Without any, the first rows and the row count."""
-    query = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    """All rows of some columns, in frames of at most so many. Without any, the first frame of all.
+
+    Columns go by position, as polars reads some names as patterns.
+    """
+    rows = min(rows, cells // max(len(query.collect_schema()), 1))
     if positions:
-        yield from query.select(pl.nth(positions)).collect_batches(chunk_size=rows)
+        yield from filter(len, query.select(pl.nth(positions)).collect_batches(chunk_size=rows))
     else:
-        yield query.head(min(rows, cells // max(len(query.collect_schema()), 1))).collect()
-        yield query.select(pl.len()).collect()
+        yield query.head(rows).collect()
 
 
-def main() -> None:
+def main(path: str) -> None:
     try:
-        for frame in frames(**json.load(sys.stdin)):
+        query = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        for frame in frames(query, *json.load(sys.stdin)):
             data = frame.write_ipc_stream(None).getbuffer()
             sys.stdout.buffer.writelines([len(data).to_bytes(8), data])
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -29,4 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -1,10 +1,10 @@
-"""Splitting UTF-8 text into rows of text cells, and refusing rows of the wrong shape."""
+"""Splits UTF-8 text into rows of text cells, and refuses rows of the wrong shape."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Ints
-from fairverify._sources.tables.layout import TextLayout, without_end_spaces
-from fairverify._sources.tables.markers import unmarked
+from fairverify._sources.tables.columns import Column, unmarked
+from fairverify._sources.tables.layout import TextLayout
 from fairverify._sources.tables.values import Spelling, excerpt
 
 MAX_ROW_BYTES = 1 << 26
@@ -29,10 +29,11 @@ _TOTAL = re.compile(
     re.I,
 )
 _REMARK = re.compile(r"#\s|```|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
+_EMPTY, _REPEATS = "Empty rows skipped", "Repeats of the header skipped"
+_SPANNING = "Rows that span lines"
 
 
-@dataclass(frozen=True, eq=False)
-class Shape:
+class Shape(NamedTuple):
     """One entry for each complete row."""
 
     # The offset after the row's line end, and how many lines lie before that offset.
@@ -42,8 +43,7 @@ class Shape:
     blank: Bools
 
 
-@dataclass(frozen=True, eq=False)
-class Records:
+class Records(NamedTuple):
     """Some rows: the wanted columns, and the line on which each row starts."""
 
     columns: list[pl.Series]
@@ -52,240 +52,185 @@ class Records:
 
 
 class RecordReader:
-    """One pass over a file. `notes` says what it skipped."""
+    """One pass over a file, for the columns at some positions."""
 
     def __init__(
         self, layout: TextLayout, name: str, wanted: Sequence[int], markers: Sequence[str]
     ) -> None:
-        self._markers = markers
-        self._layout, self._name, self._wanted = layout, name, sorted(wanted)
-        self._line = layout.line
-        self._skipped: Counter[str] = Counter()
-        self._first_line: dict[str, int] = {}
+        self._layout, self._name, self._wanted, self._markers = layout, name, [*wanted], markers
+        # The text that is still to be split, and the number of its first line.
+        self._text, self._line = b"", layout.line
+        # For each kind of odd row: how many there were, and the line of the first.
+        self._odd: dict[str, tuple[int, int]] = {}
         self._footer: list[str] = []
 
     def read(self, blocks: Iterator[bytes]) -> Iterator[Records]:
-        """`blocks` is the text after the header, cut anywhere."""
-        text = b""
-        for block, is_last in _with_last_marked(blocks):
-            text += block
-            if is_last:
-                text, self._footer = _split_footer(text.removesuffix(b"\x1a"), self._layout)
-                text += b"\n" if text and not text.endswith(b"\n") else b""
-            columns, lines, used = self._rows(text, is_last)
-            text = text[used:]
-            if len(text) > MAX_ROW_BYTES:
+        """`blocks` is all of the file's text, cut anywhere after the header."""
+        layout = self._layout
+        for block, following in pairwise(chain([next(blocks)[layout.offset :]], blocks, [b""])):
+            self._text += block
+            if 0 < 4 * len(following) < len(block):
+                # A short last block joins the one before it, so that a footer is seen whole.
+                continue
+            if is_last := not following:
+                text, self._footer = _split_footer(self._text.removesuffix(b"\x1a"), layout)
+                self._text = text + b"\n" if text and not text.endswith(b"\n") else text
+            columns, lines = self._rows_at_once(is_last) or self._rows_one_by_one(is_last)
+            if len(self._text) > MAX_ROW_BYTES:
                 raise InputError(
-                    f"{self._place(self._line)} starts a row of more than {MAX_ROW_BYTES >> 20} "
-                    "MB, which is the limit. Look for a quote that is never closed."
+                    f"Line {self._line:,} of {self._name} starts a row of more than "
+                    f"{MAX_ROW_BYTES >> 20} MB, which is the limit. Look for an open quote."
                 )
-            if self._layout.padded:
-                columns = [column.str.strip_chars_start(" ") for column in columns]
-            columns = [
-                unmarked(column, self._layout.names[at], self._markers, retype=False)
-                for at, column in zip(self._wanted, columns, strict=False)
-            ]
             if len(lines):
-                yield Records(columns, lines, is_last)
+                yield Records([*map(self._cleaned, self._wanted, columns)], lines, is_last)
 
     @property
     def notes(self) -> list[str]:
+        """What the pass has skipped."""
         notes = [
-            f"{what} in {self._name}: {count:,}, from line {self._first_line[what]:,}."
-            for what, count in self._skipped.items()
+            f"{kind} in {self._name}: {count:,}, from line {line:,}."
+            for kind, (count, line) in self._odd.items()
         ]
-        return notes + [
-            f"A total or remark at the end of {self._name} was skipped: {excerpt(line)}."
-            for line in self._footer
-        ]
+        skipped = f"A total or remark at the end of {self._name} was skipped"
+        return notes + [f"{skipped}: {excerpt(line)}." for line in self._footer]
 
-    def _rows(self, text: bytes, is_last: bool) -> tuple[list[pl.Series], Ints, int]:
-        """The complete rows at the start of the text, their lines, and the bytes that they take."""
-        shape = None if self._layout.aligned else scan(text, self._layout.separator)
+    def _cleaned(self, position: int, column: pl.Series) -> Column:
+        column = column.str.strip_chars_start(" ") if self._layout.padded else column
+        return unmarked(column, self._layout.names[position], self._markers)
+
+    def _rows_at_once(self, is_last: bool) -> tuple[list[pl.Series], Ints] | None:
+        """Takes the complete rows off the text, if they are all in good form."""
+        layout, text = self._layout, self._text
+        shape = None if layout.aligned else scan(text, layout.separator)
         if (
             shape is None
-            or not len(shape.stops)
+            or shape.blank.all()
             or (is_last and shape.stops[-1] < len(text))
-            or ((shape.fields != len(self._layout.names)) & ~shape.blank).any()
-            or self._repeats_header(text, shape)
+            or ((shape.fields != len(layout.names)) & ~shape.blank).any()
+            or _has_row_starting(layout.header, text, shape)
         ):
-            return self._rows_one_by_one(text, is_last)
-        lines = self._line + np.concatenate([[0], shape.lines[:-1]])
-        self._count("Empty rows skipped", lines[shape.blank])
-        self._count("Rows that span lines", lines[np.diff(shape.lines, prepend=0) > 1])
-        self._line += int(shape.lines[-1])
-        return self._parse(text, shape), lines[~shape.blank], int(shape.stops[-1])
-
-    def _repeats_header(self, text: bytes, shape: Shape) -> bool:
-        header = self._layout.header
-        data = np.frombuffer(text, np.uint8)
-        starts = np.concatenate([[0], shape.stops[:-1]])
-        starts = starts[shape.stops - starts > len(header)]
-        for offset, byte in enumerate(header[:200]):
-            starts = starts[data[starts + offset] == byte]
-            if not len(starts):
-                return False
-        return bool(header)
-
-    def _parse(self, text: bytes, shape: Shape) -> list[pl.Series]:
-        if not self._wanted or shape.blank.all():
-            return []
-        separator, view = self._layout.separator, memoryview(text)
+            return None
         # A header of our own keeps polars from taking the first bytes for a compressed file.
-        letter = "d" if separator == "c" else "c"
-        header = separator.join(f'"{letter}{at}"' for at in range(len(self._layout.names)))
-        bounds = np.concatenate([[0], shape.stops])
-        edges = bounds[np.flatnonzero(np.diff(~shape.blank, prepend=False, append=False))]
-        pieces = [view[start:stop] for start, stop in edges.reshape(-1, 2).tolist()]
+        letter = "d" if layout.separator == "c" else "c"
+        header = layout.separator.join(f'"{letter}{place}"' for place in range(len(layout.names)))
+        changes = np.flatnonzero(np.diff(~shape.blank, prepend=False, append=False))
+        runs = np.append(0, shape.stops)[changes].reshape(-1, 2).tolist()
+        rows = b"".join([f"{header}\n".encode(), *(memoryview(text)[a:b] for a, b in runs)])
         frame = pl.read_csv(
-            b"".join([f"{header}\n".encode(), *pieces]),
-            separator=separator,
-            columns=self._wanted,
-            infer_schema=False,
+            rows, separator=layout.separator, columns=self._wanted, infer_schema=False
         )
         if frame.height != np.count_nonzero(~shape.blank):
             raise RuntimeError(f"polars and the scan disagree on the rows of {self._name}")
-        return frame.get_columns()
+        lines = self._line + np.append(0, shape.lines[:-1])
+        self._count(_EMPTY, lines[shape.blank])
+        self._count(_SPANNING, lines[np.diff(shape.lines, prepend=0) > 1])
+        self._text, self._line = text[shape.stops[-1] :], self._line + int(shape.lines[-1])
+        return frame.get_columns(), lines[~shape.blank]
 
-    def _rows_one_by_one(self, text: bytes, is_last: bool) -> tuple[list[pl.Series], Ints, int]:
+    def _rows_one_by_one(self, is_last: bool) -> tuple[list[pl.Series], Ints]:
         """The slow way, for text that is faulty or that bends the rules."""
-        raw = text.splitlines(keepends=True)
-        if not is_last and raw and not raw[-1].endswith(b"\n"):
-            raw.pop()
-        layout = self._layout
-        decoded = map(bytes.decode, raw)
-        reader = csv.reader(
-            map(without_end_spaces, decoded) if layout.aligned else decoded,
-            delimiter=layout.separator,
-            skipinitialspace=layout.padded or layout.aligned,
-            strict=True,
-        )
+        raw = self._text.splitlines(keepends=True)
+        is_cut = not is_last and not self._text.endswith(b"\n")
+        reader = self._layout.reader(map(bytes.decode, raw[:-1] if is_cut else raw))
         rows, lines, done = [], [], 0
         try:
             for cells in reader:
                 if self._is_data(cells, raw[done], self._line + done, reader.line_num - done):
-                    rows.append([cells[at] or None for at in self._wanted])
+                    rows.append([cells[position] or None for position in self._wanted])
                     lines.append(self._line + done)
                 done = reader.line_num
         except csv.Error as error:
             if is_last or "end of data" not in str(error):
-                raise self._bad_quote(self._line + done, raw[done]) from error
-        self._line += done
+                fault = "a quote that is not closed at the end of its cell"
+                advice = "Close it, and double any quote inside a value."
+                if b'"' not in raw[done]:
+                    fault = f"a cell of more than {csv.field_size_limit():,} characters"
+                    advice = "Shorten it, or name the file's --separator."
+                raise self._refusal(self._line + done, raw[done], fault, advice) from error
+        self._text, self._line = b"".join(raw[done:]), self._line + done
         columns = [pl.Series(column, dtype=pl.String) for column in zip(*rows, strict=True)]
-        return columns, np.array(lines, np.int64), sum(map(len, raw[:done]))
+        return columns, np.array(lines, np.int64)
 
     def _is_data(self, cells: list[str], raw: bytes, line: int, span: int) -> bool:
-        if not "".join(cells).strip(' \t\r\n"'):
-            self._count("Empty rows skipped", [line])
-            return False
-        if raw.rstrip(b"\r\n") == self._layout.header:
-            self._count("Repeats of the header skipped", [line])
+        layout, width = self._layout, len(self._layout.names)
+        is_empty = not "".join(cells).strip(' \t\r\n"')
+        if is_empty or raw.rstrip(b"\r\n") == layout.header:
+            self._count(_EMPTY if is_empty else _REPEATS, [line])
             return False
         if span > 1:
-            self._count("Rows that span lines", [line])
-        width = len(self._layout.names)
-        if len(cells) != width:
-            advice = (
-                "Complete or remove the row; the file may have been cut short."
-                if len(cells) < width
-                else f"Put quotes around values that hold {self._layout.separator!r}."
-            )
-            raise InputError(
-                f"{self._place(line)} has {len(cells):,} field{'s' * (len(cells) != 1)}, but "
-                f"{'the header has' if self._layout.header else '--columns names'} {width:,}: "
-                f"{excerpt(raw.decode().rstrip())}. "
-                + ("Look for a quote that is not closed on that line." if span > 1 else advice)
-            )
-        return True
+            self._count(_SPANNING, [line])
+        if len(cells) == width:
+            return True
+        if span > 1:
+            advice = "Look for a quote that is not closed on that line."
+        elif not layout.header:
+            advice = "Give one name per field, or name the file's --separator."
+        elif len(cells) < width:
+            advice = "Complete or remove the row; the file may have been cut short."
+        else:
+            advice = f"Put quotes around values that hold {layout.separator!r}."
+        named = f"{'the header has' if layout.header else '--columns names'} {width:,}"
+        fault = f"{len(cells):,} field{'s' * (len(cells) != 1)}, but {named}"
+        raise self._refusal(line, raw, fault, advice)
 
-    def _bad_quote(self, line: int, raw: bytes) -> InputError:
-        if b'"' not in raw:
-            return InputError(
-                f"{self._place(line)} has a cell of more than {csv.field_size_limit():,} "
-                "characters. Shorten it, or name the file's --separator."
-            )
-        return InputError(
-            f"{self._place(line)} has a quote that is not closed at the end of its cell: "
-            f"{excerpt(raw.decode().rstrip())}. Close it, and double any quote inside a value."
-        )
+    def _refusal(self, line: int, raw: bytes, fault: str, advice: str) -> InputError:
+        start = excerpt(raw.decode().rstrip())
+        return InputError(f"Line {line:,} of {self._name} has {fault}: {start}. {advice}")
 
-    def _count(self, what: str, lines: Ints | list[int]) -> None:
+    def _count(self, kind: str, lines: Ints | list[int]) -> None:
         if len(lines):
-            self._skipped[what] += len(lines)
-            self._first_line.setdefault(what, int(lines[0]))
-
-    def _place(self, line: int) -> str:
-        return f"Line {line:,} of {self._name}"
+            count, first = self._odd.get(kind, (0, int(lines[0])))
+            self._odd[kind] = count + len(lines), first
 
 
-def _with_last_marked(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """A short last block joins the one before it, so that a footer is seen whole."""
-    held, short = next(blocks, b""), b""
-    for block in blocks:
-        if not short and 4 * len(block) < len(held):
-            short = block
-            continue
-        yield held, False
-        held, short = short + block, b""
-    yield held + short, True
+def _has_row_starting(header: bytes, text: bytes, shape: Shape) -> bool:
+    data, starts = np.frombuffer(text, np.uint8), np.append(0, shape.stops[:-1])
+    starts = starts[shape.stops - starts > len(header)]
+    for offset, byte in enumerate(header[:200]):
+        starts = starts[data[starts + offset] == byte]
+    return bool(header and len(starts))
 
 
 def _split_footer(text: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
     """The end of a file without its footer, and the lines of that footer that hold something."""
     tail = text[-200_000:].splitlines(keepends=True)[len(text) > 200_000 :][-_MOST_FOOTER_LINES:]
+    rows = [_filled_cells(line, layout.separator) for line in tail]
     cut, footer = len(tail), list[str]()
-    for line in reversed(range(len(tail))):
-        cells = _cells(tail[line], layout)
-        if cells is None:
+    while rows and (cells := rows.pop()) is not None:
+        if not cells:
+            continue
+        # A lone sentence is a remark if an empty row parts it from the last row of several cells.
+        above = next((row for row in reversed(rows) if row is None or len(row) != 1), None)
+        is_set_apart = len(cells) == 1 and " " in cells[0] and above == []
+        is_remark = 2 * len(cells) <= len(layout.names) and (
+            is_set_apart or _REMARK.match(cells[0])
+        )
+        if not (is_remark or _is_total(cells, text)):
             break
-        if cells:
-            set_apart = len(cells) == 1 and _is_set_apart(tail[:line], layout)
-            if not (_is_total(cells, text) or _is_remark(cells, set_apart, layout)):
-                break
-            cut = line
-            footer.insert(0, " ".join(cells))
+        cut = len(rows)
+        footer.insert(0, " ".join(cells))
     return (text[: -sum(map(len, tail[cut:]))] if footer else text), footer
 
 
-def _cells(line: bytes, layout: TextLayout) -> list[str] | None:
-    """The line's filled cells, or None if it is not a row by itself."""
-    if line.count(b'"') % 2:
-        return None
+def _filled_cells(line: bytes, separator: str) -> list[str] | None:
+    """None if the line is not a row by itself."""
     try:
-        cells = next(csv.reader([line.decode(errors="replace")], delimiter=layout.separator))
+        cells = next(csv.reader([line.decode(errors="replace")], delimiter=separator))
     except csv.Error:
         return None
-    return [cell.strip() for cell in cells if cell.strip()]
-
-
-def _is_set_apart(above: list[bytes], layout: TextLayout) -> bool:
-    """Whether an empty row lies between here and the last row with several cells."""
-    for line in reversed(above):
-        cells = _cells(line, layout)
-        if cells is None or len(cells) != 1:
-            return cells == []
-    return False
+    return None if line.count(b'"') % 2 else [cell.strip() for cell in cells if cell.strip()]
 
 
 def _is_total(cells: list[str], text: bytes) -> bool:
     """A word such as "Total" that no other row has, followed by nothing but numbers."""
     label, *rest = cells
-    either = (Spelling(decimal="."), Spelling(decimal=","))
-    return (
-        bool(_TOTAL.fullmatch(label))
-        and all(any(spelling.number(cell) is not None for spelling in either) for cell in rest)
-        and text.count(label.encode()) == 1
-    )
-
-
-def _is_remark(cells: list[str], set_apart: bool, layout: TextLayout) -> bool:
-    if 2 * len(cells) > len(layout.names):
-        return False
-    return bool(_REMARK.match(cells[0])) or (set_apart and " " in cells[0])
+    either = Spelling(decimal="")
+    is_labelled = bool(_TOTAL.fullmatch(label)) and text.count(label.encode()) == 1
+    return is_labelled and all(either.is_ambiguous(c) or either.number(c) is not None for c in rest)
 
 
 def scan(text: bytes, separator: str) -> Shape | None:
-    """Measure the rows. None if a quote or a carriage return is where RFC 4180 allows none.
+    """Measures the rows. None if a quote or a carriage return is where RFC 4180 has none.
 
     polars pads short rows and is lenient about quotes, so it gets only text that passes here. Each
     kind of byte becomes a bit mask, 64 bytes to a word, and rows are measured by counting bits.

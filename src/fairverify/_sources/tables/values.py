@@ -17,18 +17,19 @@ if TYPE_CHECKING:
 
 # Every whole number up to this one is a float.
 EXACT_WHOLE = 2**53
-_MISSING_TEXT = frozenset(
-    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
-)
+_MISSING_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _WHOLE = re.compile(r"[+-]?\d{1,300}", re.A)
 # What may stand between thousands, besides whichever of point and comma is not the decimal mark.
 GROUP_MARKS = " '\u00a0\u2009\u202f\u2019"
 OTHER_MARK = {".": ",", ",": "."}
+# By decimal mark, a number with one kind of separator between all its thousands.
 _GROUPED = {
     mark: re.compile(
-        rf"[+-]?[1-9]\d{{0,2}}([{other}{GROUP_MARKS}])\d{{3}}(?:\1\d{{3}})*(?:[{mark}]\d*)?", re.A
+        "^[+-]?[1-9][0-9]{0,2}("
+        + "|".join(f"([{between}][0-9]{{3}})+" for between in other + GROUP_MARKS)
+        + f")([{mark}][0-9]*)?$"
     )
     for mark, other in OTHER_MARK.items()
 }
@@ -59,11 +60,6 @@ class Spelling:
         if isinstance(value, str):
             return value.strip() in _MISSING_TEXT if self.untyped else not value
         return value is None or value != value
-
-    def plain_number(self, text: str) -> str:
-        """The text of a number as Python writes it. Other text comes back stripped."""
-        readings = self._readings(text)
-        return readings.pop() if len(readings) == 1 else text.strip()
 
     def number(self, value: Value | None) -> float | None:
         """The value as a float: NaN if it is missing, and None if it is no number."""
@@ -114,13 +110,14 @@ class Spelling:
         Text matches the same text. Failing that, `True`, `1` and `1.0` match a known number or
         truth value, or the only known text that spells one plainly.
         """
-        texts = {option: place for place, option in enumerate(known) if isinstance(option, str)}
+        texts, numbers = dict[str, int](), dict[float, int]()
         for place, option in enumerate(known):
             if isinstance(option, IntervalText):
                 texts |= dict.fromkeys(option.spellings, place)
-        numbers = {
-            option: place for place, option in enumerate(known) if not isinstance(option, str)
-        }
+            if isinstance(option, str):
+                texts[option] = place
+            else:
+                numbers[option] = place
         spelled = _spelled_numbers(texts)
 
         def position(value: Value | None) -> int | None:
@@ -146,7 +143,7 @@ class Spelling:
             return value
         number = self.number(value)
         if isinstance(value, str) and number is not None and abs(number) >= EXACT_WHOLE:
-            text = self.plain_number(value)
+            (text,) = self._readings(value)
             return int(text) if _WHOLE.fullmatch(text) else number
         return number
 
@@ -158,8 +155,8 @@ class Spelling:
 def _reading(text: str, decimal: str) -> str | None:
     """The number as Python writes it, if the text is one under this decimal mark."""
     text = text.strip().replace("\u2212", "-")
-    if grouped := _GROUPED[decimal].fullmatch(text):
-        text = text.replace(grouped[1], "")
+    if grouped := _GROUPED[decimal].match(text):
+        text = text.replace(grouped[1][0], "")
     if OTHER_MARK[decimal] in text:
         return None
     text = text.replace(decimal, ".")
@@ -217,30 +214,23 @@ def decimal_mark(columns: Sequence["Series"], separator: str) -> str:
     return "." if separator == "," and not shown else ""
 
 
-def plain_floats(texts: "Series", decimal: str) -> Floats:
-    """The texts that are plain numbers under this decimal mark, and NaN for all others."""
+def text_floats(texts: "Series", decimal: str, *, dressed: bool = False) -> Floats:
+    """Reads the texts that are plain numbers under this decimal mark, and gives NaN for others.
+
+    `dressed` also takes spaces around a number, and separators between its thousands.
+    """
     if not decimal:
-        return _agreed(plain_floats(texts, "."), plain_floats(texts, ","), texts)
+        with_point, with_comma = (text_floats(texts, mark, dressed=dressed) for mark in OTHER_MARK)
+        ambiguous = texts.str.contains(AMBIGUOUS).fill_null(False).to_numpy()
+        return np.where(ambiguous, np.nan, np.fmax(with_point, with_comma))
+    if dressed:
+        texts, marks = texts.str.strip_chars(" \t"), OTHER_MARK[decimal] + GROUP_MARKS
+        bare = texts.str.replace_many(list(marks), [""] * len(marks))
+        is_grouped = texts.str.contains(_GROUPED[decimal].pattern).fill_null(False)
+        texts = bare.zip_with(is_grouped, texts)
     if decimal == ",":
         texts = texts.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
     return texts.cast(float, strict=False).to_numpy()
-
-
-def dressed_floats(texts: "Series", decimal: str) -> Floats:
-    """The same for numbers with spaces around them, or with separators between thousands."""
-    if not decimal:
-        return _agreed(dressed_floats(texts, "."), dressed_floats(texts, ","), texts)
-    texts = texts.str.strip_chars(" \t")
-    marks = OTHER_MARK[decimal] + GROUP_MARKS
-    groups = "|".join(f"([{mark}][0-9]{{3}})+" for mark in marks)
-    grouped = texts.str.contains(rf"^[+-]?[1-9][0-9]{{0,2}}({groups})([{decimal}][0-9]*)?$")
-    bare = texts.str.replace_many(list(marks), [""] * len(marks))
-    return plain_floats(bare.zip_with(grouped.fill_null(False), texts), decimal)
-
-
-def _agreed(with_point: Floats, with_comma: Floats, texts: "Series") -> Floats:
-    ambiguous = texts.str.contains(AMBIGUOUS).fill_null(False).to_numpy()
-    return np.where(ambiguous, np.nan, np.fmax(with_point, with_comma))
 
 
 def _marks_shown(column: "Series") -> set[str]:

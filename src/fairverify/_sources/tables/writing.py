@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -15,9 +15,9 @@ import polars as pl
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.variables import Value
-from fairverify._sources.tables.columns import Column, ColumnBatch, encode
-from fairverify._sources.tables.table import Table
-from fairverify._sources.tables.values import EXACT_WHOLE, dressed_floats, excerpt
+from fairverify._sources.tables.columns import Column, encode
+from fairverify._sources.tables.table import Batch, Table
+from fairverify._sources.tables.values import EXACT_WHOLE, excerpt, text_floats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ class Copy:
     """Whole columns of a table, in the arrays that hold them."""
 
     table: Table
-    columns: Mapping[str, Column]
+    columns: dict[str, Column]
 
     @classmethod
     def of(cls, table: Table) -> "Copy":
@@ -53,7 +53,7 @@ class Copy:
 
         arrays = {name: self._typed(name, values) for name, values in self.columns.items()}
         frame = pd.DataFrame({n: pd.Series(a, dtype=a.dtype) for n, a in arrays.items()})
-        original: Any = self.table.original(0)
+        original = self.table.original
         return frame.set_axis(original.columns, axis=1) if hasattr(original, "iloc") else frame
 
     def csv(self) -> bytes:
@@ -81,15 +81,14 @@ class Copy:
 
     @cached_property
     def _texts(self) -> dict[str, pl.Series]:
-        return {name: self._as_text(values) for name, values in self.columns.items()}
+        return {name: self._as_text(name, values) for name, values in self.columns.items()}
 
-    def _as_text(self, values: Column) -> pl.Series:
+    def _as_text(self, name: str, values: Column) -> pl.Series:
         if not isinstance(values, pl.Series) or values.dtype == pl.Boolean:
-            coded, is_short = encode(values), str(values.dtype).lower() == "float32"
-            texts = [
-                v if v is None else str(np.float32(v) if is_short else v) for v in coded.values
-            ]
-            return pl.Series(texts, dtype=pl.String).gather(coded.codes)
+            codes, distinct = encode(values, name)
+            is_short = str(values.dtype).lower() == "float32"
+            texts = [v if v is None else str(np.float32(v) if is_short else v) for v in distinct]
+            return pl.Series(texts, dtype=pl.String).gather(codes)
         if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration, pl.Object):
             raise InputError(f"CSV cannot hold the column {values.name!r}. Remove it first.")
         if self.table.spelling.decimal == "," and _holds_numbers(values, ","):
@@ -105,7 +104,7 @@ class Copy:
             return values
         if self.table.spelling.untyped and not values.str.contains(_CODE).any():
             with suppress(InputError):
-                numbers = ColumnBatch(self.table, 0, self.size, self.columns).numbers(name)
+                numbers = Batch(self.table, 0, self.size, self.columns).numbers(name)
                 present = numbers[~np.isnan(numbers)]
                 spellings = values.filter(~np.isnan(numbers)).n_unique()
                 if spellings == len(np.unique(present)) and (abs(present) < EXACT_WHOLE).all():
@@ -126,7 +125,8 @@ def _joined(parts: list[Column]) -> Column:
 
 def _holds_numbers(texts: pl.Series, decimal: str) -> bool:
     """Whether all of the texts that have a digit are numbers."""
-    return not np.isnan(dressed_floats(texts.filter(texts.str.contains(r"\d")), decimal)).any()
+    with_digits = texts.filter(texts.str.contains(r"\d"))
+    return not np.isnan(text_floats(with_digits, decimal, dressed=True)).any()
 
 
 def spreadsheet_text(rows: Iterable[Iterable[Value | None]]) -> str:
