@@ -95,8 +95,10 @@ class ExtendedTable(Table):
         self._check_order(extra)
 
     def head(self) -> Batch:
-        # Where an extra column is too short, a pass counts the rows for the message.
-        return self._extended(self._base.head()) or list(self.batches([]))[0]
+        if (head := self._extended(self._base.head())) is None:
+            # A whole pass counts the rows, and so ends in the error.
+            *_, head = self.batches([])
+        return head
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         for batch in self._base.batches([name for name in columns if name not in self._extra]):
