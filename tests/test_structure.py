@@ -42,7 +42,7 @@ def test_no_import_cycles():
         }
         for module, path in paths.items()
     }
-    assert "fairverify._api.exact" in imports["fairverify._api.groups"]
+    assert "fairverify._api.exact" in imports["fairverify._api.commands"]
     # Raises CycleError, naming the modules.
     graphlib.TopologicalSorter(imports).prepare()
 

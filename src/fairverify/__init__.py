@@ -7,13 +7,7 @@ command line starts without the heavy libraries.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fairverify._api.alternatives import compare, repair
-from fairverify._api.evidence import check, crosscheck, export
-from fairverify._api.groups import envelope, exact, population, proxies
-from fairverify._api.individuals import individual, probe
-from fairverify._api.people import audit, segments
-from fairverify._api.review import review
-from fairverify._api.training import demo, explain, mitigate
+from fairverify._api.commands import *  # noqa: F403
 from fairverify._errors import FairVerifyError, InputError
 
 if TYPE_CHECKING:
@@ -36,44 +30,16 @@ if TYPE_CHECKING:
     from fairverify._report.report import Report
 
 __version__ = "0.1.0"
-__all__ = [
-    "AuditReport",
-    "Bound",
-    "Check",
-    "Comparison",
-    "Crosscheck",
-    "Demo",
-    "Envelope",
-    "Explanation",
-    "Export",
-    "FairVerifyError",
-    "IndividualResult",
-    "InputError",
-    "Population",
-    "ProbeResult",
-    "ProxyReport",
-    "Repair",
-    "Report",
-    "Review",
-    "SegmentReport",
-    "audit",
-    "check",
-    "compare",
-    "crosscheck",
-    "demo",
-    "envelope",
-    "exact",
-    "explain",
-    "export",
-    "individual",
-    "mitigate",
-    "population",
-    "probe",
-    "proxies",
-    "repair",
-    "review",
-    "segments",
-]
+# ruff: noqa: F405
+__all__ = ["Bound", "FairVerifyError", "InputError"]
+__all__ += ["audit", "demo", "exact", "individual", "probe", "review", "segments"]
+__all__ += ["compare", "proxies", "repair"]
+__all__ += ["check", "crosscheck", "export", "population"]
+__all__ += ["envelope", "explain", "mitigate"]
+# Their results.
+__all__ += ["AuditReport", "Demo", "IndividualResult", "ProbeResult", "Report", "Review"]
+__all__ += ["Comparison", "ProxyReport", "Repair", "SegmentReport"]
+__all__ += ["Check", "Crosscheck", "Envelope", "Explanation", "Export", "Population"]
 
 _MODULES = {
     "AuditReport": "fairverify._analyses.audit.report",

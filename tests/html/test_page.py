@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
 from fairverify._options import Options
-from fairverify._report.rerun import rerun_blocks
+from fairverify._report.files import rerun_blocks
 from tests.support.browser import Page, chromium
 from tests.support.cli import run
 from tests.support.data import DATA, JUSTICIA, adult

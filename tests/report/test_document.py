@@ -23,7 +23,8 @@ from fairverify._report.document import (
     Table,
     Text,
 )
-from fairverify._report.result import Result, write_outputs
+from fairverify._report.files import write_outputs
+from fairverify._report.result import Result
 from tests.support.browser import Page
 
 HOSTILE = "=1+1 <script>[red]x\x1b"

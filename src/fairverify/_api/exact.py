@@ -12,7 +12,6 @@ from fairverify._ir.model import CalledModel, Model
 from fairverify._options import Options
 from fairverify._report.baseline import Baseline
 from fairverify._report.report import Report
-from fairverify._report.result import write_outputs
 
 
 def run(model: object, data: object, options: Options) -> Report:
@@ -21,7 +20,7 @@ def run(model: object, data: object, options: Options) -> Report:
     dataset = load(model, data, options, may_call=True, rebuilds=rebuilds, declares=True)
     _check_trees(dataset.problem.model, dataset.why_called, options)
     analysis = analysis_of(dataset, options, record=bool(options.outputs.certificate))
-    return write_outputs(_reported(analysis, baseline), options)
+    return _reported(analysis, baseline)
 
 
 def _check_trees(model: Model, why_called: str | None, options: Options) -> None:

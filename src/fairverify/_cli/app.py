@@ -87,15 +87,8 @@ app = typer.Typer(
     epilog="Exit codes: 0 holds or done, 1 violated, 2 bad input or trouble with the machine, "
     "3 undecided, 4 our own bug.",
 )
-_GROUPS = {
-    "Judge a model": ("demo", "review", "audit", "exact", "individual", "segments", "probe"),
-    "Explain and fix": ("proxies", "repair", "compare"),
-    "Evidence and PAT": ("check", "population", "export", "crosscheck"),
-    "The paper's methods": ("envelope", "explain", "mitigate"),
-}
-_PANELS = {name: panel for panel, names in _GROUPS.items() for name in names}
-for name in dict.fromkeys([*_PANELS, *COMMANDS]):
-    add_command(app, name, _PANELS.get(name))
+for command in COMMANDS.values():
+    add_command(app, command)
 
 
 def _show_version(wanted: bool) -> None:

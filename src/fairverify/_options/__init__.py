@@ -8,23 +8,11 @@ from typing import Any
 
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._files import read_bytes
-from fairverify._options.commands import (
-    AuditSettings,
-    CompareSettings,
-    CrosscheckSettings,
-    DemoSettings,
-    ExplainSettings,
-    ExportSettings,
-    IndividualSettings,
-    MitigateSettings,
-    PopulationFileSettings,
-    ProbeSettings,
-    RepairSettings,
-    ReviewSettings,
-    SegmentsSettings,
-)
-from fairverify._options.kinds import FILE, Class, Option, PathLike, flag, listed
-from fairverify._options.question import OPPOSITES, Question
+from fairverify._options import commands
+from fairverify._options.commands import ProbeSettings
+from fairverify._options.declaring import Group, Option
+from fairverify._options.kinds import FILE, Class, PathLike, flag, listed
+from fairverify._options.question import DIRECTIONS, OPPOSITES, Question
 from fairverify._options.shared import (
     Budget,
     DecisionOptions,
@@ -34,22 +22,8 @@ from fairverify._options.shared import (
 )
 from fairverify._outputs import require_room
 
-__all__ = [
-    "Budget",
-    "Class",
-    "ExplainSettings",
-    "IndividualSettings",
-    "Options",
-    "PathLike",
-    "ProbeSettings",
-    "Question",
-    "ReadingOptions",
-    "declarations",
-    "flag",
-    "names_in",
-]
+__all__ = ["Budget", "Options", "PathLike", "ProbeSettings", "Question", "ReadingOptions", "flag"]
 
-_SHARED = ("decisions", "question", "population", "outputs", "budget", "reading")
 _CONFIG_VERSIONS = (1,)
 # Options that exclude each other, so that a flag for one overrides a config file's other.
 _RIVALS = (
@@ -69,23 +43,27 @@ class Options:
     reading: ReadingOptions = field(default_factory=ReadingOptions)
 
     # A command's own settings go by its name. They hide shared options of the same names.
-    audit: AuditSettings = field(default_factory=AuditSettings)
-    individual: IndividualSettings = field(default_factory=IndividualSettings)
-    segments: SegmentsSettings = field(default_factory=SegmentsSettings)
-    probe: ProbeSettings = field(default_factory=ProbeSettings)
-    export: ExportSettings = field(default_factory=ExportSettings)
-    crosscheck: CrosscheckSettings = field(default_factory=CrosscheckSettings)
-    explain: ExplainSettings = field(default_factory=ExplainSettings)
-    mitigate: MitigateSettings = field(default_factory=MitigateSettings)
-    repair: RepairSettings = field(default_factory=RepairSettings)
-    compare: CompareSettings = field(default_factory=CompareSettings)
-    review: ReviewSettings = field(default_factory=ReviewSettings)
-    demo: DemoSettings = field(default_factory=DemoSettings)
+    audit: commands.AuditSettings = field(default_factory=commands.AuditSettings)
+    individual: commands.IndividualSettings = field(default_factory=commands.IndividualSettings)
+    segments: commands.SegmentsSettings = field(default_factory=commands.SegmentsSettings)
+    probe: commands.ProbeSettings = field(default_factory=commands.ProbeSettings)
+    export: commands.ExportSettings = field(default_factory=commands.ExportSettings)
+    crosscheck: commands.CrosscheckSettings = field(default_factory=commands.CrosscheckSettings)
+    explain: commands.ExplainSettings = field(default_factory=commands.ExplainSettings)
+    mitigate: commands.MitigateSettings = field(default_factory=commands.MitigateSettings)
+    repair: commands.RepairSettings = field(default_factory=commands.RepairSettings)
+    compare: commands.CompareSettings = field(default_factory=commands.CompareSettings)
+    review: commands.ReviewSettings = field(default_factory=commands.ReviewSettings)
+    demo: commands.DemoSettings = field(default_factory=commands.DemoSettings)
     # Those of `population`, whose name a shared group has.
-    population_file: PopulationFileSettings = field(default_factory=PopulationFileSettings)
+    population_file: commands.PopulationSettings = field(
+        default_factory=commands.PopulationSettings
+    )
 
     # The options that the caller or the config file set, as they were written.
     given: Mapping[str, Any] = field(default_factory=dict)
+    # Those of them that the caller set.
+    keywords: Mapping[str, Any] = field(default_factory=dict)
     # For the report: which of the config file's keys played no part.
     notes: tuple[str, ...] = ()
     # The command that was called and its positional arguments, by which a page can repeat it.
@@ -100,12 +78,12 @@ class Options:
         return replace(budget, risk=budget.risk / runs, time_limit=budget.time_limit / runs)
 
     def require_room(self) -> None:
-        """Stops if a file that is to be written would replace one that the user needs."""
-        kinds = {name: option.kind for name, option in declarations(self.command).items()}
+        """Stop if a file that is to be written would replace one that the user needs."""
+        declared = declarations(self.command)
         written = {
             flag(name): (path, is_ours)
             for name, path in self.given.items()
-            if (is_ours := kinds[name].is_ours)
+            if (is_ours := declared[name].is_ours)
         }
         require_room(written, self.input_files, force=self.outputs.force)
 
@@ -132,80 +110,66 @@ class Options:
 
     @classmethod
     def of(
-        cls,
-        keywords: Mapping[str, Any],
-        command: str = "exact",
-        unaffected_by: Collection[str] = (),
-        *,
-        in_review: bool = False,
+        cls, keywords: Mapping[str, Any], command: str = "exact", *, in_review: bool = False
     ) -> "Options":
-        """Check a command's keywords. None is the same as left out, and yields to `config`.
-
-        A part of the config's question that is not among the keywords is refused, unless the
-        command's answer is `unaffected_by` it. A part of a review takes no files from the config.
-        """
-        places = _places(command)
-        given = {name: _plain(value) for name, value in keywords.items() if value is not None}
-        notes: tuple[str, ...] = ()
-        if "config" in given:
-            overridden = set().union(*(rivals for rivals in _RIVALS if rivals & given.keys()))
-            stored = _read_config(FILE.check("--config", given["config"]), command, in_review)
-            overridden |= {*names_in(Outputs), "out"} & {*keywords} if in_review else set()
-            stored = {name: value for name, value in stored.items() if name not in overridden}
-            given = {name: value for name, value in stored.items() if name in keywords} | given
-            unused = {name: value for name, value in stored.items() if name not in keywords}
-            # Which class is good says all that a direction could.
-            settled = ("lower_is_better", "higher_is_better") if "positive" in given else ()
-            _refuse_dropping(unused, command, {*unaffected_by, *settled})
-            if unused:
-                keys = listing([name.replace("_", "-") for name in unused])
-                notes = (f"Only other commands use the config's {keys}.",)
-        checked: dict[str, dict[str, Any]] = {}
-        for name, value in given.items():
-            group, option = places[name]
-            checked.setdefault(group, {})[name] = option.kind.check(flag(name), value)
-        groups = {name: _GROUPS[name](**own) for name, own in checked.items()}
-        return cls(**groups, given=given, notes=notes, command=command)
+        """Check a command's keywords. None is the same as left out, and yields to `config`."""
+        stated = {name: _plain(value) for name, value in keywords.items() if value is not None}
+        stored, notes = _from_config(stated, command, in_review) if "config" in stated else ({}, ())
+        given, declared = stored | stated, declarations(command)
+        checked = {name: declared[name].checked(name, value) for name, value in given.items()}
+        groups = {}
+        for place, group in _GROUPS.items():
+            if place in _SHARED or group is SETTINGS[command]:
+                names = (name for name in given if issubclass(group, declared[name].origin))
+                groups[place] = group(**{name: checked[name] for name in names})
+        return cls(**groups, given=given, keywords=stated, notes=notes, command=command)
 
 
-_GROUPS: dict[str, Any] = {
-    each.name: each.type for each in fields(Options) if is_dataclass(each.type)
+_GROUPS: dict[str, Any] = {one.name: one.type for one in fields(Options) if is_dataclass(one.type)}
+_SHARED = ("question", "decisions", "population", "outputs", "budget", "reading")
+SETTINGS: dict[str, type[commands.Settings]] = {
+    group.__name__.removesuffix("Settings").lower(): group
+    for group in commands.Settings.__subclasses__()
 }
-_COMMANDS = {*_GROUPS, "exact", "proxies", "envelope"} - {*_SHARED} | {"population"}
-
-
-def _places(command: str) -> dict[str, tuple[str, Option]]:
-    settings = "population_file" if command == "population" else command
-    return {
-        each.name: (group, each.metadata["option"])
-        # Named twice: early for its place in `--help`, and last so that it hides shared options.
-        for group in (*_SHARED[:2], settings, *_SHARED[2:], settings)
-        if group in _GROUPS
-        for each in fields(_GROUPS[group])
-    }
 
 
 def declarations(command: str) -> dict[str, Option]:
-    """The options that a command's signature may name."""
-    return {name: option for name, (_, option) in _places(command).items()}
+    """List all shared options, and the command's own, which hide those of the same names."""
+    groups: list[type[Group]] = [*(_GROUPS[place] for place in _SHARED), SETTINGS[command]]
+    declared = (item for group in groups for item in group.declared.items())
+    return {name: option for name, option in declared if not option.is_positional}
 
 
-def names_in(*groups: Any) -> list[str]:
-    return [each.name for group in groups for each in fields(group)]
+def _from_config(
+    stated: Mapping[str, Any], command: str, in_review: bool
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Give the config's keys that the command takes, and a note on those that it does not.
 
-
-def _refuse_dropping(unused: Mapping[str, Any], command: str, harmless: Collection[str]) -> None:
-    for name in names_in(Question):
-        if unused.get(name, []) not in ([], False) and name not in harmless:
-            key = name.replace("_", "-")
+    Another part of the question is refused, unless it cannot change the answer. A part of a review
+    takes no files from the config.
+    """
+    settings = SETTINGS[command]
+    taken = {name for name, option in settings.declared.items() if not option.is_positional}
+    overridden = set().union(*(rivals for rivals in _RIVALS if rivals & stated.keys()))
+    overridden |= {*Outputs.declared, "out"} & taken if in_review else set()
+    stored = _read_config(FILE.check("--config", stated["config"]), command, in_review)
+    stored = {name: value for name, value in stored.items() if name not in overridden}
+    used = {name: value for name, value in stored.items() if name in taken}
+    # Which class is good says all that a direction could.
+    settled = DIRECTIONS if "positive" in {*used, *stated} else ()
+    harmless = {*taken, *settings.unaffected_by, *settled}
+    for name in Question.declared:
+        if stored.get(name, []) not in ([], False) and name not in harmless:
             advice = (
                 "Name the favourable class with --positive" if "better" in name else "Remove it"
             )
             raise InputError(
-                f"`{command}` cannot honour the config's {key}, and would answer another question "
-                f"without it. {advice}, or move it into a table for the command that it is meant "
-                "for, such as [audit]."
+                f"`{command}` cannot honour the config's {flag(name)[2:]}, and would answer "
+                f"another question without it. {advice}, or move it into a table for the command "
+                "that it is meant for, such as [audit]."
             )
+    unused = listing(flag(name)[2:] for name in stored if name not in taken)
+    return used, (f"Only other commands use the config's {unused}.",) if unused else ()
 
 
 def _plain(value: Any) -> Any:
@@ -220,12 +184,16 @@ def _plain(value: Any) -> Any:
 
 
 def _read_config(path: PathLike, command: str, in_review: bool) -> dict[str, Any]:
-    """Reads the keys for all commands, overridden by those in this command's own table."""
+    """Read the keys for all commands, overridden by those in this command's own table."""
     name, own = Path(path).name, declarations(command)
-    known = {key: option for group in _GROUPS for key, option in declarations(group).items()} | own
+    known = {key: option for other in SETTINGS for key, option in declarations(other).items()} | own
     allowed = [key.replace("_", "-") for key in known if known[key].may_be_in_config]
     options: dict[str, Any] = {}
-    for written, value in _for_command(_config_table(path, own), command, in_review).items():
+    table = _config_table(path, own)
+    tables = {key: part for key, part in table.items() if key in SETTINGS and type(part) is dict}
+    common = {key: value for key, value in table.items() if key not in tables}
+    common |= tables.get("review", {}) if in_review else {}
+    for written, value in (common | tables.get(command, {})).items():
         key = written.replace("-", "_")
         if key not in known:
             raise InputError(f"Unknown key {written!r} in {name!r}. {suggestion(written, allowed)}")
@@ -244,14 +212,8 @@ def _read_config(path: PathLike, command: str, in_review: bool) -> dict[str, Any
     return options
 
 
-def _for_command(table: Mapping[str, Any], command: str, in_review: bool) -> dict[str, Any]:
-    tables = {key: part for key, part in table.items() if key in _COMMANDS and type(part) is dict}
-    common = {key: value for key, value in table.items() if key not in tables}
-    return common | (tables.get("review", {}) if in_review else {}) | tables.get(command, {})
-
-
 def _config_table(path: PathLike, known: Collection[str]) -> dict[str, Any]:
-    """A whole TOML file, or its `[tool.fairverify]` table."""
+    """Read a whole TOML file, or its `[tool.fairverify]` table."""
     name, content = Path(path).name, read_bytes(path, "config file")
     try:
         # Decimals stay text, so that a limit keeps every digit.

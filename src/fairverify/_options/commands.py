@@ -1,247 +1,304 @@
-"""The options that belong to one command. They hide shared options of the same names."""
-
-# ruff: noqa: RUF009
+"""What each command takes: its arguments, the groups of shared options, and options of its own."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
-from typing import Any
 
-from fairverify._options.kinds import (
-    FILE,
-    MODELS,
-    NAMES,
-    NAMES_OR_MAPPING,
-    OUT,
-    PAIRS_TABLE,
-    POPULATION_FILE,
-    REPAIRED_MODEL,
-    RULE_LIST,
-    SWITCH,
-    TEXT,
-    Class,
-    Exact,
-    PathLike,
-    count,
-    number,
-    one_of,
-    option,
-    share,
-    some_of,
-)
+from fairverify._options import kinds
+from fairverify._options import question as asked
+from fairverify._options import shared as groups
+from fairverify._options.declaring import Group, argument, option, shared
 from fairverify._options.shared import (
-    FORMATS,
     in_decisions,
     in_model,
     in_output,
     in_population,
+    in_question,
+    in_rules,
     in_search,
     in_table,
     in_verdict,
 )
+from fairverify._outputs import MARK, holding, is_sealed
 
 PARTS = ("audit", "exact", "individual", "segments", "proxies", "repair")
-in_question = partial(option, panel="The question")
-in_rules = partial(option, panel="Rules")
+_MODEL = "A skops, pickle, XGBoost, LightGBM, CatBoost, ONNX or JSON file, or an MLflow folder."
+_TABLE = "A CSV, TSV, Parquet, xlsx, Stata, SAS or SPSS file, or - for standard input."
+_PEOPLE = f"{_TABLE} A .toml file declares a population instead."
+_CUT_OFF = "A score of at least this is favourable; with --lower-is-better, at most this."
+_REFERENCE = "Compare with this group, as in sex=Male. Repeatable. Default: the most favoured."
+# The seal of a population file or an export begins with the same words, and then a full stop.
+_IS_REPAIRED = holding(rf"{MARK}(?!\.)")
 
 
-@dataclass(frozen=True)
-class AuditSettings:
-    sweep: bool = in_decisions(SWITCH, "", "Also show the result at every cut-off.", False)
-    control: tuple[str, ...] = in_decisions(
-        NAMES, "COLUMN", "For --amounts: hold this column or its bands level. Repeatable.", ()
+class Settings(Group):
+    """The last base of a command's class, whose name is the command's with `Settings` after it.
+
+    The base with the positional arguments comes just before it, so that they are the first fields.
+    """
+
+    # The parts of a config's question that the command lacks, and that cannot change its answer.
+    unaffected_by = tuple[str, ...]()
+
+
+class _OnTable(Group):
+    data: object = argument("DATA", _TABLE)
+
+
+class _OnCertificate(Group):
+    certificate: object = argument("CERTIFICATE", "A file from `exact --certificate`.")
+    model: object = argument("MODEL", _MODEL)
+    data: object = argument("DATA", _PEOPLE)
+
+
+class _OnDecisions(groups.ReadingOptions, groups.Pages, asked.Outcome, _OnTable):
+    seed: kinds.Count = shared("Seed for a model that decides at random. Default: 0.")
+
+
+class _Positional(Group):
+    model: object = argument("MODEL", _MODEL)
+    data: object = argument("DATA", _TABLE)
+
+
+class _OnModel(groups.ReadingOptions, groups.Configured, asked.Outcome, _Positional):
+    pass
+
+
+class ExactSettings(
+    groups.Budget,
+    groups.Outputs,
+    groups.PopulationOptions,
+    asked.Limited,
+    asked.Compared,
+    _OnModel,
+    Settings,
+):
+    unaffected_by = ("confidence",)
+    data: object = argument("DATA", _PEOPLE)
+
+
+class AuditSettings(groups.DecisionOptions, asked.Audited, _OnDecisions, Settings):
+    sensitive: kinds.NamesOrMapping = shared(
+        "A column, a one-hot prefix, or bands such as age:25,62. Repeat to compare by each, and "
+        "by all together."
     )
-    max_gap: Fraction | None = in_verdict(
-        share("0", "1e100"),
-        "GAP",
+    label: kinds.Column = shared("True outcomes, for error rates, AUC and calibration.")
+    threshold: kinds.MaybeExact = shared(_CUT_OFF)
+    within: kinds.Names = shared()
+    reference: kinds.NamesOrMapping = shared(_REFERENCE)
+    metric: kinds.Choices = shared(
+        "Repeat to choose what decides, from the metrics of `exact` and the ratios of error "
+        "rates, such as false_negative_ratio. Default: reference_ratio."
+    )
+    baseline: kinds.File = shared("An earlier audit's JSON: fail only on what is clearly worse.")
+    sweep: kinds.Switch = in_decisions("Also show the result at every cut-off.")
+    control: kinds.Names = in_decisions("For --amounts: hold this column or its bands level.")
+    max_gap: kinds.MaybeExact = in_verdict(  # type: ignore[assignment]
         "The largest gap that holds, which then decides too. Default: 0.1; for --amounts, 0.3 of "
         "their standard deviation.",
+        "GAP",
+        allowed=("0", "1e100"),
     )
-    law_144: bool = in_output(SWITCH, "", "Put the tables of Local Law 144 on the page.", False)
+    law_144: kinds.Switch = in_output("Put the tables of Local Law 144 on the page.")
 
 
-@dataclass(frozen=True)
-class IndividualSettings:
-    assume: tuple[str, ...] = in_question(
-        NAMES, "EXPR", "Only inputs that satisfy this, such as 'a + b <= 1'.", ()
+class IndividualSettings(groups.Budget, groups.Pages, asked.Weighed, _OnModel, Settings):
+    unaffected_by = (*asked.LIMITS, "unknown")
+    data: object = argument("DATA", f"{_PEOPLE} Default: all valid inputs.", is_required=False)
+    assume: kinds.Names = in_question("Only inputs that satisfy this, as 'a + b <= 1'.", "EXPR")
+    similar: kinds.NamesOrMapping = in_question(
+        "Let a column differ by up to so much, or by 'any'.", "COLUMN=DELTA"
     )
-    similar: tuple[str, ...] | Mapping[str, Exact] = in_question(
-        NAMES_OR_MAPPING, "COLUMN=DELTA", "Let a column differ by up to so much, or by 'any'.", ()
+    refused: kinds.NamesOrMapping = in_question("One-way: only refusals in this group, as sex=F.")
+    accepted: kinds.NamesOrMapping = in_question("One-way: only acceptances in this group.")
+    margin: kinds.Exact = in_question(
+        "Only flips with both raw scores this far from the cut-off.", "G", Fraction(), ("0", "1e30")
     )
-    refused: tuple[str, ...] | Mapping[str, Class] = in_question(
-        NAMES_OR_MAPPING, "GROUP", "One-way: only refusals in this group, such as sex=Female.", ()
-    )
-    accepted: tuple[str, ...] | Mapping[str, Class] = in_question(
-        NAMES_OR_MAPPING, "GROUP", "One-way: only acceptances in this group.", ()
-    )
-    margin: Fraction = in_question(
-        share("0", "1e30"),
-        "G",
-        "Only flips with both raw scores this far from the cut-off.",
-        Fraction(),
-    )
-    no_missing: bool = in_question(SWITCH, "", "No input is missing.", False)
-    dropped_level: tuple[str, ...] = in_question(
-        NAMES, "BLOCK", "This one-hot block can be all 0, though no row is.", ()
-    )
-    witnesses: int = in_question(
-        count(1),
-        "N",
-        "Show this many real rows, in files too. Default: {default}, in the terminal.",
-        3,
-    )
-    no_row_search: bool = in_question(
-        SWITCH, "", "Decide without the table's rows; still count them.", False
-    )
+    no_missing: kinds.Switch = in_question("No input is missing.")
+    dropped_level: kinds.Names = in_question("This one-hot block can be all 0.", "BLOCK")
+    witnesses: kinds.Count = in_question("Real rows to show. If given, files do too.", default=3)
+    no_row_search: kinds.Switch = in_question("Decide without the table's rows; still count them.")
 
 
-@dataclass(frozen=True)
-class SegmentsSettings:
-    by: tuple[str, ...] = in_search(
-        NAMES, "COLUMN", "Make segments of this column. Repeatable. Default: every other one.", ()
+class _Segmenting(asked.Audited):
+    by: kinds.Names = in_search("Make segments of this column. Repeatable. Default: all others.")
+    depth: kinds.Count = in_search("The most conditions in a segment.", default=3, allowed=(1, 8))
+    jobs: kinds.MaybeCount = shared()
+
+
+class SegmentsSettings(groups.Decided, _Segmenting, _OnDecisions, Settings):
+    sensitive: kinds.NamesOrMapping = shared(
+        "Look for a broken limit by this attribute. Repeatable. Without it, look for errors."
     )
-    depth: int = in_search(count(1, 8), "N", "The most conditions. Default: {default}.", 3)
-    bins: int = in_search(count(2, 100), "N", "Quantile bins of a number. Default: {default}.", 8)
-    show: int = in_output(count(1, 100), "N", "The most segments to list. Default: {default}.", 10)
+    threshold: kinds.MaybeExact = shared(_CUT_OFF)
+    reference: kinds.NamesOrMapping = shared(_REFERENCE)
+    metric: kinds.Choices = shared("Only reference_ratio can be searched.")
+    max_gap: kinds.Exact = shared("How far an error rate may exceed the table's. Default: 0.")
+    min_group_size: kinds.MaybeCount = shared("What each group needs in a segment. Default: 30.")
+    time_limit: kinds.Seconds = shared("Refuse or stop a search that takes longer. Default: 60.")
+    weight: kinds.Column = shared("Refused. Give numbers of people as --count.")
+    group_shares: kinds.Lists = shared("Refused, since segments counts whole people.")
+    bins: kinds.Count = in_search("Quantile bins of a number.", default=8, allowed=(2, 100))
+    show: kinds.Count = in_output("The most segments to list.", default=10, allowed=(1, 100))
 
 
-@dataclass(frozen=True)
-class ReviewSettings(SegmentsSettings):
-    skip: tuple[str, ...] = option(
-        some_of(PARTS), "PART", "Leave this part out of the review and its verdict. Repeatable.", ()
-    )
-    out: PathLike | None = option(REPAIRED_MODEL, "FILE", "Write the repaired model, if any.")
+class ReviewSettings(groups.Pages, _Segmenting, _OnModel, Settings):
+    metric: kinds.Choices = shared("Repeat to choose what decides. Default: each part's own.")
+    confidence: kinds.Chance = shared("For each of audit and segments. Default: 0.95.")
+    time_limit: kinds.Seconds = shared("For each part's search. Default: each part's own.")
+    seed: kinds.Count = shared()
+    skip: kinds.Choices = option("Leave this part out. Repeatable.", "PART", allowed=PARTS)
+    out: kinds.Out = option("Write the repaired model, if any.", is_ours=_IS_REPAIRED)
 
 
-@dataclass(frozen=True)
-class ProbeSettings:
-    method: str = in_search(
-        one_of(("symbolic", "random")),
-        "NAME",
+class ProbeSettings(groups.Pages, _OnModel, Settings):
+    unaffected_by = (*asked.LIMITS, "weight", "count")
+    label: kinds.Column = shared("A column that is not an input.")
+    seed: kinds.Count = shared()
+    method: kinds.Choice = in_search(
         "symbolic (default) finds the most; random estimates the share.",
-        "symbolic",
+        default="symbolic",
+        allowed=("symbolic", "random"),
     )
-    budget: int = in_search(
-        count(1, 1_000_000), "N", "Distinct inputs to try. Default: {default}.", 1000
-    )
-    time_limit: float = in_search(
-        number(0), "SECONDS", "Stop before the budget is spent. Default: no limit.", math.inf
-    )
-    directed: bool = in_search(SWITCH, "", "Search around each find. Default: on.", True)
-    undirected: bool = in_search(SWITCH, "", "Explore the model's other paths. Default: on.", True)
-    samples: int = in_search(
-        count(10, 100_000), "N", "Model calls per local surrogate. Default: {default}.", 100
-    )
-    categorical: tuple[str, ...] = in_table(
-        NAMES, "COLUMN", "Its numbers are codes: try only those in the table. Repeatable.", ()
-    )
-    witnesses: PathLike | None = in_output(PAIRS_TABLE, "FILE", "Write every pair as CSV.")
-
-
-@dataclass(frozen=True)
-class ExportSettings:
-    format: str | None = option(
-        one_of(FORMATS), "NAME", "pcsp for PAT, prism, or smtlib. Required."
-    )
-    out: PathLike | None = option(OUT, "DIR", "The folder to write to. Required.")
-    envelope: bool = option(
-        SWITCH, "", "One model for all groups, with sensitive tests left open.", False
+    budget: kinds.Count = in_search("Distinct inputs to try.", default=1000, allowed=(1, 10**6))
+    time_limit: kinds.Seconds = in_search("Stop before the budget is spent.", default=math.inf)
+    directed: kinds.Switch = in_search("Search around each find. Default: on.", default=True)
+    undirected: kinds.Switch = in_search("Explore the other paths. Default: on.", default=True)
+    samples: kinds.Count = in_search("Calls per local surrogate.", default=100, allowed=(10, 10**5))
+    categorical: kinds.Names = in_table("Its numbers are codes: try only those in the table.")
+    witnesses: kinds.File = in_output(
+        "Write every pair as CSV.", is_ours=holding(r"\A\W*_*witness\W+_*side\W+_*decision\W")
     )
 
 
-@dataclass(frozen=True)
-class PopulationFileSettings:
-    out: PathLike | None = option(POPULATION_FILE, "FILE", "The .toml file to write. Required.")
-    bins: int | None = in_population(
-        count(2), "N", "Merge each numeric column into about this many values. Default: 1,000."
-    )
-    min_rows: int = in_population(
-        count(1),
-        "N",
-        "List only values and groups that at least this many rows have; 1 keeps every value. "
-        "Default: {default}.",
-        5,
+class ProxiesSettings(groups.Budget, groups.Pages, asked.Scored, asked.Sampled, _OnModel, Settings):
+    unaffected_by = ("metric", "max_gap", "min_ratio", "cross", "no_cross")
+    min_group_size: kinds.MaybeCount = shared("Leave out groups and values with fewer rows.")
+    reference: kinds.NamesOrMapping = shared("Explain the gap to this group, as in sex=Male.")
+    confidence: kinds.Chance = shared("For each column's interval. Default: 0.95.")
+    population: kinds.Choices = shared(
+        "observed (the default with --reference, --group-shares or a called model), or independent."
     )
 
 
-@dataclass(frozen=True)
-class CrosscheckSettings:
-    pat: PathLike | None = option(
-        FILE, "PATH", "First run your own PAT3.Console.exe, under mono if need be."
+class RepairSettings(groups.Pages, asked.Limited, asked.Sampled, _OnModel, Settings):
+    label: kinds.Column = shared("True outcomes, for the bad rate and accuracy. Required.")
+    metric: kinds.Choices = shared(
+        "disparate_impact (default), reference_ratio (default with --reference), "
+        "statistical_parity, equal_opportunity or equalized_odds. Repeat to meet several."
     )
-    time_limit: float = option(
-        number(0), "SECONDS", "PAT's time for each model. Default: {default}.", 60
+    confidence: kinds.Chance = shared(
+        "How sure it must be that the repair meets the limit on new rows; 0 holds no rows out, "
+        "and meets it on the table itself. Default: 0.95."
+    )
+    estimate: kinds.Choice = shared()
+    jobs: kinds.MaybeCount = shared()
+    seed: kinds.Count = shared("Seed for choosing the held-out rows. Default: 0.")
+    out: kinds.Out = option(
+        "The repaired model. Its ending names the format.", is_ours=_IS_REPAIRED, is_required=True
+    )
+    keep_selected: kinds.Exact = in_verdict(
+        "Keep the share approved this near the original's, at the least bad rate. 1 frees it, and "
+        "goes by accuracy.",
+        default=Fraction(1, 200),
+    )
+    held_out: kinds.Exact = in_verdict("The share of rows that confirm.", default=Fraction(1, 2))
+    allow_disparate_treatment: kinds.Switch = option("Repair a model that reads the attribute.")
+    no_monotone: kinds.Switch = in_model("Keep only the orders and signs that the model stores.")
+    time_limit: kinds.MaybeSeconds = in_search("Default: 20 for a single tree, else no limit.")
+
+
+class CompareSettings(asked.Scored, asked.Sampled, _OnDecisions, Settings):
+    unaffected_by = ("min_ratio",)
+    label: kinds.Column = shared("True outcomes, by which the bad rate is measured. Required.")
+    threshold: kinds.MaybeExact = shared("The champion's cut-off. Challengers approve as many.")
+    estimate: kinds.Choice = shared()
+    model: kinds.Models = in_decisions("A model to compare. Repeatable.")
+    scores: kinds.Names = in_decisions("Or a model's scores. Repeatable.")
+    champion: kinds.Text = in_decisions("The file or column in use. Default: the first.", "NAME")
+    max_loss: kinds.Exact = in_verdict(
+        "The relative rise in the bad rate that is comparable.",
+        "RISE",
+        Fraction(1, 20),
+        ("0", "100"),
     )
 
 
-@dataclass(frozen=True)
-class ExplainSettings:
-    out: PathLike | None = option(RULE_LIST, "FILE", "Where to write the rule list.")
-    max_rules: int = in_rules(count(1), "N", "The most rules. Default: {default}.", 100)
-    theta: Fraction | None = in_rules(share(), "GAIN", "Fix the least information gain of a test.")
-    phi: Fraction | None = in_rules(share(), "QUALITY", "Fix the least quality of a leaf.")
-    psi: Fraction | None = in_rules(
-        share("0.001"), "SHARE", "Fix the class share that one vote stands for."
+class CheckSettings(groups.Trusting, _OnCertificate, Settings):
+    pass
+
+
+class PopulationSettings(
+    groups.TableReading, groups.Configured, asked.Grouped, asked.Roles, _OnTable, Settings
+):
+    unaffected_by = (*asked.LIMITS, *asked.OUTCOME)
+    label_positive: kinds.Values = shared()
+    no_one_hot: kinds.Names = shared()
+    population: kinds.Choices = shared("independent (the default) or network.")
+    features: kinds.NamesWithCommas = shared("Write only these, the attributes and the label.")
+    out: kinds.Out = option("The .toml file to write. Required.", is_ours=is_sealed)
+    bins: kinds.MaybeCount = in_population(
+        "Merge each numeric column into about this many values. Default: 1,000.", allowed=(2,)
     )
-    k: int | None = in_rules(count(1), "N", "Fix the rules per signature.")
-    particles: int = in_rules(count(1), "N", "The swarm's size. Default: {default}.", 40)
-    generations: int = in_rules(count(1), "N", "The swarm's steps. Default: {default}.", 30)
+    min_rows: kinds.Count = in_population(
+        "List only values and groups that this many rows have; 1 keeps every value.", default=5
+    )
 
 
-@dataclass(frozen=True)
-class MitigateSettings:
-    method: str | None = option(
-        one_of(("recalibration", "augmentation")),
-        "NAME",
+class ExportSettings(groups.Searching, groups.PopulationOptions, asked.Grouped, _OnModel, Settings):
+    unaffected_by = asked.LIMITS
+    data: object = argument("DATA", _PEOPLE)
+    format: kinds.MaybeChoice = option("pcsp, prism or smtlib. Required.", allowed=groups.FORMATS)
+    out: kinds.Out = option("The folder to write to. Required.", "DIR")
+    envelope: kinds.Switch = option("One model for all groups, with sensitive tests left open.")
+
+
+class CrosscheckSettings(Settings):
+    folder: object = argument("DIR", "A PCSP# export, with NAME.out beside each NAME.pcsp.")
+    pat: kinds.File = option("First run your own PAT3.Console.exe, under mono if need be.", "PATH")
+    time_limit: kinds.Seconds = option("PAT's time for each model.", default=60)
+
+
+class EnvelopeSettings(asked.Grouped, _OnModel, Settings):
+    unaffected_by = asked.LIMITS
+    population: kinds.Choices = shared("per-split, or independent (the default for an ensemble).")
+    time_limit: kinds.Seconds = shared()
+
+
+class ExplainSettings(_OnModel, Settings):
+    unaffected_by = (*asked.LIMITS, "group_shares", "unknown")
+    model: object = argument("MODEL", "A scikit-learn forest or bagged trees, as a skops file.")
+    sensitive: kinds.NamesOrMapping = shared("Taken so that other commands' options carry over.")
+    label: kinds.Column = shared("True outcomes, by which the trees are weighted.")
+    seed: kinds.Count = shared()
+    # A rule list that was written by hand has no forest behind it.
+    out: kinds.Out = option(
+        "Where to write the rule list.",
+        is_ours=holding(r'\A{\s*"format": "fairverify-rules".*"about": {"forest"'),
+        is_required=True,
+    )
+    max_rules: kinds.Count = in_rules("The most rules.", default=100)
+    theta: kinds.MaybeExact = in_rules("Fix the least information gain of a test.", "GAIN")
+    phi: kinds.MaybeExact = in_rules("Fix the least quality of a leaf.", "QUALITY")
+    psi: kinds.MaybeExact = in_rules("Fix the class share of one vote.", allowed=("0.001", "1"))
+    k: kinds.MaybeCount = in_rules("Fix the rules per signature.")
+    particles: kinds.Count = in_rules("The swarm's size.", default=40)
+    generations: kinds.Count = in_rules("The swarm's steps.", default=30)
+
+
+class MitigateSettings(groups.TableReading, asked.Roles, _OnTable, Settings):
+    label: kinds.Column = shared("True outcomes, for recalibration.")
+    unknown: kinds.Names = shared()
+    seed: kinds.Count = shared()
+    force: kinds.Switch = shared()
+    method: kinds.MaybeChoice = option(
         "recalibration resamples each group to the overall share of positive labels; "
         "augmentation copies each row into every other group.",
+        allowed=("recalibration", "augmentation"),
+        is_required=True,
     )
-    out: PathLike | None = option(OUT, "FILE", "Where to write the new table, as CSV.")
+    out: kinds.Out = option("Where to write the new table, as CSV.", is_required=True)
 
 
-@dataclass(frozen=True)
-class RepairSettings:
-    out: PathLike | None = option(
-        REPAIRED_MODEL, "FILE", "Where to write the repaired model. Its ending names the format."
-    )
-    keep_selected: Fraction = in_verdict(
-        share(),
-        "WITHIN",
-        "Keep the share approved this near the original's, at the least bad rate. 1 frees it, and "
-        "goes by accuracy. Default: {default}.",
-        Fraction(1, 200),
-    )
-    held_out: Fraction = in_verdict(
-        share(), "SHARE", "The share of the rows that confirm. Default: {default}.", Fraction(1, 2)
-    )
-    allow_disparate_treatment: bool = option(
-        SWITCH, "", "Repair a model that reads the attribute, or a copy of it.", False
-    )
-    no_monotone: bool = in_model(
-        SWITCH, "", "Keep no order or sign that the model does not store as a constraint.", False
-    )
-    time_limit: float | None = in_search(
-        number(0), "SECONDS", "For the search. Default: 20 for a single tree, else no limit."
-    )
-
-
-@dataclass(frozen=True)
-class CompareSettings:
-    model: tuple[Any, ...] = in_decisions(MODELS, "FILE", "A model to compare. Repeatable.", ())
-    scores: tuple[str, ...] = in_decisions(NAMES, "COLUMN", "Or a model's scores. Repeatable.", ())
-    champion: str | None = in_decisions(
-        TEXT, "NAME", "The file or column that is in use. Default: the first one given."
-    )
-    max_loss: Fraction = in_verdict(
-        share("0", "100"),
-        "RISE",
-        "The relative rise in the bad rate that is still comparable. Default: {default}.",
-        Fraction(1, 20),
-    )
-
-
-@dataclass(frozen=True)
-class DemoSettings:
-    out: PathLike | None = option(OUT, "DIR", "Keep the files here, and print commands to try.")
+class DemoSettings(Settings):
+    force: kinds.Switch = shared()
+    out: kinds.Out = option("Keep the files here, and print commands to try.", "DIR")

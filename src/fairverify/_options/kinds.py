@@ -1,72 +1,43 @@
-"""The kinds of value that an option can take, and how an option is declared."""
+"""The kinds of value that an option can take. Each is an annotation for its declaration."""
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from numbers import Integral, Rational
-from typing import Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from fairverify._errors import InputError, suggestion
-from fairverify._outputs import MARK, IsOurs, holding, is_our_workbook, is_sealed
 
-# What callers may pass.
-Names = str | Iterable[str]
-Lists = Names | Mapping[str, Iterable[str]]
-# A float is read as the decimal that it prints as, so 0.8 is exactly 4/5.
-Exact = float | str | Fraction
+Given = TypeVar("Given")
+Checked = TypeVar("Checked")
 Class = str | int | float | bool
-Classes = Class | Iterable[Class]
 PathLike = str | os.PathLike[str]
+
+
+class Takes(Generic[Given, Checked]):
+    """Tells a type checker what a caller may pass for an option, and what that becomes."""
+
+    def __set__(self, group: object, given: Given | None) -> None: ...
+
+    def __get__(self, group: object, owner: object) -> Checked:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Kind:
-    # From the flag's name and what was given to the checked value. Raises InputError.
-    check: Callable[[str, Any], Any]
+    # From the flag, what was given, and the option's `allowed`, to the checked value.
+    check: Callable[..., Any]
+    metavar: str
+    default: Any = None
     # What the command line parses. A list makes the flag repeatable, and bool makes it a switch.
     parsed_as: Any = str
     # What a config file must hold. A path there is relative to that file.
     in_config: Literal["anything", "text", "path", "paths", "value"] = "anything"
     # Whether a lone flag holds a list with commas. Repeating it lets names hold commas.
     has_commas: bool = False
-    # For a file that is written: whether an existing one is an earlier output of this kind.
-    is_ours: IsOurs | None = None
-
-
-@dataclass(frozen=True)
-class Option:
-    kind: Kind
-    metavar: str
-    help: str
-    default: Any
-    # Its heading in `--help`.
-    panel: str | None
-    # A file that comes with a checkout must not be able to switch on running code, or reach a host.
-    may_be_in_config: bool
-
-
-def option(
-    kind: Kind,
-    metavar: str,
-    text: str,
-    default: Any = None,
-    *,
-    panel: str | None = None,
-    may_be_in_config: bool = True,
-) -> Any:
-    """A field that declares the keyword, the flag and the config key of its name.
-
-    `{default}` in the text stands for the default. An option that holds a mapping gives `dict`.
-    """
-    shown = f"{float(default):g}" if isinstance(default, Fraction) else str(default)
-    text = text.replace("{default}", shown)
-    metadata = {"option": Option(kind, metavar, text, default, panel, may_be_in_config)}
-    if default is dict:
-        return field(default_factory=dict, metadata=metadata)
-    return field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:
@@ -83,11 +54,11 @@ def _instance(types: Any, wanted: str, flag: str, given: Any) -> Any:
     return given
 
 
-def _path(wanted: str, flag: str, given: Any) -> Any:
+def _path(flag: str, given: Any) -> Any:
     # An unset variable in a script must not quietly switch an output or a baseline off.
     path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     if not isinstance(path, str) or not path or "\0" in path:
-        raise _refusal(flag, wanted, given)
+        raise _refusal(flag, "a path", given)
     return given
 
 
@@ -166,7 +137,8 @@ def _pairs(flag: str, given: Any) -> dict[str, str]:
     return found
 
 
-def _choices(known: Collection[str], flag: str, given: Any) -> tuple[str, ...]:
+def _choices(flag: str, given: Any, *known: str) -> tuple[str, ...]:
+    """Take any of the known names, with `-` and `_` alike."""
     spelled = {name.replace("-", "_"): name for name in known}
     chosen = []
     for name in _names(flag, given):
@@ -176,115 +148,106 @@ def _choices(known: Collection[str], flag: str, given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-def some_of(known: Collection[str]) -> Kind:
-    """Any of these names, with `-` and `_` alike."""
-    return Kind(partial(_choices, known), list[str])
+def _choice(flag: str, given: Any, *known: str) -> str:
+    chosen = _choices(flag, given, *known)
+    if len(chosen) != 1:
+        raise InputError(f"{flag} takes one of {', '.join(known)}. Run the command for each.")
+    return chosen[0]
 
 
-def one_of(known: Collection[str]) -> Kind:
-    def check(flag: str, given: Any) -> str:
-        chosen = _choices(known, flag, given)
-        if len(chosen) != 1:
-            raise InputError(f"{flag} takes one of {', '.join(known)}. Run the command for each.")
-        return chosen[0]
-
-    return Kind(check)
-
-
-def share(least: str = "0", most: str = "1") -> Kind:
-    """An exact number, by default from 0 to 1."""
-
-    def check(flag: str, given: Any) -> Fraction:
-        try:
-            if isinstance(given, Rational):
-                value = Fraction(int(given.numerator), int(given.denominator))
-            elif len(str(given).lower().partition("e")[2]) > 4:
-                raise ValueError("an exponent this long takes hours to expand")
-            else:
-                value = Fraction(str(given))
-        except (ValueError, ZeroDivisionError):
-            value = None
-        if (
-            value is None
-            or isinstance(given, bool)
-            or not Fraction(least) <= value <= Fraction(most)
-        ):
-            raise _refusal(flag, f"a number from {least} to {most}", given)
-        return value
-
-    return Kind(check)
-
-
-def _confidence(flag: str, given: Any) -> Fraction:
-    level: Fraction = share().check(flag, given)
-    if level and not 0.5 <= level <= 1 - Fraction(1, 10**12):
-        raise _refusal(flag, "0, or a number from 0.5 to just under 1, such as 0.95", given)
-    return level
-
-
-def _check_risk(flag: str, given: Any) -> Fraction:
-    value: Fraction = share().check(flag, given)
-    # Reports give it as a float.
-    if value and not 1e-300 <= float(value) < 1:
-        raise _refusal(flag, "0, or a number from 1e-300 to below 1", given)
+def _exact(flag: str, given: Any, least: str = "0", most: str = "1") -> Fraction:
+    """Read a float as the decimal that it prints as, so that 0.8 is exactly 4/5."""
+    try:
+        if isinstance(given, Rational):
+            value = Fraction(int(given.numerator), int(given.denominator))
+        elif len(str(given).lower().partition("e")[2]) > 4:
+            raise ValueError("an exponent this long takes hours to expand")
+        else:
+            value = Fraction(str(given))
+    except (ValueError, ZeroDivisionError):
+        value = None
+    if value is None or isinstance(given, bool) or not Fraction(least) <= value <= Fraction(most):
+        raise _refusal(flag, f"a number from {least} to {most}", given)
     return value
 
 
-def count(least: int, most: float = math.inf) -> Kind:
-    def check(flag: str, given: Any) -> int:
-        if not isinstance(given, Integral) or isinstance(given, bool) or int(given) < least:
-            raise _refusal(flag, f"a whole number from {least} up", given)
-        if int(given) > most:
-            raise InputError(f"{flag} can be at most {most:,}. Give a smaller number.")
-        return int(given)
-
-    return Kind(check, int)
+def _chance(flag: str, given: Any, least: str, most: str) -> Fraction:
+    value = _exact(flag, given)
+    if value and not Fraction(least) <= value <= Fraction(most):
+        raise _refusal(flag, f"0, or a number from {least} to just under 1", given)
+    return value
 
 
-def number(least: float = -math.inf) -> Kind:
-    def check(flag: str, given: Any) -> float:
-        is_number = isinstance(given, float) or (isinstance(given, int) and abs(given) < 2**1023)
-        if not is_number or isinstance(given, bool) or not given >= least:
-            floor = f" from {least:g} up" if math.isfinite(least) else ""
-            raise _refusal(flag, f"a number{floor}", given)
-        return float(given)
+def _count(flag: str, given: Any, least: int = 1, most: float = math.inf) -> int:
+    if not isinstance(given, Integral) or isinstance(given, bool) or int(given) < least:
+        raise _refusal(flag, f"a whole number from {least} up", given)
+    if int(given) > most:
+        raise InputError(f"{flag} can be at most {most:,}. Give a smaller number.")
+    return int(given)
 
-    return Kind(check, float)
+
+def _number(flag: str, given: Any, least: float = 0) -> float:
+    is_number = isinstance(given, float) or (isinstance(given, int) and abs(given) < 2**1023)
+    if not is_number or isinstance(given, bool) or not given >= least:
+        floor = f" from {least:g} up" if math.isfinite(least) else ""
+        raise _refusal(flag, f"a number{floor}", given)
+    return float(given)
 
 
 def _marker(flag: str, given: Any) -> float:
-    return math.nan if str(given).lower() == "nan" else number().check(flag, given)
+    return math.nan if str(given).lower() == "nan" else _number(flag, given, -math.inf)
 
 
-MARKER = Kind(_marker, float)
-CONFIDENCE = Kind(_confidence)
-RISK = Kind(_check_risk)
-SWITCH = Kind(_switch, bool)
-TEXT = Kind(partial(_instance, str, "text"), in_config="text")
-VALUE = Kind(partial(_instance, Class, "a single value"), in_config="value")
-VALUES = Kind(_values, list[str])
-FILE = Kind(partial(_path, "a file's path"), in_config="path")
-# Unlike the other paths, `out` in a config file is relative to the working folder.
-OUT = Kind(partial(_path, "a path"), in_config="text")
-PAGE = replace(FILE, is_ours=holding(r"\A<!DOCTYPE html>.*default-src 'none'.*FairVerify"))
-WORKBOOK = replace(FILE, is_ours=is_our_workbook)
-JUNIT = replace(FILE, is_ours=holding(r'<testsuites\b.*<testcase [^>]*classname="fairverify[."]'))
-CERTIFICATE = replace(FILE, is_ours=holding(r'\A{\s*"format": "fairverify-certificate"'))
-PAIRS_TABLE = replace(FILE, is_ours=holding(r"\A\W*_*witness\W+_*side\W+_*decision\W"))
-# One that was written by hand has no forest behind it.
-RULE_LIST = replace(OUT, is_ours=holding(r'\A{\s*"format": "fairverify-rules".*"about": {"forest"'))
-POPULATION_FILE = replace(OUT, is_ours=is_sealed)
-# The seal of a population file or an export begins with the same words, and then a full stop.
-REPAIRED_MODEL = replace(OUT, is_ours=holding(rf"{MARK}(?!\.)"))
-NAMES = Kind(_names, list[str])
-NAMES_WITH_COMMAS = Kind(_names, list[str], has_commas=True)
-NAMES_OR_MAPPING = Kind(_names_or_mapping, list[str])
+def _several(check: Callable[..., Any], metavar: str, default: Any = (), **more: Any) -> Kind:
+    return Kind(check, metavar, default, list[str], **more)
+
+
+_Names = str | Iterable[str]
+_Exact = float | str | Fraction
+_Texts = tuple[str, ...]
+_COUNT, _SECONDS = Kind(_count, "N", None, int), Kind(_number, "SECONDS", None, float)
+_TEXT = Kind(partial(_instance, str, "text"), "TEXT", in_config="text")
+_VALUE = Kind(partial(_instance, Class, "a single value"), "NAME", in_config="value")
+FILE = Kind(_path, "FILE", in_config="path")
+
+Switch = Annotated[Takes[bool, bool], Kind(_switch, "", False, bool)]
+Count = Annotated[Takes[int, int], _COUNT]
+MaybeCount = Annotated[Takes[int, int | None], _COUNT]
+Seconds = Annotated[Takes[float, float], _SECONDS]
+MaybeSeconds = Annotated[Takes[float, float | None], _SECONDS]
+Marker = Annotated[Takes[float, float | None], Kind(_marker, "NUMBER", None, float)]
+# From 0 to 1, unless another range is allowed.
+Exact = Annotated[Takes[_Exact, Fraction], Kind(_exact, "SHARE")]
+MaybeExact = Annotated[Takes[_Exact, Fraction | None], Kind(_exact, "SHARE")]
+Chance = Annotated[Takes[_Exact, Fraction], Kind(_chance, "P")]
+Text = Annotated[Takes[str, str | None], _TEXT]
+Value = Annotated[Takes[str | int, str | int | None], _VALUE]
+Values = Annotated[Takes[Class | Iterable[Class], tuple[Class, ...]], _several(_values, "VALUE")]
+Choice = Annotated[Takes[str, str], Kind(_choice, "NAME")]
+MaybeChoice = Annotated[Takes[str, str | None], Kind(_choice, "NAME")]
+Choices = Annotated[Takes[_Names, _Texts], _several(_choices, "NAME")]
+Names = Annotated[Takes[_Names, _Texts], _several(_names, "COLUMN")]
+NamesWithCommas = Annotated[Takes[_Names, _Texts], _several(_names, "A,B,...", has_commas=True)]
+NamesOrMapping = Annotated[
+    Takes[_Names | Mapping[str, Any], _Texts | Mapping[str, Any]],
+    _several(_names_or_mapping, "GROUP"),
+]
 # `NAME=a,b,c` once or several times, or a mapping of names to lists.
-LISTS = Kind(_lists, list[str])
-# `NAME=OTHER` once or several times, or a mapping.
-PAIRS = Kind(_pairs, list[str])
-# These two can only be checked against the table. A column is a name, or a value for each row.
-COLUMN = Kind(lambda flag, given: given, in_config="text")
+Lists = Annotated[
+    Takes[_Names | Mapping[str, Iterable[str]], Mapping[str, _Texts]],
+    _several(_lists, "NAME=A,B", dict),
+]
+Pairs = Annotated[
+    Takes[_Names | Mapping[str, str], Mapping[str, str]], _several(_pairs, "NAME=OTHER", dict)
+]
+File = Annotated[Takes[PathLike, PathLike | None], FILE]
+# Unlike the other paths, `out` in a config file is relative to the working folder.
+Out = Annotated[Takes[PathLike, PathLike | None], Kind(_path, "FILE", in_config="text")]
+# The rest can only be checked against the table. A column is a name, or a value for each row.
+Column = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "COLUMN", in_config="text")]
 # A file, or in Python the model itself.
-MODEL = Kind(lambda flag, given: given, in_config="path")
-MODELS = Kind(lambda flag, given: listed(given), list[str], in_config="paths")
+Model = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "FILE", in_config="path")]
+Models = Annotated[
+    Takes[Any, tuple[Any, ...]],
+    _several(lambda flag, given: listed(given), "FILE", in_config="paths"),
+]

@@ -1,28 +1,11 @@
 """The question that every command takes: who is compared, among whom, by what, at what limits."""
 
-# ruff: noqa: RUF009
-
-from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 from fairverify._errors import InputError
-from fairverify._options.kinds import (
-    COLUMN,
-    CONFIDENCE,
-    LISTS,
-    NAMES,
-    NAMES_OR_MAPPING,
-    SWITCH,
-    VALUES,
-    Class,
-    flag,
-    one_of,
-    share,
-    some_of,
-)
-from fairverify._options.kinds import count as whole_number
+from fairverify._options import kinds
+from fairverify._options.declaring import Group
 from fairverify._options.shared import METRICS, in_decisions, in_roles, in_verdict
 
 # The parts that only say how groups' rates are judged, and those that say who is approved.
@@ -30,111 +13,112 @@ LIMITS = (
     *("metric", "max_gap", "min_ratio", "confidence", "min_group_size", "min_share"),
     *("reference", "cross", "no_cross", "within", "estimate"),
 )
-OUTCOME = ("positive", "lower_is_better", "higher_is_better", "threshold", "top")
+DIRECTIONS = ("lower_is_better", "higher_is_better")
+OUTCOME = ("positive", *DIRECTIONS, "threshold", "top")
 # Pairs that cannot both be meant. A flag for one overrides a config file's other.
-OPPOSITES = (("lower_is_better", "higher_is_better"), ("cross", "no_cross"), ("weight", "count"))
+OPPOSITES = (DIRECTIONS, ("cross", "no_cross"), ("weight", "count"))
+_ANY_SCORE = ("-1e300", "1e300")
 
 
-@dataclass(frozen=True)
-class Question:
-    """Made once, from flags and config. A command honours each part that is set, or refuses it."""
-
+class Roles(Group):
     # Names, or a mapping from each name to a value for each row.
-    sensitive: tuple[str, ...] | Mapping[str, Any] = in_roles(
-        NAMES_OR_MAPPING,
-        "NAME",
+    sensitive: kinds.NamesOrMapping = in_roles(
         "A column, a one-hot prefix, or bands such as age:25,62. Repeat for compound groups.",
-        (),
-    )
-    group_shares: Mapping[str, tuple[str, ...]] = in_roles(
-        LISTS, "NAME=A,B", "An attribute known only as these columns of probabilities.", dict
-    )
-    estimate: str = in_roles(
-        one_of(("weighted", "regression")),
         "NAME",
-        "For --group-shares: weighted or regression. Default: a verdict needs both.",
-        "",
     )
-    merge: Mapping[str, tuple[str, ...]] = in_roles(
-        LISTS, "NAME=A,B", "Count these groups of an attribute as one. Repeatable.", dict
+    label: kinds.Column = in_roles("True outcomes, for the true and false positive rates.")
+
+
+class Outcome(Roles):
+    label_positive: kinds.Values = in_roles("The favourable label, if not a class. Repeatable.")
+    positive: kinds.Values = in_roles(
+        "The good outcome. Repeatable. Without it, a pass must hold whichever outcome is good."
     )
-    unknown: tuple[str, ...] = in_roles(
-        NAMES, "ATTRIBUTE=VALUE", "This value of an attribute means unknown. Repeatable.", ()
-    )
-    cross: tuple[str, ...] = in_roles(
-        NAMES, "A,B", "An intersection to view. Repeatable. Default: each pair, and all.", ()
-    )
-    no_cross: bool = in_roles(SWITCH, "", "View each attribute alone.", False)
-    label: Any = in_roles(COLUMN, "COLUMN", "True outcomes, for the true and false positive rates.")
-    label_positive: tuple[Class, ...] = in_roles(
-        VALUES, "VALUE", "The favourable label, if labels are not the classes. Repeatable.", ()
-    )
-    positive: tuple[Class, ...] = in_roles(
-        VALUES,
-        "CLASS",
-        "The good outcome. Repeatable. Without it, a pass must hold whichever outcome is good.",
-        (),
-    )
-    weight: Any = in_roles(COLUMN, "COLUMN", "Sampling weights, one for each row.")
-    count: Any = in_roles(COLUMN, "COLUMN", "Each row stands for this many people.")
-    given: tuple[str, ...] = in_roles(
-        NAMES, "EXPR", "Only those who meet this, such as 'age > 18'. Repeatable.", ()
-    )
-    within: tuple[str, ...] = in_roles(
-        NAMES, "COLUMN", "Compare like with like, in this column or its bands. Repeatable.", ()
+    threshold: kinds.MaybeExact = in_decisions(
+        "Predict the second class from this probability or score up.", "X", allowed=_ANY_SCORE
     )
 
-    threshold: Fraction | None = in_decisions(
-        share("-1e300", "1e300"), "X", "Predict the second class from this probability or score up."
-    )
-    top: Fraction | None = in_decisions(
-        share(), "SHARE", "This share of the best scores is favourable, with any ties."
-    )
-    lower_is_better: bool = in_decisions(SWITCH, "", "Low scores are the favourable ones.", False)
-    higher_is_better: bool = in_decisions(SWITCH, "", "High scores are the favourable ones.", False)
 
-    metric: tuple[str, ...] = in_verdict(
-        some_of(METRICS),
-        "NAME",
+class Weighed(Group):
+    weight: kinds.Column = in_roles("Sampling weights, one for each row.")
+    count: kinds.Column = in_roles("Each row stands for this many people.")
+    given: kinds.Names = in_roles("Only those who meet this, as 'age > 18'. Repeatable.", "EXPR")
+
+
+class Grouped(Weighed):
+    unknown: kinds.Names = in_roles("This value means unknown. Repeatable.", "ATTRIBUTE=VALUE")
+
+
+class Compared(Grouped):
+    """For the commands that compare the groups' rates."""
+
+    # None leaves it to the command: 30 for verdicts at a confidence, and no limit for proofs.
+    min_group_size: kinds.MaybeCount = in_verdict(
+        "List smaller groups, but do not compare them. Default: 30 at a confidence.", allowed=(0,)
+    )
+    reference: kinds.NamesOrMapping = in_verdict("Compare with this group, as sex=Male,race=White.")
+
+
+class Limited(Group):
+    metric: kinds.Choices = in_verdict(
         f"Repeat to choose what decides. Default: {', '.join(METRICS[:2])} and, with a label, "
         f"{', '.join(METRICS[2:4])}. Also: {', '.join(METRICS[4:11])}.",
-        (),
+        allowed=METRICS,
     )
-    max_gap: Fraction = in_verdict(
-        share(), "GAP", "The largest gap that holds. Default: {default}.", Fraction(1, 10)
-    )
-    min_ratio: Fraction = in_verdict(
-        share(), "RATIO", "The smallest ratio that holds. Default: {default}.", Fraction(4, 5)
-    )
-    confidence: Fraction = in_verdict(
-        CONFIDENCE,
+    max_gap: kinds.Exact = in_verdict("The largest gap that holds.", "GAP", Fraction(1, 10))
+    min_ratio: kinds.Exact = in_verdict("The smallest ratio that holds.", "RATIO", Fraction(4, 5))
+
+
+class Sampled(Compared):
+    """For the commands that take the rows as a sample of people."""
+
+    group_shares: kinds.Lists = in_roles("An attribute known only as these columns of chances.")
+    merge: kinds.Lists = in_roles("Count these groups of an attribute as one. Repeatable.")
+    confidence: kinds.Chance = in_verdict(
+        "How sure the verdict must be, for the run as a whole; 0 judges the table's own values.",
         "LEVEL",
-        "How sure the verdict must be, for the run as a whole; 0 judges the table's own values. "
-        "Default: {default}.",
         Fraction(19, 20),
+        allowed=("0.5", "0.999999999999"),
     )
-    # None leaves it to the command: 30 for verdicts at a confidence, and no limit for proofs.
-    min_group_size: int | None = in_verdict(
-        whole_number(0), "N", "List smaller groups, but do not compare them."
+    min_share: kinds.Exact = in_verdict("Compare no group of a smaller share.", default=Fraction(0))
+
+
+class Scored(Group):
+    """For those of them that can cut scores themselves."""
+
+    top: kinds.MaybeExact = in_decisions("This share of the best scores is favourable, with ties.")
+    lower_is_better: kinds.Switch = in_decisions("Low scores are the favourable ones.")
+    higher_is_better: kinds.Switch = in_decisions("High scores are the favourable ones.")
+
+
+class Audited(Scored, Limited, Sampled, Outcome):
+    """For those that judge a sample by each attribute, and by their intersections."""
+
+    estimate: kinds.Choice = in_roles(
+        "For --group-shares: weighted or regression. Default: a verdict needs both.",
+        default="",
+        allowed=("weighted", "regression"),
     )
-    min_share: Fraction = in_verdict(
-        share(), "SHARE", "List groups with a smaller share, but do not compare them.", Fraction(0)
-    )
-    reference: tuple[str, ...] | Mapping[str, Class] = in_verdict(
-        NAMES_OR_MAPPING, "GROUP", "Compare with this group, such as sex=Male,race=White.", ()
-    )
+    cross: kinds.Names = in_roles("View this intersection. Default: each pair, and all.", "A,B")
+    no_cross: kinds.Switch = in_roles("View each attribute alone.")
+
+
+class Question(Audited):
+    """Made once, from flags and config. A command honours each part that is set, or refuses it."""
+
+    within: kinds.Names = in_roles("Compare like with like, by this column or its bands.")
 
     def __post_init__(self) -> None:
         for one, other in OPPOSITES:
             if self._is_set(one) and self._is_set(other):
-                raise InputError(f"Give {flag(one)} or {flag(other)}, not both.")
+                raise InputError(f"Give {kinds.flag(one)} or {kinds.flag(other)}, not both.")
 
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)
         return bool(value) if isinstance(value, bool | tuple) else value is not None
 
     @property
-    def only_positive(self) -> Class | None:
+    def only_positive(self) -> kinds.Class | None:
         """The good class of a model that has two."""
         if len(self.positive) > 1:
             raise InputError("This model has two classes, so give --positive once.")

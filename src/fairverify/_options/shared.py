@@ -1,39 +1,11 @@
 """The groups of options that commands share."""
 
-# ruff: noqa: RUF009
-
-from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
-from typing import Any
 
 from fairverify._errors import InputError
-from fairverify._options.kinds import (
-    CERTIFICATE,
-    COLUMN,
-    FILE,
-    JUNIT,
-    LISTS,
-    MARKER,
-    MODEL,
-    NAMES,
-    NAMES_WITH_COMMAS,
-    PAGE,
-    PAIRS,
-    RISK,
-    SWITCH,
-    TEXT,
-    VALUE,
-    WORKBOOK,
-    PathLike,
-    count,
-    number,
-    one_of,
-    option,
-    share,
-    some_of,
-)
+from fairverify._options import kinds
+from fairverify._options.declaring import Group, under
+from fairverify._outputs import holding, is_our_workbook
 
 # The keys of three registries, which are too slow to import for `--help`. A test compares them.
 POPULATIONS = ("independent", "observed", "per-split", "network")
@@ -60,173 +32,148 @@ TRUST = ("trust_pickle", "trust_type")
 # The one population of a population file.
 DECLARED = "declared"
 
-# Each declares an option under one heading of `--help`.
-in_decisions = partial(option, panel="The decisions")
-in_roles = partial(option, panel="Groups and outcomes")
-in_population = partial(option, panel="Population")
-in_verdict = partial(option, panel="Verdict")
-in_output = partial(option, panel="Output and gate")
-in_search = partial(option, panel="Search")
-in_model = partial(option, panel="Reading the model")
-in_table = partial(option, panel="Reading the table")
-in_guesses = partial(option, panel="Settling guesses")
+in_decisions = under("The decisions")
+in_roles = under("Groups and outcomes")
+in_question = under("The question")
+in_rules = under("Rules")
+in_verdict = under("Verdict")
+in_population = under("Population")
+in_output = under("Output and gate")
+in_search = under("Search")
+in_model = under("Reading the model")
+in_table = under("Reading the table")
+in_guesses = under("Settling guesses")
 
 
-@dataclass(frozen=True)
-class DecisionOptions:
+class Decided(Group):
     """Where each row's decision comes from, for the commands that take a table first."""
 
-    model: Any = in_decisions(MODEL, "FILE", "A model that decides each row.")
-    scores: Any = in_decisions(
-        COLUMN, "COLUMN", "Or each row's score. Default cut-off: the median."
-    )
-    decisions: Any = in_decisions(COLUMN, "COLUMN", "Or each row's decision.")
-    amounts: Any = in_decisions(COLUMN, "COLUMN", "Or each row's price, limit or pay.")
+    model: kinds.Model = in_decisions("A model that decides each row.")
+    scores: kinds.Column = in_decisions("Or each row's score. Default cut-off: the median.")
+    decisions: kinds.Column = in_decisions("Or each row's decision.")
 
 
-@dataclass(frozen=True)
-class PopulationOptions:
-    population: tuple[str, ...] = in_population(
-        some_of((*POPULATIONS, DECLARED)), "NAME", f"From: {', '.join(POPULATIONS)}.", ()
+class DecisionOptions(Decided):
+    amounts: kinds.Column = in_decisions("Or each row's price, limit or pay.")
+
+
+class PopulationOptions(Group):
+    population: kinds.Choices = in_population(
+        f"From: {', '.join(POPULATIONS)}.", allowed=(*POPULATIONS, DECLARED)
     )
-    pooled: bool = in_population(
-        SWITCH, "", "Use all groups' frequencies together, to isolate direct use.", False
-    )
+    pooled: kinds.Switch = in_population("Pool all groups' frequencies, to isolate direct use.")
 
     def only(self, model_kind: str) -> str:
         """For commands that take one. The default is the paper's, which an ensemble lacks."""
-        first, *others = self.population or [
-            "independent" if model_kind == "ensemble" else "per-split"
-        ]
+        default = "independent" if model_kind == "ensemble" else "per-split"
+        first, *others = self.population or [default]
         if others:
             raise InputError(f"This command takes one population. Pass only --population {first}.")
         return first
 
 
-@dataclass(frozen=True)
-class Budget:
+class Searching(Group):
+    time_limit: kinds.Seconds = in_search("Stop searching and drawing after this long.", default=20)
+    tolerance: kinds.MaybeExact = in_search(
+        "Stop once all proved bounds are this narrow; 0 asks for exact.", "WIDTH"
+    )
+    jobs: kinds.MaybeCount = in_search("Cores to use. Default: all.")
+    scheduler: kinds.Text = in_search(
+        "Spread the search over this Dask cluster.", "ADDRESS", may_be_in_config=False
+    )
+    seed: kinds.Count = in_search("Seed for whatever is sampled.", default=0, allowed=(0,))
+
+
+class Budget(Searching):
     """What a search and draws may spend."""
 
-    time_limit: float = in_search(
-        number(0), "SECONDS", "Stop searching and drawing after this long. Default: {default}.", 20
+    # Reports give it as a float, which must be neither 0 nor 1.
+    risk: kinds.Chance = in_search(
+        "The most chance that any sampled bound is wrong; 0 allows only proofs.",
+        default=Fraction(1, 10**12),
+        allowed=("1e-300", "0.9999999999999999"),
     )
-    tolerance: Fraction | None = in_search(
-        share(), "WIDTH", "Stop once all proved bounds are this narrow; 0 asks for exact."
+    precision: kinds.MaybeExact = in_search(
+        "Draw until every rate is known this closely, by proof or sampling.", "WIDTH"
     )
-    risk: Fraction = in_search(
-        RISK,
-        "P",
-        "The most chance that any sampled bound is wrong; 0 allows only proofs. Default: 1e-12.",
-        Fraction(1, 10**12),
-    )
-    precision: Fraction | None = in_search(
-        share(), "WIDTH", "Draw until every rate is known this closely, by proof or sampling."
-    )
-    jobs: int | None = in_search(count(1), "N", "Cores to use. Default: all.")
-    scheduler: str | None = in_search(
-        TEXT, "ADDRESS", "Spread the search over this Dask cluster.", may_be_in_config=False
-    )
-    seed: int = in_search(count(0), "N", "Seed for whatever is sampled. Default: {default}.", 0)
 
 
-@dataclass(frozen=True)
-class ReadingOptions:
+class Trusting(Group):
+    trust_pickle: kinds.Switch = in_model(
+        "Load a pickle or joblib file, which runs the code in it.", may_be_in_config=False
+    )
+    trust_type: kinds.Names = in_model(
+        "Allow this type in a skops file, which imports and runs its code. Repeatable.",
+        "TYPE",
+        may_be_in_config=False,
+    )
+
+
+class TableReading(Group):
+    one_hot: kinds.Lists = in_table("Read these 0/1 columns as one variable.")
+    columns: kinds.NamesWithCommas = in_table("Names for a file without a header, or for an array.")
+    na: kinds.Names = in_table("Means missing; COLUMN=TEXT for one column. Repeatable.", "TEXT")
+    separator: kinds.Text = in_table("The mark between columns. Default: detected.", "CHAR")
+    decimal: kinds.Text = in_table("The decimal mark. Default: detected.", "CHAR")
+    encoding: kinds.Text = in_table("The text encoding. Default: detected.", "NAME")
+    sheet: kinds.Value = in_table("The sheet of an xlsx file.")
+
+
+class ReadingOptions(TableReading, Trusting):
     """How the model and the table are read, and paired with each other."""
 
-    trust_pickle: bool = in_model(
-        SWITCH,
-        "",
-        "Load a pickle or joblib file, which runs the code in it.",
-        False,
-        may_be_in_config=False,
+    missing: kinds.Marker = in_model("What XGBoost was told means missing, or nan; files omit it.")
+    rounds: kinds.MaybeChoice = in_model(
+        "Which rounds of an early-stopped booster are served.", "best|all", allowed=("best", "all")
     )
-    trust_type: tuple[str, ...] = in_model(
-        NAMES,
-        "TYPE",
-        "Allow this type in a skops file, which imports and runs its code. Repeatable.",
-        (),
-        may_be_in_config=False,
+    features: kinds.NamesWithCommas = in_model("The columns, in order, of a model without names.")
+    sensitive_features: kinds.NamesWithCommas = in_model(
+        "The columns that predict takes as an argument of this name. Default: the sensitive ones."
     )
-    missing: float | None = in_model(
-        MARKER, "NUMBER", "What XGBoost was told means missing, or nan; its files omit that."
+    categories: kinds.Lists = in_model("A column's categories in training order, if not stored.")
+    no_one_hot: kinds.Names = in_table("Keep these 0/1 columns apart; * means all.", "PREFIX")
+    same_as: kinds.Pairs = in_guesses(
+        "This input restates that sensitive attribute. Repeatable.", "COLUMN=ATTRIBUTE"
     )
-    rounds: str | None = in_model(
-        one_of(("best", "all")), "best|all", "Which rounds of an early-stopped booster are served."
+    unrelated: kinds.Names = in_guesses("This input restates no sensitive attribute. Repeatable.")
+    as_is: kinds.Names = in_guesses(
+        "Take this column as it stands, despite any doubt about it. Repeatable; * means all."
     )
-    features: tuple[str, ...] = in_model(
-        NAMES_WITH_COMMAS, "A,B,...", "The columns, in order, of a model without names.", ()
-    )
-    sensitive_features: tuple[str, ...] = in_model(
-        NAMES_WITH_COMMAS,
-        "A,B,...",
-        "The columns that predict takes as an argument of this name. Default: the sensitive ones.",
-        (),
-    )
-    categories: Mapping[str, tuple[str, ...]] = in_model(
-        LISTS, "COLUMN=A,B", "Categories in training order, if a file lacks them.", dict
-    )
+    strict: kinds.Switch = in_guesses("Refuse any guess, naming the option that settles it.")
 
-    one_hot: Mapping[str, tuple[str, ...]] = in_table(
-        LISTS, "NAME=A,B", "Read these 0/1 columns as one variable.", dict
-    )
-    no_one_hot: tuple[str, ...] = in_table(
-        NAMES, "PREFIX", "Keep these 0/1 columns apart; * means all.", ()
-    )
-    columns: tuple[str, ...] = in_table(
-        NAMES_WITH_COMMAS, "A,B,...", "Names for a file without a header, or for an array.", ()
-    )
-    na: tuple[str, ...] = in_table(
-        NAMES, "TEXT", "This text means missing; COLUMN=TEXT for one column. Repeatable.", ()
-    )
-    separator: str | None = in_table(TEXT, "CHAR", "The mark between columns. Default: detected.")
-    decimal: str | None = in_table(TEXT, "CHAR", "The decimal mark. Default: detected.")
-    encoding: str | None = in_table(TEXT, "NAME", "The text encoding. Default: detected.")
-    sheet: str | int | None = in_table(VALUE, "NAME", "The sheet of an xlsx file.")
 
-    same_as: Mapping[str, str] = in_guesses(
-        PAIRS, "COLUMN=ATTRIBUTE", "This input restates that sensitive attribute. Repeatable.", dict
+class Configured(Group):
+    force: kinds.Switch = in_output(
+        "Let an output replace any file but an input.", may_be_in_config=False
     )
-    unrelated: tuple[str, ...] = in_guesses(
-        NAMES, "COLUMN", "This input does not restate a sensitive attribute. Repeatable.", ()
-    )
-    as_is: tuple[str, ...] = in_guesses(
-        NAMES,
-        "COLUMN",
-        "Take this column as it stands, despite any doubt about it. Repeatable; * means all.",
-        (),
-    )
-    strict: bool = in_guesses(
-        SWITCH, "", "Refuse in place of any guess, naming the option that settles it.", False
+    config: kinds.File = in_output(
+        "Options from a TOML file, or its tool.fairverify table.", may_be_in_config=False
     )
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Pages(Configured):
+    """For the commands whose result is handed on, as a page, a workbook or test cases."""
+
+    html: kinds.File = in_output(
+        "Write one self-contained page.",
+        is_ours=holding(r"\A<!DOCTYPE html>.*default-src 'none'.*FairVerify"),
+    )
+    title: kinds.Text = in_output("The page's title.")
+    purpose: kinds.Text = in_output("What the decisions are for, as the page says it.")
+    date: kinds.Text = in_output("The date on the page. Default: none.")
+    xlsx: kinds.File = in_output("Write the tables as a workbook.", is_ours=is_our_workbook)
+    junit: kinds.File = in_output(
+        "Write JUnit XML.",
+        is_ours=holding(r'<testsuites\b.*<testcase [^>]*classname="fairverify[."]'),
+    )
+
+
+class Outputs(Pages):
     """What is written beside the result, and the files that it is judged by."""
 
-    paths: bool = in_output(
-        SWITCH, "", "Show each favourable path and its probability as a product.", False
+    paths: kinds.Switch = in_output("Show each favourable path and its probability as a product.")
+    certificate: kinds.File = in_output(
+        "Write evidence that `fairverify check` can re-check.",
+        is_ours=holding(r'\A{\s*"format": "fairverify-certificate"'),
     )
-    certificate: PathLike | None = in_output(
-        CERTIFICATE, "FILE", "Write evidence that `fairverify check` can re-check."
-    )
-    html: PathLike | None = in_output(PAGE, "FILE", "Write one self-contained page.")
-    title: str | None = in_output(TEXT, "TEXT", "The page's title.")
-    purpose: str | None = in_output(
-        TEXT, "TEXT", "What the decisions are for, as the page says it."
-    )
-    date: str | None = in_output(TEXT, "TEXT", "The date on the page. Default: none.")
-    xlsx: PathLike | None = in_output(WORKBOOK, "FILE", "Write the tables as a workbook.")
-    junit: PathLike | None = in_output(JUNIT, "FILE", "Write JUnit XML.")
-    baseline: PathLike | None = in_output(
-        FILE, "FILE", "An earlier JSON report: fail only on what got worse."
-    )
-    force: bool = in_output(
-        SWITCH, "", "Let an output replace any file but an input.", False, may_be_in_config=False
-    )
-    config: PathLike | None = in_output(
-        FILE,
-        "FILE",
-        "Options from a TOML file, or its tool.fairverify table.",
-        may_be_in_config=False,
-    )
+    baseline: kinds.File = in_output("An earlier JSON report: fail only on what got worse.")

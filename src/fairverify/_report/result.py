@@ -4,12 +4,10 @@ import json
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fairverify._binding.schema import ReadingNotes
-from fairverify._files import write_whole
 from fairverify._json import as_json, fields_of
-from fairverify._options import Options
 from fairverify._report.document import TONES, Document
 from fairverify._report.terminal import plain_text
 from fairverify._verdict import EXIT_CODES
@@ -106,28 +104,5 @@ class Gating(Result):
             raise AssertionError(str(self))
 
 
-AnyResult = TypeVar("AnyResult", bound=Result)
-
-
 def document_of(result: Result) -> Document:
     return replace(result._document(), warnings=result.warnings)
-
-
-def write_outputs(result: AnyResult, options: Options) -> AnyResult:
-    """Write the page, the workbook and the JUnit file that were asked for, and pass it on."""
-    outputs = options.outputs
-    if not (outputs.html or outputs.xlsx or outputs.junit):
-        return result
-    # Imported here so that a run without them starts sooner.
-    from fairverify._report import junit, page, rerun, workbook
-
-    document = document_of(result)
-    blocks = [*document.blocks, *rerun.rerun_blocks(options)]
-    document = replace(document, blocks=blocks, title=outputs.title or document.title)
-    if outputs.html:
-        write_whole(outputs.html, page.page(document, outputs.purpose, outputs.date))
-    if outputs.xlsx:
-        write_whole(outputs.xlsx, workbook.workbook(document, outputs.purpose, outputs.date))
-    if outputs.junit:
-        write_whole(outputs.junit, junit.junit(document))
-    return result

@@ -21,7 +21,6 @@ from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import more_rows
 from fairverify._options import Options
 from fairverify._populations.tally import Tally
-from fairverify._report.result import write_outputs
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 
@@ -30,7 +29,7 @@ def run(data: object, options: Options) -> AuditReport:
     if not options.question.group_shares:
         require_sensitive(options)
     baseline = StoredAudit.read(path) if (path := options.outputs.baseline) else None
-    return write_outputs(analyse(load_decided(data, options), options, baseline), options)
+    return analyse(load_decided(data, options), options, baseline)
 
 
 def analyse(dataset: Dataset, options: Options, baseline: StoredAudit | None = None) -> AuditReport:

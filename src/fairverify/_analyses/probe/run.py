@@ -21,7 +21,6 @@ from fairverify._models.frames import plain_rows
 from fairverify._models.steadiness import vet_steadiness
 from fairverify._options import Options
 from fairverify._progress import progress
-from fairverify._report.result import write_outputs
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 from fairverify._sources.tables.table import Table
@@ -40,7 +39,7 @@ def run(model: object, data: object, options: Options) -> ProbeResult:
     result = run_probe(load_black_box(model, data, options), options)
     if path is not None:
         write_whole(path, result.to_csv())
-    return write_outputs(result, options)
+    return result
 
 
 def run_probe(dataset: Dataset, options: Options) -> ProbeResult:

@@ -25,7 +25,7 @@ from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
 from fairverify._models.prediction.rows import favoured, pack
-from fairverify._options import Options, PathLike, Question, ReadingOptions, flag, names_in
+from fairverify._options import Options, PathLike, Question, ReadingOptions, flag
 from fairverify._options.kinds import FILE
 from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
@@ -207,7 +207,7 @@ def _load_as_certified(
 ) -> tuple[Dataset, Options]:
     stored, table = document["options"], document["table"]
     require(
-        stored.keys() <= {*names_in(Question, ReadingOptions)} - {*TRUST, *LIMITS},
+        stored.keys() <= {*Question.declared, *ReadingOptions.declared} - {*TRUST, *LIMITS},
         "unknown option",
     )
     # Hashes come first, since another model or table may not even load with these options.
