@@ -103,7 +103,7 @@ def _parameter(name: str, option: Option) -> Parameter:
 def _entry(name: str, option: Option) -> str:
     """Describe a parameter for a docstring."""
     form = "a list of names" if option.kind.has_commas else option.metavar or "bool"
-    if option.kind.parsed_as == list[str] and not option.kind.has_commas:
+    if option.kind.is_repeatable:
         form += ", or a list of them"
     text = textwrap.fill(f"{option.help} {_IN_PYTHON.get(option.metavar, '')}", 76)
     return f"{name} : {form}\n{textwrap.indent(text, '    ')}\n"

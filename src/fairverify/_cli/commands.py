@@ -96,7 +96,7 @@ def _parameter(name: str, option: Option) -> Parameter:
         declared = typer.Option(
             f"{flag(name)}/{flag(f'no_{name}')}" if option.default is True else flag(name),
             metavar=option.metavar,
-            help=option.help,
+            help=option.help + (" Repeatable." if option.kind.is_repeatable else ""),
             rich_help_panel=option.panel,
             show_default=False,
             callback=_split_commas if option.kind.has_commas else None,

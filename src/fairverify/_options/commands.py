@@ -25,7 +25,7 @@ _MODEL = "A skops, pickle, XGBoost, LightGBM, CatBoost, ONNX or JSON file, or an
 _TABLE = "A CSV, TSV, Parquet, xlsx, Stata, SAS or SPSS file, or - for standard input."
 _PEOPLE = f"{_TABLE} A .toml file declares a population instead."
 _CUT_OFF = "A score of at least this is favourable; with --lower-is-better, at most this."
-_REFERENCE = "Compare with this group, as in sex=Male. Repeatable. Default: the most favoured."
+_REFERENCE = "Compare with this group, as in sex=Male. Default: the most favoured."
 # The seal of a population file or an export begins with the same words, and then a full stop.
 _IS_REPAIRED = holding(rf"{MARK}(?!\.)")
 
@@ -78,15 +78,15 @@ class ExactSettings(
 
 class AuditSettings(groups.DecisionOptions, asked.Audited, _OnDecisions, Settings):
     sensitive: kinds.NamesOrMapping = shared(
-        "A column, a one-hot prefix, or bands such as age:25,62. Repeat to compare by each, and "
-        "by all together."
+        "A column, a one-hot prefix, or bands such as age:25,62. Several are compared by each, "
+        "and all together."
     )
     label: kinds.Column = shared("True outcomes, for error rates, AUC and calibration.")
     threshold: kinds.MaybeExact = shared(_CUT_OFF)
     within: kinds.Names = shared()
     reference: kinds.NamesOrMapping = shared(_REFERENCE)
     metric: kinds.Choices = shared(
-        "Repeat to choose what decides, from the metrics of `exact` and the ratios of error "
+        "What decides, from the metrics of `exact` and the ratios of error "
         "rates, such as false_negative_ratio. Default: reference_ratio."
     )
     baseline: kinds.File = shared("An earlier audit's JSON: fail only on what is clearly worse.")
@@ -120,14 +120,14 @@ class IndividualSettings(groups.Budget, groups.Pages, asked.Weighed, _OnModel, S
 
 
 class _Segmenting(asked.Audited):
-    by: kinds.Names = in_search("Make segments of this column. Repeatable. Default: all others.")
+    by: kinds.Names = in_search("Make segments of this column. Default: all others.")
     depth: kinds.Count = in_search("The most conditions in a segment.", default=3, allowed=(1, 8))
     jobs: kinds.MaybeCount = shared()
 
 
 class SegmentsSettings(groups.Decided, _Segmenting, _OnDecisions, Settings):
     sensitive: kinds.NamesOrMapping = shared(
-        "Look for a broken limit by this attribute. Repeatable. Without it, look for errors."
+        "Look for a broken limit by this attribute. Without it, look for errors."
     )
     threshold: kinds.MaybeExact = shared(_CUT_OFF)
     reference: kinds.NamesOrMapping = shared(_REFERENCE)
@@ -142,11 +142,11 @@ class SegmentsSettings(groups.Decided, _Segmenting, _OnDecisions, Settings):
 
 
 class ReviewSettings(groups.Pages, _Segmenting, _OnModel, Settings):
-    metric: kinds.Choices = shared("Repeat to choose what decides. Default: each part's own.")
+    metric: kinds.Choices = shared("What decides. Default: each part's own.")
     confidence: kinds.Chance = shared("For each of audit and segments. Default: 0.95.")
     time_limit: kinds.Seconds = shared("For each part's search. Default: each part's own.")
     seed: kinds.Count = shared()
-    skip: kinds.Choices = option("Leave this part out. Repeatable.", "PART", allowed=PARTS)
+    skip: kinds.Choices = option("Leave this part out.", "PART", allowed=PARTS)
     out: kinds.Out = option("Write the repaired model, if any.", is_ours=_IS_REPAIRED)
 
 
@@ -184,7 +184,7 @@ class RepairSettings(groups.Pages, asked.Limited, asked.Sampled, _OnModel, Setti
     label: kinds.Column = shared("True outcomes, for the bad rate and accuracy. Required.")
     metric: kinds.Choices = shared(
         "disparate_impact (default), reference_ratio (default with --reference), "
-        "statistical_parity, equal_opportunity or equalized_odds. Repeat to meet several."
+        "statistical_parity, equal_opportunity or equalized_odds."
     )
     confidence: kinds.Chance = shared(
         "How sure it must be that the repair meets the limit on new rows; 0 holds no rows out, "
@@ -212,8 +212,8 @@ class CompareSettings(asked.Scored, asked.Sampled, _OnDecisions, Settings):
     label: kinds.Column = shared("True outcomes, by which the bad rate is measured. Required.")
     threshold: kinds.MaybeExact = shared("The champion's cut-off. Challengers approve as many.")
     estimate: kinds.Choice = shared()
-    model: kinds.Models = in_decisions("A model to compare. Repeatable.")
-    scores: kinds.Names = in_decisions("Or a model's scores. Repeatable.")
+    model: kinds.Models = in_decisions("A model to compare.")
+    scores: kinds.Names = in_decisions("Or a model's scores.")
     champion: kinds.Text = in_decisions("The file or column in use. Default: the first.", "NAME")
     max_loss: kinds.Exact = in_verdict(
         "The relative rise in the bad rate that is comparable.",

@@ -39,6 +39,10 @@ class Kind:
     # Whether a lone flag holds a list with commas. Repeating it lets names hold commas.
     has_commas: bool = False
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self.parsed_as == list[str] and not self.has_commas
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

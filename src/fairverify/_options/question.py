@@ -23,16 +23,16 @@ _ANY_SCORE = ("-1e300", "1e300")
 class Roles(Group):
     # Names, or a mapping from each name to a value for each row.
     sensitive: kinds.NamesOrMapping = in_roles(
-        "A column, a one-hot prefix, or bands such as age:25,62. Repeat for compound groups.",
+        "A column, a one-hot prefix, or bands such as age:25,62. Several make compound groups.",
         "NAME",
     )
     label: kinds.Column = in_roles("True outcomes, for the true and false positive rates.")
 
 
 class Outcome(Roles):
-    label_positive: kinds.Values = in_roles("The favourable label, if not a class. Repeatable.")
+    label_positive: kinds.Values = in_roles("The favourable label, if not a class.")
     positive: kinds.Values = in_roles(
-        "The good outcome. Repeatable. Without it, a pass must hold whichever outcome is good."
+        "The good outcome. Without it, a pass must hold whichever outcome is good."
     )
     threshold: kinds.MaybeExact = in_decisions(
         "Predict the second class from this probability or score up.", "X", allowed=_ANY_SCORE
@@ -42,11 +42,11 @@ class Outcome(Roles):
 class Weighed(Group):
     weight: kinds.Column = in_roles("Sampling weights, one for each row.")
     count: kinds.Column = in_roles("Each row stands for this many people.")
-    given: kinds.Names = in_roles("Only those who meet this, as 'age > 18'. Repeatable.", "EXPR")
+    given: kinds.Names = in_roles("Only those who meet this, as 'age > 18'.", "EXPR")
 
 
 class Grouped(Weighed):
-    unknown: kinds.Names = in_roles("This value means unknown. Repeatable.", "ATTRIBUTE=VALUE")
+    unknown: kinds.Names = in_roles("This value means unknown.", "ATTRIBUTE=VALUE")
 
 
 class Compared(Grouped):
@@ -61,7 +61,7 @@ class Compared(Grouped):
 
 class Limited(Group):
     metric: kinds.Choices = in_verdict(
-        f"Repeat to choose what decides. Default: {', '.join(METRICS[:2])} and, with a label, "
+        f"What decides. Default: {', '.join(METRICS[:2])} and, with a label, "
         f"{', '.join(METRICS[2:4])}. Also: {', '.join(METRICS[4:11])}.",
         allowed=METRICS,
     )
@@ -73,7 +73,7 @@ class Sampled(Compared):
     """For the commands that take the rows as a sample of people."""
 
     group_shares: kinds.Lists = in_roles("An attribute known only as these columns of chances.")
-    merge: kinds.Lists = in_roles("Count these groups of an attribute as one. Repeatable.")
+    merge: kinds.Lists = in_roles("Count these groups of an attribute as one.")
     confidence: kinds.Chance = in_verdict(
         "How sure the verdict must be, for the run as a whole; 0 judges the table's own values.",
         "LEVEL",

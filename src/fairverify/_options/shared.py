@@ -103,7 +103,7 @@ class Trusting(Group):
         "Load a pickle or joblib file, which runs the code in it.", may_be_in_config=False
     )
     trust_type: kinds.Names = in_model(
-        "Allow this type in a skops file, which imports and runs its code. Repeatable.",
+        "Allow this type in a skops file, which imports and runs its code.",
         "TYPE",
         may_be_in_config=False,
     )
@@ -112,7 +112,7 @@ class Trusting(Group):
 class TableReading(Group):
     one_hot: kinds.Lists = in_table("Read these 0/1 columns as one variable.")
     columns: kinds.NamesWithCommas = in_table("Names for a file without a header, or for an array.")
-    na: kinds.Names = in_table("Means missing; COLUMN=TEXT for one column. Repeatable.", "TEXT")
+    na: kinds.Names = in_table("Means missing; COLUMN=TEXT for one column.", "TEXT")
     separator: kinds.Text = in_table("The mark between columns. Default: detected.", "CHAR")
     decimal: kinds.Text = in_table("The decimal mark. Default: detected.", "CHAR")
     encoding: kinds.Text = in_table("The text encoding. Default: detected.", "NAME")
@@ -133,11 +133,11 @@ class ReadingOptions(TableReading, Trusting):
     categories: kinds.Lists = in_model("A column's categories in training order, if not stored.")
     no_one_hot: kinds.Names = in_table("Keep these 0/1 columns apart; * means all.", "PREFIX")
     same_as: kinds.Pairs = in_guesses(
-        "This input restates that sensitive attribute. Repeatable.", "COLUMN=ATTRIBUTE"
+        "This input restates that sensitive attribute.", "COLUMN=ATTRIBUTE"
     )
-    unrelated: kinds.Names = in_guesses("This input restates no sensitive attribute. Repeatable.")
+    unrelated: kinds.Names = in_guesses("This input restates no sensitive attribute.")
     as_is: kinds.Names = in_guesses(
-        "Take this column as it stands, despite any doubt about it. Repeatable; * means all."
+        "Take this column as it stands, despite any doubt about it. * means all."
     )
     strict: kinds.Switch = in_guesses("Refuse any guess, naming the option that settles it.")
 
