@@ -15,8 +15,8 @@ from fairverify._engines import probabilities
 from fairverify._engines.sampling import rounds
 from fairverify._evidence.certificate.checker import draws
 from fairverify._evidence.certificate.checker.claims import Refuted
-from fairverify._evidence.certificate.checker.decisions import favoured
-from fairverify._evidence.certificate.checker.rates import Tables
+from fairverify._evidence.certificate.checker.model import favoured
+from fairverify._evidence.certificate.checker.network import Network
 from fairverify._ir.walk import favoured_rows
 from tests.search.random_problems import every_point, larger_problem, random_model
 from tests.support.trees import random_pipeline, random_table
@@ -113,8 +113,8 @@ def test_draws_follow_the_tables_and_never_take_a_cell_without_weight():
     huge = 10**30
     root = np.array([[0, huge, 0, 3 * huge, 0]], object)
     child = np.array([[1, 0, 1], [0, 1, 9]], object)
-    tables = Tables([child, root], [1, None], {0: np.array([1, 0, 0, 1, 0])}, [1, 0])
-    children, roots = draws.draw_cells(tables, 200_000, np.random.default_rng(0))
+    network = Network([child, root], [1, None], {0: np.array([1, 0, 0, 1, 0])})
+    children, roots = network.draw(200_000, np.random.default_rng(0))
     found = np.bincount(roots * 3 + children, minlength=15).reshape(5, 3) / 200_000
     expected = np.zeros((5, 3))
     expected[1], expected[3] = [0.125, 0, 0.125], [0, 0.075, 0.675]
@@ -123,7 +123,7 @@ def test_draws_follow_the_tables_and_never_take_a_cell_without_weight():
 
 
 def test_rows_are_decided_as_by_walking_the_trees(monkeypatch):
-    monkeypatch.setattr("fairverify._evidence.certificate.checker.decisions.BLOCK", 333)
+    monkeypatch.setattr("fairverify._evidence.certificate.checker.model.BLOCK", 333)
     model, rng = larger_problem(0)[0], np.random.default_rng(0)
     cells = [rng.integers(variable.size, size=1_000) for variable in model.variables]
     assert np.array_equal(favoured(model, cells), favoured_rows(model, cells))
@@ -134,10 +134,13 @@ def test_quick_code_is_compared_with_the_checkers_own_and_widens_the_bounds(monk
     monkeypatch.setattr(draws, "BLOCK", 60)
     rng = np.random.default_rng(0)
     model, cells = random_model(rng, [4, 5, 3]), every_point([4, 5, 3])
-    decider = draws.Decider(model, favoured_rows)
-    assert (decider.decide(cells, [(0, 60)]) == favoured_rows(model, cells)).all()
-    assert decider.doubt(0, 3) == 0
-    decider.decide(cells, [(0, 60)])
-    assert decider.doubt(0, 3) == Fraction(3, 60)
+    fresh = draws.FreshDraws(model, lambda *_: cells, favoured_rows)
+    hits = int(favoured_rows(model, cells).sum())
+    fresh.add([0], 60)
+    assert fresh.ends(0, 3) == draws.chance_span(hits, 60, 3)
+    fresh.add([0], 60)
+    low, high = draws.chance_span(2 * hits, 120, 3)
+    assert fresh.ends(0, 3) == (low - Fraction(3, 60), high + Fraction(3, 60))
+    wrong = draws.FreshDraws(model, lambda *_: cells, lambda *given: ~favoured_rows(*given))
     with pytest.raises(Refuted, match="disagree"):
-        draws.Decider(model, lambda *given: ~favoured_rows(*given)).decide(cells, [(0, 60)])
+        wrong.add([0], 60)

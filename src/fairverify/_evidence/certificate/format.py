@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from fairverify._ir.variables import Numeric, Variable
+from fairverify._ir.variables import Variable
 
 FORMAT = "fairverify-certificate"
 VERSIONS = (1, 2, 3)
@@ -21,10 +21,3 @@ def digest(certificate: Mapping[str, Any]) -> str:
 def variable_entry(variable: Variable) -> dict[str, Any]:
     """Names no cut or category, since one can be a single person's value."""
     return {"name": variable.name, "cells": variable.size}
-
-
-def listed_cells(variable: Variable) -> dict[str, Any]:
-    """Gives the entry of versions 1 and 2."""
-    if isinstance(variable, Numeric):
-        return {"name": variable.name, "cuts": [repr(float(cut)) for cut in variable.cuts]}
-    return {"name": variable.name, "categories": [str(each) for each in variable.categories]}

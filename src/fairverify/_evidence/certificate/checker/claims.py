@@ -4,10 +4,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-# A lower and an upper end. None is undefined.
-Span = tuple[Fraction, Fraction] | None
-# The sampled bounds that a report claims, by slice.
-Sampled = dict[int, tuple[Fraction, Fraction]]
+# A lower and an upper end. A `Span` is None where the value is undefined.
+Ends = tuple[Fraction, Fraction]
+Span = Ends | None
 
 
 class Refuted(Exception):
@@ -29,7 +28,7 @@ def bound(span: Span) -> dict[str, str] | None:
     return span and {"lower": text(span[0]), "upper": text(span[1])}
 
 
-def read_span(entry: Any) -> tuple[Fraction, Fraction]:
+def read_ends(entry: Any) -> Ends:
     ends = (f"{entry[end]}/1".split("/") for end in ("lower", "upper"))
     lower, upper = (Fraction(_whole(parts[0]), _whole(parts[1])) for parts in ends)
     return lower, upper
@@ -48,7 +47,7 @@ def compare(claimed: Any, true: Any, place: str) -> None:
             compare(claimed[key], value, f"{place}.{key}")
     elif isinstance(true, list) and isinstance(claimed, list):
         require(len(claimed) == len(true), f"{place} has {len(claimed)} entries, not {len(true)}")
-        for index, (each, value) in enumerate(zip(claimed, true, strict=True)):
-            compare(each, value, f"{place}[{index}]")
+        for index, value in enumerate(true):
+            compare(claimed[index], value, f"{place}[{index}]")
     elif type(claimed) is not type(true) or claimed != true:
         raise Refuted(f"{place} is {claimed!r:.60}, but recomputing gives {true!r:.60}")

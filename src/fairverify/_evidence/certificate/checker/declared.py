@@ -1,21 +1,19 @@
-"""The check of a certificate for a population file. It derives every probability again."""
+"""A population file, with every probability derived again."""
 
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
-from fairverify._evidence.certificate.checker.claims import Span, read_span, require
+from fairverify._evidence.certificate.checker.claims import Ends, Span, read_ends, require
 from fairverify._evidence.certificate.checker.draws import Draw
 from fairverify._evidence.certificate.checker.enclosures import Number, ends, share
-from fairverify._evidence.certificate.checker.judgement import Group
-from fairverify._evidence.certificate.checker.people import People
-from fairverify._evidence.certificate.checker.verify import ClaimCheck
-from fairverify._evidence.certificate.format import FAVOURABLE, OPEN, UNFAVOURABLE
+from fairverify._evidence.certificate.checker.judgement import Entry, Slice
+from fairverify._evidence.certificate.checker.model import Box, Parts
+from fairverify._evidence.certificate.checker.people import Cells, People
 from fairverify._ir.arrays import Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.declared import DeclaredProblem
@@ -24,95 +22,74 @@ from fairverify._ir.declared import DeclaredProblem
 _ROUNDING = Fraction(1, 2**40)
 
 
-class DeclaredCheck(ClaimCheck):
+class PopulationFile:
     def __init__(self, certificate: Any, problem: DeclaredProblem) -> None:
-        super().__init__(certificate, problem.model, [each.rate for each in problem.slices])
-        report, self.problem = certificate["report"], problem
-        require([*report["populations"]] == ["declared"], "it is not about a population file")
-        self._people = cache(lambda axes: People(axes, problem.given))
-        self._on_axis = cache(self._axis_cells)
-        claimed = report["populations"]["declared"]["groups"]
-        self._claimed = [claimed[index // self.each_has] for index in range(len(problem.slices))]
-        self._shares = [self._share(index) for index in range(len(problem.slices))]
+        self._problem, self.model, self.slices = problem, problem.model, list[Slice]()
+        populations = certificate["report"]["populations"]
+        require([*populations] == ["declared"], "it is not about a population file")
+        self._claimed, self._on_axis = populations["declared"]["groups"], cache(self._axis_cells)
+        people = {axes: People(axes, problem.given) for axes in {problem.axes, problem.unlabelled}}
+        for index, (axis, _) in enumerate(problem.inputs):
+            taken = self._on_axis(index, self.model.variables[index].domain)
+            refused = (p.mass({axis: problem.axes[axis].whole & ~taken}) for p in people.values())
+            require(not any(refused), "the model refuses some of the people")
+        self._people = [people[problem.axes_of(part.rate)] for part in problem.slices]
+        rates = len({part.rate for part in problem.slices})
+        for index, part in enumerate(problem.slices):
+            place, true = index // rates, share(*map(self._people[index].mass, (part.box, {})))
+            low, high = _holding(self._claimed[place]["shares"][part.rate], true, true, "share")
+            require(low or not high, "a share may be 0")
+            slack = high / low if low else Fraction(1)
+            self.slices.append(Slice(place, part.group.values, part.rate, 0, False, low, slack))
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, policy: Entry) -> Entry:
+        """Give what else the report must say."""
         table = dict.fromkeys(("rows", "unknown_group_rows", "unlabelled_rows"), 0)
-        sensitive = [*self.problem.slices[0].group.values]
-        return {"sensitive": sensitive, "pooled": False, "table": table}
+        return {"pooled": False, "table": table}
 
-    def rates(self, population: str) -> list[Span]:
-        """The claimed bounds, once they are seen to hold the true rates."""
-        (parts,), problem = self.partitions, self.problem
-        domains = [variable.domain for variable in problem.model.variables]
-        axes = [axis for axis, _ in problem.inputs]
-        for index, (axis, domain) in enumerate(zip(axes, domains, strict=True)):
-            outside = {axis: problem.axes[axis].whole & ~self._on_axis(index, domain)}
-            for cases in {problem.axes, problem.unlabelled}:
-                require(
-                    not self._people(cases).mass(outside), "the model refuses some of the people"
-                )
-        boxes = [
-            (
-                {
-                    axes[index]: self._on_axis(index, c)
-                    for index, c in enumerate(box)
-                    if c != domains[index]
-                },
-                mark,
-            )
-            for box, mark in parts
-        ]
-        return [self._rate(index, boxes) for index in range(len(problem.slices))]
-
-    def groups(self, spans: Sequence[Span]) -> list[Group]:
-        groups, slices = [], zip(self.problem.slices, spans, self._shares, strict=True)
-        for _, found in groupby(slices, lambda each: each[0].group.codes):
-            members = list(found)
-            shares = {each.rate: shared for each, _, shared in members}
-            rates: dict[str, Span] = {each.rate: span for each, span, _ in members}
-            weights: dict[str, Fraction] = {rate: low for rate, (low, _) in shares.items()}
-            groups.append(
-                Group(members[0][0].group.values, dict.fromkeys(rates, 0), weights, rates, shares)
-            )
-        return groups
+    def rates(self, population: str, partitions: Sequence[Parts]) -> list[Span]:
+        """Give the claimed bounds, once they are seen to hold the true rates."""
+        (parts,) = partitions
+        by_mark = [[*map(self._on_axes, boxes)] for boxes in parts.values()]
+        return [self._rate(index, by_mark) for index in range(len(self.slices))]
 
     def drawing(self, population: str) -> Draw:
         def draw(index: int, count: int, rng: np.random.Generator) -> list[Ints]:
-            cells = self._people_of(index).draw(self.problem.slices[index].box, count, rng)
-            return [np.take(own, cells[axis]) for axis, own in self.problem.inputs]
+            cells = self._people[index].draw(self._problem.slices[index].box, count, rng)
+            return [np.take(recoded, cells[axis]) for axis, recoded in self._problem.inputs]
 
         return draw
 
-    def _share(self, index: int) -> tuple[Fraction, Fraction]:
-        part, people = self.problem.slices[index], self._people_of(index)
-        true = share(people.mass(part.box), people.mass({}))
-        low, high = _holding(self._claimed[index]["shares"][part.rate], true, true, "share")
-        require(low or not high, "a share may be 0")
-        return low, high
-
-    def _rate(self, index: int, boxes: Sequence[tuple[dict[int, int], str]]) -> Span:
-        part, people = self.problem.slices[index], self._people_of(index)
-        if not (whole := people.mass(part.box)):
+    def _rate(self, index: int, by_mark: Sequence[Sequence[Cells]]) -> Span:
+        people, members = self._people[index], self._problem.slices[index].box
+        if not (whole := people.mass(members)):
             return None
-        masses = dict.fromkeys((FAVOURABLE, UNFAVOURABLE, OPEN), mpq(0))
-        for box, mark in boxes:
-            both = {axis: cells & box.get(axis, cells) for axis, cells in part.box.items()}
-            masses[mark] += people.mass(box | both)
-        yes, no, maybe = masses.values()
+
+        def mass(box: Cells) -> Number:
+            both = {axis: cells & box.get(axis, cells) for axis, cells in members.items()}
+            return people.mass({**box, **both})
+
+        yes, no, maybe = (sum(map(mass, boxes), mpq(0)) for boxes in by_mark)
         least = share(yes, whole) if no or maybe else mpq(1)
         most = share(yes + maybe, whole) if no else mpq(1)
-        return _holding(self._claimed[index]["rates"][part.rate], least, most, "rate")
+        part = self.slices[index]
+        return _holding(self._claimed[part.place]["rates"][part.rate], least, most, "rate")
 
-    def _people_of(self, index: int) -> People:
-        return self._people(self.problem.axes_of(self.problem.slices[index].rate))
+    def _on_axes(self, box: Box) -> Cells:
+        """Turn the cells of the model's variables into those of the file's."""
+        return {
+            self._problem.inputs[index][0]: self._on_axis(index, cells)
+            for index, cells in enumerate(box)
+            if cells != self.model.variables[index].domain
+        }
 
     def _axis_cells(self, variable: int, cells: int) -> int:
-        flags = cell_flags(cells, self.problem.model.variables[variable].size)
-        return cell_set(flags.take(self.problem.inputs[variable][1]))
+        flags = cell_flags(cells, self.model.variables[variable].size)
+        return cell_set(flags.take(self._problem.inputs[variable][1]))
 
 
-def _holding(claimed: Any, least: Number, most: Number, what: str) -> tuple[Fraction, Fraction]:
-    (lower, upper), low, high = read_span(claimed), ends(least)[0], ends(most)[1]
+def _holding(claimed: Any, least: Number, most: Number, what: str) -> Ends:
+    (lower, upper), low, high = read_ends(claimed), ends(least)[0], ends(most)[1]
     is_sound = mpq(lower) <= low and high <= mpq(upper)
     is_tight = low <= mpq(lower + _ROUNDING) and mpq(upper - _ROUNDING) <= high
     require(

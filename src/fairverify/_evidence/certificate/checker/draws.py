@@ -3,15 +3,15 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from fairverify._evidence.certificate.checker.claims import Refuted, Sampled, Span, require
-from fairverify._evidence.certificate.checker.decisions import BLOCK, favoured
-from fairverify._evidence.certificate.checker.rates import Tables
-from fairverify._ir.arrays import BigInts, Bools, Ints
+from fairverify._evidence.certificate.checker.claims import Ends, Span, require
+from fairverify._evidence.certificate.checker.judgement import Entry
+from fairverify._evidence.certificate.checker.model import BLOCK, favoured
+from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.model import Model
 from fairverify._progress import progress
 
@@ -19,9 +19,7 @@ from fairverify._progress import progress
 Draw = Callable[[int, int, np.random.Generator], list[Ints]]
 Quick = Callable[[Model, Sequence[Ints]], Bools]
 _FEW_DRAWS, _ONE_IN = 2**17, 16
-# A certificate cannot make its own check lenient.
-LAXEST_RISK = 1e-6
-_FEWEST_DRAWS, _GROWTH = 256, 1.25
+_SMALLEST_LOT, _GROWTH = 256, 1.25
 # Whatever the verdict needs, each claimed bound meets a fresh one at most twice as wide, or this.
 _WIDE = 0.04
 # With a third of the claimed widths, or this many times the draws, an honest verdict has shown.
@@ -30,96 +28,92 @@ _NARROWEST, _MOST_TIMES, _SPARE_DRAWS = 1 / 3, 16, 2**20
 _STEPS = 10**9
 
 
-class Decider:
-    """Decides draws by the checker's own code and, once they are many, mostly by quicker code.
+class FreshDraws:
+    """Counts hits by slice. Once the draws are many, quicker code decides most of them.
 
     That is not trusted. If it erred on a share d of a slice, it would agree with the checker's on
     n draws with a chance under exp(-d n), and bounds are widened by the d that this leaves.
     """
 
-    def __init__(self, model: Model, quick: Quick) -> None:
-        self._model, self._quick, self._done = model, quick, 0
-        self._compared, self._taken_over = Counter[int](), Counter[int]()
+    def __init__(self, model: Model, draw: Draw, quick: Quick) -> None:
+        self._model, self._draw, self._quick = model, draw, quick
+        self._rng = np.random.default_rng()
+        self.counts, self._hits, self._compared, self._trusted = (Counter[int]() for _ in range(4))
 
-    def decide(self, cells: Sequence[Ints], owners: Sequence[tuple[int, int]]) -> Bools:
-        """`owners` has each slice among the rows, and how many they are."""
-        self._done += len(cells[0])
-        if self._done <= _FEW_DRAWS:
+    def add(self, owners: Sequence[int], lot: int) -> None:
+        """Draw a lot for each of these slices. A slice's lots follow each other."""
+        sizes = {index: lots * lot for index, lots in Counter(owners).items()}
+        drawn = [self._draw(index, size, self._rng) for index, size in sizes.items()]
+        self.counts.update(sizes)
+        decisions = self._decide([*map(np.concatenate, zip(*drawn, strict=True))], sizes)
+        for index, hits in zip(owners, decisions.reshape(-1, lot).sum(axis=1), strict=True):
+            self._hits[index] += int(hits)
+
+    def ends(self, index: int, surprise: float) -> Ends:
+        """Enclose a slice's rate, except with probability 2 exp(-surprise)."""
+        low, high = chance_span(self._hits[index], self.counts[index], surprise)
+        doubt = self._trusted[index] and Fraction(math.ceil(surprise), self._compared[index])
+        return low - doubt, high + doubt
+
+    def _decide(self, cells: Sequence[Ints], sizes: Mapping[int, int]) -> Bools:
+        if self.counts.total() <= _FEW_DRAWS:
             return favoured(self._model, cells)
-        decisions, counts = self._quick(self._model, cells), self._taken_over
-        if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK // 2) for at, _ in owners):
+        decisions, counts = self._quick(self._model, cells), self._trusted
+        if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK // 2) for at in sizes):
             is_same = np.array_equal(decisions, favoured(self._model, cells))
             require(is_same, "two ways of running the model disagree")
             counts = self._compared
-        counts.update(dict(owners))
+        counts.update(sizes)
         return decisions
-
-    def doubt(self, index: int, surprise: float) -> Fraction:
-        is_needed = self._taken_over[index] > 0
-        return Fraction(math.ceil(surprise), self._compared[index]) if is_needed else Fraction(0)
 
 
 def confirm(
-    decider: Decider,
-    draw: Draw,
-    judge: Callable[[Sequence[Span]], str],
+    fresh: FreshDraws,
+    judge: Callable[[Sequence[Span]], Entry],
     proved: Sequence[Span],
-    claimed: Sampled,
-    verdict: str | None,
-    claimed_draws: int,
+    sampled: Mapping[int, Ends],
+    claimed: Entry,
     risk: float,
 ) -> int:
-    """Draw for the `claimed` slices until `judge` gives the verdict. Returns the number of draws.
+    """Draw for the `sampled` slices until they give the `claimed` verdict. Returns how many.
 
-    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of half
-    its share of the risk. So the choice of what to draw next cannot add to the risk. The other
-    half is the decider's.
+    Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of its
+    share of the risk. So the choice of what to draw next cannot add to the risk.
     """
-    rng, spans = np.random.default_rng(), list(proved)
-    hits, draws, looks = (dict.fromkeys(claimed, 0) for _ in range(3))
-    asked = {index: float(high - low) + 1 / _STEPS for index, (low, high) in claimed.items()}
-    wanted, fewest = list(claimed), max(BLOCK // len(claimed), _FEWEST_DRAWS)
+    spans, looks, widths, verdict = list(proved), Counter[int](), {}, claimed["verdict"]
+    rests_on_draws = claimed["basis"] == "sampled" and verdict != "undecided"
+    asked = {index: float(high - low) + 1 / _STEPS for index, (low, high) in sampled.items()}
+    wanted, lot = list(sampled), max(BLOCK // len(sampled), _SMALLEST_LOT)
     with progress("Drawing afresh", None) as advance:
         while wanted:
-            more = {index: max(int(draws[index] * (_GROWTH - 1)), fewest) for index in wanted}
-            for owners in _blocks(more):
-                drawn = [draw(index, count, rng) for index, count in owners]
-                decisions = decider.decide([*map(np.concatenate, zip(*drawn, strict=True))], owners)
-                for index, count in owners:
-                    hits[index] += int(decisions[:count].sum())
-                    draws[index], decisions = draws[index] + count, decisions[count:]
-                advance(0, f"{sum(draws.values()):,} draws")
+            lots = [int(fresh.counts[index] * (_GROWTH - 1)) // lot or 1 for index in wanted]
+            queue = np.repeat(wanted, lots).tolist()
+            for first in range(0, len(queue), BLOCK // lot):
+                fresh.add(queue[first : first + BLOCK // lot], lot)
+                advance(0, f"{fresh.counts.total():,} draws")
+            looks.update(wanted)
             for index in wanted:
-                looks[index] += 1
-                surprise = math.log(
-                    2 * len(claimed) * looks[index] * (looks[index] + 1)
-                ) - math.log(risk)
-                low, high = chance_span(hits[index], draws[index], surprise)
-                doubt = decider.doubt(index, surprise)
-                fresh = low - doubt, high + doubt
-                require(_common(fresh, claimed[index]), "fresh draws contradict a sampled rate")
-                spans[index] = _common(fresh, spans[index]) or fresh
+                ways = 2 * len(sampled) * looks[index] * (looks[index] + 1)
+                ends = fresh.ends(index, math.log(ways) - math.log(risk))
+                require(_common(ends, sampled[index]), "fresh draws contradict a sampled rate")
+                low, high = spans[index] = _common(ends, spans[index]) or ends
+                widths[index] = float(high - low)
 
-            widths = {
-                index: float(s[1] - s[0]) for index, s in enumerate(spans) if s and index in claimed
-            }
-            wanted = [index for index in claimed if widths[index] > max(2 * asked[index], _WIDE)]
-            if not wanted and verdict and (found := judge(spans)) != verdict:
+            wanted = [index for index in sampled if widths[index] > max(2 * asked[index], _WIDE)]
+            if not wanted and rests_on_draws and (found := judge(spans)["verdict"]) != verdict:
                 require(found == "undecided", f"fresh draws give {found!r}, not {verdict!r}")
-                most, total = (
-                    max(widths[index] / asked[index] for index in claimed),
-                    sum(draws.values()),
+                ratios = {index: widths[index] / asked[index] for index in sampled}
+                most, total = max(ratios.values()), fresh.counts.total()
+                require(
+                    most >= _NARROWEST and total <= _MOST_TIMES * claimed["draws"] + _SPARE_DRAWS,
+                    f"{total:,} fresh draws do not confirm the verdict {verdict!r}",
                 )
-                if most < _NARROWEST or total > _MOST_TIMES * claimed_draws + _SPARE_DRAWS:
-                    raise Refuted(f"{total:,} fresh draws do not confirm the verdict {verdict!r}")
-                wanted = [
-                    index for index in claimed if widths[index] / asked[index] * _GROWTH > most
-                ]
-    return sum(draws.values())
+                wanted = [index for index in sampled if ratios[index] * _GROWTH > most]
+    return fresh.counts.total()
 
 
-def chance_span(hits: int, draws: int, surprise: float) -> tuple[Fraction, Fraction]:
-    """Holds the chance of a hit, except with probability exp(-surprise).
+def chance_span(hits: int, draws: int, surprise: float) -> Ends:
+    """Enclose the chance of a hit, except with probability exp(-surprise).
 
     By Chernoff's bound, a share of hits this far to one side of p has probability at most
     exp(-draws * KL(share, p)).
@@ -140,49 +134,3 @@ def chance_span(hits: int, draws: int, surprise: float) -> tuple[Fraction, Fract
 def _common(first: Span, second: Span) -> Span:
     span = first and second and (max(first[0], second[0]), min(first[1], second[1]))
     return span if span and span[0] <= span[1] else None
-
-
-def _blocks(counts: Mapping[int, int]) -> Iterator[list[tuple[int, int]]]:
-    """Slices and their numbers of draws, in lots that are worth deciding together."""
-    block, room = [], BLOCK
-    for index, count in counts.items():
-        while count:
-            taken = min(count, room)
-            block.append((index, taken))
-            count, room = count - taken, room - taken
-            if not room:
-                yield block
-                block, room = [], BLOCK
-    if block:
-        yield block
-
-
-def draw_cells(tables: Tables, count: int, rng: np.random.Generator) -> list[Ints]:
-    cells = [np.zeros(count, np.min_scalar_type(own.shape[1])) for own in tables.counts]
-    for variable in tables.order:
-        by_state, parent = tables.counts[variable], tables.parents[variable]
-        if parent is None:
-            cells[variable][:] = _cells(by_state[0], count, rng)
-            continue
-        states = tables.states[variable].take(cells[parent])
-        for state, weights in enumerate(by_state):
-            rows = np.flatnonzero(states == state)
-            cells[variable][rows] = _cells(weights, len(rows), rng)
-    return cells
-
-
-def _cells(weights: BigInts, count: int, rng: np.random.Generator) -> Ints:
-    """Each cell owns a stretch of the 62-bit numbers, in proportion to its weight."""
-    ends = ((weights.cumsum() << 62) // weights.sum()).astype(np.int64)
-    # The first bits settle most numbers' cells, which spares drawing the others and the search.
-    rest = 62 - min(count.bit_length(), 16)
-    firsts = rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count] >> rest - 46
-    numbered = np.arange(len(ends) + 1, dtype=np.min_scalar_type(len(ends)))
-    table = numbered.repeat(np.diff(ends >> rest, prepend=0, append=2 ** (62 - rest) + 1))
-    table[ends >> rest] = len(ends)
-    cells: Ints = table.take(firsts)
-    unsettled = np.flatnonzero(cells == len(ends))
-    lasts = rng.integers(2**rest, size=len(unsettled))
-    numbers = firsts[unsettled].astype(np.int64) << rest | lasts
-    cells[unsettled] = ends.searchsorted(numbers, "right")
-    return cells

@@ -10,6 +10,7 @@ from typing import Any
 
 from gmpy2 import RoundDown, RoundUp, context, mpfr, mpq
 
+from fairverify._ir.cells import runs
 from fairverify._ir.declared import Axis, Bins, Normal, Points
 
 _BITS, _MOST_BITS = 256, 8192
@@ -53,7 +54,7 @@ def _floats(number: Number, down: Any = _DOWN, up: Any = _UP) -> tuple[Any, Any]
 
 
 def cell_masses(axis: Axis, law: Points | Bins) -> dict[int, Number]:
-    """For the cells that have any."""
+    """Give the probability of each cell that has any."""
     masses: dict[int, Number] = {}
     if isinstance(law, Points):
         for point, weight in zip(law.points, law.weights, strict=True):
@@ -68,8 +69,17 @@ def cell_masses(axis: Axis, law: Points | Bins) -> dict[int, Number]:
     return {cell: mass for cell, mass in masses.items() if mass}
 
 
-def normal_mass(law: Normal, low: Fraction | None, high: Fraction | None) -> Number:
-    """Between two numbers. None is no end."""
+def normal_mass(axis: Axis, law: Normal, cells: int) -> Number:
+    edges = [None, *(number for number, _ in axis.cuts), None]
+    # Cells without probability may join their neighbours, so that no needless end is rounded.
+    for cell, (high, _) in enumerate(axis.cuts):
+        cells |= (high == edges[cell] or (law.is_log and high <= 0)) << cell
+    spans = runs(cells & axis.whole >> 1)
+    return sum((_between(law, edges[start], edges[stop]) for start, stop in spans), mpq(0))
+
+
+def _between(law: Normal, low: Fraction | None, high: Fraction | None) -> Number:
+    """Enclose the probability between two numbers. None is no end."""
     if law.is_log and low is not None and low <= 0:
         low = None
     if high is not None and (high == low or (law.is_log and high <= 0)):

@@ -5,22 +5,17 @@ Parts that are alike are worked out once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
-from fairverify._evidence.certificate.checker.enclosures import (
-    Number,
-    cell_masses,
-    ends,
-    normal_mass,
-    share,
-)
+from fairverify._evidence.certificate.checker import enclosures
+from fairverify._evidence.certificate.checker.enclosures import Number, ends, share
 from fairverify._ir.arrays import Ints
-from fairverify._ir.cells import members, runs
+from fairverify._ir.cells import members
 from fairverify._ir.conditions import compares
 from fairverify._ir.declared import (
     Axis,
@@ -49,8 +44,8 @@ class People:
         self.axes, self._known = axes, dict[tuple[Any, ...], Number]()
         self._part = cache(lambda tasks: _Part(self, tasks))
         self.mass_of, self.fixed = cache(self._mass_of), cache(self._fixed)
-        self._masses, self.coarser = cache(cell_masses), cache(self._coarser)
-        tasks: list[_Task] = [(at, _cut(self._cases(axis))) for at, axis in enumerate(axes)]
+        self._masses, self.coarser = cache(enclosures.cell_masses), cache(self._coarser)
+        tasks: list[_Task] = [*enumerate(_cut(_cases(axis)) for axis in axes)]
         conditions = given.parts if isinstance(given, Junction) and given.is_all else [given]
         self._is_empty = given is False
         tasks += [(None, ((test, 0, None),)) for test in conditions if not isinstance(test, bool)]
@@ -62,18 +57,14 @@ class People:
 
     def draw(self, box: Cells, count: int, rng: np.random.Generator) -> list[Ints]:
         """Each axis's cells, among those in the box who meet the condition."""
-        cells = [np.zeros(count, np.intp) for _ in self.axes]
+        cells: list[Ints] = [np.zeros(count, np.intp) for _ in self.axes]
         waiting: list[dict[_Part, list[Ints]]] = [defaultdict(list) for _ in self.axes]
         for root in self._roots:
             waiting[root.axis][root].append(np.arange(count))
         for axis, parts in enumerate(waiting):
             for part, pieces in parts.items():
-                rows, whole, options, chances = (
-                    np.concatenate(pieces),
-                    self._product([part], box),
-                    [],
-                    [],
-                )
+                rows, whole = np.concatenate(pieces), self._product([part], box)
+                options, chances = [], []
                 for branch, rest in part.branches:
                     after = self._product(rest, box)
                     for cell in members(branch & box.get(axis, branch)):
@@ -82,9 +73,9 @@ class People:
                 chosen = rng.choice(len(options), len(rows), p=chances)
                 cells[axis][rows] = np.array([cell for cell, _ in options])[chosen]
                 for option in np.unique(chosen).tolist():
-                    for each in options[option][1]:
-                        waiting[each.axis][each].append(rows[chosen == option])
-        return list(cells)
+                    for later in options[option][1]:
+                        waiting[later.axis][later].append(rows[chosen == option])
+        return cells
 
     def _product(self, parts: Sequence["_Part"], box: Cells) -> Number:
         if len(self._known) > _MOST_REMEMBERED:
@@ -100,7 +91,7 @@ class People:
                 if unknown := [each for _, rest in branches for each in rest if each not in found]:
                     pending += unknown
                     continue
-                terms = (_times(part.mass(own), rest, found) for own, rest in branches)
+                terms = (_times(part.mass(cells), rest, found) for cells, rest in branches)
                 self._known[key] = sum(terms, mpq(0))
             found[pending.pop()] = self._known.get(key, mpq(1))
         return _times(mpq(1), parts, found)
@@ -119,8 +110,8 @@ class People:
             for axis in others:
                 joins[root(axis)] = root(first)
         groups = defaultdict(list)
-        for task, own in zip(tasks, reads, strict=True):
-            groups[root(own[0])].append(task)
+        for task, axes in zip(tasks, reads, strict=True):
+            groups[root(axes[0])].append(task)
         return tuple(self._part(tuple(each)) for each in groups.values())
 
     def reads(self, task: _Task) -> Iterator[int]:
@@ -131,11 +122,6 @@ class People:
                 yield from law.operands
         yield from () if axis is None else (axis,)
 
-    def _cases(self, axis: Axis) -> Iterator[_Case]:
-        for number, (test, law) in enumerate(axis.cases):
-            start = law.number if isinstance(law, Extreme) else None
-            yield test, number, None if start is None else axis.cell_of(start)
-
     def _fixed(self, task: _Task, drawn: int, cell: int) -> _Task:
         axis, cases = task[0], []
         for test, number, so_far in task[1]:
@@ -145,7 +131,7 @@ class People:
                 both = (coarse, coarse if so_far is None else so_far)
                 so_far = max(both) if law.is_max or self.axes[axis].missing in both else min(both)
             cases.append((_given_cell(test, drawn, cell), number, so_far))
-        return axis, _cut(iter(cases))
+        return axis, _cut(cases)
 
     def _coarser(self, operand: int, result: int) -> tuple[int, ...]:
         return self.axes[operand].cells_among(self.axes[result].cuts)
@@ -158,14 +144,7 @@ class People:
             masses = self._masses(axis, law)
             some = members(cells) if cells.bit_count() < len(masses) else masses
             return sum((masses.get(cell, 0) for cell in some if cells >> cell & 1), mpq(0))
-        edges = [None, *(number for number, _ in axis.cuts), None]
-        # Cells without probability may join their neighbours, so that no needless end is rounded.
-        for cell, high in enumerate(edges[1:-1]):
-            cells |= (
-                high == edges[cell] or (law.is_log and high is not None and high <= 0)
-            ) << cell
-        spans = runs(cells & axis.whole >> 1)
-        return sum((normal_mass(law, edges[start], edges[stop]) for start, stop in spans), mpq(0))
+        return enclosures.normal_mass(axis, law, cells)
 
 
 class _Part:
@@ -196,9 +175,7 @@ class _Part:
         people, index = self._people, self.axis
         tests = {leaf for _, cases in self._others for case in cases for leaf in leaves(case[0])}
         classes = [people.axes[index].whole]
-        for cells in (
-            leaf.cells for leaf in tests if isinstance(leaf, Within) and leaf.axis == index
-        ):
+        for cells in [t.cells for t in tests if isinstance(t, Within) and t.axis == index]:
             classes = [part for own in classes for part in (own & cells, own & ~cells) if part]
         # Where its value itself is used, each cell stands alone.
         sums = (axis for leaf in tests if isinstance(leaf, Total) for axis, _ in leaf.terms)
@@ -214,7 +191,13 @@ def _times(mass: Number, parts: Sequence[_Part], found: Mapping[_Part, Number]) 
     return mass
 
 
-def _cut(cases: Iterator[_Case]) -> tuple[_Case, ...]:
+def _cases(axis: Axis) -> Iterator[_Case]:
+    for number, (test, law) in enumerate(axis.cases):
+        start = law.number if isinstance(law, Extreme) else None
+        yield test, number, None if start is None else axis.cell_of(start)
+
+
+def _cut(cases: Iterable[_Case]) -> tuple[_Case, ...]:
     """Without the cases that can no longer apply."""
     kept = []
     for case in (case for case in cases if case[0] is not False):

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpz
 
-from fairverify._evidence.certificate.checker.claims import require
-from fairverify._evidence.certificate.checker.decisions import values_by_cell
+from fairverify._evidence.certificate.checker.claims import Ends, require
+from fairverify._evidence.certificate.checker.model import values_by_cell
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.model import Model, Sum
 
@@ -37,7 +37,7 @@ class Sums:
         drift = _drift(scoring, [values for _, values in terms]) + Fraction(scoring.slack)
         self._limits = [(needed + side * drift) * Fraction(2) ** exponent for side in (1, -1)]
 
-    def rate(self, counts: Sequence[BigInts], steps: int) -> tuple[Fraction, Fraction]:
+    def rate(self, counts: Sequence[BigInts], steps: int) -> Ends:
         """`counts` has each variable's weights by cell. The grid has at least `steps` steps."""
         require(0 <= steps <= _MOST_STEPS, "a grid is too fine")
         held = [(s[counts[v] != 0], counts[v][counts[v] != 0]) for v, s in self._scores.items()]

@@ -1,0 +1,253 @@
+"""The table's rows, counted again slice by slice, and a slice's rate under each population."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from fairverify._evidence.certificate.checker import model as decisions
+from fairverify._evidence.certificate.checker.claims import Span, read_ends, require
+from fairverify._evidence.certificate.checker.draws import Draw
+from fairverify._evidence.certificate.checker.judgement import Entry, Slice, population_entry
+from fairverify._evidence.certificate.checker.model import Box, Parts, as_bytes, flags
+from fairverify._evidence.certificate.checker.network import Network
+from fairverify._evidence.certificate.checker.sums import Sums
+from fairverify._ir.arrays import BigInts, Bools, Ints
+from fairverify._ir.model import LEAF, Model
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+
+_SMALL_GROUP = 30
+# How many slices' networks are kept for their next draws.
+_MOST_NETWORKS = 256
+
+
+@dataclass(kw_only=True)
+class Rows(Slice):
+    codes: tuple[int, ...]
+    rows: Ints
+
+
+class Table:
+    def __init__(self, certificate: Any, problem: Problem) -> None:
+        self.problem, self.model, self._report = problem, problem.model, certificate["report"]
+        self._evidence, self.slices = certificate["populations"], self._sliced(problem.attributes)
+        # For each variable, the weight by slice and cell.
+        self.unpooled = [
+            np.array([self._weigh(s.rows, cells[s.rows], variable.size) for s in self.slices])
+            for cells, variable in zip(problem.cells, self.model.variables, strict=True)
+        ]
+        self._counts = self.unpooled
+        if self._report["pooled"]:
+            self._counts = [*map(self._pooled, range(len(self.unpooled)))]
+
+    def facts(self, policy: Entry) -> Entry:
+        """Give what else the report must say."""
+        problem, labels, alone = self.problem, self.problem.labels, {}
+        grouped = sum(len(part.rows) for part in self.slices if part.rate == "positive")
+        for attribute in problem.attributes if problem.attributes[1:] else ():
+            slices = self._sliced([attribute])
+            rates = [*map(self._observed, slices)]
+            alone[attribute.name] = population_entry(slices, rates, policy, {})
+        return {
+            "table": {
+                "rows": problem.size,
+                "unknown_group_rows": problem.size - problem.excluded - grouped,
+                "unlabelled_rows": 0 if labels is None else labels.tolist().count(UNKNOWN),
+            },
+            "excluded_rows": problem.excluded,
+            **({"attributes": alone} if alone else {}),
+        }
+
+    def rates(self, population: str, partitions: Sequence[Parts]) -> list[Span]:
+        """Give each slice's proved bounds."""
+        if population == "observed":
+            return [*map(self._observed, self.slices)]
+        evidence = self._evidence[population]
+        defined = np.all([counts.any(axis=1) for counts in self._counts], axis=0).tolist()
+        if population == "independent" and "grids" not in evidence and any(defined):
+            return _independent(self._counts, partitions[evidence["partition"]])
+
+        def rate(index: int) -> Span:
+            counts = [by_slice[index] for by_slice in self._counts]
+            if population == "per-split":
+                return _per_split(counts, self.model)
+            if population == "independent":
+                return self._convolved(self.slices[index], counts, evidence["grids"][index])
+            require(population == "network", f"{population!r} is not a population")
+            network = self._network(population, index)
+            weights = _by_mark(partitions[evidence["partition"]], network.weight)
+            return _span(network.total, *weights)
+
+        return [rate(index) if is_defined else None for index, is_defined in enumerate(defined)]
+
+    def drawing(self, population: str) -> Draw:
+        require(population in ("independent", "network"), "nothing there is drawn")
+        network = lru_cache(_MOST_NETWORKS)(partial(self._network, population))
+        return lambda index, count, rng: network(index).draw(count, rng)
+
+    def _sliced(self, attributes: Sequence[Attribute]) -> list[Rows]:
+        """Sort the rows group by group, and within a group rate by rate."""
+        sizes, labels = [len(attribute.values) for attribute in attributes], self.problem.labels
+        known = np.flatnonzero(np.all([each.codes != UNKNOWN for each in attributes], axis=0))
+        group_of = np.ravel_multi_index([each.codes[known] for each in attributes], sizes)
+        ends = np.bincount(group_of, minlength=math.prod(sizes)).cumsum()
+        by_group, slices = np.split(known[group_of.argsort(kind="stable")], ends[:-1]), []
+        for place, codes in enumerate(itertools.product(*map(range, sizes))):
+            group = {a.name: a.values[code] for a, code in zip(attributes, codes, strict=True)}
+            members = by_group[place]
+            by_rate = {"positive": members}
+            if labels is not None:
+                by_rate["true_positive"] = members[labels[members] == 1]
+                by_rate["false_positive"] = members[labels[members] == 0]
+            for rate, rows in by_rate.items():
+                weight = self._weight(rows)
+                size = weight if self.problem.is_counted else len(rows)
+                counts = size, size < _SMALL_GROUP, weight
+                slices.append(Rows(place, group, rate, *counts, codes=codes, rows=rows))
+        return slices
+
+    def _weight(self, rows: Ints) -> int:
+        weights = self.problem.weights
+        return len(rows) if weights is None else sum(weights[rows].tolist())
+
+    def _weigh(self, rows: Ints, keys: Ints, size: int) -> BigInts:
+        """Add up the weight of the rows that have each key."""
+        if self.problem.weights is None:
+            return np.bincount(keys, minlength=size).astype(object)
+        weights = np.zeros(size, object)
+        np.add.at(weights, keys, self.problem.weights[rows].astype(object))
+        return weights
+
+    def _pooled(self, variable: int) -> BigInts:
+        """Add up a variable's counts over the groups that agree on the attributes it encodes."""
+        attributes, pooled = self.problem.attributes, np.zeros_like(self.unpooled[variable])
+        read = [place for place, each in enumerate(attributes) if variable in each.boxes[0]]
+        alike = defaultdict(list)
+        for index, part in enumerate(self.slices):
+            alike[part.rate, tuple(part.codes[place] for place in read)].append(index)
+        for (_, codes), indices in alike.items():
+            allowed = -1
+            for place, code in zip(read, codes, strict=True):
+                allowed &= attributes[place].boxes[code][variable]
+            if allowed > 0 and allowed.bit_count() == 1:
+                pooled[indices, allowed.bit_length() - 1] = 1
+            else:
+                pooled[indices] = self.unpooled[variable][indices].sum(axis=0)
+        return pooled
+
+    @cached_property
+    def _favoured(self) -> Bools:
+        return decisions.favoured(self.model, self.problem.cells)
+
+    def _observed(self, part: Rows) -> Span:
+        favoured = self._weight(part.rows[self._favoured[part.rows]])
+        return (Fraction(favoured, part.weight),) * 2 if part.weight else None
+
+    @cached_property
+    def _sums(self) -> Sums:
+        return Sums(self.model)
+
+    def _convolved(self, part: Slice, counts: Sequence[BigInts], steps: int) -> Span:
+        """Give the claimed bounds, once they are seen to hold those of a convolution."""
+        group = self._report["populations"]["independent"]["groups"][part.place]
+        lower, upper = read_ends(group["rates"][part.rate])
+        low, high = self._sums.rate(counts, steps)
+        require(0 <= lower <= low and high <= upper <= 1, "a convolution gives other bounds")
+        return lower, upper
+
+    def _network(self, population: str, index: int) -> Network:
+        """Count a slice's network afresh, in the shape claimed. `independent` has no links."""
+        tables, cells = [counts[index][None] for counts in self._counts], self.problem.cells
+        if population == "independent":
+            return Network(tables, [None] * len(tables), {})
+        shape, rows = self._evidence[population]["networks"][index], self.slices[index].rows
+        parents, states, apart = shape["parents"], {}, set[int]()
+        require(len(parents) == len(shape["states"]) == len(tables), "a network omits a variable")
+        if self._report["pooled"]:
+            rate = self.slices[index].rate
+            rows = np.concatenate([part.rows for part in self.slices if part.rate == rate])
+            apart = {variable for each in self.problem.attributes for variable in each.boxes[0]}
+        for variable, parent in enumerate(parents):
+            if parent is None:
+                continue
+            require(not {variable, parent} & apart, "a pooled network links a sensitive variable")
+            require(0 <= parent < len(parents), "a network names no variable")
+            named, size = shape["states"][variable], tables[variable].shape[1]
+            require(len(named) == tables[parent].shape[1], "a network omits a cell")
+            distinct, states[variable] = np.unique(named, return_inverse=True)
+            keys = states[variable][cells[parent][rows]] * size + cells[variable][rows]
+            tables[variable] = self._weigh(rows, keys, len(distinct) * size).reshape(-1, size)
+            require(all(tables[variable].sum(axis=1)), "a network has a state with no rows")
+        return Network(tables, parents, states)
+
+
+def _independent(counts: Sequence[BigInts], parts: Parts) -> list[Span]:
+    """Weigh the parts for every slice at once."""
+    before = [*map(_running_totals, counts)]
+    weight = cache(lambda variable, cells: _weight_in(before[variable], cells))
+    totals: Any = math.prod(running[:, -1] for running in before)
+
+    def box_weights(box: Box) -> Any:
+        return math.prod(map(weight, range(len(box)), map(as_bytes, box)))
+
+    by_mark = (0 * totals + weights for weights in _by_mark(parts, box_weights))
+    return [*map(_span, totals, *by_mark)]
+
+
+def _per_split(counts: Sequence[BigInts], model: Model) -> Span:
+    """Convolve the trees' values, which are independent since every test is a fresh coin."""
+    require(model.kind != "ensemble", "per-split is not defined for an ensemble")
+    before = [*map(_running_totals, counts)]
+    coins = [
+        Fraction(_weight_in(before[test.variable], as_bytes(test.left)), before[test.variable][-1])
+        for test in model.splits
+    ]
+    totals, denominator = {0: 1}, 1
+    for tree in model.trees:
+        left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+        outcomes: dict[int, Fraction] = defaultdict(Fraction)
+        pending = [(0, Fraction(1))]
+        while pending:
+            node, chance = pending.pop()
+            if tests[node] == LEAF:
+                outcomes[int(tree.value[node, 0])] += chance
+            elif chance:
+                coin = coins[tests[node]]
+                pending += [(left[node], chance * coin), (right[node], chance * (1 - coin))]
+        scale = math.lcm(*(chance.denominator for chance in outcomes.values()))
+        combined: dict[int, int] = defaultdict(int)
+        for votes, chance in outcomes.items():
+            factor = int(chance * scale)
+            for total, weight in totals.items() if factor else ():
+                combined[total + votes] += weight * factor
+        totals, denominator = combined, denominator * scale
+    sums = decisions.start(model) + np.array([*totals], np.float64)[:, None]
+    winning = itertools.compress(totals.values(), decisions.favours(model, sums))
+    return (Fraction(sum(winning), denominator),) * 2
+
+
+def _running_totals(counts: BigInts) -> BigInts:
+    """Give the weight before each cell, and then that of them all."""
+    return np.insert(counts, 0, 0, axis=-1).cumsum(axis=-1)
+
+
+def _weight_in(before: BigInts, cells: bytes) -> Any:
+    """Each stretch of the cells adds the weight before its end, less that before its start."""
+    edges = np.diff(flags(cells, before.shape[-1]), prepend=False).nonzero()[0]
+    return (before[..., edges[1::2]] - before[..., edges[::2]]).sum(axis=-1)
+
+
+def _by_mark(parts: Parts, weight: Callable[[Box], Any]) -> list[Any]:
+    return [sum(map(weight, boxes)) for boxes in parts.values()]
+
+
+def _span(total: int, favourable: int, unfavourable: int, undecided: int) -> Span:
+    adds_up = favourable + unfavourable + undecided == total
+    require(adds_up, "the parts' probabilities do not add up to 1")
+    return (Fraction(favourable, total), 1 - Fraction(unfavourable, total)) if total else None
