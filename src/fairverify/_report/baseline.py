@@ -270,6 +270,16 @@ def require_alike(
             )
 
 
+def gate_headline(name: str, verdict: Verdict, basis: str, reasons: Sequence[str]) -> Headline:
+    """Say how a result stands against the baseline of this name."""
+    found = {
+        "holds": f"Nothing is both over its limit and clearly worse than in {name}.",
+        "violated": f"The result is over a limit, and worse than in {name}.",
+        "undecided": f"The result cannot be held against {name}.",
+    }
+    return Headline(GATE_WORDS[verdict], basis, reasons=[found[verdict], *reasons])
+
+
 def lost_text(groups: Sequence[str]) -> str:
     return (
         f"The baseline compared {listing(groups)}, and this run does not. A metric may look better "

@@ -66,13 +66,15 @@ class Cell:
 
 BLANK = Cell()
 # What a table takes for a cell.
-Shows: TypeAlias = "Cell | str | int | float | Exact"
+Shows: TypeAlias = "Cell | Bar | Dot | str | int | float | Exact"
 
 
 def as_cell(value: Shows) -> Cell:
     """Show text as it is, a count with commas, and any other number with three places."""
     if isinstance(value, Cell):
         return value
+    if isinstance(value, Bar | Dot):
+        return Cell(drawing=value)
     if isinstance(value, str):
         return Cell(value)
     if isinstance(value, int):

@@ -57,6 +57,13 @@ def in_words(items: Iterable[str]) -> str:
     return f"{first} and {last}" if first and last else first or last
 
 
+def left_out(small_groups: int, *others: str | int | None) -> list[str]:
+    """Say whom a verdict does not cover, if anyone. Those of `others` that are empty are nobody."""
+    parts = [small_groups and counted(small_groups, "small group"), *others]
+    named = in_words(str(part) for part in parts if part)
+    return [f"That leaves out {named}."] if named else []
+
+
 def as_bound(value: Bound | Number) -> Bound:
     return value if isinstance(value, Bound) else Bound.exactly(rational(value))
 
