@@ -8,9 +8,9 @@ from fairverify import InputError
 from fairverify._binding.columns import model_columns, table_columns
 from fairverify._binding.load import load
 from fairverify._binding.space import InputSpace, fit_space
+from fairverify._binding.variants import first_match
 from fairverify._ir.conditions import holds
 from fairverify._ir.variables import Categorical
-from fairverify._ir.variants import first_match
 from fairverify._options import Options
 from fairverify._sources.conditions import read_condition
 from tests.individual.small import tree_file

@@ -64,7 +64,7 @@ def test_ctrl_c_while_reading_is_undecided(files, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fairverify._binding.load.load", interrupt)
+    monkeypatch.setattr("fairverify._analyses.individual.run.load", interrupt)
     result = run(*files, "--json")
     assert (result.code, result.json["verdict"]) == (3, "undecided")
 

@@ -159,6 +159,11 @@ def test_no_pass_where_the_table_cannot_show_that_an_input_is_no_copy(ask, table
         ("age", "age_over_60", "undecided"),
         ("age", "age_band", "undecided"),
         ("sex_Male", "sex_Female", "undecided"),
+        ("sex", "is_male", "undecided"),
+        ("is_female", "Gender", "undecided"),
+        ("race", "hispanic", "undecided"),
+        ("age", "SeniorCitizen", "undecided"),
+        ("sex", "married", "holds"),
         ("is_male", "is_owner", "holds"),
         ("pixel_0", "pixel_1", "holds"),
     ],
@@ -167,6 +172,24 @@ def test_with_no_table_an_input_named_like_the_attribute_is_a_doubt(sensitive, n
     model = booster([(name, 0.5, -1, 1), (sensitive, 0.5, 0, 0.1)], [sensitive, name])
     assert individual(model, sensitive=sensitive).verdict == verdict
     assert individual(model, sensitive=sensitive, unrelated=name).verdict == "holds"
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("year_of_birth", "undecided"), ("old_balance", "holds")]
+)
+def test_with_no_table_a_measure_must_be_named_for_the_ground_alone(name, verdict):
+    model = booster([(name, 1970, -1, 1), ("age", 40, 0, 0.1)], ["age", name])
+    assert individual(model, sensitive="age").verdict == verdict
+
+
+@pytest.mark.parametrize(("name", "code"), [("is_male", 3), ("x7", 0)])
+def test_with_no_table_a_pass_says_that_it_holds_other_inputs_fixed(name, code):
+    model = booster([(name, 0.5, -1, 1)], ["sex", name])
+    result = individual(model, sensitive="sex")
+    assert result.exit_code == code
+    assert ("Not covered: another input that restates sex" in str(result)) == (code == 0)
+    assert individual(model, sensitive=["sex", name]).verdict == "violated"
+    assert individual(model, sensitive="sex", same_as={name: "sex"}).verdict == "violated"
 
 
 @pytest.mark.parametrize(("repeats", "verdict"), [(10, "violated"), (4, "undecided")])

@@ -9,7 +9,7 @@ from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fairverify import individual
-from fairverify._ir import variants
+from fairverify._analyses.individual import flips
 from tests.support.models import FAMILIES, fitted_pipeline, people
 
 
@@ -69,7 +69,7 @@ def test_infinity_in_the_table_is_a_valid_input():
 def test_comparing_only_neighbouring_cells_gives_the_same_answer(monkeypatch):
     model, (frame, _) = fitted_pipeline("tree"), people()
     full = individual(model, frame, sensitive="hours:35")
-    monkeypatch.setattr(variants, "_MOST_COMPARISONS", 0)
+    monkeypatch.setattr(flips, "_MOST_COMPARISONS", 0)
     quick = individual(model, frame, sensitive="hours:35")
     assert (quick.rows_flipped, quick.share) == (full.rows_flipped, full.share)
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pandas as pd
 
 from fairverify import Bound, _clock, individual
-from fairverify._analyses.individual import ensemble_share
+from fairverify._analyses.individual import shares
 from fairverify._engines import search
 from tests.individual.small import booster
 
@@ -23,7 +23,7 @@ def measured(**options):
 
 def test_draws_bound_a_share_that_would_need_too_many_searches(monkeypatch):
     assert measured(tolerance=0).share["independent"] == Bound(SHARE, SHARE)
-    monkeypatch.setattr(ensemble_share, "_MOST_SEARCHES", 2)
+    monkeypatch.setattr(shares, "_MOST_SEARCHES", 2)
     sampled = measured(precision=0.1).sampled_share.bound
     assert 0 < sampled.lower <= SHARE <= sampled.upper < 1
 

@@ -7,16 +7,21 @@ import pandas as pd
 import pytest
 
 import fairverify
-from fairverify._analyses.probe.space import space_of
-from fairverify._analyses.probe.surrogate import Condition, PathStep, Surrogates, solve
-from fairverify._analyses.probe.symbolic import clustered_rows, directed, undirected
+from fairverify._analyses.probe.space import Space
+from fairverify._analyses.probe.symbolic import (
+    Step,
+    Surrogates,
+    clustered_rows,
+    directed,
+    undirected,
+)
 from fairverify._binding.load import load_black_box
 from fairverify._options import Options
 
 
 def opened(model, frame):
     dataset = load_black_box(model, frame, Options.of({"sensitive": "sex"}))
-    space = space_of(dataset.problem, dataset.called.frames.whole, (), dataset.findings)
+    space = Space(dataset.problem, dataset.called.frames.whole, (), dataset.findings)
     return space, dataset.called.predictor
 
 
@@ -108,38 +113,26 @@ def test_the_surrogates_path_is_the_models_own_test_where_the_model_is_a_stump()
     for x in (3, 8):
         neighbours = surrogates.neighbours(np.array([x, 4, 0]), 500)
         (step,) = surrogates.path(neighbours, box.decide(space.frame(neighbours)))
-        assert step.condition == Condition(0, "<=", 5, x <= 5)
+        assert (step.axis, x + step.move) == (0, 6 if x <= 5 else 5)
         assert 0.5 < step.confidence < 1
 
 
-def test_the_lists_of_conditions_and_their_confidence():
-    low, sex = Condition(0, "<=", 9, True), Condition(2, "==", 0, True)
-    high, job = Condition(0, "<=", 3, False), Condition(1, "==", 2, True)
-    path = [PathStep(low, 0.75), PathStep(sex, 0.5), PathStep(high, 0.5), PathStep(job, 0.25)]
-    assert list(directed(path, axes=2)) == [
-        (1.5 / 4, (low.negated(), high)),
-        (2 / 4, (high.negated(), low)),
-        (2.5 / 4, (job.negated(),)),
+def test_the_tests_that_are_negated_and_their_confidence():
+    # At x = 6, the path is x <= 9, a test on sex, x > 3, and one on the job.
+    low, _, high, job = path = [
+        Step(0, 4, 0.75),
+        Step(2, 1, 0.5),
+        Step(0, -3, 0.5),
+        Step(1, 1, 0.25),
     ]
-    assert list(undirected(path, axes=2)) == [
-        (0.25, (low.negated(),)),
-        (1.25 / 2, (high.negated(), low)),
-    ]
+    assert list(directed(path, axes=2)) == [(1.5 / 4, low), (2 / 4, high), (2.5 / 4, job)]
+    assert list(undirected(path, axes=2)) == [(0.25, low), (1.25 / 2, high)]
 
 
-def test_the_solver_agrees_with_trying_every_code():
-    chance = np.random.default_rng(0)
-    for _ in range(200):
-        drawn = chance.integers([2, 7, 2], size=(3, 3)).tolist()
-        conditions = [Condition(0, ("<=", "==")[r], value, bool(h)) for r, value, h in drawn]
-        fitting = [
-            code
-            for code in range(6)
-            if all((code == value if r else code <= value) == h for r, value, h in drawn)
-        ]
-        preferred = int(chance.integers(7))
-        code = solve(6, conditions, preferred)
-        assert code in ([preferred] if preferred in fitting else fitting or [None])
+def test_a_test_cannot_be_negated_while_a_tighter_one_holds():
+    # At x = 6, no input has x > 9 and x <= 7.
+    loose, tight = Step(0, 4, 0.5), Step(0, 2, 0.5)
+    assert list(directed([loose, tight], axes=1)) == [(0.5, tight)]
 
 
 def test_a_small_table_does_not_end_the_search():

@@ -13,7 +13,7 @@ import pytest
 from lightgbm import LGBMClassifier
 
 import fairverify
-from fairverify._analyses.individual.ensemble_share import EnsembleShare
+from fairverify._analyses.individual.shares import Share
 from fairverify._engines import probabilities
 from tests.individual import brute
 from tests.individual.small import booster
@@ -207,7 +207,7 @@ def test_a_part_keeps_its_estimate_when_time_ends_in_the_first_round(model):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_sampled_individual_share_holds_that_of_brute_force(seed, monkeypatch):
-    monkeypatch.setattr(EnsembleShare, "run", lambda *_: None)
+    monkeypatch.setattr(Share, "_search", lambda *_: None)
     rng = np.random.default_rng(seed)
     model = brute.estimator("forest", rng)
     frame, options = brute.table(rng, 30), brute.question(rng)

@@ -1,6 +1,5 @@
 """Every command. So that `--help` is quick, each imports its work only when it is called."""
 
-import time
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -115,14 +114,9 @@ def individual(model: object, data: object, options: Options) -> "fv.IndividualR
     >>> result = fairverify.individual(forest, frame, sensitive="sex", assume="age >= 18")
     >>> result.verdict, result.witnesses[0].a, result.witnesses[0].b
     """
-    from fairverify._analyses.individual.run import analyse
-    from fairverify._binding.load import load
+    from fairverify._analyses.individual.run import run
 
-    started = time.monotonic()
-    dataset = load(
-        model, data, options.asking(given=()), may_call=True, rebuilds=True, rowless=True
-    )
-    return analyse(dataset, options, started)
+    return run(model, data, options)
 
 
 @command(takes.SegmentsSettings, _JUDGE, "loans.csv --decisions approved --sensitive sex")

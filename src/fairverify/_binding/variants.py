@@ -10,33 +10,67 @@ import numpy as np
 
 from fairverify._binding.columns import Column
 from fairverify._binding.groups import SensitiveSpec
-from fairverify._binding.schema import ColumnRef
 from fairverify._binding.space import InputSpace
-from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.cells import cell_flags
 from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric
-from fairverify._ir.variants import KEPT, UNKNOWN_GROUP, AttributeSettings
 from fairverify._sources.tables.values import Spelling
 
+UNKNOWN_GROUP = "(unknown)"
+# The group of a setting that no pair enters or leaves: a missing value that only the model allows.
+KEPT = -1
 _MOST_CODES = 10
 
 
 @dataclass(frozen=True, eq=False)
-class CellSettings(AttributeSettings):
-    # By setting and column: a value in the cell.
+class CellSettings:
+    """What a sensitive attribute can be set to: one cell of each column that holds it."""
+
+    name: str
+    # The attribute's own column, and then any that restate it.
+    columns: tuple[int, ...]
+    # The names of its groups. A band is one group of several settings.
+    names: tuple[str, ...]
+    # By setting: an index into `names`, or KEPT.
+    groups: Ints
+    # By setting and column: the cell, and a value in it.
+    cells: Ints
     values: Floats
     # Whether the attribute is a number that stands for categories.
     is_coded: bool
-    # Whether its groups are ranges of numbers, rather than single values.
-    is_ranged: bool
     is_banded: bool
+
+    def box(self, chosen: Bools | slice = slice(None)) -> dict[int, int]:
+        """Collect the cells that some of the settings, or all of them, take in each column."""
+        taken = zip(self.columns, self.cells[chosen].T.tolist(), strict=True)
+        return {index: sum(1 << cell for cell in set(cells)) for index, cells in taken}
+
+    def settings_of(self, cells: CellColumns) -> Ints:
+        """Find each row's setting, or -1 if its cells form none."""
+        return first_match(list(self.cells.T), [cells[index] for index in self.columns])
+
+
+def distinct_rows(columns: CellColumns) -> tuple[Ints, Ints]:
+    """Number the combinations of codes in order. Gives the first row of each, and each row's."""
+    numbers = np.zeros(len(columns[0]), np.int64)
+    # Rows are renumbered after each column, so that no number of columns overflows.
+    for column in columns:
+        joined = numbers * (int(column.max()) - int(column.min()) + 1) + column
+        _, first, numbers = np.unique(joined, return_index=True, return_inverse=True)
+    return first, numbers
+
+
+def first_match(known: CellColumns, wanted: CellColumns) -> Ints:
+    """Find for each wanted row the first known row with the same codes, or -1."""
+    first, numbers = distinct_rows([*map(np.append, known, wanted)])
+    return np.where(first < len(known[0]), first, -1)[numbers[len(known[0]) :]]
 
 
 def own_column(attribute: Attribute, request: SensitiveSpec, space: InputSpace) -> int:
-    """The column that is the attribute itself, added to the space if the model lacks it."""
+    """Find the column that is the attribute itself, or add it if the model lacks it."""
     dataset, cells = space.dataset, space.dataset.problem.cells
     for index in attribute.variables:
         variable = dataset.problem.model.variables[index]
@@ -45,7 +79,7 @@ def own_column(attribute: Attribute, request: SensitiveSpec, space: InputSpace) 
         is_block = isinstance(variable, Categorical) and variable.categories == attribute.values
         if request.column is None and is_block and np.array_equal(cells[index], attribute.codes):
             return index
-        if all(_is_of(source, request, inputs) for source in sources):
+        if all(s.column == request.column and (s.level is None) != bool(inputs) for s in sources):
             return index
     if request.column is not None:
         return space.add(space.read(request.column))
@@ -54,11 +88,7 @@ def own_column(attribute: Attribute, request: SensitiveSpec, space: InputSpace) 
     return space.add(Column(variable, np.where(unknown, math.nan, attribute.codes)))
 
 
-def _is_of(source: ColumnRef, request: SensitiveSpec, indicators: Sequence[str | None]) -> bool:
-    return source.column == request.column and (source.level is not None) == bool(indicators)
-
-
-def is_coded(column: Column, request: SensitiveSpec) -> bool:
+def _is_coded(column: Column, request: SensitiveSpec) -> bool:
     """Whether a number is a code for a category, as 0 and 1 are, and as -1 then is not."""
     held = column.held
     is_short = column.whole and not request.edges and 0 < len(held) <= _MOST_CODES
@@ -66,9 +96,9 @@ def is_coded(column: Column, request: SensitiveSpec) -> bool:
 
 
 def group_cuts(column: Column, request: SensitiveSpec, *, is_linked: bool) -> list[float]:
-    """Cuts that keep bands apart, and the table's values wherever those matter."""
+    """List cuts that keep bands apart, and the table's values wherever those matter."""
     is_exact = is_linked and not request.edges and not column.is_continuous
-    if is_exact or is_coded(column, request):
+    if is_exact or _is_coded(column, request):
         return [*column.held.tolist(), *np.nextafter(column.held, -math.inf).tolist()]
     held = column.held[:-1]
     if column.is_continuous:
@@ -86,39 +116,35 @@ def cell_settings(
     codes = np.full(column.variable.size, UNKNOWN)
     np.maximum.at(codes, column.cells, attribute.codes)
     named: dict[tuple[int, ...], str | None] = {}
-    coded = isinstance(column.variable, Numeric) and is_coded(column, request)
+    coded = isinstance(column.variable, Numeric) and _is_coded(column, request)
     for cell in np.flatnonzero(_code_cells(main, space) if coded else column.is_valid).tolist():
         is_kept = cell == column.variable.missing and not _knows_missing(column, main, model)
         name = None if is_kept else _group_name(attribute, request, column, cell, int(codes[cell]))
         code = attribute.values.index(name) if others and name in attribute.values else None
         options = [_allowed(attribute, code, index, space) for index in others]
-        for cells in itertools.product(*(np.flatnonzero(each).tolist() for each in options)):
+        for cells in itertools.product(*(np.flatnonzero(flags).tolist() for flags in options)):
             named[cell, *cells] = name
     indices = (main, *others)
+    columns = [space.columns[index] for index in indices]
     if others:
-        _add_strays(named, [space.columns[index] for index in indices])
+        _add_strays(named, columns)
     present = dict.fromkeys(name for name in named.values() if name is not None)
     ordered = present if isinstance(column.variable, Numeric) else (*attribute.values, *present)
-    position = {n: at for at, n in enumerate(dict.fromkeys(n for n in ordered if n in present))}
-    values = [
-        [space.columns[i].tidy(c) for i, c in zip(indices, cells, strict=True)] for cells in named
-    ]
-    groups = np.array([KEPT if name is None else position[name] for name in named.values()])
+    position = {n: code for code, n in enumerate(dict.fromkeys(n for n in ordered if n in present))}
     return CellSettings(
         attribute.name,
         indices,
         tuple(position),
+        np.array([KEPT if name is None else position[name] for name in named.values()]),
         np.array(list(named)),
-        groups,
-        np.array(values),
+        np.array([[*map(Column.tidy, columns, cells)] for cells in named]),
         is_coded=coded,
-        is_ranged=bool(request.edges) or column.is_continuous,
         is_banded=bool(request.edges),
     )
 
 
 def _code_cells(index: int, space: InputSpace) -> Bools:
-    """The cells of the table's codes, and of numbers that the model treats unlike any of them."""
+    """Mark the cells of the table's codes, and of numbers that the model treats unlike those."""
     column = space.columns[index]
     held, coarse = column.cells_of(column.held), np.zeros(column.variable.size, np.intp)
     if index < len(space.dataset.problem.model.variables):
@@ -159,7 +185,7 @@ def _knows_missing(column: Column, index: int, model: Model) -> bool:
 
 
 def _allowed(attribute: Attribute, code: int | None, index: int, space: InputSpace) -> Bools:
-    """The cells that go with a group in a column that restates the attribute."""
+    """Mark the cells that go with a group in a column that restates the attribute."""
     valid = space.columns[index].is_valid.copy()
     if code is None:
         valid[-1] = False
@@ -170,8 +196,8 @@ def _allowed(attribute: Attribute, code: int | None, index: int, space: InputSpa
 
 def _add_strays(named: dict[tuple[int, ...], str | None], columns: Sequence[Column]) -> None:
     """Add what rows of unknown group hold, and restated values that go with no group."""
-    for cells in np.unique([column.cells for column in columns], axis=1).T.tolist():
-        named.setdefault(tuple(cells), UNKNOWN_GROUP)
+    for row in distinct_rows([column.cells for column in columns])[0]:
+        named.setdefault(tuple(int(column.cells[row]) for column in columns), UNKNOWN_GROUP)
     for place, column in enumerate(columns[1:], 1):
         taken = {cells[place] for cells, name in named.items() if name is not None}
         for cell in sorted(set(np.flatnonzero(column.is_valid[:-1]).tolist()) - taken):

@@ -1,15 +1,15 @@
-"""What the explanation model needs of a forest: gains, leaves and each tree's accuracy."""
+"""What the explanation model needs of a forest: its leaves as rules, and each tree's accuracy."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.model import LEAF, Model, Tree
+from fairverify._ir.model import LEAF, Model
+from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.walk import leaves_reached
 from fairverify._models.readers.pipelines import known_type, unwrapped
@@ -21,13 +21,24 @@ _FORESTS = (
     "sklearn.BaggingClassifier",
 )
 _MOST_REPEATS = 10
+# So that a share of exactly three times psi is not rounded up to four by a float's last bit.
+_SLACK = 1e-9
 # A split's index in the model, and whether the path goes left there.
 Test = tuple[int, bool]
-Basis = Literal["out-of-bag", "table", "agreement"]
+# `theta` is the least information gain of a test that is kept, `phi` the least quality of a leaf,
+# `psi` the class share that one vote stands for, and `k` the most rules of each signature.
+Parameters = Mapping[str, Any]
+
+
+class Rule(NamedTuple):
+    tests: frozenset[Test]
+    # The votes for either class.
+    signature: list[int]
+    weight: int
 
 
 def live_forest(reading: Reading) -> Any:
-    """The forest at the end of any pipeline, or an error that names what is there instead."""
+    """Find the forest at the end of any pipeline, or say what is there instead."""
     classifier = None if reading.estimator is None else unwrapped(reading.estimator).classifier
     if classifier is None or known_type(classifier, _FORESTS) is None:
         raise InputError(
@@ -38,70 +49,71 @@ def live_forest(reading: Reading) -> Any:
     return classifier
 
 
-def class_shares(member: Any) -> Floats:
-    """Each node's share of either class. A bagged tree may have met only one of them."""
+class Leaves:
+    """Every leaf as a candidate rule, heaviest first. Equal weights keep the order of the nodes."""
+
+    def __init__(self, model: Model, members: Sequence[Any], accuracies: Sequence[float]) -> None:
+        nodes = self._nodes = Nodes(model.trees)
+        shares = np.concatenate([*map(_class_shares, members)])
+        weight = np.concatenate([*map(_weights, members)])
+        if len(shares) != nodes.size:
+            raise InputError("A tree of the forest has nodes that its root does not reach.")
+        # Forests are usually grown by Gini impurity, so the stored impurity will not do.
+        entropy = entr(shares).sum(axis=1) / np.log(2)
+        # By node, in bits: the gain of its test, and the largest above it. A root has none above.
+        self._gain, best_gain = np.zeros(nodes.size), np.full(nodes.size, -1.0)
+        for inner, left, right in nodes.levels:
+            after = (weight[left] * entropy[left] + weight[right] * entropy[right]) / weight[inner]
+            self._gain[inner] = np.maximum(entropy[inner] - after, 0)
+            best_gain[left] = best_gain[right] = np.maximum(best_gain[inner], self._gain[inner])
+
+        whole = np.maximum(np.rint(weight), 1).astype(np.int64)
+        leaves = np.flatnonzero(nodes.is_leaf)
+        leaves = self.nodes = leaves[np.argsort(-whole[leaves], kind="stable")]
+        accuracy = np.repeat(accuracies, [len(tree.split) for tree in model.trees])
+        self.quality = np.maximum(1 - entropy[leaves], 0) * accuracy[leaves]
+        self.best_gain = best_gain[leaves]
+        self._weight, self._shares = whole[leaves], shares[leaves]
+
+    def ranked(self, parameters: Parameters) -> tuple[Ints, Ints]:
+        """List the leaves that pass both filters, with their ranks by weight in their signature."""
+        passing = (self.quality >= parameters["phi"]) & (self.best_gain >= parameters["theta"])
+        kept = np.flatnonzero(passing)
+        first, second = self._signatures(kept, parameters["psi"]).T
+        # A signature with equal votes never changes a decision, so it gets no place in the list.
+        codes = (first * (second.max(initial=0) + 1) + second)[first != second]
+        narrow = codes.astype(np.min_scalar_type(codes.max(initial=0)))
+        order = np.argsort(narrow, kind="stable")
+        rank = np.arange(len(order)) - np.searchsorted(narrow[order], narrow[order])
+        return kept[first != second][order], rank
+
+    def rules(self, chosen: Ints, parameters: Parameters) -> list[Rule]:
+        tests = (frozenset(self._tests(leaf, parameters["theta"])) for leaf in self.nodes[chosen])
+        signatures = self._signatures(chosen, parameters["psi"]).tolist()
+        return [*map(Rule, tests, signatures, self._weight[chosen].tolist())]
+
+    def _signatures(self, chosen: Ints, psi: float) -> Ints:
+        signatures: Ints = np.ceil(self._shares[chosen] / psi * (1 - _SLACK)).astype(np.int64)
+        return signatures
+
+    def _tests(self, node: int, theta: float) -> Iterator[Test]:
+        """Give the tests on the way to a node that gain at least theta."""
+        while (above := int(self._nodes.parent[node])) != node:
+            if self._gain[above] >= theta:
+                yield int(self._nodes.split[above]), bool(self._nodes.left[above] == node)
+            node = above
+
+
+def _class_shares(member: Any) -> Floats:
+    """Give each node's share of either class. A bagged tree may have met only one of them."""
     shares = np.zeros((member.tree_.node_count, 2))
     stored = member.tree_.value[:, 0, :]
     shares[:, slice(None) if stored.shape[1] == 2 else member.classes_.astype(np.intp)] = stored
     return shares
 
 
-@dataclass(frozen=True, eq=False)
-class NodePaths:
-    """One tree's nodes, each with the way back to the root."""
-
-    tree: Tree
-    parent: Ints
-    # The information gain of each inner node's test, in bits.
-    gain: Floats
-
-    def tests(self, leaf: int, theta: float) -> Iterator[Test]:
-        """The tests on the way to a leaf that gain at least theta, deepest first."""
-        node = leaf
-        while node:
-            above = int(self.parent[node])
-            if self.gain[above] >= theta:
-                yield int(self.tree.split[above]), bool(self.tree.left[above] == node)
-            node = above
-
-
-@dataclass(frozen=True, eq=False)
-class Leaves:
-    """Every leaf, heaviest first; equal weights keep the order of trees, and left before right."""
-
-    paths: Sequence[NodePaths]
-    tree: Ints
-    node: Ints
-    weight: Ints
-    shares: Floats
-    # One minus the leaf's entropy, times its tree's accuracy.
-    quality: Floats
-    # The largest gain on the leaf's path; -1 for a tree without tests.
-    best_gain: Floats
-
-
-def read_leaves(model: Model, members: Sequence[Any], accuracies: Sequence[float]) -> Leaves:
-    paths, columns = [], []
-    for index, (tree, member) in enumerate(zip(model.trees, members, strict=True)):
-        shares, weight = class_shares(member), _weights(member)
-        if len(shares) != len(tree.left):
-            raise InputError("A tree of the forest has nodes that its root does not reach.")
-        # Forests are usually grown by Gini impurity, so the stored impurity will not do.
-        entropy = entr(shares).sum(axis=1) / np.log(2)
-        paths.append(_paths(tree, entropy, weight))
-        leaves, best_gain = _left_to_right(paths[-1])
-        quality = np.maximum(1 - entropy[leaves], 0) * accuracies[index]
-        whole = np.maximum(np.rint(weight[leaves]), 1).astype(np.int64)
-        columns.append(
-            (np.full(len(leaves), index), leaves, whole, shares[leaves], quality, best_gain)
-        )
-    joined = [np.concatenate(parts) for parts in zip(*columns, strict=True)]
-    order = np.argsort(-joined[2], kind="stable")
-    return Leaves(paths, *(column[order] for column in joined))
-
-
 def _weights(member: Any) -> Floats:
-    """Each node's rows, counting bootstrap repeats and the weights used in training."""
+    """Count each node's rows, with bootstrap repeats and the weights used in training."""
     weight: Floats = member.tree_.weighted_n_node_samples
     if not (np.isfinite(weight) & (weight > 0)).all():
         raise InputError("A node of the forest has no positive weight. Export the model again.")
@@ -114,63 +126,32 @@ def _weights(member: Any) -> Floats:
     return scaled
 
 
-def _paths(tree: Tree, entropy: Floats, weight: Floats) -> NodePaths:
-    inner = np.flatnonzero(tree.split != LEAF)
-    left, right = tree.left[inner], tree.right[inner]
-    parent, gain = np.zeros(len(weight), np.int32), np.zeros(len(weight))
-    parent[left] = parent[right] = inner
-    after = (weight[left] * entropy[left] + weight[right] * entropy[right]) / weight[inner]
-    gain[inner] = np.maximum(entropy[inner] - after, 0)
-    return NodePaths(tree, parent, gain)
-
-
-def _left_to_right(paths: NodePaths) -> tuple[Ints, Floats]:
-    """The leaves depth first, and the largest gain above each."""
-    left, right, gain = paths.tree.left.tolist(), paths.tree.right.tolist(), paths.gain.tolist()
-    found, pending = [], [(0, -1.0)]
-    while pending:
-        node, best = pending.pop()
-        if left[node] == LEAF:
-            found.append((node, best))
-        else:
-            best = max(best, gain[node])
-            pending += (right[node], best), (left[node], best)
-    leaves, best_gains = zip(*found, strict=True)
-    return np.array(leaves), np.array(best_gains)
-
-
 def tree_accuracies(
     forest: Any, model: Model, cells: CellColumns, truth: Ints, searched: Bools, *, labelled: bool
-) -> tuple[list[float], Basis]:
-    """`truth` holds each row's class index or UNKNOWN: its label, or else the forest's decision.
+) -> tuple[list[float], str]:
+    """Rate each tree against each row's class index or UNKNOWN, and name the basis of that.
 
     Rows held out from the search count only out of bag, where they are part of the forest's making.
     """
-    known = truth != UNKNOWN
-    on_table, out_of_bag = [], []
-    bags = forest.estimators_samples_ if labelled and _could_be_training(forest, truth) else None
+    known, on_table, out_of_bag = truth != UNKNOWN, [], []
+    is_training = labelled and getattr(forest, "_n_samples", None) == len(truth)
+    bags = forest.estimators_samples_ if is_training else []
     for index, (tree, member) in enumerate(zip(model.trees, forest.estimators_, strict=True)):
         reached = leaves_reached(model, tree, cells)
-        right = class_shares(member).argmax(axis=1)[reached] == truth
-        on_table.append(_share(right, searched & known))
-        if bags is not None:
+        right = _class_shares(member).argmax(axis=1)[reached] == truth
+        on_table.append(_mean(right[searched & known]))
+        if is_training:
             in_bag = np.bincount(bags[index], minlength=len(truth)) > 0
             # The tree recorded how many distinct rows of its sample ended in each leaf. Another
             # table, or the same one in another order, does not give those counts.
             counts = np.bincount(reached[in_bag], minlength=len(tree.left))
             matches = (counts == member.tree_.n_node_samples)[tree.split == LEAF].all()
-            if matches and (~in_bag & known).any():
-                out_of_bag.append(_share(right, ~in_bag & known))
-            else:
-                bags = None
-    if bags is not None:
+            is_training = matches and (~in_bag & known).any()
+            out_of_bag.append(_mean(right[~in_bag & known]))
+    if is_training:
         return out_of_bag, "out-of-bag"
     return on_table, "table" if labelled else "agreement"
 
 
-def _could_be_training(forest: Any, truth: Ints) -> bool:
-    return getattr(forest, "_n_samples", None) == len(truth)
-
-
-def _share(right: Bools, rows: Bools) -> float:
-    return int((right & rows).sum()) / max(int(rows.sum()), 1)
+def _mean(flags: Bools) -> float:
+    return int(flags.sum()) / max(len(flags), 1)

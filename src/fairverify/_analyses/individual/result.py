@@ -1,25 +1,31 @@
-"""The result of `individual`: the verdict first, then the evidence."""
+"""The result of `individual`: the verdict first, then what it covers, and the evidence."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fairverify._analyses.individual.asking import Scope
+import numpy as np
+
 from fairverify._analyses.individual.flips import GroupFlips
-from fairverify._analyses.individual.question import Basis
+from fairverify._analyses.individual.question import PairQuestion, texts_of
 from fairverify._analyses.individual.regions import FlipRegion, Hotspot
 from fairverify._analyses.individual.shares import SampledShare
 from fairverify._analyses.individual.witness import Witness
+from fairverify._binding.variants import KEPT, CellSettings
+from fairverify._errors import listing
 from fairverify._ir.bound import ANY_RATE, Bound
+from fairverify._ir.conditions import holds
 from fairverify._ir.describe import group_values
-from fairverify._report.cells import count_cell
+from fairverify._ir.variables import Categorical
+from fairverify._json import fields_of
 from fairverify._report.document import (
     ASSUMED,
     Document,
     Facts,
     Headline,
     Notes,
-    Row,
     Shown,
     Table,
     Text,
@@ -42,145 +48,216 @@ _WHY_UNDECIDED = {
 _GLOSSES = {"holds": "no decision changes", "violated": "a decision can change"}
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What was asked, and what the inputs ranged over."""
+
+    assume: list[str]
+    similar: list[str]
+    refused: list[str]
+    accepted: list[str]
+    # By attribute: the groups compared, and how many trees test it.
+    groups: dict[str, tuple[str, ...]]
+    trees_reading: dict[str, int]
+    # By column: the values that it takes.
+    domains: dict[str, str]
+    rows_outside_assumptions: int
+    # The attributes for which only a move to another band counts.
+    banded: list[str]
+    margin: float
+    no_missing: bool
+    # The one-hot blocks for which a proof leaves out the input of all zeros.
+    zeros_not_covered: list[str]
+
+    @classmethod
+    def of(cls, question: PairQuestion, zeros_not_covered: list[str]) -> "Scope":
+        options, attributes = question.options, question.attributes
+        outside = ~holds(question.assumption, question.table) & question.space.table.has_rows
+        return cls(
+            [*options.question.given, *options.individual.assume],
+            texts_of(options, "similar"),
+            texts_of(options, "refused"),
+            texts_of(options, "accepted"),
+            {attribute.name: attribute.names for attribute in attributes},
+            {attribute.name: _readers(question, attribute) for attribute in attributes},
+            {column.name: _domain(question, i) for i, column in enumerate(question.columns)},
+            int(outside.sum()),
+            [attribute.name for attribute in attributes if attribute.is_banded],
+            float(options.individual.margin),
+            options.individual.no_missing,
+            zeros_not_covered,
+        )
+
+    def notes(self, question: PairQuestion) -> Iterator[str]:
+        for attribute in question.attributes:
+            name = attribute.name
+            if others := {question.columns[i].name for i in attribute.columns[1:]} - {name}:
+                yield f"Read as restating {name}, and changed with it: {listing(sorted(others))}."
+            if not self.trees_reading[name]:
+                yield (
+                    f"The model never reads {name} (fairness through unawareness). That says "
+                    "nothing about proxies: see `fairverify exact` and `fairverify proxies`."
+                )
+            elif KEPT in attribute.groups and question.model.trees:
+                yield (
+                    f"A missing {name} is not compared with any group: the table has none, and "
+                    "the model does not test for one."
+                )
+        if outside := self.rows_outside_assumptions:
+            yield (
+                f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in "
+                "the population, and count as not treated differently."
+            )
+        if self.similar and question.space.table.has_rows:
+            yield "The row count, the share and the regions change only sensitive attributes."
+
+
+def _readers(question: PairQuestion, attribute: CellSettings) -> int:
+    """Count the trees that test it. A called model is one, which reads all that it is given."""
+    if (dataset := question.space.dataset).called:
+        return int(min(attribute.columns) < len(dataset.problem.model.variables))
+    reads = np.array([*(s.variable in attribute.columns for s in question.model.splits), False])
+    return sum(bool(reads[tree.split].any()) for tree in question.model.trees)
+
+
+def _domain(question: PairQuestion, index: int) -> str:
+    variable = question.columns[index].variable
+    attribute = next((a for a in question.attributes if a.columns[0] == index), None)
+    if attribute and attribute.is_coded:
+        values = counted(len(attribute.names), "code")
+    elif isinstance(variable, Categorical):
+        values = counted(len(variable.categories), "known category", "known categories")
+    elif question.columns[index].is_flag:
+        values = "0 or 1"
+    else:
+        values = "any whole number" if variable.whole else "any number"
+    is_kept = attribute is not None and KEPT in attribute.groups
+    return f"{values}, or missing" if variable.takes_missing and not is_kept else values
+
+
 @dataclass(frozen=True, repr=False)
 class IndividualResult(SubjectResult, Gating):
     """Whether the sensitive attributes alone can change a decision."""
 
     verdict: Verdict
+    # What the verdict rests on, or why there is none.
+    basis: str
     # How many of the table's rows would get another decision. None if they were not all tried.
     rows_flipped: int | None
+    flips: Sequence[GroupFlips]
     witnesses: tuple[Witness, ...]
     # By population: the share whose decision the sensitive attributes alone can change.
     share: Mapping[str, Bound]
     # Where draws narrowed the proved bounds in `share`. The verdict never rests on it.
     sampled_share: SampledShare | None
-    _basis: Basis
+    regions: Sequence[FlipRegion]
+    hotspots: Sequence[Hotspot]
+    scope: Scope
     # The witnesses for JSON and pages, which are real rows only on request.
     _shareable: tuple[Witness, ...]
-    _flips: tuple[GroupFlips, ...]
-    _regions: tuple[FlipRegion, ...]
-    _hotspots: tuple[Hotspot, ...]
-    _scope: Scope
     _subject: Subject
-    _notes: tuple[str, ...]
     # Whether a verdict was withheld, since it rests on something that was not stated.
     _is_doubted: bool
 
-    def to_dict(self) -> dict[str, Any]:
-        subject = self._subject.to_dict()
-        shares: dict[str, Any] = {name: bound.to_dict() for name, bound in self.share.items()}
-        drawn = {}
+    def __json__(self) -> dict[str, Any]:
+        unaware = not any(self.scope.trees_reading.values())
+        found = fields_of(self, without="sampled_share")
         if sampled := self.sampled_share:
-            shares["independent"]["sampled"] = sampled.bound.to_dict()
-            drawn = {"draws": sampled.draws, "risk": sampled.risk}
-        return {
-            "schema": 1,
-            "verdict": self.verdict,
-            "basis": self._basis,
-            "unaware": not any(self._scope.trees_reading.values()),
-            "rows_flipped": self.rows_flipped,
-            "flips": [asdict(each) for each in self._flips],
-            "witnesses": [witness.to_dict() for witness in self._shareable],
-            "share": shares,
-            **drawn,
-            "regions": [region.to_dict() for region in self._regions],
-            "hotspots": [asdict(each) for each in self._hotspots],
-            "scope": asdict(self._scope),
-            **subject,
-            "notes": [*self._notes, *subject["notes"]],
-        }
+            independent = fields_of(self.share["independent"]) | {"sampled": sampled.bound}
+            found["share"] = {**self.share, "independent": independent}
+            found |= fields_of(sampled, without="bound")
+        return found | {"witnesses": self._shareable, "unaware": unaware}
 
     def _document(self) -> Document:
         dense = [
             f"{' and '.join(spot.when)} ({spot.flipped:,} of {counted(spot.rows, 'row')} flip)"
-            for spot in self._hotspots
+            for spot in self.hotspots
         ]
-        regions = [*map(_region_text, self._regions[: 1 if dense else None])]
-        blocks = [
-            Facts([*self._subject.facts(), *self._asked(), *self._shares()]),
+        regions = [*map(_region_text, self.regions[: 1 if dense else None])]
+        basis = basis_words(self.verdict, "proved", 0)
+        return self._subject.document(
+            "Individual fairness of",
+            Headline(self.verdict, basis, "", [*self._reasons()], _GLOSSES.get(self.verdict)),
             self._flips_table(),
-            *(_witness(n, each, Shown.TERMINAL) for n, each in enumerate(self.witnesses, 1)),
-            *(_witness(n, each, Shown.FILES) for n, each in enumerate(self._shareable, 1)),
+            *(_witness(n, pair, Shown.TERMINAL) for n, pair in enumerate(self.witnesses, 1)),
+            *(_witness(n, pair, Shown.FILES) for n, pair in enumerate(self._shareable, 1)),
             Text(_numbered(dense), title="Where flipped rows are dense"),
             Text(_numbered(regions), title="Largest regions found in which every input flips"),
-            Notes([self._domains(), *self._notes], title=ASSUMED),
-            *self._subject.closing(),
-        ]
-        basis = basis_words(self.verdict, "proved", 0)
-        headline = Headline(self.verdict, basis, "", self._reasons(), _GLOSSES.get(self.verdict))
-        return Document(headline, blocks, title=f"Individual fairness of {self._subject.about()}")
+            Notes([self._domains()], title=ASSUMED),
+            facts=self._facts(),
+        )
 
-    def _reasons(self) -> list[str]:
-        scope, rows = self._scope, self._subject.table.rows
+    def _reasons(self) -> Iterator[str]:
+        scope, rows = self.scope, self._subject.table.rows
         names = " or ".join(f"the band of {n}" if n in scope.banded else n for n in scope.groups)
         change = names + (", with the similar columns," if scope.similar else " alone")
         where = f" by a margin of {scope.margin:g}" if scope.margin else ""
         where += " in the direction asked" if scope.refused or scope.accepted else ""
         where += " under the assumptions" if scope.assume else ""
         if self._is_doubted:
-            return self._subject.doubt_reasons()
-        if self.verdict == "holds" and self._basis == "unaware":
-            return [f"The model never reads {' or '.join(scope.groups)}, so the proof is trivial."]
-        if self.verdict == "holds":
-            blocks = " or ".join(scope.zeros_not_covered)
-            return [
-                f"For every valid input, changing {change} never changes the decision{where}.",
-                *(f"A change of {name} within one band does not count." for name in scope.banded),
-                *([f"Not covered: inputs with no dummy set in {blocks}."] if blocks else []),
-            ]
-        if self.rows_flipped:
+            yield from self._subject.doubt_reasons()
+        elif self.verdict == "holds":
+            if self.basis == "unaware":
+                yield f"The model never reads {' or '.join(scope.groups)}, so the proof is trivial."
+            else:
+                yield f"For every valid input, changing {change} never changes the decision{where}."
+            yield from self._not_covered()
+        elif self.rows_flipped:
             flipped = f"{self.rows_flipped:,} of {counted(rows, 'row')}"
-            return [f"Changing {names} alone changes the decision{where} for {flipped}."]
-        first = _WHY_UNDECIDED.get(
-            self._basis, f"Changing {change} can change the decision{where}."
-        )
-        spared = "No row of the table is affected by a change of group alone."
-        return [first, spared] if self.rows_flipped == 0 else [first]
+            yield f"Changing {names} alone changes the decision{where} for {flipped}."
+        else:
+            yield _WHY_UNDECIDED.get(
+                self.basis, f"Changing {change} can change the decision{where}."
+            )
+            if self.rows_flipped == 0:
+                yield "No row of the table is affected by a change of group alone."
 
-    def _asked(self) -> list[tuple[str, str]]:
-        scope, model, facts = self._scope, self._subject.model, []
+    def _not_covered(self) -> Iterator[str]:
+        for name in self.scope.banded if self.basis != "unaware" else ():
+            yield f"A change of {name} within one band does not count."
+        if blocks := self.scope.zeros_not_covered:
+            yield f"Not covered: inputs with no dummy set in {' or '.join(blocks)}."
+        if not self._subject.table.rows:
+            yield (
+                f"Not covered: another input that restates {' or '.join(self.scope.groups)}, which "
+                "only rows could show. Give a table, or name that input as --sensitive too."
+            )
+
+    def _facts(self) -> dict[str, str]:
+        scope, model, compared = self.scope, self._subject.model, []
         for name, groups in scope.groups.items():
-            trees = scope.trees_reading[name]
-            read = "not read by the model" if not trees else "read by the model"
-            if trees and model.trees > 1:
-                unit = "rule" if model.kind == "rules" else "tree"
-                read = f"read by {trees:,} of {counted(model.trees, unit)}"
-            listed = ", ".join(groups)
+            trees, listed = scope.trees_reading[name], ", ".join(groups)
             if len(groups) > _MOST_NAMES:
                 listed = f"{len(groups):,} groups from {groups[0]} to {groups[-1]}"
-            facts.append(("Compared", f"{name}: {listed}; {read}"))
-        if scope.refused or scope.accepted:
-            sides = (", ".join(side) or "any group" for side in (scope.refused, scope.accepted))
-            facts.append(("One-way", "refused as {}, yet accepted as {}".format(*sides)))
-        assumed = [*scope.assume, *["no input is missing"] * scope.no_missing]
-        return [
-            *facts,
-            *(("Assuming", t) for t in assumed),
-            *(("Similar", t) for t in scope.similar),
-        ]
-
-    def _shares(self) -> list[tuple[str, str]]:
-        texts = {
+            read = "read by the model" if trees else "not read by the model"
+            if trees and model.trees > 1:
+                read = f"read by {trees:,} of {counted(model.trees, model.part)}"
+            compared.append(f"{name}: {listed} ({read})")
+        low, high = (", ".join(side) or "any group" for side in (scope.refused, scope.accepted))
+        is_one_way = scope.refused or scope.accepted
+        shares = {
             n: decimal(bound, places=4) for n, bound in self.share.items() if bound != ANY_RATE
         }
         if sampled := self.sampled_share:
             basis = basis_words(self.verdict, "sampled", sampled.risk)
-            texts["independent"] = f"{decimal(sampled.bound, places=4)} ({basis})"
-        if self.verdict == "holds" or self._is_doubted or not texts:
-            return []
-        return [("Share", "treated differently: " + ", ".join(map(" ".join, texts.items())))]
+            shares["independent"] = f"{decimal(sampled.bound, places=4)} ({basis})"
+        has_share = shares and self.verdict != "holds" and not self._is_doubted
+        listed = ", ".join(map(" ".join, shares.items()))
+        return {
+            "Compared": "; ".join(compared),
+            "One-way": f"refused as {low}, yet accepted as {high}" if is_one_way else "",
+            "Assuming": "; ".join([*scope.assume, *["no input is missing"] * scope.no_missing]),
+            "Similar": ", ".join(scope.similar),
+            "Share": f"treated differently: {listed}" if has_share else "",
+        }
 
     def _flips_table(self) -> Table:
-        flips = self._flips
+        flips = self.flips
         if len(flips) > _MOST_GROUPS:
-            flips = tuple(sorted(flips, key=lambda g: -g.would_gain - g.would_lose))
-        rows = [
-            Row([group_values(g.group), *map(count_cell, (g.rows, g.would_gain, g.would_lose))])
-            for g in flips
-        ]
+            flips = sorted(flips, key=lambda g: -g.would_gain - g.would_lose)
         return Table(
-            [", ".join(self._scope.groups), "rows", "to accepted", "to refused"],
-            rows,
+            [", ".join(self.scope.groups), "rows", "to accepted", "to refused"],
+            [[group_values(g.group), g.rows, g.would_gain, g.would_lose] for g in flips],
             title="Rows that another group's value would flip",
             most=_MOST_GROUPS,
             shown=Shown.EVERYWHERE if self.rows_flipped else Shown.NOWHERE,
@@ -189,14 +266,13 @@ class IndividualResult(SubjectResult, Gating):
     def _domains(self) -> str:
         if self._subject.model.access == "called":
             return "Inputs are the table's rows, each with every sensitive value that it holds."
-        columns: dict[str, list[str]] = {}
-        for name, domain in self._scope.domains.items():
-            kind = domain.partition(",")[0] if "categor" not in domain else "the known categories"
-            columns.setdefault(kind + " or missing" * domain.endswith("missing"), []).append(name)
-        parts = (
+        columns = defaultdict(list)
+        for name, domain in self.scope.domains.items():
+            columns[re.sub(r".* known categor\w+", "the known categories", domain)].append(name)
+        parts = [
             f"{kind} in {f'{len(names):,} columns' if names[_MOST_NAMES:] else ', '.join(names)}"
             for kind, names in columns.items()
-        )
+        ]
         return f"Inputs range over {'; '.join(parts)}."
 
 
@@ -210,8 +286,7 @@ def _witness(number: int, witness: Witness, shown: Shown) -> Facts:
 
 def _region_text(region: FlipRegion) -> str:
     when, refused, accepted = map(" and ".join, (region.when, region.refused, region.accepted))
-    share = decimal(Bound.exactly(region.share), places=4)
-    size = f"{counted(region.rows, 'row')}; independent {share}"
+    size = f"{counted(region.rows, 'row')}; independent {decimal(region.share, places=4)}"
     return f"If {when or 'anything'}: refused with {refused}, accepted with {accepted} ({size})"
 
 

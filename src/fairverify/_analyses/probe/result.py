@@ -2,17 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairverify._analyses.probe.trials import CONFIDENCE, Origin, Score
+from sympy import Rational
+
+from fairverify._ir.bound import ratio
 from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.variables import Value
-from fairverify._models.frames import Row as Values
+from fairverify._json import fields_of
+from fairverify._metrics.results import Interval, binomial_interval
+from fairverify._models.frames import Row
 from fairverify._options import ProbeSettings
-from fairverify._report.cells import count_cell, exact_cell
-from fairverify._report.document import Block, Document, Facts, Headline, Row, Shown, Table, Text
+from fairverify._report.document import Block, Document, Headline, Shown, Table, Text
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import basis_words, counted
@@ -20,27 +23,44 @@ from fairverify._report.witnesses import witness_facts
 from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import Verdict
 
-_MOST_WITNESSES, _MOST_GROUPS, _MOST_DIRECTIONS = 3, 12, 4
+_CONFIDENCE, _MOST_WITNESSES, _MOST_GROUPS, _MOST_DIRECTIONS = 0.95, 3, 12, 4
 
 
 @dataclass(frozen=True)
 class Witness:
     """Two raw rows that differ only in sensitive inputs, and the class that each was given."""
 
-    a: Values
-    b: Values
-    decisions: tuple[Value, Value]
-    groups: tuple[Mapping[str, str], Mapping[str, str]] = field(repr=False)
-    found_by: Origin = field(repr=False)
+    a: Row
+    b: Row
+    decisions: tuple[Value, ...]
+    groups: tuple[Mapping[str, str], ...] = field(repr=False)
+    # `seed`, `directed`, `undirected` or `random`.
+    found_by: str = field(repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "a": dict(self.a),
-            "b": dict(self.b),
-            "decisions": dict(zip("ab", self.decisions, strict=True)),
-            "groups": dict(zip("ab", map(dict, self.groups), strict=True)),
-            "found_by": self.found_by,
-        }
+    def __json__(self) -> dict[str, Any]:
+        by_side = {"decisions": self.decisions, "groups": self.groups}
+        return fields_of(self) | {key: {"a": a, "b": b} for key, (a, b) in by_side.items()}
+
+
+@dataclass(frozen=True)
+class Score:
+    """A share among the inputs tried, and an interval for that among all valid inputs."""
+
+    estimate: Rational
+    interval: Interval
+
+    @classmethod
+    def of(cls, hits: int, trials: int, confidence: float = _CONFIDENCE) -> "Score":
+        return cls(ratio(hits, trials), binomial_interval(hits, trials, confidence))
+
+    @classmethod
+    def gap(cls, favoured: Sequence[int], trials: int) -> "Score":
+        """Take the smallest rate from the largest, with intervals that all hold together."""
+        level = 1 - (1 - _CONFIDENCE) / len(favoured)
+        most, least = (cls.of(count, trials, level) for count in (max(favoured), min(favoured)))
+        lower = max(0.0, round(most.interval.lower - least.interval.upper, 6))
+        upper = round(most.interval.upper - least.interval.lower, 6)
+        return cls(most.estimate - least.estimate, Interval(lower, upper, _CONFIDENCE, "binomial"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,18 +71,19 @@ class ProbeResult(SubjectResult, Gating):
     The scores have an `estimate` and an `interval`, and are None unless the method is random.
     """
 
+    seed: int
     generated: int
     model_calls: int
+    exhaustive: bool
     witnesses: tuple[Witness, ...]
     causal_score: Score | None
     group_score: Score | None
     # The witnesses for JSON and pages, which are or lie next to real rows only on request.
     _shareable: tuple[Witness, ...]
-    _group_rates: tuple[tuple[Mapping[str, str], Score], ...]
-    _tested: Mapping[Origin, int]
-    _is_exhaustive: bool
+    _group_rates: Sequence[tuple[Mapping[str, str], Score]]
+    # How many inputs each kind of search made.
+    _tested: Mapping[str, int]
     _settings: ProbeSettings
-    _seed: int
     _inputs: tuple[str, ...]
     _subject: Subject
     # The table's name as the JSON has always had it.
@@ -77,31 +98,16 @@ class ProbeResult(SubjectResult, Gating):
     def verdict(self) -> Verdict:
         return "violated" if self.witnesses else "undecided"
 
-    def to_dict(self) -> dict[str, Any]:
-        subject = self._subject.to_dict()
+    def __json__(self) -> dict[str, Any]:
         return {
-            "schema": 1,
             "verdict": self.verdict,
             "method": self._settings.method,
             "budget": self._settings.budget,
-            "seed": self._seed,
-            "generated": self.generated,
-            "discriminatory": self.discriminatory,
-            "model_calls": self.model_calls,
-            "exhaustive": self._is_exhaustive,
-            "searches": {
-                origin: {"generated": tested, "discriminatory": found}
-                for origin, tested, found in self._searches()
-            },
-            "causal_score": self.causal_score and self.causal_score.to_dict(),
-            "group_score": self.group_score and self.group_score.to_dict(),
-            "groups": [
-                {"group": dict(group), "positive": rate.to_dict()}
-                for group, rate in self._group_rates
-            ],
-            **subject,
-            "table": {**subject["table"], "name": self._table_name},
-            "witnesses": [witness.to_dict() for witness in self._shareable],
+            **fields_of(self, "discriminatory", without="witnesses"),
+            "searches": self._searches(),
+            "groups": [{"group": group, "positive": rate} for group, rate in self._group_rates],
+            "table": fields_of(self._subject.table) | {"name": self._table_name},
+            "witnesses": self._shareable,
         }
 
     def to_csv(self) -> str:
@@ -111,53 +117,45 @@ class ProbeResult(SubjectResult, Gating):
             added = [f"_{name}" for name in added]
         rows = [
             [number, side, decision, *row.values()]
-            for number, each in enumerate(self.witnesses, 1)
-            for side, decision, row in zip("ab", each.decisions, (each.a, each.b), strict=True)
+            for number, pair in enumerate(self.witnesses, 1)
+            for side, decision, row in zip("ab", pair.decisions, (pair.a, pair.b), strict=True)
         ]
         return spreadsheet_text([[*added, *inputs], *rows])
 
-    def _searches(self) -> list[tuple[Origin, int, int]]:
-        """How many inputs each kind of search made, and how many of them are finds."""
-        origins = [witness.found_by for witness in self.witnesses]
-        return [(origin, tested, origins.count(origin)) for origin, tested in self._tested.items()]
+    def _searches(self) -> dict[str, dict[str, int]]:
+        found = Counter(witness.found_by for witness in self.witnesses)
+        return {k: {"generated": n, "discriminatory": found[k]} for k, n in self._tested.items()}
 
     def _document(self) -> Document:
-        subject, changed = self._subject, " or ".join(self._subject.sensitive)
-        tried = f"{counted(self.generated, 'input')} tried"
+        subject, settings = self._subject, self._settings
         reason = (
-            f"Changing only {changed} changes the decision for {self.discriminatory:,} of {tried}."
-            if self.witnesses
-            else f"Changing only {changed} changed no decision in {tried}. That is not a proof: "
-            "for a tree model, `fairverify individual` can give one."
+            f"Changing only {' or '.join(subject.sensitive)} changes the decision for "
+            f"{self.discriminatory:,} of {counted(self.generated, 'input')} tried."
         )
-        blocks = [
-            Facts([*subject.facts(), ("Method", self._method())]),
-            *([self._scores()] if self._settings.method == "random" else self._yields()),
+        if not self.witnesses:
+            reason += (
+                " That is not a proof: for a tree model, `fairverify individual` can give one."
+            )
+        method = [settings.method, f"seed {self.seed}", counted(self.model_calls, "model call")]
+        method += [f"no {w} search" for w in ("directed", "undirected") if not getattr(settings, w)]
+        basis = basis_words(self.verdict, "proved", 0)
+        return subject.document(
+            "Probe of",
+            Headline(self.verdict, basis, reasons=[reason, *subject.doubts]),
+            *([self._scores()] if settings.method == "random" else self._yields()),
             _directions(self.witnesses),
             *_examples(self.witnesses, Shown.TERMINAL),
             *_examples(self._shareable, Shown.FILES),
-            *subject.closing(),
-        ]
-        basis = basis_words(self.verdict, "proved", 0)
-        headline = Headline(self.verdict, basis, reasons=[reason, *subject.doubts])
-        return Document(headline, blocks, title=f"Probe of {subject.about()}")
-
-    def _method(self) -> str:
-        settings = self._settings
-        parts = [settings.method, f"seed {self._seed}", counted(self.model_calls, "model call")]
-        off = [way for way in ("directed", "undirected") if not getattr(settings, way)]
-        return ", ".join([*parts, *(f"no {way} search" for way in off)])
+            facts={"Method": ", ".join(method)},
+        )
 
     def _yields(self) -> list[Block]:
-        rows = [Row([origin, *map(count_cell, counts)]) for origin, *counts in self._searches()]
-        caveat = (
-            "The search seeks these out, so their share estimates nothing; --method random does."
-        )
-        table = Table(["Search", "Inputs", "Discriminatory"], rows)
+        caveat = "The search seeks these out, so only --method random estimates their share."
+        table = Table.of({"Search": name, **counts} for name, counts in self._searches().items())
         return [table, Text([caveat] if self.witnesses else [])]
 
     def _scores(self) -> Table:
-        rates = list(self._group_rates)
+        rates = self._group_rates
         if len(rates) > _MOST_GROUPS:
             rates = [pick(rates, key=lambda item: item[1].estimate) for pick in (min, max)]
         scores = [
@@ -165,8 +163,8 @@ class ProbeResult(SubjectResult, Gating):
             ("Group score: largest gap in favourable rate", self.group_score),
             *((f"  {group_name(group)}", rate) for group, rate in rates),
         ]
-        rows = [Row([name, exact_cell(s.estimate), _interval(s)]) for name, s in scores if s]
-        return Table(["Among uniform inputs", "Share", f"{CONFIDENCE:.0%} interval"], rows)
+        rows = [[name, score.estimate, _interval(score)] for name, score in scores if score]
+        return Table(["Among uniform inputs", "Share", f"{_CONFIDENCE:.0%} interval"], rows)
 
 
 def _interval(score: Score) -> str:
@@ -174,29 +172,20 @@ def _interval(score: Score) -> str:
     return f"{lower / 1000:.3f} to {upper / 1000:.3f}"
 
 
-def _directions(witnesses: tuple[Witness, ...]) -> Table:
-    """The most common changes. A witness is one pair, so with many groups others exist too."""
-    changes = Counter(tuple(sorted(_sides(witness))) for witness in witnesses)
-    rows = [
-        Row([count_cell(times), *(f"{group} gets {label}" for label, group in sides)])
-        for sides, times in changes.most_common(_MOST_DIRECTIONS)
-    ]
-    if rest := sum(times for _, times in changes.most_common()[_MOST_DIRECTIONS:]):
-        rows.append(Row([count_cell(rest), "other pairs", ""]))
-    return Table(["Witnesses", "One side", "The other"], rows)
+def _directions(witnesses: Sequence[Witness]) -> Table:
+    """Count the changes. A witness is one pair, so with many groups others exist too."""
+    changes = Counter[tuple[str, ...]]()
+    for witness in witnesses:
+        sides = zip(
+            map(value_text, witness.decisions), map(group_name, witness.groups), strict=True
+        )
+        changes[tuple(f"{group} gets {decision}" for decision, group in sorted(sides))] += 1
+    rows: list[list[int | str]] = [[times, *sides] for sides, times in changes.most_common()]
+    return Table(["Witnesses", "One side", "The other"], rows, most=_MOST_DIRECTIONS)
 
 
-def _sides(witness: Witness) -> list[tuple[str, str]]:
-    first, second = witness.groups
-    changed = [name for name in first if first[name] != second[name]]
-    return [
-        (value_text(decision), group_name({name: group[name] for name in changed}))
-        for decision, group in zip(witness.decisions, witness.groups, strict=True)
-    ]
-
-
-def _examples(witnesses: tuple[Witness, ...], shown: Shown) -> Iterator[Block]:
-    for number, each in enumerate(witnesses[:_MOST_WITNESSES], 1):
-        first, second = (f"gets {value_text(decision)}" for decision in each.decisions)
-        yield witness_facts(f"Witness {number}", {first: each.a, second: each.b}, shown)
+def _examples(witnesses: Sequence[Witness], shown: Shown) -> Iterator[Block]:
+    for number, witness in enumerate(witnesses[:_MOST_WITNESSES], 1):
+        first, second = (f"gets {value_text(decision)}" for decision in witness.decisions)
+        yield witness_facts(f"Witness {number}", {first: witness.a, second: witness.b}, shown)
     yield Text(["--witnesses FILE gives every pair."] if witnesses else [], shown=shown)

@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from fairverify._analyses.probe.result import ProbeResult, Witness
-from fairverify._analyses.probe.space import Space, space_of
-from fairverify._analyses.probe.trials import Find, Trials, group_score, sample_uniformly, share
+from fairverify._analyses.probe.result import ProbeResult, Score
+from fairverify._analyses.probe.space import Space
+from fairverify._analyses.probe.trials import Trials, sample_uniformly
 from fairverify._binding.called import Caller
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
-from fairverify._clock import Clock
 from fairverify._errors import InputError, suggestion
 from fairverify._files import write_whole
 from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Value
-from fairverify._models.frames import plain_rows
+from fairverify._models.predictor import Predictor
 from fairverify._models.steadiness import vet_steadiness
 from fairverify._options import Options
 from fairverify._progress import progress
@@ -29,71 +27,62 @@ _ROWS_CHECKED = 100
 
 
 def run(model: object, data: object, options: Options) -> ProbeResult:
-    settings, path = options.probe, options.probe.witnesses
+    settings = options.probe
     is_tuned = "samples" in options.given or not (settings.directed and settings.undirected)
     if settings.method == "random" and is_tuned:
         raise InputError(
             "--samples, --no-directed and --no-undirected apply to --method symbolic only. "
             "Leave them out."
         )
-    result = run_probe(load_black_box(model, data, options), options)
-    if path is not None:
-        write_whole(path, result.to_csv())
-    return result
-
-
-def run_probe(dataset: Dataset, options: Options) -> ProbeResult:
-    caller, settings = dataset.called, options.probe
-    assert caller is not None
-    box, frame = caller.predictor, caller.frames.whole
-    categorical = _categorical(caller, dataset.table, options)
-    space = space_of(dataset.problem, frame, categorical, dataset.findings)
-    vet_steadiness(box, frame, most=_ROWS_CHECKED)
-    groups = [*map(space.variants.named, space.groups)]
-    chance = np.random.default_rng(options.budget.seed)
-    tally: Counter[tuple[int, int]] = Counter()
+    dataset = load_black_box(model, data, options)
+    assert dataset.called is not None
+    predictor, frame = dataset.called.predictor, dataset.called.frames.whole
+    categorical = _categorical(dataset.called, dataset.table, options)
+    space = Space(dataset.problem, frame, categorical, dataset.findings)
+    vet_steadiness(predictor, frame, most=_ROWS_CHECKED)
+    chance, tally = np.random.default_rng(options.budget.seed), Counter[tuple[int, int]]()
     with progress("Probing", min(settings.budget, space.size)) as advance:
-        trials = Trials(space, box, settings.budget, advance, Clock(settings.time_limit))
+        trials = Trials(space, predictor, settings, advance)
         if settings.method == "random":
             tally = sample_uniformly(trials, chance)
         else:
             # It alone needs scikit-learn's trees.
             from fairverify._analyses.probe.symbolic import SymbolicSearch
 
-            SymbolicSearch(trials, settings, chance).run()
-        shareable = finds = trials.confirmed(trials.finds)
-        if settings.witnesses is None and any(find.origin != "random" for find in finds):
+            SymbolicSearch(trials, chance).run()
+        shareable = witnesses = trials.witnesses(trials.finds)
+        if witnesses and settings.witnesses is None:
             # The other searches start from real rows, and their finds are those or lie next to one.
-            shareable = [find for find in finds if find.origin == "random"]
-            shareable = shareable or trials.confirmed([trials.made_up(finds[0], chance)])
+            shareable = tuple(witness for witness in witnesses if witness.found_by == "random")
+            shareable = shareable or trials.witnesses([trials.made_up(trials.finds[0], chance)])
 
-    generated, good = trials.tested.total(), box.good_classes()
-    favoured = []
-    if tally and good and len(groups) > 1:
-        codes = [
-            code for code, label in enumerate(box.outcomes) if label in (*good, box.favourable)
-        ]
-        favoured = [sum(tally[group, code] for code in codes) for group in range(len(groups))]
-    return ProbeResult(
-        generated,
-        box.calls,
-        _witnesses(finds, space, box.outcomes),
-        share(len(finds), generated) if tally else None,
-        group_score(favoured, generated) if favoured else None,
-        _witnesses(shareable, space, box.outcomes),
-        tuple((groups[at], share(count, generated)) for at, count in enumerate(favoured)),
-        dict(trials.tested),
-        generated == space.size,
-        settings,
+    generated, favoured = trials.tested.total(), []
+    if tally and (good := predictor.good_classes()) and space.groups[1:]:
+        codes = [c for c, k in enumerate(predictor.outcomes) if k in (*good, predictor.favourable)]
+        favoured = [sum(tally[group, code] for code in codes) for group in range(len(space.groups))]
+    result = ProbeResult(
         options.budget.seed,
+        generated,
+        predictor.calls,
+        generated == space.size,
+        witnesses,
+        Score.of(len(witnesses), generated) if tally else None,
+        Score.gap(favoured, generated) if favoured else None,
+        shareable,
+        [(space.groups[group], Score.of(n, generated)) for group, n in enumerate(favoured)],
+        trials.tested,
+        settings,
         space.inputs,
-        _subject(dataset, caller, options, trials, len(finds)),
+        _subject(dataset, predictor, trials, len(witnesses)),
         Path(dataset.table.name).name,
     )
+    if settings.witnesses is not None:
+        write_whole(settings.witnesses, result.to_csv())
+    return result
 
 
 def _categorical(caller: Caller, table: Table, options: Options) -> set[str]:
-    """The inputs that `--categorical` names."""
+    """Find the inputs that `--categorical` names."""
     inputs = {source.column: name for name, source in caller.sources.items() if not source.level}
     chosen = set()
     for name in options.probe.categorical:
@@ -105,49 +94,23 @@ def _categorical(caller: Caller, table: Table, options: Options) -> set[str]:
     return chosen
 
 
-def _witnesses(finds: list[Find], space: Space, classes: list[Value]) -> tuple[Witness, ...]:
-    if not finds:
-        return ()
-    groups = [space.variants.named(space.groups[group]) for group in space.group]
-    first = plain_rows(space.frame(np.array([find.a for find in finds])))
-    second = plain_rows(space.frame(np.array([find.b for find in finds])))
-    return tuple(
-        Witness(
-            a,
-            b,
-            (classes[find.decisions[0]], classes[find.decisions[1]]),
-            (groups[find.a[-1]], groups[find.b[-1]]),
-            find.origin,
-        )
-        for find, a, b in zip(finds, first, second, strict=True)
-    )
-
-
-def _subject(
-    dataset: Dataset, caller: Caller, options: Options, trials: Trials, confirmed: int
-) -> Subject:
-    subject, generated = Subject.of(dataset, pairs=True), trials.tested.total()
-    favourable = caller.predictor.favourable
-    notes, warnings = list(subject.notes), list(subject.warnings)
+def _subject(dataset: Dataset, predictor: Predictor, trials: Trials, confirmed: int) -> Subject:
+    notes, generated = dataset.findings.notes, trials.tested.total()
     if generated == trials.space.size:
         notes.append("Every input within the table's ranges and categories was tried.")
-    elif generated < options.probe.budget and not trials.clock.left:
-        notes.append("The time limit ended the search before its budget was spent.")
     elif trials.remaining:
         notes.append("The search ran out of new inputs. Undirected search would reach others.")
-    if options.probe.method == "random" and favourable is None:
+    elif generated < trials.settings.budget:
+        notes.append("The time limit ended the search before its budget was spent.")
+    if trials.settings.method == "random" and predictor.favourable is None:
         notes.append("For a group score, name the favourable class with --positive.")
     if dropped := len(trials.finds) - confirmed:
-        warnings.append(
+        dataset.findings.warnings.append(
             f"Asked again, the model decided {counted(dropped, 'pair')} otherwise; those are left "
             "out. If it is random or looks at other rows of a batch, the rest prove nothing."
         )
+    subject = Subject.of(dataset, pairs=True)
     # Only the calls have shown the classes, and there may be more than two.
-    classes = tuple(map(value_text, caller.predictor.outcomes))
-    return replace(
-        subject,
-        model=replace(subject.model, classes=classes, reason=None),
-        positive=None if favourable is None else value_text(favourable),
-        notes=tuple(notes),
-        warnings=tuple(warnings),
-    )
+    model = replace(subject.model, classes=tuple(map(value_text, predictor.outcomes)), reason=None)
+    positive = None if predictor.favourable is None else value_text(predictor.favourable)
+    return replace(subject, model=model, positive=positive)

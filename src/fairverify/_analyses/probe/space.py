@@ -1,9 +1,9 @@
 """The valid inputs: each variable within the table's range or categories, numbered from 0."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import pandas as pd
 
 from fairverify._binding.called_cells import inputs_of
 from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.variants import distinct_rows, first_match
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem, count_groups
 from fairverify._ir.variables import Categorical
-from fairverify._ir.variants import AttributeSettings, Variants, first_match
 from fairverify._limits import MAX_GROUPS
 from fairverify._models.frames import columns_of, frame_of
 from fairverify._sources.tables.columns import Column, as_column, narrow_types
@@ -71,19 +71,10 @@ class Steps:
 
 
 Axis = Levels | Steps
-# For each sensitive variable: its values, and each row's index among them.
-_ByVariable = Mapping[int, tuple[Levels, Ints]]
 
 
-def level_axis(names: Sequence[str], table: Columns, cells: Ints) -> tuple[Levels, Ints]:
-    """The distinct values of one variable's inputs, and each row's index among them."""
-    codes = pd.factorize(cells)[0]
-    first = np.unique(codes, return_index=True)[1]
-    return Levels({name: table[name].take(first) for name in names}), codes
-
-
-def number_axis(name: str, column: Column) -> tuple[Axis, Ints]:
-    """Steps as fine as the table's own decimals, and the step nearest to each row."""
+def _number_axis(name: str, column: Column) -> tuple[Axis, Ints]:
+    """Make steps as fine as the table's decimals, and find the step nearest to each row."""
     values = pd.Series(column).to_numpy(np.float64, na_value=np.nan)
     precision = np.float32 if narrow_types({name: column}).get(name) == "float32" else np.float64
     finite = np.unique(values[np.isfinite(values)])
@@ -100,13 +91,12 @@ def number_axis(name: str, column: Column) -> tuple[Axis, Ints]:
     has_missing = bool(missing.any())
     codes = np.rint(np.nan_to_num(values.clip(finite[0], finite[-1])) * scale).clip(first, last)
     codes = np.where(missing, 0, codes - first + has_missing).astype(np.int64)
-    return Steps(
-        name, first, scale, last - first + 1 + has_missing, has_missing, column.dtype
-    ), codes
+    size = last - first + 1 + has_missing
+    return Steps(name, first, scale, size, has_missing, column.dtype), codes
 
 
 def _scale(distinct: Floats, precision: type) -> float | None:
-    """Ten to the number of decimals to keep. None for numbers too large or close for any steps."""
+    """Give ten to the number of decimals to keep, or None for numbers too large or too close."""
     low, high = float(distinct[0]), float(distinct[-1])
     span, usable = high - low, None
     for decimals in range(_MOST_DECIMALS + 1):
@@ -121,135 +111,103 @@ def _scale(distinct: Floats, precision: type) -> float | None:
     return usable if usable and math.floor(span * usable) > len(distinct) else None
 
 
-@dataclass(frozen=True, eq=False)
 class Space:
-    # The variables that are not sensitive.
-    axes: tuple[Axis, ...]
-    variants: Variants
-    # The model's sensitive inputs in each variant.
-    sensitive: Levels
-    # The table's rows.
-    rows: Points
-    inputs: tuple[str, ...]
+    """An axis for each free variable, and the *variants*: the sensitive values to combine."""
 
-    @cached_property
-    def settings(self) -> Ints:
-        """By variant and attribute."""
-        return np.array(self.variants.listed, np.int64)
+    def __init__(
+        self, problem: Problem, frame: Any, categorical: Collection[str], notes: ReadingNotes
+    ) -> None:
+        """`frame` holds the table's rows as the model gets them."""
+        table, variables, cells = columns_of(frame), problem.model.variables, problem.cells
+        taken = [attribute for attribute in problem.attributes if attribute.variables]
+        # By variant and attribute: the rank of its value, and a row of the table that has it.
+        self.settings, donors = _variants(taken, problem, notes)
+        codes = [attribute.codes[donors[:, place]] for place, attribute in enumerate(taken)]
+        # Each variant's index in `groups`.
+        first, self.group = distinct_rows([np.zeros(len(donors), np.intp), *codes])
+        self.groups = [
+            {a.name: a.values[a.codes[row]] for a, row in zip(taken, rows, strict=True)}
+            for rows in donors[first]
+        ]
+        if untaken := [
+            attribute.name for attribute in problem.attributes if attribute not in taken
+        ]:
+            notes.warnings.append(
+                f"The model does not take {listing(untaken)}, so changing that changes nothing. "
+                "This says nothing about columns that stand in for it: see `fairverify proxies`."
+            )
+        if taken and len(self.groups) < 2:
+            notes.warnings.append("The table holds only one group, so there is no pair to compare.")
 
-    @cached_property
-    def groups(self) -> list[tuple[int, ...]]:
-        return sorted(set(map(self.variants.group, self.variants.listed)))
+        def levels(index: int, rows: Ints) -> Columns:
+            return {name: table[name].take(rows) for name in inputs_of(variables[index])}
 
-    @cached_property
-    def group(self) -> Ints:
-        """Each variant's index in `groups`."""
-        index = {group: at for at, group in enumerate(self.groups)}
-        return np.array([index[self.variants.group(each)] for each in self.variants.listed])
+        sources = {i: donors[:, place] for place, a in enumerate(taken) for i in a.variables}
+        self._sensitive, self.inputs = Levels({}), tuple(table)
+        free: list[tuple[Axis, Ints]] = []
+        for index, variable in enumerate(variables):
+            if index in sources:
+                self._sensitive.columns.update(levels(index, sources[index]))
+            elif isinstance(variable, Categorical) or variable.name in categorical:
+                first, row_codes = distinct_rows([pd.factorize(cells[index])[0]])
+                free.append((Levels(levels(index, first)), row_codes))
+            else:
+                free.append(_number_axis(variable.name, table[variable.name]))
+        self.axes = [axis for axis, _ in free]
+        # How many codes each column of a point has, and how many inputs differ on the axes.
+        self.sizes = [*(axis.size for axis in self.axes), len(donors)]
+        self.size = math.prod(self.sizes[:-1])
 
-    @property
-    def sizes(self) -> list[int]:
-        """How many codes each column of a point has."""
-        return [*(axis.size for axis in self.axes), len(self.settings)]
-
-    @property
-    def size(self) -> int:
-        """How many inputs differ in more than their sensitive values."""
-        return math.prod(axis.size for axis in self.axes)
+        # The table's rows, each with its own variant or else the first.
+        variants = np.zeros(problem.size, np.int64)
+        if sources:
+            known = [cells[index][rows] for index, rows in sources.items()]
+            variants = np.maximum(first_match(known, [cells[index] for index in sources]), 0)
+        self.rows: Points = np.column_stack([*(row_codes for _, row_codes in free), variants])
 
     def frame(self, points: Points) -> Any:
-        parts = zip((*self.axes, self.sensitive), np.ascontiguousarray(points.T), strict=True)
+        parts = zip((*self.axes, self._sensitive), np.ascontiguousarray(points.T), strict=True)
         columns = {name: v for part, codes in parts for name, v in part.values(codes).items()}
         return frame_of({name: columns[name] for name in self.inputs})
 
 
-def space_of(
-    problem: Problem, frame: Any, categorical: Collection[str], findings: ReadingNotes
-) -> Space:
-    """`frame` holds the table's rows as the model gets them."""
-    table = columns_of(frame)
-    variables = problem.model.variables
-    taken = [attribute for attribute in problem.attributes if attribute.variables]
-    if untaken := [attribute.name for attribute in problem.attributes if not attribute.variables]:
-        findings.warnings.append(
-            f"The model does not take {listing(untaken)}, so changing that changes nothing. This "
-            "says nothing about columns that stand in for it: see `fairverify proxies`."
-        )
-
-    def levels_of(index: int) -> tuple[Levels, Ints]:
-        return level_axis(inputs_of(variables[index]), table, problem.cells[index])
-
-    levels = {index: levels_of(index) for attribute in taken for index in attribute.variables}
-    variants = _variants(taken, levels, findings)
-    sensitive, row_variants = _by_variant(variants, levels)
-    free: list[tuple[Axis, Ints]] = []
-    for index, variable in enumerate(variables):
-        if index in levels:
-            continue
-        if isinstance(variable, Categorical) or variable.name in categorical:
-            free.append(levels_of(index))
-        else:
-            free.append(number_axis(variable.name, table[variable.name]))
-    rows = np.column_stack(
-        [*(codes for _, codes in free), np.broadcast_to(row_variants, problem.size)]
-    )
-    space = Space(
-        tuple(axis for axis, _ in free), variants, sensitive, rows.astype(np.int64), (*table,)
-    )
-    if taken and len(space.groups) < 2:
-        findings.warnings.append("The table holds only one group, so there is no pair to compare.")
-    return space
-
-
 def _variants(
-    attributes: Sequence[Attribute], levels: _ByVariable, notes: ReadingNotes
-) -> Variants:
-    """Each combination of the attributes' values in the table, with bands thinned to fit."""
+    attributes: list[Attribute], problem: Problem, notes: ReadingNotes
+) -> tuple[Ints, Ints]:
+    """Combine the attributes' values in the table, with bands thinned to keep within limits."""
+    choices, cells = [], problem.cells
+    for attribute in attributes:
+        rows, _ = distinct_rows([attribute.codes, *(cells[i] for i in attribute.variables)])
+        choices.append(rows[attribute.codes[rows] != UNKNOWN])
     groups = count_groups({attribute.name: len(attribute.values) for attribute in attributes})
-    settings = [_table_settings(attribute, levels) for attribute in attributes]
-    banded = sum(len(each.groups) > len(each.names) for each in settings)
+    banded = sum(len(rows) > len(a.values) for a, rows in zip(attributes, choices, strict=True))
     room = int((MAX_GROUPS / groups) ** (1 / max(banded, 1)))
-    variants = Variants([_thinned(each, room, notes) for each in settings])
-    if not variants.listed:
+    choices = [_thinned(*pair, room, notes) for pair in zip(attributes, choices, strict=True)]
+    if not all(map(len, choices)):
         raise InputError("No row of the table has all the sensitive values. Fill some in.")
-    return variants
+
+    settings = np.array([*itertools.product(*(range(len(rows)) for rows in choices))], np.intp)
+    donors = np.array([*itertools.product(*choices)], np.intp)
+    # Two attributes can be columns of one block, and then must agree on it.
+    agrees, taken = np.ones(len(donors), np.bool_), dict[int, Ints]()
+    for attribute, rows in zip(attributes, donors.T, strict=True):
+        for index in attribute.variables:
+            agrees &= taken.setdefault(index, cells[index][rows]) == cells[index][rows]
+    return settings[agrees], donors[agrees]
 
 
-def _table_settings(attribute: Attribute, levels: _ByVariable) -> AttributeSettings:
-    """The distinct values of its inputs, in the order of their groups and then of their numbers."""
-    axes, codes = zip(*(levels[at] for at in attribute.variables), strict=True)
-    rows = pd.DataFrame(np.column_stack([attribute.codes, *codes]))
-    distinct = rows[attribute.codes != UNKNOWN].drop_duplicates().to_numpy()
-    groups, cells = distinct[:, 0], distinct[:, 1:]
-    inputs = [v for axis, own in zip(axes, cells.T, strict=True) for v in axis.values(own).values()]
-    numbers = [np.asarray(v, np.float64) for v in reversed(inputs) if v.dtype.kind in "biuf"]
-    order = np.lexsort([*numbers, groups])
-    columns = tuple(attribute.variables)
-    return AttributeSettings(attribute.name, columns, attribute.values, cells[order], groups[order])
-
-
-def _thinned(settings: AttributeSettings, room: int, notes: ReadingNotes) -> AttributeSettings:
-    """No more than about `room` values a group, spread over each from end to end."""
-    size, groups = len(settings.names), settings.groups
+def _thinned(attribute: Attribute, rows: Ints, room: int, notes: ReadingNotes) -> Ints:
+    """Keep no more than about `room` values a group, spread over each from end to end."""
+    size, groups = len(attribute.values), attribute.codes[rows]
     most = min(max(_MOST_BANDED_VALUES, size), room * size)
-    if len(groups) <= most:
-        return settings
+    if len(rows) <= most:
+        return rows
     kept = []
-    for group in np.unique(groups):
-        rows = np.flatnonzero(groups == group)
-        spread = np.linspace(0, len(rows) - 1, most // size)
-        kept += rows[np.unique(spread.round().astype(int))].tolist()
+    for members in (rows[groups == group] for group in np.unique(groups)):
+        spread = np.linspace(0, len(members) - 1, most // size)
+        kept += members[np.unique(spread.round().astype(int))].tolist()
     notes.notes.append(
-        f"Of the {len(groups):,} values of {settings.name!r}, {len(kept):,} are tried, spread "
-        "over each group."
+        f"Of the {len(rows):,} values of {attribute.name!r}, {len(kept):,} are tried, spread over "
+        "each group."
     )
-    return replace(settings, cells=settings.cells[kept], groups=groups[kept])
-
-
-def _by_variant(variants: Variants, levels: _ByVariable) -> tuple[Levels, Ints]:
-    """The sensitive inputs in each variant, and each row's own variant, or else the first."""
-    cells = [variants.cells(variant) for variant in variants.listed]
-    codes = {at: np.array([each[at] for each in cells]) for at in levels}
-    inputs = {name: v for at in levels for name, v in levels[at][0].values(codes[at]).items()}
-    matched = first_match(list(codes.values()), [rows for _, rows in levels.values()])
-    return Levels(inputs), np.maximum(matched, 0)
+    return np.array(kept)

@@ -1,5 +1,6 @@
 """Columns that may be one thing in two forms, where a pair of inputs would not treat them so."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -14,10 +15,21 @@ from fairverify._errors import InputError
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._options import ReadingOptions
-from fairverify._sources.names import prefixes
+from fairverify._sources.names import prefixes, words
 
 # With fewer rows for each value, one column settles another by chance.
 _LEAST_ROWS_EACH = 10
+# For each protected ground: the words for it, and for its groups.
+_GROUNDS = (
+    r"sex|gender|(fe)?males?|(wo)?m[ae]n|boy|girl|mrs?",
+    r"race|racial|ethnic\w*|minority|black|(non)?white|asian|hispanic|latin[aox]|caucasian|african",
+    r"aged?|birth(day|date|year)?|born|[dy]ob|senior|elderly|old(er)?|young(er)?|youth",
+    r"marital|(un)?married|single|divorced|widow\w*|spouse",
+    r"nationality|citizenship|foreign\w*|(im)?migrant|native",
+    r"religio\w+|faith|muslim|christian|jewish|hindu|catholic",
+    r"disab\w+|handicap\w*",
+)
+_FILLERS = r"is|of|years?|date|status|code|group|flag|\d+"
 
 
 def unproven_ties(
@@ -54,6 +66,11 @@ def _may_restate(column: Column, attribute: Attribute, *, is_read: bool) -> bool
     name, variable = column.name, column.variable
     is_recoding = is_named_after(name, attribute.name, attribute.values, len(attribute.codes))
     is_named = is_recoding or share_a_name(name, attribute.name)
+    for ground in _GROUNDS:
+        # `is_male` says nothing but sex. `male_cosigner` may say more.
+        if _words_like(ground, attribute.name) and _words_like(ground, name):
+            is_named = True
+            is_recoding |= _words_like(f"{ground}|{_FILLERS}", name) == len(words(name))
     if column.is_stand_in:
         # With no rows, a name that only holds the attribute's, as `car_age`, needs a second sign.
         if isinstance(variable, Numeric) and all(-1 < cut <= 1 for cut in variable.cuts):
@@ -62,6 +79,10 @@ def _may_restate(column: Column, attribute: Attribute, *, is_read: bool) -> bool
     if len(column.held) < 2:
         return is_named or not np.ptp(attribute.codes[attribute.codes != UNKNOWN])
     return _is_telling(attribute, column) and marks_groups(column.cells, attribute.codes, 1)
+
+
+def _words_like(pattern: str, name: str) -> int:
+    return sum(bool(re.fullmatch(pattern, word)) for word in words(name))
 
 
 def _are_dummies(name: str, other: str) -> bool:
