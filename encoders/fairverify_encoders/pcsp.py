@@ -7,9 +7,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from fairverify._ir.model import LEAF
-from fairverify_encoders.comments import LEGEND, comment, conditions
-from fairverify_encoders.process import INT32_MAX, Branch, Encoded, Process, Votes, branch_of
+from gmpy2 import mpq
+
+from fairverify_encoders.process import INT32_MAX, LEGEND, Encoded, Process, Votes, comment
 
 _RESCALED_SUM = 10**9
 # PAT's stack overflows on deep nesting, so long sequences and chains of calls are cut into parts.
@@ -20,13 +20,11 @@ _RESCALED = (
 )
 
 
-def encode(process: Process, heading: Sequence[str], *, envelope: bool) -> Encoded:
-    rescaled = any(_too_heavy(branch) for tree in process.branches for branch in tree.values())
-    notes = [*heading, LEGEND]
-    if rescaled:
-        notes.append(_RESCALED)
+def encode(process: Process, heading: Sequence[str]) -> Encoded:
+    coins = (coin for tree in process.coins for coin in tree.values())
+    rescaled = any(isinstance(coin, mpq) and coin.denominator > INT32_MAX for coin in coins)
     lines = [
-        *(comment("//", note) for note in notes),
+        *(comment("//", note) for note in (*heading, LEGEND, *[_RESCALED] * rescaled)),
         "",
         "var label = -1;",
         *(_rules(process) if process.model.kind == "rules" else _tree(process)),
@@ -36,25 +34,24 @@ def encode(process: Process, heading: Sequence[str], *, envelope: bool) -> Encod
     ]
     # PAT repeats the goal's name, so an answer about another model cannot pass for this one's.
     goal = "goal_" + hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
-    modes = ("prob", "pmin", "pmax") if envelope else ("prob",)
+    modes = ("prob", "pmin", "pmax") if process.is_envelope else ("prob",)
     assertions = [f"T() reaches {goal} with {mode}" for mode in modes]
     lines += [f"#define {goal} label == 1;", *(f"#assert {each};" for each in assertions), ""]
     return Encoded("\n".join(lines), assertions[0], rescaled)
 
 
 def _tree(process: Process) -> Iterator[str]:
-    (tree,) = process.model.trees
-    is_leaf, favoured = (tree.split == LEAF).tolist(), process.model.favours([tree.value]).tolist()
+    ends = {leaf: "Yes()" if is_yes else "No()" for leaf, is_yes in process.outcomes().items()}
 
     def call(node: int) -> str:
-        return ("Yes()" if favoured[node] else "No()") if is_leaf[node] else f"N{node}()"
+        return ends.get(node) or f"N{node}()"
 
     yield f"\nT() = {call(0)};"
     yield from _tests(process, 0, call)
 
 
 def _rules(process: Process) -> Iterator[str]:
-    votes = Votes.of(process.model).in_32_bits()
+    votes = Votes(process.model)
     yield "// The favourable class's lead in votes."
     yield f"var d = {votes.start};\n"
     yield from _sequence([*(f"R{rule}()" for rule in range(1, len(votes.added) + 1)), "Decide()"])
@@ -63,18 +60,18 @@ def _rules(process: Process) -> Iterator[str]:
     yield "Decide() = if (d > 0) { Yes() } else { No() };"
 
 
-def _rule(process: Process, index: int, added: list[int]) -> Iterator[str]:
-    number, is_leaf = index + 1, process.model.trees[index].split == LEAF
+def _rule(process: Process, index: int, added: dict[int, int]) -> Iterator[str]:
+    number = index + 1
 
     def call(node: int) -> str:
-        if not is_leaf[node]:
+        if node not in added:
             return f"R{number}_{node}()" if node else f"R{number}()"
         return f"V{number}_{node}()" if added[node] else "Skip"
 
-    if is_leaf[0]:
+    if 0 in added:
         yield f"R{number}() = {call(0)};"
     yield from _tests(process, index, call)
-    for node, vote in enumerate(added):
+    for node, vote in added.items():
         if vote:
             yield f"{call(node)} = vote{{d = d {'+' if vote > 0 else '-'} {abs(vote)};}} -> Skip;"
 
@@ -91,33 +88,22 @@ def _sequence(calls: list[str]) -> Iterator[str]:
 
 
 def _tests(process: Process, index: int, call: Callable[[int], str]) -> Iterator[str]:
-    tree, texts = process.model.trees[index], conditions(process.model)
-    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
     # By node: the most processes in a row above it that only call the next.
     bare_calls: Counter[int] = Counter()
-    for node, branch in process.branches[index].items():
-        body = _step(branch, call(left[node]), call(right[node]))
-        if branch is not None and not all(branch):
+    for node, left, right, coin, test in process.steps(index):
+        if coin is None:
+            body = f"{call(left)} <> {call(right)}"
+        elif coin.denominator > 1:
+            if coin.denominator > INT32_MAX:
+                # Neither branch may become impossible.
+                coin = mpq(max(int(coin * _RESCALED_SUM), 1), _RESCALED_SUM)
+                test = f"rescaled: {test}"
+            first, second = coin.numerator, coin.denominator - coin.numerator
+            body = f"pcase {{ {first} : {call(left)}  {second} : {call(right)} }}"
+        else:
+            body = call(child := left if coin else right)
             if bare_calls[node] == _LONGEST_SEQUENCE:
                 body = f"pcase {{ 1 : {body}  0 : {body} }}"
             else:
-                child = left[node] if branch[0] else right[node]
                 bare_calls[child] = max(bare_calls[child], bare_calls[node] + 1)
-        note = ("rescaled: " if _too_heavy(branch) else "") + texts[split[node]]
-        yield f"{call(node)} = {body};  {comment('//', note)}"
-
-
-def _step(branch: Branch, left: str, right: str) -> str:
-    if branch is None:
-        return f"{left} <> {right}"
-    first, second = branch
-    if not first or not second:
-        return left if first else right
-    if _too_heavy(branch):
-        # Neither branch may become impossible.
-        first, second = branch_of(max(first * _RESCALED_SUM // (first + second), 1), _RESCALED_SUM)
-    return f"pcase {{ {first} : {left}  {second} : {right} }}"
-
-
-def _too_heavy(branch: Branch) -> bool:
-    return branch is not None and sum(branch) > INT32_MAX
+        yield f"{call(node)} = {body};  {comment('//', test)}"

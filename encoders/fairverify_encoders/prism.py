@@ -1,21 +1,20 @@
 """The PRISM language: a DTMC, or an MDP where choices are left open. Probabilities are exact."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
-import gmpy2
+from gmpy2 import mpz
 
-from fairverify._ir.model import LEAF
-from fairverify_encoders.comments import LEGEND, comment, conditions
-from fairverify_encoders.process import INT32_MAX, Encoded, Process, Votes
+from fairverify_encoders.process import INT32_MAX, LEGEND, Encoded, Process, Votes, comment
 
 
-def encode(process: Process, heading: Sequence[str], *, envelope: bool) -> Encoded:
+def encode(process: Process, heading: Sequence[str]) -> Encoded:
     body, goal = _rules(process) if process.model.kind == "rules" else _tree(process)
     lines = [
         *(comment("//", note) for note in (*heading, LEGEND)),
         "",
-        "mdp" if envelope else "dtmc",
+        "mdp" if process.is_envelope else "dtmc",
         "",
         "module classifier",
         *(f"  {line}" for line in body),
@@ -24,18 +23,16 @@ def encode(process: Process, heading: Sequence[str], *, envelope: bool) -> Encod
         f'label "positive" = {goal};',
         "",
     ]
-    operators = ("Pmin", "Pmax") if envelope else ("P",)
+    operators = ("Pmin", "Pmax") if process.is_envelope else ("P",)
     return Encoded("\n".join(lines), "; ".join(f'{each}=? [ F "positive" ]' for each in operators))
 
 
 def _tree(process: Process) -> tuple[list[str], str]:
     """The state is the node, and then one of two outcomes."""
-    (tree,) = process.model.trees
-    is_leaf, favoured = (tree.split == LEAF).tolist(), process.model.favours([tree.value]).tolist()
-    no = len(is_leaf)
+    outcomes, no = process.outcomes(), len(process.model.trees[0].split)
 
     def state(node: int) -> int:
-        return no + favoured[node] if is_leaf[node] else node
+        return no + outcomes[node] if node in outcomes else node
 
     return [
         f"s : [0..{no + 1}] init {state(0)};",
@@ -46,54 +43,44 @@ def _tree(process: Process) -> tuple[list[str], str]:
 
 def _rules(process: Process) -> tuple[list[str], str]:
     """The nodes of all rules are numbered in one run, and a leaf leads to the next rule."""
-    votes = Votes.of(process.model).in_32_bits()
+    votes = Votes(process.model)
     low, high = votes.span
-    starts = [0, *accumulate(map(len, votes.added))]
+    starts = [0, *accumulate(len(tree.split) for tree in process.model.trees)]
     lines = [
         f"s : [0..{starts[-1]}] init 0;",
         "// The favourable class's lead in votes.",
         f"d : [{low}..{max(high, low + 1)}] init {votes.start};",
     ]
-    for index, added in enumerate(votes.added):
-        lines += _rule(process, index, starts[index], added, (low, high))
+
+    def update(index: int, node: int) -> str:
+        if node not in (added := votes.added[index]):
+            return f"(s'={starts[index] + node})"
+        # No reachable state needs the clamp, but PRISM tries an update on the whole range.
+        vote = f"&(d'=max({low},min({high},d{added[node]:+})))" if added[node] else ""
+        return f"(s'={starts[index + 1]}){vote}"
+
+    for index, start in enumerate(starts[:-1]):
+        lines.append(f"// Rule {index + 1}")
+        if 0 in votes.added[index]:
+            lines.append(f"[] s={start} -> {update(index, 0)};")
+        lines += _tests(process, index, start, partial(update, index))
     return [*lines, f"[] s={starts[-1]} -> true;"], f"s={starts[-1]} & d>0"
 
 
-def _rule(
-    process: Process, index: int, start: int, added: list[int], span: tuple[int, int]
-) -> Iterator[str]:
-    is_leaf = process.model.trees[index].split == LEAF
-
-    def update(node: int) -> str:
-        if not is_leaf[node]:
-            return f"(s'={start + node})"
-        onward = f"(s'={start + len(added)})"
-        if not added[node]:
-            return onward
-        # No reachable state needs the clamp, but PRISM tries an update on the whole range.
-        return f"{onward}&(d'=max({span[0]},min({span[1]},d{added[node]:+})))"
-
-    yield f"// Rule {index + 1}"
-    if is_leaf[0]:
-        yield f"[] s={start} -> {update(0)};"
-    yield from _tests(process, index, start, update)
-
-
 def _tests(process: Process, index: int, start: int, update: Callable[[int], str]) -> Iterator[str]:
-    tree, texts = process.model.trees[index], conditions(process.model)
-    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
-    for node, branch in process.branches[index].items():
-        guard, sides = f"[] s={start + node} ->", (update(left[node]), update(right[node]))
-        if branch is None:
-            commands = f"{guard} {sides[0]}; {guard} {sides[1]};"
-        elif all(branch):
-            first, second, total = map(_number, (*branch, sum(branch)))
-            commands = f"{guard} {first}/{total}:{sides[0]} + {second}/{total}:{sides[1]};"
+    for node, left, right, coin, test in process.steps(index):
+        guard = f"[] s={start + node} ->"
+        if coin is None:
+            commands = f"{guard} {update(left)}; {guard} {update(right)};"
+        elif coin.denominator > 1:
+            weights = coin.numerator, coin.denominator - coin.numerator, coin.denominator
+            first, second, total = map(_number, weights)
+            commands = f"{guard} {first}/{total}:{update(left)} + {second}/{total}:{update(right)};"
         else:
-            commands = f"{guard} {sides[0] if branch[0] else sides[1]};"
-        yield f"{commands}  {comment('//', texts[split[node]])}"
+            commands = f"{guard} {update(left if coin else right)};"
+        yield f"{commands}  {comment('//', test)}"
 
 
-def _number(value: int) -> str:
+def _number(value: mpz) -> str:
     # Integer literals have a fixed width, while decimal ones are read exactly at any length.
-    return str(value) if value <= INT32_MAX else f"{gmpy2.mpz(value)}.0"
+    return str(value) if value <= INT32_MAX else f"{value}.0"

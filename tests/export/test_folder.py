@@ -85,7 +85,7 @@ def test_a_users_file_in_the_way_stops_everything(tmp_path, export, name):
         (["--population", "observed", "--pooled"], "--pooled does not apply"),
         (["--population", "observed", "--envelope"], "per-split or independent"),
         (["--out", ""], "--out takes a path"),
-        (["--out", __file__], "is a file"),
+        (["--out", __file__], "Not a directory"),
         (["--out", "x" * 300], "Cannot"),
     ],
 )

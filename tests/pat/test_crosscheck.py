@@ -140,7 +140,7 @@ def test_a_model_may_change_only_its_line_ends(entries, check):
         (lambda manifest: manifest.update(models=[]), "lists no models"),
         (lambda manifest: manifest.update(models=[3]), "damaged"),
         (lambda manifest: manifest.update(format="prism"), "--format pcsp"),
-        (lambda manifest: manifest.pop("kind"), "not the manifest"),
+        (lambda manifest: manifest.pop("kind"), "holds no manifest.json of an export"),
         (lambda manifest: manifest["models"][0].pop("lower"), "'lower' is absent"),
         (lambda manifest: manifest["models"][0].update(upper="1/0"), "not a fraction"),
         (lambda manifest: manifest["models"][0].update(file="../a.pcsp"), "plain file name"),

@@ -65,5 +65,3 @@ def test_published_logs(name, first):
     values = [(each.least, each.greatest) for each in answers if each.least is not None]
     assert len(values) == content.count(b"with prob) is")
     assert values[:1] == ([tuple(map(Fraction, first))] if first else [])
-    if "directory" in name:
-        assert answers[1].model == "20152016_AFC-Bournemouth_Aston-Villa_away.pcsp"

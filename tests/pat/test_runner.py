@@ -63,6 +63,22 @@ def test_a_failed_run_does_not_fall_back_on_older_outputs(check, habit, message)
     assert message in outcome.err
 
 
+def test_only_an_earlier_output_is_replaced_unless_forced(tmp_path, check):
+    first, second = (tmp_path / "pcsp" / f"group{number}_positive.out" for number in (1, 2))
+    second.write_text("My notes on this model.")
+    outcome = check("good")
+    assert (outcome.code, second.name in outcome.err, "--force" in outcome.err) == (2, True, True)
+    assert (first.exists(), second.read_text()) == (False, "My notes on this model.")
+    assert check("wrong", "--force").code == 1
+    assert check("good").code == 0
+
+
+def test_an_output_does_not_go_through_a_link(tmp_path, check):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "pcsp" / "group1_positive.out").symlink_to(notes)
+    assert (check("good", "--force").code, notes.read_text()) == (2, "mine")
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

@@ -323,9 +323,9 @@ def crosscheck(folder: PathLike, options: Options) -> "fv.Crosscheck":
     Crosscheck
         The `verdict`, and a comparison for each model.
     """
-    from fairverify._evidence.pat.crosscheck import crosscheck
+    from fairverify._evidence.pat.crosscheck import run
 
-    return crosscheck(folder, pat=options.crosscheck.pat, time_limit=options.crosscheck.time_limit)
+    return run(folder, options)
 
 
 @command(takes.EnvelopeSettings, _PAPER, "tree.skops people.csv --sensitive sex --sensitive race")

@@ -256,6 +256,7 @@ class CrosscheckSettings(Settings):
     folder: object = argument("DIR", "A PCSP# export, with NAME.out beside each NAME.pcsp.")
     pat: kinds.File = option("First run your own PAT3.Console.exe, under mono if need be.", "PATH")
     time_limit: kinds.Seconds = option("PAT's time for each model.", default=60)
+    force: kinds.Switch = shared()
 
 
 class EnvelopeSettings(asked.Grouped, _OnModel, Settings):

@@ -4,9 +4,8 @@ The first line of each model is a digest of the rest. A file whose digest fits i
 even after an interrupted export, and only such files are replaced or removed.
 """
 
-import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,48 +14,11 @@ from fairverify import _outputs
 from fairverify._errors import InputError
 from fairverify._files import parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._options import Options
+from fairverify._ir.describe import group_name
+from fairverify._json import fields_of
+from fairverify._report.cells import Cell, exact_cell
 
 MANIFEST, KIND, VERSION = "manifest.json", "fairverify-export", 1
-_STEM = re.compile(r"(group\d+|envelope)_(true_|false_)?positive")
-
-
-def file_name(group: int | None, groups: int, rate: str, suffix: str) -> str:
-    """Names hold no text of the user's, and sort in the order of the groups."""
-    stem = "envelope" if group is None else f"group{group + 1:0{len(str(groups))}}"
-    return f"{stem}_{rate}{suffix}"
-
-
-@contextmanager
-def usable(folder: Path) -> Iterator[None]:
-    """Turn the system's refusals, such as a lack of permission, into a message."""
-    try:
-        yield
-    except OSError as error:
-        place = str(error.filename or folder)
-        raise InputError(f"Cannot use {place!r}: {error.strerror}. Check the path.") from error
-
-
-def require_room(folder: Path, names: Collection[str], options: Options) -> None:
-    """Stop before anything is written if a file of the user's is in the way."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{str(folder)!r} is a file. Name a folder for --out.")
-    inputs = [*options.arguments.values(), options.outputs.config]
-    for path in (folder / name for name in (MANIFEST, *names)):
-        if path.is_symlink() or (path.exists() and not path.is_file()):
-            raise InputError(f"{str(path)!r} is in the way, and is no plain file. Move it.")
-        _outputs.require_room({"--out": (path, _is_ours)}, inputs, force=options.outputs.force)
-
-
-def remove_leftovers(folder: Path, names: Collection[str], suffix: str) -> None:
-    """Remove an older export's models in this format that the new one does not replace."""
-    for path in folder.glob(f"*{suffix}"):
-        if path.name not in names and _STEM.fullmatch(path.stem) and _is_ours(path):
-            path.unlink()
-
-
-def _is_ours(path: Path) -> bool:
-    return _is_manifest(path) if path.name == MANIFEST else _outputs.is_sealed(path)
 
 
 @dataclass(frozen=True)
@@ -73,74 +35,74 @@ class Entry:
     rescaled: bool
     sha256: str
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "file": self.file,
-            "group": None if self.group is None else dict(self.group),
-            "rate": self.rate,
-            "assertion": self.assertion,
-            **self.value.to_dict(),
-            "rescaled": self.rescaled,
-            "sha256": self.sha256,
-        }
+    def __json__(self) -> dict[str, Any]:
+        return fields_of(self, without="value") | fields_of(self.value)
+
+    def cells(self) -> dict[str, Cell | str]:
+        """Start a table's row about it."""
+        group = "all groups" if self.group is None else group_name(self.group)
+        rate, exact = self.rate.replace("_", " "), exact_cell(self.value, places=7)
+        return {"File": self.file, "Group": group, "Rate": rate, "Exact": exact}
 
 
-def _is_manifest(path: Path) -> bool:
-    """Whether FairVerify wrote this file."""
-    return path.is_file() and _document(path) is not None
+@contextmanager
+def usable(folder: Path) -> Iterator[None]:
+    """Turn the system's refusals, such as a lack of permission, into a message."""
+    try:
+        yield
+    except OSError as error:
+        place = str(error.filename or folder)
+        raise InputError(f"Cannot use {place!r}: {error.strerror}. Check the path.") from error
+
+
+def require_room(
+    flag: str, paths: Iterable[Path], kind: _outputs.IsOurs, inputs: list[object], *, force: bool
+) -> None:
+    """Stop before anything is written if a file of the user's is in the way."""
+    for path in paths:
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise InputError(f"{str(path)!r} is in the way, and is no plain file. Move it.")
+        _outputs.require_room({flag: (path, kind)}, inputs, force=force)
+
+
+def is_exported(path: Path) -> bool:
+    return bool(_manifest(path)) if path.name == MANIFEST else _outputs.is_sealed(path)
 
 
 def read_manifest(folder: Path) -> tuple[str, list[Entry]]:
-    """The format of the files, and their entries."""
+    """Give the format of the files, and their entries."""
     path = folder / MANIFEST
-    again = "Run `fairverify export` again."
-    if not path.is_file():
+    if not (document := _manifest(path)):
         raise InputError(
-            f"{str(folder)!r} holds no {MANIFEST}. Name the --out folder of `fairverify export`."
+            f"{str(folder)!r} holds no {MANIFEST} of an export. Name the --out folder of "
+            "`fairverify export`."
         )
-    if (document := _document(path)) is None:
-        raise InputError(f"{str(path)!r} is not the manifest of an export. {again}")
     if (version := document.get("schema")) != VERSION:
-        raise InputError(
-            f"{str(path)!r} has version {version!r}, and this FairVerify reads version {VERSION}. "
-            "Upgrade FairVerify."
-        )
+        raise InputError(f"{str(path)!r} has version {version!r}. Upgrade FairVerify.")
     try:
-        entries = [_entry(each) for each in document["models"]]
-        if not entries:
+        if not (entries := [*map(_entry, document["models"])]):
             raise ValueError("it lists no models")
-        return _text(document["format"]), entries
+        return document["format"], entries
     except (KeyError, TypeError, ValueError) as error:
         reason = f"{error} is absent" if isinstance(error, KeyError) else error
-        raise InputError(f"{str(path)!r} is damaged: {reason}. {again}") from error
+        raise InputError(f"{str(path)!r} is damaged: {reason}. Export again.") from error
 
 
-def _document(path: Path) -> dict[str, Any] | None:
-    content = read_bytes(path, "manifest")
-    try:
-        document = parse_json(content)
-    except (ValueError, RecursionError):
-        return None
-    return document if isinstance(document, dict) and document.get("kind") == KIND else None
+def _manifest(path: Path) -> dict[str, Any] | None:
+    content = read_bytes(path, "manifest") if path.is_file() else b""
+    with suppress(ValueError, RecursionError, AttributeError):
+        if (document := parse_json(content)).get("kind") == KIND:
+            return dict(document)
+    return None
 
 
 def _entry(stored: dict[str, Any]) -> Entry:
-    file, group = _text(stored["file"]), stored["group"]
+    file, rate, assertion, sha256 = (stored[key] for key in ("file", "rate", "assertion", "sha256"))
+    group = None if stored["group"] is None else {**stored["group"]}
+    if not all(isinstance(text, str) for text in (file, rate, assertion, *(group or {}).values())):
+        raise TypeError("a name is not text")
     # A manifest can come from someone else, and must not point outside its folder.
     if not file.isprintable() or not Path(file).suffix or {*file} & {*"/\\:"}:
         raise ValueError(f"{file!r} is not a plain file name")
-    return Entry(
-        file,
-        None if group is None else {name: _text(value) for name, value in {**group}.items()},
-        _text(stored["rate"]),
-        _text(stored["assertion"]),
-        Bound(parse_fraction(stored["lower"]), parse_fraction(stored["upper"])),
-        bool(stored["rescaled"]),
-        _text(stored["sha256"]),
-    )
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{value!r} is not text")
-    return value
+    value = Bound(parse_fraction(stored["lower"]), parse_fraction(stored["upper"]))
+    return Entry(file, group, rate, assertion, value, bool(stored["rescaled"]), str(sha256))

@@ -1,11 +1,11 @@
-"""Writes a plan's files and their manifest in one of the formats, and says what it wrote."""
+"""Writes an export's files and their manifest in one of the formats, and says what it wrote."""
 
+import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._analyses.exact.declared import FileAnalysis
@@ -13,93 +13,47 @@ from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.load import load
 from fairverify._engines.solver import reachable
 from fairverify._errors import InputError
-from fairverify._evidence.export.folder import (
-    KIND,
-    MANIFEST,
-    VERSION,
-    Entry,
-    file_name,
-    remove_leftovers,
-    require_room,
-    usable,
-)
-from fairverify._evidence.export.jobs import Job, Plan, declared_plan, envelope_plan, group_plan
+from fairverify._evidence.export import folder as files
+from fairverify._evidence.export.folder import KIND, MANIFEST, Entry, is_exported
+from fairverify._evidence.export.jobs import Job, declared_jobs, envelope_jobs, table_jobs
 from fairverify._files import write_whole
-from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name
+from fairverify._ir.model import Model
 from fairverify._ir.walk import leaf_boxes
+from fairverify._json import fields_of
 from fairverify._options import Options
 from fairverify._options.shared import DECLARED
 from fairverify._outputs import write_sealed
 from fairverify._populations.tally import Tally
 from fairverify._progress import progress
-from fairverify._report.cells import Cell, exact_cell
-from fairverify._report.document import ASSUMED, Document, Facts, Headline, Notes, Row, Table
+from fairverify._report.document import ASSUMED, Document, Headline, Notes, Table
 from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import counted
+from fairverify._report.text import counted, decimal
 from fairverify_encoders import pcsp, prism, smtlib
-from fairverify_encoders.process import Encoded, TooLargeError
+from fairverify_encoders.process import Encoded, Process
 
 _MOST_LISTED = 12
+_STEM = re.compile(r"(group\d+|envelope)_(true_|false_)?positive")
 _AMONG = {
     "positive": "",
     "true_positive": ", among those whose true outcome is favourable",
     "false_positive": ", among those whose true outcome is unfavourable",
 }
-# Given a job and the lines of its heading.
-Printer = Callable[[Job, Sequence[str]], Encoded]
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     title: str
     suffix: str
     comment_mark: str
-    printer: Callable[[Plan], Printer]
-    # Whether its files hold probabilities.
-    weighted: bool = True
-
-
-def _weighted(encode: Callable[..., Encoded], plan: Plan) -> Printer:
-    def printer(job: Job, heading: Sequence[str]) -> Encoded:
-        assert job.process is not None
-        return encode(job.process(), heading, envelope=job.group is None)
-
-    return printer
-
-
-def _smtlib(plan: Plan) -> Printer:
-    model = plan.model
-    paths = [dict(leaf_boxes(model, tree)) for tree in model.trees]
-    groups = {job.index: job.box for job in plan.jobs}
-    boxes = [box for own in paths for box in own.values()]
-    reach = dict(zip(groups, reachable(model.variables, boxes, [*groups.values()]).T, strict=True))
-
-    def printer(job: Job, heading: Sequence[str]) -> Encoded:
-        answers = iter(reach[job.index].tolist())
-        feasible = [{leaf: next(answers) for leaf in own} for own in paths]
-        return smtlib.encode(model, job.box, feasible, heading)
-
-    return printer
+    # Prints a process below a heading. None where the files hold no probabilities.
+    encode: Callable[[Process, Sequence[str]], Encoded] | None
 
 
 FORMATS = {
-    "pcsp": Format("PCSP#", ".pcsp", "//", partial(_weighted, pcsp.encode)),
-    "prism": Format("PRISM", ".prism", "//", partial(_weighted, prism.encode)),
-    "smtlib": Format("SMT-LIB", ".smt2", ";", _smtlib, weighted=False),
+    "pcsp": Format("PCSP#", ".pcsp", "//", pcsp.encode),
+    "prism": Format("PRISM", ".prism", "//", prism.encode),
+    "smtlib": Format("SMT-LIB", ".smt2", ";", None),
 }
-
-
-@dataclass(frozen=True)
-class Settings:
-    format: str
-    population: str
-    pooled: bool
-    envelope: bool
-
-    @property
-    def drawn(self) -> str:
-        return f"{self.population}, pooled" if self.pooled else self.population
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,131 +61,111 @@ class Export(SubjectResult):
     """`to_dict()` is the manifest. Each of `models` has a `file`, `group`, `rate` and `value`."""
 
     folder: Path
+    format: str
+    population: str
+    pooled: bool
+    envelope: bool
     models: tuple[Entry, ...]
-    _skipped: tuple[Job, ...]
-    _settings: Settings
+    # Each group and rate that has no rows, and so no file.
+    skipped: tuple[dict[str, Any], ...]
     _subject: Subject
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": KIND,
-            "schema": VERSION,
-            **vars(self._settings),
-            "models": [entry.to_dict() for entry in self.models],
-            "skipped": [{"group": job.group, "rate": job.rate} for job in self._skipped],
-            **self._subject.to_dict(),
-        }
+    def __json__(self) -> dict[str, Any]:
+        return {"kind": KIND, **fields_of(self, without="folder")}
 
     @property
     def exit_code(self) -> int:
         """0, or 3 if the files rest on an assumption that is in doubt."""
         return 3 if self._subject.doubts else 0
 
+    @property
+    def drawn(self) -> str:
+        return f"{self.population}, pooled" if self.pooled else self.population
+
     def _document(self) -> Document:
-        subject, settings = self._subject, self._settings
-        files = counted(len(self.models), f"{FORMATS[settings.format].title} file")
-        summary = f"Wrote {files} and {MANIFEST} to {self.folder}"
-        rows = [Row([*entry_names(entry), range_cell(entry.value)]) for entry in self.models]
-        facts, notes = [*subject.facts(), ("Drawn", settings.drawn)], []
-        if settings.format == "pcsp":
-            folder = shlex.quote(str(self.folder))
-            facts.append(("Next", f"fairverify crosscheck {folder} --pat PAT3.Console.exe"))
-        if skipped := len(self._skipped):
-            notes.append(f"No file for {counted(skipped, 'rate')} with no rows; see 'skipped'.")
+        doubts, notes = self._subject.doubts, []
+        written = counted(len(self.models), f"{FORMATS[self.format].title} file")
+        summary = f"Wrote {written} and {MANIFEST} to {self.folder}"
+        if self.skipped:
+            notes.append(f"No file for {counted(len(self.skipped), 'rate')} with no rows.")
         if rescaled := sum(entry.rescaled for entry in self.models):
-            files = counted(rescaled, "file")
-            notes.append(f"Weights were rescaled to fit PAT's integers in {files}.")
-        table = Table(["File", "Group", "Rate", "Exact"], rows, most=_MOST_LISTED)
-        return Document(
-            Headline("undecided" if subject.doubts else None, "", summary, subject.doubts),
-            [Facts(facts), table, Notes(notes, title=ASSUMED), *subject.closing()],
-            title=f"Export of {subject.about()}",
+            notes.append(f"Weights were rescaled for PAT in {counted(rescaled, 'file')}.")
+        check = f"fairverify crosscheck {shlex.quote(str(self.folder))} --pat PAT3.Console.exe"
+        return self._subject.document(
+            "Export of",
+            Headline("undecided" if doubts else None, "", summary, doubts),
+            Table.of(map(Entry.cells, self.models), most=_MOST_LISTED),
+            Notes(notes, title=ASSUMED),
+            facts={"Drawn": self.drawn, "Next": check if self.format == "pcsp" else None},
         )
-
-
-def entry_names(entry: Entry) -> tuple[str, str, str]:
-    """Name the file, the group and the rate for people."""
-    group = "all groups" if entry.group is None else group_name(entry.group)
-    return entry.file, group, entry.rate.replace("_", " ")
-
-
-def range_cell(value: Bound | None, places: int = 5) -> Cell:
-    """Show one number, or the two ends of an envelope."""
-    if value is None or value.is_exact:
-        return exact_cell(value, places=places)
-    ends = (exact_cell(end, places=places).text for end in (value.lower, value.upper))
-    return replace(exact_cell(value, places=places), text=" to ".join(ends))
-
-
-def _write(
-    folder: Path, plan: Plan, settings: Settings, subject: Subject, options: Options
-) -> Export:
-    target = FORMATS[settings.format]
-    groups = len({job.index for job in plan.jobs})
-    jobs = {
-        file_name(job.index, groups, job.rate, target.suffix): (job, job.value)
-        for job in plan.jobs
-        if job.value is not None
-    }
-    if not jobs:
-        raise InputError("No group has any rows, so there is nothing to export. Check --sensitive.")
-    require_room(folder, jobs, options)
-    printer = target.printer(plan)
-    entries: list[Entry] = []
-    with progress("Exporting", len(jobs)) as advance:
-        for name, (job, value) in jobs.items():
-            advance(len(entries))
-            heading = _heading(job, settings, subject)
-            try:
-                encoded = printer(job, heading)
-            except TooLargeError as error:
-                raise InputError(
-                    f"{target.title} has 32-bit integers, and {error}. Use smaller rule weights, "
-                    "or --population independent."
-                ) from error
-            digest = write_sealed(folder / name, encoded.text, target.comment_mark)
-            entries.append(
-                Entry(name, job.group, job.rate, encoded.assertion, value, encoded.rescaled, digest)
-            )
-    skipped = tuple(job for job in plan.jobs if job.value is None)
-    export = Export(folder, tuple(entries), skipped, settings, subject)
-    write_whole(folder / MANIFEST, export.to_json() + "\n")
-    remove_leftovers(folder, jobs, target.suffix)
-    return export
-
-
-def _heading(job: Job, settings: Settings, subject: Subject) -> list[str]:
-    everyone = f"any; tests on {', '.join(subject.sensitive)} may go either way"
-    return [
-        f"Model: {subject.model.description}",
-        f"Group: {everyone if job.group is None else group_name(job.group)}",
-        f"Goal: the favourable class, {subject.positive}{_AMONG[job.rate]}",
-        f"Population: {settings.drawn}",
-        *([f"Given: {subject.condition()}"] if subject.given else []),
-        f"Probability: {range_cell(job.value, 6).text}",
-    ]
 
 
 def run(model: object, data: object, options: Options) -> Export:
-    written_as, out = options.export.format, options.export.out
-    if written_as is None:
+    settings, budget = options.export, options.budget
+    if settings.format is None:
         raise InputError(f"Name one --format: {', '.join(FORMATS)}.")
-    if out is None:
+    if settings.out is None:
         raise InputError("Name a folder for the files, as in --out models.")
-    is_envelope, pooled = options.export.envelope, options.population.pooled
-    budget = options.budget
-    dataset, weighted = load(model, data, options, declares=True), FORMATS[written_as].weighted
+    dataset, target = load(model, data, options, declares=True), FORMATS[settings.format]
     name = DECLARED if dataset.declared else options.population.only(dataset.problem.model.kind)
+    weighted = target.encode is not None
     if dataset.declared:
-        people = FileAnalysis(dataset, options).population
-        plan = declared_plan(people, budget, weighted=weighted)
-    elif is_envelope:
-        plan = envelope_plan(FreeChoice(dataset.problem, name, budget))
+        jobs = declared_jobs(FileAnalysis(dataset, options).population, budget, weighted=weighted)
+    elif settings.envelope:
+        jobs = envelope_jobs(FreeChoice(dataset.problem, name, budget))
     else:
         (population,) = chosen_populations(dataset, Tally(dataset.problem), options, [name])
-        plan = group_plan(population, budget, weighted=weighted)
-    settings = Settings(written_as, name, pooled or is_envelope, is_envelope)
-    with usable(Path(out)):
-        return _write(
-            Path(out), plan, settings, Subject.of(dataset, pooled=settings.pooled), options
-        )
+        jobs = table_jobs(population, budget, weighted=weighted)
+    folder, pooled = Path(settings.out), options.population.pooled or settings.envelope
+    skipped = tuple({"group": job.group, "rate": job.rate} for job in jobs if not job.value)
+    subject = Subject.of(dataset, pooled=pooled)
+    export = Export(folder, settings.format, name, pooled, settings.envelope, (), skipped, subject)
+
+    # Names hold no text of the user's, and sort in the order of the groups.
+    digits = len(str(jobs[-1].number))
+    stems = ((f"group{job.number:0{digits}}" if job.number else "envelope", job) for job in jobs)
+    named = {f"{stem}_{job.rate}{target.suffix}": job for stem, job in stems if job.value}
+    if not named:
+        raise InputError("No group has any rows, so there is nothing to export. Check --sensitive.")
+    with files.usable(folder):
+        paths, force = [folder / name for name in (MANIFEST, *named)], options.outputs.force
+        files.require_room("--out", paths, is_exported, options.input_files, force=force)
+        entries = _write(export, subject, (dataset.declared or dataset.problem).model, named)
+        export = replace(export, models=tuple(entries))
+        write_whole(folder / MANIFEST, export.to_json() + "\n")
+        for path in folder.glob(f"*{target.suffix}"):
+            if path.name not in named and _STEM.fullmatch(path.stem) and is_exported(path):
+                path.unlink()
+    return export
+
+
+def _write(
+    export: Export, subject: Subject, model: Model, jobs: Mapping[str, Job]
+) -> Iterator[Entry]:
+    """Write each job under its file name."""
+    target, reach = FORMATS[export.format], {}
+    if target.encode is None:
+        boxes = [box for tree in model.trees for _, box in leaf_boxes(model, tree)]
+        groups = {job.number: job.box for job in jobs.values()}
+        found = reachable(model.variables, boxes, [*groups.values()])
+        reach = dict(zip(groups, found.T, strict=True))
+    everyone = f"any; tests on {', '.join(subject.sensitive)} may go either way"
+    with progress("Exporting", len(jobs)) as advance:
+        for done, (name, job) in enumerate(jobs.items()):
+            advance(done)
+            heading = [
+                f"Model: {subject.model.description}",
+                f"Group: {group_name(job.group) if job.group else everyone}",
+                f"Goal: the favourable class, {subject.positive}{_AMONG[job.rate]}",
+                f"Population: {export.drawn}",
+                *([f"Given: {subject.condition()}"] if subject.given else []),
+                f"Probability: {decimal(job.value, places=6)}",
+            ]
+            if target.encode and job.process:
+                text, assertion, rescaled = target.encode(job.process(), heading)
+            else:
+                feasible = iter(reach[job.number])
+                text, assertion, rescaled = smtlib.encode(model, job.box, feasible, heading)
+            digest = write_sealed(export.folder / name, text, target.comment_mark)
+            assert job.value
+            yield Entry(name, job.group, job.rate, assertion, job.value, rescaled, digest)

@@ -5,13 +5,15 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
+from subprocess import DEVNULL, Popen, TimeoutExpired
+from typing import Any
+
+from sympy import Rational
 
 from fairverify._errors import InputError
 from fairverify._files import StrPath, read_bytes
@@ -20,8 +22,6 @@ _MOST_QUOTED = 300
 # Windows counts a wait in 32-bit milliseconds.
 _LONGEST_WAIT = 2_000_000
 _ANSWER = re.compile(r"The Assertion \((?P<assertion>.*)\) is (?P<tail>.*)", re.IGNORECASE)
-_START = re.compile(r"\*+START\*+")
-_END = re.compile(r"\*+END\*+")
 _FAULT = re.compile(r"Parsing Error: |Error occurred: |Invalid arguments\.")
 _NUMBER = r"(\d{1,3}(?:[.,]\d{1,20})?(?:e[-+]?\d{1,3})?)"
 _INTERVAL = re.compile(rf"valid with probability \[{_NUMBER}, {_NUMBER}\];", re.ASCII)
@@ -41,33 +41,31 @@ class PatAnswer:
     claim: str
     mode: str | None
     # Each is None unless PAT gave it as a probability.
-    least: Fraction | None
-    greatest: Fraction | None
+    least: Rational | None
+    greatest: Rational | None
     # PAT's own words.
     said: str
-    # The file named by the banner above it, where one log covers several.
-    model: str | None
 
 
 def decoded(content: bytes) -> str:
-    """PowerShell's redirection writes UTF-16."""
+    """Decode a saved output. PowerShell's redirection writes UTF-16."""
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def read_answers(text: str) -> list[PatAnswer]:
-    answers, model, previous = [], None, ""
-    for line in filter(None, map(str.strip, text.splitlines())):
-        if _START.fullmatch(line):
-            model = re.split(r"[\\/]", previous.strip("*"))[-1]
-        elif _END.fullmatch(line):
-            model = None
-        elif match := _ANSWER.fullmatch(line):
-            claim, mode = split_assertion(match["assertion"])
-            ends = _ends(mode, " ".join(match["tail"].lower().split()))
-            answers.append(PatAnswer(claim, mode, *ends, match["tail"], model))
-        previous = line
+    answers = []
+    for match in filter(None, map(_ANSWER.fullmatch, map(str.strip, text.splitlines()))):
+        claim, mode = split_assertion(match["assertion"])
+        ends = _ends(mode, " ".join(match["tail"].lower().split()))
+        answers.append(PatAnswer(claim, mode, *ends, match["tail"]))
     return answers
+
+
+def is_output(path: Path) -> bool:
+    """Whether a file holds answers or an error from PAT."""
+    text = decoded(path.read_bytes())
+    return bool(read_answers(text) or fault(text))
 
 
 def split_assertion(assertion: str) -> tuple[str, str | None]:
@@ -78,13 +76,13 @@ def split_assertion(assertion: str) -> tuple[str, str | None]:
 
 
 def fault(text: str) -> str | None:
-    """The line in which PAT reports an error. Its exit code is 0 all the same."""
+    """Find the line in which PAT reports an error. Its exit code is 0 all the same."""
     return next((line for line in map(str.strip, text.splitlines()) if _FAULT.match(line)), None)
 
 
-def _ends(mode: str | None, tail: str) -> tuple[Fraction | None, Fraction | None]:
+def _ends(mode: str | None, tail: str) -> tuple[Rational | None, Rational | None]:
     if (mode, tail) in _WORDS:
-        low = high = Fraction(_WORDS[str(mode), tail])
+        low = high = Rational(_WORDS[str(mode), tail])
     elif mode == "prob" and (match := _INTERVAL.fullmatch(tail)):
         low, high = map(_number, match.groups())
     elif (match := _ONE_END.fullmatch(tail)) and mode == f"p{match[1]}":
@@ -94,12 +92,12 @@ def _ends(mode: str | None, tail: str) -> tuple[Fraction | None, Fraction | None
     return None if mode == "pmax" else low, None if mode == "pmin" else high
 
 
-def _number(text: str) -> Fraction:
-    return Fraction(text.replace(",", "."))
+def _number(text: str) -> Rational:
+    return Rational(text.replace(",", "."))
 
 
 def pat_command(pat: StrPath) -> list[str]:
-    """The program itself, or mono and the program where an .exe cannot run on its own."""
+    """Give the program itself, or mono and the program where an .exe cannot run on its own."""
     given = os.fspath(pat)
     path = Path(given if Path(given).is_file() else shutil.which(given) or given).absolute()
     if not path.is_file():
@@ -112,7 +110,7 @@ def pat_command(pat: StrPath) -> list[str]:
 
 
 def run_pat(command: list[str], model: Path, time_limit: float) -> bytes | None:
-    """What PAT wrote about the model, or None if it ran out of time.
+    """Give what PAT wrote about the model, or None if it ran out of time.
 
     PAT empties its last argument and resolves relative paths against its own folder. So it is given
     absolute paths in a scratch folder, and only a copy of the model.
@@ -125,46 +123,32 @@ def run_pat(command: list[str], model: Path, time_limit: float) -> bytes | None:
             return None
         output = out.read_bytes() if out.is_file() else b""
         printed = decoded(console.read_bytes())
-    if problem := fault(printed) or fault(decoded(output)):
-        raise InputError(
-            f"PAT did not check {model.name!r}: {problem[:_MOST_QUOTED]!r}. Check that --pat is "
-            "the console of PAT 3.5.1 or later."
-        )
-    if code or not output.strip():
+    problem = fault(printed) or fault(decoded(output))
+    if problem or code or not output.strip():
         what = f"stopped with exit code {code}" if code else "wrote no output"
-        said = f" It printed {printed.strip()[:_MOST_QUOTED]!r}." if printed.strip() else ""
-        raise InputError(f"PAT {what} on {model.name!r}.{said} Check that --pat runs on its own.")
+        raise InputError(
+            f"PAT {'failed' if problem else what} on {model.name!r}. It printed "
+            f"{(problem or printed.strip())[:_MOST_QUOTED]!r}. Check that --pat is the console of "
+            "PAT 3.5.1 or later, and runs on its own."
+        )
     return output
 
 
 def _run(arguments: list[str], console: Path, time_limit: float) -> int | None:
     # A file, unlike a pipe, cannot be held open by a child that outlives PAT.
     with console.open("wb") as printed:
+        streams: Any = {"stdin": DEVNULL, "stdout": printed, "stderr": printed}
         try:
-            process = subprocess.Popen(
-                arguments,
-                stdin=subprocess.DEVNULL,
-                stdout=printed,
-                stderr=subprocess.STDOUT,
-                cwd=console.parent,
-                start_new_session=True,
-            )
+            process = Popen(arguments, cwd=console.parent, start_new_session=True, **streams)
         except OSError as error:
-            raise InputError(
-                f"Cannot run {arguments[0]!r}: {error.strerror}. Check the path given to --pat."
-            ) from error
-        try:
-            return process.wait(min(time_limit, _LONGEST_WAIT))
-        except subprocess.TimeoutExpired:
-            return None
-        finally:
-            _stop(process)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """End PAT if it still runs, with whatever it started, since --pat may be a wrapper script."""
-    if process.returncode is None:
-        if sys.platform != "win32":
+            raise InputError(f"Cannot run {arguments[0]!r} for --pat: {error.strerror}.") from error
+    try:
+        return process.wait(min(time_limit, _LONGEST_WAIT))
+    except TimeoutExpired:
+        return None
+    finally:
+        # End whatever it has started too, since --pat may be a wrapper script.
+        if process.returncode is None and sys.platform != "win32":
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         process.kill()
