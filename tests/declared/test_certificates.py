@@ -73,9 +73,9 @@ def test_a_sampled_verdict_is_confirmed_by_fresh_draws(tmp_path, forest, monkeyp
 
 def test_a_fault_in_the_provers_masses_shows(tmp_path, monkeypatch):
     tree = exact_tree(tmp_path, ("x", 1, 0, 1))
-    file, tail = population_file(tmp_path, {**GROUPS, "x": STANDARD}), masses._tail
+    file, tail = population_file(tmp_path, {**GROUPS, "x": STANDARD}), masses._below_normal
     nudge = Fraction(1, 10**17)
-    monkeypatch.setattr(masses, "_tail", lambda law, at, bits: tail(law, at + nudge, bits))
+    monkeypatch.setattr(masses, "_below_normal", lambda law, at, bits: tail(law, at + nudge, bits))
     _, proof = certified(tree, file)
     assert "but recomputing gives 0.158655" in fairverify.check(proof, tree, file).reason
 

@@ -77,7 +77,7 @@ def ask(tmp_path):
         (f"{UNIFORM}\n{UNIFORM}\n", "line 5"),
         ("version = 2\n[variables]\nx = { value = 1 }", "has version 2"),
         (b"[variables]\nx = { value = 1 }", "must begin with the line: version = 1"),
-        (HEAD.encode() + b"# \xe9", "Line 4 .* not UTF-8"),
+        (HEAD.encode() + b"# \xe9", "line 4 is not UTF-8"),
         (b"", "must begin"),
         pytest.param("# " + "." * 8_000_000, "over the limit of 8,000,000 bytes", id="large"),
         pytest.param("".join(f"v{n} = {{}}\n" for n in range(2000)), "limit is 2,000", id="wide"),
@@ -98,9 +98,9 @@ def test_a_bad_file(ask, text, message):
         ({"sensitive": "sex"}, "sensitive variable 'sex' is not in"),
         ({"label": "x"}, "must list its outcomes"),
         ({"label": "g"}, "--label-positive"),
-        ({"pooled": True}, "--pooled needs a table.* one distribution for all groups"),
+        ({"pooled": True}, "--pooled needs a table.* says itself how people are drawn"),
         ({"population": "observed"}, "--population needs a table"),
-        ({"population": "declared", "weight": "z"}, "--weight needs a table.* no rows to weigh"),
+        ({"population": "declared", "weight": "z"}, "--weight needs a table.* has no rows"),
     ],
 )
 def test_a_bad_question(ask, options, message):
@@ -130,6 +130,12 @@ def test_an_unknown_code_is_in_no_band(ask, x):
     report = ask(f"{code}x = {{ {x} }}", sensitive="x:1.5", unknown="x=999")
     old = report.to_dict()["populations"]["declared"]["groups"][1]
     assert old["shares"]["positive"]["lower"] == ("1/8" if "max" in x else "1/4")
+
+
+def test_a_range_of_dates_takes_every_date_in_it(ask):
+    days = 'day = { values = ["2021-01-01", "2021-02-01", "2021-03-01"], counts = [1, 1, 2] }'
+    x = """x = [{ when = "day < '2021-03-01'", value = 2 }, { value = 0 }]"""
+    assert exact_value(reported(ask(f"{days}\n{x}"))[0, "positive"]) == Fraction(1, 2)
 
 
 def test_too_many_pasts_are_refused(ask, monkeypatch):

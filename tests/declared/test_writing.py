@@ -130,7 +130,7 @@ def test_it_answers_only_what_it_was_made_for(tmp_path, released):
         return fairverify.exact(tree, file, **options).verdict
 
     assert verdict() == verdict(sensitive="age_band") == verdict(label="Y") == "holds"
-    assert verdict(given="job == 'a'") == "undecided"
+    assert verdict(given="job == 'a'") == verdict(unknown="age=40") == "undecided"
     for sensitive in ("sex", "age:50", "age:30,50", "age", ["age:30", "job"]):
         with pytest.raises(fairverify.InputError, match="not made for --sensitive"):
             verdict(sensitive=sensitive)
@@ -271,7 +271,7 @@ def test_a_group_of_a_few_is_refused_unless_they_are_counts(tmp_path):
     options = {"sensitive": "g", "out": tmp_path / "p.toml"}
     with pytest.raises(fairverify.InputError, match="the 1 row with g == 'b'"):
         fairverify.population(table, **options)
-    assert listed(fairverify.population(table, unknown="b", **options).file)["g"].keys() == {"a"}
+    assert listed(fairverify.population(table, unknown="b", **options).file)["x"].keys() == {1}
     assert listed(fairverify.population(table, count="n", **options).file)["g"] == {"a": 45, "b": 9}
 
 
@@ -284,6 +284,43 @@ def test_people_of_unknown_group_stay_in_the_file(tmp_path, sensitive):
         table = pd.concat([known, pd.DataFrame({"x": [0] * blank})])
         file = fairverify.population(table, out=tmp_path / "p.toml", **options).file
         assert fairverify.exact(tree, file, positive=1, **options).verdict == verdict
+
+
+@pytest.mark.parametrize(("sensitive", "unknown"), [("race", "declined"), ("age:40", "age=999")])
+def test_people_whom_unknown_names_stay_in_the_file(tmp_path, sensitive, unknown):
+    """They are all refused, or treated like the rest. The blank ones are all selected."""
+    known = pd.DataFrame({"race": [*"ab"] * 2000, "age": [30, 50] * 2000, "x": [0, 0, 1, 1] * 1000})
+    tree, options = json_tree(tmp_path, ("x", 0.5, 0, 1)), {"sensitive": sensitive}
+    for x, verdict in (([0, 0], "undecided"), ([0, 1], "holds")):
+        named = pd.DataFrame({"race": "declined", "age": 999, "x": x * 200})
+        table = pd.concat([known, named, pd.DataFrame({"x": [1] * 400})])
+        out = tmp_path / "p.toml"
+        fairverify.population(table, out=out, unknown=unknown, **options)
+        for source, stated in ((table, unknown), (out, unknown), (out, None)):
+            report = fairverify.exact(tree, source, positive=1, unknown=stated, **options)
+            groups = [*report.populations.values()][-1].groups
+            assert (report.verdict, len(groups)) == (verdict, 2)
+
+
+def test_a_band_of_one_rare_value_is_refused(tmp_path):
+    table = pd.DataFrame({"age": [30] * 20 + [80]})
+    with pytest.raises(fairverify.InputError, match="the 1 row with age_band == '>=60'"):
+        fairverify.population(table, sensitive="age:60", out=tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize("form", ["{}{} Müller", "Lee, {}{}", "{}{}.lee", "K-{}{}"])
+def test_repeated_names_are_left_out_whatever_their_column_is_called(tmp_path, form):
+    """Each of 52 people has 12 rows. The 26 lands are no people, since both sexes live in each."""
+    rng, letters = np.random.default_rng(0), "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    names = [form.format(first, rest) for first in letters for rest in ("na", "lex")]
+    table = pd.DataFrame({"sex": ["F", "M"] * 26, "x7": names, "land": np.repeat([*letters], 2)})
+    table = pd.concat([table] * 12)
+    if " " in form:
+        # As with the name of a case worker.
+        table["x7"] = rng.permutation(table["x7"].to_numpy())
+    written = fairverify.population(table, sensitive="sex", out=tmp_path / "p.toml")
+    assert written.variables == ("sex", "land")
+    assert "'x7'" in " ".join(written.warnings)
 
 
 @pytest.mark.parametrize("dummies", [False, True])

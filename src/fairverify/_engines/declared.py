@@ -39,7 +39,7 @@ def declared_rates(
         found := _searched(population, budget, steer, record=record)
     ):
         return found
-    draws = [Draws.of(population, at) if has else None for at, has in enumerate(population.defined)]
+    draws = [Draws(population, at) if has else None for at, has in enumerate(population.defined)]
     found = rates_under(Favoured(model), draws, budget, steer)
     return replace(
         found, sampled=_widened(found.sampled, max(each.error for each in draws if each))

@@ -1,6 +1,6 @@
 """Names for the array types that cross module borders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,3 +20,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 def narrow(codes: Ints, size: int) -> Ints:
     """Store codes below `size` in the smallest type that holds them."""
     return codes.astype(np.min_scalar_type(max(size - 1, 0)), copy=False)
+
+
+def rows_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
+    """Give each code that occurs, in order, with the rows that have it."""
+    order = np.argsort(codes, kind="stable")
+    distinct, starts = np.unique(codes[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

@@ -8,9 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from fairverify._ir.arrays import Floats
 from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.conditions import Sign
 from fairverify._ir.model import Model
@@ -26,6 +29,11 @@ class Points:
 
     points: tuple[Fraction | None, ...]
     weights: tuple[Fraction, ...]
+    operands = ()
+
+    @property
+    def possible(self) -> Iterator[Fraction | None]:
+        return compress(self.points, self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,7 @@ class Bins:
 
     edges: tuple[Fraction, ...]
     weights: tuple[Fraction, ...]
+    operands = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,7 @@ class Normal:
     variance: Fraction
     # Whether it is the variable's logarithm that is normal.
     is_log: bool = False
+    operands = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +61,10 @@ class Extreme:
     is_max: bool
     operands: tuple[int, ...]
     number: Fraction | None
+
+    def of(self, operands: Sequence[Floats]) -> Floats:
+        number = [] if self.number is None else [np.full_like(operands[0], float(self.number))]
+        return np.asarray((np.max if self.is_max else np.min)([*operands, *number], axis=0))
 
 
 Law = Points | Bins | Normal | Extreme
@@ -105,9 +119,7 @@ class Axis:
     @cached_property
     def single(self) -> CellSet:
         """The cells that lie between two cuts at one number."""
-        return sum(
-            2 << at for at, (low, high) in enumerate(pairwise(self.cuts)) if low[0] == high[0]
-        )
+        return sum(2 << cell for cell, (a, b) in enumerate(pairwise(self.cuts)) if a[0] == b[0])
 
     def cell_of(self, point: Fraction | None) -> int:
         return self.missing if point is None else bisect_left(self.cuts, (point, True))

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fairverify._binding.bind import Binding
 from fairverify._binding.blocks import Block
-from fairverify._binding.columns import Column
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.columns import table_columns
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Numeric, Value
 from fairverify._sources.names import SEPARATORS
 from fairverify._sources.tables.columns import encode
 from fairverify._sources.tables.table import Coded, Table
@@ -40,10 +40,34 @@ class Listed:
         return replace(self, values=values, codes=np.append(places, len(values)).take(self.codes))
 
 
-def is_measure(table: Table, name: str) -> bool:
-    """Whether a column starts with so many different numbers that it is best read as floats."""
-    _, first = encode(table.head().stored(name)[:_ROWS_TRIED], name)
-    return 4 * len(first) > _ROWS_TRIED and not _are_codes(first, table)
+def read_measures(table: Table, names: Sequence[str]) -> dict[str, Listed]:
+    """Reads as floats, which is far quicker, the columns that start with many different numbers."""
+    starts = {name: encode(table.head().stored(name)[:_ROWS_TRIED], name)[1] for name in names}
+    varied = [name for name in names if 4 * len(starts[name]) > _ROWS_TRIED]
+    read = table_columns(table, [name for name in varied if not _are_codes(starts[name], table)])
+    numeric = (column for column in read if isinstance(column.variable, Numeric))
+    return {column.name: _of_numbers(column.name, column.values, table) for column in numeric}
+
+
+def of_column(name: str, coded: Coded, groups: Sequence[str], binding: Binding) -> Listed:
+    """Lists any other column. `groups` are values even if they look like missing ones."""
+    table, spelling = binding.roles.table, binding.roles.table.spelling
+    written = [v if spelling.is_answer(v) or v in groups else None for v in coded.values]
+    present = [value for value in written if value is not None]
+    strays = [value for value in present if spelling.number(value) is None]
+    if 0 < 2 * len(strays) < len(present):
+        binding.findings.warnings.append(
+            f"{name!r} is written as text, since it holds {listing(strays, 3)} among its "
+            "numbers. Correct that, or name it with --na if it means missing."
+        )
+    if strays or _are_codes(present, table):
+        places = {text: place for place, text in enumerate(sorted({*map(value_text, present)}))}
+        codes = np.array([len(places) if v is None else places[value_text(v)] for v in written])
+        return Listed(name, list(places), codes.astype(np.int32).take(coded.codes))
+    numbers = _of_numbers(name, np.array([*map(spelling.number, written)], np.float64), table)
+    are_truths = all(str(value).strip().lower() in ("true", "false") for value in present)
+    values = [*map(bool, numbers.values)] if are_truths else numbers.values
+    return Listed(name, values, numbers.codes.astype(np.int32).take(coded.codes))
 
 
 def _are_codes(values: Sequence[Value | None], table: Table) -> bool:
@@ -51,68 +75,37 @@ def _are_codes(values: Sequence[Value | None], table: Table) -> bool:
     return any(not table.spelling.untyped or LEADING_ZERO.match(text) for text in texts)
 
 
-def of_measure(column: Column, table: Table) -> Listed:
-    numbers, codes = np.unique(column.values, return_inverse=True)
-    return Listed(column.name, _written(column.name, numbers[~np.isnan(numbers)], table), codes)
-
-
-def of_column(
-    name: str, coded: Coded, table: Table, groups: Sequence[str], notes: ReadingNotes
-) -> Listed:
-    """`groups` are values even if they look like missing ones."""
-    spelling = table.spelling
-    present = {
-        code: value
-        for code, value in enumerate(coded.values)
-        if value is not None and (spelling.is_answer(value) or value in groups)
-    }
-    numbers = {code: spelling.number(value) for code, value in present.items()}
-    read: dict[int, Value]
-    if None in numbers.values() or _are_codes([*present.values()], table):
-        read = {code: value_text(value) for code, value in present.items()}
-        strays = [present[code] for code, number in numbers.items() if number is None]
-        if 0 < 2 * len(strays) < len(present):
-            notes.warnings.append(
-                f"{name!r} is written as text, since it holds {listing(strays, 3)} among its "
-                "numbers. Correct that, or name it with --na if it means missing."
-            )
-    elif all(str(value).strip().lower() in ("true", "false") for value in present.values()):
-        read = {code: bool(number) for code, number in numbers.items()}
-    else:
-        written = zip(numbers, _written(name, np.array([*numbers.values()]), table), strict=True)
-        read = {c: present[c] if isinstance(present[c], int) else n for c, n in written if n == n}
-    places = {value: at for at, value in enumerate(sorted(set(read.values())))}
-    recoded = [places[read[c]] if c in read else len(places) for c in range(len(coded.values))]
-    return Listed(name, list(places), np.array(recoded, np.int32).take(coded.codes))
-
-
-def _written(name: str, numbers: Floats, table: Table) -> list[float]:
-    """A float32 is written as it prints. The file records the type, which restores it."""
-    if np.isinf(numbers).any():
+def _of_numbers(name: str, numbers: Floats, table: Table) -> Listed:
+    """A float32 is listed as it prints. The file records the type, which restores it."""
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    if np.isinf(distinct).any():
         raise InputError(
             f"{name!r} holds an infinite value, which a population file cannot. Replace it, or "
             "list the other columns with --features."
         )
     if name in table.float32_columns:
-        numbers = numbers.astype(np.float32).astype(str).astype(np.float64)
-    written: list[float] = numbers.tolist()
-    return written
+        distinct = distinct.astype(np.float32).astype(str).astype(np.float64)
+    return Listed(name, distinct[~np.isnan(distinct)].tolist(), codes)
 
 
 def of_block(block: Block, taken: Sequence[str]) -> Listed:
-    name, levels = free_name(block.name, taken, "level"), block.levels
-    dummies = dict(zip(block.columns, levels, strict=False))
-    if all(c in [name + mark + level for mark in SEPARATORS] for c, level in dummies.items()):
-        dummies = {}
-    return Listed(name, levels, np.where(block.codes == UNKNOWN, len(levels), block.codes), dummies)
+    listed = _added(block.name, "level", taken, block.levels, block.codes)
+    dummies = dict(zip(block.columns, block.levels, strict=False))
+    spelt = {listed.name + mark + level: level for mark in SEPARATORS for level in block.levels}
+    return listed if dummies.items() <= spelt.items() else replace(listed, dummies=dummies)
 
 
 def of_bands(bands: Attribute, column: Listed, taken: Sequence[str]) -> Listed:
-    codes = np.where(bands.codes == UNKNOWN, len(bands.values), bands.codes)
-    return Listed(free_name(column.name, taken, "band"), bands.values, codes)
+    """Numbers that `--unknown` names are kept apart from the missing ones too."""
+    is_named = (bands.codes == UNKNOWN) & (column.codes < len(column.values))
+    codes = np.where(is_named, len(bands.values), bands.codes.astype(np.int32))
+    return _added(column.name, "band", taken, (*bands.values, "unknown"), codes)
 
 
-def free_name(name: str, taken: Sequence[str], suffix: str) -> str:
+def _added(
+    name: str, suffix: str, taken: Sequence[str], values: Sequence[str], codes: Ints
+) -> Listed:
+    """A variable that is no column, under a name that none has."""
     while name in taken:
         name += f"_{suffix}"
-    return name
+    return Listed(name, values, np.where(codes == UNKNOWN, len(values), codes))

@@ -1,1 +1,1 @@
-"""Population files: reading one, and binding a model to it. Start reading at `load.py`."""
+"""Binds a model to a population file. Start reading at `problem.py`."""

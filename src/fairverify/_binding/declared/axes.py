@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import starmap
 
-from fairverify._errors import InputError, listing
-from fairverify._ir.cells import CellSet
+import numpy as np
+
+from fairverify._errors import InputError
+from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.conditions import All, Among, Formula, Linear, Not, Term, atoms, compares
 from fairverify._ir.declared import Axis, Cut, Extreme, Law, Test, Total, Within, joined
 from fairverify._sources.population.file import FileVariable
@@ -20,10 +23,9 @@ class Axes:
     def __init__(
         self, variables: Variables, cuts: Mapping[int, Iterable[Cut]], given: Formula
     ) -> None:
-        self._variables = variables
-        order = _drawing_order(variables, cuts)
+        self._variables, order = variables, _drawing_order(variables, cuts)
         # By a variable's place in the file.
-        self.place = {index: at for at, index in enumerate(order)}
+        self.place = {index: place for place, index in enumerate(order)}
         finer = {index: set(cuts.get(index, ())) for index in order}
         whens = {id(when): when for index in order for when, _ in variables[index].cases}
         for atom in (atom for formula in (given, *whens.values()) for atom in atoms(formula)):
@@ -32,23 +34,15 @@ class Axes:
         self._bare: dict[int, Axis] = {}
         for index in reversed(order):
             written = variables[index]
-            kept = (
-                sorted(finer[index])
-                if written.is_continuous
-                else [(p, True) for p in written.levels]
-            )
-            self._bare[index] = Axis(written.name, tuple(kept), ())
-            for _, law in written.cases:
-                for operand in law.operands if isinstance(law, Extreme) else ():
-                    finer[operand].update(kept)
+            kept = finer[index] if written.is_continuous else [(p, True) for p in written.levels]
+            self._bare[index] = Axis(written.name, tuple(sorted(kept)), ())
+            for operand in {operand for _, law in written.cases for operand in law.operands}:
+                finer[operand].update(kept)
         tests = {key: self.test(when) for key, when in whens.items()}
-        self.axes = tuple(
-            replace(
-                self._bare[index],
-                cases=tuple((tests[id(w)], self._law(law)) for w, law in variables[index].cases),
-            )
-            for index in order
-        )
+        cases = {
+            i: [(tests[id(w)], self._law(law)) for w, law in variables[i].cases] for i in order
+        }
+        self.axes = tuple(replace(self._bare[index], cases=(*cases[index],)) for index in order)
 
     def __getitem__(self, index: int) -> Axis:
         return self.axes[self.place[index]]
@@ -59,31 +53,26 @@ class Axes:
         if isinstance(formula, All):
             return joined([self.test(part, wanted=wanted) for part in formula.parts], is_all=wanted)
         if isinstance(formula, Among):
-            index = formula.column
-            cells = sum(1 << int(cell) for cell, _ in formula.ranges)
-            cells |= formula.or_missing << self._bare[index].missing
+            index, missing = formula.column, self._bare[formula.column].missing
+            cells = cell_set(formula.holds(np.append(np.arange(missing), np.nan)))
         elif formula.terms[1:]:
-            return self._total(formula, wanted=wanted)
+            terms = tuple(starmap(self._term, formula.terms))
+            return Total(terms, formula.sign, formula.bound, wanted)
         else:
             index = formula.terms[0][0].column
             cells = _cells_of(formula, self._bare[index])
         return Within(self.place[index], cells if wanted else self._bare[index].whole & ~cells)
 
-    def _total(self, formula: Linear, *, wanted: bool) -> Total:
-        summed = [self._variables[term.column] for term, _ in formula.terms]
-        if continuous := [each.name for each in summed if each.is_continuous]:
+    def _term(self, term: Term, weight: Fraction) -> tuple[int, tuple[Fraction | None, ...]]:
+        """What each cell of one axis adds to a sum."""
+        written = self._variables[term.column]
+        if written.is_continuous:
             raise InputError(
-                f"A condition relates {listing(each.name for each in summed)} to each other, but "
-                f"{continuous[0]!r} is continuous. Compare it only with numbers."
+                f"A condition relates several variables, but {written.name!r} is continuous. "
+                "Compare it only with numbers."
             )
-        terms = [
-            (self.place[term.column], tuple(n and n * weight for n in self._numbers(term)))
-            for term, weight in formula.terms
-        ]
-        return Total(tuple(terms), formula.sign, formula.bound, wanted)
-
-    def _numbers(self, term: Term) -> Sequence[Fraction | None]:
-        return term.by_cell or (*self._variables[term.column].levels, None, None)
+        numbers = term.by_cell or (*written.levels, None, None)
+        return self.place[term.column], tuple(number and number * weight for number in numbers)
 
     def _law(self, law: Law) -> Law:
         if not isinstance(law, Extreme):
@@ -102,7 +91,7 @@ def _drawing_order(variables: Variables, wanted: Iterable[int]) -> list[int]:
         for parent in variables[index].parents if index in needed else ():
             needed.add(parent)
             children[parent].add(index)
-    private = {at for at, own in children.items() if len(own) == 1 and not variables[at].parents}
+    private = {i for i in children if len(children[i]) == 1 and not variables[i].parents}
     order, last_children = dict[int, None](), set[int]()
 
     def is_ready(index: int) -> bool:

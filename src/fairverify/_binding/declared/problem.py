@@ -2,24 +2,24 @@
 
 import itertools
 import math
-from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.axes import Axes
-from fairverify._binding.declared.question import missing_texts
+from fairverify._binding.declared.question import missing_texts, written_as
 from fairverify._binding.given import among
 from fairverify._binding.groups import SensitiveSpec
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.cells import Box, CellSet, cell_set, members
-from fairverify._ir.conditions import Formula, as_decimal, named_columns
+from fairverify._ir.conditions import as_decimal, named_columns
 from fairverify._ir.declared import Axis, Cut, DeclaredProblem, DeclaredSlice, Points
 from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Group, Rate, count_groups
@@ -37,98 +37,81 @@ _FLOAT32_BITS = 25
 _ALWAYS_MISSING = ((True, Points((None,), (Fraction(1),))),)
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(NamedTuple):
     """How a model's input, an attribute or the label divides one of the file's variables."""
 
     column: str
-    # Where the parts meet. Otherwise `parts` has that of each listed value, and of a missing one.
+    # The part of each listed value, and of a missing one. Empty if a called model gets the number.
+    parts: Sequence[int] | None = None
+    # Otherwise: where the parts meet, and the listed numbers between that are in no part.
     cuts: Sequence[Cut] = ()
-    parts: Sequence[int] = ()
-    # Listed numbers that are in no part, though they lie between the cuts.
     unknown: Sequence[Fraction] = ()
-    # Whether a called model gets the number itself.
-    is_raw: bool = False
-
-    @property
-    def all_cuts(self) -> list[Cut]:
-        return [*self.cuts, *itertools.product(self.unknown, (False, True))]
 
     def on(self, axis: Axis) -> tuple[int, ...]:
         """The part of each of the axis's cells."""
-        if self.parts or self.is_raw:
+        if self.parts is not None:
             # Nobody is in the axis's cell above its last value.
             return (*self.parts[:-1], *self.parts[:1], *self.parts[-1:])
         lost = {*map(axis.cell_of, self.unknown)}
         return tuple(UNKNOWN if c in lost else p for c, p in enumerate(axis.cells_among(self.cuts)))
 
 
+# An axis, and the part of each of its cells.
+_Placed = tuple[int, tuple[int, ...]]
+
+
 def declared(dataset: Dataset, requests: Sequence[SensitiveSpec], options: Options) -> Dataset:
     """Adds the exact problem to a dataset of a population file's stand-in rows."""
-    file, findings, given = dataset.table, dataset.findings, options.question.given
+    file, problem, texts = dataset.table, dataset.problem, options.question.given
     assert isinstance(file, PopulationFile)
-    findings.guesses += missing_texts(file, dataset.problem.model, dataset.schema.sources)
+    dataset.findings.guesses += missing_texts(file, problem.model, dataset.schema.sources)
     if dataset.called:
-        model, inputs = _called_inputs(dataset.problem.model, dataset.called, file, options)
+        model, inputs = _called_inputs(problem.model, dataset.called, file, options)
     else:
         model, inputs = _read_inputs(dataset, file)
-    if merged := [each.column for each in inputs if each.column in file.record.merged]:
-        findings.notes.append(f"In {file.name}, close values of {listing(merged)} are merged.")
-    condition = read_condition(given, FileScope(file), "--given")
-    exact = _problem(dataset, file, requests, model, inputs, condition)
-    # Other readings are tried on the stand-in rows, so those are held to the condition too.
-    problem, meets = replace(dataset.problem, given=given), file.head().meet(condition)
-    problem = among(problem, given, meets) if given and meets.any() else problem
-    return replace(dataset, problem=problem, declared=exact)
+    if merged := [part.column for part in inputs if part.column in file.record.merged]:
+        dataset.findings.notes.append(f"In {file.name}, values of {listing(merged)} are merged.")
+    given = read_condition(texts, FileScope(file), "--given")
+    count_groups({attribute.name: len(attribute.values) for attribute in problem.attributes})
+    groups = [_groups(*pair, file) for pair in zip(requests, problem.attributes, strict=True)]
 
-
-def _problem(
-    dataset: Dataset,
-    file: PopulationFile,
-    requests: Sequence[SensitiveSpec],
-    model: Model,
-    inputs: Sequence[Partition],
-    given: Formula,
-) -> DeclaredProblem:
-    problem = dataset.problem
-    count_groups({partition.name: len(partition.values) for partition in problem.attributes})
-    groups = [
-        _groups(*partition, file) for partition in zip(requests, problem.attributes, strict=True)
-    ]
-    cuts: dict[int, list[Cut]] = {index: [] for index in named_columns(given)}
-    for partition in (*inputs, *groups):
-        cuts.setdefault(file.index_of[partition.column], []).extend(partition.all_cuts)
-    record = file.record
-    hidden = file.index_of[file.require(record.label or "", "label")] if record.hide_label else None
-    hidden = None if hidden in cuts else hidden
+    cuts = defaultdict[int, list[Cut]](list, {index: [] for index in named_columns(given)})
+    for column, _, between, unknown in (*inputs, *groups):
+        cuts[file.index_of[column]] += [*between, *itertools.product(unknown, (False, True))]
     label = {} if dataset.label is None else {file.index_of[dataset.label]: list[Cut]()}
     axes = Axes(file.variables, label | cuts, given)
+    unlabelled = axes.axes
+    if file.record.hide_label:
+        hidden = file.index_of[file.require(file.record.label or "", "label")]
+        if hidden in axes.place and hidden not in cuts:
+            blank = replace(axes[hidden], cases=_ALWAYS_MISSING)
+            unlabelled = tuple(blank if axis is axes[hidden] else axis for axis in axes.axes)
 
-    def placed(partition: Partition, *, is_input: bool = False) -> tuple[int, tuple[int, ...]]:
+    def placed(partition: Partition) -> _Placed:
         index = file.index_of[partition.column]
-        parts = partition.on(axes[index]) if is_input or not partition.parts else partition.parts
-        return axes.place[index], tuple(parts)
+        return axes.place[index], partition.on(axes[index])
 
     rates: dict[Rate, Box] = {"positive": {}}
     if dataset.label is not None and problem.labels is not None:
         axis, labels = placed(_listed(dataset.label, problem.labels, UNKNOWN, file))
         rates["true_positive"] = {axis: _cells(labels, 1)}
         rates["false_positive"] = {axis: _cells(labels, 0)}
-    unlabelled = axes.axes
-    if hidden is not None and hidden in axes.place:
-        blank = replace(axes[hidden], cases=_ALWAYS_MISSING)
-        unlabelled = tuple(blank if axis is axes[hidden] else axis for axis in axes.axes)
-    read = tuple(placed(partition, is_input=True) for partition in inputs)
+    read = tuple(map(placed, inputs))
     slices = tuple(_slices(problem.attributes, [*map(placed, groups)], read, rates))
     refused = tuple(_refused(model, inputs, read, file))
-    return DeclaredProblem(model, axes.axes, unlabelled, axes.test(given), read, slices, refused)
+    exact = DeclaredProblem(model, axes.axes, unlabelled, axes.test(given), read, slices, refused)
+
+    # Other readings are tried on the stand-in rows, so those are held to the condition too.
+    problem, meets = replace(problem, given=texts), file.head().meet(given)
+    problem = among(problem, texts, meets) if texts and meets.any() else problem
+    return replace(dataset, problem=problem, declared=exact)
 
 
 def _listed(column: str, by_row: Ints, otherwise: int, file: PopulationFile) -> Partition:
     """Each listed value goes where its stand-in rows went."""
     parts = np.full(len(file[column].points), otherwise)
     parts[file.head().coded(column).codes] = by_row
-    return Partition(column, parts=parts.tolist())
+    return Partition(column, parts.tolist())
 
 
 def _cells(parts: Sequence[int], part: int) -> CellSet:
@@ -144,17 +127,17 @@ def _groups(request: SensitiveSpec, attribute: Attribute, file: PopulationFile) 
         raise InputError(
             f"{column!r} is continuous, so its groups are bands, as in --sensitive {column}:25,62."
         )
-    is_own = request.edges == file.own_edges(column)
-    edges = written.edges if is_own else map(as_decimal, request.edges)
+    are_its_bins = request.edges == file.own_edges(column)
+    edges = written.edges if are_its_bins else map(as_decimal, request.edges)
     lost = file.head().cells(column)[attribute.codes == UNKNOWN]
     unknown = [*itertools.compress(written.levels, np.isin(written.points, lost))]
-    return Partition(column, [(edge, False) for edge in edges], unknown=unknown)
+    return Partition(column, None, [(edge, False) for edge in edges], unknown)
 
 
 def _slices(
     attributes: Sequence[Attribute],
-    groups: Sequence[tuple[int, Sequence[int]]],
-    inputs: Sequence[tuple[int, Sequence[int]]],
+    groups: Sequence[_Placed],
+    inputs: Sequence[_Placed],
     rates: dict[Rate, Box],
 ) -> Iterator[DeclaredSlice]:
     """Every combination of values, the last attribute varying fastest."""
@@ -162,8 +145,8 @@ def _slices(
         [(axis, _cells(parts, code)) for code in range(len(attribute.values))]
         for attribute, (axis, parts) in zip(attributes, groups, strict=True)
     ]
-    for codes in itertools.product(*(range(len(each.values)) for each in attributes)):
-        box = dict(own[code] for own, code in zip(cells, codes, strict=True))
+    for codes in itertools.product(*(range(len(by_code)) for by_code in cells)):
+        box = dict(by_code[code] for by_code, code in zip(cells, codes, strict=True))
         values = {a.name: a.values[code] for a, code in zip(attributes, codes, strict=True)}
         in_model = {
             variable: sum({1 << parts[cell] for cell in members(box[axis])})
@@ -172,27 +155,23 @@ def _slices(
         }
         group = Group(codes, values, in_model)
         for rate, label in rates.items():
-            both = {axis: own & box.get(axis, own) for axis, own in label.items()}
-            yield DeclaredSlice(group, rate, {**box, **both})
+            both = {axis: label[axis] & box.get(axis, -1) for axis in label}
+            yield DeclaredSlice(group, rate, box | both)
 
 
 def _refused(
-    model: Model,
-    inputs: Sequence[Partition],
-    placed: Sequence[tuple[int, Sequence[int]]],
-    file: PopulationFile,
+    model: Model, inputs: Sequence[Partition], placed: Sequence[_Placed], file: PopulationFile
 ) -> Iterator[tuple[Box, str]]:
     for variable, partition, (axis, parts) in zip(model.variables, inputs, placed, strict=True):
         written, start = file[partition.column], f"In {file.name}, {partition.column!r} can be"
         if written.may_be_missing and not variable.takes_missing:
             yield {axis: 1 << len(parts) - 1}, f"{start} missing, which the model refuses."
-        if isinstance(variable, Categorical) and not variable.takes_unseen:
-            values, unseen = list(written.levels.values()), _cells(partition.parts, variable.unseen)
-            message = (
-                f"{start} {listing(values[cell] for cell in members(unseen))}, which the model has "
-                f"never seen and refuses. It knows {listing(variable.categories)}."
-            )
-            yield from [({axis: unseen}, message)] if unseen else []
+        if isinstance(variable, Numeric) or variable.takes_unseen:
+            continue
+        if (is_unseen := np.array(parts[:-2]) == variable.unseen).any():
+            unseen = listing(itertools.compress(written.levels.values(), is_unseen))
+            known = f"It knows only {listing(variable.categories)}."
+            yield {axis: cell_set(is_unseen)}, f"{start} {unseen}, which the model refuses. {known}"
 
 
 def _called_inputs(
@@ -202,20 +181,16 @@ def _called_inputs(
     # Imported here so that a model that is read does not pay for pandas.
     from fairverify._binding.called_cells import cell_caller
 
-    names = list(dict.fromkeys(source.column for source in caller.sources.values()))
     variables, inputs = list[Variable](), list[Partition]()
-    for name in names:
+    for name in dict.fromkeys(source.column for source in caller.sources.values()):
         levels, is_raw = tuple(file[name].levels.values()), file.is_continuous(name)
         variables.append(Numeric(name, (), True) if is_raw else Categorical(name, levels, True))
-        parts = () if is_raw else (*range(len(levels)), len(levels) + 1)
-        inputs.append(Partition(name, parts=parts, is_raw=is_raw))
+        inputs.append(Partition(name, () if is_raw else (*range(len(levels)), len(levels) + 1)))
 
     def frame(cells: CellColumns) -> Any:
         columns = {
-            name: file.column(
-                name, own.view(np.float64) if each.is_raw else own.clip(0, len(each.parts) - 1)
-            )
-            for name, own, each in zip(names, cells, inputs, strict=True)
+            name: file.column(name, drawn.clip(0, len(parts) - 1) if parts else drawn.view(float))
+            for (name, parts, *_), drawn in zip(inputs, cells, strict=True)
         }
         return caller.frames.of(Batch(file, 0, len(cells[0]), columns))
 
@@ -237,62 +212,44 @@ def _called_inputs(
 
 def _read_inputs(dataset: Dataset, file: PopulationFile) -> tuple[Model, list[Partition]]:
     """The model with its dummies in the order of the file, and how it divides each variable."""
-    model, sources = dataset.problem.model, dataset.schema.sources
-    variables, inputs = list[Variable](), list[Partition]()
+    model, variables, inputs = dataset.problem.model, list[Variable](), list[Partition]()
     moves: dict[int, tuple[int, Ints | None]] = {}
-    for index, (variable, cells) in enumerate(
-        zip(model.variables, dataset.problem.cells, strict=True)
-    ):
-        dummies = variable.indicators if isinstance(variable, Categorical) else ()
-        written = file[sources[next(filter(None, dummies), variable.name)].column]
-        if any(each.column == written.name for each in inputs):
-            raise InputError(
-                f"The model reads {written.name!r} through several inputs. Declare each of them."
-            )
+    for index, variable in enumerate(model.variables):
+        written = written_as(variable, file, dataset.schema.sources)
+        name, levels = written.name, tuple(written.levels.values())
+        if any(partition.column == name for partition in inputs):
+            raise InputError(f"The model reads {name!r} through several inputs. Declare each.")
+        if written.is_text if isinstance(variable, Numeric) else written.is_continuous:
+            wanted = "numbers" if isinstance(variable, Numeric) else listing(variable.categories)
+            raise InputError(f"The model reads {wanted} from {name!r}. List those as its 'values'.")
         if isinstance(variable, Numeric):
-            inputs.append(Partition(written.name, _cuts(variable, written.name, file, dataset)))
-        elif written.is_continuous:
-            raise InputError(
-                f"The model reads categories from {written.name!r}, which is continuous in "
-                f"{file.name}. Give it 'values' among {listing(variable.categories)}."
-            )
+            partition = Partition(name, cuts=_cuts(variable, name, file, dataset))
         else:
-            inputs.append(_listed(written.name, cells, variable.missing, file))
-        if dummies and isinstance(variable, Categorical):
-            old = [*inputs[-1].parts[:-1], variable.unseen, inputs[-1].parts[-1]]
-            levels, indicators = (
-                tuple(written.levels.values()),
-                tuple(dummies[cell] for cell in old),
-            )
-            variable = Categorical(written.name, levels, written.may_be_missing, False, indicators)
-            inputs[-1] = Partition(written.name, parts=[*range(len(levels)), variable.missing])
+            partition = _listed(name, dataset.problem.cells[index], variable.missing, file)
+        if isinstance(variable, Categorical) and variable.indicators and partition.parts:
+            old = [*partition.parts[:-1], variable.unseen, partition.parts[-1]]
+            indicators = tuple(variable.indicators[cell] for cell in old)
+            variable = Categorical(name, levels, written.may_be_missing, False, indicators)
+            partition = Partition(name, [*range(len(levels)), variable.missing])
             moves[index] = index, np.array(old)
         variables.append(variable)
+        inputs.append(partition)
     return moved(model, variables, moves), inputs
 
 
 def _cuts(variable: Numeric, column: str, file: PopulationFile, dataset: Dataset) -> list[Cut]:
-    if (written := file[column]).is_text:
-        raise InputError(
-            f"The model reads a number from {written.name!r}, which holds "
-            f"{listing(written.levels.values(), 3)}. List the numbers that the model gets."
-        )
-    if (decimals := dataset.reading.decimals) is None:
-        with np.errstate(over="ignore"):
-            floats = written.points[:-1].astype("f4" if column in file.float32_columns else "f8")
-        return list(_real_cuts(variable.cuts, list(written.levels), floats.tolist()))
-    return [(decimals.get((variable.name, cut), as_decimal(cut)), True) for cut in variable.cuts]
-
-
-def _real_cuts(
-    cuts: Sequence[float], points: Sequence[Fraction], floats: Sequence[float]
-) -> Iterator[Cut]:
     """Where the model parts the real numbers, which is somewhere from each cut to the next float.
 
     A cast to float32 does so midway between two float32s. Listed values reach the model as floats,
     so they fall on the side of those.
     """
-    for low in cuts:
+    if (decimals := dataset.reading.decimals) is not None:
+        return [(decimals.get((variable.name, c), as_decimal(c)), True) for c in variable.cuts]
+    points, cuts = list(file[column].levels), []
+    with np.errstate(over="ignore"):
+        floats = file[column].points[:-1].astype("f4" if column in file.float32_columns else "f8")
+    counts = floats.astype(float).searchsorted(variable.cuts, "right").tolist()
+    for low, below in zip(variable.cuts, counts, strict=True):
         high = math.nextafter(low, math.inf)
         if not math.isfinite(low):
             cut = as_decimal(low), True
@@ -300,9 +257,9 @@ def _real_cuts(
             cut = Fraction(high), False
         else:
             cut = Fraction(low), True
-        below = bisect_right(floats, low)
         cut = max(cut, (points[below - 1], True)) if below else cut
-        yield min(cut, (points[below], False)) if below < len(points) else cut
+        cuts.append(min(cut, (points[below], False)) if below < len(points) else cut)
+    return cuts
 
 
 def _is_short(value: float) -> bool:

@@ -12,40 +12,33 @@ from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
-from fairverify._ir.variables import Categorical
-from fairverify._options import Options, flag
+from fairverify._ir.variables import Categorical, Variable
+from fairverify._options import Options
 from fairverify._options.shared import DECLARED
-from fairverify._sources.population.file import PopulationFile
+from fairverify._sources.population.file import FileVariable, PopulationFile
 from fairverify._sources.tables.values import Spelling
 
-_NO_ROWS = "has no rows to weigh. Leave it out, or pass it to `fairverify population`"
-_NOT_FOR_FILES = {
-    "weight": _NO_ROWS,
-    "count": _NO_ROWS,
-    "population": "is itself the one population. Leave it out",
-    "pooled": (
-        "says itself how the variables depend on the groups. Leave it out, and give each input "
-        "one distribution for all groups"
-    ),
-    "envelope": "has no rows whose frequencies could vary. Leave it out",
-}
 _IS_MARKER = Spelling(untyped=True).is_missing
 _REMEDY = "Write it again with `fairverify population`, or delete its line `sensitive = ...`."
 _NUMBER = r"-?[\d.]+(?:e[+-]?\d+)?"
 
 
 def file_options(file: PopulationFile, options: Options, *, for_rates: bool) -> Options:
-    """With the file's own label, and no one-hot blocks. Rates need no copies of an attribute."""
+    """Adds what the file records, and rules out one-hot blocks. Rates need no copies."""
     question, reading = options.question, replace(options.reading, one_hot={}, no_one_hot=("*",))
-    is_given = {
-        "weight": question.weight is not None,
-        "count": question.count is not None,
-        "population": set(options.population.population) - {DECLARED},
-        "pooled": options.population.pooled,
-        "envelope": options.export.envelope,
+    needing_rows = {
+        "--weight": question.weight is not None,
+        "--count": question.count is not None,
+        "--population": set(options.population.population) - {DECLARED},
+        "--pooled": options.population.pooled,
+        "--envelope": options.export.envelope,
     }
-    for name in filter(is_given.get, _NOT_FOR_FILES):
-        raise InputError(f"{flag(name)} needs a table. A population file {_NOT_FOR_FILES[name]}.")
+    for flag in filter(needing_rows.get, needing_rows):
+        raise InputError(
+            f"{flag} needs a table. A population file has no rows, and says itself how people are "
+            "drawn. Leave it out, and edit the file or write another."
+        )
+    options = options.asking(unknown=question.unknown or tuple(file.record.unknown))
     if isinstance(question.sensitive, Mapping) or not isinstance(question.label, str | None):
         raise InputError("With a population file, name the attributes and the label as variables.")
     if not for_rates:
@@ -76,9 +69,14 @@ def other_questions(file: PopulationFile, roles: Roles, options: Options) -> Ite
     if foreign:
         what = f"{file.name} was not made for {' and '.join(foreign)}, and could hide a gap."
         yield Assumption("groups", what, "another file", f"{what} {_REMEDY}", is_refuted=True)
-    # A condition picks among people whose columns the file has already made independent.
-    if record.counted and (new := [text for text in question.given if text not in record.given]):
-        what = f"{file.name} was not counted for --given {listing(new)}."
+    # A condition picks among people whose columns the file has already made independent. So does
+    # a code for unknown within a band.
+    new = [f"--given {text!r}" for text in question.given if text not in record.given]
+    if any(request.edges for request in roles.requests):
+        codes = (text for text in question.unknown if re.fullmatch(f"(.*=)? *{_NUMBER}", text))
+        new += [f"--unknown {text}" for text in codes if text not in record.unknown]
+    if record.counted and new:
+        what = f"{file.name} was not counted for {' and '.join(new)}."
         yield Assumption("groups", what, "another file", f"{what} It could hide a gap. {_REMEDY}")
 
 
@@ -101,29 +99,31 @@ def _keeps_apart(file: PopulationFile, request: SensitiveSpec) -> bool:
     return False
 
 
+def written_as(
+    variable: Variable, file: PopulationFile, sources: Mapping[str, ColumnRef]
+) -> FileVariable:
+    """Finds the file's variable behind one of the model's, which may be a block of dummies."""
+    dummies = variable.indicators if isinstance(variable, Categorical) else ()
+    return file[sources[next(filter(None, dummies), variable.name)].column]
+
+
 def missing_texts(
     file: PopulationFile, model: Model, sources: Mapping[str, ColumnRef]
 ) -> Iterator[Assumption]:
-    """A text such as NA is a category to some models and missing to others. A table can serve
-    both, but a file has made its choice."""
-    for variable in model.variables:
-        if not isinstance(variable, Categorical):
-            continue
-        dummies = variable.indicators
-        name = sources[next(filter(None, dummies), variable.name)].column
+    """Doubts a text such as NA that only one of the file and the model takes as missing."""
+    for variable in (v for v in model.variables if isinstance(v, Categorical)):
+        written, dummies = written_as(variable, file, sources), variable.indicators
         known = compress(variable.categories, dummies) if dummies else variable.categories
         listed, learnt = (
-            {*filter(_IS_MARKER, each)} for each in (file[name].levels.values(), known)
+            {*filter(_IS_MARKER, written.levels.values())},
+            {*filter(_IS_MARKER, known)},
         )
-        if file[name].may_be_missing and (lacking := sorted(learnt - listed)):
-            what = (
-                f"The missing values of {name!r} are not the model's category {listing(lacking)}."
-            )
+        takes_missing = dummies[-1] if dummies else variable.takes_missing
+        if written.may_be_missing and (texts := sorted(learnt - listed)):
+            what = f"The missing values of {written.name!r} are not the category {listing(texts)}."
             advice = "If they are, write that in place of nan. If not, list it with weight 0."
-        elif (dummies[-1] if dummies else variable.takes_missing) and (
-            new := sorted(listed - learnt)
-        ):
-            what = f"{listing(new)} of {name!r} is a text, not a missing value."
+        elif takes_missing and (texts := sorted(listed - learnt)):
+            what = f"{listing(texts)} of {written.name!r} is a text, not a missing value."
             advice = "If it means missing, write nan in its place. If not, give it another name."
         else:
             continue

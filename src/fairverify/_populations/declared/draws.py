@@ -1,19 +1,18 @@
 """Draws the members of one slice, however rare they are, without rejecting any draw."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from flint import arb, ctx
-from sympy import Rational
 
-from fairverify._ir.arrays import CellColumns, Floats, Ints, narrow
-from fairverify._ir.cells import Box, members
+from fairverify._ir.arrays import CellColumns, Floats, Ints, narrow, rows_by_code
+from fairverify._ir.cells import members
 from fairverify._ir.declared import Axis, Bins, Extreme, Normal, Points
-from fairverify._populations.declared.circuit import DrawStep, steps_of
+from fairverify._populations.declared.circuit import DrawStep
 from fairverify._populations.declared.masses import PRECISION
 from fairverify._populations.declared.population import DeclaredPopulation
 
@@ -26,67 +25,44 @@ class _Choices(NamedTuple):
     outcomes: Ints
 
 
-@dataclass(frozen=True, eq=False)
 class Draws:
-    axes: Sequence[Axis]
-    children: Sequence[Sequence[int]]
-    choices: dict[int, dict[int, _Choices]]
-    # As in `DeclaredProblem`.
-    inputs: Sequence[tuple[int, Sequence[int]]]
-
-    @classmethod
-    def of(cls, population: DeclaredPopulation, index: int) -> "Draws":
-        circuit, inputs = population.circuit(index), population.problem.inputs
+    def __init__(self, population: DeclaredPopulation, index: int) -> None:
+        self._circuit, self._inputs = population.circuit(index), population.problem.inputs
         with ctx.workprec(PRECISION):
-            steps = steps_of(circuit, (axis for axis, _ in inputs))
-            choices = {at: {n: _choices(s) for n, s in own.items()} for at, own in steps.items()}
-        return cls(circuit.axes, circuit.children, choices, inputs)
-
-    @property
-    def error(self) -> Fraction:
-        """The most by which the floats of `running_shares` change any probability."""
-        sizes = (max(len(each.outcomes) for each in own.values()) for own in self.choices.values())
-        return Fraction(sum(sizes), 2**51)
-
-    def mass(self, box: Box) -> Rational:
-        raise TypeError("These masses need not be rational. Ask the population for bounds.")
+            self._choices = {
+                axis: {state: _choices(steps) for state, steps in by_state.items()}
+                for axis, by_state in self._circuit.steps(dict(self._inputs)).items()
+            }
+        sizes = ([len(c.outcomes) for c in states.values()] for states in self._choices.values())
+        # The most by which the floats of `running_shares` change any probability.
+        self.error = Fraction(sum(map(max, sizes)), 2**51)
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         states, cells, numbers = dict[int, Ints](), dict[int, Ints](), dict[int, Floats]()
-        wants_numbers = not all(own for _, own in self.inputs)
-        for axis, by_state in self.choices.items():
-            outcomes = np.zeros((n, 1 + len(self.children[axis])), np.intp)
-            cases = np.zeros(n, np.intp)
-            for state, rows in _alike(states.pop(axis, np.zeros(n, np.intp))):
-                case, shares, options = by_state[state]
+        wants_numbers = not all(parts for _, parts in self._inputs)
+        for axis, by_state in self._choices.items():
+            children = self._circuit.children[axis]
+            outcomes, cases = np.zeros((n, 1 + len(children)), np.intp), np.zeros(n, np.intp)
+            for state, rows in rows_by_code(states.pop(axis, np.zeros(n, np.intp))):
+                cases[rows], shares, options = by_state[state]
                 outcomes[rows] = options[shares.searchsorted(rng.random(len(rows)), "right")]
-                cases[rows] = case
             cells[axis] = outcomes[:, 0]
-            states.update(zip(self.children[axis], outcomes.T[1:], strict=True))
+            states.update(zip(children, outcomes.T[1:], strict=True))
             if wants_numbers:
-                numbers[axis] = _numbers(self.axes[axis], cases, cells[axis], numbers, rng)
+                numbers[axis] = _numbers(self._circuit.axes[axis], cases, cells[axis], numbers, rng)
         return [
-            narrow(np.array(own), max(own) + 1)[cells[axis]]
-            if own
+            narrow(np.array(parts), max(parts) + 1)[cells[axis]]
+            if parts
             else numbers[axis].view(np.int64)
-            for axis, own in self.inputs
+            for axis, parts in self._inputs
         ]
 
 
 def _choices(steps: Sequence[DrawStep]) -> _Choices:
     listed = [(step, cell) for step in steps for cell in members(step.cells)]
-    running, shares = arb(0), []
-    for step, cell in listed:
-        running += step.chance(1 << cell)
-        shares.append(float(running))
+    running = accumulate((step.chance(1 << cell) for step, cell in listed), initial=arb(0))
     outcomes = np.array([(cell, *step.onward) for step, cell in listed])
-    return _Choices(steps[0].case, np.array([*shares[:-1], 1.0]), outcomes)
-
-
-def _alike(codes: Ints) -> Iterator[tuple[int, Ints]]:
-    order = np.argsort(codes, kind="stable")
-    distinct, starts = np.unique(codes[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+    return _Choices(steps[0].case, np.append([*map(float, running)][1:-1], 1.0), outcomes)
 
 
 def _numbers(
@@ -95,40 +71,34 @@ def _numbers(
     """A number from each row's cell, by the law of its case."""
     ends = np.array([-math.inf, *(float(number) for number, _ in axis.cuts), math.inf, math.inf])
     numbers = np.zeros(len(cells))
-    for case, rows in _alike(cases):
-        law, drawn_cells, uniform = axis.cases[case][1], cells[rows], rng.random(len(rows))
+    for case, rows in rows_by_code(cases):
+        law, uniform = axis.cases[case][1], rng.random(len(rows))
+        low, high = ends[cells[rows]], ends[cells[rows] + 1]
         if isinstance(law, Extreme):
-            parts = [earlier[each][rows] for each in law.operands]
-            parts += [] if law.number is None else [np.full(len(rows), float(law.number))]
-            numbers[rows] = (np.max if law.is_max else np.min)(parts, axis=0)
+            numbers[rows] = law.of([earlier[operand][rows] for operand in law.operands])
         elif isinstance(law, Points):
-            numbers[rows] = _among_points(axis, law, drawn_cells, uniform)
+            numbers[rows] = _among_points(axis, law, cells[rows], uniform)
+        elif isinstance(law, Bins):
+            numbers[rows] = _between_bins(law, low, high, uniform).clip(low, high)
         else:
-            low, high = ends[drawn_cells], ends[drawn_cells + 1]
-            if isinstance(law, Bins):
-                drawn = _between_bins(law, low, high, uniform)
-            else:
-                drawn = _between_normal(law, low, high, uniform)
-            numbers[rows] = np.clip(drawn, low, high)
+            numbers[rows] = _between_normal(law, low, high, uniform).clip(low, high)
     return numbers
 
 
 def _among_points(axis: Axis, law: Points, cells: Ints, uniform: Floats) -> Floats:
     held = [(axis.cell_of(p), p, w) for p, w in zip(law.points, law.weights, strict=True) if w]
-    held.sort(key=lambda each: each[0])
+    held.sort(key=lambda entry: entry[0])
     places, points, weights = np.array(held, np.float64).T
     first, stop = places.searchsorted(cells), places.searchsorted(cells, "right")
     below = np.cumsum([0, *weights])
     drawn = below.searchsorted(below[first] + uniform * (below[stop] - below[first]), "right") - 1
-    numbers: Floats = points[np.clip(drawn, first, stop - 1)]
-    return numbers
+    return np.asarray(points[np.clip(drawn, first, stop - 1)])
 
 
 def _between_bins(law: Bins, low: Floats, high: Floats, uniform: Floats) -> Floats:
     edges, below = np.array(law.edges, np.float64), np.cumsum([0, *map(float, law.weights)])
     start, stop = np.interp(low, edges, below), np.interp(high, edges, below)
-    numbers: Floats = np.interp(start + uniform * (stop - start), below, edges)
-    return numbers
+    return np.asarray(np.interp(start + uniform * (stop - start), below, edges))
 
 
 def _between_normal(law: Normal, low: Floats, high: Floats, uniform: Floats) -> Floats:

@@ -4,24 +4,24 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache, partial
-from itertools import accumulate
-from math import lcm, prod
+from itertools import accumulate, starmap
+from math import prod
 from typing import Any
 
+import numpy as np
 from flint import arb, ctx, fmpq
 from sympy import Rational, S
 
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
-from fairverify._ir.cells import CellSet, runs
+from fairverify._ir.cells import CellSet, cell_set, runs
 from fairverify._ir.declared import Axis, Bins, Normal, Points
-from fairverify._ir.distributions import RunningCount
 
 # flint's `fmpq`, or its `arb` ball once a normal's mass has entered. A ball's value is above 0.
 Mass = Any
 NOTHING, ALL = fmpq(0), fmpq(1)
 # In bits: of the arithmetic, of each normal mass at least, and of the bounds that are reported.
 PRECISION, _ACCURACY, _REPORTED = 192, 128, 64
-_MOST_PRECISION = 4096
+_PRECISIONS = [PRECISION << doublings for doublings in range(6)]
 # A probability below 2 to this power, about 1e-100000, is reported as 0 to that.
 _LEAST_EXPONENT = -332_200
 
@@ -29,22 +29,21 @@ _LEAST_EXPONENT = -332_200
 class CellMasses:
     """A distribution over one axis's cells."""
 
-    def __init__(self, support: CellSet, between: Callable[[int, int], Mass]) -> None:
-        """From the cells that have any probability, and the mass of each run of them."""
-        self.support, self._between = support, between
-        self._masses: dict[CellSet, Mass] = {0: NOTHING, support: ALL}
-
-    @classmethod
-    def of(cls, axis: Axis, law: Points | Bins | Normal) -> "CellMasses":
+    def __init__(self, axis: Axis, law: Points | Bins | Normal | int) -> None:
+        """A number in place of a law is the one cell that has all of the mass."""
+        self.support = 1 << law if isinstance(law, int) else support(axis, law)
+        self._masses: dict[CellSet, Mass] = {0: NOTHING, self.support: ALL}
+        self._between: Callable[[int, int], Mass]
         if isinstance(law, Normal):
-            return cls(support(axis, law), partial(_of_normal, axis, cache(partial(_tail, law))))
-        between = _of_points(axis, law) if isinstance(law, Points) else _of_bins(axis, law)
-        return cls(support(axis, law), between)
+            self._between = partial(_of_normal, axis, cache(partial(_below_normal, law)))
+        elif not isinstance(law, int):
+            below = _below_points(axis, law) if isinstance(law, Points) else _below_bins(axis, law)
+            self._between = lambda start, stop: _exact(below(stop) - below(start))
 
     def mass(self, cells: CellSet) -> Mass:
         cells &= self.support
         if cells not in self._masses:
-            self._masses[cells] = sum((self._between(*run) for run in runs(cells)), NOTHING)
+            self._masses[cells] = sum(starmap(self._between, runs(cells)), NOTHING)
         return self._masses[cells]
 
 
@@ -78,11 +77,8 @@ def widened(bound: Bound, error: Fraction) -> Bound:
     if not error or bound.upper == 0 or bound.lower == 1:
         return bound
     with ctx.workprec(PRECISION):
-        low, high = (
-            arb(_exact(bound.lower) - _exact(error)),
-            arb(_exact(bound.upper) + _exact(error)),
-        )
-        return Bound(as_bound(low).lower, as_bound(high).upper)
+        low, high = _exact(bound.lower) - _exact(error), _exact(bound.upper) + _exact(error)
+        return Bound(as_bound(arb(low)).lower, as_bound(arb(high)).upper)
 
 
 def _rounded(end: Mass, side: int) -> Rational:
@@ -98,80 +94,66 @@ def _exact(number: Fraction) -> Mass:
 
 def support(axis: Axis, law: Points | Bins | Normal) -> CellSet:
     if isinstance(law, Points):
-        pairs = zip(law.points, law.weights, strict=True)
-        return sum(1 << cell for cell in {axis.cell_of(point) for point, w in pairs if w})
+        return sum(1 << cell for cell in set(map(axis.cell_of, law.possible)))
     cuts, cells = axis.cuts, 0
     if isinstance(law, Normal):
         cells = axis.whole >> 1 & ~(axis.below((Fraction(), True)) if law.is_log else 0)
     else:
-        for start, stop in runs(sum(1 << at for at, weight in enumerate(law.weights) if weight)):
+        for start, stop in runs(cell_set(np.array(law.weights) > 0)):
             first = bisect_right(cuts, (law.edges[start], True))
             cells |= (2 << bisect_left(cuts, (law.edges[stop], False))) - (1 << first)
     return cells & ~axis.single
 
 
-def _of_points(axis: Axis, law: Points) -> Callable[[int, int], Mass]:
-    scale = lcm(*{weight.denominator for weight in law.weights})
-    counts = (weight.numerator * (scale // weight.denominator) for weight in law.weights)
-    running = RunningCount.sparse(zip(map(axis.cell_of, law.points), counts, strict=True))
-    return lambda start, stop: fmpq(running.count((1 << stop) - (1 << start)), scale)
+def _below_points(axis: Axis, law: Points) -> Callable[[int], Fraction]:
+    """Gives the probability of all the cells below one."""
+    held = sorted(zip(map(axis.cell_of, law.points), law.weights, strict=True))
+    sums = [Fraction(), *accumulate(weight for _, weight in held)]
+    return lambda cell: sums[bisect_left(held, (cell,))]
 
 
-def _of_bins(axis: Axis, law: Bins) -> Callable[[int, int], Mass]:
-    edges, sums = law.edges, [NOTHING, *accumulate(map(_exact, law.weights))]
+def _below_bins(axis: Axis, law: Bins) -> Callable[[int], Fraction]:
+    edges, sums = law.edges, [Fraction(), *accumulate(law.weights)]
 
     @cache
-    def below(cell: int) -> Mass:
+    def below(cell: int) -> Fraction:
         if not 0 < cell <= len(axis.cuts):
-            return ALL if cell else NOTHING
+            return sums[-1 if cell else 0]
         number = axis.cuts[cell - 1][0]
         if not 0 < (upper := bisect_right(edges, number)) < len(edges):
-            return ALL if upper else NOTHING
-        low, high = _exact(edges[upper - 1]), _exact(edges[upper])
-        return sums[upper - 1] + (sums[upper] - sums[upper - 1]) * (_exact(number) - low) / (
-            high - low
-        )
+            return sums[-1 if upper else 0]
+        low, high = edges[upper - 1 : upper + 1]
+        return sums[upper - 1] + law.weights[upper - 1] * (number - low) / (high - low)
 
-    return lambda start, stop: below(stop) - below(start)
+    return below
 
 
-# Whether a point is above the median, and the probability beyond it on that side.
-_Tail = tuple[bool, Mass]
+# A probability as 0 plus the lower tail, or as 1 plus the negated upper one, whichever is nearer.
+_Tailed = tuple[int, Mass]
 
 
-def _tail(law: Normal, number: Fraction, precision: int) -> _Tail:
+def _below_normal(law: Normal, number: Fraction, precision: int) -> _Tailed:
     """`precision` is that of the arithmetic, and here only keeps the remembered results apart."""
     if law.is_log and number <= 0:
-        return False, NOTHING
-    is_rational = not law.is_log or number == 1
-    point = (
-        (NOTHING if law.is_log else _exact(number)) if is_rational else arb(_exact(number)).log()
-    )
-    distance = point - _exact(law.mean)
-    if is_zero(distance):
-        return False, fmpq(1, 2)
-    is_above = bool(distance > 0)
+        return 0, NOTHING
+    point = _exact(number)
+    if law.is_log:
+        point = NOTHING if number == 1 else arb(point).log()
+    if is_zero(distance := point - _exact(law.mean)):
+        return 0, fmpq(1, 2)
     scaled = distance / arb(2 * _exact(law.variance)).sqrt()
-    return is_above, (scaled if is_above else -scaled).erfc() / 2
+    return (1, -scaled.erfc() / 2) if distance > 0 else (0, (-scaled).erfc() / 2)
 
 
-def _of_normal(axis: Axis, tail: Callable[[Fraction, int], _Tail], start: int, stop: int) -> Mass:
-    """From the nearer tail, and with more bits where the two ends nearly cancel."""
-    precision = PRECISION
-    while True:
-        with ctx.workprec(precision):
-            is_above, low = tail(axis.cuts[start - 1][0], precision) if start else (False, NOTHING)
-            is_last = stop > len(axis.cuts)
-            ends_above, high = (
-                (True, NOTHING) if is_last else tail(axis.cuts[stop - 1][0], precision)
-            )
-            if is_above:
-                mass = low - (high if ends_above else 1 - high)
-            else:
-                mass = (1 - high if ends_above else high) - low
+def _of_normal(axis: Axis, below: Callable[..., _Tailed], start: int, stop: int) -> Mass:
+    """The mass of a run of cells, with more bits where its two ends nearly cancel."""
+    cuts = axis.cuts
+    for bits in _PRECISIONS:
+        with ctx.workprec(bits):
+            low = below(cuts[start - 1][0], bits) if start else (0, NOTHING)
+            high = below(cuts[stop - 1][0], bits) if stop <= len(cuts) else (1, NOTHING)
+            mass = high[0] - low[0] + (high[1] - low[1])
         if isinstance(mass, fmpq) or mass.rel_accuracy_bits() >= _ACCURACY:
-            return mass
-        if precision > _MOST_PRECISION:
-            # Many billions of deviations out, flint gives only a ball around 0.
-            return mass
-        precision *= 2
+            break
+    # Many billions of deviations out, flint gives only a ball around 0.
+    return mass

@@ -5,7 +5,7 @@ The axis and all that follows then depend on that one variable.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from math import lcm
@@ -17,15 +17,14 @@ from fairverify._ir.cells import CellSet
 from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Categorical
-from fairverify._populations.declared.circuit import DrawStep, steps_of
+from fairverify._populations.declared.circuit import DrawStep
 from fairverify._populations.declared.masses import NOTHING, PRECISION, CellMasses, Mass, is_zero
 from fairverify._populations.declared.population import DeclaredPopulation
 
 _MOST_ENTRIES, _MOST_STEPS = 2_000_000, 2_000
 
 
-@dataclass(frozen=True)
-class Networks:
+class Networks(NamedTuple):
     # With the hidden variables after its own.
     model: Model
     # None for a slice with nobody in it.
@@ -54,10 +53,7 @@ def as_networks(population: DeclaredPopulation, parts: int) -> Networks | None:
     model, builder = population.problem.model, _Builder(population, parts)
     try:
         with ctx.workprec(PRECISION):
-            built = [
-                builder.tables(place) if has else None
-                for place, has in enumerate(population.defined)
-            ]
+            built = [builder.tables(i) if has else None for i, has in enumerate(population.defined)]
     except _TooLargeError:
         return None
     count, sizes = len(model.variables), dict[int, int]()
@@ -89,7 +85,7 @@ def as_networks(population: DeclaredPopulation, parts: int) -> Networks | None:
 class _Builder:
     def __init__(self, population: DeclaredPopulation, parts: int) -> None:
         self.population, self._parts, self.error = population, parts, Fraction()
-        self._variable = {axis: at for at, (axis, _) in enumerate(population.problem.inputs)}
+        self._variable = {axis: index for index, (axis, _) in enumerate(population.problem.inputs)}
         self._row = cache(self._model_row)
         self._entries = 0
 
@@ -99,11 +95,12 @@ class _Builder:
         self._entries = 0
         # By axis: the hidden variable whose cell settles its state, and the state for each cell.
         anchors: dict[int, tuple[int | None, Sequence[int]]] = {}
-        for axis, by_state in steps_of(circuit, self._variable).items():
+        for axis, by_state in circuit.steps(self._variable).items():
             parent, states = anchors.get(axis, (None, (0,)))
             listed = [step for steps in by_state.values() for step in steps]
             if len(listed) > len(by_state):
-                hidden.append(self._choice(parent, states, by_state, listed))
+                choices = self._choices(by_state, len(listed))
+                hidden.append(self._table(parent, [choices[state] for state in states]))
                 parent, taken = len(hidden) - 1, listed
             else:
                 taken = [by_state[state][0] for state in states]
@@ -114,35 +111,29 @@ class _Builder:
                 anchors[child] = parent, [step.onward[place] for step in taken]
         return [*(by_variable[place] for place in range(len(by_variable))), *hidden]
 
-    def _choice(
-        self,
-        parent: int | None,
-        states: Sequence[int],
-        by_state: dict[int, list[DrawStep]],
-        listed: Sequence[DrawStep],
-    ) -> _Table:
-        if len(listed) > _MOST_STEPS:
+    def _choices(self, by_state: dict[int, list[DrawStep]], count: int) -> dict[int, Counts]:
+        """For each state, a weight for each step of all states. Only its own steps have any."""
+        if count > _MOST_STEPS:
             raise _TooLargeError
         rows, before = {}, 0
         for state, steps in by_state.items():
-            after = len(listed) - before - len(steps)
+            after = count - before - len(steps)
             rows[state] = (0,) * before + self._counts([s.chance() for s in steps]) + (0,) * after
             before += len(steps)
-        return self._table(parent, [rows[state] for state in states])
+        return rows
 
     def _table(self, parent: int | None, rows: Sequence[Counts]) -> _Table:
-        distinct = {row: at for at, row in enumerate(dict.fromkeys(rows))}
+        distinct = {row: place for place, row in enumerate(dict.fromkeys(rows))}
         self._entries += len(distinct) * len(rows[0])
         if self._entries > _MOST_ENTRIES:
             raise _TooLargeError
-        return _Table(
-            parent if len(distinct) > 1 else None, [distinct[row] for row in rows], [*distinct]
-        )
+        states = [distinct[row] for row in rows]
+        return _Table(parent if len(distinct) > 1 else None, states, [*distinct])
 
     def _model_row(self, variable: int, row: CellMasses, cells: CellSet) -> Counts:
         size = self.population.problem.model.variables[variable].size
         parts = (self.population.on_axes({variable: 1 << cell}) for cell in range(size))
-        return self._counts([row.mass(cells & own) for part in parts for own in part.values()])
+        return self._counts([row.mass(cells & kept) for part in parts for kept in part.values()])
 
     def _counts(self, masses: Sequence[Mass]) -> Counts:
         if sum(not is_zero(mass) for mass in masses) == 1:

@@ -15,7 +15,7 @@ from fairverify._ir.declared import DeclaredProblem, Normal
 from fairverify._ir.describe import group_name
 from fairverify._ir.distributions import Product
 from fairverify._ir.problem import Slice
-from fairverify._populations.declared.circuit import Circuit, build_circuit
+from fairverify._populations.declared.circuit import Circuit, CircuitBuilder
 from fairverify._populations.declared.masses import NOTHING, PRECISION, Mass, as_bound, is_zero
 
 
@@ -25,7 +25,7 @@ class DeclaredPopulation:
     def __init__(self, problem: DeclaredProblem) -> None:
         self.problem = problem
         used = {problem.axes, problem.unlabelled}
-        self._circuits = {axes: build_circuit(axes, problem.given) for axes in used}
+        self._circuits = {axes: CircuitBuilder(axes, problem.given).circuit() for axes in used}
         # By axis, those of all who meet the condition.
         self.states = self._circuits[problem.axes].states
         self._cells = lru_cache(1 << 14)(self._axis_cells)
@@ -33,7 +33,7 @@ class DeclaredPopulation:
         # Only the latest is kept, with the work that its boxes share.
         self.circuit = lru_cache(1)(self._circuit)
         with ctx.workprec(PRECISION):
-            self._totals = [self.circuit(at).mass({}) for at in range(len(problem.slices))]
+            self._totals = [self.circuit(index).mass({}) for index in range(len(problem.slices))]
         # Which slices have anyone to draw.
         self.defined = [not is_zero(total) for total in self._totals]
 
@@ -48,7 +48,7 @@ class DeclaredPopulation:
         with ctx.workprec(PRECISION):
             wholes = {axes: circuit.mass({}) for axes, circuit in self._circuits.items()}
             pairs = zip(self.problem.slices, self._totals, strict=True)
-            return [_share(own, wholes[self.problem.axes_of(each.rate)]) for each, own in pairs]
+            return [_share(mass, wholes[self.problem.axes_of(part.rate)]) for part, mass in pairs]
 
     @cached_property
     def slices(self) -> list[Slice]:
@@ -69,11 +69,9 @@ class DeclaredPopulation:
     @cached_property
     def support(self) -> Product:
         """Weight on each of the model's cells in which anyone may be."""
-        counts = []
-        for variable, (axis, cells) in zip(
-            self.problem.model.variables, self.problem.inputs, strict=True
-        ):
-            rows = {s.row for each in self._circuits.values() for s in each.states[axis].values()}
+        counts, variables = [], self.problem.model.variables
+        for variable, (axis, cells) in zip(variables, self.problem.inputs, strict=True):
+            rows = {s.row for c in self._circuits.values() for s in c.states[axis].values()}
             held = {cells[cell] for row in rows for cell in members(row.support)}
             counts.append(tuple(int(cell in held) for cell in range(variable.size)))
         return Product(tuple(counts))
@@ -101,7 +99,7 @@ class DeclaredPopulation:
         return Bound.exactly(S.One) if is_all else rate
 
     def on_axes(self, box: Box) -> Box:
-        return {self.problem.inputs[at][0]: self._cells(at, cells) for at, cells in box.items()}
+        return {self.problem.inputs[index][0]: self._cells(index, box[index]) for index in box}
 
     def _mass(self, index: int, box: Box) -> Mass:
         return self.circuit(index).mass(self.on_axes(box))

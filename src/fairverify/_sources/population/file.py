@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -42,10 +41,8 @@ class FileVariable:
 
     @cached_property
     def parents(self) -> list[int]:
-        found = set()
-        for when, law in self.cases:
-            found |= named_columns(when).union(law.operands if isinstance(law, Extreme) else ())
-        return sorted(found)
+        tested = [index for when, _ in self.cases for index in named_columns(when)]
+        return sorted({*tested, *(index for _, law in self.cases for index in law.operands)})
 
     @cached_property
     def points(self) -> Floats:
@@ -55,11 +52,10 @@ class FileVariable:
     @property
     def possible(self) -> Ints:
         """The places of the levels that have some weight, or may have."""
-        weighed = set[Fraction | None]()
-        for _, law in self.cases:
-            weighed.update(
-                compress(law.points, law.weights) if isinstance(law, Points) else self.levels
-            )
+        by_case = (
+            law.possible if isinstance(law, Points) else self.levels for _, law in self.cases
+        )
+        weighed = set[Fraction | None]().union(*by_case)
         return np.flatnonzero([point in weighed for point in self.levels])
 
     @cached_property
@@ -77,6 +73,7 @@ class Record:
     hide_label: bool = False
     label_positive: Sequence[str] = ()
     sensitive: Sequence[str] | None = None
+    unknown: Sequence[str] = ()
     counted: bool = False
     given: Sequence[str] = ()
     merged: Sequence[str] = ()
@@ -94,11 +91,13 @@ class PopulationFile(Table):
         # While the file is read, only the variables so far.
         self.variables: list[FileVariable] = []
         self.types = record.types
+        self._draws: Draws | None = None
 
     def __getitem__(self, column: str) -> FileVariable:
         return self.variables[self.index_of[column]]
 
     def head(self) -> "Draws":
+        self._draws = self._draws or Draws(self, every_value=True)
         return self._draws
 
     def sha256(self) -> str:
@@ -126,10 +125,6 @@ class PopulationFile(Table):
         # An edit may have brought numbers that the recorded type cannot hold.
         is_held = dtype and (dtype == "float32" or (numbers.astype(dtype) == numbers).all())
         return (numbers.astype(dtype) if is_held and numbers.dtype != bool else numbers).take(cells)
-
-    @cached_property
-    def _draws(self) -> "Draws":
-        return Draws(self, every_value=True)
 
     def only_likely(self) -> "PopulationFile":
         """With rows that a model can be called on: no missing value, and none of weight 0."""
@@ -195,14 +190,12 @@ class Draws(Batch):
 
     def _from(self, law: Law, rows: Ints, chance: np.random.Generator) -> Floats:
         if isinstance(law, Extreme):
-            operands = [self._points[operand][rows] for operand in law.operands]
-            operands += [] if law.number is None else [np.full(len(rows), float(law.number))]
-            return np.asarray((np.max if law.is_max else np.min)(operands, axis=0))
+            return law.of([self._points[operand][rows] for operand in law.operands])
         if isinstance(law, Points | Bins):
             weights = np.array([*map(float, law.weights)])
             chosen = chance.choice(len(weights), len(rows), p=weights / weights.sum())
             if isinstance(law, Points):
-                return np.array([law.points[at] for at in chosen.tolist()], np.float64)
+                return np.array([law.points[place] for place in chosen.tolist()], np.float64)
             edges = np.array([*map(float, law.edges)])
             return chance.uniform(edges[chosen], edges[chosen + 1])
         spread = math.sqrt(min(law.variance, Fraction(10**300)))
