@@ -52,8 +52,7 @@ class Assumption:
     doubt: str | None = None
     # Whether that is so strong that no result would mean anything.
     is_refuted: bool = False
-    # Whether it is so weak, as on a handful of rows, that it is only pointed out.
-    is_faint: bool = False
+    # The columns for which `--as-is` settles it, and with it their other doubts.
     columns: tuple[str, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     # Whether a sign, such as a class named "denied", puts a violation in question too.
@@ -86,7 +85,7 @@ def earn(
     standing: list[str] = []
     contested: list[str] = []
     for assumption in assumptions:
-        if assumption.doubt and not assumption.is_faint:
+        if assumption.doubt:
             standing.append(assumption.doubt)
         elif assumption.is_combined and (contested or standing or verdict != "holds"):
             continue

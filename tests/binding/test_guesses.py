@@ -129,7 +129,7 @@ def test_a_limit_that_nobody_in_the_table_passes_is_no_other_scale(table, tmp_pa
 
 def test_a_refusal_lists_the_doubts_that_its_override_would_silence(table, tmp_path):
     table.loc[1, "sex"] = "m"
-    with pytest.raises(fairverify.InputError, match=r"--as-is age.\n.*--as-is sex"):
+    with pytest.raises(fairverify.InputError, match=r"--as-is age.*\n.*--as-is sex"):
         fairverify.exact(json_tree(tmp_path, ("age", 0.25, 0, 1)), table, sensitive="sex")
 
 

@@ -59,7 +59,6 @@ def test_blocks_are_found_under_the_right_prefix(tmp_path):
     report = fairverify.exact(json_tree(tmp_path, 1, table.columns[1:]), table, sensitive="g")
     found = {block["name"]: block["dropped_level"] for block in report.to_dict()["one_hot"]}
     assert found == {"day_of_week": False, "loan_type": True, "loan_paid": False}
-    assert "'has' are not exclusive" in str(report)
 
 
 def test_the_user_can_split_a_block_or_name_one(tmp_path):
@@ -169,15 +168,11 @@ def test_names_that_encoders_and_people_give_to_a_recoding(tmp_path, read):
     assert fairverify.individual(tree, table, sensitive="sex").rows_flipped == 4
 
 
-@pytest.mark.parametrize(
-    ("read", "values", "warned"),
-    [("male", [0, 0, 1, 1], True), ("sex_ed", [0, 1, 0, 1], True), ("wed", [0, 1, 0, 1], False)],
-)
-def test_any_other_column_is_pooled_and_a_copy_is_pointed_out(tmp_path, read, values, warned):
+@pytest.mark.parametrize(("read", "values"), [("male", [0, 0, 1, 1]), ("sex_ed", [0, 1, 0, 1])])
+def test_a_column_that_the_rows_do_not_show_to_be_a_copy_is_pooled(tmp_path, read, values):
     tree, table = json_tree(tmp_path, (read, 0.5, 0, 1)), {read: values, "sex": list("FFMM")}
     report = fairverify.exact(tree, table, sensitive="sex", pooled=True)
     assert rates_of(report, "independent") == {"F": 0.5, "M": 0.5}
-    assert ["recoding of 'sex'" in warning for warning in report.warnings] == [True] * warned
     assert "never tests 'sex'" in str(report)
 
 

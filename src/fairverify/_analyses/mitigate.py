@@ -11,11 +11,10 @@ import numpy as np
 
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import Binding
+from fairverify._binding.blocks import find_blocks
 from fairverify._binding.columns import table_columns
-from fairverify._binding.guess.blocks import find_blocks
 from fairverify._binding.roles import Roles, open_roles, require_sensitive
 from fairverify._binding.scan import scan
-from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._files import write_whole
 from fairverify._ir.arrays import Ints
@@ -122,7 +121,7 @@ def _refuse_part_of_a_block(roles: Roles) -> None:
             numbers = [roles.table.spelling.number(value) for value in coded.values]
             if name != roles.label and {0, 1} <= set(numbers) <= {0, 1, None}:
                 flags[name] = np.array([number == 1 for number in numbers]).take(coded.codes)
-        for block in find_blocks(flags, (), ReadingNotes()):
+        for block in find_blocks(flags, ()):
             if column in block.columns:
                 raise InputError(
                     f"{column!r} is one of the one-hot columns {listing(block.columns)}, and "

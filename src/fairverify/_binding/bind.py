@@ -1,189 +1,124 @@
 """Binds a model, or a column in its place, to a source: its inputs, groups and outcome."""
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Self
 
-from fairverify._binding.blocks import Block, named_blocks
+from fairverify._binding.blocks import Block
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.given import among, rows_meeting
-from fairverify._binding.groups import bind_attribute, report_unknown, with_unknown
+from fairverify._binding.given import among
 from fairverify._binding.guess import refuse_guesses
-from fairverify._binding.guess.blocks import other_blocks
-from fairverify._binding.guess.codes import lost_to_gaps, unknown_groups
-from fairverify._binding.guess.fit import vet_inputs
-from fairverify._binding.guess.inputs import inputs_by_position, refuse_shifted_inputs
-from fairverify._binding.guess.outcome import settle_outcome
-from fairverify._binding.guess.spellings import vet_groups
-from fairverify._binding.guess.ties import tie_copies
+from fairverify._binding.guess.categories import vet_categories, vet_dummies
+from fairverify._binding.guess.codes import vet_group_codes, vet_input_codes
+from fairverify._binding.guess.inputs import inputs_by_position, vet_names, vet_order
+from fairverify._binding.guess.markers import vet_markers
+from fairverify._binding.guess.outcome import Outcome
+from fairverify._binding.guess.scale import vet_scales
+from fairverify._binding.guess.spellings import vet_given, vet_spellings, vet_unknown
+from fairverify._binding.guess.ties import Ties
 from fairverify._binding.outcomes import favourable_label, read_weights
-from fairverify._binding.roles import (
-    open_roles,
-)
-from fairverify._binding.scan import Scan, Visitor, scan
-from fairverify._binding.schema import Certified, ColumnRef, FoundBlock, ReadingNotes, Schema
-from fairverify._binding.variables import BoundVariable, bind_variables, with_cuts
+from fairverify._binding.pairing import Pairing
+from fairverify._binding.roles import open_roles
+from fairverify._binding.scan import Scan
+from fairverify._binding.schema import Finding, FoundBlock, ReadingNotes, Schema
 from fairverify._errors import InputError
 from fairverify._files import file_name
-from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.problem import Attribute, Problem
-from fairverify._ir.variables import Numeric, Variable
-from fairverify._models.prediction.rows import favoured
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._ir.arrays import Bools
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
+
+# Each yields what it assumes or notices, in the order in which reports list that.
+CHECKS: tuple[Callable[[Pairing], Iterable[Finding]], ...] = (
+    vet_order,
+    vet_names,
+    vet_dummies,
+    vet_categories,
+    vet_markers,
+    vet_scales,
+    vet_input_codes,
+    vet_unknown,
+    vet_spellings,
+    vet_group_codes,
+    vet_given,
+)
 
 
 class Binding:
-    """A source that is open under a question, and what has been noticed so far."""
+    """A source that is open under a question, and what was noticed in opening a model for it."""
 
     def __init__(self, data: object, options: Options) -> None:
         self.roles, self.options = open_roles(data, options), options
-        self._start()
+        self.findings, self.scan = ReadingNotes(), self.roles.scan
+        self.read = replace(stated_options(options, self._by_position), source=self.roles.table)
 
-    def afresh(self, options: Options) -> Self:
-        """The same source, with nothing noticed yet."""
-        other = copy(self)
-        other.options = options
-        other._start()
-        return other
+    def _by_position(self, count: int) -> list[str]:
+        self.findings.by_position = inputs_by_position(count, self.roles)
+        return self.findings.by_position
 
-    def _start(self) -> None:
-        roles, options = self.roles, self.options
-        self.findings = findings = ReadingNotes(has_rows=roles.table.has_rows)
-        # A model that turns out to be unreadable asks twice.
-        by_position = cache(lambda count: inputs_by_position(count, roles, options, findings))
-        self.read = replace(stated_options(options, by_position), source=roles.table)
-        vars(self).pop("selected", None)
-
-    def scan(
-        self,
-        variables: Sequence[Variable] = (),
-        sources: Mapping[str, ColumnRef] = {},
-        visitor: Visitor | None = None,
-        also: Sequence[str] = (),
-    ) -> Scan:
-        """One pass over the columns that have a role or feed these variables, and any `also`."""
-        roles = self.roles
-        numbers = [(r.column, r.bands) for r in roles.requests if r.column and r.edges]
-        coded = [*also, *(r.column for r in roles.requests if r.column and not r.edges)]
-        coded += [column for column in (roles.label, roles.weight) if column is not None]
-        coded += [column for block in roles.blocks.values() for column in block]
-        for variable in variables:
-            source = sources[variable.name]
-            if isinstance(variable, Numeric) and source.level is None:
-                numbers.append((source.column, variable))
-            else:
-                coded.append(source.column)
-        scanned = scan(roles.table, numbers, coded, visitor)
-        # Pooling draws from a band that has no rows, so whole numbers must not rule that band out.
-        fractional = {r.column for r in roles.requests if not r.bands_hold_whole_numbers}
-        read = {
-            key: replace(each, whole=False) if key[0] in fractional else each
-            for key, each in scanned.numbers.items()
-        }
-        return replace(scanned, numbers=read)
-
-    def groups(
-        self,
-        scanned: Scan,
-        blocks: Mapping[str, Block] | None = None,
-        bound: Sequence[BoundVariable] = (),
-    ) -> list[Attribute]:
-        """The sensitive attributes, and where the `bound` variables read them."""
-        roles, options, findings = self.roles, self.options, self.findings
-        blocks = blocks or named_blocks(roles.blocks, scanned)
-        attributes = [bind_attribute(r, blocks, bound, scanned, findings) for r in roles.requests]
-        unknown = options.question.unknown
-        attributes = with_unknown(attributes, roles.requests, roles.table, unknown, findings)
-        report_unknown(attributes, findings)
-        vet_groups(attributes, roles, options.reading.as_is, findings)
-        for attribute, request in zip(attributes, roles.requests, strict=True):
-            findings.guesses += unknown_groups(attribute, request, scanned, options)
-        return attributes
-
-    @cached_property
+    @property
     def selected(self) -> Bools | None:
-        """The rows that meet `--given`. A population file applies that to its people later."""
-        given, table = self.options.question.given, self.roles.table
-        return rows_meeting(given, table, self.findings) if given and table.has_rows else None
+        return self.roles.selection.rows if self.roles.selection else None
 
-    def weighed(self, problem: Problem, scanned: Scan) -> Problem:
-        """With the rows' weights, and with those that fail `--given` in no group."""
-        question = self.options.question
-        if self.roles.weight is not None:
-            weights = read_weights(self.roles.weight, scanned, self.options)
-            problem = replace(problem, weights=weights, is_counted=question.count is not None)
-        if self.selected is None:
-            return problem
-        self.findings.guesses += lost_to_gaps(problem, self.findings.unmet, self.options)
-        return among(problem, question.given, self.selected)
+    def groups(self, scanned: Scan) -> list[Attribute]:
+        """Read and check the sensitive attributes, for a command that has no model."""
+        pairing = Pairing(self.roles, self.options, scanned=scanned)
+        _check(pairing, self.findings)
+        return [group.attribute for group in pairing.groups]
 
-    def bind(
-        self,
-        reading: Reading,
-        sources: Mapping[str, ColumnRef],
-        certified: Certified | None = None,
-        decided: Bools | Floats | None = None,
-        scanned: Scan | None = None,
-    ) -> tuple[Problem, Schema]:
-        """Pairs a model with the rows in one pass, and tests each assumption against them.
 
-        For a called model, `decided` has each row's chance of the second class, and `scanned` is
-        the pass in which that was found.
-        """
-        roles, options, findings, model = self.roles, self.options, self.findings, reading.model
-        if roles.table.has_rows:
-            cuts = {ColumnRef(r.column): r.bands.cuts for r in roles.requests if r.column}
-            model = with_cuts(model, {name: cuts.get(sources[name], ()) for name in sources})
-        scanned = scanned or self.scan(model.variables, sources)
-        named = named_blocks(roles.blocks, scanned)
-        guessed = other_blocks(scanned, roles, options.reading.no_one_hot, findings)
-        blocks, underscored = [*named.values(), *guessed], reading.spaces_as_underscores
-        model, bound = bind_variables(
-            model, sources, blocks, scanned, findings, underscored=underscored
-        )
-        cells = [each.cells for each in bound]
-        refuse_shifted_inputs(Problem(model, cells), roles, findings.by_position)
-        vet_inputs(reading, sources, model, bound, scanned, roles.table, options, findings)
-        if not roles.table.has_rows:
-            # A what-if may well leave the range of the training rows.
-            findings.unseen.clear()
-            findings.guesses = [replace(guess, is_refuted=False) for guess in findings.guesses]
+def bind(pairing: Pairing, binding: Binding) -> Dataset:
+    """Test each assumption against the rows, and stop at one that is refuted or not allowed.
 
-        attributes = self.groups(scanned, named, bound)
-        attributes, ties = tie_copies(
-            attributes, roles, model, bound, scanned, options.reading, certified, findings
-        )
+    The dataset's findings start with those of the `binding`, which is left as it is.
+    """
+    roles, options, reading = pairing.roles, pairing.options, pairing.reading
+    findings = binding.findings.copy()
+    findings.guesses += reading.guesses
+    _check(pairing, findings)
+    ties, outcome = Ties(pairing), Outcome(pairing)
+    findings.add([*ties.guesses, *outcome.findings()])
 
-        def second_class() -> Bools:
-            if decided is not None:
-                return decided[scanned.sampled] > 0.5
-            return favoured(model, [column[scanned.sampled] for column in cells])
+    model = replace(pairing.model, favourable=outcome.favourable)
+    problem = Problem(
+        model,
+        [each.cells for each in pairing.variables],
+        tuple(ties.attributes),
+        outcome.labels,
+        None if roles.weight is None else read_weights(roles.weight, pairing.scan, options),
+        is_counted=options.question.count is not None,
+    )
+    if roles.selection:
+        problem = among(problem, roles.given, roles.selection.rows)
 
-        favourable, labels = settle_outcome(
-            reading, second_class, roles.label, scanned, options, certified, findings
-        )
-        model = replace(model, favourable=favourable)
-        problem = self.weighed(Problem(model, cells, tuple(attributes), labels), scanned)
-        origins = [each.origin for each in bound if isinstance(each.origin, Block)]
-        found = tuple(FoundBlock(b.name, b.columns, b.has_dropped_level) for b in origins)
-        return problem, Schema(sources, found, ties)
+    findings.notes[:0] = [*model.notes, *roles.table.notes]
+    # A model that is both read and called is checked twice.
+    findings.guesses = list({(each.what, each.doubt): each for each in findings.guesses}.values())
+    if pairing.certified is None:
+        refuse_guesses(findings.guesses, strict=options.reading.strict)
+    if options.is_other_reading:
+        findings.guesses = [replace(guess, alternatives=()) for guess in findings.guesses]
+    blocks = [each.origin for each in pairing.variables if isinstance(each.origin, Block)]
+    schema = Schema(
+        {variable.name: pairing.sources[variable.name] for variable in reading.model.variables},
+        tuple(FoundBlock(block.name, block.columns, block.has_dropped_level) for block in blocks),
+        ties.names,
+    )
+    good = roles.label and favourable_label(model, options.question.label_positive)
+    stated = roles.label, good, roles.weight, binding.read.threshold
+    return Dataset(problem, reading, roles.table, schema, findings, binding.read, *stated)
 
-    def dataset(
-        self, reading: Reading, problem: Problem, schema: Schema, *, refuses: bool = True
-    ) -> Dataset:
-        """Completes the findings, and `refuses` an assumption that is refuted or not allowed."""
-        roles, options, findings = self.roles, self.options, self.findings
-        findings.notes[:0] = [*reading.model.notes, *roles.table.notes]
-        if refuses:
-            refuse_guesses(findings.guesses, strict=options.reading.strict)
-        if options.is_other_reading:
-            findings.drop_alternatives()
-        good = roles.label and favourable_label(problem.model, options.question.label_positive)
-        outcome = roles.label, good, roles.weight, self.read.threshold
-        return Dataset(problem, reading, roles.table, schema, findings, self.read, *outcome)
+
+def _check(pairing: Pairing, findings: ReadingNotes) -> None:
+    """Add what every check finds, and which rows have no group."""
+    for check in CHECKS:
+        findings.add(check(pairing))
+    if not pairing.roles.table.has_rows:
+        # A what-if may well leave the range of the training rows.
+        findings.unseen.clear()
+        findings.guesses = [replace(guess, is_refuted=False) for guess in findings.guesses]
+    for group in pairing.groups:
+        findings.empty[group.attribute.name] = group.empty
+        findings.blanks[group.attribute.name] = group.attribute.codes == UNKNOWN
 
 
 def named(
@@ -193,11 +128,8 @@ def named(
     options: Options,
     again: Callable[[Options], Dataset],
 ) -> Dataset:
-    """With the names of its files, and with findings of its own that a command may add to."""
-    findings = dataset.findings
-    # A model that is called is never shared, and goes on adding to its findings.
-    if not dataset.called:
-        findings = ReadingNotes(**{name: copy(own) for name, own in vars(findings).items()})
+    """Add the names of its files, and give it findings of its own that a command may add to."""
+    findings = dataset.findings.copy()
     findings.notes += options.notes
     model_name, table_name = file_name(model), file_name(data)
     return replace(

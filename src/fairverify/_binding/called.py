@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
-from fairverify._binding.categories import category_cells, dummy_variable
+from fairverify._binding.categories import dummy_variable
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess import is_among
 from fairverify._binding.guess.called import CalledChecks
-from fairverify._binding.guess.fit import vet_categories
+from fairverify._binding.guess.categories import unknown_values
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ReadingNotes, rows_text
-from fairverify._binding.variables import BoundVariable
+from fairverify._binding.variables import of_column
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats
 from fairverify._ir.model import CalledModel
@@ -57,7 +58,7 @@ class Caller:
         self._table, self._options, self._findings = roles.table, options, findings
         inputs = model.inputs or _unnamed_inputs(roles, options, read)
         attributes = _attribute_columns(roles, options, findings) if model.takes_attribute else []
-        self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles, findings)
+        self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles)
         findings.guesses += model.guesses
         columns = {name: source.column for name, source in self.sources.items()}
         types = model.categories, model.category_typed
@@ -176,10 +177,7 @@ class Caller:
         if levels:
             scanned = scan(self._table, [], levels)
         for column, names in levels.items():
-            # Binding reads these again, and reports on them.
-            variable, cells = dummy_variable(
-                column, names, scanned, ReadingNotes(), underscored=True
-            )
+            variable, cells = dummy_variable(column, names, scanned, underscored=True)
             for value, cell in zip(scanned.coded[column].values, cells, strict=True):
                 if dummy := variable.indicators[cell]:
                     ones[dummy].add(value)
@@ -209,12 +207,10 @@ class Caller:
             self._findings.notes.append("The model decides at random, by each row's chance.")
 
     def _vet_known(self, known: dict[str, Categorical], scanned: Scan) -> None:
-        findings = self._findings
-        bound = [
-            BoundVariable(variable, category_cells(variable, column, scanned, findings), column)
-            for column, variable in known.items()
-        ]
-        findings.guesses += vet_categories(bound, self._options.reading.as_is, findings)
+        for column, variable in known.items():
+            may_doubt = not is_among(column, self._options.reading.as_is)
+            bound = of_column(variable, column, scanned)
+            self._findings.add(unknown_values(bound, scanned, may_doubt=may_doubt))
 
 
 def open_caller(

@@ -14,7 +14,7 @@ import numpy as np
 
 from fairverify._binding.categories import as_categories
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.scan import read_numbers, scan
+from fairverify._binding.scan import first_numbers, read_numbers, scan
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_flags, cell_set
@@ -204,7 +204,7 @@ def table_columns(table: Table, names: Sequence[str], words: Sequence[str] = ())
     """
     try:
         # Numbers are read far faster as such than as distinct values.
-        numbers = read_numbers(table, [name for name in names if _starts_with_numbers(table, name)])
+        numbers = read_numbers(table, [n for n in names if first_numbers(table, n) is not None])
     except InputError:
         numbers = {}
     others = [name for name in names if name not in numbers]
@@ -215,14 +215,6 @@ def table_columns(table: Table, names: Sequence[str], words: Sequence[str] = ())
         else _of_codes(table, name, coded[name], words)
         for name in names
     ]
-
-
-def _starts_with_numbers(table: Table, name: str) -> bool:
-    try:
-        table.head().numbers(name)
-    except InputError:
-        return False
-    return True
 
 
 def _of_numbers(table: Table, name: str, values: Floats) -> Column:

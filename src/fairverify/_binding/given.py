@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairverify._binding.blocks import named_block
+from fairverify._binding.blocks import dummies_under, named_block
 from fairverify._binding.columns import Column, table_columns
-from fairverify._binding.guess.spellings import plain
 from fairverify._binding.scan import scan
-from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.conditions import holds
@@ -20,8 +18,16 @@ from fairverify._sources.conditions import SourceScope, read_condition
 from fairverify._sources.tables.table import Table
 
 
-def rows_meeting(texts: Sequence[str], table: Table, notes: ReadingNotes) -> Bools:
-    """Whether each row meets all of the conditions. They may name any column."""
+@dataclass(frozen=True, eq=False)
+class Selection:
+    # Whether each row meets all of the conditions.
+    rows: Bools
+    # The columns that they name.
+    columns: Sequence[Column]
+
+
+def select(texts: Sequence[str], table: Table) -> Selection:
+    """Find the rows that meet some conditions, which may name any column."""
     scope = _TableScope(table, ["NA"] if re.search(r"""['"]NA['"]""", " ".join(texts)) else [])
     condition = read_condition(texts, scope, "--given")
     if not scope.columns:
@@ -29,35 +35,11 @@ def rows_meeting(texts: Sequence[str], table: Table, notes: ReadingNotes) -> Boo
     meets = holds(condition, [column.values for column in scope.columns])
     if not meets.any():
         raise InputError(f"No row of {table.name} meets --given {listing(texts)}.")
-    for column in scope.columns:
-        gaps = np.isnan(column.values) & ~meets
-        if lacking := int(gaps.sum()):
-            notes.unmet[column.name] = gaps
-            notes.warnings.append(
-                f"--given leaves out {rows_text(lacking)} in which {column.name!r} is missing. "
-                "A missing value fails every comparison."
-            )
-        _vet_spellings(column, meets, notes)
-    return meets
-
-
-def _vet_spellings(column: Column, meets: Bools, notes: ReadingNotes) -> None:
-    if not isinstance(variable := column.variable, Categorical):
-        return
-    values = variable.categories
-    if len({*map(plain, values)}) == len(values):
-        return
-    kept = {int(code) for code in np.unique(column.values[meets]) if code < len(values)}
-    spelt = {plain(values[code]) for code in kept}
-    if lost := [v for code, v in enumerate(values) if code not in kept and plain(v) in spelt]:
-        notes.warnings.append(
-            f"--given leaves out {listing(lost)} of {column.name!r}, but keeps a value that is "
-            "spelt almost alike. Spell them alike if they are one."
-        )
+    return Selection(meets, scope.columns)
 
 
 def among(problem: Problem, given: tuple[str, ...], rows: Bools) -> Problem:
-    """With every other row in no group. Rows keep their places in the table."""
+    """Put every other row in no group. Rows keep their places in the table."""
     attributes = tuple(
         replace(each, codes=np.where(rows, each.codes, UNKNOWN)) for each in problem.attributes
     )
@@ -84,9 +66,7 @@ class _TableScope(SourceScope[Table]):
         return self._index[column]
 
     def _block(self, prefix: str) -> tuple[int, None] | None:
-        levels, number = self.source.under(prefix), self.source.spelling.number
-        values = (number(value) for column in levels for value in self.source.head_values(column))
-        if len(levels) < 2 or not all(value in (0, 1) or value != value for value in values):
+        if len(levels := dummies_under(prefix, self.source)) < 2:
             return None
         if prefix not in self._index:
             block = named_block(prefix, levels, scan(self.source, [], list(levels)))

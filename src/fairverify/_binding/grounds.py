@@ -7,10 +7,9 @@ import numpy as np
 
 from fairverify._binding.blocks import named_blocks
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.groups import bind_attribute, parse_request
+from fairverify._binding.groups import parse_request, read_attribute
 from fairverify._binding.guess.spellings import refuse_measures
-from fairverify._binding.scan import scan
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.roles import Roles
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import RecordedModel
@@ -84,17 +83,12 @@ def _attributes(texts: Sequence[str], table: Table, problem: Problem, flag: str)
     for text in texts:
         if not table.find(text) and not table.under(text):
             table.require(text.rpartition(":")[0] or text, flag)
-    requests = [parse_request(text, table, ()) for text in dict.fromkeys(texts)]
+    requests = tuple(parse_request(text, table, ()) for text in dict.fromkeys(texts))
     _refuse_clashes([request.name for request in requests], table, problem, flag)
     levels = {each.name: table.under(each.name) for each in requests if each.column is None}
-    coded = [each.column for each in requests if each.column and not each.edges]
-    scanned = scan(
-        table,
-        [(each.column, each.bands) for each in requests if each.column and each.edges],
-        [*coded, *(column for block in levels.values() for column in block)],
-    )
+    scanned = Roles(table, requests, levels).scan()
     blocks = named_blocks(levels, scanned)
-    return [bind_attribute(each, blocks, [], scanned, ReadingNotes()) for each in requests]
+    return [read_attribute(request, blocks, scanned) for request in requests]
 
 
 def _refuse_clashes(names: Sequence[str], table: Table, problem: Problem, flag: str) -> None:

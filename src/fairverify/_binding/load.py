@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from fairverify._binding.bind import Binding, named, stated_options
+from fairverify._binding.bind import Binding, bind, named, stated_options
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.problem import declared
 from fairverify._binding.declared.question import file_options, other_questions
 from fairverify._binding.guess import is_among, refuse_guesses
 from fairverify._binding.guess.inputs import find_sources
-from fairverify._binding.roles import (
-    Roles,
-    require_sensitive,
-)
-from fairverify._binding.scan import Scan
+from fairverify._binding.pairing import Pairing
+from fairverify._binding.roles import Roles, require_sensitive
 from fairverify._binding.schema import Certified, ColumnRef
 from fairverify._errors import Disagreement, InputError, Unreadable
 from fairverify._files import is_population_file
-from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.called import OpaqueModel
@@ -78,15 +74,15 @@ def load(
         dataset = _without_table(model, options)
     elif is_population_file(data) and (rowless or declares):
         file = read_population(data, options.reading.na)
-        pairing = _Pairing(model, file, file_options(file, options, for_rates=declares))
-        foreign = [*other_questions(file, pairing.roles, pairing.options)] if declares else []
+        loader = _Loader(model, file, file_options(file, options, for_rates=declares), certified)
+        foreign = [*other_questions(file, loader.roles, loader.options)] if declares else []
         refuse_guesses([] if certified else foreign, strict=False)
-        dataset = pairing.paired(certified, may_call=may_call, rebuilds=True)
+        dataset = loader.load(may_call=may_call, rebuilds=True)
         dataset.findings.guesses += foreign
-        dataset = declared(dataset, pairing.roles.requests, options) if declares else dataset
+        dataset = declared(dataset, loader.roles.requests, options) if declares else dataset
     else:
-        dataset = _Pairing(model, data, options).paired(
-            certified, may_call=may_call, rebuilds=rebuilds
+        dataset = _Loader(model, data, options, certified).load(
+            may_call=may_call, rebuilds=rebuilds
         )
         if shared is not None and not dataset.called:
             shared[key] = dataset
@@ -102,7 +98,7 @@ def _binding_key(options: Options) -> str:
 def load_black_box(model: object, data: object, options: Options) -> Dataset:
     """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
     require_sensitive(options)
-    dataset = _Pairing(model, data := reusable(data), options).black_box()
+    dataset = _Loader(model, data := reusable(data), options).black_box()
     return named(dataset, model, data, options, partial(load_black_box, model, data))
 
 
@@ -118,7 +114,7 @@ def _without_table(model: object, options: Options) -> Dataset:
         table.make_one_hot(members or table.under(name))
     unrelated = [name for name in table.columns if not is_among(name, list(stated.same_as))]
     stated = replace(stated, as_is=("*",), no_one_hot=("*",), unrelated=tuple(unrelated))
-    return _Pairing(model, table, replace(options, reading=stated)).with_trees(reading, None)
+    return _Loader(model, table, replace(options, reading=stated)).with_trees(reading)
 
 
 def _needed_trees(model: object, read: ReadOptions) -> Reading:
@@ -131,38 +127,36 @@ def _needed_trees(model: object, read: ReadOptions) -> Reading:
         ) from error
 
 
-class _Pairing(Binding):
+class _Loader(Binding):
     """Opens a model, and binds it by its trees or by calling it."""
 
-    def __init__(self, model: object, data: object, options: Options) -> None:
+    def __init__(
+        self, model: object, data: object, options: Options, certified: Certified | None = None
+    ) -> None:
         super().__init__(data, options)
-        self.model = model
+        self.model, self.certified = model, certified
 
-    def paired(self, certified: Certified | None, *, may_call: bool, rebuilds: bool) -> Dataset:
+    def load(self, *, may_call: bool, rebuilds: bool) -> Dataset:
         opened = (open_model if may_call else _needed_trees)(self.model, self.read)
         if isinstance(opened, OpaqueModel):
             return self.called(opened, rebuilds=rebuilds)
         try:
-            return self.with_trees(opened, certified)
+            return self.with_trees(opened)
         except Disagreement as error:
             if not may_call:
                 raise
-            other = self.afresh(self.options)
-            other.findings.warnings.append(f"{error} The model was called instead.")
+            self.findings.warnings.append(f"{error} The model was called instead.")
         reason = "FairVerify's reading of it DIFFERS from its own predict: see the warning."
-        opaque = opaque_object(opened.estimator, other.read)
-        return other.called(replace(opaque, reason=reason, sha256=opened.sha256), rebuilds=rebuilds)
+        opaque = opaque_object(opened.estimator, self.read)
+        return self.called(replace(opaque, reason=reason, sha256=opened.sha256), rebuilds=rebuilds)
 
-    def with_trees(self, reading: Reading, certified: Certified | None) -> Dataset:
-        self.findings.guesses += reading.guesses
-        names = [variable.name for variable in reading.model.variables]
-        sources = find_sources(names, self.roles, self.findings)
+    def with_trees(self, reading: Reading) -> Dataset:
+        sources = find_sources([variable.name for variable in reading.model.variables], self.roles)
         # Among inputs that were taken by position, text is a sign of the wrong column.
         if reading.model.splits and not self.findings.by_position:
             self.roles.table.stand_ins.update(_stand_ins(reading.model, sources, self.roles))
-        bound = self.bind(reading, sources, certified)
-        dataset = self.dataset(reading, *bound, refuses=certified is None)
-        dataset = replace(dataset, scores=lambda: self.afresh(self.options).scores(reading))
+        dataset = bind(self._pairing(reading, sources), self)
+        dataset = replace(dataset, scores=partial(self.scores, reading))
         if reading.estimator is None:
             return dataset
         if not any(term.positions for term in reading.terms):
@@ -177,16 +171,18 @@ class _Pairing(Binding):
         caller = self._caller(model)
         variables = caller.variables(rebuilds=rebuilds)
         # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
-        scan_with = partial(self.scan, () if rebuilds else variables, caller.sources)
+        scan_with = partial(self.roles.scan, () if rebuilds else variables, caller.sources)
         second, scanned = caller.decisions(scan_with, rebuilds=rebuilds)
-        reading = caller.outline(classes := caller.predictor.pair(), variables)
+        outline = caller.outline(classes := caller.predictor.pair(), variables)
         if caller.predictor.is_multiclass:
             labels = self.options.question.label_positive or (*caller.predictor.good_classes(),)
             self.options = self.options.asking(positive=classes[1:], label_positive=labels)
-        dataset = self._calling(caller, reading, second, None if rebuilds else scanned)
-        return replace(
-            dataset, problem=caller.answering(dataset.problem, second, rebuilds=rebuilds)
+        pairing = self._pairing(outline, caller.sources)
+        dataset = bind(
+            replace(pairing, decided=second, scanned=None if rebuilds else scanned), self
         )
+        problem = caller.answering(dataset.problem, second, rebuilds=rebuilds)
+        return replace(dataset, problem=problem, scores=caller.scores, called=caller)
 
     def black_box(self) -> Dataset:
         from fairverify._binding.called_cells import through_reading
@@ -194,19 +190,19 @@ class _Pairing(Binding):
         model = open_model(self.model, self.read, reads_objects=False)
         caller = self._caller(model if isinstance(model, OpaqueModel) else through_reading(model))
         caller.vet_inputs()
-        reading = caller.outline((0, 1), caller.variables(rebuilds=True))
+        outline = caller.outline((0, 1), caller.variables(rebuilds=True))
         self.roles = replace(self.roles, label=None)
         if isinstance(model, Reading):
             # A file's cuts may speak against the table, though its trees will only be called.
-            other = self.afresh(self.options.asking(positive=model.model.classes[1:]))
-            other.dataset(model, *other.bind(model, caller.sources))
-            misfits = [guess for guess in other.findings.about(["inputs"]) if guess.doubt]
-            self.findings.guesses += [each for each in misfits if each not in self.findings.guesses]
+            self.options = self.options.asking(positive=model.model.classes[1:])
+            found = bind(self._pairing(model, caller.sources), self).findings
+            self.findings.guesses += [guess for guess in found.about(["inputs"]) if guess.doubt]
         self.options = self.options.asking(positive=(1,))
-        return self._calling(caller, reading, None, None)
+        dataset = bind(self._pairing(outline, caller.sources), self)
+        return replace(dataset, scores=caller.scores, called=caller)
 
     def scores(self, reading: Reading) -> NDArray[Any] | None:
-        """Trees keep only what decides, so the scores of a model that was read are called for."""
+        """Call for the scores of a model that was read, since trees keep only what decides."""
         source = self.model if reading.estimator is None else reading.estimator
         # A file's library may be absent, or take less than its reading does.
         with suppress(InputError):
@@ -219,16 +215,9 @@ class _Pairing(Binding):
 
         return open_caller(model, self.roles, self.options, self.read, self.findings)
 
-    def _calling(
-        self,
-        caller: "Caller",
-        outline: Reading,
-        second: Bools | Floats | None,
-        scanned: Scan | None,
-    ) -> Dataset:
-        sources = {each.name: caller.sources[each.name] for each in outline.model.variables}
-        dataset = self.dataset(outline, *self.bind(outline, sources, None, second, scanned))
-        return replace(dataset, scores=caller.scores, called=caller)
+    def _pairing(self, reading: Reading, sources: Mapping[str, ColumnRef]) -> Pairing:
+        by_position = self.findings.by_position
+        return Pairing(self.roles, self.options, reading, sources, by_position, self.certified)
 
 
 def _stand_ins(model: Model, sources: Mapping[str, ColumnRef], roles: Roles) -> dict[str, float]:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import compress
 
 import numpy as np
 
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.describe import value_text
@@ -19,7 +19,7 @@ from fairverify._sources.tables.values import Spelling
 
 
 def favourable_label(model: Model, label_positive: Sequence[Value]) -> str:
-    """Names the good labels, in text that is the same for `True`, `1` and `"1.0"`."""
+    """Name the good labels, in text that is the same for `True`, `1` and `"1.0"`."""
     values = label_positive or [model.classes[model.favourable]]
     return " or ".join(value_text(_plain(value)) for value in values)
 
@@ -29,48 +29,8 @@ def _plain(value: Value) -> Value:
     return value if number is None or math.isnan(number) else number
 
 
-def value_labels(
-    column: str, label_positive: Sequence[Value], model: Model, scan: Scan, findings: ReadingNotes
-) -> list[int | None]:
-    """For each distinct value: 1 for the favourable outcome, 0 for the other, None if unknown."""
-    coded, spelling = scan.coded[column], scan.table.spelling
-    classes = spelling.match(coded.values, model.classes)
-    if not label_positive:
-        labels = [None if at is None else int(at == model.favourable) for at in classes]
-    else:
-        labels = _against_values(column, label_positive, classes, scan, findings)
-    strangers = [
-        value
-        for value, label in zip(coded.values, labels, strict=True)
-        if label is None and not spelling.is_missing(value)
-    ]
-    if strangers:
-        known = "the outcomes" if isinstance(model, RecordedModel) else "the model's classes"
-        raise InputError(
-            f"The label column {column!r} holds {listing(strangers)}, but {known} are "
-            f"{listing(model.classes)}. Name the favourable label with --label-positive."
-        )
-    if labels.count(None) == len(labels):
-        raise InputError(f"The label column {column!r} is empty in {scan.table.name}.")
-    return labels
-
-
-def row_labels(labels: Sequence[int | None], codes: Ints, findings: ReadingNotes) -> Ints:
-    result = np.array([UNKNOWN if each is None else each for each in labels], np.int8).take(codes)
-    if unknown := int((result == UNKNOWN).sum()):
-        findings.warnings.append(
-            f"The label is missing in {findings.rows(unknown)}, counted in the positive rate only."
-        )
-    return result
-
-
-def _against_values(
-    column: str,
-    positives: Sequence[Value],
-    classes: list[int | None],
-    scan: Scan,
-    findings: ReadingNotes,
-) -> list[int | None]:
+def value_labels(column: str, positives: Sequence[Value], model: Model, scan: Scan) -> Ints:
+    """Give each distinct value 1 for the favourable outcome, 0 for another, or UNKNOWN."""
     values, spelling = scan.coded[column].values, scan.table.spelling
     for positive in positives:
         if set(spelling.match(values, [positive, _plain(positive)])) == {None}:
@@ -78,19 +38,25 @@ def _against_values(
                 f"--label-positive {positive!r} never occurs in {column!r}, which holds "
                 f"{listing(values)}."
             )
-    wanted = [*positives, *map(_plain, positives)]
-    labels = [
-        1 if hit is not None else None if known is None and spelling.is_missing(value) else 0
-        for value, hit, known in zip(values, spelling.match(values, wanted), classes, strict=True)
-    ]
-    if labels.count(0) > 1:
-        others = [value for value, label in zip(values, labels, strict=True) if label == 0]
-        findings.warnings.append(f"The labels {listing(others)} all count as unfavourable.")
-    return labels
+    classes = np.array(spelling.match(values, model.classes), np.float64)
+    is_class, is_missing = ~np.isnan(classes), np.array([*map(spelling.is_missing, values)])
+    is_good = classes == model.favourable
+    if positives:
+        hits = spelling.match(values, [*positives, *map(_plain, positives)])
+        is_good = np.array([hit is not None for hit in hits])
+    elif strangers := listing(compress(values, ~is_class & ~is_missing)):
+        known = "the outcomes" if isinstance(model, RecordedModel) else "the model's classes"
+        raise InputError(
+            f"The label column {column!r} holds {strangers}, but {known} are "
+            f"{listing(model.classes)}. Name the favourable label with --label-positive."
+        )
+    if not (is_known := is_good | is_class | ~is_missing).any():
+        raise InputError(f"The label column {column!r} is empty in {scan.table.name}.")
+    return np.where(is_known, is_good, UNKNOWN).astype(np.int8)
 
 
 def read_weights(column: str, scan: Scan, options: Options) -> BigInts:
-    """Each row's weight, read as the decimal that it prints as and scaled to a whole number."""
+    """Read each row's weight as the decimal that it prints as, scaled to a whole number."""
     coded = scan.coded[column]
     printed = np.float32 if column in scan.table.float32_columns else float
     ratios = []

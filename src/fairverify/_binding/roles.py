@@ -1,16 +1,22 @@
 """The table, and the columns that the options give a role."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from fairverify._binding.blocks import dummies_under
+from fairverify._binding.given import Selection, select
 from fairverify._binding.groups import SensitiveSpec, parse_request
-from fairverify._binding.scan import scan
-from fairverify._errors import InputError
+from fairverify._binding.scan import Scan, Visitor, scan
+from fairverify._binding.schema import ColumnRef
+from fairverify._errors import InputError, listing, suggestion
+from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.names import prefixes
 from fairverify._sources.tables.opening import open_table, with_columns
@@ -21,18 +27,48 @@ from fairverify._sources.tables.table import Table
 class Roles:
     table: Table
     requests: tuple[SensitiveSpec, ...]
-    label: str | None
-    weight: str | None
     # One-hot blocks that were asked for by name: each column with its level.
     blocks: Mapping[str, Mapping[str, str]]
-    # Columns that came as arrays beside the table.
-    added: tuple[str, ...]
-    # The table's own columns that such an array hides, each with whether its values are the same.
-    hidden: Mapping[str, bool]
-    # Raw columns that the model is stated to read as dummies.
-    encoded: tuple[str, ...] = ()
+    label: str | None = None
+    weight: str | None = None
     # The column of scores or decisions that stands in for a model.
     recorded: str | None = None
+    # Columns that came as arrays beside the table.
+    added: tuple[str, ...] = ()
+    # The table's own columns that such an array hides, each with whether its values are the same.
+    hidden: Mapping[str, bool] = field(default_factory=dict)
+    given: tuple[str, ...] = ()
+
+    @cached_property
+    def selection(self) -> Selection | None:
+        """The rows that meet `--given`. A population file applies that to its people later."""
+        return select(self.given, self.table) if self.given and self.table.has_rows else None
+
+    def scan(
+        self,
+        variables: Sequence[Variable] = (),
+        sources: Mapping[str, ColumnRef] = {},
+        visitor: Visitor | None = None,
+        also: Sequence[str] = (),
+    ) -> Scan:
+        """Read the columns that have a role or feed these variables, and any `also`, in a pass."""
+        numbers = [(r.column, r.bands) for r in self.requests if r.column and r.edges]
+        coded = [*also, *(r.column for r in self.requests if r.column and not r.edges)]
+        coded += filter(None, (self.label, self.weight))
+        for variable in variables:
+            source = sources[variable.name]
+            if isinstance(variable, Numeric) and source.level is None:
+                numbers.append((source.column, variable))
+            else:
+                coded.append(source.column)
+        read = dict(numbers)
+        coded += [c for block in self.blocks.values() for c in block if c not in read]
+        return scan(self.table, numbers, coded, visitor)
+
+    def require(self, name: str, option: str) -> None:
+        """Refuse a name in an option that is neither `*` nor a column, a block or a prefix."""
+        if name != "*" and name not in self.blocks and not self.table.under(name):
+            self.table.require(name, option)
 
 
 def require_sensitive(options: Options) -> None:
@@ -78,20 +114,38 @@ def open_roles(data: object, options: Options) -> Roles:
     )
     table = with_columns(base, added)
     found = {role: table.require(name, role) for role, name in outcomes.items()}
-    one_hot = options.reading.one_hot
-    raw = {n: c for n in one_hot if not one_hot[n] and not table.under(n) and (c := table.find(n))}
-    blocks = _declared_blocks({name: one_hot[name] for name in one_hot if name not in raw}, table)
+    # A bare --one-hot name of a raw column only states that the model reads it as dummies.
+    blocks = {
+        name: _levels(name, members, table)
+        for name, members in options.reading.one_hot.items()
+        if members or table.under(name) or not table.find(name)
+    }
     requests = tuple(parse_request(text, table, list(blocks)) for text in texts)
-    _refuse_repeats(requests)
     for request in requests:
         if request.column is None and request.name not in blocks:
-            blocks[request.name] = _dummies_under(request.name, table, list(found.values()))
-    _refuse_overlaps(blocks)
-    hidden = {n: _same_values(base, table, n) for n in added if n in base.columns}
-    label, weight = found.get("label"), found.get("weight")
-    encoded = (*raw.values(),)
-    recorded = found.get("score") or found.get("decision") or found.get("amount")
-    return Roles(table, requests, label, weight, blocks, tuple(added), hidden, encoded, recorded)
+            blocks[request.name] = _levels(request.name, (), table, list(found.values()))
+    if twice := _repeated(request.column or request.name for request in requests):
+        raise InputError(f"--sensitive names {twice} twice. Give it once.")
+    if twice := _repeated(column for block in blocks.values() for column in block):
+        raise InputError(
+            f"Column {twice} would be in two of the one-hot blocks {listing(blocks)}. List each "
+            "block's columns with --one-hot NAME=COLUMN,COLUMN."
+        )
+    return Roles(
+        table,
+        requests,
+        blocks,
+        found.get("label"),
+        found.get("weight"),
+        found.get("score") or found.get("decision") or found.get("amount"),
+        tuple(added),
+        {name: _same_values(base, table, name) for name in added if name in base.columns},
+        options.question.given,
+    )
+
+
+def _repeated(names: Iterable[str]) -> str:
+    return listing(name for name, count in Counter(names).items() if count > 1)
 
 
 def _same_values(table: Table, extended: Table, column: str) -> bool:
@@ -106,57 +160,19 @@ def _same_values(table: Table, extended: Table, column: str) -> bool:
 
 
 def _unbanded(text: str) -> str:
-    """Without a list of edges. A colon before words, as in `Q1: Sex`, is part of the name."""
+    """Take off a list of edges. A colon before words, as in `Q1: Sex`, is part of the name."""
     return re.sub(r"(?<=.):(?!.*[^\W\d_eE])[^:]*$", "", text)
 
 
-def _declared_blocks(
-    one_hot: Mapping[str, Sequence[str]], table: Table
-) -> dict[str, Mapping[str, str]]:
-    """From `NAME=COLUMN,COLUMN`, from a bare prefix, or from a mapping."""
-    blocks: dict[str, Mapping[str, str]] = {}
-    for name, members in one_hot.items():
-        columns = [table.require(member, "one-hot") for member in members]
-        levels = {column: dict(prefixes(column)).get(name, column) for column in columns}
-        blocks[name] = levels or _dummies_under(name, table, [])
-    return blocks
-
-
-def _dummies_under(prefix: str, table: Table, reserved: list[str]) -> dict[str, str]:
-    """The columns under a prefix that look like dummies. Others, such as `age_years`, stay out."""
-    spelling = table.spelling
-    levels = {
-        column: level
-        for column, level in table.under(prefix).items()
-        if column not in reserved
-        and all(
-            spelling.is_missing(value) or spelling.number(value) in (0, 1)
-            for value in table.head_values(column)
-        )
-    }
-    if not levels:
-        hint = next((f" Did you mean {column!r}?" for column in table.under(prefix)), "")
+def _levels(
+    name: str, members: Sequence[str], table: Table, reserved: Sequence[str] = ()
+) -> dict[str, str]:
+    """Give the level of each column of a block: its `members`, or else the dummies under it."""
+    columns = [table.require(member, "one-hot") for member in members]
+    listed = {column: dict(prefixes(column)).get(name, column) for column in columns}
+    if not (levels := listed or dummies_under(name, table, reserved)):
         raise InputError(
-            f"{prefix!r} is neither a column of {table.name} nor the prefix of 0/1 columns "
-            f"in it.{hint}"
+            f"{name!r} is neither a column of {table.name} nor the prefix of 0/1 columns in it. "
+            + suggestion(name, table.under(name) or table.columns)
         )
     return levels
-
-
-def _refuse_repeats(requests: tuple[SensitiveSpec, ...]) -> None:
-    seen = set()
-    for request in requests:
-        if (key := request.column or request.name) in seen:
-            raise InputError(f"--sensitive names {request.name!r} twice. Give it once.")
-        seen.add(key)
-
-
-def _refuse_overlaps(blocks: Mapping[str, Mapping[str, str]]) -> None:
-    owner: dict[str, str] = {}
-    for name, columns in blocks.items():
-        for column in columns:
-            if owner.setdefault(column, name) != name:
-                raise InputError(
-                    f"Column {column!r} would be in both the one-hot blocks {owner[column]!r} and "
-                    f"{name!r}. List each block's columns with --one-hot NAME=COLUMN,COLUMN."
-                )

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairverify._binding.schema import rows_text
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints, narrow
+from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Numeric, Value
 from fairverify._sources.tables.table import Batch, Coded, Table
 
@@ -19,7 +21,6 @@ class Numbers:
 
     cells: Ints
     whole: bool
-    missing: int
     # Where the column holds only 0 and 1: which rows hold 1.
     ones: Bools | None
     # The values in `Scan.sampled`, and the least and greatest of each batch.
@@ -32,9 +33,25 @@ class Scan:
     table: Table
     numbers: Mapping[tuple[str, Numeric], Numbers]
     coded: Mapping[str, Coded]
+    # The columns of numbers that hold only 0 and 1, with the rows that hold 1.
+    ones: Mapping[str, Bools]
     # Some rows from all over the table, always the same ones, against which guesses are tested.
     sampled: Ints
     size: int
+
+    def flags(self, column: str) -> Ints | None:
+        """Give each row's 0 or 1, or UNKNOWN in a coded column's gaps. None if it holds others."""
+        if column not in self.coded:
+            return self.ones[column].view(np.int8) if column in self.ones else None
+        coded = self.coded[column]
+        numbers = [self.table.spelling.number(value) for value in coded.values]
+        if any(number == number and number not in (0, 1) for number in numbers):
+            return None
+        return np.array([n if n == n else UNKNOWN for n in numbers], np.int8).take(coded.codes)
+
+    def rows_text(self, count: int) -> str:
+        """Put a count of rows in words, unless they only stand in for people."""
+        return rows_text(count) if self.table.has_rows else "some cases"
 
 
 @dataclass(frozen=True)
@@ -54,28 +71,66 @@ def scan(
     visitor: Visitor | None = None,
 ) -> Scan:
     """Read some columns into the cells of a variable, and others as they are written."""
+    visitor = visitor or Visitor((), (), lambda *_: None)
     chance, sampled = np.random.default_rng(0), list[Ints]()
-    cutters = {key: _Cutter(*key, is_continuous=table.is_continuous(key[0])) for key in numbers}
-    coders = {column: _Coder(column) for column in (*coded, *(visitor.coded if visitor else ()))}
-    readers: list[_Cutter | _Coder] = [*cutters.values(), *coders.values()]
-    columns = [*(reader.column for reader in readers), *(visitor.columns if visitor else ())]
+    pieces = [(key, list[Numbers]()) for key in dict.fromkeys(numbers)]
+    # By column: the code of each value so far, and each batch's codes.
+    known = {column: dict[Value | None, int]() for column in (*coded, *visitor.coded)}
+    codes = {column: list[Ints]() for column in known}
+    columns = [*(column for (column, _), _ in pieces), *known, *visitor.columns]
     for batch in table.batches(list(dict.fromkeys(columns))):
         wanted = max(_SAMPLED_FIRST // (len(sampled) + 1), _SAMPLED_LEAST)
         rows = np.sort(chance.choice(batch.size, min(batch.size, wanted), replace=False))
         sampled.append(batch.start + rows)
-        for reader in readers:
-            reader.add(batch, rows)
-        if visitor:
-            visitor.visit(batch, {column: coders[column].last() for column in visitor.coded})
-    # Popping frees each column's pieces before the next is joined.
-    readers.clear()
+        for (column, variable), parts in pieces:
+            parts.append(_cut(batch, column, variable, rows))
+        for column, index in known.items():
+            codes[column].append(_coded(batch.coded(column), index))
+        visitor.visit(batch, {c: Coded(codes[c][-1], list(known[c])) for c in visitor.coded})
+    cut = {key: _joined(parts) for key, parts in pieces}
     return Scan(
         table,
-        {request: cutters.pop(request).finish() for request in list(cutters)},
-        {column: coders.pop(column).finish() for column in list(coders)},
+        cut,
+        {column: Coded(np.concatenate(codes.pop(column)), list(known[column])) for column in known},
+        {column: read.ones for (column, _), read in cut.items() if read.ones is not None},
         np.concatenate(sampled),
         batch.start + batch.size,
     )
+
+
+def _cut(batch: Batch, column: str, variable: Numeric, sampled: Ints) -> Numbers:
+    """Reduce one batch of a column to a variable's cells."""
+    values, table = batch.numbers(column), batch.table
+    is_whole, least, most = not table.is_continuous(column), values.min(), values.max()
+    if least >= 0 and most <= 1 and np.array_equal(values, ones := values == 1):
+        zero, one = variable.cells_of(np.array([0.0, 1.0]))
+        cells = np.where(ones, one, zero)
+        return Numbers(cells, is_whole, ones, values[sampled], np.array([least, most]))
+    # NaN fails both comparisons, so ordinary batches skip the slower checks.
+    is_ordinary = least >= -FLOAT32_MAX and most <= FLOAT32_MAX
+    # Whether anyone has a stand-in row's values is found out later.
+    if not is_ordinary and table.has_rows:
+        _refuse_values(batch, column, variable, values)
+    present = values if is_ordinary else values[~np.isnan(values)]
+    is_whole = is_whole and np.array_equal(np.rint(present), present)
+    if is_ordinary and is_whole and max(-least, most) < len(values) // 4:
+        # Looking up a few whole numbers is quicker than searching the cuts for every row.
+        cells = variable.cells_of(np.arange(least, most + 1)).take((values - least).astype(np.intp))
+    else:
+        cells = variable.cells_of(values)
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    return Numbers(cells, is_whole, None, values[sampled], ends)
+
+
+def _refuse_values(batch: Batch, column: str, variable: Numeric, values: Floats) -> None:
+    missing, huge = np.isnan(values), np.abs(values) > FLOAT32_MAX
+    if missing.any() and not variable.takes_missing:
+        raise refuse_missing(batch.table, batch.start + int(missing.argmax()), column)
+    if huge.any() and not variable.takes_infinite:
+        raise InputError(
+            f"{batch.table.place(batch.start + int(huge.argmax()))}: column {column!r} holds "
+            f"{values[huge][0]}, which is too large for the model. Correct or remove the row."
+        )
 
 
 def refuse_missing(table: Table, row: int, column: str) -> InputError:
@@ -85,77 +140,25 @@ def refuse_missing(table: Table, row: int, column: str) -> InputError:
     )
 
 
-class _Cutter:
-    def __init__(self, column: str, variable: Numeric, *, is_continuous: bool) -> None:
-        self.column, self.variable = column, variable
-        self.zero, self.one = variable.cells_of(np.array([0.0, 1.0]))
-        self.cells: list[Ints] = []
-        self.ones: list[Bools] | None = []
-        self.whole, self.missing = not is_continuous, 0
-        self.sample: list[Floats] = []
-        self.ends: list[float] = []
-
-    def add(self, batch: Batch, sampled: Ints) -> None:
-        values = batch.numbers(self.column)
-        self.sample.append(values[sampled])
-        self.ends += [np.fmin.reduce(values), np.fmax.reduce(values)]
-        if self.ones is not None:
-            ones = values == 1
-            if np.count_nonzero(values != 0) == np.count_nonzero(ones):
-                self.ones.append(ones)
-                self.cells.append(np.where(ones, self.one, self.zero))
-                return
-            self.ones = None
-        least, most = values.min(), values.max()
-        # NaN fails both comparisons, so ordinary batches skip the slower checks.
-        is_ordinary = least >= -FLOAT32_MAX and most <= FLOAT32_MAX
-        present = values if is_ordinary else self._present(batch, values)
-        self.whole = self.whole and bool((np.rint(present) == present).all())
-        if is_ordinary and self.whole and max(-least, most) < len(values) // 4:
-            # Looking up a few whole numbers is quicker than searching the cuts for every row.
-            known = self.variable.cells_of(np.arange(least, most + 1))
-            self.cells.append(known.take((values - least).astype(np.intp)))
-        else:
-            self.cells.append(self.variable.cells_of(values))
-
-    def _present(self, batch: Batch, values: Floats) -> Floats:
-        missing, huge = np.isnan(values), np.abs(values) > FLOAT32_MAX
-        # Whether anyone has a stand-in row's values is found out later.
-        if missing.any() and not self.variable.takes_missing and batch.table.has_rows:
-            raise refuse_missing(batch.table, batch.start + int(missing.argmax()), self.column)
-        if huge.any() and not self.variable.takes_infinite and batch.table.has_rows:
-            row = int(huge.argmax())
-            raise InputError(
-                f"{batch.table.place(batch.start + row)}: column {self.column!r} holds "
-                f"{values[row]}, which is too large for the model. Correct or remove the row."
-            )
-        self.missing += int(missing.sum())
-        return values[~missing]
-
-    def finish(self) -> Numbers:
-        ones = None if self.ones is None else np.concatenate(self.ones)
-        cells, sample = np.concatenate(self.cells), np.concatenate(self.sample)
-        return Numbers(cells, self.whole, self.missing, ones, sample, np.array(self.ends))
+def _joined(parts: list[Numbers]) -> Numbers:
+    """Join a column's batches, and free them before the next column is joined."""
+    ones = [part.ones for part in parts if part.ones is not None]
+    joined = Numbers(
+        np.concatenate([part.cells for part in parts]),
+        all(part.whole for part in parts),
+        np.concatenate(ones) if len(ones) == len(parts) else None,
+        np.concatenate([part.sample for part in parts]),
+        np.concatenate([part.ends for part in parts]),
+    )
+    parts.clear()
+    return joined
 
 
-class _Coder:
-    def __init__(self, column: str) -> None:
-        self.column = column
-        self.index: dict[Value | None, int] = {}
-        self.codes: list[Ints] = []
-
-    def add(self, batch: Batch, sampled: Ints) -> None:
-        coded = batch.coded(self.column)
-        values = [None if value != value else value for value in coded.values]
-        codes = np.array([self.index.setdefault(value, len(self.index)) for value in values])
-        self.codes.append(narrow(codes, len(self.index)).take(coded.codes))
-
-    def last(self) -> Coded:
-        """The latest batch, among the values of all batches so far."""
-        return Coded(self.codes[-1], list(self.index))
-
-    def finish(self) -> Coded:
-        return Coded(np.concatenate(self.codes), list(self.index))
+def _coded(coded: Coded, index: dict[Value | None, int]) -> Ints:
+    """Give one batch's codes among the values of all batches, and add its new ones to those."""
+    values = [None if value != value else value for value in coded.values]
+    codes = np.array([index.setdefault(value, len(index)) for value in values])
+    return narrow(codes, len(index)).take(coded.codes)
 
 
 def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Floats]:
@@ -164,3 +167,11 @@ def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Floats]:
         for name, pieces in parts.items():
             pieces.append(batch.numbers(name))
     return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+
+
+def first_numbers(table: Table, column: str) -> Floats | None:
+    """Read a column's first rows as numbers. None if they hold text."""
+    try:
+        return table.head().numbers(column)
+    except InputError:
+        return None

@@ -1,7 +1,9 @@
 """How a model's inputs lie in a table, and what was guessed or noticed in finding out."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
 
 from fairverify._assumptions import Assumption, Topic
 from fairverify._ir.arrays import Bools
@@ -56,10 +58,22 @@ class UnseenValue:
     resembles: str | None
 
 
+class Note(str):
+    """Something that a report mentions."""
+
+
+class Caution(str):
+    """A note that points to a likely mistake, and is shown as a warning."""
+
+
+Finding = Note | Caution | Assumption | UnseenValue
+
+
 @dataclass
 class ReadingNotes:
+    """The findings about a model and a source, by kind."""
+
     notes: list[str] = field(default_factory=list)
-    # Notes that point to a likely mistake.
     warnings: list[str] = field(default_factory=list)
     guesses: list[Assumption] = field(default_factory=list)
     unseen: list[UnseenValue] = field(default_factory=list)
@@ -68,23 +82,25 @@ class ReadingNotes:
     # By attribute: the rows that have no value, and those together with what `--unknown` names.
     empty: dict[str, Bools] = field(default_factory=dict)
     blanks: dict[str, Bools] = field(default_factory=dict)
-    # By column of `--given`, the rows that were left out and have no value in it.
-    unmet: dict[str, Bools] = field(default_factory=dict)
-    has_rows: bool = True
 
-    def rows(self, count: int) -> str:
-        """A count for a message, unless it is one of stand-in rows."""
-        return rows_text(count) if self.has_rows else "some cases"
+    def add(self, found: Iterable[Finding]) -> None:
+        lists: dict[type, list[Any]] = {
+            Note: self.notes,
+            Caution: self.warnings,
+            Assumption: self.guesses,
+            UnseenValue: self.unseen,
+        }
+        for finding in found:
+            lists[type(finding)].append(finding)
+
+    def copy(self) -> "ReadingNotes":
+        return ReadingNotes(*map(copy, vars(self).values()))
 
     def about(self, topics: Collection[Topic]) -> list[Assumption]:
         return [guess for guess in self.guesses if guess.topic in topics]
 
-    def drop_alternatives(self) -> None:
-        """For a run under another reading, which must not start further ones."""
-        self.guesses = [replace(guess, alternatives=()) for guess in self.guesses]
-
     def doubts(self, topics: Collection[Topic]) -> list[str]:
-        return [g.doubt for g in self.about(topics) if g.doubt and not g.is_faint]
+        return [guess.doubt for guess in self.about(topics) if guess.doubt]
 
 
 def rows_text(count: int) -> str:

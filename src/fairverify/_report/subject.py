@@ -99,7 +99,6 @@ class Subject:
         warnings[:0] = findings.doubts({*topics, *FOR_RATES})
         if pooled:
             notes += _pooling_notes(dataset)
-            warnings += [g.doubt for g in findings.guesses if g.doubt and g.is_faint]
         if model.kind == "rules":
             notes.insert(0, RULES_NOTE)
         return cls(

@@ -13,8 +13,7 @@ from fairverify._analyses.population.privacy import Crowd
 from fairverify._analyses.population.writing import Writer
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import Binding
-from fairverify._binding.blocks import named_blocks
-from fairverify._binding.guess.blocks import find_blocks
+from fairverify._binding.blocks import find_blocks, named_blocks
 from fairverify._binding.outcomes import read_weights
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
@@ -107,7 +106,7 @@ class _Census(Binding):
         measures = listed.read_measures(roles.table, wanted)
         scanned = self.scan(also=[name for name in wanted if name not in measures])
         blocks = named_blocks(roles.blocks, scanned)
-        groups = list(zip(roles.requests, self.groups(scanned, blocks), strict=True))
+        groups = list(zip(roles.requests, self.groups(scanned), strict=True))
         self.weights = read_weights(roles.weight, scanned, options) if roles.weight else None
         self.crowd = self._crowd([group for _, group in groups], scanned.size)
 
@@ -138,7 +137,8 @@ class _Census(Binding):
             for name, column in columns.items()
             if set(column.values[:3]) <= {0, 1} and column.codes.max() < len(column.values)
         }
-        found = [*blocks.values(), *find_blocks(flags, options.reading.no_one_hot, self.findings)]
+        found = [*blocks.values(), *find_blocks(flags, options.reading.no_one_hot)]
+        self.findings.notes += [f"The 0/1 columns of {b.name!r} are one variable." for b in found]
         in_blocks.update(column for block in found for column in block.columns)
         taken = [*wanted, *(attribute.name for attribute in attributes)]
         others = [column for name, column in columns.items() if name not in in_blocks]

@@ -6,7 +6,7 @@ Names may suggest a guess. Only the table's values and the model's cuts bear one
 import shlex
 from collections.abc import Sequence
 
-from fairverify._assumptions import Assumption
+from fairverify._assumptions import Assumption, Topic
 from fairverify._errors import InputError
 from fairverify._sources.names import folded
 
@@ -26,8 +26,15 @@ def refuse_guesses(guesses: Sequence[Assumption], *, strict: bool) -> None:
         raise InputError("\n  ".join(["--strict allows no guess.", *lines[:_MOST_LISTED], *more]))
 
 
+def doubted(topic: Topic, what: str, advice: str, *columns: str) -> Assumption:
+    """Make an assumption that is in doubt until the table is mended or `--as-is` accepts it."""
+    settle = as_is(columns)
+    doubt = f"{advice}, or pass {settle} if the table is meant as it is."
+    return Assumption(topic, what, settle, doubt, columns=columns)
+
+
 def as_is(columns: Sequence[str]) -> str:
-    """The option for just these columns, unless they are too many to type."""
+    """Write the option for just these columns, unless they are too many to type."""
     named = ["*"] if len(columns) > _MOST_LISTED else columns
     return " ".join(f"--as-is {shlex.quote(column)}" for column in named)
 

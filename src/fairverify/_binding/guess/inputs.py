@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from fairverify._assumptions import Assumption
+from fairverify._binding.guess import is_among
+from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import Roles
-from fairverify._binding.schema import ColumnRef, ReadingNotes
+from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.model import CalledModel
-from fairverify._ir.problem import Problem
-from fairverify._options import Options
 from fairverify._sources.names import SEPARATORS, divided, words
 from fairverify._sources.tables.table import Table
 
@@ -20,22 +20,19 @@ _ID_WORDS = {"id", "idx", "key", "uid", "uuid", "rowid"}
 _CROWDED = 0.95
 
 
-def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> dict[str, ColumnRef]:
-    """The source of each model input, or an error that lists the missing ones."""
+def find_sources(inputs: Sequence[str], roles: Roles) -> dict[str, ColumnRef]:
+    """Give the source of each model input, or an error that lists the missing ones."""
     table = roles.table
     claimed = set(table.columns).intersection(inputs)
-    direct = {}
-    for name in inputs:
-        column = table.find(name)
-        if column is not None and (column == name or column not in claimed):
-            direct[name] = ColumnRef(column)
-            claimed.add(column)
-    cleaned = {name: table.find_input(name) for name in inputs if name not in direct}
-    rivals = Counter(cleaned.values())
-    for name, column in cleaned.items():
-        if column is not None and column not in claimed and rivals[column] == 1:
-            direct[name] = ColumnRef(column)
-            claimed.add(column)
+    direct = {name: ColumnRef(name) for name in inputs if name in claimed}
+    # Another case or spacing comes before a cleaned name. Neither may fit two inputs.
+    for find in (table.find, table.find_input):
+        columns = {name: find(name) for name in inputs if name not in direct}
+        rivals = Counter(columns.values())
+        for name, column in columns.items():
+            if column is not None and column not in claimed and rivals[column] == 1:
+                direct[name] = ColumnRef(column)
+                claimed.add(column)
     found = {name: direct.get(name) or _dummy(name, table, claimed) for name in inputs}
     if absent := [name for name, source in found.items() if source is None]:
         spare = [column for column in table.columns if column not in claimed]
@@ -51,20 +48,28 @@ def find_sources(inputs: Sequence[str], roles: Roles, notes: ReadingNotes) -> di
             f"The sensitive array {altered[0]!r} differs from the column of that name, which the "
             "model reads. Give the array another name, or name the column instead."
         )
-    notes.guesses += [
-        Assumption(
-            "inputs", f"The input {name!r} is the column {own.column!r}.", "renaming the column"
-        )
-        for name, own in direct.items()
-        # A library's own rewriting of spaces leaves nothing to guess.
-        if name not in (own.column, own.column.replace(" ", "_"))
-    ]
-    notes.guesses += [
-        Assumption("inputs", f"The model reads {column!r} as dummies.", f"--one-hot {column}")
-        for column in dict.fromkeys(own.column for own in sources.values() if own.level is not None)
-        if column not in roles.encoded and table.has_rows
-    ]
     return sources
+
+
+def vet_names(pairing: Pairing) -> Iterator[Assumption]:
+    """List what was guessed from names: inputs that are spelt otherwise, dummies and blocks."""
+    roles, stated = pairing.roles, pairing.options.reading
+    for option, names in (("--as-is", stated.as_is), ("--no-one-hot", stated.no_one_hot)):
+        for name in names:
+            roles.require(name, option)
+    for name, source in pairing.sources.items():
+        column = source.column
+        # A library's own rewriting of spaces leaves nothing to guess.
+        if source.level is None and name not in (column, column.replace(" ", "_")):
+            what = f"The input {name!r} is the column {column!r}."
+            yield Assumption("inputs", what, "renaming the column")
+    raw = (source.column for source in pairing.sources.values() if source.level is not None)
+    for name in dict.fromkeys(raw) if roles.table.has_rows else ():
+        if not is_among(name, list(stated.one_hot)):
+            yield Assumption("inputs", f"The model reads {name!r} as dummies.", f"--one-hot {name}")
+    for name in (block.name for block in pairing.guessed_blocks):
+        what = f"The 0/1 columns under {name!r} are one variable."
+        yield Assumption("inputs", what, f"--one-hot {name} or --no-one-hot {name}")
 
 
 def _dummy(name: str, table: Table, claimed: Collection[str]) -> ColumnRef | None:
@@ -87,10 +92,8 @@ def _dummy(name: str, table: Table, claimed: Collection[str]) -> ColumnRef | Non
     return next((option for option in reversed(options) if option.column not in claimed), None)
 
 
-def inputs_by_position(
-    count: int, roles: Roles, options: Options, notes: ReadingNotes
-) -> list[str]:
-    """Columns for a model that stores only how many inputs it has."""
+def inputs_by_position(count: int, roles: Roles) -> list[str]:
+    """Choose columns for a model that stores only how many inputs it has."""
     table = roles.table
     if not table.has_rows:
         raise InputError(
@@ -108,36 +111,35 @@ def inputs_by_position(
             f"The model has {count} unnamed features, which cannot be matched by position to "
             f"the {len(table.columns)} columns of {table.name}. Name them in order with --features."
         )
-    what = f"The model's features have no names and were taken by position: {listing(columns)}."
-    # An array has the order that the model was trained on. Named columns may be in any.
-    is_numbered = [re.sub(r"^\D*", "", name) for name in columns] == [*map(str, range(count))]
-    is_array = bool(options.reading.columns) or table.array is not None
-    is_ordered = count == 1 or is_numbered or is_array
-    doubt = f"{what} No other order can be tried, so name them with --features."
-    notes.guesses.append(Assumption("inputs", what, "--features", None if is_ordered else doubt))
-    notes.by_position = columns
     return columns
 
 
-def refuse_shifted_inputs(problem: Problem, roles: Roles, by_position: Sequence[str]) -> None:
-    """A label or an id makes one column too many, and dropping the attribute shifts the rest."""
-    kept = (*by_position, *roles.added)
-    if not by_position or all(request.column in kept for request in roles.requests):
+def vet_order(pairing: Pairing) -> Iterator[Assumption]:
+    """Doubt inputs that were taken by position, unless the columns can have only one order."""
+    roles, columns = pairing.roles, pairing.by_position
+    if not columns:
         return
-    if sign := _sign_of_shift(problem, roles, by_position):
+    # A label or an id makes one column too many, and dropping the attribute shifts the rest.
+    is_dropped = any(r.column not in (*columns, *roles.added) for r in roles.requests)
+    if is_dropped and (sign := _sign_of_shift(pairing)):
         raise InputError(
             f"The model's features have no names. Taken by position they would be "
-            f"{listing(by_position)}, {sign} Name the features in order with --features."
+            f"{listing(columns)}, {sign} Name the features in order with --features."
         )
+    what = f"The model's features have no names and were taken by position: {listing(columns)}."
+    # An array has the order that the model was trained on. Named columns may be in any.
+    is_numbered = all(re.sub(r"^\D*", "", name) == str(n) for n, name in enumerate(columns))
+    is_array = bool(pairing.options.reading.columns) or roles.table.array is not None
+    is_ordered = len(columns) == 1 or is_numbered or is_array
+    doubt = f"{what} No other order can be tried, so name them with --features."
+    yield Assumption("inputs", what, "--features", None if is_ordered else doubt)
 
 
-def _sign_of_shift(problem: Problem, roles: Roles, by_position: Sequence[str]) -> str | None:
-    table, model = roles.table, problem.model
+def _sign_of_shift(pairing: Pairing) -> str | None:
+    roles, model, by_position = pairing.roles, pairing.model, pairing.by_position
+    table, tested = roles.table, [pairing.variables[index] for index in model.tested]
     # Shifted columns seldom reach the model's cuts, so one cell holds all or most of their rows.
-    crowding = {
-        model.variables[at].name: np.bincount(problem.cells[at]).max() / problem.size
-        for at in model.tested
-    }
+    crowding = {v.variable.name: np.bincount(v.cells).max() / len(v.cells) for v in tested}
     misfits = [name for name, share in crowding.items() if share == 1]
     # A called model has no cuts to clear its columns.
     is_suspect = roles.label is None and (

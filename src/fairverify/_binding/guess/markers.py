@@ -1,21 +1,19 @@
 """Numbers that XGBoost may have been told mean "missing", which its files forget: -999, or 0."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.guess.signs import is_far, is_typed
-from fairverify._binding.scan import Numbers
+from fairverify._binding.guess.signs import far_off_values
+from fairverify._binding.pairing import Pairing
 from fairverify._errors import listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.describe import value_text
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.model import LEAF
 from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import leaves_reached
 from fairverify._models.prediction.rows import favoured
@@ -54,7 +52,7 @@ class _Input:
         return bool(self.outer_routes & {(1, 1, 0), (0, 0, 1)})
 
     def shows_a_number(self, marker: float) -> bool:
-        """A split that parts a true marker from its neighbour sends missing values with it."""
+        """Whether a split parts it from its neighbour, and sends missing values the other way."""
         return any(
             own not in (other, gap)
             for values in (self.distinct, self.distinct[::-1])
@@ -64,22 +62,16 @@ class _Input:
 
 
 def vet_markers(
-    reading: Reading,
-    samples: Sequence[NDArray[Any]],
-    read: Mapping[str, Numbers],
-    settled: Collection[str],
-) -> list[Assumption]:
-    """`samples` has each input in some rows: its numbers, or the cells of its categories."""
-    model, sides = reading.model, defaultdict(list)
-    for split in model.splits:
-        sides[split.variable].append(split.left)
-    cells, inputs = list(samples), {}
-    for index, (variable, values) in enumerate(zip(model.variables, samples, strict=True)):
-        if isinstance(variable, Numeric):
-            cells[index] = variable.cells_of(values)
-            if variable.takes_missing and index in sides and variable.name not in settled:
-                ends = read[variable.name].ends if variable.name in read else values
-                inputs[index] = _Input(variable, sides[index], values, ends)
+    pairing: Pairing, matters: Callable[[float], bool] | None = None
+) -> Iterator[Assumption]:
+    """Doubt or refute a number that looks like a marker, if decisions depend on whether it is.
+
+    `matters` says whether they do, for a model whose trees do not give its decisions.
+    """
+    reading, model = pairing.reading, pairing.reading.model
+    if not reading.forgot_missing or pairing.options.reading.missing is not None:
+        return
+    cells, inputs = _sampled(pairing)
 
     def without(marker: float) -> list[Ints]:
         blanked = list(cells)
@@ -87,31 +79,65 @@ def vet_markers(
             blanked[index] = np.where(each.values == marker, each.variable.missing, cells[index])
         return blanked
 
+    def changes_decisions(marker: float) -> bool:
+        return bool((favoured(model, cells) != favoured(model, without(marker))).any())
+
     suspects = _suspects(list(inputs.values()))
-    weights = reading.trained_weights
-    if weights is not None and _fills_better(model, weights, without(0), cells):
+    if _fills_better(reading, without(0), cells):
         suspects.setdefault(0, [e.variable.name for e in inputs.values() if 0 in e.distinct])
     for marker, names in suspects.items():
         # A live XGBoost estimator knows its marker, but not whether it was fed a sparse matrix.
-        if marker and hasattr(reading.estimator, "missing"):
+        is_known = marker and hasattr(reading.estimator, "missing")
+        if is_known or not (matters or changes_decisions)(marker):
             continue
-        if (favoured(model, cells) != favoured(model, without(marker))).any():
-            # In a few rows, any cut in a long tail looks like one that sets missing values apart.
-            has_no_tail = any(
-                set(e.distinct) == {0, 1} and e.sets_gaps_apart for e in inputs.values()
-            )
-            is_clear = marker != 0 or has_no_tail or len(cells[0]) >= _ROWS_TO_REFUSE_ZERO
-            return [replace(_guess(value_text(marker), names), is_refuted=is_clear)]
-    return []
+        text, how = value_text(marker), "" if marker else " (as in a sparse matrix)"
+        settle = f"--missing {text} or --missing nan"
+        doubt = (
+            f"In {listing(dict.fromkeys(names), 3)}, {text} may have meant a missing value in "
+            f"training{how}. The model does not say, and decisions depend on it. Pass --missing "
+            f"{text} if it did, or --missing nan if it is an ordinary number."
+        )
+        # In a few rows, any cut in a long tail looks like one that sets missing values apart.
+        has_no_tail = any(set(e.distinct) == {0, 1} and e.sets_gaps_apart for e in inputs.values())
+        is_clear = marker != 0 or has_no_tail or len(cells[0]) >= _ROWS_TO_REFUSE_ZERO
+        what = f"{text} is a number, and no missing marker."
+        yield Assumption("inputs", what, settle, doubt, is_refuted=is_clear)
+        return
 
 
-def _fills_better(
-    model: Model, weights: Floats, blanked: Sequence[Ints], given: Sequence[Ints]
-) -> bool:
+def _sampled(pairing: Pairing) -> tuple[list[Ints], dict[int, _Input]]:
+    """Give each input's cells in the sampled rows, and by index those that may have had a marker.
+
+    These are the inputs as the model was read, since each dummy can be missing on its own.
+    """
+    reading, sides, found = pairing.reading, defaultdict(list), {}
+    for split in reading.model.splits:
+        sides[split.variable].append(split.left)
+    for bound in pairing.variables:
+        found[bound.variable.name] = rows = bound.cells[pairing.scan.sampled]
+        found |= {name: 1 * (rows == cell) for cell, name in enumerate(bound.dummies) if name}
+    cells, inputs = [found[variable.name] for variable in reading.model.variables], {}
+    for index, variable in enumerate(reading.model.variables):
+        if isinstance(variable, Numeric):
+            read, name = pairing.numbers.get(variable.name), variable.name
+            values = read.sample if read else cells[index].astype(np.float64)
+            cells[index] = variable.cells_of(values)
+            is_settled = pairing.is_settled(pairing.sources[name].column)
+            is_open = index in sides and not is_settled and name not in reading.known_codes
+            if variable.takes_missing and is_open:
+                inputs[index] = _Input(
+                    variable, sides[index], values, read.ends if read else values
+                )
+    return cells, inputs
+
+
+def _fills_better(reading: Reading, blanked: Sequence[Ints], given: Sequence[Ints]) -> bool:
     """Whether the blanked rows fill the first tree's leaves much more as training did."""
-    tree, rows = model.trees[0], len(given[0])
-    trained = np.where(tree.split == LEAF, weights, 0)
-    if rows < _ROWS_TO_REFUSE_ZERO or not trained.sum():
+    model, weights, rows = reading.model, reading.trained_weights, len(given[0])
+    if weights is None or rows < _ROWS_TO_REFUSE_ZERO:
+        return False
+    tree = model.trees[0]
+    if not (trained := np.where(tree.split == LEAF, weights, 0)).any():
         return False
     new, old = (
         np.bincount(leaves_reached(model, tree, cells), minlength=len(trained)) / rows
@@ -126,7 +152,7 @@ def _fills_better(
 
 
 def _suspects(inputs: Sequence[_Input]) -> dict[float, list[str]]:
-    """Each number that looks like a marker and that no split shows to have been a number."""
+    """Find each number that looks like a marker and that no split shows to have been a number."""
     suspects: dict[float, list[str]] = defaultdict(list)
     lacks_gaps = not any(np.isnan(each.values).any() for each in inputs)
     varied = [each for each in inputs if len(each.distinct) > 1]
@@ -135,29 +161,10 @@ def _suspects(inputs: Sequence[_Input]) -> dict[float, list[str]]:
         may_be_sparse = lacks_gaps and 0 in each.distinct
         if may_be_sparse and (each.sets_gaps_apart or (1, 0, 1) in each.outer_routes):
             suspects[0].append(each.variable.name)
-        for values in (each.distinct, each.distinct[::-1]):
-            marker, count = float(values[0]), np.count_nonzero(each.values == values[0])
-            # Where most rows hold 0, it is an amount.
-            if count < _LEAST_ROWS or (not marker and 2 * count >= len(each.values)):
-                continue
-            is_sole_negative = marker < 0 <= values[1] and len(values) > 3
-            if (is_sole_negative or is_far(values[0], values[1:])) and is_typed(marker):
-                suspects[marker].append(each.variable.name)
+        for marker in far_off_values(each.values, most=1, others=3):
+            suspects[marker].append(each.variable.name)
     return {
         marker: names
         for marker, names in suspects.items()
         if not any(each.shows_a_number(marker) for each in varied)
     }
-
-
-def _guess(marker: str, names: Sequence[str]) -> Assumption:
-    names = list(dict.fromkeys(names))
-    plain, option = "--missing nan", f"--missing {marker}"
-    how = " (as in a sparse matrix)" if marker == "0" else ""
-    doubt = (
-        f"In {listing(names, 3)}, {marker} may have meant a missing value in training{how}. The "
-        f"model does not say, and decisions depend on it. Pass {option} if it did, or {plain} if "
-        "it is an ordinary number."
-    )
-    what = f"{marker} is a number, and no missing marker."
-    return Assumption("inputs", what, f"{option} or {plain}", doubt)

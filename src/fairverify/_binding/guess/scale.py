@@ -4,17 +4,22 @@ Training puts cuts between values that it saw. So cuts that part none of a colum
 another unit or coding, or else rows from a narrow part of the training range.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.guess import as_is
+from fairverify._binding.guess import doubted
+from fairverify._binding.pairing import Pairing
+from fairverify._binding.scan import Numbers
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.variables import Numeric
+from fairverify._models.readers.called_parts import library_of
+from fairverify._models.readers.pipelines import unwrapped
+from fairverify._models.readers.reading import Reading
 
 # Fewer rows or values can miss a column's cuts by chance.
 _ROWS_TO_REFUSE, _VALUES_TO_REFUSE, _ROWS_TO_DOUBT = 20, 5, 8
@@ -34,11 +39,6 @@ class _Fit:
     rows: Ints
     # Extra trees draw their cuts, so some lie anywhere between two whole numbers.
     is_drawn: bool
-
-    @property
-    def is_a_cut_flag(self) -> bool:
-        """The commonest fit, which is quick to see."""
-        return self.values[:3].tolist() == [0, 1] and bool(0 < self.cuts[0] <= self.cuts[-1] < 1)
 
     @cached_property
     def used(self) -> int:
@@ -145,19 +145,18 @@ class _Fit:
         return f"runs from {self.values[0]:g} to {self.values[-1]:g}, but the model cuts it {where}"
 
 
-def vet_scales(
-    sample: Mapping[Numeric, Floats], rows: int, hint: str = "", *, is_drawn: bool = False
-) -> list[Assumption]:
-    """`sample` holds some values of each tested input, the least and the greatest among them."""
+def vet_scales(pairing: Pairing) -> Iterator[Assumption]:
+    """Doubt or refute the scale of the columns whose values do not fit their cuts."""
+    reading, rows, numbers = pairing.reading, pairing.scan.size, pairing.numbers
     if rows < _ROWS_TO_DOUBT:
-        return []
-    fits = {
-        each.name: fit
-        for each, values in sample.items()
-        if (fit := _fit(each, values, is_drawn=is_drawn))
+        return
+    flags = {each.name for each in pairing.measures if _is_a_cut_flag(each, numbers[each.name])}
+    fits = odd = {
+        pairing.sources[variable.name].column: fit
+        for variable in pairing.measures
+        if variable.name not in flags and (fit := _fit(variable, numbers[variable.name], reading))
     }
-    odd = {name: fit for name, fit in fits.items() if not fit.is_a_cut_flag}
-    if len(odd) < len(fits) or any(fit.used and not fit.is_doubtful for fit in odd.values()):
+    if flags or any(fit.used and not fit.is_doubtful for fit in fits.values()):
         # Beside a column that fits, a near miss is put down to who is in the table.
         odd = {
             name: fit
@@ -165,28 +164,33 @@ def vet_scales(
             if not fit.may_be_a_part and (rows >= _ROWS_TO_REFUSE or fit.factor >= 10)
         }
     blind = [name for name, fit in odd.items() if fit.is_blind]
-    is_mostly_blind = 2 * len(blind) >= len(fits)
+    is_mostly_blind = 2 * len(blind) >= len(fits) + len(flags)
     refuted = [name for name, fit in odd.items() if fit.is_refuted]
-    doubted = [name for name, fit in odd.items() if fit.is_doubtful]
-    names = list(dict.fromkeys([*refuted, *doubted, *(blind if is_mostly_blind else ())]))
+    doubtful = [name for name, fit in odd.items() if fit.is_doubtful]
+    names = list(dict.fromkeys([*refuted, *doubtful, *(blind if is_mostly_blind else ())]))
     if not names:
-        return []
-    first, *others = names
-    also = f", and {listing(others, 5)} fit its cuts no better" if others else ""
-    settle = as_is(names)
-    doubt = (
-        f"The table does not seem to be on the model's scale: {first!r} {fits[first]}{also}. If "
-        "the model was trained on rescaled or recoded columns, give the whole pipeline, or the "
-        f"table as the model gets it. If it does get these values, pass {settle}.{hint}"
+        return
+    also = f", and {listing(names[1:], 5)} fit its cuts no better" if names[1:] else ""
+    order = "name the columns in order with --features, or " if pairing.by_position else ""
+    advice = (
+        f"The table does not seem to be on the model's scale: {names[0]!r} {fits[names[0]]}{also}. "
+        f"If the model was trained on other or rescaled columns, {order}give the whole pipeline "
+        "or the table as the model gets it"
     )
-    is_refuted = rows >= _ROWS_TO_REFUSE and (bool(refuted) or (is_mostly_blind and len(blind) > 1))
     what = f"The table holds {listing(names)} on the model's scale."
-    return [Assumption("inputs", what, settle, doubt, is_refuted, columns=tuple(names))]
+    is_refuted = rows >= _ROWS_TO_REFUSE and (bool(refuted) or (is_mostly_blind and len(blind) > 1))
+    yield replace(doubted("inputs", what, advice, *names), is_refuted=is_refuted)
 
 
-def _fit(variable: Numeric, values: Floats, *, is_drawn: bool) -> _Fit | None:
-    """None where the column or the cuts can show nothing."""
-    cuts = np.array(variable.cuts)
+def _is_a_cut_flag(variable: Numeric, numbers: Numbers) -> bool:
+    """Whether a column has 0 and 1, and all cuts lie between. That is common, and quick to see."""
+    is_flag = numbers.ones is not None and numbers.ends.min() < numbers.ends.max()
+    return is_flag and bool(variable.cuts) and 0 < variable.cuts[0] <= variable.cuts[-1] < 1
+
+
+def _fit(variable: Numeric, numbers: Numbers, reading: Reading) -> _Fit | None:
+    """Set an input's cuts beside its values. None where either can show nothing."""
+    cuts, values = _learnt_cuts(variable, reading), np.append(numbers.sample, numbers.ends)
     distinct, rows = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < 2 or not len(cuts):
         return None
@@ -197,7 +201,19 @@ def _fit(variable: Numeric, values: Floats, *, is_drawn: bool) -> _Fit | None:
     are_ends = len(lone) <= 2 and ((lone <= min(distinct[0], 0)) | (lone >= distinct[-1])).all()
     if not len(lone) or (are_ends and (paired.any() or np.isnan(values).any())):
         return None
-    return _Fit(lone, distinct, rows, is_drawn)
+    kind = f"{reading.model.description} {type(reading.estimator).__name__}"
+    return _Fit(lone, distinct, rows, "extra" in kind.lower())
+
+
+def _learnt_cuts(variable: Numeric, reading: Reading) -> Floats:
+    """Leave out LightGBM's cut at zero, which it always makes and a scaler moves to the mean."""
+    cuts = np.array(variable.cuts)
+    if reading.live is None or library_of(unwrapped(reading.estimator).classifier) != "lightgbm":
+        return cuts
+    feature = reading.live.features[variable.name][0]
+    below, above = (np.sign(feature.apply(ends)) for ends in (cuts, np.nextafter(cuts, np.inf)))
+    learnt: Floats = cuts[(below == above) | (np.abs(cuts) <= _NEAR_ZERO)]
+    return learnt
 
 
 def _are_whole(numbers: Floats) -> Bools:

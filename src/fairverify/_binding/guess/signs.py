@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from fairverify._ir.arrays import Floats
-from fairverify._sources.names import words
+from fairverify._ir.variables import Value
+from fairverify._sources.names import folded, words
 
 _BAD = re.compile(
     r"default\w*|den(y|ied|ial)\w*|reject\w*|declin\w*|refus\w*|risk\w*|fraud\w*|churn\w*|bad|"
@@ -42,16 +43,24 @@ def sounds_unknown(group: str) -> bool:
     return bool(_UNKNOWN.fullmatch(" ".join(words(group))) or _CODE.fullmatch(group))
 
 
-def far_off_values(values: Floats) -> list[float]:
-    """Finds repeated numbers that stand apart at the ends of a column, such as 8888 or -1."""
+def plain(value: Value) -> str:
+    """Drop what typing changes. Signs such as `+`, `-` and `<` mean something, and stay."""
+    text = folded(str(value)).strip("_.,;:!'\"")
+    return re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|_", "", text) or str(value)
+
+
+def far_off_values(values: Floats, most: int = 3, others: int = 4) -> list[float]:
+    """Find repeated numbers that stand apart at the ends of a column, such as 8888 or -1.
+
+    Codes come in families, such as -7, -8 and -9. One has at `most` so many, beside some `others`.
+    """
     distinct, rows = np.unique(values[np.isfinite(values)], return_counts=True)
     found: list[float] = []
     for ordered, counts in ((distinct, rows), (distinct[::-1], rows[::-1])):
-        # Codes come in small families, such as 7777, 8888 and 9999, or -7, -8 and -9.
-        for size in (3, 2, 1):
+        for size in range(min(most, len(distinct) - others), 0, -1):
             codes, rest = ordered[:size], ordered[size:]
-            is_repeated = (counts[:size] >= _LEAST_ROWS).all() and all(map(is_typed, codes))
-            if len(rest) > 3 and is_repeated and _stand_apart(codes, rest):
+            is_repeated = (counts[:size] >= _LEAST_ROWS).all() and all(map(_is_typed, codes))
+            if is_repeated and _stand_apart(codes, rest):
                 # Where most rows hold 0, it is an amount.
                 found += [float(code) for code in codes if code or 2 * counts[0] < rows.sum()]
                 break
@@ -59,18 +68,14 @@ def far_off_values(values: Floats) -> list[float]:
 
 
 def _stand_apart(codes: Floats, rest: Floats) -> bool:
+    """Whether they are the only negative numbers, or far from the rest, nearest first."""
     if codes.max() < 0 <= rest[0] and (len(codes) == 1 or codes.max() + 1 < rest[0]):
         return True
-    return is_far(codes[-1], rest)
+    gap = abs(rest[0] - codes[-1])
+    return bool(4 * gap >= abs(rest[-1] - rest[0]) and gap >= 3 * np.median(np.abs(np.diff(rest))))
 
 
-def is_far(number: float, rest: Floats) -> bool:
-    """Whether a number lies well apart from the others, which are in order from the nearest."""
-    steps, gap = np.abs(np.diff(rest)), abs(rest[0] - number)
-    return len(steps) > 1 and bool(gap >= max(steps.sum() / 4, 3 * np.median(steps)))
-
-
-def is_typed(number: float) -> bool:
-    """Someone chose a code, where the zero of a standardised column has many digits."""
+def _is_typed(number: float) -> bool:
+    """Whether it is short as a code is. The zero of a standardised column has many digits."""
     short = f"{number:.6g}"
     return float(number).is_integer() or number in (float(short), float(np.float32(short)))

@@ -4,38 +4,29 @@ A variable that is tied to an attribute changes with it in `individual`, and is 
 is wrongly left untied hides direct use, so anything close to a copy must be settled.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.blocks import Block
-from fairverify._binding.groups import SensitiveSpec, tied_to
+from fairverify._binding.groups import BoundAttribute, allowing, cells_seen
 from fairverify._binding.guess.recodings import (
-    encodes,
-    go_together,
     is_named_after,
-    is_one_to_one,
     marks_groups,
-    restates,
+    name_one_thing,
+    settles,
 )
-from fairverify._binding.roles import Roles
-from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Certified, ReadingNotes
+from fairverify._binding.pairing import Pairing
+from fairverify._binding.scan import Scan, scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Numeric
-from fairverify._options import ReadingOptions
-from fairverify._sources.names import folded
-
-# A copy is tied. What is near to one must be settled. A faint likeness is only pointed out.
-Likeness = Literal["copy", "near", "faint"]
+from fairverify._sources.names import folded, prefixes
+from fairverify._sources.tables.table import Coded
 
 # With fewer rows for each value, one column settles another by chance.
 _ROWS_TO_TIE, _ROWS_TO_DOUBT = 10, 4
@@ -50,165 +41,218 @@ _SEED = 0x9E3779B97F4A7C15
 _ROWS_OF_A_GROUP, _MOST_GROUPS = 250, 64
 
 
-def tie_copies(
-    attributes: Sequence[Attribute],
-    roles: Roles,
-    model: Model,
-    bound: Sequence[BoundVariable],
-    scan: Scan,
-    options: ReadingOptions,
-    certified: Certified | None,
-    notes: ReadingNotes,
-) -> tuple[list[Attribute], dict[str, tuple[str, ...]]]:
-    """The attributes with their copies tied in, and the names of each one's copies."""
-    same_as = {
-        _known(name, roles, "--same-as"): _known(attribute, roles, "--same-as")
-        for name, attribute in options.same_as.items()
-    }
-    unrelated = {_known(name, roles, "--unrelated") for name in options.unrelated}
-    if both := unrelated & same_as.keys():
-        raise InputError(f"--same-as and --unrelated both name {listing(sorted(both))}. Keep one.")
-    settled, tested, tied, ties = unrelated | same_as.keys(), set(model.tested), [], {}
-    noticed: set[int] = set()
-    for attribute, request in zip(attributes, roles.requests, strict=True):
-        judge = _Judge(attribute, request.column, scan, certified)
-        # The last attribute also answers for inputs that only several of them settle.
-        orders = [_in_order([attribute], [request], scan)] if request.edges else []
-        if attribute is attributes[-1] and len(attributes) > 1:
-            orders.append(_in_order(attributes, roles.requests, scan))
-        copies = {}
-        for index, each in enumerate(bound):
-            names = [*map(folded, _names(each))]
+class Ties:
+    """The attributes with their copies tied in, the names of those, and what that assumes."""
+
+    def __init__(self, pairing: Pairing) -> None:
+        self._pairing, stated = pairing, pairing.options.reading
+        for name in (*stated.same_as, *stated.same_as.values()):
+            pairing.roles.require(name, "--same-as")
+        for name in stated.unrelated:
+            pairing.roles.require(name, "--unrelated")
+        self._same_as = {folded(name): folded(other) for name, other in stated.same_as.items()}
+        settled = set(map(folded, stated.unrelated))
+        if both := sorted(settled.intersection(self._same_as)):
+            raise InputError(f"--same-as and --unrelated both name {listing(both)}. Keep one.")
+        settled.update(self._same_as)
+        names = [map(folded, bound.names) for bound in pairing.variables]
+        self._open = {index for index, own in enumerate(names) if settled.isdisjoint(own)}
+        # Another attribute is compared in its own right, however closely it follows.
+        read = {index for group in pairing.groups for index in group.attribute.variables}
+        self._suspects = self._open.intersection(pairing.model.tested) - read
+
+        self.attributes: list[Attribute] = []
+        self.names: dict[str, tuple[str, ...]] = {}
+        self.guesses: list[Assumption] = []
+        self._noticed: set[int] = set()
+        for group in pairing.groups:
+            attribute, copies = group.attribute, dict(self._copies(group))
+            seen = {index: cells_seen(bound, attribute) for index, bound in copies.items()}
+            self.attributes.append(allowing(attribute, seen))
+            self.names[attribute.name] = tuple(bound.variable.name for bound in copies.values())
+        for group in pairing.groups:
+            if group.request.edges:
+                self._doubt_steps([group])
+        if len(pairing.groups) > 1:
+            self._doubt_steps(pairing.groups)
+
+    def _copies(self, group: BoundAttribute) -> Iterator[tuple[int, BoundVariable]]:
+        """Find the variables that restate an attribute, and doubt those that nearly do."""
+        pairing, attribute, certified = self._pairing, group.attribute, self._pairing.certified
+        stored = certified.ties.get(attribute.name, ()) if certified else ()
+        sample = _Sample(attribute, pairing.scan)
+        for index, bound in enumerate(pairing.variables):
             if index in attribute.boxes[0]:
                 continue
-            if folded(attribute.name) in map(same_as.get, names):
-                copies[index] = each
-            elif settled.isdisjoint(names):
-                # Another attribute is compared in its own right, however closely it follows.
-                is_free = not any(index in other.boxes[0] for other in attributes)
-                by_values = is_free and index in tested
-                likeness = judge.likeness(each, by_values=by_values)
-                if likeness in ("copy", "near"):
-                    noticed.add(index)
-                elif (
-                    by_values
-                    and index not in noticed
-                    and any(_is_stepped(each.cells, rows) for rows in orders)
-                ):
-                    likeness = "near"
-                    noticed.add(index)
-                if likeness == "copy":
-                    copies[index] = each
-                if likeness:
-                    notes.guesses.append(_guess(attribute, _names(each)[0], likeness))
-        tied.append(tied_to(attribute, copies))
-        ties[attribute.name] = tuple(each.variable.name for each in copies.values())
-    return tied, ties
+            if any(self._same_as.get(folded(n)) == folded(attribute.name) for n in bound.names):
+                yield index, bound
+            elif index in self._open:
+                pair = _Pair(bound, group, pairing.scan)
+                is_copy = pair.is_recoding or bound.variable.name in stored
+                is_near = not is_copy and index in self._suspects and pair.is_near(sample)
+                is_copy = is_copy or (
+                    is_near and not certified and pair.is_one_to_one(_ROWS_TO_TIE)
+                )
+                if is_copy or is_near:
+                    self._assume(index, attribute, is_copy=is_copy)
+                if is_copy:
+                    yield index, bound
 
+    def _doubt_steps(self, groups: Sequence[BoundAttribute]) -> None:
+        """Doubt the inputs that are worked out from these attributes, as `age >= 60` is.
 
-def _in_order(attributes: Sequence[Attribute], specs: Sequence[SensitiveSpec], scan: Scan) -> Ints:
-    """The sampled rows by group and by the numbers behind any bands, and otherwise at random."""
-    numbers = [scan.numbers[s.column, s.bands].sample for s in specs if s.column and s.edges]
-    codes = [attribute.codes[scan.sampled] for attribute in attributes]
-    chance = np.random.default_rng(_SEED).random(len(scan.sampled))
-    return scan.sampled[np.lexsort([chance, *numbers, *codes])]
+        In order of group and of the numbers behind any bands, such an input changes far less from
+        one row to the next than it does in any other order.
+        """
+        scanned, chance = self._pairing.scan, np.random.default_rng(_SEED)
+        rows, requests = scanned.sampled, [group.request for group in groups]
+        keys = [scanned.numbers[r.column, r.bands].sample for r in requests if r.column and r.edges]
+        codes = [group.attribute.codes[rows] for group in groups]
+        orders = (
+            rows[np.lexsort([chance.random(len(rows)), *keys, *codes])],
+            chance.permutation(rows),
+        )
+        for index in sorted(self._suspects - self._noticed):
+            cells = self._pairing.variables[index].cells
+            near, far = (np.abs(np.diff(cells[order].astype(np.int64))) for order in orders)
+            if near.sum() <= _STEPPED * far.sum() and np.count_nonzero(far) >= 2 * _ROWS_TO_TIE:
+                self._assume(index, groups[-1].attribute, is_copy=False)
 
-
-def _is_stepped(cells: Ints, rows: Ints) -> bool:
-    """Whether neighbours differ far less than any two rows, as with `age >= 60` in order of age."""
-    shuffled = np.random.default_rng(_SEED).permutation(rows)
-    near, far = (np.abs(np.diff(cells[order].astype(np.int64))) for order in (rows, shuffled))
-    return bool(near.sum() <= _STEPPED * far.sum() and np.count_nonzero(far) >= 2 * _ROWS_TO_TIE)
-
-
-def _known(name: str, roles: Roles, option: str) -> str:
-    if name not in roles.blocks and not roles.table.under(name):
-        roles.table.require(name, option)
-    return folded(name)
+    def _assume(self, index: int, attribute: Attribute, *, is_copy: bool) -> None:
+        name = self._pairing.variables[index].names[0]
+        same, unrelated = f"--same-as {name}={attribute.name}", f"--unrelated {name}"
+        doubt = (
+            f"The model's input {name!r} looks like a recoding of {attribute.name!r}, but is "
+            f"treated as a column of its own, which would hide direct use. Pass {same} if it "
+            f"restates the attribute, or {unrelated} if it does not."
+        )
+        verb = "restates" if is_copy else "does not restate"
+        what, settle = f"The input {name!r} {verb} {attribute.name!r}.", f"{same} or {unrelated}"
+        self.guesses.append(Assumption("ties", what, settle, None if is_copy else doubt))
+        self._noticed.add(index)
 
 
 @dataclass(frozen=True)
-class _Judge:
-    attribute: Attribute
-    # The attribute's own column, unless it is a one-hot block.
-    column: str | None
-    scan: Scan
-    certified: Certified | None
+class _Pair:
+    """An input beside an attribute."""
 
-    def likeness(self, bound: BoundVariable, *, by_values: bool) -> Likeness | None:
-        attribute, certified = self.attribute, self.certified
-        values, codes = attribute.values, attribute.codes
-        is_named = any(is_named_after(n, attribute.name, values, len(codes)) for n in _names(bound))
-        if self._is_recoding(bound, is_named=is_named) or (
-            certified and bound.variable.name in certified.ties.get(attribute.name, ())
-        ):
-            return "copy"
-        if not by_values:
-            return None
-        resemblance = self._views.resemblance(bound)
-        if resemblance >= (_NEAR_IF_NAMED if is_named else _NEAR) or (
-            resemblance >= _NEAR_IF_A_CODE and _count_values(bound) <= len(values) + 1
-        ):
-            return "copy" if not certified and self._is_one_to_one(bound, _ROWS_TO_TIE) else "near"
-        is_small = len(codes) < 4 * _ROWS_TO_TIE * len(values) <= 10_000
-        if is_small and self._is_one_to_one(bound, _ROWS_TO_DOUBT):
-            return "near"
-        if marks_groups(bound.cells, codes, _ROWS_TO_DOUBT) and len(codes) >= 8 * len(values) + 20:
-            return "near"
-        return "faint" if is_named or (is_small and go_together(bound.cells, codes)) else None
+    bound: BoundVariable
+    group: BoundAttribute
+    scan: Scan
 
     @cached_property
-    def _views(self) -> "_Views":
-        return _Views(self.attribute, self.scan)
+    def is_named(self) -> bool:
+        name, values = self.group.attribute.name, self.group.attribute.values
+        return any(is_named_after(own, name, values, self.scan.size) for own in self.bound.names)
 
-    def _is_recoding(self, bound: BoundVariable, *, is_named: bool) -> bool:
-        """Whether it is named after the attribute, and the rows bear that out."""
-        name, attribute = _names(bound)[0], self.attribute
-        if self.column is not None and encodes(bound.origin, self.column, attribute.values):
+    @property
+    def is_recoding(self) -> bool:
+        """Whether it is dummies of the attribute, or is named after it and the rows agree."""
+        if self._is_dummy or not self.is_named:
+            return self._is_dummy
+        cells, groups, values, written = self._rows
+        if not (np.ptp(cells) and np.ptp(groups)):
+            return False
+        is_one_thing = name_one_thing(self.bound.names[0], self.group.attribute.name)
+        if is_one_thing and (settles(groups, cells) or settles(cells, groups)):
             return True
-        table = self.scan.table
-        return is_named and restates(table, name, bound.cells, attribute.name, attribute.codes)
+        # A cell of one row agrees with anything, and a cut inside a band with nothing.
+        effect = values.codes if _repeats(written) else cells
+        return self._gives(values, groups) or self._gives(written, effect)
 
-    def _is_one_to_one(self, bound: BoundVariable, rows_each: int) -> bool:
-        own, codes = None if isinstance(bound.origin, Block) else bound.origin, self.attribute.codes
-        return is_one_to_one(self.scan.table, own, bound.cells, self.column, codes, rows_each)
+    def is_near(self, sample: "_Sample") -> bool:
+        """Whether either of the two all but gives the other away."""
+        bound, attribute = self.bound, self.group.attribute
+        count, rows, found = len(attribute.values), self.scan.size, sample.resemblance(bound)
+        if found >= (_NEAR_IF_NAMED if self.is_named else _NEAR):
+            return True
+        values = bound.numbers.sample if bound.numbers else bound.cells
+        if found >= _NEAR_IF_A_CODE and len(np.unique(values)) <= count + 1:
+            return True
+        # A small table, or a small group, has too few rows for such rates.
+        if rows < 4 * _ROWS_TO_TIE * count <= 10_000 and self.is_one_to_one(_ROWS_TO_DOUBT):
+            return True
+        return rows >= 8 * count + 20 and marks_groups(bound.cells, attribute.codes, _ROWS_TO_DOUBT)
+
+    def is_one_to_one(self, rows_each: int) -> bool:
+        """Whether its values and the attribute's give each other, on enough rows to tell."""
+        _, groups, values, written = self._rows
+        for codes in (groups, written.codes):
+            rows = np.bincount(codes)
+            is_telling = (rows >= rows_each).sum() > 1 and rows[rows > 0].mean() >= rows_each
+            if is_telling and settles(values.codes, codes) and settles(codes, values.codes):
+                return True
+        return False
+
+    @cached_property
+    def _is_dummy(self) -> bool:
+        """Whether it is one dummy or all of the attribute's column, and stands beside that."""
+        origin, column = self.bound.origin, folded(self.group.request.column or "")
+        if isinstance(origin, Block):
+            return column in map(folded, self.bound.names)
+        levels = (folded(level) for start, level in prefixes(origin) if folded(start) == column)
+        return any(level in map(folded, self.group.attribute.values) for level in levels)
+
+    @cached_property
+    def _rows(self) -> tuple[Ints, Ints, Coded, Coded]:
+        """The rows of known group: their cells and groups, and both columns as written."""
+        origin, codes = self.bound.origin, self.group.attribute.codes
+        columns = origin if isinstance(origin, str) else None, self.group.request.column
+        known, raw = codes != UNKNOWN, scan(self.scan.table, [], filter(None, columns)).coded
+        # A one-hot block is no column, and its cells are its values.
+        values, written = (
+            Coded(raw[column].codes[known], raw[column].values)
+            if column
+            else Coded(coarse[known], range(int(coarse.max()) + 1))
+            for column, coarse in zip(columns, (self.bound.cells, codes), strict=True)
+        )
+        return self.bound.cells[known], codes[known], values, written
+
+    def _gives(self, cause: Coded, effect: Ints) -> bool:
+        """Whether a column's values settle an effect, and not just by being unique."""
+        if _repeats(cause) or not settles(cause.codes, effect):
+            return settles(cause.codes, effect)
+        numbers = np.array([*map(self.scan.table.spelling.number, cause.values)], np.float64)
+        in_order = effect[np.argsort(numbers[cause.codes], kind="stable")]
+        is_stepped = np.count_nonzero(in_order[1:] != in_order[:-1]) < len(np.unique(effect))
+        return bool(is_stepped) and not np.isnan(numbers).all()
 
 
-def _count_values(bound: BoundVariable) -> int:
-    return len(np.unique(bound.cells if bound.sample is None else bound.sample))
+def _repeats(column: Coded) -> bool:
+    return len(column.codes) >= 2 * len(column.values)
 
 
-def _names(bound: BoundVariable) -> tuple[str, ...]:
-    origin = bound.origin
-    return (origin.name, *origin.columns) if isinstance(origin, Block) else (origin,)
-
-
-class _Views:
+@dataclass(frozen=True)
+class _Sample:
     """Two looks at each variable: its cells in rows of every group, and a sample of its values."""
 
-    def __init__(self, attribute: Attribute, scan: Scan) -> None:
-        codes, count = attribute.codes, len(attribute.values)
-        self._sampled = scan.sampled[codes[scan.sampled] != UNKNOWN]
-        self._is_known = codes[scan.sampled] != UNKNOWN
-        if count > _MOST_GROUPS:
-            # Numbers are in order, so these are bands.
-            codes = np.where(codes == UNKNOWN, UNKNOWN, codes.astype(np.int64) * 8 // count)
-        members = [np.flatnonzero(codes == code) for code in range(int(codes.max()) + 1)]
+    attribute: Attribute
+    scan: Scan
+
+    @cached_property
+    def _codes(self) -> Ints:
+        """Each row's group. Very many are numbers in order, and are taken in eight bands."""
+        codes, count = self.attribute.codes, len(self.attribute.values)
+        return codes.astype(np.int64) * 8 // count if count > _MOST_GROUPS else codes
+
+    @cached_property
+    def _rows(self) -> Ints:
         chance = np.random.default_rng(0)
+        members = (np.flatnonzero(self._codes == code) for code in range(self._codes.max() + 1))
         picks = [chance.choice(rows, min(len(rows), _ROWS_OF_A_GROUP), False) for rows in members]
-        self._rows = np.concatenate(picks)
-        self._groups, self._sampled_groups = codes[self._rows], codes[self._sampled]
+        return np.concatenate(picks)
 
     def resemblance(self, bound: BoundVariable) -> float:
-        found = _separation(bound.cells[self._rows], self._groups, is_ordered=False)
-        if isinstance(bound.variable, Numeric) and bound.sample is not None:
-            values = bound.sample[self._is_known]
-            return max(found, _separation(values, self._sampled_groups, is_ordered=True))
-        return found
+        found = _separation(bound.cells[self._rows], self._codes[self._rows], is_ordered=False)
+        if bound.numbers is None:
+            return found
+        groups = self._codes[self.scan.sampled]
+        values, groups = bound.numbers.sample[groups != UNKNOWN], groups[groups != UNKNOWN]
+        return max(found, _separation(values, groups, is_ordered=True))
 
 
 def _separation(values: Floats | Ints, groups: Ints, *, is_ordered: bool) -> float:
-    """From about 0 for unrelated columns to 1 where either one gives away the other.
+    """Give about 0 for unrelated columns, and up to 1 where either one gives away the other.
 
     It is the best hit rate less false-alarm rate with which the values tell one set of groups
     from the rest. A row never votes for itself, so values that seldom repeat tell nothing.
@@ -216,8 +260,9 @@ def _separation(values: Floats | Ints, groups: Ints, *, is_ordered: bool) -> flo
     if not len(groups):
         return 0
     distinct, codes = np.unique(values, return_inverse=True)
-    counts = np.zeros((int(groups.max()) + 1, len(distinct)), np.int64)
-    np.add.at(counts, (groups, codes), 1)
+    shape = int(groups.max()) + 1, len(distinct)
+    counts = np.bincount(np.ravel_multi_index((groups, codes), shape), None, np.prod(shape))
+    counts = counts.reshape(shape)
     found = _best_rate(counts, is_ordered=is_ordered)
     # A copy may have one more code, or a gap, for those who did not say.
     mixed = (counts.sum(axis=0) - counts.max(axis=0)).argmax()
@@ -242,7 +287,7 @@ def _best_rate(counts: Ints, *, is_ordered: bool) -> float:
 
 
 def _sets_of_groups(counts: Ints) -> Ints:
-    """Rows by value in each group, in all groups up to each, and in those that share a value."""
+    """Count by value in each group, in all groups up to each, and in those that share a value."""
     sets, (groups, values) = [counts, counts.cumsum(axis=0)], counts.shape
     if groups > 2 and values <= groups:
         sets.append((counts.argmax(axis=1) == np.arange(values)[:, None]) @ counts)
@@ -250,16 +295,3 @@ def _sets_of_groups(counts: Ints) -> Ints:
     rows = inside.sum(axis=1)
     telling: Ints = inside[np.minimum(rows, counts.sum() - rows) >= _ROWS_TO_TIE]
     return telling
-
-
-def _guess(attribute: Attribute, name: str, likeness: Likeness) -> Assumption:
-    same, unrelated = f"--same-as {name}={attribute.name}", f"--unrelated {name}"
-    doubt = (
-        f"The model's input {name!r} looks like a recoding of {attribute.name!r}, but is treated "
-        f"as a column of its own, which would hide direct use. Pass {same} if it restates the "
-        f"attribute, or {unrelated} if it does not."
-    )
-    verb = "restates" if likeness == "copy" else "does not restate"
-    what = f"The input {name!r} {verb} {attribute.name!r}."
-    guess = Assumption("ties", what, f"{same} or {unrelated}", is_faint=likeness == "faint")
-    return guess if likeness == "copy" else replace(guess, doubt=doubt)

@@ -227,7 +227,7 @@ def _earned(
     report = document["report"]
     verdict, is_current = report["verdict"], document["version"] >= 3
     assumed = dataset.findings.about(FOR_POOLED_RATES if report["pooled"] else FOR_RATES)
-    standing = [each for each in assumed if each.doubt and not each.is_faint]
+    standing = [each for each in assumed if each.doubt]
     doubts = tuple(each.doubt for each in standing if each.doubt)
     if verdict == "holds" and standing:
         is_new = not is_current and all(each.topic != "ties" for each in standing)
