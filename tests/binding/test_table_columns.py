@@ -7,7 +7,7 @@ import pytest
 from fairverify import InputError
 from fairverify._binding.columns import model_columns, table_columns
 from fairverify._binding.load import load
-from fairverify._binding.space import InputSpace, fit_space
+from fairverify._binding.space import InputSpace
 from fairverify._binding.variants import first_match
 from fairverify._ir.conditions import holds
 from fairverify._ir.variables import Categorical
@@ -64,7 +64,7 @@ def test_other_columns_are_typed_by_their_values(dataset):
 def test_a_condition_picks_the_rows_that_meet_it(dataset, texts, rows):
     space = InputSpace(dataset)
     condition = read_condition(texts, space, "--where")
-    fit_space(space, condition)
+    space.fit(condition)
     assert np.flatnonzero(holds(condition, [c.values for c in space.columns])).tolist() == rows
 
 

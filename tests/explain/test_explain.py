@@ -156,7 +156,6 @@ def test_rules_over_dummies_bind_to_the_encoded_and_the_raw_table():
             report.populations["observed"].groups[0].rates["positive"].lower * women.sum()
             == favoured
         )
-    assert "job_" not in str(found)
     bounds = {
         c.get("above", c.get("at_most"))
         for r in found.model["rules"]

@@ -54,7 +54,9 @@ def test_the_terminal_gives_the_verdict_first(files):
         "VIOLATED (proved)",
         "  Changing only sex changes the decision for 1 of 3 inputs tried.",
     ]
-    assert "sex=F gets 0  sex=M gets 1" in outcome.out
+    assert {"gets 0 sex_M=0", "gets 1 sex_M=1"} <= {
+        " ".join(line.split()) for line in outcome.out.splitlines()
+    }
 
 
 def test_finding_nothing_is_undecided_even_after_trying_everything(files, tmp_path):

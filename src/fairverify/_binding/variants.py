@@ -82,7 +82,7 @@ def own_column(attribute: Attribute, request: SensitiveSpec, space: InputSpace) 
         if all(s.column == request.column and (s.level is None) != bool(inputs) for s in sources):
             return index
     if request.column is not None:
-        return space.add(space.read(request.column))
+        return space.index(request.column)
     unknown = attribute.codes == UNKNOWN
     variable = Categorical(attribute.name, attribute.values, bool(unknown.any()))
     return space.add(Column(variable, np.where(unknown, math.nan, attribute.codes)))

@@ -135,24 +135,9 @@ def _likely_values(values: Floats, cuts: Sequence[float]) -> Floats:
     return np.empty(0)
 
 
-def rule_texts(rules: Model, bound: Model, inputs: Mapping[str, Values]) -> tuple[str, ...]:
-    """Put each rule in words. `bound`, the bound forest, shows what its 0/1 inputs stand for."""
-    dummies = {
-        name: Categorical(variable.name, (level,), takes_unseen=True)
-        for variable in bound.variables
-        if isinstance(variable, Categorical)
-        for name, level in zip(variable.indicators, variable.categories, strict=False)
-    }
+def rule_texts(rules: Model, inputs: Mapping[str, Values]) -> tuple[str, ...]:
     variables = [_as_in_table(variable, inputs[variable.name]) for variable in rules.variables]
-
-    def worded(variable: Variable, cells: CellSet) -> str:
-        if isinstance(variable, Numeric) and variable.name in dummies:
-            zero, one = (cells >> c & 1 for c in variable.cells_of(np.array([0.0, 1.0])).tolist())
-            if zero != one:
-                return describe(dummies[variable.name], 1 << zero)
-        return describe(variable, cells)
-
-    texts = [worded(variables[split.variable], split.left) for split in rules.splits]
+    texts = [describe(variables[split.variable], split.left) for split in rules.splits]
     return tuple(" and ".join(texts[split] for split in chain.splits) for chain in chains(rules))
 
 

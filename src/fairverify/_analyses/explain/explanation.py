@@ -154,7 +154,7 @@ def run(model: object, data: object, options: Options) -> Explanation:
         size - rows,
         Search(rows, _share(agrees[searched]), basis),
         Subject.of(dataset),
-        rule_texts(stored, problem.model, inputs),
+        rule_texts(stored, inputs),
         None if out is None else os.fspath(out),
     )
 

@@ -16,6 +16,7 @@ from fairverify._ir.model import Model
 from fairverify._options import Options
 from fairverify._progress import progress
 
+_TYPES = {"theta": float, "phi": float, "psi": float, "k": int}
 _LEAST_PSI = 0.1
 # Parameters are rounded before use, so that those printed give the same rules again.
 _DECIMALS = 4
@@ -53,9 +54,8 @@ def tuned(
 ) -> tuple[Parameters, list[Rule]]:
     """Find the best values for the parameters that were not given, and their rules."""
     settings = options.explain
-    given = {name: getattr(settings, name) for name in ("theta", "phi", "psi", "k")}
-    free = [name for name in given if given[name] is None]
-    fixed = {n: given[n] if n == "k" else float(given[n]) for n in given if n not in free}
+    free = [name for name in _TYPES if getattr(settings, name) is None]
+    fixed = {name: _TYPES[name](getattr(settings, name)) for name in _TYPES if name not in free}
     cap = settings.max_rules if free or "max_rules" in options.given else len(leaves.nodes)
     top_gain, top_quality = float(leaves.best_gain.max()), float(leaves.quality.max())
     if top_gain < 0:
@@ -79,6 +79,7 @@ def tuned(
     def fitness(place: Floats) -> float:
         parameters, chosen = candidate(place)
         if not 0 < len(chosen) <= cap:
+            # A list that is too long still shows the way to one that fits.
             return -len(chosen) or -math.inf
         # The second term is under one row, so it only prefers the shorter of two equal lists.
         return referee.agreement(leaves.rules(chosen, parameters)) - len(chosen) / (cap + 1)

@@ -13,9 +13,7 @@ from fairverify._binding.columns import Column
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import parse_request
 from fairverify._binding.guess import is_among
-from fairverify._binding.guess.dropped import with_dropped_levels
-from fairverify._binding.guess.lookalikes import refuse_detached
-from fairverify._binding.space import InputSpace, fit_space
+from fairverify._binding.space import InputSpace
 from fairverify._binding.variants import (
     KEPT,
     UNKNOWN_GROUP,
@@ -242,8 +240,7 @@ def _within(first: Floats, second: Floats, distance: Fraction) -> Bools:
 def ask(dataset: Dataset, options: Options) -> PairQuestion:
     """Make the question from the options, with each column cut as finely as it needs."""
     asked, bound = options.individual, dataset.problem.attributes
-    variables = with_dropped_levels(dataset.problem.model.variables, asked.dropped_level)
-    space, blocks = InputSpace(dataset, variables), list(options.reading.one_hot)
+    space, blocks = InputSpace(dataset, asked.dropped_level), list(options.reading.one_hot)
     requests = [parse_request(text, space.table, blocks) for text in options.question.sensitive]
     mains = [own_column(*pair, space) for pair in zip(bound, requests, strict=True)]
     assumption = read_condition([*options.question.given, *asked.assume], space, "--assume")
@@ -267,11 +264,11 @@ def ask(dataset: Dataset, options: Options) -> PairQuestion:
             assumption = All((*assumption.parts, Not(Among(index, (), or_missing=True))))
         elif asked.no_missing:
             space.restate(index, takes_missing=False)
-    refuse_detached(space, named_columns(assumption) - sensitive)
-    fit_space(space, assumption, kept=sensitive)
+    space.fit(assumption, sensitive)
     linked = linked_columns(assumption)
     for main, request in zip(mains, requests, strict=True):
-        space.cut(main, group_cuts(space.columns[main], request, is_linked=main in linked))
+        cuts = group_cuts(space.columns[main], request, is_linked=main in linked)
+        space.columns[main] = space.columns[main].with_cuts(cuts)
     model = space.model()
     if asked.margin and model.kind not in ("ensemble", "rules"):
         raise InputError(

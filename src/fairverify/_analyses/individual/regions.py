@@ -11,6 +11,7 @@ from sympy import Rational
 
 from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._clock import Clock
+from fairverify._engines.pairs.problem import SIDES
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box, CellSet, cell_set, members
@@ -54,14 +55,14 @@ class Regions:
         """Grow a region from each witness that lies in none yet, and give the largest."""
         question, found = self._question, list[_Boxes]()
         with suppress(TimeoutError):
-            for pair in (pair for pair in witnesses if self._steps <= _MOST_STEPS):
-                low, high = (
-                    [1 << int(c[side]) for c in question.cells_of(pair.T)] for side in (0, 1)
-                )
+            for pair in witnesses:
+                if self._steps > _MOST_STEPS:
+                    break
+                cells = question.cells_of(pair.T)
+                low, high = ([1 << int(column[side]) for column in cells] for side in SIDES)
                 when = {index: low[index] | high[index] for index in question.others}
-                refused, accepted = (
-                    {i: side[i] for i in question.sensitive} for side in (low, high)
-                )
+                refused = {index: low[index] for index in question.sensitive}
+                accepted = {index: high[index] for index in question.sensitive}
                 self._boxes = when, refused, accepted
                 if not any(_covers(other[0], when) for other in found) and self._is_sure(when):
                     self._widen_all()

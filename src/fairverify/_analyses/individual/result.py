@@ -1,6 +1,5 @@
 """The result of `individual`: the verdict first, then what it covers, and the evidence."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -104,12 +103,7 @@ class Scope:
                     "the model does not test for one."
                 )
         if outside := self.rows_outside_assumptions:
-            yield (
-                f"The assumptions rule out {counted(outside, 'row')} of the table. They stay in "
-                "the population, and count as not treated differently."
-            )
-        if self.similar and question.space.table.has_rows:
-            yield "The row count, the share and the regions change only sensitive attributes."
+            yield f"The assumptions rule out {counted(outside, 'row')}, which count as not flipped."
 
 
 def _readers(question: PairQuestion, attribute: CellSettings) -> int:
@@ -268,7 +262,7 @@ class IndividualResult(SubjectResult, Gating):
             return "Inputs are the table's rows, each with every sensitive value that it holds."
         columns = defaultdict(list)
         for name, domain in self.scope.domains.items():
-            columns[re.sub(r".* known categor\w+", "the known categories", domain)].append(name)
+            columns[domain].append(name)
         parts = [
             f"{kind} in {f'{len(names):,} columns' if names[_MOST_NAMES:] else ', '.join(names)}"
             for kind, names in columns.items()

@@ -6,9 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairverify._analyses.individual.doubts import (
+    assume_complete,
+    blocks_without_zeros,
+    unproven_ties,
+)
 from fairverify._analyses.individual.flips import Flips
 from fairverify._analyses.individual.proof import Finding, decide
-from fairverify._analyses.individual.question import Pair, ask, texts_of
+from fairverify._analyses.individual.question import Pair, ask
 from fairverify._analyses.individual.regions import FlipRegion, Regions, hotspots
 from fairverify._analyses.individual.result import IndividualResult, Scope
 from fairverify._analyses.individual.shares import Share
@@ -21,8 +26,7 @@ from fairverify._analyses.individual.witness import (
 )
 from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Earned, Topic, earn
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.dropped import assume_complete, blocks_without_zeros, is_stated
-from fairverify._binding.guess.lookalikes import unproven_ties
+from fairverify._binding.guess import is_among
 from fairverify._binding.load import load
 from fairverify._clock import Clock
 from fairverify._ir.bound import Bound, ratio
@@ -37,6 +41,10 @@ _ROW_SEEDS, _MANY_TREES = 40, 30
 # ensemble for which regions are grown and a share is proved.
 _SECONDS_FOR_ROWS, _SECONDS_FOR_SHARE, _FEW_NODES = 3, 1.5, 3_000
 _SECONDS_FOR_NEARING = 1
+_WIDE_SHARE = (
+    "The independent share is not exact. --precision or --tolerance gives it and the rows the rest "
+    "of the time limit, but under --margin it is not measured."
+)
 
 
 def run(model: object, data: object, options: Options) -> IndividualResult:
@@ -111,6 +119,9 @@ class Run:
         is_interrupted = self.clock.interrupted and self.verdict == "undecided"
         scope = Scope.of(question, zeros_not_covered)
         subject = Subject.of(self.dataset, pairs=True).after(earned)
+        notes = [*scope.notes(question), *subject.notes]
+        if self.found and self.dataset.table.has_rows and not self.share.proved.is_exact:
+            notes.append(_WIDE_SHARE)
         return IndividualResult(
             earned.verdict,
             "interrupted" if is_interrupted else self.finding.basis,
@@ -123,7 +134,7 @@ class Run:
             hotspots(question, counted.flipped) if counted else [],
             scope,
             shareable,
-            replace(subject, notes=(*scope.notes(question), *self._share_notes(), *subject.notes)),
+            replace(subject, notes=tuple(notes)),
             earned.verdict != self.verdict,
         )
 
@@ -135,14 +146,11 @@ class Run:
         assumptions = findings.about(topics)
         if self.verdict != "holds" or findings.doubts(topics):
             return earn(self.verdict, assumptions, self._answer), []
-        table, options, space = self.dataset.table, self.options, question.space
-        blocks = blocks_without_zeros(question.model)
-        if unstated := [block for block in blocks if not is_stated(block, table, options)]:
-            assumptions.append(assume_complete(unstated, table, options))
-        fixed, similar = set(question.others) - set(question.similar), texts_of(options, "similar")
-        assumptions += unproven_ties(space, question.attributes, fixed, similar, options.reading)
-        earned = earn("holds", assumptions, self._answer)
-        return earned, [block.name for block in blocks if earned.doubts or block not in unstated]
+        blocks, as_is = blocks_without_zeros(question), self.options.reading.as_is
+        if unstated := {name: key for name, key in blocks.items() if not is_among(key, as_is)}:
+            assumptions.append(assume_complete(question, unstated))
+        earned = earn("holds", [*assumptions, *unproven_ties(question)], self._answer)
+        return earned, [name for name in blocks if earned.doubts or name not in unstated]
 
     def _answer(self, other: Alternative) -> Answer | None:
         """Decide under another reading. A proof covers any values that the table may hold."""
@@ -209,20 +217,3 @@ class Run:
                 seeds = [*map(rows.pair, rows.spread(_ROW_SEEDS)), *(p for p, _ in self.found)]
                 self.regions = Regions(self.question, clock.part(0.5)).around(seeds)
             self.share.measure(rows.variants, clock, is_thorough=is_thorough)
-
-    def _share_notes(self) -> Iterator[str]:
-        if self.verdict == "holds" or not self.dataset.table.has_rows:
-            return
-        if self.rows is None:
-            yield (
-                "The rows were not tried, since the sensitive attributes have so many "
-                "combinations of values. --precision asks for that, up to 100,000 of them."
-            )
-        elif self.options.individual.margin:
-            yield "Under --margin the independent share is not measured."
-        elif self.found and not (self.share.proved.is_exact or self.dataset.called):
-            yield (
-                "The share is not exact: time ran out, or its columns have too many combinations."
-                if self.wants_share
-                else "The share got little time. --precision or --tolerance asks for more."
-            )

@@ -69,11 +69,8 @@ class Share:
         self.sampled: SampledShare | None = None
 
     def measure(self, variants: Variants, clock: Clock, *, is_thorough: bool) -> None:
-        question, model, budget = (
-            self._question,
-            self._question.model,
-            self._question.options.budget,
-        )
+        question = self._question
+        model, budget = question.model, question.options.budget
         strata = _stratify(question, variants, 1 if is_thorough else _SLIGHT_EFFORT, clock)
         if strata is None:
             return
@@ -81,17 +78,14 @@ class Share:
             self._walk(strata, variants.boxes, clock)
             return
         if model.trees and is_thorough:
+            search_clock = clock.part(_FOR_THE_SEARCH) if budget.risk else clock
             with suppress(TimeoutError):
-                self._search(
-                    strata, variants.boxes, clock.part(_FOR_THE_SEARCH if budget.risk else 1)
-                )
+                self._search(strata, variants.boxes, search_clock)
         if is_thorough or len(variants.boxes) * nanoseconds_a_row(model) <= _QUICK_DRAW:
             event = _Flips(model, variants.boxes, strata)
             people = Product((*question.independent.counts, tuple(strata.weights)))
-            rest, slack = (
-                replace(budget, time_limit=clock.left),
-                rounding_slack(len(strata.weights)),
-            )
+            rest = replace(budget, time_limit=clock.left)
+            slack = rounding_slack(len(strata.weights))
             found = sample_bounds(
                 event, [people], rest, proved=[self.proved], slack=slack, aim=_AIM
             )
@@ -115,7 +109,9 @@ class Share:
             return tuple(strata.weights[chosen].sum() for chosen in (inside, sure, possible))
 
         whole = question.total ** len(question.others)
-        lower, upper = 0, (total := whole * strata.weights.sum())
+        total = whole * strata.weights.sum()
+        lower, upper = 0, total
+        # A box with its weight in the free columns, and how far the kinds have come in it.
         pending = [(support, whole, [(0, (1 << len(kinds)) - 1)], (0, 0))]
         try:
             while pending:
@@ -147,20 +143,23 @@ class Share:
             parts[*roles, *(cells[stratum] for cells in apart)].append(stratum)
         if len(parts) > _MOST_SEARCHES:
             return
+        total = strata.weights.sum()
+        weighed = [(ratio(strata.weights[part].sum(), total), part) for part in parts.values()]
+        lower = ratio(0, 1)
+        rest = upper = sum((weight for weight, _ in weighed), lower)
+        self.proved = Bound(lower, upper)
         # The lightest go first, so that time they leave over goes to those that matter most.
-        ordered = sorted(parts.values(), key=lambda members: strata.weights[members].sum())
-        weights = [ratio(strata.weights[part].sum(), strata.weights.sum()) for part in ordered]
-        self.proved = Bound(ratio(0, 1), sum(weights, ratio(0, 1)))
-        for position, (members, weight) in enumerate(zip(ordered, weights, strict=True)):
+        for position, (weight, part) in enumerate(sorted(weighed)):
             clock.check()
             if not position:
                 # A search with no time only loads the kernels, or compiles them after an install.
                 with clock.paused():
-                    self._bound(strata, members, kinds, Clock(0.0, clock))
-            time = clock.part(float(weight / sum(weights[position:])))
-            found = self._bound(strata, members, kinds, time)
-            lower, upper = self.proved.lower, self.proved.upper
-            self.proved = Bound(lower + weight * found.lower, upper - weight * (1 - found.upper))
+                    self._bound(strata, part, kinds, Clock(0.0, clock))
+            found = self._bound(strata, part, kinds, clock.part(float(weight / rest)))
+            lower += weight * found.lower
+            upper -= weight * (1 - found.upper)
+            rest -= weight
+            self.proved = Bound(lower, upper)
 
     def _bound(self, strata: _Strata, part: list[int], kinds: Sequence[Box], clock: Clock) -> Bound:
         """Bound the chance of a flip among strata that are compared across the same kinds."""
@@ -184,11 +183,10 @@ class Share:
         model, switch = _with_veto(question.model), len(counts)
         counts.append((1, 1, 0))
         itself = kinds[strata.lows[part[0]].argmax()]
+        unmoved, *free = ({**box, switch: 2} for box in (itself, *highs))
         veto = {**itself, switch: 1}
-        anyone = disagreement(
-            model, [veto, *({**box, switch: 2} for box in highs)], clock.part(0.5)
-        )
-        return (anyone - disagreement(model, [veto, {**itself, switch: 2}], clock)) & ANY_RATE
+        anyone = disagreement(model, [veto, *free], clock.part(0.5))
+        return (anyone - disagreement(model, [veto, unmoved], clock)) & ANY_RATE
 
 
 def _stratify(

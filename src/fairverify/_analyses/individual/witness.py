@@ -113,9 +113,11 @@ def _choices(question: PairQuestion, pair: Pair, aim: Floats) -> Iterator[list[_
     linked, attributes = linked_columns(question.assumption), question.attributes
     # Any other number in a cell would not be the value that names the group.
     named = {a.columns[0] for a in attributes if not a.is_banded}
-    tied = [[*attribute.columns] for attribute in attributes if attribute.columns[1:]]
+    tied = [list(attribute.columns) for attribute in attributes if len(attribute.columns) > 1]
     for index, column in enumerate(question.columns):
-        for sides in () if any(index in columns for columns in tied) else _sides(pair, index):
+        if any(index in columns for columns in tied):
+            continue
+        for sides in _sides(pair, index):
             steps = _towards(column, pair[sides[0], index], aim[index], is_linked=index in linked)
             if index in named and not column.is_continuous:
                 steps = map(column.tidy, column.cells_of(np.array([*steps])).tolist())
@@ -123,7 +125,7 @@ def _choices(question: PairQuestion, pair: Pair, aim: Floats) -> Iterator[list[_
     # Some columns can only move together.
     for columns in (sorted(linked - question.varying), *tied, *([i] for i in question.similar)):
         moving = [[side] for side in _BOTH if not alike(pair[side, columns], aim[columns]).all()]
-        yield [(sides, columns, aim[columns]) for sides in (_BOTH, *moving) if moving]
+        yield [(sides, columns, aim[columns]) for sides in (_BOTH, *moving)]
 
 
 def _sides(pair: Pair, index: int) -> tuple[list[int], ...]:
@@ -132,8 +134,7 @@ def _sides(pair: Pair, index: int) -> tuple[list[int], ...]:
 
 def _towards(column: Column, now: float, aim: float, *, is_linked: bool) -> Iterator[float]:
     """Give values on the way from one to another, the nearest to the aim first."""
-    if not alike(np.array(now), np.array(aim)):
-        yield aim
+    yield aim
     if isinstance(column.variable, Categorical) or np.isnan(aim) or now == aim:
         return
     start, stop = column.cells_of(np.array([aim, now])).tolist()
@@ -159,8 +160,7 @@ def _best_changes(question: PairQuestion, pair: Pair, choices: list[list[_Change
     is_kept = iter(question.are_witnesses(np.array([pair, *tried]))[1:])
     kept = [[change for change in changes if next(is_kept)] for changes in choices]
     firsts = [changes[0] for changes in kept if changes]
-    moves = [change for change in firsts if not alike(pair, _changed(pair, change)).all()]
-    pairs = np.array([*itertools.accumulate(moves, _changed, initial=pair)])
+    pairs = np.array([*itertools.accumulate(firsts, _changed, initial=pair)])
     last: Pair = pairs[np.flatnonzero(question.are_witnesses(pairs))[-1]]
     return last
 

@@ -23,7 +23,7 @@ from fairverify._report.witnesses import witness_facts
 from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import Verdict
 
-_CONFIDENCE, _MOST_WITNESSES, _MOST_GROUPS, _MOST_DIRECTIONS = 0.95, 3, 12, 4
+_CONFIDENCE, _MOST_WITNESSES, _MOST_GROUPS = 0.95, 3, 12
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,6 @@ class ProbeResult(SubjectResult, Gating):
             "Probe of",
             Headline(self.verdict, basis, reasons=[reason, *subject.doubts]),
             *([self._scores()] if settings.method == "random" else self._yields()),
-            _directions(self.witnesses),
             *_examples(self.witnesses, Shown.TERMINAL),
             *_examples(self._shareable, Shown.FILES),
             facts={"Method": ", ".join(method)},
@@ -170,18 +169,6 @@ class ProbeResult(SubjectResult, Gating):
 def _interval(score: Score) -> str:
     lower, upper = math.floor(score.interval.lower * 1000), math.ceil(score.interval.upper * 1000)
     return f"{lower / 1000:.3f} to {upper / 1000:.3f}"
-
-
-def _directions(witnesses: Sequence[Witness]) -> Table:
-    """Count the changes. A witness is one pair, so with many groups others exist too."""
-    changes = Counter[tuple[str, ...]]()
-    for witness in witnesses:
-        sides = zip(
-            map(value_text, witness.decisions), map(group_name, witness.groups), strict=True
-        )
-        changes[tuple(f"{group} gets {decision}" for decision, group in sorted(sides))] += 1
-    rows: list[list[int | str]] = [[times, *sides] for sides, times in changes.most_common()]
-    return Table(["Witnesses", "One side", "The other"], rows, most=_MOST_DIRECTIONS)
 
 
 def _examples(witnesses: Sequence[Witness], shown: Shown) -> Iterator[Block]:

@@ -142,17 +142,27 @@ class SymbolicSearch:
         around = [self._surrogates.neighbours(point, samples) for point in points]
         decisions = self._trials.decide(np.concatenate(around)).reshape(len(points), -1)
         for point, neighbours, decided in zip(points, around, decisions, strict=True):
-            path, axes = self._surrogates.path(neighbours, decided), self._space.axes
-            for confidence, step in directed(path, len(axes)) if rank == _EXPLAIN_HIT else ():
-                size = (abs(step.move) - (step.move > 0)) * axes[step.axis].ordered
-                kind = step.axis, (size.bit_length() + 1) // 2
-                self._push(_DIRECTED + confidence, _moved(point, step), "directed", kind)
-            tests: tuple[tuple[int, int], ...] = ()
-            for confidence, step in undirected(path, len(axes)):
-                tests += ((step.axis, int(point[step.axis]) + step.move),)
-                if self._settings.undirected and tests not in self._visited:
-                    self._visited.add(tests)
-                    self._push(_UNDIRECTED - confidence, _moved(point, step), "undirected")
+            path = self._surrogates.path(neighbours, decided)
+            if rank == _EXPLAIN_HIT:
+                self._queue_directed(point, path)
+            if self._settings.undirected:
+                self._queue_undirected(point, path)
+
+    def _queue_directed(self, point: Ints, path: Sequence[Step]) -> None:
+        axes = self._space.axes
+        for confidence, step in directed(path, len(axes)):
+            distance = abs(step.move) - (step.move > 0) if axes[step.axis].ordered else 0
+            kind = step.axis, (distance.bit_length() + 1) // 2
+            self._push(_DIRECTED + confidence, _moved(point, step), "directed", kind)
+
+    def _queue_undirected(self, point: Ints, path: Sequence[Step]) -> None:
+        tests: tuple[tuple[int, int], ...] = ()
+        for confidence, step in undirected(path, len(self._space.axes)):
+            moved = _moved(point, step)
+            tests += ((step.axis, moved[step.axis]),)
+            if tests not in self._visited:
+                self._visited.add(tests)
+                self._push(_UNDIRECTED - confidence, moved, "undirected")
 
 
 def _moved(point: Ints, step: Step) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -27,23 +28,20 @@ def find_pair(problem: PairProblem, seed: int, jobs: int | None, clock: Clock) -
     """The cells of a witness by side and variable, or None, which proves that there is none."""
     if (layout := lay_out(problem)) is None:
         return None
-    seeds = np.random.SeedSequence(seed)
-    first = _Worker(problem, layout, seeds)
+    new_worker = partial(_Worker, problem, layout, np.random.SeedSequence(seed))
+    point = _search(new_worker, jobs or cores(), clock)
+    return None if point is None else layout.cells[point[layout.axes]]
+
+
+def _search(new_worker: Callable[[], "_Worker"], jobs: int, clock: Clock) -> Array | None:
+    first = new_worker()
     with clock.paused():
         # With no budget this only loads the kernel, or compiles it after an install.
         first.climb(0)
     for _ in range(_FIRST_CLIMBS):
         clock.check()
-        if (point := first.climb(_WALKS + len(layout.forest.nodes))) is not None:
-            break
-    else:
-        point = _in_rounds(first, lambda: _Worker(problem, layout, seeds), jobs or cores(), clock)
-    return None if point is None else layout.cells[point[layout.axes]]
-
-
-def _in_rounds(
-    first: "_Worker", new_worker: Callable[[], "_Worker"], jobs: int, clock: Clock
-) -> Array | None:
+        if (point := first.climb(_WALKS + len(first.layout.forest.nodes))) is not None:
+            return point
     pairs, starts = list_pairs(first.layout, clock)
     if not np.diff(starts).all():
         return None

@@ -1,21 +1,20 @@
-"""Columns that may be one thing in two forms, where a pair of inputs would not treat them so."""
+"""What a proof assumes that the table cannot bear out, each with its other reading."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from fairverify._analyses.individual.question import PairQuestion, texts_of
 from fairverify._assumptions import Alternative, Assumption
 from fairverify._binding.columns import Column
-from fairverify._binding.guess import is_among
+from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.recodings import is_named_after, marks_groups, share_a_name
-from fairverify._binding.space import InputSpace
-from fairverify._binding.variants import CellSettings
-from fairverify._errors import InputError
+from fairverify._binding.space import lacks_zeros
+from fairverify._errors import listing
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Categorical, Numeric
-from fairverify._options import ReadingOptions
-from fairverify._sources.names import prefixes, words
+from fairverify._ir.variables import Numeric
+from fairverify._sources.names import words
 
 # With fewer rows for each value, one column settles another by chance.
 _LEAST_ROWS_EACH = 10
@@ -32,24 +31,39 @@ _GROUNDS = (
 _FILLERS = r"is|of|years?|date|status|code|group|flag|\d+"
 
 
-def unproven_ties(
-    space: InputSpace,
-    settings: Sequence[CellSettings],
-    fixed: Collection[int],
-    similar: Sequence[str],
-    stated: ReadingOptions,
-) -> Iterator[Assumption]:
-    """Which inputs a pair moves with an attribute and which it holds `fixed`, where the table is
-    too small or too narrow to bear that out. `similar` is the option as it was given."""
-    problem = space.dataset.problem
-    for moved, attribute in zip(settings, problem.attributes, strict=True):
+def blocks_without_zeros(question: PairQuestion) -> dict[str, str]:
+    """Name the tested one-hot blocks that are never all zeros, each also as `--as-is` knows it."""
+    blocks, table = {}, question.space.table
+    for block in filter(lacks_zeros, (question.model.variables[i] for i in question.model.tested)):
+        name = block.name.removesuffix("_*")
+        is_known = table.find(name) or table.under(name)
+        blocks[block.name] = name if is_known else next(filter(None, block.indicators))
+    return blocks
+
+
+def assume_complete(question: PairQuestion, blocks: dict[str, str]) -> Assumption:
+    """Assume that these blocks have no dropped level."""
+    changes = {"dropped_level": (*question.options.individual.dropped_level, *blocks)}
+    other = Alternative("an input can have none set, as after drop_first=True", changes)
+    what = f"Every input has one dummy set in {listing([*blocks])}."
+    settle = (
+        f"{as_is([*blocks.values()])} if every level has a dummy, or else --dropped-level BLOCK"
+    )
+    return Assumption("inputs", what, settle, alternatives=(other,))
+
+
+def unproven_ties(question: PairQuestion) -> Iterator[Assumption]:
+    """Doubt the inputs that a pair holds fixed, or moves with an attribute, on too few rows."""
+    problem, stated = question.space.dataset.problem, question.options.reading
+    for moved, attribute in zip(question.attributes, problem.attributes, strict=True):
         is_read = moved.columns[0] in problem.model.tested
         for index in problem.model.tested:
-            column = space.columns[index]
+            column = question.columns[index]
             if is_among(name := column.name, [attribute.name, *stated.unrelated, *stated.same_as]):
                 continue
-            if index in fixed and _may_restate(column, attribute, is_read=is_read):
-                verb, changes = "does not restate", {"similar": (*similar, f"{name}=any")}
+            if index not in question.varying and _may_restate(column, attribute, is_read=is_read):
+                similar = (*texts_of(question.options, "similar"), f"{name}=any")
+                verb, changes = "does not restate", {"similar": similar}
                 other = Alternative(f"it changes with {attribute.name!r}", changes)
             elif index in moved.columns[1:] and not _is_telling(attribute, column):
                 verb, changes = "restates", {"unrelated": (*stated.unrelated, name)}
@@ -94,23 +108,3 @@ def _are_dummies(name: str, other: str) -> bool:
 def _is_telling(attribute: Attribute, column: Column) -> bool:
     values = max(len(attribute.values), int(np.count_nonzero(np.bincount(column.cells))))
     return len(column.cells) >= _LEAST_ROWS_EACH * values
-
-
-def refuse_detached(space: InputSpace, assumed: Collection[int]) -> None:
-    """An assumption on a column of text would not bind a dummy of it that the model reads."""
-    model = space.dataset.problem.model
-    for text in (
-        space.columns[index] for index in sorted(assumed) if index >= len(model.variables)
-    ):
-        levels = text.variable.categories if isinstance(text.variable, Categorical) else ()
-        for dummy in (space.columns[index] for index in model.tested):
-            for prefix, level in prefixes(dummy.name):
-                if (
-                    prefix == text.name
-                    and level in levels
-                    and np.array_equal(dummy.values, text.cells == levels.index(level))
-                ):
-                    raise InputError(
-                        f"--assume names {text.name!r}, but the model reads its dummy instead. "
-                        f"Write the assumption on that, as in `{dummy.name}` >= 1."
-                    )
