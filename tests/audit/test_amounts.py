@@ -151,6 +151,28 @@ def test_people_left_out_and_codes_withhold_a_pass():
     assert "8888" in audit(coded, **options).to_dict()["doubts"][0]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rate, noise: rate + 0.2 + 0.1 * noise,
+        lambda rate, noise: np.exp(rate / 3),
+        lambda rate, noise: "tier " + (rate * 3).round().astype(str),
+        lambda rate, noise: (rate + 0.05 * noise).where(noise < 1.5),
+    ],
+)
+def test_a_control_that_is_the_amount_in_another_form_earns_no_pass(form, tmp_path):
+    def with_apr(table):
+        return table.assign(apr=form(table["rate"], np.random.default_rng(5).normal(size=3000)))
+
+    options, marked_up = PRICE | {"control": ["risk", "apr"], "max_gap": 0.2}, with_apr(priced(0.5))
+    report = audit(marked_up, **options)
+    assert (report.exit_code, "--as-is apr" in report.warnings[0]) == (3, True)
+    assert audit(marked_up, **options, as_is="apr").exit_code == 0
+    (tmp_path / "old.json").write_text((fair := audit(with_apr(priced()), **options)).to_json())
+    assert fair.exit_code == 0
+    assert audit(marked_up, **options, baseline=tmp_path / "old.json").exit_code in (1, 3)
+
+
 @pytest.mark.parametrize(("markup", "code"), [(0.3, 0), (0.1, 0), (0.5, 1)])
 def test_the_gate(tmp_path, markup, code):
     options = PRICE | {"control": "risk", "max_gap": 0.1}
@@ -168,9 +190,9 @@ def test_the_page_and_the_frame(tmp_path):
     files = {kind: tmp_path / f"a.{kind}" for kind in ("html", "xlsx", "junit")}
     report = audit(table, **PRICE, control="risk", min_group_size=30, **files)
     page = Page(files["html"].read_text(encoding="utf-8"))
-    assert "With controls the difference is 0.4" in page.text("verdict")
-    assert report.to_frame()["Adjusted"][0] == report.views[0].groups[0].amount.adjusted.value
-    assert "7.12" not in report.to_json() + page.text("amounts")
+    assert "g=a averages, with controls, 0.4" in page.text("verdict")
+    assert report.to_frame()["Difference"][0] == report.views[0].groups[0].amount.adjusted.value
+    assert "7.12" not in report.to_json() + page.text("adjusted-amounts")
 
 
 @pytest.mark.parametrize(("size", "spread"), [(30, 1), (30, 3), (200, 2)])

@@ -35,7 +35,7 @@ TABLE = "g,s,d,word,p,q,age\n" + "".join(
         ("--scores s --top 20", "--top takes a number from 0 to 1"),
         ("--scores s --confidence 95", "--confidence takes"),
         ("--scores s --confidence 1", "--confidence takes"),
-        ("--scores s --confidence 0.05", "such as 0.95"),
+        ("--scores s --confidence 0.05", "from 0.5 to just under 1"),
         ("--scores s --reference g=c", "'g=c' is not a group"),
         ("--scores s --reference a --reference b", "two groups of 'g'"),
         ("--scores s --reference b --given g=='\"a\"'", "'b' is not a group"),

@@ -159,7 +159,7 @@ def test_the_rows_asked_for_would_decide(hits, verdict):
 
 
 def test_a_stratum_without_rows_may_have_any_rate():
-    mix = [Rational(1, 2), Rational(1, 5), Rational(3, 10)]
+    mix = [5, 2, 3]
     whole = standardised([Proportion.counted(5000, 10000)] * 3, mix)
     partial = standardised([Proportion.counted(5000, 10000)] * 2 + [None], mix)
     assert partial.value == Bound(Rational(7, 20), Rational(13, 20))

@@ -123,6 +123,21 @@ def test_a_fair_table_says_what_was_not_shown():
     assert "does not show that every segment is sound" in said(found)
 
 
+@pytest.mark.parametrize(("hired", "code"), [(380, 3), (410, 0)])
+def test_a_table_that_the_usual_rule_flags_is_no_pass(hired, code):
+    """Against 500 of 1,000, an audit is undecided on both. Only 380 is under four fifths."""
+    frame = pd.DataFrame({"sex": [*"FM"] * 1000, "job": [*"aabb"] * 500})
+    frame["hired"] = 1 * (frame.index // 2 < np.where(frame["sex"] == "F", hired, 500))
+    assert fairverify.audit(frame, **ASKED).exit_code == 3
+    found = fairverify.segments(frame, **ASKED)
+    assert (found.exit_code, "significantly under 1" in said(found)) == (code, code == 3)
+
+
+def test_disparate_impact_holds_the_reference_to_the_limit_too():
+    options = ASKED | {"reference": "F", "metric": "disparate_impact"}
+    assert fairverify.segments(planted(), **options).segments[0].significant
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.5, 0.98])
 def test_on_the_limit_a_violation_is_rare_with_small_counts_too(rate):
     frame, rng, verdicts = staff(600), np.random.default_rng(0), []

@@ -134,10 +134,9 @@ def segments(data: object, options: Options) -> "fv.SegmentReport":
     >>> found = fairverify.segments(frame, decisions="hired", positive=1, sensitive="sex")
     >>> found.verdict, found.segments[0].where, found.segments[0].figure
     """
-    from fairverify._analyses.segments.run import analyse
-    from fairverify._binding.people import load_decided
+    from fairverify._analyses.segments.run import run
 
-    return analyse(load_decided(data, options), options)
+    return run(data, options)
 
 
 @command(

@@ -26,6 +26,11 @@ class Scores:
         values = written if written.dtype.kind == "f" else written.astype(np.float64)
         return cls(-values if lower_is_better else values, lower_is_better)
 
+    @property
+    def sign(self) -> int:
+        """The factor that turns `values` back into the scores as written."""
+        return -1 if self.lower_is_better else 1
+
     def turned(self) -> "Scores":
         """The same scores, with the other end as the good one."""
         return Scores(-self.values, not self.lower_is_better)
@@ -55,7 +60,7 @@ class Scores:
         return bins
 
     def as_written(self, value: float) -> str:
-        score = self.values.dtype.type(-value if self.lower_is_better else value)
+        score = self.values.dtype.type(self.sign * value)
         return np.format_float_positional(score, trim="-") if score else "0"
 
     def round_thresholds(self, steps: Floats) -> Iterator[str]:
@@ -100,8 +105,7 @@ class Cut:
 
 
 def at_threshold(scores: Scores, threshold: Fraction) -> Cut:
-    least = -threshold if scores.lower_is_better else threshold
-    kind = scores.values.dtype.type
+    least, kind = scores.sign * threshold, scores.values.dtype.type
     with np.errstate(over="ignore"):
         nearest = kind(float(least))
     falls_short = np.isfinite(nearest) and Fraction(str(nearest)) < least

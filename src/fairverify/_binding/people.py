@@ -53,6 +53,10 @@ class People:
         """The number of people, who outnumber the rows under `--count`."""
         return self.problem.heads(np.ones(self.problem.size, np.bool_))
 
+    @property
+    def has_amounts(self) -> bool:
+        return self.controls is not None
+
     def deciding(self, favoured: Bools) -> "People":
         return replace(self, favoured=favoured)
 

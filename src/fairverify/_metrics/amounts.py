@@ -8,31 +8,32 @@ extreme rows that a small group may have missed.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sympy import Rational
+from gmpy2 import mpq
 
 from fairverify._binding.grounds import Control
 from fairverify._binding.guess import is_among
 from fairverify._binding.people import People
 from fairverify._errors import InputError, listing
-from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.bound import Bound, rational
+from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import group_name
 from fairverify._limits import MAX_REGRESSORS
-from fairverify._metrics.confidence import Asked, Finding
+from fairverify._metrics.confidence import Figure, Floor, MetricQuestion
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
 from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.proportions import Proportion
 from fairverify._metrics.views import GroupView
-from fairverify._verdict import against_limit
 
 # An eigenvalue of the scaled normal equations that counts as 0.
 _SINGULAR = 1e-10
 # The factor by which controls may multiply the variance of a difference: an R squared of 0.9.
 _MOST_INFLATION = 10
-_SAMPLED_RESIDUALS, _RUN = 50_000, 8192
+# A control may be the amount itself if so many bins of it leave less than this of its variance.
+_BINS, _LEAST_UNEXPLAINED = 20, 0.2
+_SAMPLED_ROWS, _RUN, _MANY = 50_000, 8192, 1e9
 # An extreme row is one in 400. A normal one is so many mean deviations out, and needs no allowance.
 _RARE, _NORMAL_TAIL = 1 / 400, 3.5
 
@@ -50,6 +51,13 @@ class Levels:
     rises: Floats
     falls: Floats
 
+    @classmethod
+    def independent(cls, means: Sequence[Proportion | None]) -> "Levels":
+        """Take means whose variances allow for skew and long tails already."""
+        table = [(float(m.value), m.variance, _MANY) if m else (0, 0, 0) for m in means]
+        values, variances, sizes = np.reshape(table, (-1, 3)).T
+        return cls(values, np.diag(variances), 0 * sizes, sizes, 0 * sizes, 0 * sizes)
+
     def reach(self, first: Any, second: Any, tail: float, growth: float = 1) -> Floats:
         """How far the true `first - second` may exceed its estimate. Both index the groups."""
         from scipy.special import stdtrit
@@ -65,43 +73,22 @@ class Levels:
         reach: Floats = errors * np.sqrt(variance + unseen) + skew * (2 * errors**2 + 1) / 6
         return reach
 
-
-class AmountQuestion:
-    """How far each group's mean falls short of the reference's, or of the best of the others."""
-
-    is_floor = False
-
-    def __init__(
-        self, levels: Levels, members: Sequence[int], reference: int | None, limit: Rational
-    ) -> None:
-        self.levels, self.reference, self.limit = levels, reference, limit
+    def figure(self, groups: Sequence[int]) -> Figure:
         # A single row says nothing about its group's spread.
-        self.members = np.array([group for group in members if levels.sizes[group] > 1.01], int)
-        size = len(self.members)
-        self.pairs = math.comb(size, 2) if reference is None else max(size - 1, 0)
-
-    def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> Finding:
-        members, means = self.members, self.levels.means
-        if len(members) < 2 or self.reference not in (None, *members):
-            return Finding(None, -math.inf, math.inf, "undecided")
-        rivals = members if self.reference is None else np.array([self.reference])
-        low = high = gaps = means[rivals] - means[members, None]
-        if tail is not None:
-            low = gaps - self.levels.reach(members[:, None], rivals, tail, growth)
-            high = gaps + self.levels.reach(rivals, members[:, None], tail, growth)
-        is_self = rivals == members[:, None]
-        ends = np.array([np.where(is_self, -np.inf, end).max(axis=1) for end in (gaps, low, high)])
-        whole = ends.max(axis=1)
-        leader = means[members].argmax() if self.reference is None else is_self.argmax()
-        ends[:, leader] = 0, 0, max(ends[2, leader], 0)
-        pairs = zip(members.tolist(), ends.T, strict=True) if by_group else ()
-        return self._judged(whole, {group: self._judged(gap, {}) for group, gap in pairs})
-
-    def _judged(self, ends: Floats, groups: Mapping[int, Finding]) -> Finding:
+        members = np.array([group for group in groups if self.sizes[group] > 1.01], int)
         # Twelve digits keep the rounding of the fit from taking a gap on the limit over it.
-        value, low, high = (float(f"{end:.12g}") for end in ends)
-        verdict = against_limit(low, high, float(self.limit), is_floor=False)
-        return Finding(Bound.exactly(rational(Fraction(value))), low, high, verdict, groups)
+        places = 11 - math.floor(math.log10(np.abs(self.means[members]).max(initial=0) or 1))
+        means = np.array([round(mpq(mean), places) for mean in self.means[members]], object)
+
+        def floors(tail: float, growth: float) -> tuple[Floor, Sequence[int]]:
+            def floor(first: Any, second: Any) -> Floats:
+                one, other = members[first], members[second]
+                gaps: Floats = np.round(self.means[one] - self.means[other], places)
+                return gaps - self.reach(other, one, tail, growth)
+
+            return floor, [*range(len(members))]
+
+        return Figure(members.tolist(), means, means, floors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +100,8 @@ class AmountView(GroupView):
     restated: Mapping[int, str | None]
     # The controls that follow from the others.
     redundant: Sequence[str]
+    # Turns a level back into the column's units: -1 where lower is better.
+    sign: int
 
     @classmethod
     def of(cls, grouping: Grouping, people: People, chosen: str) -> "AmountView":
@@ -124,7 +113,8 @@ class AmountView(GroupView):
             design = _Design(grouping, people.controls)
             levels[ADJUSTED_GAP] = design.fit(people.scores.values, chosen)
         rows = np.rint(design.groups.T @ (grouping.heads * (design.weights > 0))).astype(int)
-        return cls(grouping, rows.tolist(), (), None, levels, design.restated(), design.redundant())
+        faults, sign = (design.restated(), design.redundant()), people.scores.sign
+        return cls(grouping, rows.tolist(), (), None, levels, *faults, sign)
 
     def refuse_unsound(self, as_is: Sequence[str]) -> None:
         """Stop where the compared groups' differences would mean nothing."""
@@ -148,15 +138,45 @@ class AmountView(GroupView):
         return next(iter(self.levels[name].values()))
 
     @property
+    def deciding(self) -> str:
+        return [*self.levels][-1]
+
+    def evidence(self, group: int) -> dict[str, float] | None:
+        """Give a gate the deciding difference, with higher as better, and its standard error."""
+        levels, reference = self.main(self.deciding), self.reference
+        if reference is None or self.rows[group] < 2:
+            return None
+        reach = levels.reach([group, reference], [reference, group], 0.025).max()
+        value = levels.means[group] - levels.means[reference]
+        return {"value": float(value), "error": float(reach / 1.96 * (group != reference))}
+
+    @cached_property
     def reference(self) -> int | None:
-        means = self.main([*self.levels][-1]).means
+        means = self.main(self.deciding).means
         best = max(self.compared, key=lambda group: means[group], default=None)
         return best if self.named is None else self.named
 
-    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
-        reference = self.named if name in policy.deciding else self.reference
-        estimates = self.levels[name].values()
-        return [AmountQuestion(e, self.compared, reference, policy.max_gap) for e in estimates]
+    def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
+        reference = self.named if name == self.deciding else self.reference
+        figures = (levels.figure(self.compared) for levels in self.levels[name].values())
+        return [MetricQuestion(name, [figure], reference, policy.max_gap) for figure in figures]
+
+
+def restates(control: Control, amounts: Floats) -> bool:
+    """Whether a control's levels, or bins of its numbers, all but fix the order of the amounts."""
+    rows = np.arange(0, len(amounts), len(amounts) // _SAMPLED_ROWS + 1)
+    codes = np.zeros(len(rows), int) if control.codes is None else control.codes[rows]
+    if control.numbers is not None:
+        rows = rows[codes == 0]
+        codes = _ranks(control.numbers[rows]) * _BINS // max(len(rows), 1)
+    ranks, sizes = _ranks(amounts[rows]), np.bincount(codes)
+    left = ranks - (np.bincount(codes, ranks) / np.maximum(sizes, 1))[codes]
+    freedom = len(rows) - np.count_nonzero(sizes)
+    return bool(freedom > 0 and left @ left / freedom < _LEAST_UNEXPLAINED * ranks.var())
+
+
+def _ranks(values: Floats) -> Ints:
+    return np.sort(values).searchsorted(values)
 
 
 class _Design:
@@ -217,7 +237,7 @@ class _Design:
         skews = self.groups.power(3).T @ (pulls * pulls * pulls / heads**2) / totals**3
         spreads = self.groups.T @ np.abs(pulls) / totals
         usual = spreads @ totals / totals.sum()
-        seen = residuals[weights > 0][:: len(weights) // _SAMPLED_RESIDUALS + 1]
+        seen = residuals[weights > 0][:: len(weights) // _SAMPLED_ROWS + 1]
         tails = np.abs(np.quantile(seen if len(seen) else [0], [1 - _RARE, _RARE]))
         excess = np.maximum(tails - _NORMAL_TAIL * usual, 0)
         rises, falls = 2 * excess[:, None] * np.maximum(spreads / (usual or 1), 1) / sizes

@@ -97,7 +97,7 @@ def sample_policy(people: People, options: Options) -> Policy:
     question, given = options.question, options.given
     size = _LEAST_GROUP if question.min_group_size is None else question.min_group_size
     gap = options.audit.max_gap
-    if people.controls is not None:
+    if people.has_amounts:
         names = (AMOUNT_GAP, ADJUSTED_GAP) if people.controls else (AMOUNT_GAP,)
         limit = Rational(_usual_gap(people) if gap is None else gap)
         return Policy(names, names[-1:], limit, Rational(question.min_ratio), size)

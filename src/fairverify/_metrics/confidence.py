@@ -1,32 +1,26 @@
 """Verdicts at a confidence: what a sample of people shows about those it was drawn from.
 
-Every metric compares pairs of groups. Each pair gets an interval, and the chance of error is
-shared equally among the pairs of the whole run, so that the intervals hold together. Where the
-highest group is the reference, every pair counts, since any group may truly be the highest.
+Every metric compares pairs of groups, by a ratio or a difference. Each pair gets an interval, and
+the chance of error is shared equally among the pairs of the whole run, so that the intervals hold
+together. Where the best group is the reference, every pair counts, since any may truly be the best.
+
+A `tail` is the chance that one end of an interval is wrong. With none, the sample's own values are
+taken, exactly. A `growth` asks what so many times the rows would show at the same rates.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from typing import Protocol
+from functools import cached_property, lru_cache, reduce
+from typing import Any, Protocol
 
 import numpy as np
-from sympy import Rational, S
+from gmpy2 import mpq
+from numpy.typing import NDArray
+from sympy import Rational
 
-from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.bound import (
-    Bound,
-    as_mpq,
-    complement,
-    gap,
-    larger,
-    mean,
-    quotient,
-    rational,
-    smallest_over_largest,
-    weighted_sum,
-)
+from fairverify._ir.arrays import Floats
+from fairverify._ir.bound import Bound, as_mpq, rational
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Contrast, Policy
 from fairverify._metrics.proportions import (
     Evidence,
@@ -37,48 +31,22 @@ from fairverify._metrics.proportions import (
 )
 from fairverify._verdict import Verdict, against_limit, overall
 
-_ONE = Bound.exactly(S.One)
 _MOST_GROWTH = 2.0**20
-
-
-class Asked(Protocol):
-    """One metric on one set of groups, to be answered at any chance of error."""
-
-    limit: Rational
-    # Whether the value must be at least the limit, rather than at most.
-    is_floor: bool
-    pairs: int
-
-    def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> "Finding":
-        """With no `tail`, the sample's own values are judged."""
-
-
-class Askable(Protocol):
-    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
-        """Pose one metric, once for each way in which the groups were estimated."""
-
-
-@dataclass(frozen=True)
-class View:
-    """Groups that are compared with each other. Those under `min_group_size` decide nothing."""
-
-    groups: Sequence[Sample]
-    # For `reference_ratio`. None stands for whichever group truly has the highest rate.
-    reference: int | None = None
-
-    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
-        return [MetricQuestion(name, self.groups, self.reference, policy)]
+# Floats, or GMP's fractions where no allowance is made for chance.
+Numbers = NDArray[Any]
+# The low end of some members' comparisons with others. Both are given by their places.
+Floor = Callable[[Any, Any], Numbers]
 
 
 @dataclass(frozen=True)
 class Finding:
     """A metric's value in the sample, and an interval for its true value. `high` may be inf."""
 
-    value: Bound | None
-    low: float
-    high: float
-    verdict: Verdict
-    # For a ratio, each compared group's own, by its index in the view.
+    value: Bound | None = None
+    low: float = 0
+    high: float = math.inf
+    verdict: Verdict = "undecided"
+    # For a ratio or an amount, each compared group's own, by its index in the view.
     groups: Mapping[int, "Finding"] = field(default_factory=dict)
     # Where the groups were estimated in two ways: the finding under each.
     estimates: tuple["Finding", ...] = ()
@@ -92,249 +60,235 @@ class Finding:
         return all(a.value and not b.low <= a.value.lower <= b.high for a, b in pairs)
 
 
-@dataclass(frozen=True)
-class Judgement:
-    verdict: Verdict
-    # For each view, by metric.
-    findings: Sequence[Mapping[str, Finding]]
-    _deciding: "_Family"
+@dataclass(frozen=True, eq=False)
+class Figure:
+    """A rate or a mean of each group that has the rows for it. Higher counts as better."""
+
+    members: Sequence[int]
+    lower: Numbers
+    upper: Numbers
+    # For a tail and a growth: the floor, and the places of the members that may be the best.
+    floors: Callable[[float, float], tuple[Floor, Sequence[int]]]
+    is_ratio: bool = False
+
+    def can_be_reference(self, reference: int | None) -> bool:
+        """Whether it is among the members and, for a ratio, surely above 0. None is the best."""
+        bases = self.lower if reference is None else self.lower[np.equal(self.members, reference)]
+        return bool(bases.any() if self.is_ratio else len(bases))
+
+    def in_floats(self) -> "Figure":
+        return replace(self, lower=self.lower.astype(float), upper=self.upper.astype(float))
+
+    def against(self, reference: int | None, tail: float | None, growth: float = 1) -> Numbers:
+        """Give the low ends of each member's comparison with the reference, and the high ends."""
+        floor, rivals = self._exact_floors if tail is None else self.floors(tail, growth)
+        if reference is not None:
+            rivals = [self.members.index(reference)]
+        level, everyone = int(self.is_ratio), np.arange(len(self.members))[:, None]
+        trails = np.where(everyone == rivals, level, floor(everyone, rivals)).min(axis=1)
+        leads = np.where(everyone == rivals, level, floor(rivals, everyone)).max(axis=1)
+        if reference is None:
+            trails, leads = np.minimum(trails, level), np.maximum(leads, level)
+        return np.array([trails, _quotient(np.ones_like(leads), leads) if level else -leads])
 
     @cached_property
-    def growth(self) -> float | None:
-        """If undecided: about how many times the rows would decide at the same rates, if any."""
-        return self._deciding.growth() if self.verdict == "undecided" else None
+    def _exact_floors(self) -> tuple[Floor, Sequence[int]]:
+        """A group is compared with the best of the others, so two by each end are enough."""
+        lower, upper, compare = self.lower, self.upper, _quotient if self.is_ratio else np.subtract
+        rivals = sorted({*lower.argsort()[-2:], *upper.argsort()[-2:]})
+        return lambda one, other: compare(lower[one], upper[other]), rivals
 
 
-class Compared:
-    """The groups that have enough rows for one contrast."""
-
-    def __init__(self, groups: Sequence[Sample], contrast: Contrast, least_rows: int) -> None:
-        self.scale = float(contrast.scale)
-        self.members = [
-            at
-            for at, own in enumerate(groups)
-            if all(name in own and own[name].rows >= least_rows for name in contrast.measures)
-        ]
-        parts = [[groups[at][name] for at in self.members] for name in contrast.measures]
-        if contrast.is_complement:
-            parts = [[proportion.complement() for proportion in parts[0]]]
-        self._evidence = [Evidence(each) for each in parts]
-        self.values = [each.value for each in parts[0]]
-        for others in parts[1:]:
-            self.values = [
-                total
-                for own, other in zip(self.values, others, strict=True)
-                if (total := weighted_sum([(S.One, own), (S.One, complement(other.value))]))
-            ]
-
-    def band(self, tail: float, growth: float = 1) -> IntervalBand:
-        first, *others = (each.band(tail, growth) for each in self._evidence)
-        return reduce(IntervalBand.plus, map(IntervalBand.complement, others), first)
+def _quotient(top: Numbers, bottom: Numbers) -> Numbers:
+    """Divide, taking two rates of 0 as level."""
+    with np.errstate(over="ignore"):
+        divided = top / np.where(bottom > 0, bottom, 1)
+    return np.where(bottom > 0, divided, np.where(top > 0, math.inf, 1))
 
 
-class MetricQuestion:
-    """One metric on one set of groups."""
+def _rates(groups: Sequence[Sample], contrast: Contrast, least_rows: int, is_ratio: bool) -> Figure:
+    """Make the figure that a contrast names, for the groups that have enough rows for it."""
+    members = [
+        index
+        for index, sample in enumerate(groups)
+        if all(name in sample and sample[name].rows >= least_rows for name in contrast.measures)
+    ]
+    terms = [
+        Evidence([groups[member][name] for member in members], of_misses=of_misses)
+        for name, of_misses in zip(contrast.measures, (contrast.is_complement, True), strict=False)
+    ]
+    compare, scale = least_ratio if is_ratio else least_difference, as_mpq(contrast.scale)
 
-    def __init__(
-        self, name: str, groups: Sequence[Sample], reference: int | None, policy: Policy
-    ) -> None:
-        self.limit, self.is_floor = policy.limit(name), name in RATIOS
-        # Of two contrasts, a metric takes the larger gap or the mean.
-        self._contrasts, self.takes_mean = CONTRASTS[name], name == "average_odds"
-        self.sides = [Compared(groups, each, policy.min_group_size) for each in self._contrasts]
-        self.reference = reference if name == "reference_ratio" else None
-        sizes = [len(side.members) for side in self.sides]
-        self.pairs = sum(
-            math.comb(size, 2) if self.reference is None else max(size - 1, 0) for size in sizes
-        )
-        self._ratios = self._exact_ratios() if self.is_floor else {}
-        self.value = self._least_ratio() if self.is_floor else self._gap()
+    @lru_cache(maxsize=2)
+    def floors(tail: float, growth: float) -> tuple[Floor, Sequence[int]]:
+        band = reduce(IntervalBand.plus, (term.band(tail, growth) for term in terms))
+        rivals = sorted({*_leaders(band.most, band.high), *_leaders(band.least, band.low)})
+        return lambda one, other: float(scale) * compare(band.take(one), band.take(other)), rivals
 
-    def finding(self, tail: float | None, growth: float = 1, *, by_group: bool = True) -> Finding:
-        """With no `tail`, the sample's own values are judged, exactly."""
-        if self.value is None:
-            return self._judged(None, None)
-        if tail is None:
-            groups = {at: self._judged(value, None) for at, value in self._ratios.items()}
-            return replace(self._judged(self.value, None), groups=groups)
-        if not self.is_floor:
-            return self._judged(self.value, self._gap_ends(tail, growth))
-        lows, highs = self._ratio_ends(tail, growth)
-        others = np.array(self.sides[0].members) != self.reference
-        whole = self._judged(self.value, (lows[others].min(), highs[others].min()))
-        if not by_group:
-            return whole
-        ends = zip(self._ratios.items(), zip(lows, highs, strict=True), strict=True)
-        return replace(whole, groups={at: self._judged(value, own) for (at, value), own in ends})
-
-    def _judged(self, value: Bound | None, ends: tuple[float, float] | None) -> Finding:
-        if value is None:
-            return Finding(None, 0, math.inf, "undecided")
-        low, high = (value.lower, value.upper) if ends is None else map(float, ends)
-        limit = self.limit if ends is None else float(self.limit)
-        verdict = against_limit(low, high, limit, is_floor=self.is_floor)
-        return Finding(value, float(low), float(high), verdict)
-
-    def _exact_ratios(self) -> dict[int, Bound | None]:
-        (side,) = self.sides
-        values = dict(zip(side.members, side.values, strict=True))
-        if len(values) < 2:
-            return {}
-        if self.reference is not None:
-            base = values.get(self.reference)
-            ratios = {at: quotient(value, base) for at, value in values.items()}
-            return ratios | {self.reference: _ONE} if base and base.lower else {}
-        # A group is compared with the highest of the others, so two leaders are enough.
-        leaders = {
-            group
-            for end in ("lower", "upper")
-            for group in sorted(values, key=lambda g: as_mpq(getattr(values[g], end)))[-2:]
-        }
-        if not any(values[at].lower for at in leaders):
-            return {}
-        return {
-            at: _to_highest(own, [values[other] for other in leaders if other != at])
-            for at, own in values.items()
-        }
-
-    def _least_ratio(self) -> Bound | None:
-        if self.reference is None:
-            return smallest_over_largest(self.sides[0].values)
-        others = [value for at, value in self._ratios.items() if value and at != self.reference]
-        if not others:
-            return None
-        return Bound(min(each.lower for each in others), min(each.upper for each in others))
-
-    def _gap(self) -> Bound | None:
-        gaps = [
-            weighted_sum([(contrast.scale, gap(side.values))])
-            for contrast, side in zip(self._contrasts, self.sides, strict=True)
-        ]
-        return mean(gaps) if self.takes_mean else reduce(larger, gaps)
-
-    def _ratio_ends(self, tail: float, growth: float) -> tuple[Floats, Floats]:
-        (side,) = self.sides
-        band = side.band(tail, growth)
-        if self.reference is None:
-            lows, inverses = (np.minimum(_least(least_ratio, band), 1), _most(least_ratio, band))
-            return lows, 1 / np.maximum(inverses, 1)
-        own = side.members.index(self.reference)
-        base = band.take([own])
-        with np.errstate(divide="ignore", over="ignore"):
-            lows, highs = least_ratio(band, base), 1 / least_ratio(base, band)
-        lows[own] = highs[own] = 1
-        return lows, highs
-
-    def _gap_ends(self, tail: float, growth: float) -> tuple[float, float]:
-        lows, highs = [], []
-        for side in self.sides:
-            band = side.band(tail, growth)
-            lows.append(max(_most(least_difference, band).max(), 0) * side.scale)
-            highs.append(-_least(least_difference, band).min() * side.scale)
-        combine = np.mean if self.takes_mean else np.max
-        return float(combine(lows)), float(combine(highs))
+    lower, upper = np.sum([term.exact for term in terms], axis=0) * scale
+    return Figure(members, lower, upper, floors, is_ratio)
 
 
-def _to_highest(rate: Bound, others: Sequence[Bound]) -> Bound:
-    low, high = as_mpq(rate.lower), as_mpq(rate.upper)
-    surely, maybe = max(as_mpq(o.lower) for o in others), max(as_mpq(o.upper) for o in others)
-    pairs = (low, maybe), (high, surely)
-    return Bound(*(rational(top / bottom) if top < bottom else S.One for top, bottom in pairs))
-
-
-Floor = Callable[[IntervalBand, IntervalBand], Floats]
-
-
-def _least(floor: Floor, band: IntervalBand) -> Floats:
-    """For each group, the least low end of its comparisons with the others."""
-    rivals = _leaders(band.most, band.high)
-    ends = floor(band.take(np.s_[:, None]), band.take(rivals))
-    ends[rivals, np.arange(len(rivals))] = np.inf
-    least: Floats = ends.min(axis=1)
-    return least
-
-
-def _most(floor: Floor, band: IntervalBand) -> Floats:
-    """For each group, the greatest low end of the others' comparisons with it."""
-    rivals = _leaders(band.least, band.low)
-    ends = floor(band.take(rivals), band.take(np.s_[:, None]))
-    ends[rivals, np.arange(len(rivals))] = -np.inf
-    most: Floats = ends.max(axis=1)
-    return most
-
-
-def _leaders(values: Floats, ends: Floats) -> Ints:
-    """The groups that two others do not match in both. No other can give an extreme comparison."""
+def _leaders(values: Floats, ends: Floats) -> list[int]:
+    """List the groups that two others do not match in both. No other gives an extreme pair."""
     kept, best = [], [-math.inf, -math.inf]
-    for at in np.lexsort((-ends, -values)).tolist():
-        if ends[at] > best[0]:
-            kept.append(at)
-            best = sorted([best[1], ends[at]])
-    return np.array(kept)
+    for place in np.lexsort((-ends, -values)).tolist():
+        if ends[place] > best[0]:
+            kept.append(place)
+            best = sorted([best[1], ends[place]])
+    return kept
 
 
-def judge(views: Sequence[Askable], policy: Policy, confidence: float) -> Judgement:
-    """Every metric that the policy reports, in every view. A confidence of 0 judges the values.
+@dataclass(frozen=True, eq=False)
+class MetricQuestion:
+    """One metric on one set of groups: the least ratio, or the widest gap, against a limit."""
 
-    The deciding metrics share one chance of error. Each other metric has its own.
-    """
-    findings: list[dict[str, Finding]] = [{} for _ in views]
-    others = [(name,) for name in policy.reported if name not in policy.deciding]
-    families = [_Family(names, views, policy, confidence) for names in (policy.deciding, *others)]
-    for family in families:
-        for (at, name), finding in family.findings.items():
-            findings[at][name] = finding
-    verdict = overall(own[name].verdict for own in findings for name in policy.deciding)
-    return Judgement(verdict, findings, families[0])
+    name: str
+    figures: Sequence[Figure]
+    # None stands for whichever group is truly the best.
+    reference: int | None
+    limit: Rational
+
+    @property
+    def pairs(self) -> int:
+        sizes = (len(figure.members) for figure in self.figures)
+        return sum(math.comb(n, 2) if self.reference is None else max(n - 1, 0) for n in sizes)
+
+    @cached_property
+    def is_defined(self) -> bool:
+        return all(len(f.members) > 1 and f.can_be_reference(self.reference) for f in self.figures)
+
+    def verdict(self, tail: float | None, growth: float) -> Verdict:
+        return self._judged(*self._ends(tail, growth)[:, 0]) if self.is_defined else "undecided"
+
+    def finding(self, tail: float | None, *, is_known_to_hold: bool = False) -> Finding:
+        """Answer the question. Where it is known to hold, intervals are cut off at the limit."""
+        if not self.is_defined:
+            return Finding()
+        values = self._ends(None)
+        ends = values if tail is None else self._ends(tail)
+        if is_known_to_hold:
+            ends = (np.maximum if self.name in RATIOS else np.minimum)(ends, float(self.limit))
+
+        def found(column: int, groups: Mapping[int, Finding]) -> Finding:
+            value, (low, high) = (rational(mpq(end)) for end in values[:, column]), ends[:, column]
+            return Finding(Bound(*value), float(low), float(high), self._judged(low, high), groups)
+
+        is_by_group = self.name in RATIOS or self.name not in CONTRASTS
+        members = enumerate(self.figures[0].members if is_by_group else (), 1)
+        return found(0, {group: found(column, {}) for column, group in members})
+
+    def _ends(self, tail: float | None, growth: float = 1) -> Numbers:
+        """Give the low and the high ends: the metric's, and then each group's on one figure."""
+        by_figure = [figure.against(self.reference, tail, growth) for figure in self.figures]
+        worst = [
+            ends[:, np.array(figure.members) != self.reference].min(axis=1)
+            for figure, ends in zip(self.figures, by_figure, strict=True)
+        ]
+        whole = np.sum(worst, axis=0) / 2 if self.name == "average_odds" else np.min(worst, axis=0)
+        table = np.column_stack([whole, by_figure[0]])
+        # A gap is a difference turned round.
+        return table if self.name in RATIOS else 0 - table[::-1]
+
+    def _judged(self, low: Any, high: Any) -> Verdict:
+        limit = float(self.limit) if isinstance(low, np.floating) else as_mpq(self.limit)
+        return against_limit(low, high, limit, is_floor=self.name in RATIOS)
 
 
-class _Family:
-    """Questions whose answers are right together, at the confidence."""
+class Askable(Protocol):
+    def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
+        """Pose one metric, once for each way in which the groups were estimated."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Groups whose rates are compared. Those under `min_group_size` decide nothing."""
+
+    groups: Sequence[Sample]
+    # It counts only for `reference_ratio`.
+    reference: int | None = None
+
+    def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
+        least = policy.min_group_size
+        reference = self.reference if name == "reference_ratio" else None
+        figures = [_rates(self.groups, kind, least, name in RATIOS) for kind in CONTRASTS[name]]
+        return [MetricQuestion(name, figures, reference, policy.limit(name))]
+
+
+class Judgement:
+    """Some metrics in every view, whose findings are right together at the confidence."""
 
     def __init__(
         self, names: Sequence[str], views: Sequence[Askable], policy: Policy, confidence: float
     ) -> None:
-        self._asked = {
-            (index, name): view.questions(name, policy)
-            for index, view in enumerate(views)
-            for name in names
-        }
-        pairs = sum(max(question.pairs for question in ways) for ways in self._asked.values())
+        by_view = [{name: view.questions(name, policy) for name in names} for view in views]
+        self._asked = [ways for by_name in by_view for ways in by_name.values()]
+        pairs = sum(max(question.pairs for question in ways) for ways in self._asked)
         self._alone = (1 - confidence) / 2 if confidence else None
         self._shared = self._alone and self._alone / max(pairs, 1)
-
-    @cached_property
-    def findings(self) -> dict[tuple[int, str], Finding]:
         all_pass = self._all_pass(1)
 
-        def answer(question: Asked) -> Finding:
-            finding = question.finding(self._shared)
-            return _within_limit(finding, question) if all_pass else finding
+        def answer(ways: Sequence[MetricQuestion]) -> Finding:
+            return _agreed([way.finding(self._shared, is_known_to_hold=all_pass) for way in ways])
 
-        return {key: _agreed([*map(answer, ways)]) for key, ways in self._asked.items()}
+        # For each view, by metric.
+        self.findings = [{name: answer(asked[name]) for name in names} for asked in by_view]
+        everywhere = [finding for by_name in self.findings for finding in by_name.values()]
+        self.verdict = overall(finding.verdict for finding in everywhere)
+        self.is_disputed = any(finding.is_disputed for finding in everywhere)
+
+    @cached_property
+    def growth(self) -> float | None:
+        """If undecided: about how many times the rows would decide at the same rates, if any."""
+        if self.verdict != "undecided" or self.is_disputed:
+            return None
+        shared = self._shared
+        failing = [ways for ways in self._asked if _all_are("violated", ways, shared, _MOST_GROWTH)]
+
+        def any_fails(growth: float) -> bool:
+            return any(_all_are("violated", ways, shared, growth) for ways in failing)
+
+        return least_growth(any_fails if failing else self._all_pass, _MOST_GROWTH, 1.005)
 
     def _all_pass(self, growth: float) -> bool:
         """That all pairs pass is wrong only if the truly worst one passes, so it shares no risk."""
-        every = (question for ways in self._asked.values() for question in ways)
+        every = (question for ways in self._asked for question in ways)
         return self._alone is not None and _all_are("holds", every, self._alone, growth)
 
-    def growth(self) -> float | None:
-        def fails(growth: float, asked: Iterable[Sequence[Asked]]) -> Iterator[Sequence[Asked]]:
-            return (ways for ways in asked if _all_are("violated", ways, self._shared, growth))
 
-        if any(finding.is_disputed for finding in self.findings.values()):
-            return None
-        if not (failing := [*fails(_MOST_GROWTH, self._asked.values())]):
-            return least_growth(self._all_pass, _MOST_GROWTH, 1.005)
-        return least_growth(lambda growth: any(fails(growth, failing)), _MOST_GROWTH, 1.005)
+def judge(views: Sequence[Askable], policy: Policy, confidence: float) -> Judgement:
+    """Judge the deciding metrics, which share one chance of error, and add the policy's others."""
+    judgement = Judgement(policy.deciding, views, policy, confidence)
+    for name in (name for name in policy.reported if name not in policy.deciding):
+        alone = Judgement([name], views, policy, confidence)
+        for findings, more in zip(judgement.findings, alone.findings, strict=True):
+            findings.update(more)
+    return judgement
 
 
-def _all_are(verdict: Verdict, asked: Iterable[Asked], tail: float | None, growth: float) -> bool:
-    return all(each.finding(tail, growth, by_group=False).verdict == verdict for each in asked)
+def _all_are(
+    verdict: Verdict, asked: Iterable[MetricQuestion], tail: float | None, growth: float
+) -> bool:
+    return all(question.verdict(tail, growth) == verdict for question in asked)
+
+
+def _agreed(estimates: Sequence[Finding]) -> Finding:
+    """Take the first one's value, with an interval and a verdict that stand under all."""
+    first, *others = estimates
+    if not others:
+        return first
+    return Finding(
+        first.value,
+        min(found.low for found in estimates),
+        max(found.high for found in estimates),
+        first.verdict if all(found.verdict == first.verdict for found in others) else "undecided",
+        {g: _agreed([found.groups.get(g, Finding()) for found in estimates]) for g in first.groups},
+        tuple(estimates),
+    )
 
 
 def least_growth(suffices: Callable[[float], bool], most: float, within: float) -> float | None:
-    """How many times the rows would suffice, to `within` a factor. None if `most` would not."""
+    """Find how many times the rows would suffice, to `within` a factor. None if `most` won't."""
     if not suffices(most):
         return None
     few, enough = 1.0, most
@@ -344,32 +298,8 @@ def least_growth(suffices: Callable[[float], bool], most: float, within: float) 
     return enough
 
 
-def _within_limit(finding: Finding, question: Asked) -> Finding:
-    limit = float(question.limit)
-    groups = {at: _within_limit(each, question) for at, each in finding.groups.items()}
-    if question.is_floor:
-        return replace(finding, low=max(finding.low, limit), verdict="holds", groups=groups)
-    return replace(finding, high=min(finding.high, limit), verdict="holds")
-
-
-def _agreed(estimates: Sequence[Finding]) -> Finding:
-    """The first one's value, with an interval and a verdict that stand under all."""
-    first, *others = estimates
-    if not others:
-        return first
-    unknown = Finding(None, 0, math.inf, "undecided")
-    return Finding(
-        first.value,
-        min(each.low for each in estimates),
-        max(each.high for each in estimates),
-        first.verdict if all(each.verdict == first.verdict for each in others) else "undecided",
-        {at: _agreed([each.groups.get(at, unknown) for each in estimates]) for at in first.groups},
-        tuple(estimates),
-    )
-
-
 def more_rows(rows: int, growth: float) -> int:
-    """The rows to add, rounded up to two digits since it is a rough figure."""
+    """Count the rows to add, rounded up to two digits since it is a rough figure."""
     needed = max(math.ceil(rows * (growth - 1)), 1)
     step = int(10 ** max(len(str(needed)) - 2, 0))
     return -(-needed // step) * step

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fairverify._binding.cuts import Scores
-from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._metrics.grouping import Grouping
 
 _CALIBRATION_BANDS = 10
@@ -48,57 +49,50 @@ class CalibrationBand:
     favourable: float
 
 
-@dataclass(frozen=True)
 class ScoreFigures:
-    # Of the scores with higher as more favourable.
-    mean: float
-    variance: float
-    size: float
-    auc: float | None
-    calibration: Sequence[CalibrationBand]
+    """One group's scores, with higher as more favourable. The rows are in order of score."""
 
-    def smd(self, base: "ScoreFigures") -> float | None:
-        """The difference in mean score over the two groups' pooled standard deviation."""
-        squares = self.variance * self.size + base.variance * base.size
-        freedom = self.size + base.size - 2
-        if not squares or freedom <= 0:
+    def __init__(self, values: Floats, weights: Floats, heads: Floats) -> None:
+        total = weights.sum()
+        self.mean = float(values @ weights / total)
+        spread = np.square(values - np.float64(self.mean), dtype=np.float64) @ weights / total
+        # Rounding in the mean must not make equal scores look spread.
+        self.variance = float(spread) if values[0] != values[-1] else 0.0
+        self.size = float(total**2 / (weights @ (weights / heads)))
+        self.auc: float | None = None
+        self.calibration: list[CalibrationBand] = []
+
+    def smd(self, base: "ScoreFigures | None") -> float | None:
+        """Give the difference in mean score over the two groups' pooled standard deviation."""
+        if base is None or (freedom := self.size + base.size - 2) <= 0:
             return None
-        return (self.mean - base.mean) / math.sqrt(squares / freedom)
+        squares = self.variance * self.size + base.variance * base.size
+        return (self.mean - base.mean) / math.sqrt(squares / freedom) if squares else None
 
 
 class ScoreReader:
     def __init__(self, scores: Scores, labels: Ints | None) -> None:
         self.scores, self.labels = scores, None if labels is None else labels[scores.order]
 
-    def by_group(self, grouping: Grouping) -> list[ScoreFigures | None]:
-        order, is_counted = self.scores.order, grouping.problem.is_counted
-        heads = grouping.heads[order] if is_counted else grouping.heads
-        return [
-            self._of(rows, weights, heads[rows] if is_counted else heads[: len(rows)])
-            for rows, weights in grouping.members(order)
-        ]
+    def by_group(self, grouping: Grouping) -> dict[int, ScoreFigures]:
+        """Leave out the groups of too few people."""
+        order, is_counted, found = self.scores.order, grouping.problem.is_counted, {}
+        for group, (places, weights) in enumerate(grouping.members(order)):
+            heads = grouping.heads[order[places] if is_counted else slice(len(places))]
+            columns = _where(weights > 0, places, weights, heads)
+            if columns[2].sum() >= LEAST_SHOWN:
+                found[group] = self._of(*columns)
+        return found
 
-    def _of(self, places: Ints, weights: Floats, heads: Floats) -> ScoreFigures | None:
-        """For some rising places in the order of the scores."""
-        if not weights.all():
-            places, heads, weights = places[weights > 0], heads[weights > 0], weights[weights > 0]
-        if heads.sum() < LEAST_SHOWN:
-            return None
-        weights = weights / weights.max()
-        values, total = self.scores.ordered[places], weights.sum()
-        mean = float(values @ weights / total)
-        spread = (values.astype(np.float64) - mean) ** 2 @ weights / total
-        # Rounding in the mean must not make equal scores look spread.
-        variance = float(spread) if values[0] != values[-1] else 0.0
-        size = float(total**2 / (weights @ (weights / heads)))
-        if self.labels is None or not (labelled := (labels := self.labels[places]) >= 0).any():
-            return ScoreFigures(mean, variance, size, None, ())
-        if not labelled.all():
-            values, weights, heads = values[labelled], weights[labelled], heads[labelled]
-            labels = labels[labelled]
-        good = weights * labels
-        bands = self._calibration(values, weights, good, heads)
-        return ScoreFigures(mean, variance, size, auc(values, good, weights - good), bands)
+    def _of(self, places: Ints, weights: Floats, heads: Floats) -> ScoreFigures:
+        values = self.scores.ordered[places]
+        figures = ScoreFigures(values, weights, heads)
+        if self.labels is not None and ((labels := self.labels[places]) >= 0).any():
+            values, weights, heads, labels = _where(labels >= 0, values, weights, heads, labels)
+            good = weights * labels
+            figures.auc = auc(values, good, weights - good)
+            figures.calibration = self._calibration(values, weights, good, heads)
+        return figures
 
     @cached_property
     def _edges(self) -> tuple[Floats, Floats]:
@@ -126,12 +120,15 @@ class ScoreReader:
             if people >= LEAST_SHOWN and not 0 < left - people < LEAST_SHOWN:
                 low, high = sorted(map(scores.as_written, (firsts[first], lasts[last])), key=float)
                 total = weights[rows].sum()
-                mean = float(values[rows] @ weights[rows] / total)
-                mean = -mean if scores.lower_is_better else mean
+                mean = scores.sign * float(values[rows] @ weights[rows] / total)
                 share = float(good[rows].sum() / total)
                 bands.append(CalibrationBand(low, high, people, mean, share))
                 first, start, left = last + 1, stop, left - people
-        return bands[::-1] if scores.lower_is_better else bands
+        return bands[:: scores.sign]
+
+
+def _where(kept: Bools, *columns: Any) -> Sequence[Any]:
+    return columns if kept.all() else [column[kept] for column in columns]
 
 
 def auc(values: Floats, good: Floats, bad: Floats) -> float | None:

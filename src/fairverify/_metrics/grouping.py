@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import Bound, rational
 from fairverify._ir.problem import UNKNOWN, Problem, count_groups
 from fairverify._limits import MAX_STRATA_BY_GROUPS
-from fairverify._metrics.proportions import Proportion, Sample, outcomes, samples_by_stratum
+from fairverify._metrics.proportions import MEASURES, Proportion, Sample, outcomes
 from fairverify._options import Question
 from fairverify._populations.tally import Tally
 from fairverify._sources.names import folded
@@ -39,31 +40,58 @@ class Grouping:
         self.title = " and ".join(self.attributes)
 
     @cached_property
-    def _tallies(self) -> list[tuple[Tally, Ints | None]]:
-        """One for each value of the shares, which weighs each row by its probability."""
+    def _tallies(self) -> list[tuple[Tally, Any]]:
+        """One for each value of the shares, with the probabilities by which it weighs the rows."""
         if self.shares is None:
-            return [(Tally(self.problem), None)]
+            return [(Tally(self.problem), 1)]
         weights = np.int64(1) if self.problem.weights is None else self.problem.weights
-        return [
-            (Tally(replace(self.problem, weights=parts.astype(np.int64) * weights)), parts)
-            for parts in self.shares.parts
-        ]
+        return [(self._weighed(row.astype(np.int64) * weights), row) for row in self.shares.parts]
+
+    def _weighed(self, weights: Any) -> Tally:
+        return Tally(replace(self.problem, weights=weights))
 
     def counts(self, codes: Ints, size: int, *, weighted: bool = True) -> BigInts:
-        """By group, rate and code: the weight of the rows, or else the number of people."""
+        """Count by group, rate and code the weight of the rows, or else the people."""
         by_share = [tally.by_group(codes, size, weighted=weighted) for tally, _ in self._tallies]
         return np.concatenate(np.stack(by_share, axis=1))
 
     def samples(self, favoured: Bools, strata: Strata | None = None) -> list[list[Sample]]:
-        """By group and stratum."""
-        codes, size = (strata.codes, len(strata.names)) if strata else (None, 1)
+        """Measure each group in each stratum. Rows that weigh nothing are no evidence."""
+        size = len(strata.names) if strata else 1
         if size * len(self.names) > MAX_STRATA_BY_GROUPS:
             raise InputError(
                 f"{size:,} strata by {len(self.names):,} groups pass the limit of "
                 f"{MAX_STRATA_BY_GROUPS:,}. Band numbers, as in --within income:30000,60000."
             )
-        by_share = [samples_by_stratum(t, favoured, codes, size, by) for t, by in self._tallies]
-        return [cells for group in zip(*by_share, strict=True) for cells in group]
+        codes = strata.codes * 2 + favoured if strata else favoured.view(np.uint8)
+        by_share = [self._sums(tally, parts, codes, 2 * size) for tally, parts in self._tallies]
+        # By group, rate, stratum, decision and kind of sum.
+        sums = np.stack(by_share, axis=1).reshape(len(self.names), -1, size, 2, 4)
+        found: list[list[dict[str, Proportion]]] = [[{} for _ in range(size)] for _ in self.names]
+        for name, measured in zip(MEASURES, _by_measure(sums), strict=False):
+            for group, stratum in np.argwhere(measured[..., 1].sum(axis=2) > 0).tolist():
+                people, weights, squares, heaviest = measured[group, stratum].T.tolist()
+                rows = round(sum(people) / (CERTAIN if self.shares else 1))
+                proportion = Proportion.weighted(rows, weights, squares, max(heaviest))
+                found[group][stratum][name] = proportion
+        return [list(cells) for cells in found]
+
+    def _sums(self, tally: Tally, parts: Any, codes: Ints, size: int) -> BigInts:
+        """Stack the people, their weights, the squares of those, and the greatest of them."""
+        totals, weights = tally.by_group(codes, size), tally.problem.weights
+        if weights is None:
+            return np.stack([totals, totals, totals, np.ones_like(totals)], axis=-1)
+        people, apiece = (weights > 0).astype(np.int64), weights
+        if self.problem.is_counted:
+            apiece = people * parts
+            people = weights.astype(object) // np.maximum(apiece, 1)
+        # Squares only set the width of intervals, so weights are rounded up to keep them short.
+        shift = max(int(apiece.max()).bit_length() - 31, 0)
+        short = (-(-apiece >> shift)).astype(np.int64)
+        rows = self._weighed(people * parts).by_group(codes, size)
+        squares = self._weighed(people * short * short).by_group(codes, size) << 2 * shift
+        heaviest = self._weighed(short).heaviest(codes, size) << shift
+        return np.stack([rows, totals, squares, heaviest], axis=-1)
 
     def regressed(self, favoured: Bools, strata: Strata | None = None) -> list[list[Sample]]:
         """Like `samples`, but by regression on the probabilities."""
@@ -98,6 +126,10 @@ class Grouping:
             return np.broadcast_to(1.0, self.problem.size)
         scaled: Floats = (whole / whole.max()).astype(np.float64)
         return scaled
+
+    @cached_property
+    def counts_each_once(self) -> bool:
+        return self.problem.is_counted or bool(self.weights.min() == 1)
 
     @cached_property
     def heads(self) -> Floats:
@@ -137,6 +169,16 @@ def _crossed(text: str, names: Sequence[str]) -> tuple[str, ...]:
     if len(asked) < 2:
         raise InputError("--cross takes two or more attributes, as in --cross sex,race.")
     return tuple(name for name in names if folded(name) in asked)
+
+
+def _by_measure(sums: BigInts) -> list[BigInts]:
+    """Turn sums by rate and decision into those over each measure's misses and hits."""
+    if sums.shape[1] == 1:
+        return [sums[:, 0]]
+    everyone, good, bad = sums.swapaxes(0, 1)
+    accuracy = good + bad[:, :, ::-1]
+    accuracy[..., -1] = np.maximum(good, bad[:, :, ::-1])[..., -1]
+    return [everyone, good, bad, accuracy, np.stack([bad[:, :, 1], good[:, :, 1]], axis=2)]
 
 
 def _split(codes: Ints, size: int) -> Sequence[Ints]:

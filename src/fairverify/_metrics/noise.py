@@ -8,7 +8,8 @@ import numpy as np
 from fairverify._ir.bound import Bound
 from fairverify._metrics.confidence import View, judge
 from fairverify._metrics.definitions import Policy
-from fairverify._metrics.proportions import Proportion, Sample, samples
+from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.proportions import Proportion, Sample
 from fairverify._metrics.results import GroupResult, PopulationResult
 from fairverify._populations.tally import Tally
 
@@ -17,7 +18,8 @@ CONFIDENCE = 0.95
 
 def is_within_noise(violated: Sequence[PopulationResult], tally: Tally, policy: Policy) -> bool:
     """Whether each population's rates, had they been counted on these rows, would show nothing."""
-    sizes = samples(tally, np.ones(tally.problem.size, np.bool_))
+    everyone = np.ones(tally.problem.size, np.bool_)
+    sizes = [sample for (sample,) in Grouping(tally.problem).samples(everyone)]
     deciding = replace(policy, reported=policy.deciding)
     # The observed rates come last, and usually differ the most.
     for result in reversed(violated):

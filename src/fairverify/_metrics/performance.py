@@ -26,6 +26,7 @@ from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.confidence import Finding, Judgement, judge
 from fairverify._metrics.definitions import METRICS, RATIOS, Policy
 from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.proportions import Interval
 from fairverify._metrics.views import RateView
 from fairverify._options import Options
 from fairverify._populations.tally import Tally
@@ -185,19 +186,12 @@ class Performance:
 
 
 @dataclass(frozen=True)
-class Interval:
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
 class Difference:
     """One model's figures less another's. Each is None if either model leaves it undefined."""
 
-    ratio_change: Interval | None
-    bad_rate_change: Interval | None
-    auc_change: Interval | None
+    ratio_change: Interval | None = None
+    bad_rate_change: Interval | None = None
+    auc_change: Interval | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from gmpy2 import mpq
-from sympy import Rational
 
-from fairverify._binding.shares import CERTAIN
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import Bound, as_mpq, ratio, rational
-from fairverify._populations.tally import Tally
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value in the sample, exact if it is a fraction, and where the true one lies."""
+
+    value: Any
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Proportion:
         """From the sums of the weights, and of their squares, over the misses and the hits."""
         (misses, hits), total = weights, sum(weights)
         # Sums of squares may have been rounded up, but none exceeds the square of its sum.
-        squares = [min(square, own**2) for square, own in zip(squares, weights, strict=True)]
+        squares = [min(square, part**2) for square, part in zip(squares, weights, strict=True)]
         variance = (squares[0] * hits**2 + squares[1] * misses**2) / total**4
         value, size = Bound.exactly(ratio(hits, total)), total**2 / sum(squares)
         return cls(value, rows, size, variance, heaviest=min(heaviest, total) / total)
@@ -64,85 +69,24 @@ def outcomes(favoured: Bools, labels: Ints | None) -> Iterator[tuple[str, Bools,
         yield "precision", labelled & favoured, good
 
 
-def samples(tally: Tally, favoured: Bools) -> list[Sample]:
-    """Each group's proportions, given each row's decision."""
-    return [own for (own,) in samples_by_stratum(tally, favoured, None, 1)]
-
-
-def samples_by_stratum(
-    tally: Tally, favoured: Bools, strata: Ints | None, size: int, belonging: Ints | None = None
-) -> list[list[Sample]]:
-    """By group and then by stratum. Rows that weigh nothing are no evidence, and do not count.
-
-    With `belonging`, each row counts for so many parts of `CERTAIN`, as `tally` must weigh it too.
-    """
-    codes = favoured.view(np.uint8) if strata is None else strata.astype(np.int32) * 2 + favoured
-    problem = tally.problem
-    shape = (len(problem.groups), -1, size, 2)
-
-    def weighed(weights: Any) -> Tally:
-        return Tally(replace(problem, weights=weights))
-
-    rows = totals = squares = tally.count(codes, 2 * size)
-    heaviest = np.ones_like(totals)
-    if problem.weights is not None:
-        people: Any = (problem.weights > 0).astype(np.int64)
-        apiece = problem.weights
-        if problem.is_counted:
-            apiece = people if belonging is None else people * belonging
-            people = problem.weights.astype(object) // np.maximum(apiece, 1)
-        rows = weighed(people if belonging is None else people * belonging).count(codes, 2 * size)
-        # Squares only set the width of intervals, so weights are rounded up to keep them short.
-        shift = max(int(apiece.max()).bit_length() - 31, 0)
-        short = (-(-apiece >> shift)).astype(np.int64)
-        squares = weighed(people * short * short).count(codes, 2 * size) << 2 * shift
-        heaviest = weighed(short).heaviest(codes, 2 * size) << shift
-    sums = [_by_measure(counts.reshape(shape)) for counts in (rows, totals, squares)]
-    most = _by_measure(heaviest.reshape(shape), np.maximum)
-    unit = 1 if belonging is None else CERTAIN
-    found: list[list[dict[str, Proportion]]] = [[{} for _ in range(size)] for _ in problem.groups]
-    for name in sums[0]:
-        rows, totals, squares = (by_measure[name] for by_measure in sums)
-        for group, stratum in np.argwhere(totals.sum(axis=2) > 0).tolist():
-            at = group, stratum
-            found[group][stratum][name] = Proportion.weighted(
-                round(sum(rows[at]) / unit),
-                totals[at].tolist(),
-                squares[at].tolist(),
-                max(most[name][at]),
-            )
-    return [list(own) for own in found]
-
-
-def _by_measure(counts: BigInts, join: np.ufunc = np.add) -> dict[str, BigInts]:
-    """From sums by group, rate, stratum and decision, to each measure's misses and hits."""
-    if counts.shape[1] == 1:
-        return {"positive": counts[:, 0]}
-    everyone, good, bad = counts[:, 0], counts[:, 1], counts[:, 2]
-    precision = np.stack([bad[..., 1], good[..., 1]], axis=-1)
-    accuracy = join(good, bad[..., ::-1])
-    return dict(zip(MEASURES, (everyone, good, bad, accuracy, precision), strict=True))
-
-
-def standardised(parts: Sequence[Proportion | None], mix: Sequence[Rational]) -> Proportion | None:
-    """The mean of the strata's rates under another mix. A stratum without rows leaves it open.
+def standardised(parts: Sequence[Proportion | None], mix: BigInts) -> Proportion | None:
+    """Average the strata's rates by other weights. A stratum without rows leaves the mean open.
 
     The variance counts the spread between strata too, which allows for the mix being a sample's.
     """
-    seen = [(as_mpq(share), part) for share, part in zip(mix, parts, strict=True) if part and share]
+    seen = [(weight, part) for weight, part in zip(mix, parts, strict=True) if part and weight]
     if not seen:
         return None
-    covered = sum((share for share, _ in seen), mpq(0))
-    known = sum((share * as_mpq(part.value.lower) for share, part in seen), mpq(0))
-    mean = float(known / covered)
-    spread = variance = 0.0
-    for share, part in seen:
-        square = float(share / covered) ** 2
-        spread += square / part.size
-        variance += square * (part.variance + (float(part.value) - mean) ** 2 / part.size)
-    value = Bound(rational(known), rational(known + 1 - covered))
+    covered, total = sum(weight for weight, _ in seen), sum(mix)
+    known: Any = sum(weight * as_mpq(part.value.lower) for weight, part in seen)
+    spread = variance = heaviest = 0.0
+    for weight, part in seen:
+        share, distance = weight / covered, float(part.value) - float(known / covered)
+        spread += share**2 / part.size
+        variance += share**2 * (part.variance + distance**2 / part.size)
+        heaviest = max(heaviest, share * part.heaviest)
+    value = Bound(rational(known / total), rational((known + total - covered) / total))
     rows = sum(part.rows for _, part in seen)
-    heaviest = max(float(share / covered) * part.heaviest for share, part in seen)
     return Proportion(value, rows, 1 / spread, variance, seen[0][1].is_regressed, heaviest)
 
 
@@ -159,10 +103,7 @@ class IntervalBand(NamedTuple):
     high: Floats
 
     def take(self, index: Any) -> "IntervalBand":
-        return IntervalBand(*(each[index] for each in self))
-
-    def complement(self) -> "IntervalBand":
-        return IntervalBand(*(1 - each for each in reversed(self)))
+        return IntervalBand(*(ends[index] for ends in self))
 
     def plus(self, other: "IntervalBand") -> "IntervalBand":
         """For independent rates, whose margins add in squares."""
@@ -175,15 +116,15 @@ class IntervalBand(NamedTuple):
 class Evidence:
     """Several groups' proportions, from which intervals are taken at any level."""
 
-    def __init__(self, proportions: Sequence[Proportion]) -> None:
-        table = [
-            (as_mpq(p.value.lower), as_mpq(p.value.upper), p.size, p.variance, p.is_regressed)
-            for p in proportions
-        ]
-        columns = np.array(table, np.float64).reshape(-1, 5).T
-        self._least, self._most, self._size, self._variance, regressed = columns
-        self._regressed = regressed > 0
-        self._heaviest = np.array([each.heaviest for each in proportions])
+    def __init__(self, proportions: Sequence[Proportion], *, of_misses: bool = False) -> None:
+        values = [(as_mpq(p.value.lower), as_mpq(p.value.upper)) for p in proportions]
+        ends = np.array(values, object).reshape(-1, 2).T
+        # The lower ends of the values, and the upper ones.
+        self.exact = 1 - ends[::-1] if of_misses else ends
+        self._floats: Floats = self.exact.astype(np.float64)
+        table = [(p.size, p.variance, p.heaviest) for p in proportions]
+        self._size, self._variance, self._heaviest = np.array(table, np.float64).reshape(-1, 3).T
+        self._regressed = np.array([p.is_regressed for p in proportions], np.bool_)
 
     def band(self, tail: float, growth: float = 1) -> IntervalBand:
         """Clopper and Pearson's intervals, each end wrong with a chance of at most `tail`.
@@ -194,9 +135,9 @@ class Evidence:
         """
         from scipy.special import betaincinv, ndtri
 
-        unseen = self._most - self._least
-        covered = np.maximum(1 - unseen, np.finfo(float).tiny)
-        rate = np.clip(self._least / covered, 0, 1)
+        lower, upper = self._floats
+        covered: Floats = np.maximum(1 - (upper - lower), np.finfo(float).tiny)
+        rate = np.clip(lower / covered, 0, 1)
         binomial = rate * (1 - rate)
         is_wider = (self._variance * self._size > binomial) & (binomial > 0) & ~self._regressed
         size = np.divide(binomial, self._variance, out=self._size.copy(), where=is_wider) * growth

@@ -20,9 +20,11 @@ from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._binding.schema import rows_text
 from fairverify._binding.shares import CERTAIN, Shares
+from fairverify._errors import listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.problem import Attribute
+from fairverify._metrics.amounts import restates
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import judge
 from fairverify._metrics.definitions import RATIOS, Policy, measures_of
@@ -46,7 +48,8 @@ def assumptions(found: Comparisons, ask: Ask | None = None) -> list[Assumption]:
         return Comparisons(people, at_face_value, policy, found.groupings).answer
 
     def about_people(found: Comparisons) -> list[Assumption]:
-        return [*about_cut_off(found, ask), *about_rows(found, ask), *about_left_out(found)]
+        rows = [*about_rows(found, ask), *about_controls(found)]
+        return [*about_cut_off(found, ask), *rows, *about_left_out(found)]
 
     return [
         *found.people.dataset.findings.about(FOR_RATES),
@@ -106,7 +109,7 @@ def turns(other: Alternative, options: Options) -> dict[str, bool]:
 def about_cut_off(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumption]:
     """Question a cut-off that nobody gave or that divides nobody, and the ties at a given one."""
     people, question, cut = found.people, found.options.question, found.people.cut
-    if people.controls is not None:
+    if people.has_amounts:
         return
     if cut and cut.tied is not None and (above := cut.favoured & ~cut.tied).any():
         what = f"The {rows_text(int(cut.tied.sum()))} tied at the cut-off are all selected."
@@ -168,7 +171,7 @@ def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumptio
         return Assumption("inputs", what, settle, alternatives=(other,), is_suspect=True)
 
     if people.scores and column and not is_among(column, settled):
-        written = people.scores.values * (-1 if people.scores.lower_is_better else 1)
+        written = people.scores.values * people.scores.sign
         if codes := far_off_values(written):
             texts, rows = [*map(value_text, codes)], np.flatnonzero(~np.isin(written, codes))
             given = shlex.quote(f"{quoted_name(column)} not in ({', '.join(texts)})")
@@ -176,7 +179,7 @@ def about_rows(found: Comparisons, ask: Ask | None = None) -> Iterator[Assumptio
             what = f"In {column!r}, {' and '.join(texts)} {are} like the others."
             settle = f"--given {given}, or {as_is([column])}"
             yield suspect(what, settle, "it means missing", lambda: people.only(rows).recut())
-    if people.controls is not None and "max_gap" not in found.options.given:
+    if people.has_amounts and "max_gap" not in found.options.given:
         yield from _about_usual_gap(found, ask)
     if weight and not is_among(weight, settled) and looks_like_counts(people):
         counted = replace(people, problem=replace(people.problem, is_counted=True))
@@ -202,6 +205,18 @@ def _about_usual_gap(found: Comparisons, ask: Ask | None) -> Iterator[Assumption
         what = "The limit is 0.3 of a standard deviation that comes mostly from a few amounts."
         others = (replace(other, needs_violation=True),)
         yield Assumption("outcome", what, "--max-gap", alternatives=others)
+
+
+def about_controls(found: Comparisons) -> Iterator[Assumption]:
+    """Question controls that all but tell the amount, as an APR tells a rate."""
+    people, settled = found.people, found.options.reading.as_is
+    controls = [c for c in people.controls or () if not is_among(c.name, settled)]
+    if names := [c.name for c in controls if people.scores and restates(c, people.scores.values)]:
+        rest = tuple(control for control in people.controls or () if control.name not in names)
+        when = "it is the amount in another form, and is left out"
+        other = _reading(when, partial(replace, people, controls=rest), found, None)
+        what = f"--control {listing(names)} all but tells the amount, and is taken as a ground."
+        yield Assumption("inputs", what, as_is(names), alternatives=(other,))
 
 
 def about_left_out(found: Comparisons) -> Iterator[Assumption]:

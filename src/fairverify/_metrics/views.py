@@ -4,23 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
-from sympy import Rational
 
 from fairverify._binding.people import People
-from fairverify._ir.bound import ANY_RATE, as_mpq, ratio
-from fairverify._metrics.confidence import Asked, MetricQuestion
+from fairverify._ir.arrays import BigInts, Bools
+from fairverify._ir.bound import ANY_RATE, as_mpq
+from fairverify._metrics.confidence import MetricQuestion, Numbers, View
 from fairverify._metrics.definitions import Policy, measures_of
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.proportions import Proportion, Sample, outcomes, standardised
 from fairverify._populations.tally import Tally
 
-# For each measure, each stratum's share of all the rows that the measure is about.
-Mix = Mapping[str, Sequence[Rational]]
-# A group's selection rate in each stratum where it has rows.
-Rates = Sequence[mpq | None]
+# For each measure, each stratum's weight among all the rows that the measure is about.
+Mix = Mapping[str, BigInts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +39,30 @@ class GroupView(ABC):
         """The named group, or else the compared one that does best."""
 
     @abstractmethod
-    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
+    def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
         """Pose one metric, once for each way in which the groups were estimated."""
+
+    @property
+    def reference_name(self) -> Mapping[str, str] | None:
+        return None if self.reference is None else self.grouping.names[self.reference]
+
+    @cached_property
+    def is_compared(self) -> Bools:
+        return np.isin(np.arange(len(self.rows)), self.compared)
 
     def left_out(self, policy: Policy) -> list[int]:
         """List the groups that have rows, though too few to take part in the verdict."""
-        compared = set(self.compared)
-        return [group for group, rows in enumerate(self.rows) if rows and group not in compared]
+        return np.flatnonzero(np.greater(self.rows, 0) & ~self.is_compared).tolist()
+
+
+class Pairs(NamedTuple):
+    """Each group's selection rate and the reference's, over the strata that hold both."""
+
+    reference: int
+    rates: Numbers
+    bases: Numbers
+    # Whether any stratum does.
+    exist: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +70,12 @@ class RateView(GroupView):
     # By estimate and group; and by estimate, group and stratum. The first estimate is the main one.
     samples: Mapping[str, Sequence[Sample]]
     cells: Mapping[str, Sequence[Sequence[Sample]]]
-    # Each stratum's share of all rows.
-    mix: Sequence[mpq]
+    # Each stratum's weight in the whole table.
+    mix: BigInts
 
     @classmethod
     def of(cls, grouping: Grouping, people: People, mix: Mix | None, chosen: str) -> "RateView":
-        """With no group compared yet. `chosen` keeps one estimate of those that shares allow."""
+        """Count, with no group compared yet. `chosen` keeps one of the estimates of shares."""
         cells = {"weighted": grouping.samples(people.favoured, people.strata)}
         samples = {"weighted": [_combined(group, mix) for group in cells["weighted"]]}
         rows = [sample["positive"].rows if sample else 0 for sample in samples["weighted"]]
@@ -69,8 +85,8 @@ class RateView(GroupView):
             samples["regression"] = [_beside(counts, _combined(fit, mix)) for counts, fit in pairs]
             if chosen:
                 del samples["weighted"]
-        shares = [mpq(1)] if mix is None else [as_mpq(share) for share in mix["positive"]]
-        return cls(grouping, rows, (), None, samples, cells, shares)
+        weights = mix["positive"] if mix else np.ones(1, object)
+        return cls(grouping, rows, (), None, samples, cells, weights)
 
     @property
     def main(self) -> str:
@@ -78,15 +94,14 @@ class RateView(GroupView):
 
     @property
     def reference(self) -> int | None:
-        return self._references[self.main]
+        return self.pairs[self.main].reference if self.compared else self.named
 
-    def questions(self, name: str, policy: Policy) -> Sequence[Asked]:
-        compared = set(self.compared)
-        estimates = (
-            [sample if group in compared else {} for group, sample in enumerate(samples)]
-            for samples in self.samples.values()
-        )
-        return [MetricQuestion(name, groups, self.named, policy) for groups in estimates]
+    def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
+        questions: list[MetricQuestion] = []
+        for samples in self.samples.values():
+            groups = [sample if self.is_compared[g] else {} for g, sample in enumerate(samples)]
+            questions += View(groups, self.named).questions(name, policy)
+        return questions
 
     def left_out(self, policy: Policy) -> list[int]:
         samples, needed = self.samples[self.main], measures_of(policy.deciding)
@@ -98,64 +113,35 @@ class RateView(GroupView):
         ]
         return sorted({*super().left_out(policy), *thin})
 
-    def pair(self, group: int, estimate: str) -> tuple[mpq, mpq] | None:
-        """Give a compared group's selection rate and the reference's."""
-        rates, reference = self.selection_rates[estimate], self._references[estimate]
-        if group not in rates or reference not in rates:
-            return None
-        return in_shared_strata(rates[group], rates[reference], self.mix)
-
     @cached_property
-    def selection_rates(self) -> dict[str, dict[int, Rates]]:
-        """By estimate and compared group."""
-        return {
-            estimate: {
-                group: [as_mpq(c["positive"].value.lower) if c else None for c in cells[group]]
-                for group in self.compared
-            }
-            for estimate, cells in self.cells.items()
-        }
+    def pairs(self) -> dict[str, Pairs]:
+        """By estimate."""
+        found = {}
+        for estimate, cells in self.cells.items():
+            rates = [[as_mpq(c["positive"].value.lower) if c else 0 for c in row] for row in cells]
+            found[estimate] = self.paired(np.array(rates, object), np.array(cells).astype(np.bool_))
+        return found
 
-    @cached_property
-    def _references(self) -> dict[str, int | None]:
-        return {
-            estimate: highest(rates, self.mix) if self.named is None else self.named
-            for estimate, rates in self.selection_rates.items()
-        }
+    def paired(self, rates: Numbers, has_rows: Bools) -> Pairs:
+        """Set the compared groups' rates, given by group and stratum, against the reference's."""
+        has_rows = has_rows & self.is_compared[:, None]
+        # The first of the highest. A stratum without rows adds nothing to a group's rate.
+        highest = np.where(has_rows.any(axis=1), rates @ self.mix, -1).argmax()
+        reference = int(highest) if self.named is None else self.named
+        shared = self.mix * (has_rows & has_rows[reference])
+        totals = shared.sum(axis=1)
+        shares = shared * (mpq(1) / np.maximum(totals, 1))[:, None]
+        return Pairs(reference, (shares * rates).sum(axis=1), shares @ rates[reference], totals > 0)
 
 
 def mix_of(people: People) -> Mix | None:
     if (strata := people.strata) is None:
         return None
-    everyone, mix = Tally(replace(people.problem, attributes=(), labels=None)), {}
-    for name, among, _ in outcomes(people.favoured, people.problem.labels):
-        codes = np.where(among, strata.codes + 1, 0)
-        weights = everyone.count(codes, len(strata.names) + 1)[0, 1:].tolist()
-        total = sum(weights) or 1
-        mix[name] = [ratio(weight, total) for weight in weights]
-    return mix
-
-
-def in_shared_strata(rates: Rates, base: Rates, mix: Sequence[mpq]) -> tuple[mpq, mpq] | None:
-    """Two groups' rates, standardised over the strata that hold both."""
-    if len(mix) == 1:
-        return None if rates[0] is None or base[0] is None else (rates[0], base[0])
-    both = [row for row in zip(mix, rates, base, strict=True) if all(x is not None for x in row)]
-    if not (total := sum(row[0] for row in both)):
-        return None
-    first, second = (sum(row[0] * row[side] for row in both) / total for side in (1, 2))
-    return first, second
-
-
-def highest(groups: Mapping[int, Rates], mix: Sequence[mpq]) -> int | None:
-    """The first of those with the highest rate. A stratum without rows adds nothing to it."""
-
-    def overall(group: int) -> mpq:
-        if len(mix) == 1:
-            return groups[group][0] or 0
-        return sum(share * rate for share, rate in zip(mix, groups[group], strict=True) if rate)
-
-    return max(groups, key=overall, default=None)
+    everyone = Tally(replace(people.problem, attributes=(), labels=None))
+    return {
+        name: everyone.count(np.where(among, strata.codes + 1, 0), len(strata.names) + 1)[0, 1:]
+        for name, among, _ in outcomes(people.favoured, people.problem.labels)
+    }
 
 
 def _combined(by_stratum: Sequence[Sample], mix: Mix | None) -> Sample:
@@ -166,7 +152,7 @@ def _combined(by_stratum: Sequence[Sample], mix: Mix | None) -> Sample:
 
 
 def _beside(weighted: Sample, regression: Sample) -> Sample:
-    """The regression's rates, on the same counts. One that it cannot give may be anything."""
+    """Give the regression's rates the same counts. One that it cannot give may be anything."""
     unknown = Proportion(ANY_RATE, 0, 1, 0, is_regressed=True)
     return {
         name: replace(regression.get(name, unknown), rows=counted.rows)

@@ -274,7 +274,7 @@ def gate_headline(name: str, verdict: Verdict, basis: str, reasons: Sequence[str
     """Say how a result stands against the baseline of this name."""
     found = {
         "holds": f"Nothing is both over its limit and clearly worse than in {name}.",
-        "violated": f"The result is over a limit, and worse than in {name}.",
+        "violated": f"The result is clearly worse than in {name}.",
         "undecided": f"The result cannot be held against {name}.",
     }
     return Headline(GATE_WORDS[verdict], basis, reasons=[found[verdict], *reasons])

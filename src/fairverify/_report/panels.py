@@ -1,9 +1,13 @@
-"""What `repair` and `compare` both say of the people on whom they measure models."""
+"""What several commands say of the sample of people on whom they measure."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from fairverify._binding.people import People
 from fairverify._ir.describe import group_name
+from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.performance import Panel
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
@@ -31,11 +35,27 @@ class Groups:
 
 
 def subject_of(panel: Panel, notes: Sequence[str], warnings: Sequence[str]) -> Subject:
-    subject = Subject.of(panel.people.dataset)
+    return sample_subject(panel.people, [panel.grouping], notes, warnings)
+
+
+def sample_subject(
+    people: People,
+    groupings: Sequence[Grouping],
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+) -> Subject:
+    """Describe a table that is taken as a sample of people, in these views."""
+    subject, problem = Subject.of(people.dataset), people.problem
+    unknown = np.any([grouping.is_unknown for grouping in groupings], axis=0)
+    if not problem.is_counted and problem.weights is not None and not problem.weights.all():
+        idle = counted(int(np.sum(problem.weights == 0)), "row")
+        warnings = [f"A weight of 0 leaves out {idle}.", *warnings]
+    if (chances := people.dataset.problem.chances) is not None and chances.dtype != np.bool_:
+        notes = ["Each decision was drawn at random, by --seed.", *notes]
     return replace(
         subject,
-        table=replace(subject.table, unknown_group_rows=int(panel.grouping.is_unknown.sum())),
-        sensitive=panel.grouping.attributes,
+        table=replace(subject.table, unknown_group_rows=int(unknown.sum())),
+        sensitive=(*subject.sensitive, *(shares.name for shares in people.shares)),
         notes=(*subject.notes, *notes),
         warnings=(*subject.warnings, *warnings),
     )

@@ -1,165 +1,286 @@
-"""What an audit found for each view and group. The fields are the keys of the JSON form."""
+"""What an audit found for each view and group. The attributes are the keys of the JSON form."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from sympy import Rational
 
-from fairverify._analyses.audit.sweep import SweepStep
-from fairverify._ir.bound import Bound, fraction_text
-from fairverify._metrics.figures import CalibrationBand
-from fairverify._verdict import Verdict
+from fairverify._analyses.audit.sweep import Sweep
+from fairverify._binding.cuts import at_median
+from fairverify._ir.arrays import Bools
+from fairverify._ir.bound import Bound, ratio, rational
+from fairverify._ir.problem import RATES
+from fairverify._metrics.amounts import AmountView
+from fairverify._metrics.comparisons import RATIO, Comparisons
+from fairverify._metrics.confidence import Finding
+from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
+from fairverify._metrics.figures import LEAST_SHOWN, ScoreReader, fisher
+from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.proportions import MEASURES, Interval
+from fairverify._metrics.views import GroupView, RateView
+from fairverify._populations.tally import Tally
+from fairverify._verdict import Verdict, overall
 
-Name = Mapping[str, str]
+# The rule lets an auditor leave a category out of the ratios only below this share of the data.
+_LAW_LEAST_SHARE = Fraction(2, 100)
+_SIGNIFICANT = 0.05
+# Each group's hits, and all its people.
+Heads = list[tuple[int, int]]
+
+
+class Sources:
+    """The counts and scores that the findings are made from. Each list is by view."""
+
+    def __init__(self, found: Comparisons) -> None:
+        self.found, people = found, found.people
+        problem, scores = people.problem, None if people.has_amounts else people.scores
+        most_groups = max(len(grouping.names) for grouping in found.groupings)
+        self.sweep = Sweep(people, most_groups) if found.options.audit.sweep else None
+        self.heads = [_heads(grouping, people.favoured) for grouping in found.groupings]
+        reader = scores and ScoreReader(scores, problem.labels)
+        self.scores = [reader.by_group(g) if reader else {} for g in found.groupings]
+        # By head count, as Local Law 144 has it.
+        self.median = scores and at_median(scores, problem.weights if problem.is_counted else None)
+        self.raw = None
+        if people.strata:
+            plain = replace(people, strata=None)
+            policy = replace(found.policy, reported=(RATIO,), deciding=(RATIO,))
+            self.raw = Comparisons(plain, found.options, policy, found.groupings)
+
+    def views(self) -> list["ViewFindings"]:
+        return [ViewFindings(self, index) for index in range(len(self.found.views))]
+
+
+class _Record:
+    def __json__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A group's ratio to the reference or its difference from it, and where the true one lies."""
+class Comparison(Interval):
+    """A group's ratio to the reference, or its difference from it. The value may be None."""
 
-    value: Rational | float | None
-    low: float
-    high: float
     verdict: Verdict
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A group's selection rate and ratio, reckoned in one way."""
+class Estimate(_Record):
+    """A group's selection rate and its ratio, reckoned in one way."""
 
-    rates: Mapping[str, Bound | None]
-    ratio: Comparison | None
+    def __init__(self, view: GroupView, group: int, finding: Finding, way: str = "") -> None:
+        assert isinstance(view, RateView)
+        sample, pairs = view.samples[way or view.main][group], view.pairs[way or view.main]
+        self.rates = {"positive": sample["positive"].value if sample else None}
+        self.ratio = Comparison(None, 0, np.inf, "undecided") if view.is_compared[group] else None
+        if (found := finding.groups.get(group)) and pairs.bases[group]:
+            value = rational(pairs.rates[group] / pairs.bases[group])
+            # Where strata are lacking, the value covers fewer of them than the interval does.
+            low, high = min(found.low, float(value)), max(found.high, float(value))
+            self.ratio = Comparison(value, low, high, found.verdict)
 
 
-@dataclass(frozen=True)
-class GroupFindings:
+class GroupRates(_Record):
     """A group that is not compared has no ratio, nor any other figure against the reference."""
 
-    group: Name
-    # For a group known only as probabilities, their sum.
-    rows: int
-    compared: bool
-    rates: Mapping[str, Bound | None]
-    derived: Mapping[str, Bound | None]
-    slice_rows: Mapping[str, int]
-    ratio: Comparison | None
-    # Whether the ratio is under the limit, and significantly under 1.
-    usual_rule: bool
-    # The rate minus the reference's, and the people whom the reference's rate would add.
-    difference: Rational | None
-    shortfall: int | None
-    p_value: float | None
-    smd: float | None
-    auc: float | None
-    calibration: Sequence[CalibrationBand]
-    # What a gate needs to know of each proportion.
-    evidence: Mapping[str, Mapping[str, float]]
-    # Under `--within`: the figures before standardising, and the strata without this group.
-    raw: Estimate | None
-    absent_from: Sequence[Name]
-    # Under `--group-shares`: "weighted" and "regression".
-    estimates: Mapping[str, Estimate]
+    def __init__(self, sources: Sources, index: int, view: RateView, group: int) -> None:
+        found, raw = sources.found, sources.raw
+        finding, strata = found.judgement.findings[index][RATIO], found.people.strata
+        self.group, self.rows = view.grouping.names[group], view.rows[group]
+        self.compared = bool(view.is_compared[group])
+        # The rates of one person are that person's decision and label.
+        sample = view.samples[view.main][group] if self.rows > 1 or self.compared else {}
+        values = {name: sample[name].value if name in sample else None for name in MEASURES}
+        self.rates = {name: values[name] for name in RATES}
+        self.derived = {name: values[name] for name in MEASURES if name not in RATES}
+        self.slice_rows = {name: proportion.rows for name, proportion in sample.items()}
+        self.ratio = Estimate(view, group, finding).ratio
+        scores = sources.scores[index].get(group)
+        self.auc, self.calibration = (scores.auc, scores.calibration) if scores else (None, [])
+
+        self.difference = self.shortfall = self.p_value = self.smd = None
+        if (pairs := view.pairs[view.main]).exist[group] and len(view.compared) > 1:
+            self.difference = rational(pairs.rates[group] - pairs.bases[group])
+            # The people whom the reference's rate would add.
+            self.shortfall = max(round(-float(self.difference) * self.rows), 0)
+            self.smd = scores and scores.smd(sources.scores[index].get(pairs.reference))
+            if (heads := sources.heads[index]) and view.grouping.counts_each_once:
+                self.p_value = fisher(*heads[group], *heads[pairs.reference])
+        self.usual_rule = self._meets_usual_rule(found)
+
+        # Under `--within`: the figures before standardising, and the strata without this group.
+        self.raw, self.absent_from = None, []
+        if raw and strata and sample:
+            self.raw = Estimate(raw.views[index], group, raw.judgement.findings[index][RATIO])
+            cells = zip(strata.names, view.cells[view.main][group], view.mix, strict=True)
+            self.absent_from = [name for name, cell, weight in cells if weight and not cell]
+        # Under `--group-shares`: "weighted" and "regression".
+        ways = zip(view.samples, finding.estimates if sample else (), strict=False)
+        self.estimates = {way: Estimate(view, group, estimate, way) for way, estimate in ways}
+        # What a gate needs to know of each proportion.
+        self.evidence = {
+            name: {"size": p.size, "variance": p.variance, "heaviest": p.heaviest}
+            for name, p in sample.items()
+        }
+
+    def _meets_usual_rule(self, found: Comparisons) -> bool:
+        """Whether the ratio is under the limit, and significantly under 1."""
+        if not self.ratio or self.ratio.value is None or self.ratio.value >= found.policy.min_ratio:
+            return False
+        if self.p_value is None or found.people.strata:
+            return bool(found.confidence and self.ratio.high < 1)
+        return self.p_value < _SIGNIFICANT
+
+    @property
+    def level(self) -> Bound | None:
+        return self.rates["positive"]
+
+    @property
+    def against(self) -> Comparison | None:
+        return self.ratio
+
+    @property
+    def other_ways(self) -> dict[str, tuple[Bound | None, Comparison | None]]:
+        ways = {"raw": self.raw} | self.estimates
+        return {way: (found.rates["positive"], found.ratio) for way, found in ways.items() if found}
 
 
-@dataclass(frozen=True)
-class Amount:
-    mean: float
-    # The mean minus the reference's: raw, and with controls.
-    difference: Comparison | None
-    adjusted: Comparison | None
-    # Under `--group-shares`: the deciding difference by "weighted" and "regression".
-    estimates: Mapping[str, Comparison | None]
-    # For a gate: that difference with higher as better, and its standard error.
-    evidence: Mapping[str, float] | None
+class GroupAmount(_Record):
+    """A group in an audit of amounts. Its properties are those of `GroupRates`."""
+
+    def __init__(self, sources: Sources, index: int, view: AmountView, group: int) -> None:
+        self.group, self.rows = view.grouping.names[group], view.rows[group]
+        self.compared = bool(view.is_compared[group])
+        is_shown = self.rows >= LEAST_SHOWN or self.compared
+        findings = sources.found.judgement.findings[index]
+        self.amount = Amount(view, group, findings) if is_shown else None
+
+    @property
+    def level(self) -> float | None:
+        return self.amount.mean if self.amount else None
+
+    @property
+    def against(self) -> Comparison | None:
+        return (self.amount.adjusted or self.amount.difference) if self.amount else None
+
+    @property
+    def other_ways(self) -> dict[str, tuple[None, Comparison | None]]:
+        amount = self.amount
+        ways = {"raw": amount.adjusted and amount.difference} | amount.estimates if amount else {}
+        return {way: (None, found) for way, found in ways.items() if found}
 
 
-@dataclass(frozen=True)
-class AmountFindings:
-    group: Name
-    rows: int
-    compared: bool
-    # None for a few people who are not compared.
-    amount: Amount | None
+class Amount(_Record):
+    def __init__(self, view: AmountView, group: int, findings: Mapping[str, Finding]) -> None:
+        def difference(finding: Finding) -> Comparison | None:
+            gap = finding.groups.get(group)
+            if gap is None or gap.value is None:
+                return None
+            value, *ends = (0 - view.sign * end for end in (float(gap.value), gap.low, gap.high))
+            return Comparison(value, min(ends), max(ends), gap.verdict)
+
+        self.mean = float(view.sign * view.main(AMOUNT_GAP).means[group])
+        # The mean minus the reference's: raw, and with controls.
+        self.difference = difference(findings[AMOUNT_GAP])
+        self.adjusted = difference(findings.get(ADJUSTED_GAP, Finding()))
+        # Under `--group-shares`: the deciding difference by "weighted" and "regression".
+        ways = zip(view.levels[view.deciding], findings[view.deciding].estimates, strict=False)
+        self.estimates = {way: difference(estimate) for way, estimate in ways}
+        self.evidence = view.evidence(group)
 
 
-@dataclass(frozen=True)
-class MetricFindings:
-    # `value` is None where only `lower` and `upper` are known. `low` and `high` are statistical.
-    value: Rational | None
-    lower: Rational | None
-    upper: Rational | None
-    low: float
-    high: float
-    verdict: Verdict
-    limit: Rational
-    decides: bool
+class MetricFindings(_Record):
+    """`value` is None where only `lower` and `upper` are known."""
+
+    def __init__(self, name: str, found: Finding, policy: Policy) -> None:
+        self.lower = found.value and found.value.lower
+        self.upper = found.value and found.value.upper
+        self.value = self.lower if self.lower == self.upper else None
+        self.low, self.high, self.verdict = found.low, found.high, found.verdict
+        self.limit, self.decides = policy.limit(name), name in policy.deciding
 
 
-@dataclass(frozen=True)
-class Category:
+class Category(_Record):
     """A line of the table that New York's Local Law 144 asks for."""
 
-    group: Name
-    applicants: int
-    hits: int | None
-    rate: Rational | None
-    impact_ratio: Rational | None
-    excluded: bool
+    def __init__(self, view: GroupView, group: int, heads: Heads, people: int) -> None:
+        (hits, rows), is_compared = heads[group], view.is_compared[group]
+        self.group, self.applicants = view.grouping.names[group], rows
+        self.hits = None if rows == 1 and not is_compared else hits
+        self.rate = ratio(hits, rows) if rows > 1 or is_compared else None
+        self.impact_ratio: Rational | None = None
+        self.excluded = not is_compared and rows < _LAW_LEAST_SHARE * people
 
 
-@dataclass(frozen=True)
-class ViewFindings:
+class ViewFindings(_Record):
     """The groups of one attribute, or of an intersection."""
 
-    attributes: tuple[str, ...]
-    verdict: Verdict
-    # The people who are in none of the groups.
-    unknown: int
-    reference: Name | None
-    reference_named: bool
-    groups: Sequence[Any]
-    metrics: Mapping[str, MetricFindings]
-    # The tables of "selection" and "scoring" rates.
-    local_law_144: Mapping[str, Sequence[Category]]
-    # Under `--within`, another group may lead before standardising.
-    raw_reference: Name | None = None
-    sweep: Sequence[SweepStep] | None = None
+    def __init__(self, sources: Sources, index: int) -> None:
+        policy, people = sources.found.policy, sources.found.people
+        view, findings = sources.found.views[index], sources.found.judgement.findings[index]
+        self.attributes = view.grouping.attributes
+        self.verdict = overall(findings[name].verdict for name in policy.deciding)
+        # The people who are in none of the groups.
+        self.unknown = people.problem.heads(view.grouping.is_unknown)
+        self.reference, self.reference_named = view.reference_name, view.named is not None
+        # Under `--within`, another group may lead before standardising.
+        self.raw_reference = sources.raw.views[index].reference_name if sources.raw else None
+        kind: Any = GroupAmount if people.has_amounts else GroupRates
+        self.groups = [kind(sources, index, view, group) for group in range(len(view.rows))]
+        self.metrics = {name: MetricFindings(name, findings[name], policy) for name in findings}
+        self.local_law_144: dict[str, list[Category]] = {}
+        heads = [] if people.has_amounts else sources.heads[index]
+        if heads and not (people.cut and people.cut.rule == "median"):
+            self.local_law_144["selection"] = _law_table(view, heads, people.size)
+        if heads and sources.median:
+            above = _heads(view.grouping, sources.median.favoured)
+            self.local_law_144["scoring"] = _law_table(view, above, people.size)
+        self.sweep = sources.sweep.of(view) if sources.sweep else None
 
     @property
     def title(self) -> str:
         return " and ".join(self.attributes)
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(_Record):
     """How the rows were decided."""
 
-    # "model", "decisions", "amounts", or a cut of the scores: "threshold", "top" or "median".
-    rule: str
-    # The weighted share of all rows with the favourable outcome.
-    selected: Rational | None
-    lower_is_better: bool
-    threshold: str | None
-    top: Fraction | None
-    # Under `top`, the rows at the threshold, if they take the selection past that share.
-    tied_rows: int
-    # Of the scores, if there are any: by weight, and by head count.
-    median: str | None
-    head_median: str | None
+    def __init__(self, sources: Sources) -> None:
+        people, given = sources.found.people, vars(sources.found.options.decisions)
+        problem, cut, scores, median = people.problem, people.cut, people.scores, sources.median
+        # "model", "decisions", "amounts", or a cut of the scores: "threshold", "top" or "median".
+        self.rule = cut.rule if cut else next((k for k in given if given[k] is not None), "model")
+        (selected,) = Tally(replace(problem, attributes=(), labels=None)).shares(people.favoured)
+        # The weighted share of all rows with the favourable outcome.
+        self.selected = None if people.has_amounts else selected
+        self.lower_is_better = bool(scores and scores.lower_is_better)
+        self.threshold = cut.at if cut else None
+        self.top = cut.asked if cut and cut.rule == "top" else None
+        # Under `top`, the rows at the threshold, if they take the selection past that share.
+        self.tied_rows = problem.heads(cut.tied) if cut and cut.tied is not None else 0
+        # Of the scores, if there are any: by weight, and by head count.
+        self.median = self.head_median = median.at if median else None
+        if median and scores and problem.weights is not None:
+            self.median = at_median(scores, problem.weights).at
 
 
-def as_json(value: Any) -> Any:
-    """Write fractions as text, and the open end of an interval as null."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, (list, tuple)):
-        return [as_json(item) for item in value]
-    if hasattr(value, "denominator"):
-        return fraction_text(value)
-    items = value.items() if isinstance(value, dict) else vars(value).items()
-    return {key: as_json(item) for key, item in items}
+def _heads(grouping: Grouping, hits: Bools) -> Heads:
+    """Count people. There are no counts of groups that are known only as probabilities."""
+    if grouping.shares:
+        return []
+    counts = grouping.counts(hits.view(np.uint8), 2, weighted=False)[:, 0].tolist()
+    return [(selected, refused + selected) for refused, selected in counts]
+
+
+def _law_table(view: GroupView, heads: Heads, people: int) -> list[Category]:
+    """Divide each rate by the highest, whatever reference was asked for."""
+    lines = [Category(view, group, heads, people) for group in range(len(heads))]
+    rated = [(line, line.rate) for line in lines if line.rate is not None and not line.excluded]
+    if best := max((rate for _, rate in rated), default=0):
+        for line, rate in rated:
+            line.impact_ratio = rate / best
+    return lines

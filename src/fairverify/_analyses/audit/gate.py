@@ -1,64 +1,108 @@
 """`--baseline`: a gate that fails only on a worsening that chance does not explain."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from fairverify._files import StrPath
 from fairverify._ir.arrays import Floats
-from fairverify._ir.bound import Bound, parse_fraction
+from fairverify._ir.bound import Bound, parse_fraction, rational
 from fairverify._ir.describe import group_name
-from fairverify._metrics.confidence import Compared, MetricQuestion
+from fairverify._metrics.amounts import Levels
+from fairverify._metrics.confidence import Figure, MetricQuestion, View
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Policy, measures_of
-from fairverify._metrics.proportions import (
-    IntervalBand,
-    Proportion,
-    Sample,
-    least_difference,
-    least_ratio,
-)
-from fairverify._report.baseline import require_alike, stored_report
+from fairverify._metrics.proportions import Proportion, Sample
+from fairverify._report.baseline import gate_headline, lost_text, stored_report
+from fairverify._report.document import Headline
+from fairverify._report.text import confidence_words
 from fairverify._verdict import Verdict
 
 _ROUNDING = 1e-12
-# One of the two audits may have no label, or have scores where the other has decisions.
-_MAY_BE_ABSENT = ("label-positive", "positive", "lower-is-better")
-
-
-@dataclass(frozen=True)
-class StoredGroup:
-    is_compared: bool
-    # By measure. Amounts have only "positive", for all the group's people.
-    rows: Mapping[str, int]
-    sample: Sample
-    # For amounts: its difference from the reference with higher as better, and the error of that.
-    amount: tuple[float, float] | None = None
-
-    def turned(self, *, decisions: bool, labels: bool) -> "StoredGroup":
-        """The figures if the other decision, or the other label, or both, were the good one."""
-        sample = dict(self.sample)
-        if labels:
-            swaps = {"true_positive": "false_positive", "false_positive": "true_positive"}
-            sample = {swaps.get(name, name): proportion for name, proportion in sample.items()}
-        # Precision is about the selected, and nothing is stored about the others.
-        if decisions:
-            sample.pop("precision", None)
-        flips = {"accuracy": decisions != labels, "precision": labels}
-        sample = {n: p.complement() if flips.get(n, decisions) else p for n, p in sample.items()}
-        amount = self.amount and (-self.amount[0] if decisions else self.amount[0], self.amount[1])
-        rows = {name: proportion.rows for name, proportion in sample.items()} or self.rows
-        return StoredGroup(self.is_compared, rows, sample, amount)
 
 
 @dataclass(frozen=True)
 class StoredView:
-    groups: Mapping[str, StoredGroup]
+    """A view as its JSON has it, with groups by name."""
+
+    # An amount's difference from the reference, with higher as better, stands in for "positive".
+    samples: Mapping[str, Sample]
+    compared: Sequence[str] = ()
     reference: str | None = None
+
+    @classmethod
+    def of(cls, view: Mapping[str, Any], estimate: str | None) -> "StoredView":
+        def name(group: Mapping[str, str]) -> str:
+            return group_name(dict(sorted(group.items())))
+
+        return cls(
+            {name(entry["group"]): _sample(entry, estimate) for entry in view["groups"]},
+            [name(entry["group"]) for entry in view["groups"] if entry["compared"]],
+            name(view["reference"]) if view["reference_named"] else None,
+        )
+
+    def rows(self, measure: str) -> dict[str, int]:
+        return {name: s[measure].rows for name, s in self.samples.items() if measure in s}
+
+    def turned(self, *, decisions: bool, labels: bool) -> "StoredView":
+        """Take the other decision, or the other label, or both, as the good one."""
+        swaps = {"true_positive": "false_positive", "false_positive": "true_positive"}
+        flips = {"accuracy": decisions != labels, "precision": labels}
+
+        def turn(sample: Sample) -> Iterator[tuple[str, Proportion]]:
+            for name, proportion in sample.items():
+                # Precision is about the selected, and nothing is stored about the others.
+                if not (decisions and name == "precision"):
+                    new = proportion.complement() if flips.get(name, decisions) else proportion
+                    yield swaps.get(name, name) if labels else name, new
+
+        return replace(self, samples={name: dict(turn(s)) for name, s in self.samples.items()})
+
+    def question(
+        self, metric: str, names: Sequence[str], policy: Policy, *, in_full: bool = False
+    ) -> MetricQuestion:
+        """Pose a metric on these groups. `in_full` counts those with too few rows as well."""
+        kept = self.samples.keys() if in_full else set(self.compared)
+        groups = [self.samples[name] if name in kept else {} for name in names]
+        reference = names.index(self.reference) if self.reference in names else None
+        if metric in CONTRASTS:
+            sizes = replace(policy, min_group_size=0) if in_full else policy
+            return View(groups, reference).questions(metric, sizes)[0]
+        levels = Levels.independent([sample.get("positive") for sample in groups])
+        return MetricQuestion(metric, [levels.figure(range(len(names)))], reference, policy.max_gap)
+
+
+def _sample(entry: Mapping[str, Any], estimate: str | None) -> Sample:
+    if "amount" in entry:
+        if not (evidence := entry["amount"] and entry["amount"]["evidence"]):
+            return {}
+        value = Bound.exactly(rational(Fraction(evidence["value"])))
+        variance = float(Fraction(evidence["error"]) ** 2)
+        return {"positive": Proportion(value, int(entry["rows"]), 1, variance)}
+    sample, is_regressed = {}, estimate == "regression"
+    for measure, evidence in entry["evidence"].items():
+        ends = (entry["rates"] | entry["derived"])[measure]
+        value = Bound(parse_fraction(ends["lower"]), parse_fraction(ends["upper"]))
+        size, variance = float(evidence["size"]), float(evidence["variance"])
+        heaviest = float(evidence.get("heaviest", 0))
+        shares = value.lower, value.upper - value.lower, value.upper, heaviest
+        is_sound = 0 < size < math.inf and 0 <= variance <= (math.inf if is_regressed else 1)
+        if not (is_sound and all(0 <= share <= 1 for share in shares)):
+            raise ValueError("no sample gives these figures")
+        rows = int(entry["slice_rows"][measure])
+        sample[measure] = Proportion(value, rows, size, variance, is_regressed, heaviest)
+    return sample
+
+
+Views = Mapping[frozenset[str], StoredView]
+
+
+def stored_views(views: Sequence[Any], estimate: str | None) -> Views:
+    return {frozenset(view["attributes"]): StoredView.of(view, estimate) for view in views}
 
 
 @dataclass(frozen=True)
@@ -66,7 +110,7 @@ class StoredAudit:
     name: str
     # Audits that differ in one of these measure different things.
     settings: Mapping[str, object]
-    views: Mapping[frozenset[str], StoredView]
+    views: Views
 
     @classmethod
     def read(cls, path: StrPath) -> "StoredAudit":
@@ -95,52 +139,6 @@ class StoredAudit:
         }
         return cls(name, settings, views)
 
-    def turned(self, **sides: bool) -> "StoredAudit":
-        views = {
-            key: replace(view, groups={n: g.turned(**sides) for n, g in view.groups.items()})
-            for key, view in self.views.items()
-        }
-        return replace(self, views=views)
-
-
-def stored_views(views: Sequence[Any], estimate: str | None) -> dict[frozenset[str], StoredView]:
-    return {
-        frozenset(view["attributes"]): StoredView(
-            {_name(entry["group"]): _group(entry, estimate) for entry in view["groups"]},
-            _name(view["reference"]) if view["reference_named"] else None,
-        )
-        for view in views
-    }
-
-
-def _name(group: Mapping[str, str]) -> str:
-    return group_name(dict(sorted(group.items())))
-
-
-def _group(entry: Mapping[str, Any], estimate: str | None) -> StoredGroup:
-    if "amount" in entry:
-        evidence = entry["amount"] and entry["amount"]["evidence"]
-        amount = evidence and (float(evidence["value"]), float(evidence["error"]))
-        if amount and not (math.isfinite(sum(amount)) and amount[1] >= 0):
-            raise ValueError("no sample gives these figures")
-        return StoredGroup(entry["compared"], {"positive": int(entry["rows"])}, {}, amount)
-    sample, is_regressed = {}, estimate == "regression"
-    for measure, evidence in entry["evidence"].items():
-        ends = (entry["rates"] | entry["derived"])[measure]
-        value = Bound(parse_fraction(ends["lower"]), parse_fraction(ends["upper"]))
-        size, variance = float(evidence["size"]), float(evidence["variance"])
-        heaviest = float(evidence.get("heaviest", 0))
-        shares = value.lower, value.upper - value.lower, value.upper, heaviest
-        is_sound = 0 < size < math.inf and 0 <= variance <= (math.inf if is_regressed else 1)
-        if not (is_sound and all(0 <= share <= 1 for share in shares)):
-            raise ValueError("no sample gives these figures")
-        rows = int(entry["slice_rows"][measure])
-        sample[measure] = Proportion(value, rows, size, variance, is_regressed, heaviest)
-    return StoredGroup(entry["compared"], {name: p.rows for name, p in sample.items()}, sample)
-
-
-_NOBODY = StoredGroup(False, {}, {})
-
 
 @dataclass(frozen=True)
 class Worsening:
@@ -154,14 +152,63 @@ class Worsening:
     now: float
 
 
-@dataclass(frozen=True)
 class Change:
-    """A deciding metric of one view. It is None where too few people can be compared."""
+    """One metric in one view. Each ordered pair has a ratio or a difference, and less is worse."""
 
-    attributes: Sequence[str]
-    metric: str
-    before: float | None
-    now: float | None
+    def __init__(
+        self, attributes: list[str], metric: str, old: StoredView, new: StoredView, policy: Policy
+    ) -> None:
+        self.attributes, self.metric, self.sign = attributes, metric, 1 if metric in RATIOS else -1
+        names = filter(None, (*new.compared, *old.compared, new.reference))
+        self.names = list(dict.fromkeys(names))
+        self.judged = [view.question(metric, self.names, policy) for view in (old, new)]
+        # Chance alone takes a group over or under the least size, so its few rows must count.
+        self.in_full = [v.question(metric, self.names, policy, in_full=True) for v in (old, new)]
+        values = (question.finding(None).value for question in self.judged)
+        # The metric itself. It is None where too few people can be compared.
+        self.before, self.now = (float(value.lower) if value else None for value in values)
+
+    def __json__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("attributes", "metric", "before", "now")}
+
+    def worse(self, tail: float | None) -> Iterator[Worsening]:
+        """List pairs that have fallen, and to below the limit or the baseline's worst pair."""
+        earlier, later = self.judged if tail is None else self.in_full
+        limit = self.sign * float(later.limit)
+        worst = limit if self.before is None else self.sign * self.before
+        if self.metric == "average_odds" and (self.now is None or -self.now >= worst):
+            return
+        bar = max(limit, min(worst, 1 if self.metric in RATIOS else 0))
+        figures = self.judged[0].figures, earlier.figures, later.figures
+        for judged, old, new in zip(*(map(Figure.in_floats, f) for f in figures), strict=True):
+            is_small = ~np.isin(range(len(self.names)), judged.members)
+            for other in new.members if later.reference is None else [later.reference]:
+                floor, before, then, _, _ = self._ends(old, other, tail)
+                _, _, value, now, ceiling = self._ends(new, other, tail)
+                with np.errstate(invalid="ignore"):
+                    fell = before - now > np.hypot(before - floor, ceiling - now) + _ROUNDING
+                # A pair that is new, or had no ratio, fails if it breaks the limit.
+                is_past, breaks = now < bar - _ROUNDING, ceiling < limit - _ROUNDING
+                was_small = np.isfinite(before) & (is_small | is_small[other])
+                fails = np.where(np.isfinite(then) | was_small, fell & is_past, breaks)
+                if fails.any():
+                    group = int(np.where(fails, now, np.inf).argmin())
+                    was = float(then[group]) if np.isfinite(then[group]) else None
+                    names = self.names[group], self.names[other]
+                    yield Worsening(self.metric, *names, was, float(value[group]))
+
+    def _ends(self, figure: Figure, other: int, tail: float | None) -> Floats:
+        """Compare every group with one other. What cannot be compared gives NaN.
+
+        In rising order: the low end, where its margin starts, the value, and the same two above.
+        """
+        ends = np.full((5, len(self.names)), np.nan)
+        if other in figure.members:
+            ends[np.ix_([0, 4], figure.members)] = figure.against(other, tail)
+            ends[np.ix_([1, 3], figure.members)] = figure.against(other, tail and 0.5)
+            if figure.can_be_reference(other):
+                ends[2, figure.members] = figure.against(other, None)[0]
+        return ends
 
 
 @dataclass(frozen=True)
@@ -189,161 +236,46 @@ class Gate:
             return "violated"
         return "undecided" if self.lost_groups or self.empty_views or self.doubts else "holds"
 
+    def headline(self, confidence: float) -> Headline:
+        reasons = list(self.doubts)
+        for pair in self.worse:
+            before = "was not compared" if pair.before is None else f"was {pair.before:.3f}"
+            kind = "ratio" if pair.metric in RATIOS else "difference"
+            whom = f"{pair.group} against {pair.against}"
+            reasons.append(f"The {kind} ({pair.metric}) of {whom} {before}, and is {pair.now:.3f}.")
+        reasons += [f"Nothing can be compared by {name}." for name in self.empty_views]
+        reasons += [lost_text(self.lost_groups)] if self.lost_groups else []
+        return gate_headline(self.name, self.verdict, confidence_words(confidence), reasons)
 
-def gate(before: StoredAudit, now: StoredAudit, policy: Policy, confidence: float) -> Gate:
-    require_alike(before.name, before.settings, now.settings, _MAY_BE_ABSENT)
-    empty = StoredView({})
+
+def gate(name: str, before: Views, now: Views, policy: Policy, confidence: float) -> Gate:
+    empty, lost, grown = StoredView({}), list[str](), list[str]()
     changes = [
-        _Change(name, sorted(key), before.views.get(key, empty), view, policy)
-        for key, view in now.views.items()
+        Change(sorted(key), metric, before.get(key, empty), view, policy)
+        for key, view in now.items()
         # An intersection that the baseline lacks is covered by a finer one that it has.
-        if key in before.views or not any(key < finer for finer in before.views)
-        for name in policy.deciding
+        if key in before or not any(key < finer for finer in before)
+        for metric in policy.deciding
     ]
-    tail = (1 - confidence) / 2 / max(sum(change.now.pairs for change in changes), 1)
+    tail = (1 - confidence) / 2 / max(sum(change.judged[1].pairs for change in changes), 1)
     failures = [[*change.worse(tail if confidence else None)] for change in changes]
     worse = [min(pairs, key=lambda pair: pair.now) for pairs in failures if pairs]
-    views = [(view, now.views.get(key, empty)) for key, view in before.views.items()]
-    lost = dict.fromkeys(name for pair in views for name in _lost(*pair, policy, confidence))
-    grown = [
-        name
-        for old, new in views
-        for name, group in old.groups.items()
-        if group.rows and not group.is_compared and new.groups.get(name, _NOBODY).is_compared
-    ]
-    return Gate(before.name, [change.summary for change in changes], worse, [*lost], grown)
+    for key, old in before.items():
+        new, was_compared = now.get(key, empty), set(old.compared)
+        lost += _lost(old, new, policy, confidence)
+        grown += [g for g in new.compared if old.samples.get(g) and g not in was_compared]
+    return Gate(name, changes, worse, list(dict.fromkeys(lost)), grown)
 
 
 def _lost(old: StoredView, new: StoredView, policy: Policy, confidence: float) -> Iterator[str]:
     """Chance or a smaller table takes a group under the least size. Its rows are still tested."""
-    least = max(policy.min_group_size, 1)
+    least, kept = max(policy.min_group_size, 1), set(new.compared)
     for measure in measures_of(policy.deciding) or ["positive"]:
-        was, now = (sum(g.rows.get(measure, 0) for g in v.groups.values()) for v in (old, new))
-        for name, before in old.groups.items():
-            after = new.groups.get(name, _NOBODY)
-            had, has = before.rows.get(measure, 0), after.rows.get(measure, 0)
-            if before.is_compared and had >= least and not (after.is_compared and has >= least):
-                expected = had * now / was
+        before, after = old.rows(measure), new.rows(measure)
+        shrinking = sum(after.values()) / max(sum(before.values()), 1)
+        for name in old.compared:
+            had, has = before.get(name, 0), after.get(name, 0)
+            if had >= least and not (name in kept and has >= least):
+                expected = had * shrinking
                 if has <= min(expected / 2, expected - 3 * math.sqrt(expected)) or not confidence:
                     yield name
-
-
-@dataclass(frozen=True)
-class _Side:
-    """What some groups are compared on. With no tail, `band` has their own values."""
-
-    members: Sequence[int]
-    band: Callable[[float | None], Sequence[Floats]]
-    scale: float = 1
-
-
-class _Figures:
-    """One metric in one audit. Its `worst` pair has the least ratio, or the least difference."""
-
-    def __init__(
-        self, metric: str, groups: Sequence[StoredGroup], reference: int | None, policy: Policy
-    ) -> None:
-        self.worst: float | None = None
-        if metric in CONTRASTS:
-            question = MetricQuestion(metric, [g.sample for g in groups], reference, policy)
-            self.sides = [_of_rates(side) for side in question.sides]
-            self.reference, self.pairs = question.reference, question.pairs
-            if question.value:
-                self.worst = float(question.value.lower) * (1 if metric in RATIOS else -1)
-            return
-        known = {index: group.amount for index, group in enumerate(groups) if group.amount}
-        values, errors = np.reshape([*known.values()], (-1, 2)).T
-
-        def band(tail: float | None) -> Sequence[Floats]:
-            margins = errors * (0 if tail is None else -NormalDist().inv_cdf(tail))
-            return values - margins, values, values, values + margins
-
-        self.sides, self.reference = [_Side([*known], band)], reference
-        self.pairs = (len(known) - 1) * (len(known) if reference is None else 2) // 2
-        if len(known) > 1 and reference in (None, *known):
-            others = values[[index != reference for index in known]]
-            self.worst = float(
-                others.min() - (values.max() if reference is None else known[reference][0])
-            )
-
-
-def _of_rates(side: Compared) -> _Side:
-    ends = [[float(value.lower)] * 2 + [float(value.upper)] * 2 for value in side.values]
-    points = list(np.reshape(ends, (-1, 4)).T)
-    return _Side(side.members, lambda tail: points if tail is None else side.band(tail), side.scale)
-
-
-class _Change:
-    """One metric in one view. Each ordered pair has a ratio or a difference, and less is worse."""
-
-    def __init__(
-        self, metric: str, attributes: list[str], old: StoredView, new: StoredView, policy: Policy
-    ) -> None:
-        compared = (n for view in (new, old) for n, g in view.groups.items() if g.is_compared)
-        self.metric, self.names = metric, list(dict.fromkeys(compared))
-        reference = next((i for i, name in enumerate(self.names) if name == new.reference), None)
-        if new.reference is not None and reference is None:
-            self.names = []
-
-        def figures(view: StoredView, *, in_full: bool) -> _Figures:
-            groups = [view.groups.get(name, _NOBODY) for name in self.names]
-            if in_full:
-                return _Figures(metric, groups, reference, replace(policy, min_group_size=0))
-            return _Figures(
-                metric, [g if g.is_compared else _NOBODY for g in groups], reference, policy
-            )
-
-        self.before, self.now = figures(old, in_full=False), figures(new, in_full=False)
-        # Chance alone takes a group over or under the least size, so its few rows must count.
-        self.in_full = figures(old, in_full=True), figures(new, in_full=True)
-        self.is_ratio = metric in RATIOS
-        sign = 1 if self.is_ratio else -1
-        self.limit = sign * float(policy.limit(metric))
-        values = (each.worst and sign * each.worst for each in (self.before, self.now))
-        self.summary = Change(attributes, metric, *values)
-
-    def worse(self, tail: float | None) -> Iterator[Worsening]:
-        """A pair must have fallen, and to below the limit or the baseline's worst pair."""
-        worst = self.limit if self.before.worst is None else self.before.worst
-        if self.metric == "average_odds" and (self.now.worst is None or self.now.worst >= worst):
-            return
-        bar = max(self.limit, min(worst, 1 if self.is_ratio else 0))
-        earlier, later = (self.before, self.now) if tail is None else self.in_full
-        for judged, old, new in zip(self.before.sides, earlier.sides, later.sides, strict=True):
-            members = np.isin(range(len(self.names)), judged.members)
-            bands = [self._spread(side, tail) for side in (old, new)]
-            points = [self._spread(side, None) for side in (old, new)]
-            for other in new.members if later.reference is None else [later.reference]:
-                (floor, before, _, _), (_, _, now, ceiling) = (
-                    self._against(band, other, new.scale) for band in bands
-                )
-                then, point = (self._against(values, other, new.scale)[1] for values in points)
-                with np.errstate(invalid="ignore"):
-                    fell = before - now > np.hypot(before - floor, ceiling - now) + _ROUNDING
-                # A pair that is new, or had no ratio, fails if it breaks the limit.
-                is_past, breaks = now < bar - _ROUNDING, ceiling < self.limit - _ROUNDING
-                was_small = np.isfinite(before) & ~(members & members[other])
-                fails = np.where(np.isfinite(then) | was_small, fell & is_past, breaks)
-                fails[other] = False
-                if fails.any():
-                    group = int(np.where(fails, now, np.inf).argmin())
-                    was = float(then[group]) if np.isfinite(then[group]) else None
-                    names = self.names[group], self.names[other]
-                    yield Worsening(self.metric, *names, was, float(point[group]))
-
-    def _spread(self, side: _Side, tail: float | None) -> IntervalBand:
-        """Over all groups, with NaN for those that it lacks."""
-        spread = np.full((4, len(self.names)), np.nan)
-        spread[:, side.members] = side.band(tail)
-        return IntervalBand(*spread)
-
-    def _against(self, band: IntervalBand, other: int, scale: float) -> Sequence[Floats]:
-        """The ends, as in an `IntervalBand`, of each group's comparison with one other."""
-        base = band.take([other])
-        if not self.is_ratio:
-            middle = band.least - base.most, band.most - base.least
-            ends = least_difference(band, base), *middle, -least_difference(base, band)
-            return [scale * end for end in ends]
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            middle = band.least / base.most, band.most / base.least
-            return least_ratio(band, base), *middle, 1 / least_ratio(base, band)

@@ -1,117 +1,123 @@
 """An audit's tables and charts."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from fairverify._analyses.audit.findings import Comparison, GroupFindings, ViewFindings
-from fairverify._analyses.audit.gate import Gate
-from fairverify._analyses.audit.wording import Audit, strata_text
+from fairverify._analyses.audit.findings import Comparison, MetricFindings, ViewFindings
+from fairverify._errors import listing
 from fairverify._ir.bound import Bound
 from fairverify._ir.describe import group_name, group_values
 from fairverify._metrics.comparisons import RATIO
-from fairverify._metrics.definitions import MEANINGS
-from fairverify._metrics.proportions import MEASURES
+from fairverify._metrics.definitions import MEANINGS, measures_of
 from fairverify._report.cells import (
     BLANK,
     Cell,
     Dot,
-    count_cell,
+    Shows,
     exact_cell,
     number_cell,
     percent_cell,
     verdict_cell,
 )
 from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
-from fairverify._report.document import Block, Row, Shown, Table
-from fairverify._report.terms import limit_phrase
+from fairverify._report.document import Block, Deferred, Row, Shown, Table
+from fairverify._report.terms import definitions, limit_phrase
 from fairverify._report.text import counted, level, percent
 
+if TYPE_CHECKING:
+    from fairverify._analyses.audit.report import AuditReport
+
 _SMALLEST_P, _MOST_CUTS_SHOWN, _MOST_CALIBRATED = 0.0001, 10, 8
-Cells = Sequence[Cell | str]
+# A table's rows for one group or line of a view. Each row has its cells by header.
+Rows = Iterator[Mapping[str, Shows]]
 
 
-def _by_group(audit: Audit, cells: Callable[[ViewFindings, Any], Cells]) -> list[Row]:
-    return [
-        Row([group_values(group.group), *figures], view.title, is_idle=not group.compared)
-        for view in audit.views
-        for group in view.groups
-        if (figures := cells(view, group))
-    ]
+def blocks(audit: "AuditReport") -> Iterator[Block]:
+    """List all that follows the first lines. What the terminal leaves out is made only if shown."""
+
+    def later(shown: Shown, make: Callable[..., Table], *arguments: object) -> Block:
+        return Deferred(partial(make, audit, *arguments), shown=shown)
+
+    if audit.gate:
+        changes = [
+            [" and ".join(c.attributes), c.metric, c.before, c.now] for c in audit.gate.changes
+        ]
+        yield Table(["By", "Metric", "Before", "Now"], changes)
+    yield later(Shown.PAGE, _differences if audit.has_amounts else _ratios)
+    yield from (_main(audit), _other_ways(audit))
+    if audit.has_amounts:
+        return
+    if audit.policy.deciding != (RATIO,):
+        yield _metrics(audit, "Metrics")
+    on_errors = measures_of(audit.policy.deciding) != ["positive"]
+    yield later(Shown.EVERYWHERE if on_errors else Shown.BACK, _errors)
+    yield from (*_calibration_plots(audit), *_sweep(audit))
+    for kind in ("selection", "scoring"):
+        yield later(Shown.FILES if audit.options.audit.law_144 else Shown.WORKBOOK, _law, kind)
+    yield later(Shown.WORKBOOK, _calibration)
+    yield later(Shown.BACK, _metrics, "Other metrics")
 
 
-def _ends(audit: Audit, low: float, high: float) -> list[Cell]:
-    pairs = zip(audit.ends(low, high), (low, high), strict=True)
-    cells = [Cell(text, None if text == "any" else end, "0.000") for text, end in pairs]
-    return cells if audit.confidence else [BLANK] * 2
-
-
-def _interval(audit: Audit, against: Comparison | None, *, alone: bool = False) -> list[Cell]:
-    if against is None or against.value is None:
-        return [BLANK] * 3
-    value = Cell(audit.figure(against.value, audit.policy.min_ratio), float(against.value), "0.000")
-    return [value, *([BLANK] * 2 if alone else _ends(audit, against.low, against.high))]
-
-
-def _ruling(audit: Audit, view: ViewFindings, group: Any) -> Cell:
-    if (against := audit.against(group)) is None:
-        return Cell("not compared")
-    is_reference = group.group == view.reference
+def level_cell(audit: "AuditReport", group: Any) -> Cell:
+    """Show a group's selection rate, or its mean amount."""
     return (
-        Cell("reference") if is_reference else verdict_cell(audit.subject.settled(against.verdict))
+        number_cell(group.level, audit.places) if audit.has_amounts else percent_cell(group.level)
     )
 
 
-def _remarks(audit: Audit) -> dict[str, str]:
-    def remark(view: ViewFindings) -> str:
-        why = "" if view.reference_named else ", which does best"
-        base = f"Reference: {group_name(view.reference)}{why}. " if view.reference else ""
-        return f"{base}Unknown: {counted(view.unknown, 'row')}."
-
-    return {view.title: remark(view) for view in audit.views}
+def value_cell(audit: "AuditReport", found: Comparison | None) -> Cell:
+    value, limit = found.value if found else None, audit.policy.min_ratio
+    return number_cell(value, audit.places) if audit.has_amounts else exact_cell(value, limit)
 
 
-def amounts(audit: Audit) -> Iterator[Block]:
-    is_floor = not audit.selection.lower_is_better
-    limit = float(audit.policy.max_gap) * (-1 if is_floor else 1)
-
-    def drawn(view: ViewFindings, group: Any) -> Cells:
-        if (against := audit.against(group)) is None or against.value is None:
-            return []
-        verdict = _ruling(audit, view, group).verdict
-        low, high = (against.low, against.high) if verdict else (0, 0)
-        dot = Dot(float(against.value), low, high, limit, is_floor, verdict)
-        return [count_cell(group.rows), _interval(audit, against)[0], Cell(drawing=dot)]
-
-    def cells(view: ViewFindings, group: Any) -> Cells:
-        amount, alone = group.amount, group.group == view.reference
-        shown = [None] * 3
-        if amount:
-            shown = [amount.difference, amount.adjusted, amount.estimates.get("regression")]
-        figures = [cell for against in shown for cell in _interval(audit, against, alone=alone)]
-        mean = number_cell(amount and amount.mean, audit.places)
-        return [count_cell(group.rows), mean, *figures, _ruling(audit, view, group)]
-
-    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
-    headers = ["Group", "Rows", "Difference", ""]
-    yield Table(headers, _by_group(audit, drawn), legend=legend, shown=Shown.PAGE)
-    headers = ["Group", "Rows", "Mean", "Difference", "Low", "High"]
-    headers += ["Adjusted", "Adjusted low", "Adjusted high"]
-    headers += ["By regression", "Regression low", "Regression high", "Verdict"]
-    note = (
-        "A difference is the group's mean minus the reference's, and the true one lies from low to "
-        "high. Where there are controls, the adjusted difference holds them level, and decides."
-    )
-    rows, remarks = _by_group(audit, cells), _remarks(audit)
-    yield Table(headers, rows, title="Amounts", note=note, remarks=remarks, is_main=True)
+def end_cells(audit: "AuditReport", found: Comparison | MetricFindings) -> list[Cell]:
+    """Round an interval outwards."""
+    scale, places = 10**audit.places, audit.places
+    low = Cell(f"{math.floor(found.low * scale + 1e-9) / scale:.{places}f}", found.low, "0.000")
+    if found.high > (1e99 if audit.has_amounts else 1e9):
+        return [low, Cell("any")]
+    high = math.ceil(found.high * scale - 1e-9) / scale
+    return [low, Cell(f"{high:.{places}f}", found.high, "0.000")]
 
 
-def ratios(audit: Audit) -> Table:
+def _interval(audit: "AuditReport", found: Any, *, is_shown: bool = True) -> dict[str, Cell]:
+    low, high = end_cells(audit, found) if audit.confidence and is_shown else (BLANK, BLANK)
+    return {"Low": low, "High": high}
+
+
+def _comparison(audit: "AuditReport", found: Any, *, is_reference: bool = False) -> dict[str, Cell]:
+    is_shown = found and found.value is not None and not is_reference
+    value = {"Difference" if audit.has_amounts else "Ratio": value_cell(audit, found)}
+    return value | _interval(audit, found, is_shown=is_shown)
+
+
+def _ruling(audit: "AuditReport", view: ViewFindings, group: Any) -> Cell:
+    if group.against is None or group.group == view.reference:
+        return Cell("reference" if group.against else "not compared")
+    return verdict_cell(audit.subject.settled(group.against.verdict))
+
+
+def _by_group(
+    audit: "AuditReport", title: str, rows_of: Callable[[ViewFindings, Any], Rows], **settings: Any
+) -> Table:
+    headers, rows = [], []
+    for view in audit.views:
+        for group in view.groups:
+            for cells in rows_of(view, group):
+                headers = ["Group", *cells]
+                named = [group_values(group.group), *cells.values()]
+                rows.append(Row(named, view.title, is_idle=not group.compared))
+    return Table(headers, rows, title=title, **settings)
+
+
+def _ratios(audit: "AuditReport") -> Table:
     def marks(view: ViewFindings) -> Iterator[Mark]:
         for group in view.groups:
             if (ratio := group.ratio) and ratio.value is not None:
                 value, verdict = float(ratio.value), _ruling(audit, view, group).verdict
-                texts = percent(group.rates["positive"]), _interval(audit, ratio)[0].text
+                texts = percent(group.level), value_cell(audit, ratio).text
                 ends: tuple[float, float] = (ratio.low, ratio.high) if verdict else (value, value)
                 yield Mark(group_values(group.group), group.rows, *texts, value, *ends, verdict)
 
@@ -124,62 +130,55 @@ def ratios(audit: Audit) -> Table:
     )
 
 
-def selection(audit: Audit) -> Iterator[Block]:
-    def cells(view: ViewFindings, group: GroupFindings) -> Cells:
-        alone = group.group == view.reference
-        start = [count_cell(group.rows), percent_cell(group.rates["positive"], 2)]
-        start += [*_interval(audit, group.ratio, alone=alone), _ruling(audit, view, group)]
-        if alone or group.difference is None:
-            return [*start, *[BLANK] * 4]
-        figures = [number_cell(float(group.difference * 100), 1), count_cell(group.shortfall)]
-        p_value = BLANK if group.raw else _p_value(group.p_value)
-        return [*start, *figures, p_value, "flags" if group.usual_rule else ""]
+def _differences(audit: "AuditReport") -> Table:
+    is_floor = not audit.selection.lower_is_better
+    limit = float(audit.policy.max_gap) * (-1 if is_floor else 1)
 
-    def raw(view: ViewFindings, group: GroupFindings) -> Cells:
-        if group.raw is None or not group.rows:
-            return []
-        p_value = BLANK if group.group == view.reference else _p_value(group.p_value)
-        rate = percent_cell(group.raw.rates["positive"], 2)
-        return [rate, *_interval(audit, group.raw.ratio), p_value, strata_text(group.absent_from)]
+    def rows(view: ViewFindings, group: Any) -> Rows:
+        if (found := group.against) and (verdict := _ruling(audit, view, group).verdict):
+            dot = Dot(found.value, found.low, found.high, limit, is_floor, verdict)
+            yield {"Difference": value_cell(audit, found), "": Cell(drawing=dot)}
 
-    def estimates(_: ViewFindings, group: GroupFindings) -> Cells:
-        return [
-            cell
-            for estimate in group.estimates.values()
-            for cell in (
-                percent_cell(estimate.rates["positive"], 2),
-                *_interval(audit, estimate.ratio),
-            )
-        ]
+    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
+    return _by_group(audit, "", rows, legend=legend)
 
+
+def _main(audit: "AuditReport") -> Table:
+    def rows(view: ViewFindings, group: Any) -> Rows:
+        is_reference = group.group == view.reference
+        cells: dict[str, Shows] = {
+            "Rows": group.rows,
+            "Mean" if audit.has_amounts else "Rate": level_cell(audit, group),
+            **_comparison(audit, group.against, is_reference=is_reference),
+            "Verdict": _ruling(audit, view, group),
+        }
+        if not audit.has_amounts:
+            has_figures = group.difference is not None and not is_reference
+            cells["Points"] = number_cell(float(group.difference * 100) if has_figures else None, 1)
+            cells["Shortfall"] = group.shortfall if has_figures else None
+            cells["Fisher's p"] = _p_value(group.p_value) if has_figures else None
+            cells["Usual rule"] = "flags" if group.usual_rule else ""
+        yield cells
+
+    remarks = {}
+    for view in audit.views:
+        why = "" if view.reference_named else ", which does best"
+        base = f"Reference: {group_name(view.reference)}{why}. " if view.reference else ""
+        remarks[view.title] = f"{base}Unknown: {counted(view.unknown, 'row')}."
+    title = "Standardised selection" if audit.within else "Selection"
     note = (
         "The ratio is a group's rate over the reference's, and the true ratio lies from low to "
         "high. Points are the difference in rate. The shortfall is how many more of the group "
-        "would be selected at the reference's rate. Fisher's p is two-sided, for one pair at a "
-        "time. The usual rule flags a ratio that is under the limit and significantly under 1."
+        "would be selected at the reference's rate. Fisher's p is two-sided, on one pair's raw "
+        "counts. The usual rule flags a ratio that is under the limit and significantly under 1."
     )
-    headers = ["Group", "Rows", "Rate", "Ratio", "Low", "High", "Verdict"]
-    headers += ["Points", "Shortfall", "Fisher's p", "Usual rule"]
-    title = "Standardised selection" if audit.options.question.within else "Selection"
-    rows, remarks = _by_group(audit, cells), _remarks(audit)
-    yield Table(headers, rows, title=title, note=note, remarks=remarks, is_main=True)
-
-    headers = ["Group", "Raw rate", "Raw ratio", "Low", "High", "Fisher's p", "Absent from"]
-    note = (
-        "The rates before standardising, which decide nothing. In a stratum from which a group is "
-        "absent its rate could be anything. Wider bands, or --given, then narrow its interval."
-    )
-    remarks = {
-        view.title: f"Raw ratios are to {group_name(view.raw_reference)}."
-        for view in audit.views
-        if view.raw_reference
-    }
-    yield Table(headers, _by_group(audit, raw), title="Raw selection", note=note, remarks=remarks)
-
-    parts = ("rate", "ratio", "low", "high")
-    headers = ["Group", *(f"{way} {part}" for way in ("Weighted", "Regression") for part in parts)]
-    note = "Weighting tends to shrink a gap, and regression can overstate one."
-    yield Table(headers, _by_group(audit, estimates), title="Two estimates", note=note)
+    if audit.has_amounts:
+        title = "Adjusted amounts" if audit.options.audit.control else "Amounts"
+        note = (
+            "A difference is the group's mean minus the reference's, with any controls held level. "
+            "The true one lies from low to high."
+        )
+    return _by_group(audit, title, rows, note=note, remarks=remarks, is_main=True)
 
 
 def _p_value(p: float | None) -> Cell:
@@ -187,72 +186,89 @@ def _p_value(p: float | None) -> Cell:
     return Cell(f"<{_SMALLEST_P:.4f}", p, "0.0E+00") if is_tiny else number_cell(p, 4)
 
 
-def metrics(audit: Audit, names: Iterable[str], title: str) -> Table:
-    def row(view: ViewFindings, name: str) -> Row:
-        metric, figures = view.metrics[name], [Cell("undefined"), BLANK, BLANK]
-        if metric.lower is not None:
-            value = exact_cell(Bound(metric.lower, metric.upper), metric.limit)
-            figures = [value, *_ends(audit, metric.low, metric.high)]
-        verdict = verdict_cell(audit.subject.settled(metric.verdict))
-        ruling: Cells = [limit_phrase(name, metric.limit), verdict] if metric.decides else ["", ""]
-        return Row([name, MEANINGS[name], *figures, *ruling], view.title)
+def _other_ways(audit: "AuditReport") -> Table:
+    def rows(_: ViewFindings, group: Any) -> Rows:
+        for way, (rate, found) in group.other_ways.items():
+            strata = group.absent_from if way == "raw" and rate else ()
+            absent = {"Absent from": listing(map(group_name, strata)) if strata else ""}
+            yield {
+                "Estimate": way,
+                "Rate": percent_cell(rate),
+                **_comparison(audit, found),
+                **absent,
+            }
 
-    rows = [row(view, name) for view in audit.views for name in view.metrics if name in names]
+    note = (
+        "Raw figures are from before like is compared with like, and decide nothing. In a stratum "
+        "from which a group is absent, its rate could be anything."
+    )
+    bases = {view.title: view.raw_reference for view in audit.views}
+    remarks = {by: f"Raw ratios are to {group_name(base)}." for by, base in bases.items() if base}
+    return _by_group(audit, "Other estimates", rows, note=note, remarks=remarks)
+
+
+def _metrics(audit: "AuditReport", title: str) -> Table:
+    """List the deciding "Metrics", or else all others."""
+    rows = []
+    for view in audit.views:
+        for name, metric in view.metrics.items():
+            if metric.decides == (title == "Metrics"):
+                bounds = None if metric.lower is None else Bound(metric.lower, metric.upper)
+                value = exact_cell(bounds, metric.limit) if bounds else "undefined"
+                ends = _interval(audit, metric, is_shown=bool(bounds)).values()
+                verdict = verdict_cell(audit.subject.settled(metric.verdict))
+                ruling = (limit_phrase(name, metric.limit), verdict) if metric.decides else ("", "")
+                rows.append(Row([name, MEANINGS[name], value, *ends, *ruling], view.title))
     headers = ["Metric", "Meaning", "Value", "Low", "High", "Limit", "Verdict"]
     return Table(headers, rows, title=title, note="The positive rate is the selection rate.")
 
 
-def errors(audit: Audit) -> Table:
-    def cells(_: ViewFindings, group: GroupFindings) -> Cells:
-        rates = [percent_cell({**group.rates, **group.derived}[name], 2) for name in MEASURES[1:]]
-        good, bad = (count_cell(group.slice_rows.get(name, 0)) for name in MEASURES[1:3])
-        return [good, rates[0], bad, *rates[1:]] if "accuracy" in group.slice_rows else []
+def _errors(audit: "AuditReport") -> Table:
+    def rows(_: ViewFindings, group: Any) -> Rows:
+        if "accuracy" in group.slice_rows or group.smd is not None:
+            yield {
+                "Good rows": group.slice_rows.get("true_positive"),
+                "True positive": percent_cell(group.rates["true_positive"]),
+                "Other rows": group.slice_rows.get("false_positive"),
+                "False positive": percent_cell(group.rates["false_positive"]),
+                "Accuracy": percent_cell(group.derived["accuracy"]),
+                "Precision": percent_cell(group.derived["precision"]),
+                "AUC": group.auc,
+                "SMD": group.smd,
+            }
 
-    headers = ["Group", "Good rows", "True positive", "Other rows", "False positive"]
-    note = (
-        "The true positive rate is the share selected among rows with the good true outcome, and "
-        "the false positive rate that among the other rows. Precision is the share of the selected "
-        "whose true outcome is good."
+    scores = (
+        "AUC is the chance that a row with the good true outcome has a better score than one "
+        "without. The standardised mean difference (SMD) is the gap in mean score to the "
+        "reference, in pooled standard deviations; below 0, the group's scores are worse."
     )
-    rows = _by_group(audit, cells)
-    return Table([*headers, "Accuracy", "Precision"], rows, title="Error rates", note=note)
+    note = " ".join([*definitions(["equalized_odds", "predictive_parity"]), scores])
+    return _by_group(audit, "Errors and scores", rows, note=note)
 
 
-def scores(audit: Audit) -> Table:
-    def cells(_: ViewFindings, group: GroupFindings) -> Cells:
-        figures = [number_cell(group.smd), number_cell(group.auc)]
-        return [] if figures == [BLANK] * 2 else [count_cell(group.rows), *figures]
-
-    note = (
-        "The standardised mean difference (SMD) is the gap in mean score to the reference, in "
-        "pooled standard deviations; below 0, the group's scores are worse. AUC is the chance that "
-        "a row with the good true outcome has a better score than one without."
-    )
-    return Table(
-        ["Group", "Rows", "SMD", "AUC"], _by_group(audit, cells), title="Scores", note=note
-    )
-
-
-def calibration(audit: Audit) -> Table:
-    rows = []
-    for view, group in audit.rated():
+def _calibration(audit: "AuditReport") -> Table:
+    def rows(_: ViewFindings, group: Any) -> Rows:
         for band in group.calibration:
-            edges = [Cell(edge, float(edge)) for edge in (band.lowest, band.highest)]
-            figures = [count_cell(band.rows), *map(number_cell, (band.mean_score, band.favourable))]
-            rows.append(Row([group_values(group.group), *edges, *figures], view.title))
-    headers = ["Group", "Lowest score", "Highest score", "Rows", "Mean score", "Good outcomes"]
+            yield {
+                "Lowest score": Cell(band.lowest, float(band.lowest)),
+                "Highest score": Cell(band.highest, float(band.highest)),
+                "Rows": band.rows,
+                "Mean score": band.mean_score,
+                "Good outcomes": band.favourable,
+            }
+
     note = "For each tenth of all scores, the share of each group with the good true outcome."
-    return Table(headers, rows, title="Calibration", note=note)
+    return _by_group(audit, "Calibration", rows, note=note)
 
 
-def calibration_plots(audit: Audit) -> Iterator[Plot]:
+def _calibration_plots(audit: "AuditReport") -> Iterator[Plot]:
     """Draw the largest groups of each attribute, in the bands where they have enough rows."""
     for view in (view for view in audit.views if not view.attributes[1:]):
         series = []
         for group in sorted(view.groups, key=lambda group: -group.rows)[:_MOST_CALIBRATED]:
             bands = [band for band in group.calibration if band.rows >= audit.policy.min_group_size]
             points = [Point(band.mean_score, band.favourable) for band in bands]
-            series += [Series(group_values(group.group), points)] if points else []
+            series.append(Series(group_values(group.group), points))
         caption = f"By {view.title}. Where the lines lie together, a score means the same for all."
         labels = "mean score", "share with the good true outcome"
         yield Plot(
@@ -260,69 +276,49 @@ def calibration_plots(audit: Audit) -> Iterator[Plot]:
         )
 
 
-def sweep(audit: Audit) -> Iterator[Block]:
-    by_view = {f"Ratio by {view.title}": view.sweep for view in audit.views if view.sweep}
-    if not by_view:
-        return
-    rows, limit = [], audit.policy.min_ratio
-    for steps in zip(*by_view.values(), strict=True):
-        first, ratios = steps[0], (exact_cell(step.ratio, limit) for step in steps)
-        shares = (percent_cell(share, 2) for share in (first.selected, first.accuracy))
-        rows.append(Row([Cell(first.threshold, float(first.threshold)), *shares, *ratios]))
-    headers = ["Threshold", "Selected", "Accuracy", *by_view]
-    selected, *columns = Table(headers, rows).columns[1:]
-    series = [
-        Series(column.header, points)
-        for column in columns
-        if (
-            points := [
-                Point(x.number or 0, y.number)
-                for x, y in zip(selected.cells, column.cells, strict=True)
-                if y.number is not None
-            ]
-        )
-    ]
+def _sweep(audit: "AuditReport") -> Iterator[Block]:
+    sweeps = {f"Ratio by {view.title}": view.sweep for view in audit.views if view.sweep}
+    steps, limit = next(iter(sweeps.values()), []), audit.policy.min_ratio
+    lines = {"Accuracy": [step.accuracy for step in steps]}
+    lines |= {name: [step.ratio for step in sweep] for name, sweep in sweeps.items()}
+    series = []
+    for name, values in lines.items():
+        known = ((step.selected, y) for step, y in zip(steps, values, strict=True) if y is not None)
+        series.append(Series(name, [Point(float(x), float(y)) for x, y in known]))
     guides = [Guide("the limit on the ratio", "y", float(limit))]
     guides.append(Guide("the cut-off audited", "x", float(audit.selection.selected or 0)))
     yield Plot("share selected", "", series, title="Sweep", guides=guides, x_format="{:.0%}")
+    rows = [
+        {"Threshold": Cell(step.threshold, float(step.threshold))}
+        | {"Selected": percent_cell(step.selected, 2)}
+        | {name: exact_cell(values[index], limit) for name, values in lines.items()}
+        for index, step in enumerate(steps)
+    ]
     note = (
         "The least ratio among the compared groups at each cut-off, with no allowance for chance. "
         "A cut-off chosen here needs an audit on other rows. --json and --xlsx list them all."
     )
-    some = rows[:: math.ceil(len(rows) / _MOST_CUTS_SHOWN)]
-    yield Table(headers, some, title="Sweep", note=note, shown=Shown.TERMINAL | Shown.PAGE)
-    yield Table(headers, rows, title="Sweep", shown=Shown.WORKBOOK)
+    some = rows[:: math.ceil(len(rows) / _MOST_CUTS_SHOWN) or 1]
+    yield Table.of(some, title="Sweep", note=note, shown=Shown.TERMINAL | Shown.PAGE)
+    yield Table.of(rows, title="Sweep", shown=Shown.WORKBOOK)
 
 
-def law(audit: Audit, kind: str) -> Table:
+def _law(audit: "AuditReport", kind: str) -> Table:
     """`kind` is "selection" or "scoring"."""
     rows = []
     for view in audit.views:
         for line in view.local_law_144.get(kind, ()):
-            counts = count_cell(line.applicants), count_cell(line.hits), percent_cell(line.rate, 2)
-            why = "left out: under 2% of the data" if line.applicants else "no applicants"
             ratio = exact_cell(line.impact_ratio, audit.policy.min_ratio)
-            cells: Cells = [group_values(line.group), *counts, ratio, why * line.excluded]
-            rows.append(Row(cells, view.title, line.excluded))
-    hits, note = "Selected", "The impact ratio divides by the rate of the most selected category."
-    if kind == "scoring":
-        hits = f"{'Below' if audit.selection.lower_is_better else 'Above'} the median"
-        note = (
-            f"The median score of the full sample is {audit.selection.head_median}. The impact "
-            "ratio divides by the highest scoring rate."
-        )
-    note += (
-        " Each person counts once, without weights or strata. The rule asks for the EEO-1 "
-        "categories and an independent auditor, neither of which is checked here."
+            figures = line.applicants, line.hits, percent_cell(line.rate, 2), ratio
+            why = "left out: under 2% of the data" if line.excluded else ""
+            rows.append(Row([group_values(line.group), *figures, why], view.title, line.excluded))
+    side = "Below" if audit.selection.lower_is_better else "Above"
+    hits = f"{side} the median, {audit.selection.head_median}" if kind == "scoring" else "Selected"
+    note = (
+        "The impact ratio divides by the highest rate. Each person counts once, without weights or "
+        "strata. The rule asks for the EEO-1 categories and an independent auditor, neither of "
+        "which is checked here."
     )
     headers = ["Category", "Applicants", hits, f"{kind.title()} rate", "Impact ratio", "Remark"]
     remarks = {view.title: f"Unknown: {counted(view.unknown, 'row')}." for view in audit.views}
     return Table(headers, rows, title=f"Local Law 144 {kind} rates", note=note, remarks=remarks)
-
-
-def changes(audit: Audit, gate: Gate) -> Table:
-    rows = []
-    for change in gate.changes:
-        values = (number_cell(value, audit.places) for value in (change.before, change.now))
-        rows.append(Row([" and ".join(change.attributes), change.metric, *values]))
-    return Table(["By", "Metric", "Before", "Now"], rows)

@@ -23,10 +23,10 @@ from fairverify._ir.describe import value_text
 from fairverify._limits import MAX_COMPARED_GROUPS
 from fairverify._metrics import readings
 from fairverify._metrics.comparisons import Comparisons, sample_policy
-from fairverify._metrics.performance import Panel, Trial
+from fairverify._metrics.performance import Difference, Panel, Trial
 from fairverify._options import Options
 from fairverify._options.shared import DecisionOptions
-from fairverify._report.panels import Groups, subject_of
+from fairverify._report.panels import Groups, sample_subject
 from fairverify._sources.tables.opening import reusable
 from fairverify._verdict import Verdict, overall
 
@@ -72,25 +72,19 @@ def run(data: object, options: Options) -> Comparison:
     assumptions = [*people.dataset.findings.about(FOR_RATES), *training_rows(people, answer)]
     assumptions += [*readings.about_cut_off(found, answer), *readings.about_rows(found, answer)]
     # Their other readings are about a limit, and there is none here.
-    assumptions += [replace(each, alternatives=()) for each in readings.about_left_out(found)]
+    assumptions += [replace(guess, alternatives=()) for guess in readings.about_left_out(found)]
     assumptions += [assumed for rival in challengers for assumed in rival.assumptions]
     earned = earn(overall(entry.verdict for entry in entries if entry.verdict), assumptions, ask)
     warnings = [text for rival in challengers for text in rival.warnings]
+    notes = [f"The cut-off of {name} is {people.cut.at}."] if people.cut else []
     return Comparison(
         earned.verdict,
         entries,
         float(options.question.confidence),
         options.compare.max_loss,
         Groups.of(panel),
-        subject_of(panel, _cut_notes(name, people), warnings).after(earned),
+        sample_subject(people, [panel.grouping], notes, warnings).after(earned),
     )
-
-
-def _cut_notes(name: str, people: People) -> list[str]:
-    if not (people.cut and people.scores):
-        return []
-    side = "below" if people.scores.lower_is_better else "above"
-    return [f"{name} approves scores {side} its cut-off, {people.cut.at}."]
 
 
 def _sources(options: Options) -> dict[str, DecisionOptions]:
@@ -172,7 +166,7 @@ def _entries(
         is_comparable = all(loss and loss.high <= 0 for loss in losses)
         return "violated" if is_fairer and is_comparable else "undecided"
 
-    entries = [Entry(name, people.dataset.reading.sha256, before)]
+    entries = [Entry(name, people.dataset.reading.sha256, before, Difference())]
     for rival in challengers:
         scores = Scores(rival.scores[people.rows])
         if not (auc := Trial(panel, people.favoured, scores).auc):
@@ -185,9 +179,6 @@ def _entries(
         ways = [trial]
         if is_tied and cut.tied is not None:
             ways.append(Trial(panel, cut.favoured & ~cut.tied))
-        verdict = judged(ways)
-        difference = trial.against(champion, tail)
-        entries.append(
-            Entry(rival.name, rival.sha256, trial.performance, difference, verdict, is_tied)
-        )
+        figures = trial.performance, trial.against(champion, tail)
+        entries.append(Entry(rival.name, rival.sha256, *figures, judged(ways), is_tied))
     return panel, entries

@@ -11,17 +11,14 @@ from statistics import NormalDist
 import numpy as np
 
 from fairverify._analyses.segments.columns import condition
-from fairverify._analyses.segments.report import Count, Finding, Interval
+from fairverify._analyses.segments.report import Count, Finding
 from fairverify._binding.bins import Binned, head_counts
-from fairverify._clock import Clock
 from fairverify._engines.segments.axes import Segment, rows_inside, segment_count
 from fairverify._engines.segments.cubes import gap_score
 from fairverify._engines.segments.search import Search, Space, Target
-from fairverify._ir.arrays import Bools
-from fairverify._ir.bound import rational
-from fairverify._ir.describe import group_name
+from fairverify._ir.arrays import Bools, Floats
 from fairverify._metrics.comparisons import RATIO, Comparisons
-from fairverify._metrics.proportions import Evidence, Proportion, least_ratio
+from fairverify._metrics.proportions import Evidence, Interval, Proportion, least_ratio
 
 # A segment is a near copy of a worse one that holds this share of its rows.
 _NEAR_COPY = 0.5
@@ -58,6 +55,16 @@ class View:
         named = zip(self.names, table[1:].tolist(), strict=True)
         return [Count(name, misses + hits, hits) for name, (misses, hits) in named]
 
+    def score(self, counts: Sequence[Count], group: int, reference: int) -> float:
+        """Score a pair in a segment. It is -1 with too few people, or within the bar."""
+        count, base, bar = counts[group], counts[reference], self.target.bars[group, reference]
+        is_beyond = count.rate > bar if group == reference else count.rate < bar * base.rate
+        if not is_beyond or min(count.people, base.people) < self.target.least:
+            return -1
+        if group == reference:
+            return math.sqrt(count.people / self.totals[0].people) * (count.rate - bar)
+        return gap_score(count.hits, count.people, base.hits, base.people, float(bar))
+
 
 def views_of(whole: Comparisons, least: int) -> Iterator[View]:
     """Where a group fails in the whole table, its own ratio there replaces the limit."""
@@ -74,49 +81,52 @@ def views_of(whole: Comparisons, least: int) -> Iterator[View]:
             view.target.bars[0, 0] = everyone.rate + allowed
         yield view
         return
+    (metric, *others), limit = whole.policy.deciding, question.min_ratio
     for compared, findings in zip(whole.views, whole.judgement.findings, strict=True):
         groups = compared.grouping.problem.row_groups
         view = View(compared.grouping.names, Target(groups, people.favoured, {}, least, heads))
         rates = [count.rate for count in view.totals]
-        failing = {g for g, found in findings[RATIO].groups.items() if found.verdict == "violated"}
+        failing = {g for g, found in findings[metric].groups.items() if found.verdict == "violated"}
+        named = compared.named if metric == RATIO and not others else None
         for group, base in itertools.permutations(compared.compared, 2):
-            if compared.named in (None, base):
-                overall = rates[group] / rates[base] if group in failing and rates[base] else 1
-                view.target.bars[group, base] = min(question.min_ratio, Fraction(overall))
+            if named in (None, base):
+                is_lowered = group in failing and rates[base]
+                bar = min(limit, rates[group] / rates[base]) if is_lowered else limit
+                view.target.bars[group, base] = bar
         yield view
 
 
+@dataclass(frozen=True, eq=False)
 class Hunt:
-    """Divides a `chance` of error among the comparisons, or with `face_value` allows for none."""
+    """Searches one space in some views, and divides a `chance` of error among the comparisons.
 
-    def __init__(
-        self,
-        space: Space[Binned],
-        views: Sequence[View],
-        clock: Clock,
-        jobs: int,
-        chance: float,
-        *,
-        face_value: bool,
-    ) -> None:
-        self.columns, self.face_value, depth = space.axes, face_value, len(space.combinations)
-        self.searches = {v: Search(space, v.target, jobs, clock) for v in views if v.target.bars}
-        self.is_complete = not clock.ran_out
-        self.tested, comparisons = np.zeros((2, depth))
+    With a chance of 0, figures are taken at face value.
+    """
+
+    space: Space[Binned]
+    searches: Mapping[View, Search]
+    chance: float
+    is_complete: bool
+
+    @cached_property
+    def tested(self) -> int:
+        return int(sum(search.tested.sum() for search in self.searches.values()))
+
+    @cached_property
+    def tails(self) -> Floats:
+        """By number of conditions, the chance that each end of an interval is wrong."""
+        comparisons = np.zeros(depth := len(self.space.combinations))
         for view, search in self.searches.items():
-            self.tested += search.tested
             # After a search that was cut short, all that it could have tested count.
-            most = segment_count(self.columns, depth) * len(view.target.bars)
+            most = segment_count(self.space.axes, depth) * len(view.target.bars)
             comparisons += search.tested * view.share_of_pairs if self.is_complete else most
         shares = np.full(depth, (1 - _FOR_LONGEST) / max(depth - 1, 1))
         shares[-1] = 1 - shares[:-1].sum()
-        # By number of conditions, the chance that each end of an interval is wrong.
-        self.tails = np.minimum.accumulate(chance * shares / np.maximum(comparisons, 1))
+        return np.minimum.accumulate(self.chance * shares / np.maximum(comparisons, 1))
 
-    @property
     def hides_much(self) -> bool:
         """Whether a segment that was left out for its few people scores enough to be tested."""
-        needed = [NormalDist().inv_cdf(tail) ** 2 for tail in self.tails]
+        needed = [NormalDist().inv_cdf(tail) ** 2 if tail else 0 for tail in self.tails]
         return any((search.hidden > needed).any() for search in self.searches.values())
 
     def findings(self, most: int) -> list[Placed]:
@@ -136,42 +146,32 @@ class Hunt:
 
     def _tested(self, view: View, segment: Segment) -> list[Placed]:
         """Give the group that does worst in a segment, and any other that clearly falls short."""
-        where = " and ".join(condition(self.columns[at], span) for at, span in segment.items())
-        rows, target = rows_inside(self.columns, segment), view.target
-        scored: list[tuple[float, Fraction, Count, Count | None]] = []
-        counts = view.counts(rows)
+        columns, target = self.space.axes, view.target
+        where = " and ".join(condition(columns[column], span) for column, span in segment.items())
+        counts = view.counts(rows := rows_inside(columns, segment))
         size = int(rows.sum() if target.people is None else target.people[rows].sum())
-        for (group, reference), bar in target.bars.items():
-            count, base = counts[group], None if group == reference else counts[reference]
-            if min(count.people, counts[reference].people) < target.least:
-                continue
-            if base is None and count.rate > bar:
-                share = count.people / view.totals[0].people
-                scored.append((math.sqrt(share) * (count.rate - bar), bar, count, base))
-            elif base and count.rate < bar * base.rate:
-                score = gap_score(count.hits, count.people, base.hits, base.people, float(bar))
-                scored.append((score, bar, count, base))
-        worst: dict[str, Finding] = {}
-        for score, bar, count, base in sorted(scored, key=lambda entry: -entry[0]):
-            if (name := group_name(count.group)) not in worst:
-                figure = self._figure(count, base, self.tails[len(segment) - 1])
-                is_beyond = figure.high < bar if base else figure.low > bar
-                is_clear = is_beyond or self.face_value
-                worst[name] = Finding(
-                    where, size, score, is_clear, rational(bar), figure, count, base
-                )
+        scores = {pair: view.score(counts, *pair) for pair in target.bars}
+        worst: dict[int, Finding] = {}
+        for (group, reference), score in sorted(scores.items(), key=lambda item: -item[1]):
+            if score >= 0 and group not in worst:
+                count, base = counts[group], None if group == reference else counts[reference]
+                bar = target.bars[group, reference]
+                figure = _figure(count, base, self.tails[len(segment) - 1])
+                is_clear = not self.chance or (figure.high < bar if base else figure.low > bar)
+                worst[group] = Finding(where, size, score, is_clear, bar, figure, count, base)
         return [(f, rows) for place, f in enumerate(worst.values()) if f.significant or not place]
 
-    def _figure(self, count: Count, base: Count | None, tail: float) -> Interval:
-        value = rational(count.rate / base.rate if base else count.rate)
-        if self.face_value:
-            return Interval(value, float(value), float(value))
-        sides = [Proportion.counted(side.hits, side.people) for side in (count, base) if side]
-        band = Evidence(sides).band(tail)
-        if base is None:
-            return Interval(value, band.low.item(), band.high.item())
-        low, inverse = least_ratio(band, band.take([1, 0])).tolist()
-        return Interval(value, low, 1 / max(inverse, 1e-9))
+
+def _figure(count: Count, base: Count | None, tail: float) -> Interval:
+    value = count.rate / base.rate if base else count.rate
+    if not tail:
+        return Interval(value, float(value), float(value))
+    sides = [Proportion.counted(side.hits, side.people) for side in (count, base) if side]
+    band = Evidence(sides).band(tail)
+    if base is None:
+        return Interval(value, band.low.item(), band.high.item())
+    low, inverse = least_ratio(band, band.take([1, 0])).tolist()
+    return Interval(value, low, 1 / max(inverse, 1e-9))
 
 
 def folded(found: Sequence[Placed]) -> list[Placed]:

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal
 
-from sympy import Rational
-
 from fairverify._assumptions import Answer
-from fairverify._ir.bound import Bound, fraction_text, ratio
 from fairverify._ir.describe import group_name
-from fairverify._report.cells import Cell, Dot, count_cell, exact_cell, number_cell
-from fairverify._report.document import Document, Facts, Headline, Row, Shown, Table, Text
+from fairverify._json import fields_of
+from fairverify._metrics.proportions import Interval
+from fairverify._report.cells import Cell, Dot, Shows, exact_cell
+from fairverify._report.document import Document, Headline, Shown, Table
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import confidence_words, counted, decimal, percent
 
-SCHEMA = 1
 _MOST_SENTENCES, _LARGEST_DRAWN = 3, 2.0
+# On a page, the drawing stands for these columns.
+_NOT_DRAWN = ("Low", "High", "Held to", "Significant")
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,7 @@ class Count:
         return Fraction(self.hits, self.people or 1)
 
     def __str__(self) -> str:
-        return f"{percent(Bound.exactly(ratio(self.hits, self.people)))} of {self.people:,}"
-
-
-@dataclass(frozen=True)
-class Interval:
-    """An exact value, and where the true one lies at the confidence."""
-
-    value: Rational
-    low: float
-    high: float
+        return f"{percent(self.rate)} of {self.people:,}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +45,7 @@ class Finding:
     score: float
     # Whether the whole interval lies beyond `bar`: the limit, or the whole table's own figure.
     significant: bool
-    bar: Rational
+    bar: Fraction
     figure: Interval
     counted: Count
     reference: Count | None
@@ -63,17 +54,28 @@ class Finding:
     def group(self) -> Mapping[str, str]:
         return self.counted.group
 
-    def to_dict(self) -> dict[str, Any]:
-        found = {name: getattr(self, name) for name in ("where", "rows", "score", "significant")}
-        found["bar"] = fraction_text(self.bar)
-        figure = vars(self.figure) | {"value": fraction_text(self.figure.value)}
-        if self.reference is None:
-            counts = {"labelled": self.counted.people, "errors": self.counted.hits}
-            return found | counts | {"error_rate": figure}
-        for side, count in (("group", self.counted), ("reference", self.reference)):
-            found[side] = dict(count.group)
-            found |= {f"{side}_rows": count.people, f"{side}_selected": count.hits}
-        return found | {"ratio": figure}
+    def __json__(self) -> dict[str, Any]:
+        found, base = fields_of(self, "group", without="figure"), self.reference
+        if base is None:
+            return found | {"error_rate": self.figure}
+        return found | {"reference": base.group, "reference_counted": base, "ratio": self.figure}
+
+    def row(self) -> dict[str, Shows]:
+        value, low, high = self.figure.value, self.figure.low, self.figure.high
+        verdict = "violated" if self.significant else "undecided"
+        dot, left, right = (float(min(end, _LARGEST_DRAWN)) for end in (value, low, high))
+        return {
+            "Where": self.where,
+            "Rows": self.rows,
+            "Group": group_name(self.group),
+            "Reference": group_name(self.reference.group) if self.reference else None,
+            "Ratio" if self.reference else "Error rate": exact_cell(value, self.bar),
+            "Low": low,
+            "High": high,
+            "Held to": self.bar,
+            "Significant": Cell("yes" if self.significant else "no", verdict=verdict),
+            "": Dot(dot, left, right, float(self.bar), bool(self.reference), verdict),
+        }
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,56 +94,50 @@ class SegmentReport(SubjectResult, Gating):
     # False where the time limit or Ctrl-C ended the search.
     complete: bool
     # What an audit says of the whole table or, without groups, its errors.
-    _overall: Answer | Count
+    overall: Answer | Count
+    # Why the search itself is undecided, if it is.
+    _obstacle: str
     _subject: Subject
 
-    def to_dict(self) -> dict[str, Any]:
-        whole = self._overall
-        return {
-            "schema": SCHEMA,
-            **{name: value for name, value in vars(self).items() if not name.startswith("_")},
-            "columns": list(self.columns),
-            "overall": {"error_rate": str(whole.rate)}
-            if isinstance(whole, Count)
-            else {"verdict": whole.verdict},
-            "segments": [segment.to_dict() for segment in self.segments],
-            **self._subject.to_dict(),
-        }
-
     def _document(self) -> Document:
-        subject = self._subject
         basis = "" if self.verdict == "undecided" else confidence_words(self.confidence)
         searched = (
-            f"{'All' if self.complete else 'Only some of the'} {counted(self.searched, 'segment')}"
-            f" of up to {counted(self.depth, 'condition')}"
+            f"{'All' if self.complete else 'Only some of the'} {counted(self.searched, 'segment')} "
+            f"of up to {counted(self.depth, 'condition')}. That makes {self.comparisons:,} "
+            f"comparisons with at least {self.min_group_size:,} people."
         )
-        facts = [("Searched", searched), ("Columns", ", ".join(self.columns))]
-        sentences = [self._sentence(segment) for segment in self.segments if segment.significant]
-        return Document(
+        rows = [segment.row() for segment in self.segments]
+        brief = [{key: row[key] for key in row if key not in _NOT_DRAWN} for row in rows]
+        legend = {
+            "reach": "where the true value lies, allowing for all the segments that were tried",
+            "limit": "the limit, or the whole table's own figure",
+            "colours": "Red is significant, and amber could be chance.",
+        }
+        note = (
+            "Near copies are folded together. A gap can come from other columns in which the "
+            "groups differ. To look closer, pass a condition to audit or proxies as --given."
+        )
+        return self._subject.document(
+            "Segments of",
             Headline(self.verdict, basis, "", [*self._reasons()]),
-            [
-                Facts([*subject.facts(), *facts]),
-                *self._tables(),
-                Text([*self._meaning()]),
-                Text(sentences[_MOST_SENTENCES:], title="Further findings", shown=Shown.PAGE),
-                *subject.closing(),
-            ],
-            title=f"Segments of {subject.about()}",
+            Table.of(rows, most=len(rows), shown=Shown.TERMINAL | Shown.WORKBOOK),
+            Table.of(brief, note=note, legend=legend, shown=Shown.PAGE),
+            facts={"Searched": searched, "Columns": ", ".join(self.columns)},
         )
 
     def _reasons(self) -> Iterator[str]:
-        subject, least = self._subject, self.min_group_size
+        subject, whole = self._subject, self.overall
         if self.verdict == "undecided" and subject.doubts:
             yield from subject.doubt_reasons()
-        whole, clear = self._overall, [segment for segment in self.segments if segment.significant]
+        clear = [segment for segment in self.segments if segment.significant]
         if isinstance(whole, Answer) and whole.verdict == "violated":
             worse = "It is worse in places" if clear else "No segment is clearly worse than that"
             yield f"The whole table fails: {whole.detail}. {worse}."
         yield from map(self._sentence, clear[:_MOST_SENTENCES])
         if isinstance(whole, Answer) and whole.verdict == "undecided":
             yield f"An audit of the whole table is undecided: {whole.detail}."
-        if not self.complete:
-            yield "The search was cut short. Give it a longer --time-limit, or a lower --depth."
+        if self._obstacle:
+            yield f"There is no pass, since {self._obstacle}."
         elif self.verdict == "none-found":
             what = "a group below the limit" if subject.sensitive else "more errors than the table"
             yield f"No segment shows {what}{' beyond chance' if self.confidence else ''}."
@@ -149,59 +145,14 @@ class SegmentReport(SubjectResult, Gating):
                 "That does not show that every segment is sound: a gap can hide among few people, "
                 "in a longer condition or in a column that was not searched."
             )
-        elif self.verdict == "undecided" and not subject.doubts:
-            who = "two groups of each attribute" if subject.sensitive else "labelled rows"
-            yield f"No segment has {who} with {least:,} people. Try a lower --min-group-size."
 
     def _sentence(self, segment: Finding) -> str:
         start, figure = f"Where {segment.where}, {segment.counted}", segment.figure
         if segment.reference is None:
-            return f"{start} decisions are wrong, against {self._overall} in all."
+            return f"{start} decisions are wrong, against {self.overall} in all."
         ends = f" ({figure.low:.2f} to {figure.high:.2f})" if self.confidence else ""
         return (
             f"{start} with {group_name(segment.group)} are selected, against "
             f"{segment.reference} with {group_name(segment.reference.group)}: a ratio of "
-            f"{decimal(Bound.exactly(figure.value), apart_from=segment.bar)}{ends}."
+            f"{decimal(figure.value, apart_from=segment.bar)}{ends}."
         )
-
-    def _tables(self) -> list[Table]:
-        """Give the figures for the terminal and the workbook, and their plot for the page."""
-        rows, drawn, has_groups = [], [], bool(self._subject.sensitive)
-        for segment in self.segments:
-            figure, verdict = segment.figure, "violated" if segment.significant else "undecided"
-            sides = (segment.counted, segment.reference or segment.counted)
-            groups = [group_name(side.group) for side in sides]
-            size, value = count_cell(segment.rows), exact_cell(figure.value, segment.bar)
-            ends, bar = map(number_cell, (figure.low, figure.high)), exact_cell(segment.bar)
-            is_clear = Cell("yes" if segment.significant else "no", verdict=verdict)
-            rows.append(Row([segment.where, size, *groups, value, *ends, bar, is_clear]))
-            middle, low, high = (float(min(x, _LARGEST_DRAWN)) for x in vars(figure).values())
-            dot = Dot(middle, low, high, float(segment.bar), has_groups, verdict)
-            where = Cell(segment.where, remark=" against ".join(filter(None, groups)))
-            drawn.append(Row([where, size, value, Cell(drawing=dot)]))
-        measure = "Ratio" if has_groups else "Error rate"
-        headers = ["Where", "Rows", "Group", "Reference", measure, "Low", "High"]
-        headers += ["Held to", "Significant"]
-        limit = "the limit, or the whole table's ratio where that fails"
-        legend = {
-            "dot": "a group's selection rate over its reference's" if has_groups else "error rate",
-            "reach": "where the true value lies, allowing for all the segments that were tried",
-            "limit": limit if has_groups else "the whole table's error rate, plus any --max-gap",
-            "colours": "Red is significant, and amber could be chance.",
-        }
-        return [
-            Table(headers, rows, most=len(rows), shown=Shown.TERMINAL | Shown.WORKBOOK),
-            Table(["Where", "Rows", measure, ""], drawn, legend=legend, shown=Shown.PAGE),
-        ]
-
-    def _meaning(self) -> Iterator[str]:
-        if self.segments and self.confidence:
-            yield (
-                f"The intervals allow for all {counted(self.comparisons, 'comparison')} with "
-                f"at least {self.min_group_size:,} people. Near copies are folded together."
-            )
-        if self.segments and self._subject.sensitive:
-            yield (
-                "A gap in a segment can come from other columns in which the groups differ. To "
-                "look closer, pass its condition to audit or proxies as --given."
-            )

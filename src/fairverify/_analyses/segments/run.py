@@ -15,25 +15,29 @@ from fairverify._assumptions import Alternative, Answer, Assumption, earn
 from fairverify._binding.bins import Binned
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.people import People, people_of
+from fairverify._binding.people import People, load_decided, people_of
 from fairverify._clock import Clock
 from fairverify._engines.segments.axes import seconds_needed, segment_count
-from fairverify._engines.segments.search import Space
+from fairverify._engines.segments.search import Search, Space
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.readings import assumptions, either_way_up, under
 from fairverify._models.prediction.rows import cores
 from fairverify._options import Options, flag
-from fairverify._report.subject import Subject
+from fairverify._report.panels import sample_subject
 
 _SECONDS = 60
 # So many segments are tested however few are shown, so that `--show` cannot change the verdict.
 _FEWEST_TESTED = 10
 # A few people never show anything without an allowance for chance.
 _USUAL_CONFIDENCE = 0.95
-# Of the segments' chance of error.
-_FOR_SINGLE_VALUES = 0.03
+# Of the segments' chance of error: for conjunctions, and for single values.
+_SHARES = 0.97, 0.03
+
+
+def run(data: object, options: Options) -> SegmentReport:
+    return analyse(load_decided(data, options), options)
 
 
 def analyse(dataset: Dataset, options: Options) -> SegmentReport:
@@ -83,6 +87,13 @@ def _refuse_if_too_large(
     )
 
 
+def _worst(hunts: Sequence[Hunt], most: int) -> list[Finding]:
+    """List the worst conjunctions, and the single values that clearly fail."""
+    found = hunts[0].findings(most)
+    found += [one for hunt in hunts[1:] for one in hunt.findings(most) if one[0].significant]
+    return [finding for finding, _ in folded(found)]
+
+
 class _Run:
     def __init__(self, people: People, options: Options) -> None:
         self.people, self.options, self.notes = people, options, list[str]()
@@ -97,24 +108,20 @@ class _Run:
 
     def report(self) -> SegmentReport:
         whole, show = self.whole, self.options.segments.show
-        hunts, findings = self._search(whole, self.spaces, self.views, max(show, _FEWEST_TESTED))
-        verdict = self._answer(whole, self.views, hunts[0], findings).verdict
-        is_complete = not self.clock.ran_out
+        hunts = self._hunts(whole, self.spaces, self.views, whole.confidence)
+        findings = _worst(hunts, max(show, _FEWEST_TESTED))
+        answer, is_complete = self._answer(whole, hunts, findings), not self.clock.ran_out
         unstated = assumptions(whole, self._ask)
-        if verdict == "holds":
+        if answer.verdict == "holds":
             unstated += either_way_up(whole, partial(self._about_left_out, hunts))
         earned = earn(
-            verdict,
+            answer.verdict,
             unstated,
             lambda other: self._ask(under(other, self.people, self.options)),
             passing="none-found",
         )
         if (cut := self.people.cut) and cut.rule != "threshold":
-            self.notes.append(
-                f"The cut-off is {cut.at}. To keep it under another --given, use --threshold."
-            )
-        subject = Subject.of(self.people.dataset)
-        subject = replace(subject, notes=(*self.notes, *subject.notes)).after(earned)
+            self.notes.append(f"The cut-off is {cut.at}. Keep it under --given with --threshold.")
         return SegmentReport(
             "none-found" if earned.verdict == "holds" else earned.verdict,
             tuple(findings[:show]),
@@ -123,78 +130,72 @@ class _Run:
             tuple(column.name for column in self.columns),
             min(self.depth, len(self.columns)),
             self.least,
-            sum(int(hunt.tested.sum()) for hunt in hunts),
+            sum(hunt.tested for hunt in hunts),
             is_complete,
             whole.answer if whole.groupings else self.views[0].totals[0],
-            subject,
+            answer.detail if answer.verdict == "undecided" else "",
+            sample_subject(self.people, whole.groupings, self.notes).after(earned),
         )
 
     def _spaces(self, columns: list[Binned], singles: list[Binned]) -> list[Space[Binned]]:
         return [Space(columns, self.depth), *([Space(singles, 1)] if singles else [])]
 
-    def _search(
-        self,
-        whole: Comparisons,
-        spaces: Sequence[Space[Binned]],
-        views: Sequence[View],
-        most: int,
-        *,
-        allow_for_chance: bool = False,
-    ) -> tuple[list[Hunt], list[Finding]]:
-        """Search the conjunctions, and add the single values that clearly fail."""
-        chance = 1 - (whole.confidence or _USUAL_CONFIDENCE)
+    def _hunts(
+        self, whole: Comparisons, spaces: list[Space[Binned]], views: list[View], confidence: float
+    ) -> list[Hunt]:
+        """Search the conjunctions and, where chance is allowed for, the single values."""
+        chance, hunts = confidence and 1 - confidence, []
         # Half goes to the whole table, unless that is clear of the limit and cannot fail by chance.
         if whole.groupings and not (whole.confidence and whole.judgement.verdict == "holds"):
             chance /= 2
-        face_value = not (whole.confidence or allow_for_chance)
-        shares = [1] if face_value else [1 - _FOR_SINGLE_VALUES, _FOR_SINGLE_VALUES]
-        hunts = [
-            Hunt(space, views, self.clock, self.jobs, chance * share, face_value=face_value)
-            for space, share in zip(spaces, shares, strict=False)
-        ]
-        found = hunts[0].findings(most)
-        found += [one for hunt in hunts[1:] for one in hunt.findings(most) if one[0].significant]
-        return hunts, [finding for finding, _ in folded(found)]
+        for space, share in zip(spaces, _SHARES if chance else [1], strict=False):
+            searched = (view for view in views if view.target.bars)
+            searches = {v: Search(space, v.target, self.jobs, self.clock) for v in searched}
+            hunts.append(Hunt(space, searches, chance * share, not self.clock.ran_out))
+        return hunts
 
-    def _answer(
-        self, whole: Comparisons, views: Sequence[View], hunt: Hunt, findings: Sequence[Finding]
-    ) -> Answer:
+    def _answer(self, whole: Comparisons, hunts: list[Hunt], findings: list[Finding]) -> Answer:
         """Give the verdict, with `holds` for `none-found`."""
-        if whole.groupings and whole.judgement.verdict == "violated":
+        if whole.judgement.verdict == "violated":
             return whole.answer
         if failure := self._failure(findings):
             return failure
-        alone = views[: len(whole.people.problem.attributes)]
-        if hunt.tested.any() and all(view.target.bars for view in alone):
-            return Answer("holds")
-        return Answer("undecided", "nothing can be compared")
+        overall = [(view.grouping, finding) for view, _, finding in whole.deciding()]
+        if not hunts[0].tested or any(not (f.value or g.attributes[1:]) for g, f in overall):
+            return Answer("undecided", f"nothing can be compared at --min-group-size {self.least}")
+        # Chance leaves most small tables undecided, so only a sign of a shortfall withholds a pass.
+        for grouping, finding in overall:
+            if finding.value and finding.value.upper < whole.policy.min_ratio and finding.high < 1:
+                sign = "is under the limit, and significantly under 1"
+                return Answer("undecided", f"the whole table's ratio by {grouping.title} {sign}")
+        return Answer("holds")
 
     def _failure(self, findings: Sequence[Finding]) -> Answer | None:
         if findings and (first := findings[0]).significant:
             who = f"for {group_name(first.group)} " if first.group else ""
             return Answer("violated", f"{who}where {first.where}")
-        return Answer("undecided", "time ran out") if self.clock.ran_out else None
+        cut_short = Answer("undecided", "the search needs a longer --time-limit or a lower --depth")
+        return cut_short if self.clock.ran_out else None
 
     def _ask(self, people: People) -> Answer:
         whole, spaces = self.whole.again(people), self.spaces
-        views = [*views_of(whole, self.least)]
-        if whole.groupings and whole.judgement.verdict == "violated":
+        if whole.judgement.verdict == "violated":
             return whole.answer
         if people.rows is not self.people.rows:
             spaces = self._spaces(*searched_columns(people, self.options, self.least, []))
-        hunts, findings = self._search(whole, spaces, views, 1)
-        return self._answer(whole, views, hunts[0], findings)
+        hunts = self._hunts(whole, spaces, [*views_of(whole, self.least)], whole.confidence)
+        return self._answer(whole, hunts, _worst(hunts, 1))
 
     def _about_left_out(self, hunts: Sequence[Hunt], whole: Comparisons) -> Iterator[Assumption]:
         """Question leaving out, in a segment, a group's few people and those of unknown group."""
         people, question = whole.people, self.options.question
 
-        def failure(views: Sequence[View]) -> Answer | None:
-            _, findings = self._search(whole, self.spaces, views, 1, allow_for_chance=True)
-            return self._failure(findings)
+        def failure(views: list[View]) -> Answer | None:
+            confidence = whole.confidence or _USUAL_CONFIDENCE
+            return self._failure(_worst(self._hunts(whole, self.spaces, views, confidence), 1))
 
         def among_few() -> Answer | None:
-            is_ruled_out = whole is self.whole and not any(hunt.hides_much for hunt in hunts)
+            is_ruled_out = whole is self.whole and not any(hunt.hides_much() for hunt in hunts)
             return None if is_ruled_out else failure([*views_of(whole, 1)])
 
         if whole.groupings and question.min_group_size is None and not question.min_share:
