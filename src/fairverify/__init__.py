@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fairverify._analyses.audit.report import AuditReport
     from fairverify._analyses.compare.result import Comparison
     from fairverify._analyses.envelope.run import Envelope
+    from fairverify._analyses.exact.report import Report
     from fairverify._analyses.explain.explanation import Explanation
     from fairverify._analyses.individual.result import IndividualResult
     from fairverify._analyses.population.run import Population
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from fairverify._evidence.export.writer import Export
     from fairverify._evidence.pat.crosscheck import Crosscheck
     from fairverify._ir.bound import Bound
-    from fairverify._report.report import Report
 
 __version__ = "0.1.0"
 # ruff: noqa: F405
@@ -56,7 +56,7 @@ _MODULES = {
     "ProbeResult": "fairverify._analyses.probe.result",
     "ProxyReport": "fairverify._analyses.proxies.report",
     "Repair": "fairverify._analyses.repair.result",
-    "Report": "fairverify._report.report",
+    "Report": "fairverify._analyses.exact.report",
     "Review": "fairverify._analyses.review",
     "SegmentReport": "fairverify._analyses.segments.report",
 }

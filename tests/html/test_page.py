@@ -115,8 +115,8 @@ def test_exclusions_and_unknowns(audit):
     frame["g"] = ["a"] * 7 + ["b"] * 6 + ["rare", "rare", None]
     frame["y"] = [None] * 3 + [True, False] * 6 + [True]
     page = audit(tree, frame, sensitive=["g", "man"], label="y", min_group_size=3)
-    counts = "of which 2 compared; 1 row of unknown group; 3 rows with no true outcome"
-    assert counts in page.text("verdict")
+    assert "of which 2 compared" in page.text("verdict")
+    assert "1 row of unknown group and the error rates of 3 rows with no" in page.text("verdict")
     assert ["rare", "0", "2", "no", "0.500"] in [r[:5] for r in page.rows("appendix-all-groups")]
     assert [row[0] for row in page.rows("appendix-each-attribute-alone")] == ["g", "man"]
     assert "Warning. 'g' is unknown in 1 row" in page.text("verdict")

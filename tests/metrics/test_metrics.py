@@ -170,7 +170,7 @@ def test_min_group_size_lists_a_group_without_comparing_it(echo):
     assert observe(echo, *rows).populations["observed"].least_favoured == {"g": "c"}
     report = observe(echo, *rows, min_group_size=2)
     assert (report.verdict, rates_of(report)["c"]) == ("holds", 0)
-    assert "Not compared: 1 group with 1 row" in str(report)
+    assert "That leaves out 1 small group" in str(report)
 
 
 def test_only_the_chosen_metrics_decide(echo):

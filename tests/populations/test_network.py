@@ -144,7 +144,7 @@ def test_path_factors_multiply_and_add_up_to_the_rate():
     tree, frame, _ = case(1, "plain", DecisionTreeClassifier(max_depth=5, random_state=0))
     report = fairverify.exact(tree, frame, sensitive="s", population="network", paths=True)
     for index, group in enumerate(report.populations["network"].groups):
-        factors = [path.factors["network"][index]["positive"] for path in report._paths]
+        factors = [path.factors["network"][index]["positive"] for path in report._found.paths]
         assert sum(map(math.prod, factors)) == group.rates["positive"].lower
 
 

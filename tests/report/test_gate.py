@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import fairverify
+from tests.support.browser import Page
 from tests.support.cli import run
 from tests.support.trees import json_tree
 
@@ -120,7 +121,73 @@ def test_a_gate_with_no_stated_class_passes_only_what_is_unchanged(gate, tmp_pat
     baseline = written(tmp_path, "b.json", gate(5, "--sensitive=g", "--json", stated=()).out)
     outcome = gate(now, "--sensitive=g", "--baseline", baseline, stated=())
     assert outcome.code == code
-    assert code != 3 or "--positive" in outcome.out.splitlines()[1]
+    assert code != 3 or "--positive" in outcome.out.splitlines()[2]
+
+
+def selecting(**tenths):
+    """Each group has ten people, of whom so many are selected."""
+    x = [int(person < count) for count in tenths.values() for person in range(10)]
+    return {"g": [group for group in tenths for _ in range(10)], "x": x, "y": [1] * len(x)}
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"metric": "disparate_impact"},
+        {"metric": "statistical_parity", "max_gap": 0.2},
+        {"metric": "equal_opportunity", "max_gap": 0.2, "label": "y"},
+        {"metric": "accuracy_parity", "max_gap": 0.2, "label": "y"},
+        {"metric": "reference_ratio", "reference": "a"},
+    ],
+    ids=lambda asked: asked["metric"],
+)
+@pytest.mark.parametrize(
+    ("before", "now", "code"),
+    [
+        ({"b": 9}, {"b": 5}, 1),
+        ({"b": 6}, {"b": 5}, 1),
+        ({}, {"b": 5}, 1),
+        ({"b": 9}, {"b": 5, "c": 3}, 1),
+        ({"b": 9}, {"b": 8}, 0),
+        ({"b": 5}, {"b": 6}, 0),
+        ({"b": 5}, {"b": 5, "c": 3}, 0),
+    ],
+)
+def test_a_group_cannot_fall_behind_the_worst_one(gate, tmp_path, asked, before, now, code):
+    """Group c stays the worst, or improves, so the metric itself never worsens."""
+    run = partial(fairverify.exact, gate.files[0], sensitive="g", positive=1, **asked)
+    earlier = run(selecting(**{"a": 10, "c": 2, **before}), population="observed")
+    baseline = written(tmp_path, "b.json", earlier.to_json())
+    report = run(selecting(**{"a": 10, "c": 2, **now}), population="observed", baseline=baseline)
+    whole, *groups = report.to_dict()["baseline"]["changes"]
+    assert (report.exit_code, whole["gate"]) == (code, "passes")
+    assert [change["group"] for change in groups] == ["g=b"] * code
+    assert ("of g=b is 0.500" in str(report)) == bool(code)
+
+
+@pytest.mark.parametrize("decision", [0, 1])
+def test_no_file_tells_how_a_group_of_one_person_fared(gate, tmp_path, decision):
+    table = selecting(a=5, b=6)
+    for column, value in {"g": "lone", "x": decision, "y": 1}.items():
+        table[column].append(value)
+    asked = {"sensitive": "g", "label": "y", "positive": 1, "reference": "a"}
+    files = {"html": tmp_path / "page.html", "certificate": tmp_path / "proof.json"}
+    report = fairverify.exact(gate.files[0], table, **asked, **files)
+    for result in report.to_dict()["populations"].values():
+        lone = result["groups"].pop()
+        assert (lone["group"], lone["rows"], lone["statistical"]) == ({"g": "lone"}, 1, {})
+        assert {v for key in ("rates", "derived", "slice_rows") for v in lone[key].values()} == {
+            None
+        }
+        assert "lone" not in json.dumps(result)
+    page = Page(files["html"].read_text(encoding="utf-8"))
+    assert [row[2] for row in page.rows("positive-rate") if row[0] == "lone"] == ["not shown"]
+    assert "lone" not in page.text("verdict") + page.text("paths-behind-the-gap")
+    assert "--min-group-size 2" in page.text("verdict")
+    assert report.populations["observed"].groups[-1].rates["positive"].lower == decision
+    assert fairverify.check(files["certificate"], gate.files[0], table).verdict == "valid"
+    baseline = written(tmp_path, "b.json", report.to_json())
+    assert fairverify.exact(gate.files[0], table, **asked, baseline=baseline).exit_code == 0
 
 
 def test_a_violation_that_the_baseline_never_measured_fails(gate, tmp_path):
@@ -252,14 +319,13 @@ def test_a_verdict_that_holds_says_at_once_who_is_left_out(gate):
     report = fairverify.exact(gate.files[0], table, sensitive="g", positive=1, min_group_size=2)
     lines = str(report).split("\n")
     assert lines[0] == "HOLDS (proved)"
-    assert "1 row in 1 group under --min-group-size and 1 row of unknown group" in lines[2]
+    assert lines[2] == "  That leaves out 1 small group and 1 row of unknown group."
 
 
 def test_a_sentence_names_its_population_where_they_differ(gate):
     table = {"g": [1, 1], "x": [1, 0]}
     text = str(fairverify.exact(gate.files[0], table, sensitive="g:5", pooled=True))
     assert "statistical_parity is undefined under observed" in text
-    assert "Not compared: 1 group with 0 rows (no rate). (observed)" in text
 
 
 def test_three_populations_are_listed_with_commas(gate):

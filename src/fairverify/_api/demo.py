@@ -16,12 +16,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
+from fairverify._analyses.exact.report import Report
 from fairverify._api import exact
 from fairverify._files import write_whole
 from fairverify._options import Options
 from fairverify._outputs import holding, require_room
 from fairverify._report.document import Code, Document, Text
-from fairverify._report.report import Report
 from fairverify._report.result import Result, document_of
 
 # A skops file differs from run to run, so only this tells the demo's from the user's own.

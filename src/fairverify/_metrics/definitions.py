@@ -1,9 +1,10 @@
 """The fairness metrics, each as a formula over the compared groups' rates."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from heapq import nlargest
 from typing import Any
 
 from sympy import Rational, S
@@ -22,7 +23,7 @@ from fairverify._ir.bound import (
     smallest_over_largest,
     weighted_sum,
 )
-from fairverify._ir.problem import Rate
+from fairverify._ir.problem import RATES, Rate
 from fairverify._options import Options
 from fairverify._verdict import Verdict, against_limit
 
@@ -66,12 +67,6 @@ class GroupRates:
         return mean([self.true_positive, self.true_negative])
 
     @cached_property
-    def error_sum(self) -> Bound | None:
-        """FPR + FNR."""
-        false_negative = complement(self.true_positive)
-        return weighted_sum([(S.One, self.false_positive), (S.One, false_negative)])
-
-    @cached_property
     def accuracy(self) -> Bound | None:
         """b TPR + (1 - b) TNR, for base rate b."""
         if (base := self.base_rate) is None:
@@ -89,85 +84,98 @@ class GroupRates:
         return loosened(share(right, wrong), self.slack, S.One)
 
 
-Formula = Callable[[Sequence[GroupRates]], Bound | None]
+_BOTH: tuple[Rate, ...] = ("true_positive", "false_positive")
+Values = Sequence[Bound | None]
 
 
 @dataclass(frozen=True)
 class Metric:
     meaning: str
-    # The rates that the formula depends on.
-    rates: tuple[Rate, ...]
-    formula: Formula
+    # The attributes of `GroupRates` that it compares, and how their gaps make one value.
+    measures: tuple[str, ...]
+    combine: Callable[[Values], Bound | None] = mean
     # A ratio must be at least `min_ratio`; a gap, at most `max_gap`.
     is_ratio: bool = False
-    # Whether each slice counts by its size, so that a thin one can do little harm.
-    weighs_slices: bool = False
+    is_to_reference: bool = False
+
+    @property
+    def rates(self) -> tuple[Rate, ...]:
+        """The rates that it depends on."""
+        return tuple(rate for rate in RATES if rate in self.measures) or _BOTH
+
+    @property
+    def weighs_slices(self) -> bool:
+        """Whether each slice counts by its size, so that a thin one can do little harm."""
+        return self.measures in (("accuracy",), ("precision",))
+
+    def limits_gap_in(self, rate: Rate) -> bool:
+        """Whether the whole of `max_gap` applies to this one rate's gap."""
+        is_whole = self.combine is _largest or self.measures == (rate,)
+        return rate in self.measures and is_whole and not self.is_ratio
+
+    def formula(self, groups: Sequence[GroupRates]) -> Bound | None:
+        if self.is_to_reference:
+            # The reference is not compared with itself, so this is above 1 if all others do better.
+            base = next((group.positive for group in groups if group.is_reference), None)
+            others = [g.positive for g in groups if g.positive and not g.is_reference]
+            lows, highs = [rate.lower for rate in others], [rate.upper for rate in others]
+            return quotient(Bound(min(lows), min(highs)), base) if others else None
+        spread = smallest_over_largest if self.is_ratio else gap
+        columns = ([getattr(group, measure) for group in groups] for measure in self.measures)
+        return self.combine([spread([*filter(None, values)]) for values in columns])
+
+    def standings(
+        self, groups: Sequence[Mapping[str, Bound | None]], is_reference: Sequence[bool]
+    ) -> Values:
+        """Give each group's own part in the metric: its measures against the highest other's."""
+        columns = []
+        for measure in self.measures:
+            values = [group[measure] for group in groups]
+            chosen = zip(values, is_reference, strict=False)
+            bases = [v if is_base or not self.is_to_reference else None for v, is_base in chosen]
+            pairs = zip(values, _highest_other(bases), strict=True)
+            columns.append([(quotient if self.is_ratio else _shortfall)(*pair) for pair in pairs])
+        return [self.combine(parts) for parts in zip(*columns, strict=True)]
 
 
-def _defined(values: Iterable[Bound | None]) -> list[Bound]:
-    return [value for value in values if value is not None]
+def _largest(gaps: Values) -> Bound | None:
+    return larger(*gaps)
 
 
-def _gap_in(rate: str) -> Formula:
-    return lambda groups: gap(_defined(getattr(group, rate) for group in groups))
+def _shortfall(value: Bound | None, highest: Bound | None) -> Bound | None:
+    return value and highest and larger(highest - value, Bound.exactly(S.Zero))
 
 
-def _disparate_impact(groups: Sequence[GroupRates]) -> Bound | None:
-    return smallest_over_largest(_defined(group.positive for group in groups))
+def _highest_other(values: Values) -> Iterator[Bound | None]:
+    """For each value, bound the highest of the others."""
+    lows = nlargest(2, ((value.lower, index) for index, value in enumerate(values) if value))
+    highs = nlargest(2, ((value.upper, index) for index, value in enumerate(values) if value))
+    for index in range(len(values)):
+        low, high = ([end for end, owner in ends if owner != index] for ends in (lows, highs))
+        yield Bound(low[0], high[0]) if low else None
 
-
-def _reference_ratio(groups: Sequence[GroupRates]) -> Bound | None:
-    """The reference is not compared with itself, so this is above 1 if all others do better."""
-    base = next((group.positive for group in groups if group.is_reference), None)
-    others = _defined(group.positive for group in groups if not group.is_reference)
-    if not others:
-        return None
-    least = Bound(min(rate.lower for rate in others), min(rate.upper for rate in others))
-    return quotient(least, base)
-
-
-def _odds_gaps(groups: Sequence[GroupRates]) -> tuple[Bound | None, Bound | None]:
-    return _gap_in("true_positive")(groups), _gap_in("false_positive")(groups)
-
-
-_BOTH: tuple[Rate, ...] = ("true_positive", "false_positive")
 
 METRICS = {
-    "statistical_parity": Metric("gap in positive rate", ("positive",), _gap_in("positive")),
-    "disparate_impact": Metric(
-        "smallest / largest positive rate", ("positive",), _disparate_impact, is_ratio=True
-    ),
-    "equal_opportunity": Metric(
-        "gap in true positive rate", ("true_positive",), _gap_in("true_positive")
-    ),
-    "average_odds": Metric(
-        "mean of the true and false positive rate gaps",
-        _BOTH,
-        lambda groups: mean(_odds_gaps(groups)),
-    ),
-    "equalized_odds": Metric(
-        "larger of the true and false positive rate gaps",
-        _BOTH,
-        lambda groups: larger(*_odds_gaps(groups)),
-    ),
-    "accuracy_parity": Metric("gap in accuracy", _BOTH, _gap_in("accuracy"), weighs_slices=True),
-    "true_negative_parity": Metric(
-        "gap in true negative rate", ("false_positive",), _gap_in("false_positive")
-    ),
-    "balanced_accuracy_parity": Metric(
-        "gap in balanced accuracy", _BOTH, _gap_in("balanced_accuracy")
-    ),
+    "statistical_parity": Metric("gap in positive rate", ("positive",)),
+    "disparate_impact": Metric("smallest / largest positive rate", ("positive",), is_ratio=True),
+    "equal_opportunity": Metric("gap in true positive rate", ("true_positive",)),
+    "average_odds": Metric("mean of the true and false positive rate gaps", _BOTH),
+    "equalized_odds": Metric("larger of the true and false positive rate gaps", _BOTH, _largest),
+    "accuracy_parity": Metric("gap in accuracy", ("accuracy",)),
+    "true_negative_parity": Metric("gap in true negative rate", ("false_positive",)),
+    "balanced_accuracy_parity": Metric("gap in balanced accuracy", ("balanced_accuracy",)),
+    # That sum is 2 - 2 x balanced accuracy.
     "mistreatment": Metric(
-        "gap in false positive rate + false negative rate", _BOTH, _gap_in("error_sum")
+        "gap in false positive rate + false negative rate",
+        ("balanced_accuracy",),
+        lambda gaps: weighted_sum([(Rational(2), gaps[0])]),
     ),
-    "predictive_parity": Metric(
-        "gap in precision", _BOTH, _gap_in("precision"), weighs_slices=True
-    ),
+    "predictive_parity": Metric("gap in precision", ("precision",)),
     "reference_ratio": Metric(
         "smallest positive rate of the other groups / that of the reference",
         ("positive",),
-        _reference_ratio,
         is_ratio=True,
+        is_to_reference=True,
     ),
 }
 DEFAULT_METRICS = tuple(METRICS)[:4]
@@ -195,11 +203,9 @@ ERROR_RATIOS = {
     "true_negative_ratio": (Contrast(("false_positive",), is_complement=True),),
 }
 CONTRASTS = {
-    **{name: _on(*metric.rates) for name, metric in METRICS.items()},
-    "accuracy_parity": _on("accuracy"),
+    **{name: _on(*metric.measures) for name, metric in METRICS.items()},
     "balanced_accuracy_parity": (Contrast(_BOTH, S.Half),),
     "mistreatment": (Contrast(_BOTH),),
-    "predictive_parity": _on("precision"),
     **ERROR_RATIOS,
 }
 AMOUNT_GAP, ADJUSTED_GAP = "amount_gap", "adjusted_gap"

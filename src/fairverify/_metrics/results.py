@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sympy import Rational
 
-from fairverify._ir.bound import Bound, clopper_pearson, fraction_text
+from fairverify._ir.bound import Bound, clopper_pearson
+from fairverify._json import fields_of, present
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
 
 SMALL_GROUP = 30
 _DECIMALS = 10**6
-
-
-def bound_dict(bound: Bound | None) -> dict[str, str] | None:
-    return None if bound is None else bound.to_dict()
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,10 @@ class Interval:
     confidence: float
     # "binomial" for the table's own sampling error; "sampling" for a sampled bound.
     method: str
+
+    def __str__(self) -> str:
+        places = 3 if self.upper - self.lower > 0.003 else 5
+        return f"{self.lower:.{places}f} to {self.upper:.{places}f}"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class GroupResult:
     rates: Mapping[str, Bound | None]
     # False for a group with no rate, or with fewer rows than `min_group_size`.
     compared: bool
-    slice_rows: Mapping[str, int] = field(repr=False)
+    slice_rows: Mapping[str, int | None] = field(repr=False)
     derived: Mapping[str, Bound | None] = field(repr=False)
     statistical: Mapping[str, Interval] = field(repr=False)
     impossible: Mapping[str, Bound | None] | None = field(repr=False)
@@ -55,26 +56,16 @@ class GroupResult:
     def small(self) -> bool:
         return not self.shares and self.rows < SMALL_GROUP
 
-    def to_dict(self) -> dict[str, Any]:
-        entry = {
-            "group": dict(self.group),
-            "rows": self.rows,
-            "rates": {name: bound_dict(rate) for name, rate in self.rates.items()},
-            "compared": self.compared,
-            "small": self.small,
-            "slice_rows": dict(self.slice_rows),
-            "derived": {name: bound_dict(rate) for name, rate in self.derived.items()},
-            "statistical": {name: dict(vars(each)) for name, each in self.statistical.items()},
-        }
-        if self.shares:
-            entry["shares"] = {name: share.to_dict() for name, share in self.shares.items()}
-        if self.sampled:
-            entry["sampled"] = {name: rate.to_dict() for name, rate in self.sampled.items()}
-        if self.thin_slices:
-            entry["thin_slices"] = list(self.thin_slices)
-        if self.impossible is not None:
-            entry["impossible"] = {name: bound_dict(at) for name, at in self.impossible.items()}
-        return entry
+    def hidden(self) -> "GroupResult":
+        """Keep only its name and size. Even the sizes of its slices would tell a label."""
+        rates, derived = dict.fromkeys(self.rates), dict.fromkeys(self.derived)
+        sizes = dict.fromkeys(self.slice_rows)
+        return GroupResult(self.group, self.rows, rates, self.compared, sizes, derived, {}, None)
+
+    def __json__(self) -> dict[str, Any]:
+        optional = "shares sampled thin_slices impossible"
+        entries = {name: getattr(self, name) for name in optional.split()}
+        return fields_of(self, "small", without=optional) | present(**entries)
 
 
 @dataclass(frozen=True)
@@ -96,15 +87,15 @@ class MetricResult:
         """The bound that the verdict rests on."""
         return self.sampled if self.basis == "sampled" else self.value
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            **(bound_dict(self.value) or {"lower": None, "upper": None}),
-            **({"sampled": self.sampled.to_dict()} if self.sampled else {}),
-            "verdict": self.verdict,
-            "basis": self.basis,
-            "limit": fraction_text(self.limit),
-            "decides": self.decides,
-        }
+    def __json__(self) -> dict[str, Any]:
+        ends = fields_of(self.value) if self.value else {"lower": None, "upper": None}
+        return ends | present(sampled=self.sampled) | fields_of(self, without="value sampled")
+
+
+@dataclass(frozen=True)
+class GroupRatio:
+    group: Mapping[str, str]
+    ratio: Bound | None
 
 
 @dataclass(frozen=True)
@@ -112,17 +103,9 @@ class ReferenceResult:
     """Positive rates divided by the reference group's."""
 
     group: Mapping[str, str]
-    ratios: tuple[tuple[Mapping[str, str], Bound | None], ...]
+    ratios: tuple[GroupRatio, ...]
     mean: Bound | None
     others_pooled: Bound | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "group": dict(self.group),
-            "ratios": [{"group": dict(g), "ratio": bound_dict(ratio)} for g, ratio in self.ratios],
-            "mean": bound_dict(self.mean),
-            "others_pooled": bound_dict(self.others_pooled),
-        }
 
 
 @dataclass(frozen=True)
@@ -152,27 +135,39 @@ class PopulationResult:
     def basis(self) -> Basis:
         return overall_basis((m.verdict, m.basis) for m in self.metrics.values() if m.decides)
 
-    def to_dict(self) -> dict[str, Any]:
-        entry: dict[str, Any] = {
-            "verdict": self.verdict,
-            "basis": self.basis,
-            "draws": self.draws,
-            "groups": [group.to_dict() for group in self.groups],
-            "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
-            **self._comparisons(),
-        }
-        if self.sampled is not None:
-            entry |= {"sampled": self.sampled._comparisons(), "draws_stop": self.draws_stop}
-        if self.search_stop is not None:
-            entry["search_stop"] = self.search_stop
-        return entry
+    def shareable(self) -> "PopulationResult":
+        """Hide the figures of each group of one person, which are that person's outcome and label.
+
+        Where over a tenth of the people are alone in a group, single people are the question.
+        """
+        lone = {tuple(group.group.values()) for group in self.groups if group.rows == 1}
+        if not lone or 10 * len(lone) > sum(group.rows for group in self.groups):
+            return self
+
+        def is_lone(group: Mapping[str, str] | None) -> bool:
+            return group is not None and tuple(group.values()) in lone
+
+        if reference := self.reference:
+            ratios = tuple(one for one in reference.ratios if not is_lone(one.group))
+            reference = None if is_lone(reference.group) else replace(reference, ratios=ratios)
+        return replace(
+            self,
+            groups=tuple(group.hidden() if group.rows == 1 else group for group in self.groups),
+            most_favoured=None if is_lone(self.most_favoured) else self.most_favoured,
+            least_favoured=None if is_lone(self.least_favoured) else self.least_favoured,
+            reference=reference,
+            sampled=self.sampled and self.sampled.shareable(),
+        )
+
+    def __json__(self) -> dict[str, Any]:
+        always: dict[str, Any] = {"verdict": self.verdict, "basis": self.basis, "draws": self.draws}
+        always |= {"groups": self.groups, "metrics": self.metrics, **self._comparisons()}
+        stops = present(draws_stop=self.draws_stop, search_stop=self.search_stop)
+        return always | present(sampled=self.sampled and self.sampled._comparisons()) | stops
 
     def _comparisons(self) -> dict[str, Any]:
-        return {
-            "most_favoured": self.most_favoured and dict(self.most_favoured),
-            "least_favoured": self.least_favoured and dict(self.least_favoured),
-            **({"reference": self.reference.to_dict()} if self.reference else {}),
-        }
+        extremes = {"most_favoured": self.most_favoured, "least_favoured": self.least_favoured}
+        return extremes | present(reference=self.reference)
 
 
 def binomial_interval(hits: int, trials: int, confidence: float = 0.95) -> Interval:

@@ -1,10 +1,12 @@
 """Asks the question of `exact` again under each other reading, for its verdict and its gate."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
+from fairverify._analyses.exact.findings import Findings, Populations
+from fairverify._analyses.exact.gate import Baseline
 from fairverify._analyses.exact.run import Analysis
 from fairverify._assumptions import (
     FOR_POOLED_RATES,
@@ -14,89 +16,64 @@ from fairverify._assumptions import (
     Assumption,
     earn,
 )
-from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.rows import possible_identifiers
-from fairverify._binding.guess.signs import NEARLY_EVERYONE
+from fairverify._binding.guess.rows import signs_in_rows
 from fairverify._binding.people import people_of
 from fairverify._engines.probabilities import after_search
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.readings import about_cut_off, about_left_out, about_rows, either_way_up
-from fairverify._metrics.results import PopulationResult
-from fairverify._options import Options
-from fairverify._report.baseline import Baseline
-from fairverify._report.report import Report
 from fairverify._report.text import decimal
 from fairverify._verdict import overall
 
-Populations = Mapping[str, PopulationResult]
 
-
-def analysis_of(dataset: Dataset, options: Options, *, record: bool = False) -> Analysis:
-    if not dataset.declared:
-        return Analysis(dataset, options, record=record)
-    # Imported here so that a table does not pay for flint.
-    from fairverify._analyses.exact.declared import FileAnalysis
-
-    return FileAnalysis(dataset, options, record=record)
-
-
-def earned_report(analysis: Analysis, baseline: Baseline | None) -> Report:
-    readings = _Readings(analysis)
-    report, is_pooled = analysis.report, analysis.options.population.pooled
-    assumptions = analysis.dataset.findings.about(FOR_POOLED_RATES if is_pooled else FOR_RATES)
-    gate = baseline.compare(report.populations, report.to_dict()) if baseline else None
-    if "holds" in (readings.stated.verdict, gate and gate.verdict):
+def earned_findings(analysis: Analysis, baseline: Baseline | None) -> Findings:
+    """Give the findings, with whatever doubts the other readings raise."""
+    started = time.monotonic()
+    found = analysis.findings()
+    gate = baseline.gate(found) if baseline else None
+    assumptions = analysis.dataset.findings.about(FOR_POOLED_RATES if found.pooled else FOR_RATES)
+    if "holds" in (found.computed, gate and gate.verdict):
         assumptions += _about_the_rows(analysis)
-    report = report.after(earn(readings.stated.verdict, assumptions, readings.ask))
-    if baseline is None or gate is None:
-        return report
+    tried: dict[str, Populations] = {}
+
+    def under(other: Alternative) -> Populations:
+        if other.when not in tried:
+            tried[other.when] = _turned(analysis, other) or _again(analysis, other, started)
+        return tried[other.when]
+
+    def ask(other: Alternative) -> Answer | None:
+        # A search that has run out of time would only do so again.
+        is_spent = found.computed == "undecided" and analysis.has_open_bounds
+        return None if is_spent else _answer(under(other))
 
     def ask_gate(other: Alternative) -> Answer | None:
-        if gate.is_unchanged:
+        if not (baseline and gate) or gate.is_unchanged:
             return None
         # The baseline's metrics are those of one class, so the other must meet the limits.
         if "positive" in other.changes:
-            return readings.ask(other)
-        changes = baseline.changes(readings.under(other), report.risk)
-        return Answer(overall(change.gate for change in changes))
+            return ask(other)
+        return Answer(overall(c.gate for c in baseline.changes(under(other), found.policy)))
 
-    return report.gated(replace(gate, earned=earn(gate.verdict, assumptions, ask_gate)))
+    subject = found.subject.after(earn(found.computed, assumptions, ask))
+    earned = replace(gate, earned=earn(gate.verdict, assumptions, ask_gate)) if gate else None
+    return replace(found, subject=subject, gate=earned)
 
 
-class _Readings:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._started = analysis, time.monotonic()
-        self._found: dict[str, Populations] = {}
-        self.stated = _answer(analysis.report.populations)
+def _turned(analysis: Analysis, other: Alternative) -> Populations | None:
+    """Give the results for the other class, if the rates that are known already settle them."""
+    if other.changes.keys() != {"positive"} or analysis.options.question.label_positive:
+        return None
+    turned = {
+        name: replace(result, metrics=analysis.assessor.reversed(analysis.rates[name].narrowest))
+        for name, result in analysis.results.items()
+    }
+    is_open = _answer(turned).verdict == "undecided" and analysis.has_open_bounds
+    return None if is_open else turned
 
-    def ask(self, other: Alternative) -> Answer | None:
-        # A search that has run out of time would only do so again.
-        is_spent = self.stated.verdict == "undecided" and self._analysis.has_open_bounds
-        return None if is_spent else _answer(self.under(other))
 
-    def under(self, other: Alternative) -> Populations:
-        if other.when not in self._found:
-            self._found[other.when] = self._turned(other) or self._again(other)
-        return self._found[other.when]
-
-    def _turned(self, other: Alternative) -> Populations | None:
-        """The results for the other class, if the rates that are known already settle them."""
-        analysis = self._analysis
-        if other.changes.keys() != {"positive"} or analysis.options.question.label_positive:
-            return None
-        turned = {
-            name: replace(
-                result, metrics=analysis.assessor.reversed(analysis.rates[name].narrowest)
-            )
-            for name, result in analysis.report.populations.items()
-        }
-        is_open = _answer(turned).verdict == "undecided" and analysis.has_open_bounds
-        return None if is_open else turned
-
-    def _again(self, other: Alternative) -> Populations:
-        options = self._analysis.options.stating(other.changes)
-        options = replace(options, budget=after_search(options.budget, self._started))
-        return analysis_of(self._analysis.dataset.again(options), options).report.populations
+def _again(analysis: Analysis, other: Alternative, started: float) -> Populations:
+    options = analysis.options.stating(other.changes)
+    options = replace(options, budget=after_search(options.budget, started))
+    return Analysis(analysis.dataset.again(options), options).results
 
 
 def _answer(populations: Populations) -> Answer:
@@ -116,12 +93,10 @@ def _about_the_rows(analysis: Analysis) -> Iterator[Assumption]:
     Deciding every row again takes time, so each kind is raised only on a sign of it.
     """
     dataset, options, policy = analysis.dataset, analysis.options, analysis.assessor.policy
-    settled = options.reading.as_is
-    is_lopsided = options.question.threshold is None and _is_lopsided(analysis)
+    signs = signs_in_rows(dataset, options, [_overall_rate(analysis)])
     # Pooled groups share their frequencies, so it does not matter whose rows are missing.
-    blanks = dataset.findings.blanks.values()
-    has_blanks = not options.population.pooled and any(rows.any() for rows in blanks)
-    may_repeat = "observed" in analysis.rates and possible_identifiers(dataset, settled)
+    has_blanks = signs.has_blanks and not options.population.pooled
+    may_repeat, is_lopsided = signs.may_repeat and "observed" in analysis.rates, signs.is_lopsided
     if not (is_lopsided or has_blanks or may_repeat):
         return
     # `exact` compares groups of any size, and has a reference only where that decides.
@@ -137,12 +112,12 @@ def _about_the_rows(analysis: Analysis) -> Iterator[Assumption]:
         yield replace(assumption, alternatives=tuple(others))
 
 
-def _is_lopsided(analysis: Analysis) -> bool:
-    """Whether nearly everyone gets one outcome in the last population, which is `observed`."""
+def _overall_rate(analysis: Analysis) -> float:
+    """Give the share selected in the last population or, within open bounds, that nearest 1/2."""
     *_, rates = analysis.rates.values()
     pairs = zip(analysis.assessor.slices, rates.narrowest, strict=True)
     known = [(part.weight, rate) for part, rate in pairs if rate and part.rate == "positive"]
     total = sum(weight for weight, _ in known) or 1
     least = sum(weight * rate.lower for weight, rate in known) / total
     most = sum(weight * rate.upper for weight, rate in known) / total
-    return bool(max(least, 1 - most) >= NEARLY_EVERYONE)
+    return min(max(float(least), 0.5), float(most))

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from fairverify._analyses.exact import declared
+from fairverify._analyses.exact.findings import Findings, Populations
+from fairverify._analyses.exact.paths import gap_paths
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.spellings import refuse_measures
-from fairverify._engines.paths import ListedPath, list_paths
+from fairverify._engines.paths import list_paths
 from fairverify._engines.probabilities import (
     Favoured,
     Rates,
@@ -15,7 +18,6 @@ from fairverify._engines.probabilities import (
     with_likely,
 )
 from fairverify._errors import InputError
-from fairverify._ir.problem import by_group
 from fairverify._metrics.assess import Assessor
 from fairverify._metrics.noise import is_within_noise
 from fairverify._metrics.results import PopulationResult
@@ -25,8 +27,6 @@ from fairverify._populations import POPULATIONS
 from fairverify._populations.base import BoxPopulation, Observed, TablePopulation
 from fairverify._populations.tally import Tally
 from fairverify._report.document import Table
-from fairverify._report.paths import gap_paths
-from fairverify._report.report import Report
 from fairverify._report.subject import Subject
 
 DEFAULT_POPULATIONS = ("independent", "observed")
@@ -51,73 +51,89 @@ class Analysis:
     """With `record`, an ensemble's `rates` hold the partitions that a certificate needs."""
 
     def __init__(self, dataset: Dataset, options: Options, *, record: bool = False) -> None:
-        problem = dataset.problem
         self.dataset, self.options, self.record = dataset, options, record
-        self.tally, self.event = Tally(problem), Favoured(problem.model)
-        default = (Observed.name,) if dataset.called else DEFAULT_POPULATIONS
-        self.populations = chosen_populations(dataset, self.tally, options, default)
-        self.assessor = Assessor.of(self.tally.slices, options)
-        self.policy = self.assessor.policy
+        self.tally, self.event = Tally(dataset.problem), Favoured(dataset.problem.model)
+        # A population file is the one population, and has no rows to count.
+        self.declared = declared.population_of(dataset) if dataset.declared else None
+        self.populations: list[TablePopulation] = []
+        if self.declared:
+            self.assessor = Assessor.of(self.declared.slices, options.asking(min_group_size=None))
+        else:
+            default = (Observed.name,) if dataset.called else DEFAULT_POPULATIONS
+            self.populations = chosen_populations(dataset, self.tally, options, default)
+            self.assessor = Assessor.of(self.tally.slices, options)
 
     @cached_property
     def rates(self) -> dict[str, Rates]:
         """By population. They share the time limit and the risk equally."""
         budget, steer, found = self.options.analysis_budget, self.assessor.unsettled, {}
-        searches = max(sum(isinstance(each, BoxPopulation) for each in self.populations), 1)
-        budget = replace(
-            budget, time_limit=budget.time_limit / searches, risk=budget.risk / searches
-        )
-        for each in self.populations:
-            found[each.name] = slice_rates(self.event, each, budget, steer, record=self.record)
-            if isinstance(each, BoxPopulation):
-                found[each.name] = with_likely(found[each.name], self.event, each, budget)
-            if each.problem.model.kind == "tree":
-                feasibility = self.event.paths.feasibility(each.problem)
-                found[each.name] = replace(found[each.name], feasibility=feasibility)
-            if "interrupted" in (found[each.name].stop, found[each.name].draws_stop):
+        if self.declared:
+            from fairverify._engines.declared import declared_rates
+
+            return {DECLARED: declared_rates(self.declared, budget, steer, record=self.record)}
+        searches = sum(isinstance(one, BoxPopulation) for one in self.populations) or 1
+        time_limit, risk = budget.time_limit / searches, budget.risk / searches
+        for population in self.populations:
+            budget = replace(budget, time_limit=time_limit, risk=risk)
+            rates = slice_rates(self.event, population, budget, steer, record=self.record)
+            if isinstance(population, BoxPopulation):
+                rates = with_likely(rates, self.event, population, budget)
+            if population.problem.model.kind == "tree":
+                rates = replace(rates, feasibility=self.event.paths.feasibility(population.problem))
+            if "interrupted" in (rates.stop, rates.draws_stop):
                 # One Ctrl-C ends the searches of the other populations too.
-                budget = replace(budget, time_limit=0)
+                time_limit = 0
+            found[population.name] = rates
         return found
 
     @cached_property
-    def report(self) -> Report:
+    def results(self) -> Populations:
+        return {name: self.assessor.result(rates) for name, rates in self.rates.items()}
+
+    def findings(self) -> Findings:
+        """Gather what was found, on the reading that was stated or guessed."""
+        policy, outputs = self.assessor.policy, self.options.outputs
         pooled = any(population.pooled for population in self.populations)
         subject = Subject.of(self.dataset, pooled=pooled)
-        report = Report.judged(self.assessor, self.rates, subject)
-        violated = [each for each in report.populations.values() if each.verdict == "violated"]
-        # Pooled groups share their frequencies, so chance in the rows does not set them apart.
-        is_noise = (
-            bool(violated) and not pooled and is_within_noise(violated, self.tally, self.policy)
+        feasibility = next(iter(self.rates.values())).feasibility
+        found = Findings(self.results, subject, policy, pooled, feasibility)
+        if self.declared:
+            warnings = (
+                *subject.warnings,
+                *declared.warnings(self.declared, self.dataset, self.options),
+            )
+            paths = declared.paths(self.declared, self.dataset) if outputs.paths else None
+            return replace(found, subject=replace(subject, warnings=warnings), paths=paths)
+        violated = [result for result in self.results.values() if result.verdict == "violated"]
+        return replace(
+            found,
+            alone=self._alone(),
+            # Pooled groups share their frequencies, so chance in the rows does not set them apart.
+            is_noise=bool(violated)
+            and not pooled
+            and is_within_noise(violated, self.tally, policy),
+            paths=list_paths(self.event.paths, self.populations) if outputs.paths else None,
+            gap_paths=self._gap_paths(subject) if outputs.html or outputs.xlsx else None,
         )
-        if self.options.outputs.html or self.options.outputs.xlsx:
-            report = replace(report, _gap_paths=self._gap_paths(report, subject.positive or ""))
-        return replace(report, _pooled=pooled, _alone=self._alone(), _is_noise=is_noise)
 
     @property
     def has_open_bounds(self) -> bool:
         bounds = (bound for rates in self.rates.values() for bound in rates.bounds)
         return any(bound and not bound.is_exact for bound in bounds)
 
-    def paths(self) -> tuple[ListedPath, ...]:
-        return list_paths(self.event.paths, self.populations)
+    def _observed(self, tally: Tally) -> PopulationResult:
+        """Judge the rows as they are, however `tally` groups them."""
+        rates = slice_rates(self.event, Observed(tally, pooled=False), self.options.budget)
+        return Assessor(tally.slices, self.assessor.policy).result(rates)
 
-    def observed(self, tally: Tally) -> Rates:
-        """The rates on the rows as they are, however `tally` groups them."""
-        return slice_rates(self.event, Observed(tally, pooled=False), self.options.budget)
+    def _gap_paths(self, subject: Subject) -> Table | None:
+        groups = enumerate(self._observed(self.tally).shareable().groups)
+        rates = {i: rate.lower for i, g in groups if g.compared and (rate := g.rates["positive"])}
+        return gap_paths(self.dataset.problem, rates, subject.positive or "")
 
-    def _gap_paths(self, report: Report, positive: str) -> Table | None:
-        problem, groups = self.dataset.problem, next(iter(report.populations.values())).groups
-        shares = [
-            own["positive"] for own in by_group(self.observed(self.tally).bounds, problem.rates)
-        ]
-        rates = {i: share.lower for i, share in enumerate(shares) if share and groups[i].compared}
-        return gap_paths(problem, rates, positive)
-
-    def _alone(self) -> dict[str, PopulationResult]:
-        """With compound groups, the observed result for each attribute on its own."""
-        problem, results = self.dataset.problem, {}
-        for attribute in problem.attributes if len(problem.attributes) > 1 else ():
-            tally = Tally(replace(problem, attributes=(attribute,)))
-            assessor = Assessor(tally.slices, self.policy)
-            results[attribute.name] = assessor.result(self.observed(tally))
-        return results
+    def _alone(self) -> Populations:
+        problem = self.dataset.problem
+        return {
+            attribute.name: self._observed(Tally(replace(problem, attributes=(attribute,))))
+            for attribute in (problem.attributes if problem.attributes[1:] else ())
+        }

@@ -1,17 +1,19 @@
 """Signs that a row is not one person: weights that look like counts, and repeated identifiers."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess import is_among
+from fairverify._binding.guess.signs import NEARLY_EVERYONE
 from fairverify._binding.people import People
 from fairverify._binding.scan import scan
 from fairverify._ir.arrays import Ints
+from fairverify._options import Options
 from fairverify._sources.names import words
 
 _COUNT = re.compile(r"n|num|number|cnt|freq\w*|\w*counts?|total|people|persons|applicants|cases")
@@ -24,6 +26,22 @@ _MOST_COUNTED_ROWS = 1000
 # Every column of a table this small is tried as an identifier, whatever its name.
 _MOST_CELLS = 200_000
 _LEAST_PEOPLE, _LEAST_REPEATED = 20, 0.05
+
+
+class Signs(NamedTuple):
+    is_lopsided: bool
+    has_blanks: bool
+    may_repeat: bool
+
+
+def signs_in_rows(dataset: Dataset, options: Options, rates: Iterable[float]) -> Signs:
+    """Look cheaply for what could withhold a pass of `exact`, whose positive `rates` these are."""
+    is_lopsided = any(max(rate, 1 - rate) >= NEARLY_EVERYONE for rate in rates)
+    return Signs(
+        is_lopsided and options.question.threshold is None,
+        any(rows.any() for rows in dataset.findings.blanks.values()),
+        bool(possible_identifiers(dataset, options.reading.as_is)),
+    )
 
 
 def looks_like_counts(people: People) -> bool:

@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.rows import possible_identifiers
-from fairverify._binding.guess.signs import NEARLY_EVERYONE
+from fairverify._binding.guess.rows import signs_in_rows
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, listing
@@ -239,25 +238,15 @@ def _earned(
         return verdict, doubts
     contested: tuple[str, ...] = ()
     is_open = any(each.alternatives and (found == "holds" or each.is_suspect) for each in assumed)
-    if is_open or (found == "holds" and _rows_raise_questions(report, dataset, options)):
+    groups = (group for result in report["populations"].values() for group in result["groups"])
+    rates = (float(Fraction(rate["lower"])) for g in groups if (rate := g["rates"]["positive"]))
+    if is_open or (found == "holds" and any(signs_in_rows(dataset, options, rates))):
         contested = other_readings(dataset, options, report)
     if verdict == "undecided":
         require(contested, "it states a doubt that the table does not")
     elif contested:
         require(not is_current, f"another reading overturns its verdict. {contested[0][:-1]}")
     return ("undecided", contested) if contested else (verdict, doubts)
-
-
-def _rows_raise_questions(report: Json, dataset: Dataset, options: Options) -> bool:
-    """Whether people are left out or may be repeated, or some group nearly all fares alike."""
-    groups = (group for found in report["populations"].values() for group in found["groups"])
-    rates = (Fraction(rate["lower"]) for group in groups if (rate := group["rates"]["positive"]))
-    is_lopsided = any(max(rate, 1 - rate) >= NEARLY_EVERYONE for rate in rates)
-    return (
-        (is_lopsided and options.question.threshold is None)
-        or any(rows.any() for rows in dataset.findings.blanks.values())
-        or bool(possible_identifiers(dataset, options.reading.as_is))
-    )
 
 
 def _sentences(document: Json, verdict: str, confirmed: Confirmed) -> Iterator[str]:

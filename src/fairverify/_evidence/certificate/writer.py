@@ -1,13 +1,15 @@
 """Writes down the evidence for a report."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.exact.readings import analysis_of, earned_report
+from fairverify._analyses.exact.findings import Findings
+from fairverify._analyses.exact.gate import Baseline
+from fairverify._analyses.exact.readings import earned_findings
 from fairverify._analyses.exact.run import Analysis
 from fairverify._binding.dataset import Dataset
 from fairverify._engines.additive.terms import terms_of
@@ -18,13 +20,11 @@ from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._ir.cells import runs
 from fairverify._ir.distributions import Network
 from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Tree
+from fairverify._json import as_json
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._populations.base import BoxPopulation
-from fairverify._report.report import Report
-from fairverify._report.subject import Subject
-from fairverify._verdict import EXIT_CODES
 
 _MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
 _NO_NODE = np.array([LEAF])
@@ -32,35 +32,32 @@ _ONE_OPEN_PART = Partition((), Tree(_NO_NODE, _NO_NODE, _NO_NODE, np.array([[OPE
 _WIDER = "The proved bounds are those that a certificate can hold. Without one they narrow faster."
 
 
-def certified_report(
-    analysis: Analysis, report_of: Callable[[Analysis], Report]
-) -> tuple[Report, str]:
-    """The report to show, and the certificate's text. `analysis` is one that records.
+def certified_findings(analysis: Analysis, baseline: Baseline | None) -> tuple[Findings, str]:
+    """Give the findings to show, and the certificate's text. `analysis` is one that records.
 
     Asking for a certificate must not cost the verdict. So where the record leaves it open, the
     usual search has its turn.
     """
-    report, searches = report_of(analysis), analysis.rates.values()
+    found, searches = earned_findings(analysis, baseline), analysis.rates.values()
     if any(each.grids or each.stop in ("time-limit", "size-limit", "stalled") for each in searches):
-        subject: Subject = report._subject
-        report = replace(report, _subject=replace(subject, notes=(*subject.notes, _WIDER)))
-    text = _certificate_text(analysis, report)
+        found = replace(found, subject=replace(found.subject, notes=(*found.subject.notes, _WIDER)))
+    text = _certificate_text(analysis, found)
     is_partial = any((each.partition or each.grids) and each.stop != "closed" for each in searches)
     if any(each.stop == "skipped" for each in searches):
         # No record covers a convolution of pairs, or one under a population file.
         dataset = analysis.dataset
         is_partial |= terms_of((dataset.declared or dataset.problem).model) is not None
     is_interrupted = any("interrupted" in (each.stop, each.draws_stop) for each in searches)
-    if _left_open(report) and is_partial and not is_interrupted:
-        plain = report_of(type(analysis)(analysis.dataset, analysis.options))
-        if _left_open(plain) < _left_open(report):
-            return replace(plain, _certified=report.verdict), text
-    return report, text
+    if _left_open(found) and is_partial and not is_interrupted:
+        plain = earned_findings(Analysis(analysis.dataset, analysis.options), baseline)
+        if _left_open(plain) < _left_open(found):
+            return replace(plain, certified=found.verdict), text
+    return found, text
 
 
-def _left_open(report: Report) -> int:
-    """Of the verdict and the exit code, which a baseline decides on its own."""
-    return (report._found.computed == "undecided") + (report.exit_code == EXIT_CODES["undecided"])
+def _left_open(found: Findings) -> int:
+    """Count what is undecided: the verdict, and the exit code, which a baseline sets on its own."""
+    return [found.computed, (found.gate or found).verdict].count("undecided")
 
 
 def other_readings(
@@ -71,7 +68,7 @@ def other_readings(
     limits = {name: policy.get(name) for name in ("max_gap", "min_ratio", "reference")}
     limits |= {"metric": policy["metrics"], "min_group_size": policy["min_group_size"] or None}
     stated = {"population": [*populations], "pooled": report["pooled"], **limits}
-    analysis = analysis_of(dataset, Options.of({**options.given, **stated}))
+    analysis = Analysis(dataset, Options.of({**options.given, **stated}))
 
     def bounds(groups: Any, key: str) -> list[Bound | None]:
         ends = (g.get(key, {}).get(rate) for g in groups for rate in dataset.problem.rates)
@@ -81,8 +78,8 @@ def other_readings(
         name: Rates(bounds(entry["groups"], "rates"), sampled=bounds(entry["groups"], "sampled"))
         for name, entry in populations.items()
     }
-    earned = earned_report(analysis, None).to_dict()
-    return tuple(earned["doubts"]) if earned["verdict"] == "undecided" else ()
+    earned = earned_findings(analysis, None)
+    return earned.subject.doubts if earned.verdict == "undecided" else ()
 
 
 def input_options(options: Options) -> dict[str, Any]:
@@ -106,7 +103,7 @@ def input_options(options: Options) -> dict[str, Any]:
     return stored
 
 
-def _certificate_text(analysis: Analysis, report: Report) -> str:
+def _certificate_text(analysis: Analysis, found: Findings) -> str:
     dataset = analysis.dataset
     model = (dataset.declared or dataset.problem).model
     certificate = {
@@ -116,7 +113,7 @@ def _certificate_text(analysis: Analysis, report: Report) -> str:
         "options": input_options(analysis.options),
         "variables": [format.variable_entry(each) for each in model.variables],
         **_evidence(analysis, model),
-        "report": report.to_dict(),
+        "report": as_json(found),
     }
     certificate["digest"] = format.digest(certificate)
     # One line for each part of the certificate: indenting a partition would triple its size.
@@ -133,8 +130,7 @@ def _own_partition(model: Model) -> Partition:
 def _evidence(analysis: Analysis, model: Model) -> dict[str, Any]:
     """Stores no count or mass, since the checker derives each from the table or the file."""
     dataset = analysis.dataset
-    populations = () if dataset.declared else analysis.populations
-    boxed = {each.name: each for each in populations if isinstance(each, BoxPopulation)}
+    boxed = {each.name: each for each in analysis.populations if isinstance(each, BoxPopulation)}
     partitions = [_own_partition(model)] if model.kind == "tree" else []
     entries: dict[str, dict[str, Any]] = {name: {} for name in analysis.rates}
     for name, rates in analysis.rates.items():

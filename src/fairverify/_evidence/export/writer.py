@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairverify._analyses.envelope.run import FreeChoice
-from fairverify._analyses.exact.declared import FileAnalysis
+from fairverify._analyses.exact.declared import population_of
 from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.load import load
 from fairverify._engines.solver import reachable
@@ -110,7 +110,7 @@ def run(model: object, data: object, options: Options) -> Export:
     name = DECLARED if dataset.declared else options.population.only(dataset.problem.model.kind)
     weighted = target.encode is not None
     if dataset.declared:
-        jobs = declared_jobs(FileAnalysis(dataset, options).population, budget, weighted=weighted)
+        jobs = declared_jobs(population_of(dataset), budget, weighted=weighted)
     elif settings.envelope:
         jobs = envelope_jobs(FreeChoice(dataset.problem, name, budget))
     else:
