@@ -167,10 +167,11 @@ def test_a_group_cannot_fall_behind_the_worst_one(gate, tmp_path, asked, before,
 
 @pytest.mark.parametrize("decision", [0, 1])
 def test_no_file_tells_how_a_group_of_one_person_fared(gate, tmp_path, decision):
-    table = selecting(a=5, b=6)
+    table = {column: values * 3 for column, values in selecting(a=5, b=6).items()}
     for column, value in {"g": "lone", "x": decision, "y": 1}.items():
         table[column].append(value)
     asked = {"sensitive": "g", "label": "y", "positive": 1, "reference": "a"}
+    asked["metric"] = ["disparate_impact", "equal_opportunity"]
     files = {"html": tmp_path / "page.html", "certificate": tmp_path / "proof.json"}
     report = fairverify.exact(gate.files[0], table, **asked, **files)
     for result in report.to_dict()["populations"].values():

@@ -138,10 +138,10 @@ class PopulationResult:
     def shareable(self) -> "PopulationResult":
         """Hide the figures of each group of one person, which are that person's outcome and label.
 
-        Where over a tenth of the people are alone in a group, single people are the question.
+        Where every group is small, a few people are the question, and nothing is hidden.
         """
         lone = {tuple(group.group.values()) for group in self.groups if group.rows == 1}
-        if not lone or 10 * len(lone) > sum(group.rows for group in self.groups):
+        if not lone or all(group.small for group in self.groups):
             return self
 
         def is_lone(group: Mapping[str, str] | None) -> bool:
