@@ -28,7 +28,7 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 
 from benchmarks.credit import files
 from fairverify._binding.load import load
-from fairverify._engines.probabilities import Favoured, sample_bounds
+from fairverify._engines.probabilities import Favoured, Query, sample_bounds
 from fairverify._options import Budget, Options
 from fairverify._populations.base import Independent
 from fairverify._populations.tally import Tally
@@ -91,7 +91,9 @@ def against_predict(folder: Path) -> Iterator[Line]:
     problem = load(model, table, Options.of({"sensitive": "sex"})).problem
     question = Favoured(problem.model), Independent(Tally(problem), pooled=False).products
     sides = [
-        lambda: sample_bounds(*question, Budget(600, precision=Fraction(1, 100), jobs=1)).draws,
+        lambda: (
+            sample_bounds(Query(*question, Budget(600, precision=Fraction(1, 100), jobs=1))).draws
+        ),
         lambda: len(booster.predict(rows, num_threads=1)),
         lambda: len(session.run(None, {"rows": rows})[0]),
     ]

@@ -123,8 +123,8 @@ def test_open_bounds_are_certified_and_cannot_be_narrowed(tmp_path, population):
     certificate = certify(tmp_path, model, table, tolerance=0, **options)
     truth = copy.deepcopy(certificate["report"]["populations"][population]["groups"][0]["rates"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fairverify._engines.probabilities._MOST_PARTS", 25)
-        patch.setattr("fairverify._engines.probabilities._MOST_NETWORK_PARTS", 25)
+        patch.setattr("fairverify._engines.search.partitioning._MOST_PARTS", 25)
+        patch.setattr("fairverify._engines.search.partitioning._MOST_NETWORK_PARTS", 25)
         path = tmp_path / "proof.json"
         report = fairverify.exact(model, table, certificate=path, tolerance=0, risk=0, **options)
     # The certificate does not cost the verdict, which the usual search still finds.

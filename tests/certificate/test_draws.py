@@ -70,7 +70,9 @@ def forge(folder, monkeypatch, women, pretended, **options):
     """A consistent certificate, from a prover whose draws for women come out as it likes."""
     model, table = scored(women, 50)
     shares = (pretended / 100, 0.5)
-    monkeypatch.setattr(rounds._Runner, "run", lambda _, task: round(task.draws * shares[task[0]]))
+    monkeypatch.setattr(
+        rounds._Runner, "run", lambda _, task: (round(task.draws * shares[task[0]]), 0)
+    )
     options |= {"population": "independent", "metric": "disparate_impact"}
     certificate = certify(folder, model, table, **options)
     assert certificate["report"]["basis"] == "sampled"

@@ -22,11 +22,19 @@ from fairverify._engines.additive.convolution import Checkable, Convolution
 from fairverify._engines.additive.spectrum import Spectrum
 from fairverify._engines.additive.terms import terms_of
 from fairverify._engines.probabilities import Favoured, probabilities, proved_bounds
+from fairverify._engines.query import Query
 from fairverify._engines.search import bound_rates
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import Sum
 from fairverify._options import Budget
-from tests.search.random_problems import EXACT, ends, random_model, random_product, true_rates
+from tests.search.random_problems import (
+    EXACT,
+    asked,
+    ends,
+    random_model,
+    random_product,
+    true_rates,
+)
 from tests.support.data import shared
 
 SIZES = [7, 6, 5, 6, 4, 5]
@@ -113,11 +121,14 @@ def test_totals_within_a_librarys_slack_stay_open(seed):
         expected = sorted(true_rates(side, [product])[0] for side in sides)
         loose = replace(model, scoring=Sum(0.0, cutoff, slack=1e-9))
         for found in (
-            proved_bounds(Favoured(loose), [product], Budget()),
-            bound_rates(loose, [product], EXACT),
+            proved_bounds(Query(Favoured(loose), [product], Budget())),
+            bound_rates(asked(loose, [product], EXACT)),
         ):
             assert [*ends(found.bounds[0])] == expected
-        assert not probabilities(Favoured(loose), [product], Budget(), lambda _: [0]).sampled
+        for distribution in (product, product.as_network()):
+            query = Query(Favoured(loose), [distribution], Budget(600, jobs=1), lambda _: [0])
+            lower, upper = ends(probabilities(query).narrowest[0])
+            assert lower <= expected[0] <= expected[1] <= upper
 
 
 def enumerated(model, rows, inputs, weight):

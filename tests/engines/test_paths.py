@@ -151,9 +151,8 @@ def test_z3_decides_which_paths_are_summed_for_each_group(tmp_path, monkeypatch,
 
     honest = solver._solve
 
-    def denies_the_young(variables, constraints):
-        possible = honest(variables, constraints)
-        return {(at, cells) for at, cells in possible if (variables[at].name, cells) != ("age", 1)}
+    def denies_the_young(index, variable, constraints):
+        return honest(index, variable, constraints) - ({1} if variable.name == "age" else set())
 
     monkeypatch.setattr(solver, "_solve", denies_the_young)
     report = fairverify.exact(tree, table, **options)

@@ -10,7 +10,8 @@ from scipy.stats import binom
 
 import fairverify
 from fairverify._engines.probabilities import Favoured, sample_bounds
-from fairverify._engines.sampling.chance import chance_bound
+from fairverify._engines.query import Query
+from fairverify._engines.sampling.rounds import chance_bound
 from fairverify._ir.distributions import Product
 from fairverify._ir.walk import favoured_rows
 from fairverify._options import Budget
@@ -30,7 +31,7 @@ LAX = Fraction(1, 10)
 @pytest.mark.parametrize(("hits", "draws"), [(3, 7), (40, 1000), (10**5, 3 * 10**5), (7, 10**9)])
 @pytest.mark.parametrize("risk", [LAX, Fraction(1, 10**12), Fraction(1, 10**200)])
 def test_the_ends_are_where_the_binomial_chance_falls_to_the_risk(hits, draws, risk):
-    lower, upper = map(float, ends(chance_bound(hits, draws, risk)))
+    lower, upper = map(float, ends(chance_bound(hits, draws - hits, draws, risk, 0)))
 
     def is_ruled_out(rate):
         return binom.logpmf(hits, draws, rate) <= np.log(float(risk) / (draws + 1))
@@ -44,8 +45,8 @@ def test_the_ends_are_where_the_binomial_chance_falls_to_the_risk(hits, draws, r
 def test_no_hits_and_no_misses():
     # (n + 1) (1 - p)^n = risk.
     upper = 1 - (0.1 / 101) ** (1 / 100)
-    assert ends(chance_bound(0, 100, LAX)) == (0, pytest.approx(upper, abs=2e-9))
-    assert ends(chance_bound(100, 100, LAX)) == (pytest.approx(1 - upper, abs=2e-9), 1)
+    assert ends(chance_bound(0, 100, 100, LAX, 0)) == (0, pytest.approx(upper, abs=2e-9))
+    assert ends(chance_bound(100, 0, 100, LAX, 0)) == (pytest.approx(1 - upper, abs=2e-9), 1)
 
 
 @pytest.mark.parametrize("rate", [Fraction(1, 50), Fraction(1, 2), Fraction(9, 10)])
@@ -55,7 +56,7 @@ def test_the_risk_covers_a_look_after_every_draw(rate):
     for draws in range(1, 101):
         chances = np.convolve(chances, [1 - float(rate), float(rate)])
         for hits in np.flatnonzero(chances).tolist():
-            lower, upper = ends(chance_bound(hits, draws, LAX))
+            lower, upper = ends(chance_bound(hits, draws - hits, draws, LAX, 0))
             chances[hits] *= lower <= rate <= upper
     assert 0.005 < 1 - chances.sum() <= LAX
 
@@ -85,9 +86,11 @@ def test_few_runs_have_any_wrong_bound(problem):
             wrong.update(seed for (lower, upper), rate in pairs if not lower <= rate <= upper)
             return []
 
-        found = sample_bounds(Favoured(model), distributions, replace(budget, seed=seed), look)
-        assert all(bound.upper - bound.lower <= budget.precision for bound in found.bounds)
-        results.add(tuple(found.bounds))
+        found = sample_bounds(
+            Query(Favoured(model), distributions, replace(budget, seed=seed), look)
+        )
+        assert all(bound.upper - bound.lower <= budget.precision for bound in found.sampled)
+        results.add(tuple(found.sampled))
     assert len(results) > 150
     assert len(wrong) <= 200 * LAX
 

@@ -95,7 +95,7 @@ def test_a_true_ratio_of_exactly_four_fifths_stays_undecided(model):
 
 
 def test_without_a_risk_draws_decide_nothing(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(probabilities, "_LEAST_FOR_DRAWS", 1000)
+    monkeypatch.setattr(probabilities, "FOR_PROOFS", -1000)
     monkeypatch.setattr(probabilities, "BRIEF_SECONDS", 200)
     page = tmp_path / "page.html"
     report = fairverify.exact(model, table(45), **ASKED, risk=0, time_limit=0.2, html=page)

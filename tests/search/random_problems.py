@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from fairverify._engines.query import Favoured, Query
 from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
 from fairverify._ir.variables import Categorical, Numeric
@@ -13,6 +14,11 @@ from fairverify._ir.walk import favoured_rows
 from fairverify._options import Budget
 
 EXACT = Budget(time_limit=120, tolerance=Fraction(0), jobs=1)
+
+
+def asked(model, *arguments):
+    """The query for a model's favourable class, with a record wherever an engine can keep one."""
+    return Query(Favoured(model), *arguments, record=True)
 
 
 def random_model(rng, sizes, trees=6, depth=4):

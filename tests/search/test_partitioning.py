@@ -8,6 +8,7 @@ from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE
 from fairverify._ir.walk import favoured_rows, leaves_reached
 from tests.search.random_problems import (
     EXACT,
+    asked,
     ends,
     every_point,
     mass_of,
@@ -24,7 +25,7 @@ def test_parts_are_right_and_the_bounds_are_their_masses(seed, max_parts):
     model = random_model(rng, sizes)
     make = random_network if seed % 3 == 0 else random_product
     distributions = [random_product(rng, sizes), make(rng, sizes, huge=True)]
-    found = partition_space(model, distributions, EXACT, max_parts=max_parts)
+    found = partition_space(asked(model, distributions, EXACT), max_parts=max_parts)
     partition = found.partition
 
     points, tree = every_point(sizes), partition.tree

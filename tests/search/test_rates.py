@@ -11,6 +11,7 @@ from fairverify._ir.variables import Numeric
 from fairverify._options import Budget
 from tests.search.random_problems import (
     EXACT,
+    asked,
     ends,
     hard_problem,
     larger_problem,
@@ -32,7 +33,7 @@ def random_problem(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_closed_search_equals_enumeration(seed):
     model, distributions = random_problem(seed)
-    found = bound_rates(model, distributions, EXACT)
+    found = bound_rates(asked(model, distributions, EXACT))
     assert found.stop == "closed"
     assert [ends(bound) for bound in found.bounds] == [
         (rate, rate) for rate in true_rates(model, distributions)
@@ -56,7 +57,7 @@ def test_bounds_always_hold_the_rate_and_only_narrow(seed):
         seen.append([ends(bound) for bound in bounds])
         return [0]
 
-    found = bound_rates(model, distributions, EXACT, watch)
+    found = bound_rates(asked(model, distributions, EXACT, watch))
     assert [ends(bound) for bound in found.bounds] == [(rate, rate) for rate in rates]
     assert len(seen) > 3
     for rate, history in zip(rates, zip(*seen, strict=True), strict=True):
@@ -69,7 +70,7 @@ def test_bounds_always_hold_the_rate_and_only_narrow(seed):
 @pytest.mark.parametrize("seed", range(0, 60, 5))
 def test_a_tolerance_is_met_soundly(seed, tolerance):
     model, distributions = random_problem(seed)
-    found = bound_rates(model, distributions, replace(EXACT, tolerance=tolerance))
+    found = bound_rates(asked(model, distributions, replace(EXACT, tolerance=tolerance)))
     assert found.stop == "tolerance"
     for rate, bound in zip(true_rates(model, distributions), found.bounds, strict=True):
         lower, upper = ends(bound)
@@ -80,7 +81,7 @@ def test_a_tolerance_is_met_soundly(seed, tolerance):
 def test_a_full_stack_changes_nothing(seed, monkeypatch):
     monkeypatch.setattr(workspace, "STACK_NODES", 0)
     model, distributions, rates = larger_problem(seed)
-    found = bound_rates(model, distributions, EXACT)
+    found = bound_rates(asked(model, distributions, EXACT))
     assert [ends(bound) for bound in found.bounds] == [(rate, rate) for rate in rates]
 
 
@@ -89,7 +90,7 @@ def test_the_number_of_threads_changes_nothing():
     model, distributions, _ = larger_problem(0)
     options = replace(EXACT, tolerance=Fraction(1, 5))
     one, several = (
-        bound_rates(model, distributions, replace(options, jobs=jobs)) for jobs in (1, 5)
+        bound_rates(asked(model, distributions, replace(options, jobs=jobs))) for jobs in (1, 5)
     )
     assert one == several
 
@@ -98,20 +99,20 @@ def test_the_number_of_threads_changes_nothing():
 def test_without_a_tolerance_only_a_decided_verdict_stops_it_early():
     model, distributions, _ = larger_problem(1)
     options = Budget(time_limit=120, risk=0)
-    decided = bound_rates(model, distributions, options, lambda bounds: [])
+    decided = bound_rates(asked(model, distributions, options, lambda bounds: []))
     assert decided.stop == "decided"
     assert all(upper - lower <= Fraction(1, 1000) for lower, upper in map(ends, decided.bounds))
-    assert bound_rates(model, distributions, options, lambda bounds: [1]).stop == "closed"
+    assert bound_rates(asked(model, distributions, options, lambda bounds: [1])).stop == "closed"
 
 
 def test_a_search_that_gets_nowhere_gives_way_to_draws(monkeypatch):
     monkeypatch.setattr(driver, "_PATIENCE", 10**7)
-    assert bound_rates(*hard_problem(), Budget(120), lambda bounds: [0]).stop == "stalled"
+    assert bound_rates(asked(*hard_problem(), Budget(120), lambda bounds: [0])).stop == "stalled"
 
 
 def test_a_small_problem_closes_although_its_verdict_is_known():
     model, distributions, _ = larger_problem(1)
-    assert bound_rates(model, distributions, Budget(120), lambda bounds: []).stop == "closed"
+    assert bound_rates(asked(model, distributions, Budget(120), lambda bounds: [])).stop == "closed"
 
 
 def stumps(values, scoring):
@@ -130,23 +131,23 @@ def test_the_librarys_rounding_decides_a_near_tie():
     # In float32, 1 + 2**-24 + 2**-24 stays 1, so nothing reaches the cut-off. Real sums would.
     values, cutoff, coins = [1.0, 2.0**-24, 2.0**-24], 1 + 2.0**-23, [Product(((1, 1, 0),) * 3)]
     for precision, rate in (("float32", 0), ("float64", Fraction(1, 8))):
-        found = bound_rates(stumps(values, Sum(0.0, cutoff, precision)), coins, EXACT)
+        found = bound_rates(asked(stumps(values, Sum(0.0, cutoff, precision)), coins, EXACT))
         assert ends(found.bounds[0]) == (rate, rate)
 
 
 def test_a_mass_too_small_for_any_float_is_still_counted():
     rare = Product(((1, 10**200 - 1, 0),) * 20)
-    found = bound_rates(stumps([1.0] * 20, Sum(0.0, 20.0)), [rare], EXACT)
+    found = bound_rates(asked(stumps([1.0] * 20, Sum(0.0, 20.0)), [rare], EXACT))
     assert ends(found.bounds[0]) == (Fraction(1, 10**4000),) * 2
 
 
 def test_a_model_without_splits_has_one_class():
     leaf = Tree(np.array([LEAF]), np.array([LEAF]), np.array([LEAF]), np.array([[0.1]]))
     model = replace(stumps([1.0], Sum(0.0, 0.2)), splits=(), trees=(leaf, leaf))
-    found = bound_rates(model, [Product(((1, 2, 0),))], EXACT)
+    found = bound_rates(asked(model, [Product(((1, 2, 0),))], EXACT))
     assert ends(found.bounds[0]) == (1, 1)
 
 
 def test_a_distribution_of_the_wrong_shape_never_reaches_a_kernel():
     with pytest.raises(ValueError, match="does not fit"):
-        bound_rates(stumps([1.0], Sum(0.0, 0.5)), [Product(((1, 1),))], EXACT)
+        bound_rates(asked(stumps([1.0], Sum(0.0, 0.5)), [Product(((1, 1),))], EXACT))

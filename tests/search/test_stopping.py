@@ -7,11 +7,11 @@ import pytest
 from fairverify._clock import Clock
 from fairverify._engines.search import bound_rates, partition_space
 from fairverify._options import Budget
-from tests.search.random_problems import ends, hard_problem, larger_problem
+from tests.search.random_problems import asked, ends, hard_problem, larger_problem
 
 
-def partitioned(*arguments):
-    return partition_space(*arguments, max_parts=10**7)
+def partitioned(query):
+    return partition_space(query, max_parts=10**7)
 
 
 @pytest.mark.parametrize("search", [bound_rates, partitioned])
@@ -25,7 +25,7 @@ def test_the_time_limit_reports_the_bounds_so_far(search, monkeypatch):
 
     monkeypatch.setattr("fairverify._engines.search.driver._SMALLEST_TASK", 20_000)
     monkeypatch.setattr("fairverify._engines.search.driver._PATIENCE", 0)
-    found = search(model, distributions, Budget(time_limit=120, risk=0), run_out_midway)
+    found = search(asked(model, distributions, Budget(time_limit=120, risk=0), run_out_midway))
     assert found.stop == "time-limit"
     assert not found.bounds[0].is_exact
     for (lower, upper), rate in zip(map(ends, found.bounds), rates, strict=True):
@@ -34,7 +34,7 @@ def test_the_time_limit_reports_the_bounds_so_far(search, monkeypatch):
 
 @pytest.mark.parametrize("search", [bound_rates, partitioned])
 def test_a_search_that_cannot_close_ends_at_the_time_limit(search):
-    assert search(*hard_problem(), Budget(time_limit=0.2)).stop == "time-limit"
+    assert search(asked(*hard_problem(), Budget(time_limit=0.2))).stop == "time-limit"
 
 
 @pytest.mark.parametrize("search", [bound_rates, partitioned])
@@ -49,10 +49,10 @@ def test_ctrl_c_reports_the_bounds_so_far_and_leaves_no_thread(search):
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        found = search(*hard_problem(), Budget(time_limit=120, risk=0), press)
+        found = search(asked(*hard_problem(), Budget(time_limit=120, risk=0), press))
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
     assert found.stop == "interrupted"
-    assert [found.bounds] == [tuple(bounds) for bounds in pressed]
+    assert [found.bounds] == pressed
     assert not [each for each in threading.enumerate() if "fairverify-search" in each.name]

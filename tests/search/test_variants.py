@@ -4,6 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from fairverify._engines.query import Disagrees, Query
 from fairverify._engines.search import bound_disagreement
 from fairverify._ir.walk import favoured_rows
 from fairverify._options import Budget
@@ -26,6 +27,8 @@ def test_disagreement_equals_enumeration(seed):
     variants = [{0: 1 << pairs[at][0], 1: 1 << pairs[at][1]} for at in chosen]
     for tolerance in (Fraction(1, 5), Fraction(1, 100), Fraction(0)):
         options = Budget(time_limit=120, tolerance=tolerance, jobs=1)
-        (bound,) = bound_disagreement(model, variants, distribution, options).bounds
+        (bound,) = bound_disagreement(
+            Query(Disagrees(model, variants), [distribution], options)
+        ).bounds
         lower, upper = ends(bound)
         assert lower <= share <= upper <= lower + tolerance

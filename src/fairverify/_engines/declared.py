@@ -9,10 +9,10 @@ from itertools import compress
 
 import numpy as np
 
-from fairverify._engines.events import Favoured
 from fairverify._engines.feasible import feasible
-from fairverify._engines.paths import Feasibility
-from fairverify._engines.probabilities import Rates, SliceSteer, after_search, rates_under
+from fairverify._engines.paths import Feasibility, Paths
+from fairverify._engines.probabilities import Rates, SliceSteer, rates_under
+from fairverify._engines.query import Favoured, Query, after_search
 from fairverify._ir.bound import Bound
 from fairverify._ir.model import CalledModel
 from fairverify._options import Budget
@@ -32,30 +32,16 @@ def declared_rates(
     *,
     record: bool = False,
 ) -> Rates:
-    model = population.problem.model
-    if model.kind == "tree":
+    model, defined = population.problem.model, np.array(population.defined)
+    if model.is_tree:
         return _of_tree(population)
-    if not isinstance(model, CalledModel) and (
-        found := _searched(population, budget, steer, record=record)
-    ):
-        return found
-    draws = [Draws(population, at) if has else None for at, has in enumerate(population.defined)]
-    found = rates_under(Favoured(model), draws, budget, steer)
-    return replace(
-        found, sampled=_widened(found.sampled, max(each.error for each in draws if each))
-    )
-
-
-def _searched(
-    population: DeclaredPopulation, budget: Budget, steer: SliceSteer | None, *, record: bool
-) -> Rates | None:
-    """A search that closes on a tiny rate runs again, with probabilities rounded more finely."""
     started, kept = time.monotonic(), None
-    for bits in _ROUNDED_TO_BITS:
+    for bits in () if isinstance(model, CalledModel) else _ROUNDED_TO_BITS:
         if not (networks := as_networks(population, 2**bits)):
             break
-        event, error = Favoured(networks.model), networks.error
-        found = rates_under(event, networks.distributions, budget, steer, record=record)
+        tables, error = [*filter(None, networks.distributions)], networks.error
+        query = Query(Favoured(networks.model), tables, budget, record=record)
+        found = rates_under(query, defined, steer)
         bounds = list(filter(None, found.bounds))
         is_closed = all(each.is_exact for each in bounds)
         if is_closed or not kept:
@@ -63,12 +49,16 @@ def _searched(
             kept = replace(found, bounds=_widened(found.bounds, error), sampled=sampled)
         if not is_closed or not any(0 < each.upper < error * _SHARPNESS for each in bounds):
             break
+        # The search has closed on a tiny rate, so it runs again with finer rounding.
         budget, steer = replace(after_search(budget, started), tolerance=Fraction(0)), None
-    return kept
+    if kept:
+        return kept
+    draws = [Draws(population, index) for index in np.flatnonzero(defined).tolist()]
+    return rates_under(Query(Favoured(model), draws, budget), defined, steer)
 
 
 def _of_tree(population: DeclaredPopulation) -> Rates:
-    problem, paths = population.problem, Favoured(population.problem.model).paths
+    problem, paths = population.problem, Paths(population.problem.model)
     boxes, others = (list(compress(paths.boxes, f)) for f in (paths.favourable, ~paths.favourable))
     groups = [each.box for each in problem.slices if each.rate == "positive"]
     reach = feasible(population, [*map(population.on_axes, boxes)], groups)

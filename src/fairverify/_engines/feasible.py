@@ -10,7 +10,7 @@ from itertools import islice, starmap
 
 import numpy as np
 
-from fairverify._engines.solver import answers, scope
+from fairverify._engines.solver import may_hold
 from fairverify._ir.arrays import Bools
 from fairverify._ir.cells import Box, CellSet, runs
 from fairverify._ir.declared import Axis, Extreme, Junction, Law, Test, Total, Within, leaves
@@ -73,8 +73,7 @@ def _possible(axes: Sequence[Axis], given: Test, terms: Iterable[str]) -> list[b
     if not asked or any(isinstance(leaf, Total) for test in tests for leaf in leaves(test)):
         return []
     known = [*(_drawing(axes, at) for at in range(len(axes))), f"(assert {_term(given)})"]
-    found = answers(scope(known, asked), len(asked), effort=_EFFORT)
-    return [answer != "unsat" for answer in found]
+    return may_hold("".join(known), asked, effort=_EFFORT)
 
 
 def _drawing(axes: Sequence[Axis], index: int) -> str:

@@ -5,11 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from fairverify._engines.search_options import is_searchable
+from fairverify._engines.probabilities import is_searchable
+from fairverify._engines.query import Favoured, Query
 from fairverify._errors import InputError
 from fairverify._ir.cells import members
 from fairverify._ir.distributions import Product
-from fairverify._ir.model import LEAF, OPEN, Model, Partition, Split, Tree
+from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._options import Budget
 
@@ -19,12 +20,12 @@ MAX_LEAVES = 100_000
 def as_one_tree(problem: Problem, options: Budget) -> Model:
     """A tree that decides as the model does, on every input that any population can draw."""
     model = problem.model
-    return model if model.kind == "tree" else closed_tree(model, support(problem), options)
+    return model if model.is_tree else closed_tree(model, support(problem), options)
 
 
 def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
     """A tree that decides as the model does, on the cells that have weight."""
-    if model.kind == "tree":
+    if model.is_tree:
         return model
     if not is_searchable(model):
         raise InputError(
@@ -34,8 +35,8 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
     # Imported here so that a single tree does not pay for numba.
     from fairverify._engines.search import partition_space
 
-    exact = replace(options, tolerance=Fraction(0))
-    searched = partition_space(model, [cells], exact, max_parts=MAX_LEAVES)
+    exact = replace(options, tolerance=Fraction(0), precision=None)
+    searched = partition_space(Query(Favoured(model), [cells], exact), MAX_LEAVES)
     if searched.stop == "interrupted":
         raise KeyboardInterrupt
     if searched.stop != "closed":
@@ -50,7 +51,7 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
             f"{other}, or get certified bounds from `fairverify exact`."
         )
     assert searched.partition
-    return _without_open_parts(searched.partition).as_tree(model)
+    return searched.partition.as_tree(model)
 
 
 def support(problem: Problem) -> Product:
@@ -62,27 +63,3 @@ def support(problem: Problem) -> Product:
             for cells in {box[variable] for box in attribute.boxes}:
                 counts[variable][members(cells)] += 1
     return Product(tuple(tuple(each.tolist()) for each in counts))
-
-
-def _without_open_parts(partition: Partition) -> Partition:
-    """Drop the tests that set apart cells of no weight, which a free choice could still take."""
-    tree = partition.tree
-    is_open = ((tree.split == LEAF) & (tree.value[:, 0] == OPEN)).tolist()
-    left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
-
-    def first_real(node: int) -> int:
-        while split[node] != LEAF and (is_open[left[node]] or is_open[right[node]]):
-            node = right[node] if is_open[left[node]] else left[node]
-        return node
-
-    kept, rows = [first_real(0)], []
-    splits: dict[Split, int] = {}
-    for node in kept:
-        if split[node] == LEAF:
-            rows.append((LEAF, LEAF, LEAF))
-        else:
-            number = splits.setdefault(partition.splits[split[node]], len(splits))
-            rows.append((len(kept), len(kept) + 1, number))
-            kept += [first_real(left[node]), first_real(right[node])]
-    lefts, rights, numbers = np.array(rows, np.int32).T.copy()
-    return Partition(tuple(splits), Tree(lefts, rights, numbers, tree.value[kept]))

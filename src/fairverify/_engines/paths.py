@@ -1,9 +1,9 @@
 """The engine for one tree: z3 says which paths a group can take, and sympy adds their products."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,19 +11,13 @@ import numpy as np
 from sympy import QQ, Rational
 
 from fairverify._engines.solver import reachable
-from fairverify._ir.arrays import BigInts, Bools, Ints
+from fairverify._ir.arrays import BigInts, Bools
 from fairverify._ir.bound import rational
 from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.describe import describe
-from fairverify._ir.distributions import (
-    Counts,
-    Marginals,
-    Network,
-    Product,
-    RunningCount,
-    quotients,
-)
+from fairverify._ir.distributions import Counts, Marginals, Network, Product, RunningCount
 from fairverify._ir.model import LEAF, Model, Split
+from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem, by_group
 from fairverify._ir.variables import Numeric, all_cells
 from fairverify._ir.walk import leaf_boxes
@@ -35,11 +29,11 @@ from fairverify._populations.base import (
     over_totals,
 )
 
-# Elements of sympy's `QQ`, whose type depends on what is installed, and arrays of them.
+# An element of sympy's `QQ`, whose type depends on what is installed.
 Chance = Any
-Chances = BigInts
-# From a test and the cells that its path allows, to each slice's weight on the left and the right.
+# From a test and the cells that its path allows, to each slice's weight on the left and in all.
 Branching = Callable[[Split, CellSet], tuple[BigInts, BigInts]]
+_MOST_REMEMBERED = 128
 
 
 class Feasibility(NamedTuple):
@@ -57,20 +51,16 @@ class Paths:
     """The paths of a model's one tree, left first."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        (self.tree,) = model.trees
-        found = list(leaf_boxes(model, self.tree))
-        self.leaves = [leaf for leaf, _ in found]
-        self.boxes = [box for _, box in found]
+        self.model, (self.tree,) = model, model.trees
+        found = dict(leaf_boxes(model, self.tree))
+        self.leaves, self.boxes = list(found), list(found.values())
         self.favourable = model.favours([self.tree.value[self.leaves]])
-        self._reach: dict[Problem | None, Bools] = {}
+        self.reach, self.nodes = cache(self._reach), Nodes(model.trees)
 
-    def reach(self, problem: Problem | None) -> Bools:
+    def _reach(self, problem: Problem | None) -> Bools:
         """Asks z3 whether each path can be taken by each group, or with None by anyone."""
-        if problem not in self._reach:
-            groups = [group.box for group in problem.groups] if problem else [{}]
-            self._reach[problem] = reachable(self.model.variables, self.boxes, groups)
-        return self._reach[problem]
+        groups = [group.box for group in problem.groups] if problem else [{}]
+        return reachable(self.model.variables, self.boxes, groups)
 
     def feasibility(self, problem: Problem) -> Feasibility:
         return Feasibility.of(self.reach(problem)[self.favourable])
@@ -79,88 +69,72 @@ class Paths:
         return np.repeat(self.reach(problem), len(problem.rates), axis=1)
 
     def rates(self, distributions: Sequence[Product | Network], reach: Bools) -> list[Rational]:
-        """Adds up, for each distribution, the favourable paths that its column of `reach` marks."""
-        counted = np.broadcast_to(reach, (len(self.leaves), len(distributions)))
-        counted = counted & self.favourable[:, None]
+        """Adds up the favourable paths that `reach` marks, for distributions of one type."""
+        counted = reach & self.favourable[:, None] & np.ones(len(distributions), np.bool_)
         # Pooled groups often share both their frequencies and their paths.
-        keys = [*zip(distributions, map(bytes, np.packbits(counted.T, axis=1)), strict=True)]
-        distinct = {key: column for column, key in enumerate(keys)}
-        products = {key: column for key, column in distinct.items() if isinstance(key[0], Product)}
-        totals = {
-            key: key[0].total(compress(self.boxes, counted[:, column]))
-            for key, column in distinct.items()
-            if isinstance(key[0], Network)
-        }
-        if products:
-            marginals = Marginals([each for each, _ in products if isinstance(each, Product)])
-            (sums,) = self._sums(given_the_path(marginals), counted[:, [*products.values()]])
-            totals |= zip(products, sums, strict=True)
-        return [totals[key] for key in keys]
+        keys = zip(distributions, map(bytes, np.packbits(counted.T, axis=1)), strict=True)
+        firsts: dict[object, int] = {}
+        alike = [firsts.setdefault(key, column) for column, key in enumerate(keys)]
+        distinct, counted = (
+            [distributions[c] for c in firsts.values()],
+            counted[:, [*firsts.values()]],
+        )
+        if products := [each for each in distinct if isinstance(each, Product)]:
+            count = lru_cache(_MOST_REMEMBERED)(Marginals(products).count)
+
+            def given_the_path(test: Split, cells: CellSet) -> tuple[BigInts, BigInts]:
+                return count(test.variable, cells & test.left), count(test.variable, cells)
+
+            sums = self._sums(given_the_path, counted)
+        else:
+            pairs = zip(distinct, counted.T, strict=True)
+            sums = [each.as_network().total(compress(self.boxes, marks)) for each, marks in pairs]
+        return [*map(dict(zip(firsts.values(), sums, strict=True)).__getitem__, alike)]
 
     def per_split_rates(self, population: PerSplit) -> list[list[Rational | None]]:
         """Runs the paper's Algorithm 1, which counts favourable paths that no input can take too.
 
         It gives each slice's rate, and then the probability on impossible paths of either class.
         """
-        is_defined = population.total.astype(bool)
+        defined, left_count = population.total.astype(bool), cache(population.left_count)
+        found = []
+        for counted in (self.favourable[:, None], ~self.slice_reach(population.problem)):
+            sums = self._sums(lambda s, _: (left_count(s), population.total), counted & defined)
+            found.append([total if has else None for total, has in zip(sums, defined, strict=True)])
+        return found
 
-        @cache
-        def coin(split: Split) -> tuple[BigInts, BigInts]:
-            left = population.left_count(split)
-            return left, population.total - left
-
-        counted = self.favourable[:, None], ~self.slice_reach(population.problem)
-        sums = self._sums(lambda split, _: coin(split), *(each & is_defined for each in counted))
-        return [[r if has else None for r, has in zip(s, is_defined, strict=True)] for s in sums]
-
-    def _sums(self, branching: Branching, *counted: Bools) -> list[list[Rational]]:
-        """Adds up each slice's leaves, once for each table of marks by leaf and slice."""
-        totals = np.full((len(counted), counted[0].shape[1]), QQ.zero, object)
-        for path, slices, chances in self.chances(branching, np.logical_or.reduce(counted)):
-            for total, marks in zip(totals, counted, strict=True):
-                is_counted = marks[path, slices]
-                total[slices[is_counted]] += chances[is_counted]
-        return [[*map(rational, total)] for total in totals]
-
-    def chances(self, branching: Branching, wanted: Bools) -> Iterator[tuple[int, Ints, Chances]]:
-        """Gives each path, the slices that want it and can take it, and its probability in each.
+    def _sums(self, branching: Branching, counted: Bools) -> list[Rational]:
+        """Adds up each slice's paths, given marks by path and slice.
 
         Paths share the product of the branches that they have in common.
         """
-        tree, whole = self.tree, [*map(all_cells, self.model.variables)]
+        tree, whole, quotient = self.tree, [*map(all_cells, self.model.variables)], QQ.dtype
         left, right, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
-        leads_on = np.zeros((len(splits), wanted.shape[1]), np.bool_)
-        leads_on[self.leaves] = wanted
-        for node in np.flatnonzero(tree.split != LEAF)[::-1].tolist():
-            leads_on[node] = leads_on[left[node]] | leads_on[right[node]]
-        path_to = {leaf: path for path, leaf in enumerate(self.leaves)}
-        slices = np.flatnonzero(leads_on[0])
-        pending = [(0, dict[int, CellSet](), slices, np.full(len(slices), QQ.one, object))]
+        leads_on = np.zeros((len(splits), counted.shape[1]), np.bool_)
+        leads_on[self.leaves] = counted
+        leads_on = self.nodes.up(leads_on, np.logical_or)
+        everyone = dict.fromkeys(np.flatnonzero(leads_on[0]).tolist(), QQ.one)
+        pending, totals = [(0, dict[int, CellSet](), everyone)], [QQ.zero] * counted.shape[1]
         while pending:
-            node, box, slices, chances = pending.pop()
+            node, box, chances = pending.pop()
             if splits[node] == LEAF:
-                yield path_to[node], slices, chances
+                for index, chance in chances.items():
+                    totals[index] += chance
                 continue
             split = self.model.splits[splits[node]]
             cells = box.get(split.variable, whole[split.variable])
-            on_left, on_right = (weights[slices] for weights in branching(split, cells))
-            sides = (left[node], split.left, on_left), (right[node], ~split.left, on_right)
-            both = on_left + on_right
+            on_left, in_all = branching(split, cells)
+            sides = (left[node], split.left, on_left), (right[node], ~split.left, in_all - on_left)
             for child, side, weights in sides:
-                kept = np.flatnonzero(leads_on[child, slices] & weights.astype(bool))
-                if len(kept):
-                    products = chances[kept] * quotients(weights[kept], both[kept])
-                    pending.append(
-                        (child, {**box, split.variable: cells & side}, slices[kept], products)
-                    )
-
-
-def given_the_path(marginals: Marginals) -> Branching:
-    """Weighs each side of a test among the cells that earlier tests of its variable left."""
-    return lambda split, cells: (
-        marginals.count(split.variable, cells & split.left),
-        marginals.count(split.variable, cells & ~split.left),
-    )
+                is_wanted = leads_on[child].tolist()
+                below = {
+                    index: chance * quotient(weights[index], in_all[index])
+                    for index, chance in chances.items()
+                    if is_wanted[index] and weights[index]
+                }
+                if below:
+                    pending.append((child, {**box, split.variable: cells & side}, below))
+        return [*map(rational, totals)]
 
 
 class LinearRate:
@@ -201,53 +175,35 @@ class ListedPath:
 
 
 def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[ListedPath, ...]:
-    problem, variables = populations[0].problem, paths.model.variables
-    inner = np.flatnonzero(paths.tree.split != LEAF).tolist()
-    parents = {int(side[n]): n for side in (paths.tree.left, paths.tree.right) for n in inner}
+    problem, variables, listed = populations[0].problem, paths.model.variables, []
     never_missing = {
         index: 1 << variable.missing
         for index, variable in enumerate(variables)
         if isinstance(variable, Numeric) and variable.missing not in problem.cells[index]
     }
-
-    def narrowing(box: Box) -> Box:
-        return {index: cells for index, cells in box.items() if variables[index].domain & ~cells}
-
-    def conditions(box: Box) -> tuple[str, ...]:
-        """Without an "or is missing" that no row meets."""
-        return tuple(
+    every = zip(paths.leaves, paths.boxes, paths.reach(problem).tolist(), strict=True)
+    for leaf, box, reach in compress(every, paths.favourable):
+        # There is one factor for each condition shown, and no "or is missing" that no row meets.
+        shown = {index: cells for index, cells in box.items() if variables[index].domain & ~cells}
+        conditions = tuple(
             describe(variables[index], cells & ~never_missing.get(index, 0) or cells)
-            for index, cells in narrowing(box).items()
+            for index, cells in shown.items()
         )
-
-    def factors(population: TablePopulation, leaf: int, box: Box) -> Factors:
-        if isinstance(population, PerSplit):
-            return _coins(paths, population, leaf, parents)
-        assert isinstance(population, DrawnPopulation)
-        # One factor for each condition shown.
-        return population.factors(narrowing(box))
-
-    return tuple(
-        ListedPath(
-            leaf,
-            conditions(box),
-            tuple(reach.tolist()),
-            {
-                population.name: by_group(factors(population, leaf, box), problem.rates)
-                for population in populations
-            },
-        )
-        for leaf, box, reach, favourable in zip(
-            paths.leaves, paths.boxes, paths.reach(problem), paths.favourable, strict=True
-        )
-        if favourable
-    )
+        factors = {
+            each.name: by_group(_factors(paths, each, leaf, shown), problem.rates)
+            for each in populations
+        }
+        listed.append(ListedPath(leaf, conditions, tuple(reach), factors))
+    return tuple(listed)
 
 
-def _coins(paths: Paths, population: PerSplit, node: int, parents: dict[int, int]) -> Factors:
+def _factors(paths: Paths, population: TablePopulation, node: int, box: Box) -> Factors:
+    if isinstance(population, DrawnPopulation):
+        return population.factors(box)
+    assert isinstance(population, PerSplit)
     counts = []
     while node:
-        parent = parents[node]
+        parent = paths.nodes.parent[node]
         left = population.left_count(paths.model.splits[paths.tree.split[parent]])
         counts.append(left if paths.tree.left[parent] == node else population.total - left)
         node = parent

@@ -1,9 +1,9 @@
 """Asks z3 many small questions in one script. Building the terms in Python costs ten times more."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cache
-from itertools import groupby
-from operator import itemgetter
+from itertools import compress
 from threading import Lock
 
 import numpy as np
@@ -11,28 +11,25 @@ import z3
 
 from fairverify._ir import smt
 from fairverify._ir.arrays import Bools
-from fairverify._ir.cells import Box, CellSet
+from fairverify._ir.cells import Box, CellSet, members
 from fairverify._ir.variables import Variable
 
 # A context serves one thread at a time.
 _LOCK = Lock()
 
 
-def scope(given: Iterable[str], terms: Iterable[str]) -> list[str]:
-    """Commands that ask of each term whether it can be true after the `given` commands."""
-    checks = (f"(push)(assert {term})(check-sat)(pop)" for term in terms)
-    return ["(push)", *given, *checks, "(pop)"]
+def may_hold(given: str, terms: Sequence[str], *, effort: int = 0) -> list[bool]:
+    """Tells of each term whether it can be true after the `given` commands.
 
-
-def answers(script: Iterable[str], count: int, *, effort: int = 0) -> list[str]:
-    """`sat` or `unsat` for each question of the scopes, or `unknown` past an `effort` above 0."""
+    An `effort` above 0 limits z3's work, and what that leaves undecided may be true.
+    """
+    checks = "".join(f"(push)(assert {term})(check-sat)(pop)\n" for term in terms)
     with _LOCK:
-        found: list[str] = z3.Z3_eval_smtlib2_string(
-            _context(effort).ref(), "\n".join(script)
-        ).split()
-    if len(found) != count:
-        raise RuntimeError(f"z3 did not answer every question: {found[:5]}")
-    return found
+        context = _context(effort).ref()
+        answers = z3.Z3_eval_smtlib2_string(context, f"(push){given}{checks}(pop)").split()
+    if len(answers) != len(terms) or ("unknown" in answers and not effort):
+        raise RuntimeError(f"z3 did not answer every question: {answers[:5]}")
+    return [answer != "unsat" for answer in answers]
 
 
 @cache
@@ -44,60 +41,40 @@ def _context(effort: int) -> z3.Context:
 
 
 def reachable(variables: Sequence[Variable], paths: Sequence[Box], groups: Sequence[Box]) -> Bools:
-    """For each path and group, whether some valid input lies in both.
+    """Tells for each path and group whether some valid input lies in both.
 
     A box constrains each variable apart from the others, so z3 is asked at most once per
     distinct constraint on one variable, instead of once per path and group.
     """
-    allowed = {
-        index: [group.get(index, -1) for group in groups]
-        for index in {index for box in (*paths, *groups) for index in box}
-    }
-    options = {index: set(cells) for index, cells in allowed.items()}
-    constraints = {constraint for path in paths for constraint in path.items()}
-    constraints |= {(index, variables[index].domain) for index in allowed}
-    possible = _satisfiable(
-        variables,
-        {(index, cells & option) for index, cells in constraints for option in options[index]},
-    )
-
-    # Most constraints bar nobody, so only the others are kept.
-    barring = {
-        (index, cells): np.array([(index, cells & option) in possible for option in allowed[index]])
-        for index, cells in constraints
-        if not all((index, cells & option) in possible for option in options[index])
-    }
+    # By variable and cells, the paths that ask for them. The variables of groups count for all.
+    asking: dict[int, dict[CellSet, list[int]]] = defaultdict(lambda: defaultdict(list))
+    free = {index: variables[index].domain for group in groups for index in group}
+    for number, path in enumerate(paths):
+        for index, cells in {**free, **path}.items():
+            asking[index][cells].append(number)
     reach = np.ones((len(paths), len(groups)), np.bool_)
-    for index in allowed:
-        reach &= barring.get((index, variables[index].domain), True)
-    for row, path in zip(reach, paths, strict=True):
-        for constraint in barring.keys() & path.items():
-            row &= barring[constraint]
+    for index, by_cells in asking.items():
+        allowed = [group.get(index, -1) for group in groups]
+        options = set(allowed)
+        asked = {cells & option for cells in by_cells for option in options}
+        barred = asked - _satisfiable(index, variables[index], asked)
+        for cells, numbers in by_cells.items():
+            if any(cells & option in barred for option in options):
+                reach[numbers] &= [cells & option not in barred for option in allowed]
     return reach
 
 
-def _satisfiable(
-    variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
-) -> set[tuple[int, CellSet]]:
-    """Constraints share cells, and one possible cell settles every constraint that allows it."""
-    probes = {(index, cells): (index, cells & -cells) for index, cells in constraints}
-    possible_cells = _solve(variables, set(probes.values()))
-    settled = {constraint for constraint, probe in probes.items() if probe in possible_cells}
-    return settled | _solve(variables, constraints - settled - set(probes.values()))
+def _satisfiable(index: int, variable: Variable, constraints: set[CellSet]) -> set[CellSet]:
+    """One possible cell settles every constraint that allows it, so a few cells are tried first."""
+    probes = 0
+    for cells in sorted(constraints, key=lambda cells: -(cells & -cells)):
+        probes |= 0 if cells & probes else cells & -cells
+    possible = sum(_solve(index, variable, [1 << cell for cell in members(probes)]))
+    settled = {cells for cells in constraints if cells & possible}
+    return settled | _solve(index, variable, constraints - settled)
 
 
-def _solve(
-    variables: Sequence[Variable], constraints: set[tuple[int, CellSet]]
-) -> set[tuple[int, CellSet]]:
-    asked = sorted(constraints)
-    if not asked:
-        return set()
-    script = []
-    # Each variable has its own scope, or every check would solve the others' domains again.
-    for index, alike in groupby(asked, key=itemgetter(0)):
-        terms = (smt.within(index, variables[index], cells) for _, cells in alike)
-        script += scope([smt.declaration(index, variables[index])], terms)
-    found = answers(script, len(asked))
-    if not set(found) <= {"sat", "unsat"}:
-        raise RuntimeError(f"z3 did not decide every path constraint: {sorted(set(found))[:5]}")
-    return {constraint for constraint, is_sat in zip(asked, found, strict=True) if is_sat == "sat"}
+def _solve(index: int, variable: Variable, constraints: Collection[CellSet]) -> set[CellSet]:
+    terms = [smt.within(index, variable, cells) for cells in constraints]
+    answers = may_hold(smt.declaration(index, variable), terms) if terms else []
+    return set(compress(constraints, answers))

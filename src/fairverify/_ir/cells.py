@@ -20,6 +20,10 @@ def cell_flags(cells: CellSet, size: int) -> Bools:
     return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)
 
 
+def overlap(first: Box, second: Box) -> dict[int, CellSet]:
+    return {**first, **{index: first.get(index, cells) & cells for index, cells in second.items()}}
+
+
 def runs(cells: CellSet) -> Iterator[tuple[int, int]]:
     """Each stretch of adjacent cells, as its first cell and the one after its last."""
     while cells:

@@ -28,6 +28,10 @@ quotients = np.frompyfunc(QQ.dtype, 2, 1)
 class Distribution(Protocol):
     """`Product`, `Network`, or a population file's `Draws`."""
 
+    @property
+    def error(self) -> Fraction:
+        """How far an event's chance can move because 53-bit numbers pick the cells."""
+
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         """`n` independent draws."""
 
@@ -83,11 +87,6 @@ def cells_at(counts: Sequence[int], uniform: Floats) -> Ints:
     return narrow(running_shares(counts).searchsorted(uniform, side="right"), len(counts))
 
 
-def rounding_slack(cells: int) -> Fraction:
-    """How far an event's chance can move when 53-bit uniform numbers pick among this many cells."""
-    return Fraction(cells, 2**51)
-
-
 @dataclass(frozen=True)
 class Product:
     """Each variable is drawn on its own: cell `c` of `v` with `counts[v][c] / sum(counts[v])`."""
@@ -97,6 +96,10 @@ class Product:
     @cached_property
     def running(self) -> list[RunningCount]:
         return [RunningCount.of(counts) for counts in self.counts]
+
+    @property
+    def error(self) -> Fraction:
+        return self.as_network().error
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
         return [cells_at(counts, rng.random(n)) for counts in self.counts]
@@ -121,6 +124,10 @@ class Network:
     parents: tuple[int | None, ...]
     states: tuple[tuple[int, ...], ...]
     tables: tuple[tuple[Counts, ...], ...]
+
+    @property
+    def error(self) -> Fraction:
+        return Fraction(sum(len(table[0]) for table in self.tables), 2**51)
 
     def parents_first(self) -> list[int]:
         children: dict[int | None, list[int]] = {}

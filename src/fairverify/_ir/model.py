@@ -12,12 +12,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import CellSet
+from fairverify._ir.cells import CellSet, cell_flags
 from fairverify._ir.variables import Numeric, Value, Variable
 
 LEAF = -1
@@ -83,6 +83,7 @@ class SoftVote:
     # Above 0.
     lead: float | None = None
     precision: Literal["float32", "float64"] = "float64"
+    slack: ClassVar[float] = 0.0
 
     def second_wins(self, leaves: Iterable[Floats]) -> Bools:
         """Decide rows, given each tree's leaf values for them."""
@@ -120,6 +121,18 @@ class Model:
         """Whether rows get the favourable class, given each tree's leaf values for them."""
         second = self.scoring.second_wins(leaves)
         return second if self.favourable else ~second
+
+    def cell_classes(self, variable: int) -> Ints:
+        """Numbers a variable's cells, so that those which no split tells apart are alike."""
+        size = self.variables[variable].size
+        classes: Ints = np.zeros(size, np.intp)
+        for left in sorted({split.left for split in self.splits if split.variable == variable}):
+            classes = np.unique(2 * classes + cell_flags(left, size), return_inverse=True)[1]
+        return classes
+
+    @property
+    def is_tree(self) -> bool:
+        return self.kind == "tree"
 
     @cached_property
     def tested(self) -> list[int]:
@@ -202,6 +215,8 @@ def winning_total(model: Model) -> int:
 
 
 UNFAVOURABLE, FAVOURABLE, OPEN = 0.0, 1.0, 0.5
+# A node of a partition: a split with its left and right child, or a leaf's outcome.
+Part = tuple[Split, int, int] | float
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +225,19 @@ class Partition:
 
     splits: tuple[Split, ...]
     tree: Tree
+
+    @classmethod
+    def of(cls, nodes: Sequence[Part]) -> "Partition":
+        splits: dict[Split, int] = {}
+        rows = [
+            (*node[1:], splits.setdefault(node[0], len(splits)))
+            if isinstance(node, tuple)
+            else (LEAF,) * 3
+            for node in nodes
+        ]
+        left, right, split = np.array(rows, np.int32).T.copy()
+        value = np.array([[OPEN if isinstance(node, tuple) else node] for node in nodes])
+        return cls(tuple(splits), Tree(left, right, split, value))
 
     def as_tree(self, model: Model) -> Model:
         """Gives a single tree that decides as the model does, on all parts that are not open."""

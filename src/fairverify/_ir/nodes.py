@@ -1,11 +1,14 @@
 """The nodes of several trees in one row, for sums along their paths and over their subtrees."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from fairverify._ir.arrays import Floats, Ints
+from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import LEAF, Tree
+
+_Values = TypeVar("_Values", Floats, Bools)
 
 
 class Nodes:
@@ -38,7 +41,7 @@ class Nodes:
             total[right] += above
         return total
 
-    def up(self, values: Floats, join: np.ufunc = np.add) -> Floats:
+    def up(self, values: _Values, join: np.ufunc = np.add) -> _Values:
         """Join each node's value with those of the nodes below it."""
         total = values.copy()
         for inner, left, right in reversed(self.levels):

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import Box, cell_flags
+from fairverify._ir.cells import Box, cell_flags, overlap
 from fairverify._ir.model import Model
 from fairverify._limits import MAX_GROUPS
 
@@ -146,13 +146,11 @@ class Problem:
 
     def group(self, codes: Iterable[int]) -> Group:
         codes = tuple(codes)
-        values: dict[str, str] = {}
-        box: dict[int, int] = {}
-        for attribute, code in zip(self.attributes, codes, strict=True):
-            values[attribute.name] = attribute.values[code]
-            for variable, cells in attribute.boxes[code].items():
-                box[variable] = box.get(variable, cells) & cells
-        return Group(codes, values, box)
+        chosen = list(zip(self.attributes, codes, strict=True))
+        box = reduce(
+            overlap, (attribute.boxes[code] for attribute, code in chosen), dict[int, int]()
+        )
+        return Group(codes, {attribute.name: attribute.values[c] for attribute, c in chosen}, box)
 
     @cached_property
     def row_groups(self) -> Ints:

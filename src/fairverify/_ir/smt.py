@@ -38,9 +38,9 @@ def _interval(index: int, variable: Numeric, start: int, stop: int) -> str:
     if high == -math.inf:
         # This cell holds minus infinity alone, for which no real number stands.
         return "true" if variable.takes_infinite else "false"
-    name = f"(to_real x{index})" if variable.whole else f"x{index}"
-    ends = [(">", low), ("<=", high)]
-    terms = [f"({sign} {name} {_real(end)})" for sign, end in ends if math.isfinite(end)]
+    end = "(to_int {})" if variable.whole else "{}"
+    ends = [(sign, cut) for sign, cut in ((">", low), ("<=", high)) if math.isfinite(cut)]
+    terms = [f"({sign} x{index} {end.format(_real(cut))})" for sign, cut in ends]
     return _joined("and", terms)
 
 

@@ -8,7 +8,7 @@ kind and those that they may move to. So are the lows, but in a one-way question
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -21,15 +21,17 @@ from fairverify._analyses.individual.flips import Moves, Variants
 from fairverify._analyses.individual.question import PairQuestion
 from fairverify._binding.variants import distinct_rows
 from fairverify._clock import Clock
-from fairverify._engines.probabilities import Aim, Disagrees, proved_bounds, sample_bounds
+from fairverify._engines.probabilities import proved_bounds
+from fairverify._engines.query import Disagrees, Probabilities, Query
+from fairverify._engines.sampling.rounds import Aim, sample_bounds
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Ints
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.cells import Box, cell_flags, cell_set
 from fairverify._ir.conditions import linked_columns, named_columns
-from fairverify._ir.distributions import Product, rounding_slack
+from fairverify._ir.distributions import Product
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Tree
 from fairverify._ir.variables import Numeric
-from fairverify._models.prediction.rows import nanoseconds_a_row
+from fairverify._models.prediction.rows import favoured, nanoseconds_a_row
 
 _MOST_POINTS, _MOST_MOVES, _MOST_SEARCHES, _REMEMBERED = 1_000_000, 200_000_000, 200, 20_000
 # Where no proof is tried: the share of those limits that applies, and one draw's most nanoseconds.
@@ -84,12 +86,9 @@ class Share:
         if is_thorough or len(variants.boxes) * nanoseconds_a_row(model) <= _QUICK_DRAW:
             event = _Flips(model, variants.boxes, strata)
             people = Product((*question.independent.counts, tuple(strata.weights)))
-            rest = replace(budget, time_limit=clock.left)
-            slack = rounding_slack(len(strata.weights))
-            found = sample_bounds(
-                event, [people], rest, proved=[self.proved], slack=slack, aim=_AIM
-            )
-            if bound := found.bounds[0]:
+            query = Query(event, [people], budget).within(clock.left)
+            found = sample_bounds(query, Probabilities([self.proved]), _AIM)
+            if found.sampled and (bound := found.sampled[0]):
                 self.sampled = SampledShare(bound, found.draws, float(budget.risk))
 
     def _walk(self, strata: _Strata, kinds: Sequence[Box], clock: Clock) -> None:
@@ -171,7 +170,7 @@ class Share:
 
         def disagreement(model: Model, boxes: list[Box], clock: Clock) -> Bound:
             budget = replace(question.options.budget, time_limit=clock.left)
-            found = proved_bounds(Disagrees(model, boxes), [Product(tuple(counts))], budget)
+            found = proved_bounds(Query(Disagrees(model, boxes), [Product(tuple(counts))], budget))
             if found.stop == "interrupted":
                 clock.interrupt()
             return found.bounds[0]
@@ -316,10 +315,13 @@ class _Flips(Disagrees):
     def reads(self) -> list[int]:
         return [*self.model.tested, len(self.model.variables)]
 
-    def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools:
+    def inputs(self, cells: CellColumns) -> Iterator[CellColumns]:
         *person, stratum = cells
         for variable, by_stratum in self.strata.cells.items():
             person[variable] = by_stratum[stratum]
-        accepted = np.column_stack([self.favoured_as(kind, person, jobs) for kind in self.variants])
-        lows, highs = self.strata.lows[stratum], self.strata.highs[stratum]
+        return super().inputs(person)
+
+    def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools:
+        accepted = np.column_stack([favoured(self.model, row, jobs) for row in self.inputs(cells)])
+        lows, highs = self.strata.lows[cells[-1]], self.strata.highs[cells[-1]]
         return np.asarray((lows & ~accepted).any(axis=1) & (highs & accepted).any(axis=1))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sympy import Rational, S
 
-from fairverify._engines.search_options import Stop
+from fairverify._engines.query import Stop
 from fairverify._ir.bound import Bound, fraction_text
 
 # Whether the model tests a column, takes it as an input but never tests it, or does not take it.

@@ -8,8 +8,8 @@ from sympy import Rational, S
 
 from fairverify._analyses.proxies.swaps import Change, Study
 from fairverify._engines.paths import LinearRate
-from fairverify._engines.probabilities import Favoured, proved_bounds
-from fairverify._engines.search_options import Stop
+from fairverify._engines.probabilities import Favoured, Query, proved_bounds
+from fairverify._engines.query import Stop
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import ANY_RATE, Bound, ratio, rational
 from fairverify._ir.distributions import Product
@@ -78,7 +78,7 @@ def find_pairing(
         return [place for place, group in enumerate(products) if group in wanted]
 
     brief = replace(budget, precision=None)
-    return pairing(proved_bounds(event, [*products.values()], brief, in_doubt).bounds)
+    return pairing(proved_bounds(Query(event, [*products.values()], brief, in_doubt)).bounds)
 
 
 def tree_figures(event: Favoured, study: Study, changes: Sequence[Change]) -> list[Bound]:
@@ -112,7 +112,7 @@ def searched_figures(
     rates = dict.fromkeys(products, ANY_RATE)
     stop: Stop | None = "time-limit"
     if budget.time_limit:
-        found = proved_bounds(event, products, budget, _leading)
+        found = proved_bounds(Query(event, products, budget, _leading))
         rates, stop = dict(zip(products, found.bounds, strict=True)), found.stop
     high, low, pooled_high, pooled_low = map(rates.__getitem__, given)
     total, direct = (

@@ -1,14 +1,13 @@
 """A model as tables of whole-number scores, one for each variable or pair of variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fairverify._ir.arrays import Ints
-from fairverify._ir.cells import cell_flags
+from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.margin import integer_margin
-from fairverify._ir.model import LEAF, Model
+from fairverify._ir.model import LEAF, Model, Split
 from fairverify._ir.walk import leaves_reached
 
 # A score times a frequency of the spectrum must fit in 63 bits.
@@ -28,30 +27,28 @@ class Terms:
     accept: int
     reject: int
 
+    def is_near_tie(self, cells: CellColumns) -> Bools:
+        """Tells which rows have a total between the limits. There must be no pairs."""
+        assert not self.pairs
+        scores = (table.take(cells[variable]) for variable, table in self.singles.items())
+        totals = sum(scores, np.zeros(len(cells[0]), np.int64))
+        return (self.reject < totals) & (totals < self.accept)
+
 
 def terms_of(model: Model) -> Terms | None:
     """Adds up the trees that read the same variables. None if some tree reads over two."""
-    variable_of = np.array([split.variable for split in model.splits], np.intp)
-    reads, paired_tests = [], set[int]()
+    reads, paired_tests = [], set[Split]()
     for tree in model.trees:
-        tests = np.unique(tree.split[tree.split != LEAF])
-        reads.append(tuple(np.unique(variable_of[tests]).tolist()))
+        tests = [model.splits[test] for test in np.unique(tree.split[tree.split != LEAF]).tolist()]
+        reads.append(tuple(sorted({test.variable for test in tests})))
         if len(reads[-1]) > 2:
             return None
-        paired_tests.update(tests.tolist() if len(reads[-1]) == 2 else ())
+        paired_tests.update(tests if len(reads[-1]) == 2 else ())
+    paired = replace(model, splits=tuple(paired_tests))
+    classes = {variable: paired.cell_classes(variable) for variable in paired.tested}
+    examples = {v: np.unique(numbers, return_index=True)[1] for v, numbers in classes.items()}
 
-    classes, examples, sizes = (
-        dict[int, Ints](),
-        {},
-        [variable.size for variable in model.variables],
-    )
-    for variable in {int(variable_of[test]) for test in paired_tests}:
-        lefts = [model.splits[test].left for test in paired_tests if variable_of[test] == variable]
-        sides = np.array([cell_flags(left, sizes[variable]) for left in sorted(lefts)])
-        _, first, inverse = np.unique(sides, axis=1, return_index=True, return_inverse=True)
-        examples[variable], classes[variable] = first, inverse.ravel()
-
-    margin = integer_margin(model, _SCORE_BITS)
+    margin, sizes = integer_margin(model, _SCORE_BITS), [each.size for each in model.variables]
     tables: dict[tuple[int, ...], Any] = {(v,): np.zeros(sizes[v], np.int64) for v in model.tested}
     for read, tree, scores in zip(reads, model.trees, margin.scores, strict=True):
         axes = [examples[each] if len(read) == 2 else np.arange(sizes[each]) for each in read]
@@ -62,10 +59,6 @@ def terms_of(model: Model) -> Terms | None:
         table = scores[leaves_reached(model, tree, columns)].reshape(grids[0].shape)
         tables[read] = tables.get(read, 0) + table
     constant = int(tables.get((), 0))
-    return Terms(
-        {variable: tables[variable,] for variable in model.tested},
-        classes,
-        {read: table for read, table in tables.items() if len(read) == 2},
-        margin.accept - constant,
-        margin.reject - constant,
-    )
+    singles = {variable: tables[variable,] for variable in model.tested}
+    pairs = {read: table for read, table in tables.items() if read[1:]}
+    return Terms(singles, classes, pairs, margin.accept - constant, margin.reject - constant)

@@ -1,34 +1,30 @@
-"""Compiled draws from a product or a network: `cells_at`, with a table that guides the look-up."""
+"""Compiled draws from a network: `Network.sample`, with a table that guides the look-up."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
 from fairverify._ir.arrays import CellColumns, Floats, Ints
-from fairverify._ir.distributions import Counts, Network, Product, running_shares
-from fairverify._jit import entry_point
+from fairverify._ir.distributions import Counts, Network, running_shares
+from fairverify._jit import Array, entry_point
 
-Lookups = dict[tuple[Counts, ...], tuple[Floats, Ints]]
-_ROOT, _MOST_SHARED = -1, 2_000
-_1 = np.uint64(1)
+_ROOT, _MOST_SHARED = -1, 512
+# For one variable: its parent's place, its table's shape, and where its parts of the arrays start.
+_STEP = np.dtype(
+    [("parent", np.int64)]
+    + [(name, np.uint64) for name in ("cells", "stretches", "states", "tops", "guides")]
+)
 
 
 @entry_point
 def _look_up(
-    uniform: Floats, plan: Ints, states: Ints, tops: Floats, guides: Ints, cells: Ints
+    uniform: Floats, cells: Ints, plan: Array, states: Ints, tops: Floats, guides: Ints
 ) -> None:
-    """A guide names the first cell that a number in each equal stretch of [0, 1) can give."""
     for place in range(len(plan)):
-        parent, size, stretches = (
-            plan[place, 0],
-            np.uint64(plan[place, 1]),
-            np.uint64(plan[place, 2]),
-        )
-        state_of, top, guide = (
-            states[plan[place, 3] :],
-            tops[plan[place, 4] :],
-            guides[plan[place, 5] :],
-        )
+        step = plan[place]
+        parent, size, stretches = step.parent, step.cells, step.stretches
+        state_of, top, guide = states[step.states :], tops[step.tops :], guides[step.guides :]
         numbers, above, drawn = uniform[place], cells[parent], cells[place]
         for row in range(len(numbers)):
             state = np.uint64(0 if parent == _ROOT else state_of[above[row]])
@@ -37,63 +33,42 @@ def _look_up(
             # One step is common, and costs less without a branch.
             cell += np.uint64(top[cell] <= number)
             while top[cell] <= number:
-                cell += _1
+                cell += np.uint64(1)
             drawn[row] = cell - first
 
 
-def _lookup(table: tuple[Counts, ...]) -> tuple[Floats, Ints]:
+@lru_cache(_MOST_SHARED)
+def _guided(table: tuple[Counts, ...]) -> tuple[Floats, Ints]:
+    """Gives each row's running shares, and the first cell in each equal stretch of [0, 1)."""
     shares = np.array([running_shares(counts) for counts in table])
-    stretches = 2 << shares.shape[1].bit_length()
-    starts = np.arange(stretches) / stretches
+    starts = np.linspace(0, 1, 2 << shares.shape[1].bit_length(), endpoint=False)
     return shares, np.array([row.searchsorted(starts, "right") for row in shares], np.uint32)
 
 
 class Drawer:
     """Draws the wanted variables, and those that they depend on. The others stay in cell 0."""
 
-    def __init__(
-        self, distribution: Product | Network, wanted: Iterable[int], shared: Lookups
-    ) -> None:
-        """Distributions often have tables in common, whose look-ups are kept in `shared`."""
-        network = distribution.as_network()
-        self._count = len(network.parents)
+    def __init__(self, network: Network, wanted: Iterable[int]) -> None:
         needed = {*wanted, *network.parents}
-        order = [variable for variable in network.parents_first() if variable in needed]
-        self._places = {variable: at for at, variable in enumerate(order)}
-        none: Ints = np.zeros(0, np.uint32)
-        plan, states, tops, guides = [], [none], [np.zeros(0)], [none]
-        starts = np.zeros(3, np.int64)
-        for variable in order:
-            table = network.tables[variable]
-            if (lookup := shared.get(table)) is None:
-                if len(shared) > _MOST_SHARED:
-                    shared.clear()
-                lookup = shared[table] = _lookup(table)
-            shares, guide = lookup
-            parent, rows = network.parents[variable], np.array(network.states[variable], np.uint32)
-            # The kernel checks no bounds.
-            if parent is not None and (
-                len(rows) != len(network.tables[parent][0]) or rows.max() >= len(shares)
-            ):
-                raise ValueError("A network's states do not fit its tables.")
-            above = _ROOT if parent is None else self._places[parent]
-            plan.append([above, shares.shape[1], guide.shape[1], *starts])
-            states.append(rows)
-            tops.append(shares.ravel())
-            guides.append(guide.ravel())
-            starts += len(rows), shares.size, guide.size
-        self._tables = (
-            np.array(plan, np.int64).reshape(-1, 6),
-            np.concatenate(states),
-            np.concatenate(tops),
-            np.concatenate(guides),
-        )
+        self._count = len(network.parents)
+        self._order = [variable for variable in network.parents_first() if variable in needed]
+        places: dict[int | None, int] = {v: place for place, v in enumerate(self._order)}
+        plan, starts = [], np.zeros(3, np.int64)
+        parts: list[tuple[Array, ...]] = [
+            (np.zeros(0, np.uint32), np.zeros(0), np.zeros(0, np.uint32))
+        ]
+        for variable in self._order:
+            tops, guides = _guided(network.tables[variable])
+            parent = places.get(network.parents[variable], _ROOT)
+            plan.append((parent, tops.shape[1], guides.shape[1], *starts))
+            states = np.array(network.states[variable], np.uint32)
+            parts.append((states, tops.ravel(), guides.ravel()))
+            starts += [*map(len, parts[-1])]
+        self._tables = [np.array(plan, _STEP), *map(np.concatenate, zip(*parts, strict=True))]
 
     def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
-        uniform = rng.random((len(self._places), n))
+        uniform = rng.random((len(self._order), n))
         cells = np.empty(uniform.shape, np.uint32)
-        _look_up(uniform, *self._tables, cells)
-        columns: list[Ints] = [np.zeros(n, np.uint32)] * self._count
-        for variable, drawn in zip(self._places, cells, strict=True):
-            columns[variable] = drawn
-        return columns
+        _look_up(uniform, cells, *self._tables)
+        drawn, unread = dict(zip(self._order, cells, strict=True)), np.zeros(n, np.uint32)
+        return [drawn.get(variable, unread) for variable in range(self._count)]

@@ -7,14 +7,7 @@ the first to cut a box, it takes back what that box was credited with, and credi
 
 import numpy as np
 
-from fairverify._engines.search.box import (
-    box_mass,
-    happens,
-    narrow,
-    reduced,
-    reset,
-    widen,
-)
+from fairverify._engines.search.box import box_mass, happens, narrow, reduced, reset, widen
 from fairverify._engines.search.choice import choose_cut, list_open_tests, priority_of, suits_grid
 from fairverify._engines.search.forest import NONE, Forest
 from fairverify._engines.search.grid import (
@@ -141,28 +134,21 @@ def _sure_shares(
 @inlined
 def _open_up(forest: Forest, measure: Measure, space: Workspace, level: Record) -> bool:
     """Close a single point or a small grid, or else choose a cut. Returns whether it is cut."""
-    region, open_tests, nodes = (
-        space.region,
-        space.open_tests,
-        space.stack[level.start : level.stop],
-    )
+    region, open_tests = space.region, space.open_tests
+    nodes = space.stack[level.start : level.stop]
     level.variable, level.cut = choose_cut(open_tests, measure.weights, region, forest.varied)
     unvaried = forest.varied != NONE and open_tests.variables[forest.varied].tests == 0
     if level.variable == NONE or unvaried:
         if level.fresh:
             for variable in range(len(region.point)):
                 region.point[variable] = region.heaviest[variable]
-            _close_box(
-                forest, measure, space, level, not unvaried and happens(forest, region.point)
-            )
+            event = not unvaried and happens(forest, region.point)
+            _close_box(forest, measure, space, level, event)
             space.ledgers[0].work += 4 * len(forest.roots)
         return False
-    small = (
-        measure.independent
-        and len(nodes) <= MAX_NODES
-        and suits_grid(open_tests, region, len(nodes))
-    )
-    if small and lay_out(forest, region, open_tests, space.layout):
+    may_fit = measure.independent and len(nodes) <= MAX_NODES
+    is_small = may_fit and suits_grid(open_tests, region, len(nodes))
+    if is_small and lay_out(forest, region, open_tests, space.layout):
         if level.fresh:
             _close_grid(forest, measure, space, level)
         return False
@@ -194,16 +180,13 @@ def _close_grid(forest: Forest, measure: Measure, space: Workspace, level: Recor
     ties = decide_points(forest, region, layout, grid, space.stop)
     ledger.work += 10 * len(nodes) + 2 * layout.shape[3] + 4 * ties * len(forest.roots) + 400
     for channel in range(len(measure.moduli)):
-        weight = grid_mass(
-            slots, measure, channel, region.left_at, layout, grid.outcomes, space.scales
-        )
+        weight = grid_mass(slots, measure, channel, region.left_at, layout, grid)
         if channel == 0:
             credit_closed(ledger, level.mass, weight)
         elif weight:
             weight *= box_mass(slots, measure, region, channel, layout.dimension_of)
-            space.residues[channel] = reduced(
-                space.residues[channel] + weight, measure.moduli[channel]
-            )
+            modulus = measure.moduli[channel]
+            space.residues[channel] = reduced(space.residues[channel] + weight, modulus)
             ledger.work += measure.tables.shape[1] // 8 + layout.shape[3]
     for index in range(layout.shape[0]):
         layout.dimension_of[layout.dimensions[index].variable] = NONE

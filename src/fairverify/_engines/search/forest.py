@@ -6,6 +6,7 @@ names a leaf; any other, less that number, is the position of an inner node.
 """
 
 from bisect import bisect_left, bisect_right
+from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -63,49 +64,13 @@ class Forest(NamedTuple):
 _Runs = tuple[tuple[int, int], ...]
 
 
-class _Sets:
-    """Numbers each distinct set of one variable's cells, the tests' left sets first."""
-
-    def __init__(self, model: Model) -> None:
-        self.listed = [(split.variable, tuple(runs(split.left))) for split in model.splits]
-        self._edges = [[*chain.from_iterable(left)] for _, left in self.listed]
-        sizes = (variable.size for variable in model.variables)
-        self.whole = [self._add(v, ((0, size),)) for v, size in enumerate(sizes)]
-        self._numbers: dict[tuple[int, _Runs], int] = {}
-        self._sides: dict[tuple[int, int], tuple[int, int]] = {}
-
-    def sides(self, within: int, test: int) -> tuple[int, int]:
-        found = self._sides.get((within, test))
-        if found is None:
-            (variable, cells), edges = self.listed[within], self._edges[test]
-            right, left = parts = list[tuple[int, int]](), list[tuple[int, int]]()
-            # A test may have thousands of runs, of which only those within the cells are visited.
-            for start, stop in cells:
-                first, last = bisect_right(edges, start), bisect_left(edges, stop)
-                for count, run in enumerate(pairwise([start, *edges[first:last], stop]), first):
-                    parts[count % 2].append(run)
-            found = self._number(variable, tuple(left)), self._number(variable, tuple(right))
-            self._sides[within, test] = found
-        return found
-
-    def _number(self, variable: int, cells: _Runs) -> int:
-        if (variable, cells) not in self._numbers:
-            self._numbers[variable, cells] = self._add(variable, cells)
-        return self._numbers[variable, cells]
-
-    def _add(self, variable: int, cells: _Runs) -> int:
-        self.listed.append((variable, cells))
-        return len(self.listed) - 1
-
-
 def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     """Scores are scaled so that every total fits in `bits` bits."""
     margin = integer_margin(model, bits)
-    sets = _Sets(model)
     variable_of = np.array([split.variable for split in model.splits], np.int64)
     whole = Nodes(model.trees)
-    roots = whole.roots
-    leaves, inner = np.flatnonzero(whole.split == LEAF), np.flatnonzero(whole.split != LEAF)
+    roots, (sets, sides) = whole.roots, _cell_sets(model, whole)
+    leaves, inner = np.flatnonzero(whole.is_leaf), np.flatnonzero(~whole.is_leaf)
     # Trees keep their order, and each one's inner nodes are turned round.
     inner = inner[np.lexsort((-inner, roots.searchsorted(inner, "right")))]
     reference = np.empty(len(whole.split), np.int64)
@@ -113,37 +78,35 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     nodes = np.zeros(len(inner), NODE)
     nodes["left"], nodes["right"] = reference[whole.left[inner]], reference[whole.right[inner]]
     nodes["test"], nodes["variable"] = whole.split[inner], variable_of[whole.split[inner]]
-    nodes["left_set"], nodes["right_set"] = _side_sets(whole, sets)[inner].T
+    nodes["left_set"], nodes["right_set"] = sides[inner].T
     nodes["is_root"] = np.isin(inner, roots)
 
     first_slot = np.cumsum([0, *(variable.size + 1 for variable in model.variables)])
-    stretches = [cells for _, cells in sets.listed]
-    lengths = [len(own) for own in stretches]
-    offsets = np.repeat(first_slot[[variable for variable, _ in sets.listed]], lengths)
-    slots = np.array([run for own in stretches for run in own], np.int64).reshape(-1, 2)
+    lengths = [len(cells) for _, cells in sets]
+    offsets = np.repeat(first_slot[[variable for variable, _ in sets]], lengths)
+    slots = np.array([run for _, cells in sets for run in cells], np.int64).reshape(-1, 2)
     scoring = model.scoring
     if isinstance(scoring, Sum):
         arithmetic, base, cutoff = SUM, scoring.base, scoring.cutoff
     else:
         arithmetic, base, cutoff = SOFTMAX if scoring.lead else SOFT_VOTE, 0, scoring.lead or 0
     scores = np.concatenate(margin.scores)
+    values = np.concatenate([tree.value for tree in model.trees], dtype=np.float64)
     return Forest(
         nodes=nodes,
         roots=reference[roots],
         scores=scores[leaves].astype(np.float64),
-        values=np.concatenate([tree.value for tree in model.trees], dtype=np.float64).take(
-            leaves, 0
-        ),
+        values=values.take(leaves, 0),
         first_slot=first_slot.astype(np.int64),
         categorical=np.array([isinstance(each, Categorical) for each in model.variables], np.bool_),
         first_run=np.cumsum([0, *lengths]).astype(np.uint32),
         runs=(slots + offsets[:, None]).astype(np.uint32),
         accept=float(margin.accept),
         reject=float(margin.reject),
-        constant=float(scores[roots[whole.split[roots] == LEAF]].sum()),
+        constant=float(scores[roots[whole.is_leaf[roots]]].sum()),
         arithmetic=arithmetic,
         is_single=scoring.precision == "float32",
-        has_slack=isinstance(scoring, Sum) and scoring.slack > 0,
+        has_slack=scoring.slack > 0,
         base=float(base),
         cutoff=float(cutoff),
         favourable=bool(model.favourable),
@@ -151,24 +114,41 @@ def flatten(model: Model, *, bits: int, varied: int = NONE) -> Forest:
     )
 
 
-def _side_sets(tree: Nodes, sets: _Sets) -> Array:
-    """For each inner node, the sets of its left and right sides."""
-    left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+def _cell_sets(model: Model, trees: Nodes) -> tuple[list[tuple[int, _Runs]], Array]:
+    """Lists sets of one variable's cells: the tests' left sets, the whole variables and the sides.
+
+    Also gives the numbers of each inner node's two sides.
+    """
+    listed = [(split.variable, tuple(runs(split.left))) for split in model.splits]
+    edges_of = [[*chain.from_iterable(cells)] for _, cells in listed]
+
+    @cache
+    def number(variable: int, cells: _Runs) -> int:
+        listed.append((variable, cells))
+        return len(listed) - 1
+
+    @cache
+    def sides(within: int, test: int) -> tuple[int, int]:
+        (variable, cells), edges = listed[within], edges_of[test]
+        right, left = parts = list[tuple[int, int]](), list[tuple[int, int]]()
+        # A test may have thousands of runs, of which only those within the cells are visited.
+        for start, stop in cells:
+            first, last = bisect_right(edges, start), bisect_left(edges, stop)
+            for count, run in enumerate(pairwise([start, *edges[first:last], stop]), first):
+                parts[count % 2].append(run)
+        return number(variable, tuple(left)), number(variable, tuple(right))
+
+    lefts, rights, tests = trees.left.tolist(), trees.right.tolist(), trees.split.tolist()
+    allowed = {v: number(v, ((0, variable.size),)) for v, variable in enumerate(model.variables)}
     found = [(0, 0)] * len(tests)
-    allowed: dict[int, int] = {}
     # A node to visit, or LEAF for none, after giving a variable a set.
-    pending = [(root, NONE, NONE) for root in tree.roots.tolist() if tests[root] != LEAF]
+    pending = [(root, NONE, NONE) for root in trees.roots.tolist()]
     while pending:
         node, changed, cells = pending.pop()
         allowed[changed] = cells
-        if node == LEAF:
-            continue
-        variable = sets.listed[tests[node]][0]
-        within = allowed.get(variable, sets.whole[variable])
-        found[node] = sides = sets.sides(within, tests[node])
-        pending.append((LEAF, variable, within))
-        if tests[left[node]] != LEAF:
-            pending.append((left[node], variable, sides[0]))
-        if tests[right[node]] != LEAF:
-            pending.append((right[node], variable, sides[1]))
-    return np.array(found, np.int64)
+        if node != LEAF and tests[node] != LEAF:
+            variable = listed[tests[node]][0]
+            found[node] = left, right = sides(allowed[variable], tests[node])
+            pending.append((LEAF, variable, allowed[variable]))
+            pending += [(lefts[node], variable, left), (rights[node], variable, right)]
+    return listed, np.array(found, np.int64)

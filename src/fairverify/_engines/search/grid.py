@@ -16,12 +16,10 @@ from fairverify._engines.search.measure import Measure
 from fairverify._engines.search.simd import (
     LANES,
     add_row,
-    clear_row,
     copy_row,
     fill_lanes,
     lanes_above,
     lowest_bit,
-    negate_row,
 )
 from fairverify._jit import Array, kernel
 
@@ -43,6 +41,11 @@ class Grid(NamedTuple):
     allowed: Array
     # A term's corners: twice the row, plus one where it is subtracted.
     corners: Array
+    # The mass of each class, of each lane, of each byte of a row's outcomes, and of each row.
+    by_class: Array
+    by_lane: Array
+    by_byte: Array
+    by_row: Array
 
 
 def new_grid() -> Grid:
@@ -57,15 +60,17 @@ def new_grid() -> Grid:
         constrained=np.zeros(MAX_NODES + 1, np.int64),
         allowed=np.zeros((MAX_NODES + 1, MAX_DIMENSIONS + 1), np.int64),
         corners=np.zeros(MAX_ROWS, np.int64),
+        by_class=np.zeros((MAX_DIMENSIONS, LANES)),
+        by_lane=np.zeros(LANES),
+        by_byte=np.zeros(8 * 256),
+        by_row=np.zeros(MAX_ROWS),
     )
 
 
 @kernel
 def _anchor(scores: Array, anchors: Array, reference: int) -> float:
-    anchor: float = (
-        scores[reference] if reference < len(scores) else anchors[reference - len(scores)]
-    )
-    return anchor
+    leaves = len(scores)
+    return float(scores[reference] if reference < leaves else anchors[reference - leaves])
 
 
 @kernel
@@ -132,7 +137,7 @@ def _write_term(layout: Layout, grid: Grid, path: int, step: int) -> None:
             corners[corner] += 2 * first * dimension.stride
     fill_lanes(grid.rows, _TERM, grid.allowed[path, 0], step)
     if count > 1:
-        negate_row(grid.rows, _TERM + 1, _TERM)
+        fill_lanes(grid.rows, _TERM + 1, grid.allowed[path, 0], -step)
     for corner in corners[:count]:
         _accumulate(grid.rows, grid.written, corner >> 1, _TERM + (corner & 1))
 
@@ -165,7 +170,7 @@ def decide_points(forest: Forest, region: Region, layout: Layout, grid: Grid, st
     stride = layout.dimensions[layout.on_axis[layout.shape[1] - 1]].stride if rows > 1 else 1
     accept, reject = int(forest.accept), int(forest.reject)
     for column in range(stride):
-        clear_row(grid.rows, _RUNNING)
+        fill_lanes(grid.rows, _RUNNING, 0, 0)
         sure, possible = -int(accept <= 0), -int(reject < 0)
         for row in range(column, rows, stride):
             if grid.written[np.uint64(row)]:
@@ -206,33 +211,14 @@ def _compare_variants(layout: Layout, outcomes: Array, stride: int) -> None:
             outcomes[row] = differing
 
 
-class Scales(NamedTuple):
-    # The mass of each class, of each lane, and of each byte of a row's outcomes.
-    classes: Array
-    lanes: Array
-    by_byte: Array
-    rows: Array
-
-
-def new_scales() -> Scales:
-    classes = np.zeros((MAX_DIMENSIONS, LANES))
-    return Scales(classes, np.zeros(LANES), np.zeros(8 * 256), np.zeros(MAX_ROWS))
-
-
 @kernel
 def grid_mass(
-    first_slot: Array,
-    measure: Measure,
-    channel: int,
-    left_at: Array,
-    layout: Layout,
-    outcomes: Array,
-    scales: Scales,
+    first_slot: Array, measure: Measure, channel: int, left_at: Array, layout: Layout, grid: Grid
 ) -> float:
     """In channel 0, the share of the box. In the others, a weight over the grid's variables."""
     modulus = measure.moduli[channel]
     for index in range(layout.shape[0]):
-        dimension, masses = layout.dimensions[index], scales.classes[index]
+        dimension, masses = layout.dimensions[index], grid.by_class[index]
         start, total = first_slot[dimension.variable], 0.0
         row = measure.tables[channel, measure.first_entry[dimension.variable] :]
         for member in range(dimension.size):
@@ -243,38 +229,38 @@ def grid_mass(
                 total += row[slot - start]
         for member in range(dimension.size):
             masses[member] = reduced(masses[member], modulus) if channel else masses[member] / total
-    _weigh_bytes(layout, scales, modulus)
+    _weigh_bytes(layout, grid, modulus)
 
     rows, outcome, mass = layout.shape[3], 0, 0.0
     for position in range(rows):
-        if outcomes[position] != outcome:
-            outcome, mass = outcomes[position], 0.0
+        if grid.outcomes[position] != outcome:
+            outcome, mass = grid.outcomes[position], 0.0
             for byte in range(8):
-                mass += scales.by_byte[np.uint64(256 * byte + (outcome >> 8 * byte & 255))]
+                mass += grid.by_byte[np.uint64(256 * byte + (outcome >> 8 * byte & 255))]
             if channel:
                 mass = reduced(mass, modulus)
-        scales.rows[position] = mass
+        grid.by_row[position] = mass
     for axis in range(layout.shape[1] - 1, 0, -1):
         index = layout.on_axis[axis]
         rows = layout.dimensions[index].stride
-        _sum_out(scales.rows, rows, scales.classes[index, : layout.dimensions[index].size], modulus)
-    return float(scales.rows[0])
+        _sum_out(grid.by_row, rows, grid.by_class[index, : layout.dimensions[index].size], modulus)
+    return float(grid.by_row[0])
 
 
 @kernel
-def _weigh_bytes(layout: Layout, scales: Scales, modulus: float) -> None:
-    lanes = scales.lanes
+def _weigh_bytes(layout: Layout, grid: Grid, modulus: float) -> None:
+    lanes = grid.by_lane
     lanes[0] = 1.0
     for index in range(layout.shape[0]):
         dimension = layout.dimensions[index]
         if dimension.axis == 0:
             for member in range(dimension.size - 1, -1, -1):
                 for lane in range(dimension.stride):
-                    mass = reduced(lanes[lane] * scales.classes[index, member], modulus)
+                    mass = reduced(lanes[lane] * grid.by_class[index, member], modulus)
                     lanes[member * dimension.stride + lane] = mass
     for lane in range(layout.shape[2]):
         start, bit = 256 * (lane // 8), 1 << lane % 8
-        without, within = scales.by_byte[start:], scales.by_byte[start + bit :]
+        without, within = grid.by_byte[start:], grid.by_byte[start + bit :]
         mass = lanes[lane]
         for lower in range(bit):
             within[lower] = without[lower] + mass

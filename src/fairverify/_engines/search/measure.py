@@ -6,18 +6,17 @@ other channel holds whole-number weights modulo a prime, small enough that float
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpq
+from sympy.ntheory.modular import crt
 
+from fairverify._engines.query import Query
 from fairverify._engines.search.forest import NONE
 from fairverify._ir.arrays import BigInts
-from fairverify._ir.cells import CellSet, members
-from fairverify._ir.distributions import Counts, Network, Product
-from fairverify._ir.model import Model
+from fairverify._ir.distributions import Counts, Network
 from fairverify._jit import Array
 
 # A sum of 64 products of two residues stays below 2**53.
@@ -45,41 +44,31 @@ class Measure(NamedTuple):
     moduli: Array
 
 
-def as_networks(model: Model, distributions: Sequence[Product | Network]) -> list[Network]:
+def as_networks(query: Query) -> list[Network]:
     """Variables that cannot affect the class are fixed to one cell, which keeps numbers short."""
-    tested, sizes = set(model.tested), [variable.size for variable in model.variables]
-    fixed = [((1,) + (0,) * (size - 1),) for size in sizes]
-    networks = []
-    for each in distributions:
-        whole = each.as_network()
-        _check_shape(whole, sizes)
-        needed = tested.union(whole.parents)
+    model, networks = query.event.model, []
+    sizes = [variable.size for variable in model.variables]
+    fixed = [(None, (), ((1,) + (0,) * (size - 1),)) for size in sizes]
+    for table in query.tables:
+        whole = table.as_network()
+        if [len(rows[0]) for rows in whole.tables] != sizes:
+            # The kernels check no bounds.
+            raise ValueError("A distribution does not fit the model's variables.")
+        needed = {*model.tested, *whole.parents}
         parts = zip(whole.parents, whole.states, whole.tables, strict=True)
-        kept = [own if at in needed else (None, (), fixed[at]) for at, own in enumerate(parts)]
+        kept = [part if index in needed else fixed[index] for index, part in enumerate(parts)]
         networks.append(Network(*zip(*kept, strict=True)))
     return networks
 
 
-def _check_shape(network: Network, sizes: list[int]) -> None:
-    """The kernels check no bounds."""
-    parts = zip(sizes, network.parents, network.states, network.tables, strict=True)
-    for size, parent, states, rows in parts:
-        rows_fit = all(len(row) == size and sum(row) > 0 for row in rows)
-        states_fit = len(states) == (0 if parent is None else sizes[parent])
-        if not (rows_fit and states_fit and max(states, default=0) < len(rows)):
-            raise ValueError("A distribution does not fit the model's variables.")
-
-
-def whole_tables(network: Network) -> tuple[list[list[list[int]]], int]:
-    """Tables in which all of a variable's rows have one sum, and the product of those sums."""
-    tables, denominator = [], 1
+def whole_tables(network: Network) -> tuple[list[BigInts], int]:
+    """Scales all of a variable's rows to one sum. Also gives the product of those sums."""
+    tables = []
     for rows in network.tables:
-        reduced = [_lowest_terms(row) for row in rows]
-        total = math.lcm(*map(sum, reduced))
-        factors = [total // sum(row) for row in reduced]
-        tables.append([[n * by for n in row] for row, by in zip(reduced, factors, strict=True)])
-        denominator *= total
-    return tables, denominator
+        table = np.array(rows, object) // np.array([[math.gcd(*row)] for row in rows], object)
+        sums = table.sum(axis=1, keepdims=True)
+        tables.append(table * (math.lcm(*sums.flat) // sums))
+    return tables, math.prod(table[0].sum() for table in tables)
 
 
 def measure_of(network: Network, *, exact: bool) -> Measure:
@@ -91,7 +80,7 @@ def measure_of(network: Network, *, exact: bool) -> Measure:
     channels, moduli = [np.concatenate([[], *(table.ravel() for table in shares)])], [0]
     if exact:
         tables, denominator = whole_tables(network)
-        entries = np.array([n for rows in tables for row in rows for n in row], object)
+        entries = np.concatenate([table.ravel() for table in tables])
         moduli += _primes(denominator)
         channels += [(entries % prime).astype(np.float64) for prime in moduli[1:]]
 
@@ -125,16 +114,8 @@ def scaling_error(network: Network) -> mpq:
 def from_residues(residues: Sequence[int], network: Network) -> mpq:
     """The probability whose numerator has these residues, by the Chinese remainder theorem."""
     _, denominator = whole_tables(network)
-    numerator, modulus = 0, 1
-    for residue, prime in zip(residues, _primes(denominator), strict=True):
-        numerator += modulus * ((residue - numerator) * pow(modulus, -1, prime) % prime)
-        modulus *= prime
-    return mpq(numerator, denominator)
-
-
-def _lowest_terms(row: Counts) -> list[int]:
-    divisor = math.gcd(*row)
-    return [int(count) // divisor for count in row]
+    numerator, _ = crt(_primes(denominator), residues, check=False)
+    return mpq(int(numerator), denominator)
 
 
 def _scaled(row: Counts) -> Sequence[int]:
@@ -169,43 +150,3 @@ def _guides(network: Network, order: list[int]) -> list[Sequence[int]]:
         ]
         guides[variable] = np.sum(parts, axis=0).tolist()
     return guides
-
-
-class BoxWeights:
-    """A box's weight in a distribution, over that one's entry in `whole`, is its mass."""
-
-    def __init__(self, networks: Sequence[Network]) -> None:
-        self._networks = networks
-        tables, totals = zip(*map(whole_tables, networks), strict=True)
-        self.whole: BigInts = np.array(totals, object)
-        self._tables = [[np.array(rows, object) for rows in own] for own in tables]
-        self._independent = all(parent is None for each in networks for parent in each.parents)
-        self._orders = [network.parents_first()[::-1] for network in networks]
-        self._sums = lru_cache(2**12)(self._sum_cells)
-
-    def narrowed(
-        self, box: Sequence[CellSet], weights: BigInts, variable: int, cells: CellSet
-    ) -> BigInts:
-        """The weights of the part of `box` in which the variable takes only these cells."""
-        if self._independent:
-            before = np.maximum(self._sums(variable, box[variable]), 1)
-            return np.asarray(weights // before * self._sums(variable, cells), object)
-        inside = [members(cells if at == variable else own) for at, own in enumerate(box)]
-        found = [self._sum_out(at, inside) if own else 0 for at, own in enumerate(weights)]
-        return np.array(found, object)
-
-    def _sum_cells(self, variable: int, cells: CellSet) -> BigInts:
-        chosen = members(cells)
-        return np.array([own[variable][0, chosen].sum() for own in self._tables], object)
-
-    def _sum_out(self, index: int, inside: list[list[int]]) -> int:
-        network, weight = self._networks[index], 1
-        below = [np.ones(len(cells), object) for cells in inside]
-        for variable in self._orders[index]:
-            by_state = self._tables[index][variable][:, inside[variable]].dot(below[variable])
-            parent = network.parents[variable]
-            if parent is None:
-                weight *= by_state[0]
-            else:
-                below[parent] *= by_state[[network.states[variable][at] for at in inside[parent]]]
-        return weight

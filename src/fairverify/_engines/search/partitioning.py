@@ -7,158 +7,163 @@ wider than those of `bound_rates` for the same time.
 import heapq
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
+from fairverify._engines.query import Probabilities, Query, Stop
 from fairverify._engines.search.box import new_region
 from fairverify._engines.search.choice import appraise, new_open_tests
-from fairverify._engines.search.driver import StopRule, describe
+from fairverify._engines.search.driver import StopRule
 from fairverify._engines.search.forest import NONE, flatten
-from fairverify._engines.search.measure import BoxWeights, as_networks, measure_of
+from fairverify._engines.search.measure import as_networks, measure_of, whole_tables
 from fairverify._engines.search.residual import new_scratch
-from fairverify._engines.search_options import CLOSES, Probabilities, Steer, Stop, bits_of_inputs
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import Bound, ratio
-from fairverify._ir.cells import CellSet, cell_flags, cell_set
-from fairverify._ir.distributions import Network, Product
-from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Split, Tree
+from fairverify._ir.cells import CellSet, cell_flags, cell_set, members
+from fairverify._ir.distributions import Network
+from fairverify._ir.model import FAVOURABLE, OPEN, UNFAVOURABLE, Part, Partition, Split
 from fairverify._ir.variables import all_cells
-from fairverify._options import Budget
 from fairverify._progress import Advance, progress
 
+# Sizes that the checker, in plain Python, gets through in well under a minute.
+_MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000
 # In parts: how many to spend on trying to close, and between looks at the bounds.
 _PATIENCE, _BATCH = 10_000, 64
 _Cells = tuple[CellSet, ...]
 
 
-def partition_space(
-    model: Model,
-    distributions: Sequence[Product | Network],
-    options: Budget,
-    steer: Steer | None = None,
-    *,
-    max_parts: int,
-) -> Probabilities[Bound]:
+def partition_space(query: Query, max_parts: int | None = None) -> Probabilities[Bound]:
     """The bounds are the mass of the favourable parts, and that plus the mass of the open ones."""
-    parts = _Parts()
-    if not distributions:
-        return Probabilities((), "closed", parts.partition())
-    limit = options.time_limit
-    with progress("Partitioning", limit if math.isfinite(limit) else None) as advance:
+    most = _MOST_NETWORK_PARTS if isinstance(query.tables[0], Network) else _MOST_PARTS
+    limit = query.budget.time_limit
+    with progress("Partitioning", limit if limit < math.inf else None) as advance:
         advance(0, "preparing; the first run also compiles")
-        cutter = _Cutter(model, as_networks(model, distributions), parts, max_parts)
-        near = len(distributions) * (bits_of_inputs(model, distributions) <= CLOSES)
-        goal = StopRule(options, steer, patience=_PATIENCE, near=near)
-        stop = cutter.run(goal, Clock(limit), advance)
-    return Probabilities(cutter.bounds(), stop, parts.partition())
-
-
-class _Parts:
-    """The partition's tree as it grows."""
-
-    def __init__(self) -> None:
-        self.outcomes = [OPEN]
-        self._left, self._split = [LEAF], [LEAF]
-        self._splits: dict[Split, int] = {}
-
-    def __len__(self) -> int:
-        return (len(self.outcomes) + 1) // 2
-
-    def cut(self, part: int, split: Split) -> int:
-        """Returns the left side. The right one follows it."""
-        self._left[part] = len(self.outcomes)
-        self._split[part] = self._splits.setdefault(split, len(self._splits))
-        self.outcomes += [OPEN, OPEN]
-        self._left += [LEAF, LEAF]
-        self._split += [LEAF, LEAF]
-        return self._left[part]
-
-    def partition(self) -> Partition:
-        left = np.array(self._left, np.int32)
-        right = np.where(left == LEAF, LEAF, left + 1)
-        tree = Tree(left, right, np.array(self._split, np.int32), np.array(self.outcomes)[:, None])
-        return Partition(tuple(self._splits), tree)
+        cutter = _Cutter(query, max_parts or most)
+        stop = cutter.run(StopRule(query, _PATIENCE), Clock(limit), advance)
+    return Probabilities(cutter.bounds(), stop, Partition.of(cutter.nodes))
 
 
 class _Cutter:
-    def __init__(self, model: Model, networks: list[Network], parts: _Parts, most: int) -> None:
-        self._model, self._parts, self._most = model, parts, most
+    def __init__(self, query: Query, most: int) -> None:
+        model, networks = query.event.model, as_networks(query)
+        self._splits, self._most = model.splits, most
         self._forest = forest = flatten(model, bits=48)
         self._starts: list[int] = forest.first_slot.tolist()
         self._memory = new_region(forest), new_scratch(forest), new_open_tests(forest)
-        self._nodes = np.empty_like(forest.nodes)
-        self._weights = BoxWeights(networks)
+        self._residual = np.empty_like(forest.nodes)
+        self._weights = _BoxWeights(networks)
         # Every cell of a box needs some weight, or the kernel would take it to be outside.
         guides = np.array([measure_of(network, exact=False).weights for network in networks])
         self._guides = 4 * guides + 1
-        self._favourable = self._unfavourable = 0 * self._weights.whole
-        # Minus the mass, the part, its cells and weights, and the cut to make.
+        # The weight of the parts with each outcome.
+        self._closed = dict.fromkeys((FAVOURABLE, UNFAVOURABLE), 0 * self._weights.whole)
+        self.nodes: list[Part] = [OPEN]
+        # Minus the mass, the node, its cells and weights, and the cut to make.
         self._open: list[tuple[float, int, _Cells, BigInts, Split]] = []
 
-        # Cells without mass are set apart first, so that they hold up no other part.
-        part, box = 0, [all_cells(variable) for variable in model.variables]
+        # Cells without mass must hold up no part. A checker needs to see them set apart.
+        node, box = 0, [all_cells(variable) for variable in model.variables]
         for variable in model.tested:
             cell_guides = guides[:, self._starts[variable] : self._starts[variable + 1]]
             held = cell_set(cell_guides.sum(axis=0) > 0)
-            if held != box[variable] and len(parts) < most:
-                part, box[variable] = parts.cut(part, Split(variable, held)), held
-        self._add(part, tuple(box), self._weights.whole)
+            if held != box[variable] and self._parts < most:
+                node = self._cut(node, Split(variable, held)) if query.record else node
+                box[variable] = held
+        self._appraise(node, tuple(box), self._weights.whole)
 
-    def bounds(self) -> tuple[Bound, ...]:
-        sides = zip(self._favourable, self._unfavourable, self._weights.whole, strict=True)
-        return tuple(Bound(ratio(yes, whole), ratio(whole - no, whole)) for yes, no, whole in sides)
+    @property
+    def _parts(self) -> int:
+        return (len(self.nodes) + 1) // 2
+
+    def bounds(self) -> list[Bound]:
+        sides = zip(*self._closed.values(), self._weights.whole, strict=True)
+        return [Bound(ratio(yes, whole), ratio(whole - no, whole)) for yes, no, whole in sides]
 
     def run(self, goal: StopRule, clock: Clock, advance: Advance) -> Stop:
+        whole = self._weights.whole
         with deferred_interrupt() as interrupted:
             while True:
-                widest = self._show_widest(clock, advance)
-                if stop := goal.reached(len(self._parts), widest, self.bounds, clock):
+                widest = max(map(mpq, whole - sum(self._closed.values()), whole))
+                advance(clock.spent, f"widest rate: within {float(widest):.1e}")
+                if stop := goal.reached(self._parts, widest, self.bounds, clock):
                     return stop
-                if not self._open:
-                    return "stalled"
-                if len(self._parts) >= self._most:
-                    return "size-limit"
-                for _ in range(min(_BATCH, self._most - len(self._parts))):
-                    if interrupted.is_set():
-                        return "interrupted"
-                    if clock.left <= 0:
-                        return "time-limit"
+                if not self._open or self._parts >= self._most:
+                    return "size-limit" if self._open else "stalled"
+                for _ in range(min(_BATCH, self._most - self._parts)):
+                    if interrupted.is_set() or not clock.left:
+                        return "interrupted" if interrupted.is_set() else "time-limit"
                     if self._open:
                         self._cut_heaviest()
 
-    def _show_widest(self, clock: Clock, advance: Advance) -> mpq:
-        whole = self._weights.whole
-        widths = list(map(mpq, whole - self._favourable - self._unfavourable, whole))
-        widest = widths.index(max(widths))
-        lower = self._favourable[widest] / whole[widest]
-        advance(clock.spent, describe(lower, lower + float(widths[widest])))
-        return widths[widest]
+    def _cut(self, node: int, split: Split) -> int:
+        """Returns the left side. The right one follows it."""
+        left = len(self.nodes)
+        self.nodes[node] = split, left, left + 1
+        self.nodes += [OPEN, OPEN]
+        return left
 
     def _cut_heaviest(self) -> None:
-        _, part, box, weights, split = heapq.heappop(self._open)
+        _, node, box, weights, split = heapq.heappop(self._open)
         variable, cells = split.variable, box[split.variable]
-        first = self._parts.cut(part, split)
+        first = self._cut(node, split)
         left = self._weights.narrowed(box, weights, variable, cells & split.left)
         before, after = box[:variable], box[variable + 1 :]
-        self._add(first, (*before, cells & split.left, *after), left)
-        self._add(first + 1, (*before, cells & ~split.left, *after), weights - left)
+        self._appraise(first, (*before, cells & split.left, *after), left)
+        self._appraise(first + 1, (*before, cells & ~split.left, *after), weights - left)
 
-    def _add(self, part: int, box: _Cells, weights: BigInts) -> None:
+    def _appraise(self, node: int, box: _Cells, weights: BigInts) -> None:
+        """Closes a part, or queues it with its cut."""
         if not any(weights):
             return
         masses = (weights / self._weights.whole).tolist()
         slots = sum(cells << start for cells, start in zip(box, self._starts, strict=False))
         guide = self._guides[masses.index(max(masses))] * cell_flags(slots, self._starts[-1])
-        variable, cut = appraise(self._forest, guide, *self._memory, self._nodes)
+        variable, cut = appraise(self._forest, guide, *self._memory, self._residual)
         if variable != NONE:
             alone = Split(variable, 1 << ~cut - self._starts[variable]) if cut < 0 else None
-            split = alone or self._model.splits[cut]
-            heapq.heappush(self._open, (-sum(masses), part, box, weights, split))
-        elif cut == 1:
-            self._parts.outcomes[part] = FAVOURABLE
-            self._favourable = self._favourable + weights
-        elif cut == 0:
-            self._parts.outcomes[part] = UNFAVOURABLE
-            self._unfavourable = self._unfavourable + weights
+            heapq.heappush(
+                self._open, (-sum(masses), node, box, weights, alone or self._splits[cut])
+            )
+        elif cut != NONE:
+            self.nodes[node] = outcome = FAVOURABLE if cut else UNFAVOURABLE
+            self._closed[outcome] = self._closed[outcome] + weights
+
+
+class _BoxWeights:
+    """A box's weight in a distribution, over that one's entry in `whole`, is its mass."""
+
+    def __init__(self, networks: Sequence[Network]) -> None:
+        self._networks = networks
+        self._tables, totals = zip(*map(whole_tables, networks), strict=True)
+        self.whole: BigInts = np.array(totals, object)
+        self._independent = all(parent is None for each in networks for parent in each.parents)
+        self._orders = [network.parents_first()[::-1] for network in networks]
+        self._sums = lru_cache(2**12)(self._sum_cells)
+
+    def narrowed(self, box: _Cells, weights: BigInts, variable: int, cells: CellSet) -> BigInts:
+        """Weighs the part of `box` in which the variable takes only these cells."""
+        if self._independent:
+            before = np.maximum(self._sums(variable, box[variable]), 1)
+            return np.asarray(weights // before * self._sums(variable, cells), object)
+        inside = [*map(members, (*box[:variable], cells, *box[variable + 1 :]))]
+        found = [weight and self._sum_out(index, inside) for index, weight in enumerate(weights)]
+        return np.array(found, object)
+
+    def _sum_cells(self, variable: int, cells: CellSet) -> BigInts:
+        chosen = members(cells)
+        return np.array([tables[variable][0, chosen].sum() for tables in self._tables], object)
+
+    def _sum_out(self, index: int, inside: list[list[int]]) -> int:
+        network, weight = self._networks[index], 1
+        below = [np.ones(len(cells), object) for cells in inside]
+        for variable in self._orders[index]:
+            by_state = self._tables[index][variable][:, inside[variable]].dot(below[variable])
+            parent = network.parents[variable]
+            if parent is None:
+                weight *= by_state[0]
+            else:
+                below[parent] *= by_state[[network.states[variable][at] for at in inside[parent]]]
+        return weight

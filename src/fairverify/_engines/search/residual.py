@@ -152,11 +152,8 @@ def share_short_of(
     linear = square = _BLUR
     for tree in range(len(roots)):
         whole = summary[roots[tree]]
-        above, below, deviation = (
-            whole.high - whole.mean,
-            whole.mean - whole.low,
-            np.sqrt(whole.variance),
-        )
+        above, below = whole.high - whole.mean, whole.mean - whole.low
+        deviation = np.sqrt(whole.variance)
         up, down = (above, below) if upwards else (below, above)
         spreads[tree, 0], spreads[tree, 1], spreads[tree, 2] = up, deviation, down
         linear, square = linear + deviation, square + down

@@ -30,7 +30,6 @@ def _operation(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
         typers: dict[int, Callable[..., Any]] = {
             1: lambda context, a: (signature, generate),
-            2: lambda context, a, b: (signature, generate),
             3: lambda context, a, b, c: (signature, generate),
             4: lambda context, a, b, c, d: (signature, generate),
         }
@@ -57,11 +56,6 @@ def _repeated(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, _ZEROS, _ZEROS)
 
 
-@_operation(types.void(_ROWS, types.int64))
-def clear_row(builder: Any, rows: Any, row: Any) -> None:
-    _store(builder, rows, row, _ZEROS)
-
-
 @_operation(types.void(_ROWS, types.int64, types.int64))
 def copy_row(builder: Any, rows: Any, target: Any, source: Any) -> None:
     _store(builder, rows, target, _load(builder, rows, source))
@@ -78,11 +72,6 @@ def fill_lanes(builder: Any, rows: Any, row: Any, lanes: Any, value: Any) -> Non
     """Put `value` in the lanes whose bits are set, and zero in the others."""
     chosen = builder.select(builder.bitcast(lanes, _FLAGS), _repeated(builder, value), _ZEROS)
     _store(builder, rows, row, chosen)
-
-
-@_operation(types.void(_ROWS, types.int64, types.int64))
-def negate_row(builder: Any, rows: Any, target: Any, source: Any) -> None:
-    _store(builder, rows, target, builder.sub(_ZEROS, _load(builder, rows, source)))
 
 
 @_operation(types.int64(_ROWS, types.int64, types.int64))

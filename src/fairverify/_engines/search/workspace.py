@@ -7,7 +7,7 @@ import numpy as np
 from fairverify._engines.search.box import Region, new_region
 from fairverify._engines.search.choice import OpenTests, new_open_tests
 from fairverify._engines.search.forest import NODE, Forest
-from fairverify._engines.search.grid import Grid, Scales, new_grid, new_scales
+from fairverify._engines.search.grid import Grid, new_grid
 from fairverify._engines.search.grid_layout import Layout, new_layout
 from fairverify._engines.search.residual import Scratch, new_scratch
 from fairverify._jit import Array, Record, as_int, kernel
@@ -42,7 +42,6 @@ class Workspace(NamedTuple):
     open_tests: OpenTests
     layout: Layout
     grid: Grid
-    scales: Scales
 
 
 def new_workspace(forest: Forest, stop: Array) -> Workspace:
@@ -60,7 +59,6 @@ def new_workspace(forest: Forest, stop: Array) -> Workspace:
         open_tests=new_open_tests(forest),
         layout=new_layout(forest),
         grid=new_grid(),
-        scales=new_scales(),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpq
 from sympy import Rational
 
-from fairverify._analyses.envelope.pool import Pool, tree_coins
+from fairverify._analyses.envelope.pool import Frequencies, tree_coins
 from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._engines.declared import declared_rates
 from fairverify._engines.diagram import as_diagram
@@ -56,7 +56,7 @@ def table_jobs(population: TablePopulation, budget: Budget, *, weighted: bool) -
     rates = slice_rates(Favoured(model), population, budget)
     if rates.stop == "interrupted":
         raise KeyboardInterrupt
-    process = _processes(diagram.model if diagram else model, population) if weighted else None
+    process = _processes(diagram or model, population) if weighted else None
     return _jobs(population.tally.slices, rates.bounds, process)
 
 
@@ -114,8 +114,8 @@ def _processes(model: Model, population: TablePopulation) -> Processes:
     given_path = isinstance(population, Independent)
 
     def process(index: int) -> Process:
-        pool = Pool(dict(enumerate(population.products[index].running)), ())
-        coins = partial(tree_coins, model, pool=pool, given_path=given_path)
+        frequencies: Frequencies = dict(enumerate(population.products[index].running))
+        coins = partial(tree_coins, model, frequencies=frequencies, given_path=given_path)
         return Process(model, [*map(coins, model.trees)])
 
     return process
