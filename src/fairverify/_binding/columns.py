@@ -131,20 +131,12 @@ class Column:
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.values).any())
 
-    @cached_property
-    def typical(self) -> Floats:
-        """A value from each cell: the table's if it has one there, or else one near the table's."""
-        middle = self.held[len(self.held) // 2] if len(self.held) else 0.0
-        values: Floats = np.clip(middle, *self.ends)
-        values[self.cells_of(self.held)] = self.held
-        return values
-
     def value_in(self, cell: int, near: float) -> float:
         """A value of the cell that is close to another, and short to write."""
         first, last = (float(end[cell]) for end in self.ends)
         if cell == self.variable.missing:
             return math.nan
-        near = float(self.typical[cell]) if math.isnan(near) else near
+        near = self.tidy(cell) if math.isnan(near) else near
         if first <= near <= last:
             return near
         edge, rounded = (first, math.ceil) if near < first else (last, math.floor)
@@ -158,13 +150,9 @@ class Column:
         return edge
 
     def tidy(self, cell: int) -> float:
-        """Like `typical`, but short to write."""
-        value = float(self.typical[cell])
-        above = int(self.held.searchsorted(value))
-        around = self.held[max(above - 1, 0) : above + 1].tolist()
-        if not around or value in around:
-            return value
-        return self.value_in(cell, min(around, key=lambda each: abs(each - value)))
+        """Give the table's greatest value in a cell, or else a short one next to the table's."""
+        above = int(self.held.searchsorted(self.ends[1][cell], "right"))
+        return self.value_in(cell, float(self.held[max(above - 1, 0)]) if len(self.held) else 0.0)
 
     def shown(self, value: float) -> Value | None:
         """The value as a user would write it. None is missing."""

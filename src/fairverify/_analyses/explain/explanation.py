@@ -122,9 +122,11 @@ def run(model: object, data: object, options: Options) -> Explanation:
             f"The table needs at least {_LEAST_ROWS} rows, so that some can be held out to measure "
             f"fidelity, but has {size}."
         )
-    chance, inputs = np.random.default_rng(options.budget.seed), dataset.inputs()
+    chance = np.random.default_rng(options.budget.seed)
+    inputs = dataset.inputs()
     rows = min(round(size * (1 - _HELD_OUT_SHARE)), _MOST_SEARCH_ROWS)
-    searched, cells = chance.permutation(size) < rows, _cells(read, inputs)
+    searched = chance.permutation(size) < rows
+    cells = _cells(read, inputs)
     second = favoured(read, cells)
 
     # Each row's class index: from its label, or without labels from the forest.

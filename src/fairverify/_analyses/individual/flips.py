@@ -36,7 +36,8 @@ class Variants:
             options = [np.intersect1d(*pair) for pair in zip(options, held, strict=True)]
         settings = np.array([*itertools.product(*options)], np.intp).reshape(-1, len(options))
         # Two attributes can be columns of one block, and then must agree on it.
-        agrees, taken = np.ones(len(settings), np.bool_), dict[int, Ints]()
+        agrees = np.ones(len(settings), np.bool_)
+        taken: dict[int, Ints] = {}
         for attribute, chosen in zip(attributes, settings.T, strict=True):
             for index, cells in zip(attribute.columns, attribute.cells[chosen].T, strict=True):
                 agrees &= taken.setdefault(index, cells) == cells
@@ -179,7 +180,8 @@ class Flips(Moves):
 
     def _decisions(self) -> Iterator[Ints]:
         """Decide every row under each kind that is still to be searched."""
-        size, kinds = len(self._partner), iter(self.variants.kinds[self._searched :])
+        size = len(self._partner)
+        kinds = iter(self.variants.kinds[self._searched :])
         if len(self.variants.kinds) == 1 and not self.is_complete:
             yield self.outcomes
             return

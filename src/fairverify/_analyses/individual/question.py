@@ -151,7 +151,8 @@ class PairQuestion:
         pair = np.array([[*map(Column.tidy, self.columns, side)] for side in cells.tolist()])
         for index, distance in self.similar.items():
             if distance is not None and cells[REFUSED, index] != cells[ACCEPTED, index]:
-                (first, last), low = self.columns[index].ends, cells[:, index].argmin()
+                (first, last) = self.columns[index].ends
+                low = cells[:, index].argmin()
                 pair[low, index] = last[cells[low, index]]
                 pair[1 - low, index] = first[cells[1 - low, index]]
         return pair
@@ -240,7 +241,8 @@ def _within(first: Floats, second: Floats, distance: Fraction) -> Bools:
 def ask(dataset: Dataset, options: Options) -> PairQuestion:
     """Make the question from the options, with each column cut as finely as it needs."""
     asked, bound = options.individual, dataset.problem.attributes
-    space, blocks = InputSpace(dataset, asked.dropped_level), list(options.reading.one_hot)
+    space = InputSpace(dataset, asked.dropped_level)
+    blocks = list(options.reading.one_hot)
     requests = [parse_request(text, space.table, blocks) for text in options.question.sensitive]
     mains = [own_column(*pair, space) for pair in zip(bound, requests, strict=True)]
     assumption = read_condition([*options.question.given, *asked.assume], space, "--assume")

@@ -149,7 +149,8 @@ class Regions:
 def _in_words(question: PairQuestion, box: Box) -> Iterator[str]:
     """Give a condition for each column in which the box lacks a cell that rules speak of."""
     for index, cells in sorted(box.items()):
-        column, missing = question.columns[index], question.columns[index].variable.missing
+        column = question.columns[index]
+        missing = column.variable.missing
         if _ordinary(question, index) & ~cells:
             takes_missing = cells >> missing == 1 or column.has_gaps
             # Cells without a valid value join their neighbours, so that a range reads as one.
@@ -186,9 +187,11 @@ class Hotspot:
 
 def hotspots(question: PairQuestion, flipped: Bools) -> list[Hotspot]:
     """Grow each rule on the rows that the earlier ones leave. A single tree needs none."""
-    left, found = np.full(len(flipped), len(question.model.trees) != 1), list[Hotspot]()
+    left = np.full(len(flipped), len(question.model.trees) != 1)
+    found: list[Hotspot] = []
     while len(found) < _MOST_RULES and (flipped & left).sum() >= _LEAST_FLIPPED:
-        box, inside = dict[int, int](), np.ones(len(flipped), np.bool_)
+        box: dict[int, int] = {}
+        inside = np.ones(len(flipped), np.bool_)
         for _ in range(_MOST_CONDITIONS):
             if (step := _best_step(question, inside & left, flipped)) is None:
                 break
@@ -208,7 +211,8 @@ def _best_step(question: PairQuestion, rows: Bools, flipped: Bools) -> tuple[int
     hit = rows & flipped
     best, choice = 1.05 * hit.sum() / rows.sum() * hit.sum(), None
     for index in question.others:
-        column, size = question.columns[index], question.columns[index].variable.size
+        column = question.columns[index]
+        size = column.variable.size
         counts, hits = (np.bincount(column.cells[some], minlength=size) for some in (rows, hit))
         orders = [np.arange(size - 1), np.arange(size - 1)[::-1]]
         if isinstance(column.variable, Categorical):

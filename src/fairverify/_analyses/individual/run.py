@@ -183,7 +183,8 @@ class Run:
             clock.check()
             rows.search(clock)
         if not self.found and (spread := rows.spread(self.options.individual.witnesses)):
-            self.found, self.finding = [(rows.pair(row), row) for row in spread], Finding("rows")
+            self.found = [(rows.pair(row), row) for row in spread]
+            self.finding = Finding("rows")
 
     def _witnesses(self) -> tuple[tuple[Witness, ...], tuple[Witness, ...]]:
         """Make those for the terminal, which are or lie near real rows, and those for files."""

@@ -286,7 +286,8 @@ class Solver(Circuit):
         if key not in self._numbers:
             self._numbers[key] = (z3.Int if column.whole else z3.Real)(name, self.context)
             self.lines.append(f"(declare-const {name} {self._numbers[key].sort()})")
-            steps, present = self._ladder(side, index), self._has_value(side, Term(index))
+            steps = self._ladder(side, index)
+            present = self._has_value(side, Term(index))
             for cell in np.flatnonzero(column.is_valid[:-1]).tolist():
                 first, last = (_real(as_decimal(end[cell])) for end in column.ends)
                 reached = self.both(-steps[cell], present)

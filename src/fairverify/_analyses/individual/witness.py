@@ -71,7 +71,8 @@ def nearest_row(question: PairQuestion, pair: Pair) -> int:
 
 def made_up(question: PairQuestion, pair: Pair, clock: Clock) -> Witness:
     """Make a witness that is as typical as the flip allows."""
-    typical, choices = np.array([*map(_typical, question.columns)]), list[list[_Change]]()
+    typical = np.array([*map(_typical, question.columns)])
+    choices: list[list[_Change]] = []
     # Whatever time is left, each value first gives way to one that the model treats alike.
     for index, column in enumerate(question.columns):
         if index in question.sensitive and not column.is_continuous:

@@ -40,7 +40,8 @@ def run(model: object, data: object, options: Options) -> ProbeResult:
     categorical = _categorical(dataset.called, dataset.table, options)
     space = Space(dataset.problem, frame, categorical, dataset.findings)
     vet_steadiness(predictor, frame, most=_ROWS_CHECKED)
-    chance, tally = np.random.default_rng(options.budget.seed), Counter[tuple[int, int]]()
+    chance = np.random.default_rng(options.budget.seed)
+    tally = Counter[tuple[int, int]]()
     with progress("Probing", min(settings.budget, space.size)) as advance:
         trials = Trials(space, predictor, settings, advance)
         if settings.method == "random":

@@ -189,7 +189,8 @@ def _variants(
     settings = np.array([*itertools.product(*(range(len(rows)) for rows in choices))], np.intp)
     donors = np.array([*itertools.product(*choices)], np.intp)
     # Two attributes can be columns of one block, and then must agree on it.
-    agrees, taken = np.ones(len(donors), np.bool_), dict[int, Ints]()
+    agrees = np.ones(len(donors), np.bool_)
+    taken: dict[int, Ints] = {}
     for attribute, rows in zip(attributes, donors.T, strict=True):
         for index in attribute.variables:
             agrees &= taken.setdefault(index, cells[index][rows]) == cells[index][rows]

@@ -134,7 +134,9 @@ class SymbolicSearch:
         return {k for k, n in self._tried.items() if (self._found[k] + 1) / (n + 1) < least}
 
     def _explain_next(self) -> None:
-        rank, points, samples = self._queue[0].rank, list[Ints](), self._settings.samples
+        rank = self._queue[0].rank
+        points: list[Ints] = []
+        samples = self._settings.samples
         wanted = min(self._batch, self._trials.remaining) // _INPUTS_PER_PATH
         most = max(min(wanted, self._trials.batch_rows // samples), 1)
         while self._queue and self._queue[0].rank == rank and len(points) < most:

@@ -90,7 +90,8 @@ class Trials:
         """Keep the finds that are decided the same way again, each side in a call of its own."""
         if not finds:
             return ()
-        space, sides = self.space, np.stack([find.pair for find in finds], axis=1)
+        space = self.space
+        sides = np.stack([find.pair for find in finds], axis=1)
         again = np.column_stack([*map(self.decide, sides)])
         first, second = (plain_rows(space.frame(points)) for points in sides)
         witnesses = []

@@ -65,10 +65,8 @@ def prune(forest: Forest, stack: Stack, level: int) -> tuple[bool, int]:
                 | (factor.fall_range > slack.fall)
                 | (factor.gap_range > slack.gap)
             ):
-                before, pairs = (
-                    slack.rise + slack.fall + slack.gap,
-                    stack.pairs[stack.starts[index] :],
-                )
+                before = slack.rise + slack.fall + slack.gap
+                pairs = stack.pairs[stack.starts[index] :]
                 work += 4 * factor.count
                 _filter(forest, pairs, factor, slack, counts, narrowed)
                 if not factor.count or min(slack.rise, slack.fall, slack.gap) < 0:
@@ -110,13 +108,8 @@ def _filter(
         else:
             count -= 1
             pairs[place], last = pairs[count], pairs[count]
-            last.rise, last.fall, last.mask, last.first, last.second = (
-                rise,
-                fall,
-                mask,
-                first,
-                second,
-            )
+            last.rise, last.fall, last.mask = rise, fall, mask
+            last.first, last.second = first, second
     slack.rise, slack.fall = top_rise - needed[0], top_fall - needed[1]
     slack.gap = top_gap - needed[2]
     factor.count, factor.mask = count, masks

@@ -17,6 +17,7 @@ from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, PairProblem, Ru
 from fairverify._ir.cells import CellSet, cell_flags, runs
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, SoftVote, Tree
+from fairverify._ir.nodes import Nodes
 from fairverify._jit import Array, Record, kernel
 
 NONE = -1
@@ -66,7 +67,7 @@ class Layout:
 
 
 def lay_out(problem: PairProblem) -> Layout | None:
-    """None if the rules leave some variable without a cell."""
+    """Give None if the rules leave some variable without a cell."""
     model, count = problem.models[REFUSED], len(problem.domains)
     varying = sorted(problem.varying)
     axes = np.tile(np.arange(count), (2, 1))
@@ -91,40 +92,27 @@ def lay_out(problem: PairProblem) -> Layout | None:
     margins = [integer_margin(model, _SCORE_BITS)] * 2
     if problem.models[ACCEPTED] is not model:
         margins[ACCEPTED] = integer_margin(problem.models[ACCEPTED], _SCORE_BITS)
-    doubled = [at for at, tree in enumerate(model.trees) if is_varying[tree.split].any()]
-    trees = [*model.trees, *(model.trees[at] for at in doubled), *rules]
+    doubled = [index for index, tree in enumerate(model.trees) if is_varying[tree.split].any()]
+    trees = [*model.trees, *(model.trees[index] for index in doubled), *rules]
     first_rule = len(trees) - len(rules)
-    sizes = [len(tree.split) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    tree_of = np.repeat(np.arange(len(trees)), sizes)
+    tree_of = np.repeat(np.arange(len(trees)), [len(tree.split) for tree in trees])
     is_copy = (tree_of >= len(model.trees)) & (tree_of < first_rule)
-    split = np.concatenate([tree.split for tree in trees])
-    inner = np.flatnonzero(split != LEAF)
-    split[is_copy] = copied[split[is_copy]]
-    # One more node, a leaf on its own, is the partner of leaves that need none.
-    nodes = np.zeros(len(split) + 1, NODE)
-    nodes["left"] = nodes["right"] = nodes["parent"] = NONE
-    for side, name in enumerate(("left", "right")):
-        children = np.concatenate([getattr(tree, name) for tree in trees]) + roots[tree_of]
-        conditions = slots.conditions[split[inner], side]
-        for field, values in zip(_CONDITION, conditions.T, strict=True):
-            nodes[field][children[inner]] = values
-        nodes[name][inner] = children[inner]
+    flat = Nodes(trees)
+    flat.split[is_copy] = copied[flat.split[is_copy]]
+    bits = 1 << np.arange(len(domains)) % MASK_BITS | VARIES * np.isin(variable_of, varying)
+    nodes, payloads = _linked(flat, slots.conditions, bits)
 
     by_tree = margins[REFUSED].scores
     scores = np.concatenate(
-        [*by_tree, *(by_tree[at] for at in doubled), *(r.value[:, 0] for r in rules)]
+        [*by_tree, *(by_tree[index] for index in doubled), *(r.value[:, 0] for r in rules)]
     )
-    payloads = np.zeros(len(nodes), PAYLOAD)
     payloads["refused"][:-1] = np.where(tree_of < first_rule, scores * ~is_copy, -scores)
     payloads["accepted"][:-1] = scores * ~np.isin(tree_of, doubled)
-    bits = 1 << np.arange(len(domains)) % MASK_BITS | VARIES * np.isin(variable_of, varying)
-    _link_paths(nodes, payloads["mask"], bits, roots)
     forest = Forest(
         nodes,
         np.array(slots.holes, np.int32).reshape(-1, 2),
         payloads,
-        roots,
+        flat.roots,
         first_rule,
         slots.first,
         slots.has_missing,
@@ -133,8 +121,8 @@ def lay_out(problem: PairProblem) -> Layout | None:
         most_refused=margins[REFUSED].accept - 1,
         least_accepted=margins[ACCEPTED].reject + 1,
     )
-    by_side = np.tile(roots[: len(model.trees)], (2, 1))
-    by_side[ACCEPTED, doubled] = roots[len(model.trees) : first_rule]
+    by_side = np.tile(flat.roots[: len(model.trees)], (2, 1))
+    by_side[ACCEPTED, doubled] = flat.roots[len(model.trees) : first_rule]
     return Layout(forest, axes, slots.cells, by_side, _merits(model))
 
 
@@ -174,7 +162,7 @@ class _Slots:
 
 
 def _rule_tree(rule: Rule, axes: Array, tests: list[tuple[int, CellSet]]) -> Tree:
-    """The rule as a tree, whose tests are added to the list."""
+    """Make a rule into a tree, and add its tests to the list."""
     pending, rows = [rule], []
     for node in pending:
         if isinstance(node, Test):
@@ -187,16 +175,22 @@ def _rule_tree(rule: Rule, axes: Array, tests: list[tuple[int, CellSet]]) -> Tre
     return Tree(left, right, split, value[:, None])
 
 
-def _link_paths(nodes: Array, masks: Array, bits: Array, level: Array) -> None:
-    """Give each node its path's mask, and let its parent skip conditions that always hold."""
-    is_skipped = np.zeros(len(nodes), np.bool_)
-    while len(level := level[nodes["left"][level] != NONE]):
-        left, right = nodes["left"][level], nodes["right"][level]
-        parents = np.tile(np.where(is_skipped[level], nodes["parent"][level], level), 2)
-        level, others = np.concatenate([left, right]), np.concatenate([right, left])
-        is_skipped[level] = nodes["start"][others] == nodes["stop"][others]
-        nodes["parent"][level] = parents
-        masks[level] = masks[parents] | bits[nodes["axis"][level]] * ~is_skipped[level]
+def _linked(flat: Nodes, conditions: Array, bits: Array) -> tuple[Array, Array]:
+    """Make the nodes, and payloads with their masks. A parent skips conditions that always hold."""
+    # One more node, a leaf on its own, is the partner of leaves that need none.
+    nodes, payloads = np.zeros(flat.size + 1, NODE), np.zeros(flat.size + 1, PAYLOAD)
+    nodes["left"] = nodes["right"] = nodes["parent"] = NONE
+    masks, is_skipped = payloads["mask"], np.zeros(len(nodes), np.bool_)
+    for inner, left, right in flat.levels:
+        nodes["left"][inner], nodes["right"][inner] = left, right
+        for field, sides in zip(_CONDITION, conditions[flat.split[inner]].T, strict=True):
+            nodes[field][left], nodes[field][right] = sides
+        parents = np.where(is_skipped[inner], nodes["parent"][inner], inner)
+        for child, other in ((left, right), (right, left)):
+            is_skipped[child] = nodes["start"][other] == nodes["stop"][other]
+            nodes["parent"][child] = parents
+            masks[child] = masks[parents] | bits[nodes["axis"][child]] * ~is_skipped[child]
+    return nodes, payloads
 
 
 def _merits(model: Model) -> Array:
