@@ -11,14 +11,13 @@ from fairverify._binding.guess.categories import vet_categories, vet_dummies
 from fairverify._binding.guess.codes import vet_group_codes, vet_input_codes
 from fairverify._binding.guess.inputs import inputs_by_position, vet_names, vet_order
 from fairverify._binding.guess.markers import vet_markers
-from fairverify._binding.guess.outcome import Outcome
+from fairverify._binding.guess.outcome import favourable_label, settle_outcome
 from fairverify._binding.guess.scale import vet_scales
 from fairverify._binding.guess.spellings import vet_given, vet_spellings, vet_unknown
-from fairverify._binding.guess.ties import Ties
-from fairverify._binding.outcomes import favourable_label, read_weights
+from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import open_roles
-from fairverify._binding.scan import Scan
+from fairverify._binding.scan import Scan, read_weights
 from fairverify._binding.schema import Finding, FoundBlock, ReadingNotes, Schema
 from fairverify._errors import InputError
 from fairverify._files import file_name
@@ -75,16 +74,16 @@ def bind(pairing: Pairing, binding: Binding) -> Dataset:
     findings = binding.findings.copy()
     findings.guesses += reading.guesses
     _check(pairing, findings)
-    ties, outcome = Ties(pairing), Outcome(pairing)
-    findings.add([*ties.guesses, *outcome.findings()])
+    ties, outcome = tie_copies(pairing), settle_outcome(pairing)
+    findings.add([*ties.guesses, *outcome.findings])
 
     model = replace(pairing.model, favourable=outcome.favourable)
     problem = Problem(
         model,
         [each.cells for each in pairing.variables],
-        tuple(ties.attributes),
+        ties.attributes,
         outcome.labels,
-        None if roles.weight is None else read_weights(roles.weight, pairing.scan, options),
+        read_weights(roles.weight, pairing.scan, options.question),
         is_counted=options.question.count is not None,
     )
     if roles.selection:

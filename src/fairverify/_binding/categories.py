@@ -2,11 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fairverify._binding.scan import Scan
-from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value
 from fairverify._sources.names import folded, skeleton
@@ -15,8 +14,6 @@ from fairverify._sources.tables.values import Spelling
 
 # What pandas and polars append to the dummy for missing values.
 _MISSING_LEVELS = ("nan", "null", "<NA>")
-# Cleaning a name may spell these out, as in `lt45k` for `<45k`.
-_SYMBOL = re.compile(r"[<>=+%&]")
 
 
 def value_cells(
@@ -59,8 +56,7 @@ def dummy_variable(
     matched = _matched_levels(values, known, spelling, underscored=underscored)
     spare = {texts[code]: str(values[code]) for code, level in enumerate(matched) if level is None}
     spare.pop(None, None)
-    unset = {level: levels[level] for level in set(known).difference(matched)}
-    if restored := _restored_levels(column, unset, spare.values()):
+    if restored := _restored_levels(set(known).difference(matched), set(spare.values())):
         levels = {restored.get(level, level): name for level, name in levels.items()}
         return dummy_variable(column, levels, scan, underscored=underscored)
 
@@ -90,34 +86,18 @@ def _matched_levels(
     ]
 
 
-def _restored_levels(column: str, unset: Mapping[str, str], spare: Iterable[str]) -> dict[str, str]:
+def _restored_levels(unset: set[str], spare: set[str]) -> dict[str, str]:
     """Give the value for each level whose name was cleaned, as boosters refuse `<` and `[`.
 
-    `unset` has the inputs of the levels that match no value, and `spare` the values left over.
+    `unset` are the levels that match no value, and `spare` the values left over.
     """
-
-    def unclear(levels: list[str], texts: list[str]) -> InputError:
-        return InputError(
-            f"The model's input {listing(map(unset.get, levels))} looks like a dummy of {column!r} "
-            f"with a cleaned name, but it is not clear whether it stands for {listing(texts)}. Add "
-            "the dummies to the table, under the model's names."
-        )
-
     restored: dict[str, str] = {}
-    left = set(spare)
     for key in (_blanked, _letters):
-        levels = grouped(key, sorted(unset.keys() - restored.keys()))
-        for shared, texts in grouped(key, sorted(left)).items():
-            fitting = [each for each in levels[shared] if any(_may_give(t, each) for t in texts)]
-            if shared and fitting:
-                if len(texts) + len(levels[shared]) > 2:
-                    raise unclear(fitting, texts)
-                restored[fitting[0]] = texts[0]
-                left.remove(texts[0])
-    unmarked = sorted(level for level in unset if level not in restored and not _marks(level))
-    for text in sorted(filter(_SYMBOL.search, left)):
-        if near := [level for level in unmarked if skeleton(text) in skeleton(level)]:
-            raise unclear(near, [text])
+        levels = grouped(key, unset - restored.keys())
+        for shared, texts in grouped(key, spare.difference(restored.values())).items():
+            is_clear = shared and len(texts) == len(levels[shared]) == 1
+            if is_clear and _may_give(texts[0], levels[shared][0]):
+                restored[levels[shared][0]] = texts[0]
     return restored
 
 
@@ -134,8 +114,8 @@ def _letters(text: str) -> str:
 def _may_give(text: str, level: str) -> bool:
     """Whether cleaning, which takes marks away and may lower the case, can give this level."""
     is_same_case = re.sub(r"[\W_]", "", text) == re.sub(r"[\W_]", "", level)
-    return _marks(level) <= _marks(text) and (is_same_case or level.islower())
+    return marks(level) <= marks(text) and (is_same_case or level.islower())
 
 
-def _marks(text: str) -> set[str]:
+def marks(text: str) -> set[str]:
     return set(re.findall(r"[^\w\s]", text))

@@ -50,6 +50,7 @@ class Roles:
         sources: Mapping[str, ColumnRef] = {},
         visitor: Visitor | None = None,
         also: Sequence[str] = (),
+        floats: Sequence[str] = (),
     ) -> Scan:
         """Read the columns that have a role or feed these variables, and any `also`, in a pass."""
         numbers = [(r.column, r.bands) for r in self.requests if r.column and r.edges]
@@ -63,7 +64,7 @@ class Roles:
                 coded.append(source.column)
         read = dict(numbers)
         coded += [c for block in self.blocks.values() for c in block if c not in read]
-        return scan(self.table, numbers, coded, visitor)
+        return scan(self.table, numbers, coded, visitor, floats)
 
     def require(self, name: str, option: str) -> None:
         """Refuse a name in an option that is neither `*` nor a column, a block or a prefix."""

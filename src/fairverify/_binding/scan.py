@@ -1,15 +1,18 @@
 """One pass over the table that keeps only small codes for each row."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
 from fairverify._binding.schema import rows_text
 from fairverify._errors import InputError
-from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints, narrow
+from fairverify._ir.arrays import FLOAT32_MAX, BigInts, Bools, Floats, Ints, narrow
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Numeric, Value
+from fairverify._options import Question
 from fairverify._sources.tables.table import Batch, Coded, Table
 
 _SAMPLED_FIRST, _SAMPLED_LEAST = 2048, 32
@@ -33,6 +36,8 @@ class Scan:
     table: Table
     numbers: Mapping[tuple[str, Numeric], Numbers]
     coded: Mapping[str, Coded]
+    # Columns of numbers that were kept whole.
+    floats: Mapping[str, Floats]
     # The columns of numbers that hold only 0 and 1, with the rows that hold 1.
     ones: Mapping[str, Bools]
     # Some rows from all over the table, always the same ones, against which guesses are tested.
@@ -69,15 +74,17 @@ def scan(
     numbers: Iterable[tuple[str, Numeric]],
     coded: Iterable[str],
     visitor: Visitor | None = None,
+    floats: Iterable[str] = (),
 ) -> Scan:
-    """Read some columns into the cells of a variable, and others as they are written."""
+    """Read some columns into the cells of a variable, others as written, and `floats` as such."""
     visitor = visitor or Visitor((), (), lambda *_: None)
     chance, sampled = np.random.default_rng(0), list[Ints]()
     pieces = [(key, list[Numbers]()) for key in dict.fromkeys(numbers)]
     # By column: the code of each value so far, and each batch's codes.
     known = {column: dict[Value | None, int]() for column in (*coded, *visitor.coded)}
     codes = {column: list[Ints]() for column in known}
-    columns = [*(column for (column, _), _ in pieces), *known, *visitor.columns]
+    kept = {column: list[Floats]() for column in floats}
+    columns = [*(column for (column, _), _ in pieces), *known, *kept, *visitor.columns]
     for batch in table.batches(list(dict.fromkeys(columns))):
         wanted = max(_SAMPLED_FIRST // (len(sampled) + 1), _SAMPLED_LEAST)
         rows = np.sort(chance.choice(batch.size, min(batch.size, wanted), replace=False))
@@ -86,12 +93,15 @@ def scan(
             parts.append(_cut(batch, column, variable, rows))
         for column, index in known.items():
             codes[column].append(_coded(batch.coded(column), index))
+        for column, values in kept.items():
+            values.append(batch.numbers(column))
         visitor.visit(batch, {c: Coded(codes[c][-1], list(known[c])) for c in visitor.coded})
     cut = {key: _joined(parts) for key, parts in pieces}
     return Scan(
         table,
         cut,
         {column: Coded(np.concatenate(codes.pop(column)), list(known[column])) for column in known},
+        {column: np.concatenate(kept.pop(column)) for column in list(kept)},
         {column: read.ones for (column, _), read in cut.items() if read.ones is not None},
         np.concatenate(sampled),
         batch.start + batch.size,
@@ -161,12 +171,8 @@ def _coded(coded: Coded, index: dict[Value | None, int]) -> Ints:
     return narrow(codes, len(index)).take(coded.codes)
 
 
-def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Floats]:
-    parts: dict[str, list[Floats]] = {name: [] for name in names}
-    for batch in table.batches(list(parts)) if parts else ():
-        for name, pieces in parts.items():
-            pieces.append(batch.numbers(name))
-    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+def read_numbers(table: Table, names: Sequence[str]) -> Mapping[str, Floats]:
+    return scan(table, [], [], floats=names).floats if names else {}
 
 
 def first_numbers(table: Table, column: str) -> Floats | None:
@@ -175,3 +181,28 @@ def first_numbers(table: Table, column: str) -> Floats | None:
         return table.head().numbers(column)
     except InputError:
         return None
+
+
+def read_weights(column: str | None, scan: Scan, question: Question) -> BigInts | None:
+    """Read each row's weight as the decimal that it prints as, scaled to a whole number."""
+    if column is None:
+        return None
+    coded = scan.coded[column]
+    printed = np.float32 if column in scan.table.float32_columns else float
+    ratios = []
+    for code, value in enumerate(coded.values):
+        number = scan.table.spelling.number(value)
+        if number is None or not 0 <= number < math.inf:
+            found = "is empty" if value is None else f"holds {value!r}"
+            raise InputError(
+                f"{scan.table.place(int((coded.codes == code).argmax()))}: the weight column "
+                f"{column!r} {found}. Weights must be finite numbers, and not negative."
+            )
+        ratios.append(Decimal(str(printed(number))).as_integer_ratio())
+    if not any(numerator for numerator, _ in ratios):
+        raise InputError(f"Every weight in {column!r} is 0, so nobody is left to compare.")
+    scale = math.lcm(*{denominator for _, denominator in ratios})
+    if scale > 1 and question.count is not None:
+        raise InputError(f"--count takes whole numbers, and {column!r} has others. Use --weight.")
+    whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
+    return np.array(whole, object).take(coded.codes)

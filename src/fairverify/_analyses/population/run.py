@@ -14,7 +14,7 @@ from fairverify._analyses.population.writing import Writer
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import Binding
 from fairverify._binding.blocks import find_blocks, named_blocks
-from fairverify._binding.outcomes import read_weights
+from fairverify._binding.scan import read_weights
 from fairverify._binding.schema import ReadingNotes, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
@@ -107,7 +107,7 @@ class _Census(Binding):
         scanned = self.scan(also=[name for name in wanted if name not in measures])
         blocks = named_blocks(roles.blocks, scanned)
         groups = list(zip(roles.requests, self.groups(scanned), strict=True))
-        self.weights = read_weights(roles.weight, scanned, options) if roles.weight else None
+        self.weights = read_weights(roles.weight, scanned, options.question)
         self.crowd = self._crowd([group for _, group in groups], scanned.size)
 
         named = {request.column: group.values for request, group in groups}

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
 from fairverify._assumptions import Assumption
+from fairverify._binding.categories import marks
 from fairverify._binding.guess import doubted
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
@@ -21,6 +23,8 @@ from fairverify._sources.tables.values import Spelling
 # What people fill gaps with, and what they lump rare values into.
 _FILLER = re.compile(r"(is|was)?(missing(value)?|unk(nown)?|none|null|nan?|empty|blank)")
 _BUCKET = re.compile(r"others?|rare|misc|infrequent")
+# Cleaning a name may spell these out, as in `lt45k` for `<45k`.
+_SYMBOL = re.compile(r"[<>=+%&]")
 # Among many levels, one often starts with another.
 _FEW_LEVELS = 5
 _MOST_UNSEEN_LISTED = 20
@@ -78,19 +82,15 @@ def unknown_values(bound: BoundVariable, scan: Scan, *, may_doubt: bool) -> Iter
 def _unseen(variable: Categorical, bound: BoundVariable, scan: Scan) -> list[UnseenValue]:
     """List the values of a column that are no category of the model, or have no dummy."""
     # Without dummies, the model knows every category.
-    known = dict(zip(range(variable.unseen), variable.categories, strict=True))
-    known = {cell: v for cell, v in known.items() if not bound.dummies or bound.dummies[cell]}
-    cells = enumerate(bound.value_cells)
-    if not (codes := [c for c, cell in cells if cell not in known and cell != variable.missing]):
+    is_known = [*map(bool, bound.dummies[: variable.unseen])] or [True] * variable.unseen
+    is_known += [False, True]
+    if not (codes := [code for code, cell in enumerate(bound.value_cells) if not is_known[cell]]):
         return []
-    column = bound.names[0]
-    coded, similar = scan.coded[column], {folded(t): t for t in map(value_text, known.values())}
-    counts = np.bincount(coded.codes, minlength=len(coded.values))
+    column, known = bound.names[0], map(value_text, compress(variable.categories, is_known))
+    coded, similar = scan.coded[column], {folded(text): text for text in known}
+    counts = np.bincount(coded.codes).tolist()
     texts = {code: value_text(v) for code in codes if (v := coded.values[code]) is not None}
-    return [
-        UnseenValue(column, text, int(counts[code]), similar.get(folded(text)))
-        for code, text in texts.items()
-    ]
+    return [UnseenValue(column, t, counts[c], similar.get(folded(t))) for c, t in texts.items()]
 
 
 def _described(unseen: list[UnseenValue]) -> str:
@@ -152,13 +152,15 @@ def _is_a_number(dummy: Variable) -> bool:
 def _stands_for(level: str, spare: Sequence[str]) -> str | None:
     """Say which of the `spare` values, which have no dummy, a level may stand for."""
     bare = skeleton(level)
-    # Cleaning a name takes signs away, so `A-` is no cleaned `A`, and 15 is no cleaned 1.5.
-    is_clean = re.fullmatch(r"[\w\s]+", level) and Spelling().number(level) is None
     for value in spare:
         if _FILLER.fullmatch(bare) and _FILLER.fullmatch(skeleton(value) or "empty"):
             return "it may stand for the missing values, which have no dummy"
-        if folded(value) == folded(level) or (is_clean and skeleton(value) == bare):
-            return f"it may stand for {value!r}, which has no dummy"
+        # Cleaning a name takes marks away, so `A-` is no cleaned `A`. Nor is 15 a cleaned 1.5.
+        is_cleaned = bare and skeleton(value) == bare and marks(level) <= marks(value)
+        is_spelt_out = _SYMBOL.search(value) and not marks(level) and skeleton(value) in bare
+        is_text = Spelling().number(level) is None
+        if folded(value) == folded(level) or (is_cleaned and is_text) or is_spelt_out:
+            return f"it may be a respelt or cleaned name for {value!r}, which has no dummy"
     if _BUCKET.fullmatch(bare) and len(spare) > 1:
         return f"it may stand for {listing(spare)}, which have no dummy"
     return None

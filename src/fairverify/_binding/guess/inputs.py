@@ -10,9 +10,9 @@ from fairverify._assumptions import Assumption
 from fairverify._binding.guess import is_among
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import Roles
+from fairverify._binding.scan import first_numbers
 from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError, listing, suggestion
-from fairverify._ir.model import CalledModel
 from fairverify._sources.names import SEPARATORS, divided, words
 from fairverify._sources.tables.table import Table
 
@@ -136,31 +136,25 @@ def vet_order(pairing: Pairing) -> Iterator[Assumption]:
 
 
 def _sign_of_shift(pairing: Pairing) -> str | None:
-    roles, model, by_position = pairing.roles, pairing.model, pairing.by_position
-    table, tested = roles.table, [pairing.variables[index] for index in model.tested]
+    """Say why the columns that were taken by position seem to be the wrong ones."""
+    table, model, columns = pairing.roles.table, pairing.model, pairing.by_position
     # Shifted columns seldom reach the model's cuts, so one cell holds all or most of their rows.
-    crowding = {v.variable.name: np.bincount(v.cells).max() / len(v.cells) for v in tested}
+    tested = [pairing.variables[index] for index in model.tested]
+    crowding = {each.names[0]: np.bincount(each.cells).max() / len(each.cells) for each in tested}
     misfits = [name for name, share in crowding.items() if share == 1]
     # A called model has no cuts to clear its columns.
-    is_suspect = roles.label is None and (
-        misfits or isinstance(model, CalledModel) or model.pointwise
-    )
-    for column in (by_position[-1], by_position[0]) if is_suspect else ():
+    may_hold_label = not pairing.roles.label and (misfits or not model.trees or model.pointwise)
+    for column in (columns[-1], columns[0]) if may_hold_label else ():
         if set(table.spelling.match(table.head_values(column), model.classes)) == {0, 1}:
             return f"with {column!r}, which looks like the label. If it is, give it as --label."
-    for column in by_position:
-        is_named = _ID_WORDS.intersection(words(column)[-1:])
-        is_odd = column == by_position[0] and crowding.get(column, 0) > _CROWDED
-        if (is_named or is_odd) and _numbers_the_rows(table, column):
-            return f"with {column!r}, which looks like an id."
+    for column in columns:
+        is_odd = column == columns[0] and crowding.get(column, 0) > _CROWDED
+        if is_odd or _ID_WORDS.intersection(words(column)[-1:]):
+            numbers = first_numbers(table, column)
+            if numbers is not None and len(np.unique(numbers[numbers % 1 == 0])) == len(numbers):
+                return f"with {column!r}, which looks like an id."
     # A small table can miss the cuts of a few columns by chance.
-    varied = [c for c in misfits if c in by_position and len(table.head_values(c)) > 2]
-    if varied and 2 * len(varied) >= len(model.tested):
+    varied = [name for name in misfits if name in columns and len(table.head_values(name)) > 2]
+    if varied and 2 * len(varied) >= len(tested):
         return f"but all of {varied[0]!r} lies on one side of the model's cuts there."
     return None
-
-
-def _numbers_the_rows(table: Table, column: str) -> bool:
-    values = table.head_values(column)
-    numbers = map(table.spelling.number, values)
-    return len(values) == table.head().size and all(n is not None and n % 1 == 0 for n in numbers)

@@ -3,20 +3,23 @@
 A model's classes, a column of decisions and a column of scores all take the one route.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from fairverify._assumptions import Alternative, Assumption
 from fairverify._binding.guess import as_is, doubted
 from fairverify._binding.guess.signs import plain, sounds_bad, sounds_good
-from fairverify._binding.outcomes import value_labels
 from fairverify._binding.pairing import Pairing
+from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Caution, Finding
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._ir.describe import value_text
+from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
 from fairverify._models.prediction.rows import favoured
@@ -27,199 +30,225 @@ _CLEAR = 3.2
 # More groups than this are not each held against the label.
 _MOST_GROUPS, _MOST_ROWS = 50, 50_000
 _LEAST_ROWS = 10
+_PLAIN = Spelling()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The `favourable` class and each row's label, with the `findings` about them."""
+    # The index of the good class.
+    favourable: int
+    # For each row: 1 for the favourable label, 0 for another, or UNKNOWN.
+    labels: Ints | None
+    findings: list[Finding]
 
-    pairing: Pairing
 
-    @cached_property
-    def favourable(self) -> int:
-        """The index of the good class."""
-        return self._usual_class if self._class_of_label is None else self._class_of_label
-
-    @cached_property
-    def labels(self) -> Ints | None:
-        if (label := self.pairing.roles.label) is None:
-            return None
-        return self._of_value.take(self.pairing.scan.coded[label].codes)
-
-    @cached_property
-    def _of_value(self) -> Ints:
-        pairing, positives = self.pairing, self.pairing.options.question.label_positive
-        model = replace(pairing.model, favourable=self._usual_class)
-        return value_labels(pairing.roles.label or "", positives, model, pairing.scan)
-
-    @property
-    def _is_stated(self) -> bool:
-        question = self.pairing.options.question
-        return bool(question.positive) or question.lower_is_better or question.higher_is_better
-
-    @property
-    def _is_open(self) -> bool:
-        """Whether the class is a model's, and neither the user nor a certificate has chosen it."""
-        certified = self.pairing.certified
-        is_fixed = self.pairing.roles.recorded or (certified and not certified.infers_class)
-        return not (self._is_stated or is_fixed)
-
-    @cached_property
-    def _usual_class(self) -> int:
-        """The class that was stated, or else the greater of two numbers or the second text."""
-        question, reading = self.pairing.options.question, self.pairing.reading
-        if self._is_open:
-            first, second = map(Spelling().number, reading.model.classes)
-            return int(first is None or second is None or not first > second)
-        if self.pairing.roles.recorded or question.only_positive is None:
-            # A model's scores speak for its second class. A column's are turned round beforehand.
-            return int(bool(self.pairing.roles.recorded) or not question.lower_is_better)
-        if (index := Spelling().match([question.only_positive], reading.model.classes)[0]) is None:
-            hint = " It stores no labels: give --label and --label-positive."
-            raise InputError(
-                f"--positive {question.only_positive!r} is not one of the model's classes, "
-                f"{listing(reading.model.classes)}.{'' if reading.stores_classes else hint}"
-            )
-        return index
-
-    @cached_property
-    def _named_class(self) -> int | None:
-        """The class that has the name of the favourable label."""
-        wanted, reading = self.pairing.options.question.label_positive, self.pairing.reading
-        is_named = wanted and reading.stores_classes
-        return Spelling().match(wanted, reading.model.classes)[0] if is_named else None
-
-    @cached_property
-    def _class_of_label(self) -> int | None:
-        """The class that goes with the favourable label, by the rows or else by its name."""
-        wanted, named = self.pairing.options.question.label_positive, self._named_class
-        if not (wanted and self._is_open):
-            return None
-        # Stand-in rows may raise a doubt, but settle nothing.
-        if not self.pairing.roles.table.has_rows:
-            return named
-        if abs(self._evidence) >= _CLEAR:
-            return int(self._evidence > 0)
-        # 0 and 1 name anything, so they need the rows to overturn the usual class.
-        return named if Spelling().number(wanted[0]) is None or named == self._usual_class else None
-
-    @cached_property
-    def _judged(self) -> tuple[Ints, Floats]:
-        """Some rows, and for each a number that is higher for the second class."""
-        pairing, rows = self.pairing, self.pairing.scan.sampled
-        if pairing.decided is None:
-            second = favoured(pairing.model, [each.cells[rows] for each in pairing.variables])
-            return rows, second.astype(np.float64)
-        rows = np.flatnonzero(np.isfinite(pairing.decided))[:: pairing.scan.size // _MOST_ROWS + 1]
-        return rows, pairing.decided[rows].astype(np.float64)
-
-    @cached_property
-    def _evidence(self) -> float:
-        """By how many standard errors the second class goes with the favourable label."""
-        if self.labels is None:
-            return 0
-        rows, merits = self._judged
-        return _agreement(merits, self.labels[rows])
-
-    def findings(self) -> Iterator[Finding]:
-        """List what is unsaid about the good outcome and the good label, and any sign against."""
-        pairing, wanted = self.pairing, self.pairing.options.question.label_positive
-        label, column = pairing.roles.label, pairing.roles.recorded
-        source = pairing.options.decisions
-        good, other = (pairing.model.classes[i] for i in (self.favourable, 1 - self.favourable))
-        agrees = self._evidence if self.favourable else -self._evidence
-        is_linked, is_against = agrees >= _CLEAR, agrees <= -_CLEAR
-        has_scores = column is not None and source.decisions is None
-        is_accepted = column is not None and pairing.is_settled(column)
-
-        what, settle = f"The favourable class is {good!r}.", "--positive"
-        opposite = Alternative(f"{other!r} is the good outcome", {"positive": (other,)})
-        if has_scores:
-            what, settle = f"A high {column!r} is good.", "--higher-is-better or --lower-is-better"
-            # Labels that clearly go the same way turn with the scores.
-            labels = {"label_positive": (0,)} if is_linked else {}
-            opposite = Alternative("a low one is", {"lower_is_better": True, **labels})
-        is_shown = self._class_of_label is not None and self._class_of_label == self._named_class
-        if column:
-            is_shown = (is_linked and bool(wanted)) or (is_accepted and has_scores)
-        if not (self._is_stated or is_shown):
-            # An amount is as likely to be a price as a wage.
-            is_suspect = is_against or source.amounts is not None
-            is_suspect = is_suspect or _sounds_reversed(good, other, label or "", column or "")
-            others = (opposite,) if self._class_of_label is None else ()
-            yield Assumption("outcome", what, settle, alternatives=others, is_suspect=is_suspect)
-        if label is None:
-            return
+def settle_outcome(pairing: Pairing) -> Outcome:
+    """Choose the good class, read the labels, and hold each against the other."""
+    question, label, model = pairing.options.question, pairing.roles.label, pairing.model
+    is_stated = bool(question.positive) or question.lower_is_better or question.higher_is_better
+    favourable = _stated_class(pairing) if is_stated else _usual_class(pairing)
+    if label is None:
+        return Outcome(favourable, None, [] if is_stated else [*_unstated(pairing, favourable, 0)])
+    wanted, scan = question.label_positive, pairing.scan
+    of_value = _value_labels(label, wanted, replace(model, favourable=favourable), scan)
+    labels, (rows, merits) = of_value.take(scan.coded[label].codes), _merits(pairing)
+    evidence, findings = _agreement(merits, labels[rows]), list[Finding]()
+    named = _PLAIN.match(wanted[:1], model.classes) if pairing.reading.stores_classes else []
+    shown = _class_of_label(pairing, evidence, *named) if wanted and not is_stated else None
+    favourable = favourable if shown is None else shown
+    agrees, merits = (evidence, merits) if favourable else (-evidence, -merits)
+    if not is_stated and shown is None:
+        findings += _unstated(pairing, favourable, agrees)
+    elif not (is_stated or pairing.roles.recorded or named == [shown]):
+        what = f"The favourable class is {model.classes[favourable]!r}."
+        findings.append(Assumption("outcome", what, "--positive"))
+    if pairing.roles.recorded and not wanted and agrees < _CLEAR:
         # A model's label follows its class, but a column's need not.
-        if column and not (wanted or is_linked):
-            what, is_suspect = f"The favourable label is {good!r}.", is_against or sounds_bad(label)
-            others = (Alternative("it is the other", {"label_positive": (other,)}),)
-            assumed = Assumption("outcome", what, "--label-positive", alternatives=others)
-            yield replace(assumed, is_suspect=is_suspect)
-        yield from self._vet_labels(label)
+        bad, good = model.classes
+        others = (Alternative("it is the other", {"label_positive": (bad,)}),)
+        assumed = Assumption("outcome", f"The favourable label is {good!r}.", "--label-positive")
+        is_suspect = agrees <= -_CLEAR or sounds_bad(label)
+        findings.append(replace(assumed, alternatives=others, is_suspect=is_suspect))
+    findings += _vet_labels(pairing, label, of_value, rows, _upper_half(merits))
 
-        # A table that is too small to tell may still lean against the class of a stated label.
-        may_lean = wanted and not column and pairing.roles.table.has_rows
-        is_contested = self._is_open or self._named_class == 1 - self.favourable
-        where = "the table" if is_against or (agrees < 0 and may_lean and is_contested) else None
-        where = where or (self._group_against() if has_scores else None)
-        if where and not is_accepted:
-            subject = repr(column) if column else f"class {good!r}"
-            accept = f", or else pass {as_is([column])}" if column else ""
-            sign = (
-                f"In {where}, {subject} runs against {label!r}: those whom it favours more often "
-                "have an unfavourable label. One of the two seems upside down. Check "
-                f"{settle}, and --label-positive{accept}."
+    # A table that is too small to tell may still lean against the class of a stated label.
+    may_lean = _may_choose(pairing) and wanted and (not is_stated or named == [1 - favourable])
+    is_against = agrees <= -_CLEAR or bool(agrees < 0 and may_lean and scan.table.has_rows)
+    if where := "the table" if is_against else _group_against(pairing, rows, merits, labels[rows]):
+        is_meant = is_stated and bool(wanted or not is_against)
+        findings += _upside_down(pairing, where, is_meant=is_meant)
+    return Outcome(favourable, labels, findings)
+
+
+def _stated_class(pairing: Pairing) -> int:
+    question, reading = pairing.options.question, pairing.reading
+    if pairing.roles.recorded or question.only_positive is None:
+        # A model's scores speak for its second class. A column is turned round beforehand.
+        return int(bool(pairing.roles.recorded) or question.higher_is_better)
+    if (index := _PLAIN.match([question.only_positive], reading.model.classes)[0]) is None:
+        hint = " It stores no labels: give --label and --label-positive."
+        raise InputError(
+            f"--positive {question.only_positive!r} is not one of the model's classes, "
+            f"{listing(reading.model.classes)}.{'' if reading.stores_classes else hint}"
+        )
+    return index
+
+
+def _may_choose(pairing: Pairing) -> bool:
+    """Whether the good class may be the first, as it never is for a column or an old proof."""
+    certified = pairing.certified
+    return not pairing.roles.recorded and (certified is None or certified.infers_class)
+
+
+def _usual_class(pairing: Pairing) -> int:
+    """Give the greater of two numbers or truth values. Of two texts, the one listed second."""
+    first, second = map(_PLAIN.number, pairing.model.classes)
+    return int(first is None or second is None or not (first > second and _may_choose(pairing)))
+
+
+def _class_of_label(pairing: Pairing, evidence: float, named: int | None = None) -> int | None:
+    """Give the class that goes with the favourable label: by the rows, or else the one so named."""
+    if not _may_choose(pairing):
+        return 1 if pairing.roles.recorded and evidence >= _CLEAR else None
+    # Stand-in rows may raise a doubt, but settle nothing.
+    if not pairing.roles.table.has_rows:
+        return named
+    if abs(evidence) >= _CLEAR:
+        return int(evidence > 0)
+    # 0 and 1 name anything, so they need the rows to overturn the usual class.
+    is_word = _PLAIN.number(pairing.options.question.label_positive[0]) is None
+    return named if is_word or named == _usual_class(pairing) else None
+
+
+def _merits(pairing: Pairing) -> tuple[Ints, Floats]:
+    """Pick some rows, and give each a number that is higher for the second class."""
+    if pairing.decided is None:
+        rows = pairing.scan.sampled
+        second = favoured(pairing.model, [bound.cells[rows] for bound in pairing.variables])
+        return rows, second.astype(np.float64)
+    rows = np.flatnonzero(np.isfinite(pairing.decided))[:: pairing.scan.size // _MOST_ROWS + 1]
+    return rows, pairing.decided[rows].astype(np.float64)
+
+
+def _unstated(pairing: Pairing, favourable: int, agrees: float) -> Iterator[Assumption]:
+    """Assume that this class, or a high score, is good. The other reading is the opposite."""
+    good, other = pairing.model.classes[favourable], pairing.model.classes[1 - favourable]
+    label, column = pairing.roles.label or "", pairing.roles.recorded or ""
+    # A class such as 1 or "yes" means whatever its columns are named after.
+    is_bare = _PLAIN.number(good) is not None or str(good).lower() in ("y", "yes")
+    is_named_bad = any(map(sounds_bad, [label, column] if is_bare else [good]))
+    # An amount is as likely to be a price as a wage.
+    is_amount = pairing.options.decisions.amounts is not None
+    is_suspect = agrees <= -_CLEAR or is_named_bad or sounds_good(other) or is_amount
+    what = f"The favourable class is {good!r}."
+    opposite = Alternative(f"{other!r} is the good outcome", {"positive": (other,)})
+    if _has_scores(pairing):
+        # Labels that clearly go the same way turn with the scores.
+        labels = {"label_positive": (0,)} if agrees >= _CLEAR else {}
+        what = f"A high {column!r} is good."
+        opposite = Alternative("a low one is", {"lower_is_better": True, **labels})
+    if not (_has_scores(pairing) and pairing.is_settled(column)):
+        assumed = Assumption("outcome", what, _option(pairing), alternatives=(opposite,))
+        yield replace(assumed, is_suspect=is_suspect)
+
+
+def _has_scores(pairing: Pairing) -> bool:
+    return pairing.roles.recorded is not None and pairing.options.decisions.decisions is None
+
+
+def _option(pairing: Pairing) -> str:
+    return "--higher-is-better or --lower-is-better" if _has_scores(pairing) else "--positive"
+
+
+def _group_against(pairing: Pairing, rows: Ints, merits: Floats, labels: Ints) -> str | None:
+    """Name a group in which a column of scores runs against the label."""
+    for attribute in (group.attribute for group in pairing.groups if _has_scores(pairing)):
+        codes = attribute.codes[rows]
+        for code, value in enumerate(attribute.values[:_MOST_GROUPS]):
+            if _agreement(merits[codes == code], labels[codes == code]) <= -_CLEAR:
+                return f"{attribute.name}={value}"
+    return None
+
+
+def _upside_down(pairing: Pairing, where: str, *, is_meant: bool) -> Iterator[Finding]:
+    """Doubt an outcome that runs against the label, or only point it out if that may be meant."""
+    label, column, settle = pairing.roles.label, pairing.roles.recorded, _option(pairing)
+    sign = (
+        f"In {where}, {repr(column) if column else 'the model'} runs against {label!r}: those whom "
+        "it favours more often have an unfavourable label. One of the two seems upside down. Check "
+        f"{settle}, and --label-positive{f', or else pass {as_is([column])}' if column else ''}."
+    )
+    if not (column and pairing.is_settled(column)):
+        what = f"The outcome and {label!r} are both read the right way up."
+        yield Caution(sign) if is_meant else Assumption("outcome", what, settle, sign)
+
+
+def _vet_labels(
+    pairing: Pairing, label: str, of_value: Ints, rows: Ints, is_favoured: Bools
+) -> Iterator[Finding]:
+    """Report missing labels. Of several bad ones, one may be another spelling of the good."""
+    coded = pairing.scan.coded[label]
+    values, good, bad = np.array(coded.values, object), of_value == 1, of_value == 0
+    if unknown := int(np.count_nonzero((of_value == UNKNOWN).take(coded.codes))):
+        count = pairing.scan.rows_text(unknown)
+        yield Caution(f"The label is missing in {count}, counted in the positive rate only.")
+    if bad.sum() < 2 or not good.any():
+        return
+    yield Caution(f"The labels {listing(values[bad])} all count as unfavourable.")
+    counts = np.bincount(coded.codes[rows], minlength=len(values))
+    shares = np.bincount(coded.codes[rows], is_favoured, len(values)) / np.maximum(counts, 1)
+    # How much less often each common bad label is favoured than the good one.
+    common = bad & (counts >= _LEAST_ROWS)
+    gaps, wanted = shares[good].max() - shares[common], values[good][0]
+    alike = values[common][4 * gaps < gaps.max()] if (gaps > 0.2).any() else []
+    twins = [value for value in values[bad] if plain(value or "") == plain(wanted or "")]
+    if (suspects := listing(twins or alike)) and not pairing.is_settled(label):
+        advice = (
+            f"The label {suspects} in {label!r} counts as unfavourable, but "
+            f"{'is spelt almost as' if twins else 'the model treats its rows like those of'} "
+            f"{wanted!r}. Spell them alike if they are one"
+        )
+        doubt = doubted("outcome", f"The label {suspects} is unfavourable.", advice, label)
+        yield replace(doubt, is_refuted=bool(twins))
+
+
+def favourable_label(model: Model, label_positive: Sequence[Value]) -> str:
+    """Name the good labels, in text that is the same for `True`, `1` and `"1.0"`."""
+    values = label_positive or [model.classes[model.favourable]]
+    return " or ".join(value_text(as_class(value)) for value in values)
+
+
+def as_class(value: Value, spelling: Spelling = _PLAIN) -> Value:
+    """Make a number of text that spells one, so that labels can be matched with it."""
+    if (number := spelling.number(value)) is None or math.isnan(number):
+        return value
+    return int(number) if number.is_integer() else number
+
+
+def _value_labels(column: str, positives: Sequence[Value], model: Model, scan: Scan) -> Ints:
+    """Give each distinct value 1 for the favourable outcome, 0 for another, or UNKNOWN."""
+    values, spelling = scan.coded[column].values, scan.table.spelling
+    for positive in positives:
+        if set(spelling.match(values, [positive, as_class(positive)])) == {None}:
+            raise InputError(
+                f"--label-positive {positive!r} never occurs in {column!r}, which holds "
+                f"{listing(values)}."
             )
-            is_meant = self._is_stated and (wanted or not is_against)
-            what = f"The outcome and {label!r} are both read the right way up."
-            yield Caution(sign) if is_meant else Assumption("outcome", what, settle, sign)
-
-    def _group_against(self) -> str | None:
-        """Name a group in which the scores run against the label."""
-        rows, merits = self._judged
-        for attribute in (group.attribute for group in self.pairing.groups):
-            codes, labels = attribute.codes[rows], np.asarray(self.labels)[rows]
-            for code, value in enumerate(attribute.values[:_MOST_GROUPS]):
-                if _agreement(merits[codes == code], labels[codes == code]) <= -_CLEAR:
-                    return f"{attribute.name}={value}"
-        return None
-
-    def _vet_labels(self, label: str) -> Iterator[Finding]:
-        """Report missing labels. Of several bad ones, one may be another spelling of the good."""
-        scan, (rows, merits) = self.pairing.scan, self._judged
-        if unknown := int(np.count_nonzero(self.labels == UNKNOWN)):
-            count = scan.rows_text(unknown)
-            yield Caution(f"The label is missing in {count}, counted in the positive rate only.")
-        values, codes = np.array(scan.coded[label].values, object), scan.coded[label].codes[rows]
-        good, bad = self._of_value == 1, self._of_value == 0
-        if bad.sum() < 2 or not good.any():
-            return
-        yield Caution(f"The labels {listing(values[bad])} all count as unfavourable.")
-        counts = np.bincount(codes, minlength=len(values))
-        is_favoured = _upper_half(merits) == bool(self.favourable)
-        shares = np.bincount(codes, is_favoured, len(values)) / np.maximum(counts, 1)
-        # How much less often each common bad label is favoured than the good one.
-        common = bad & (counts >= _LEAST_ROWS)
-        gaps = shares[good].max() - shares[common]
-        alike = values[common][4 * gaps < gaps.max()] if (gaps > 0.2).any() else []
-        wanted = values[good][0]
-        twins = [value for value in values[bad] if plain(value or "") == plain(wanted or "")]
-        if (suspects := listing(twins or alike)) and not self.pairing.is_settled(label):
-            advice = (
-                f"The label {suspects} in {label!r} counts as unfavourable, but "
-                f"{'is spelt almost as' if twins else 'the model treats its rows like those of'} "
-                f"{wanted!r}. Spell them alike if they are one"
-            )
-            doubt = doubted("outcome", f"The label {suspects} is unfavourable.", advice, label)
-            yield replace(doubt, is_refuted=bool(twins))
-
-
-def _sounds_reversed(good: Value, other: Value, *columns: str) -> bool:
-    """Whether names suggest the other class. 1 or "yes" means what its columns are named after."""
-    if Spelling().number(good) is not None or str(good).lower() in ("y", "yes"):
-        return any(map(sounds_bad, columns))
-    return sounds_bad(good) or sounds_good(other)
+    classes = np.array(spelling.match(values, model.classes), np.float64)
+    is_class, is_missing = ~np.isnan(classes), np.array([*map(spelling.is_missing, values)])
+    is_good = classes == model.favourable
+    if positives:
+        hits = spelling.match(values, [*positives, *map(as_class, positives)])
+        is_good = np.array([hit is not None for hit in hits])
+    elif strangers := listing(compress(values, ~is_class & ~is_missing)):
+        known = "the outcomes" if isinstance(model, RecordedModel) else "the model's classes"
+        raise InputError(
+            f"The label column {column!r} holds {strangers}, but {known} are "
+            f"{listing(model.classes)}. Name the favourable label with --label-positive."
+        )
+    if not (is_known := is_good | is_class | ~is_missing).any():
+        raise InputError(f"The label column {column!r} is empty in {scan.table.name}.")
+    return np.where(is_known, is_good, UNKNOWN).astype(np.int8)
 
 
 def _agreement(merits: Floats, labels: Ints) -> float:

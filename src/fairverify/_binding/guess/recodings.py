@@ -33,9 +33,9 @@ def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int
     own, wanted = _subject(column), _subject(attribute)
     # Values that seldom repeat settle any column.
     is_level = own[:-1] == wanted != () and rows >= 2 * len(values)
-    is_value = "".join(own).isalpha() and any(
-        own in (level, wanted + level) for level in map(words, values) if level
-    )
+    levels = filter(None, map(words, values))
+    is_word = "".join(own).isalpha()
+    is_value = any(own == wanted + level or (is_word and own == level) for level in levels)
     return name_one_thing(column, attribute) or is_level or is_value
 
 

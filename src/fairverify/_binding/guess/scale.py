@@ -6,7 +6,6 @@ another unit or coding, or else rows from a narrow part of the training range.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -32,117 +31,19 @@ _NEAR_ZERO, _NEAR_INFINITY = 1e-30, 1e30
 
 @dataclass(frozen=True)
 class _Fit:
-    """One input's cuts, and the table's distinct values there with their rows, both in order."""
+    """How one input's cuts lie among the table's values."""
 
-    cuts: Floats
-    values: Floats
-    rows: Ints
-    # Extra trees draw their cuts, so some lie anywhere between two whole numbers.
-    is_drawn: bool
-
-    @cached_property
-    def used(self) -> int:
-        """How many different ways the cuts part the values."""
-        below = np.searchsorted(self.values, self.cuts, "right")
-        return len(set(below.tolist()) - {0, len(self.values)})
-
-    @property
-    def factor(self) -> float:
-        """How many times larger the values are than the cuts, or the reverse."""
-        cuts, values = np.abs(self.cuts), np.abs(self.values[self.values != 0])
-        if cuts.max() < _NEAR_ZERO:
-            return 1
-        return float(max(np.median(values) / cuts.max(), np.median(cuts) / values.max()))
-
-    @property
-    def is_refuted(self) -> bool:
-        used, count, strays = self.used, len(self.cuts), self._strays
-        is_measure = len(self.values) >= _VALUES_OF_A_MEASURE
-        if is_measure and self._has_other_sign:
-            return True
-        if len(self.values) < _VALUES_TO_REFUSE:
-            return False
-        if self._was_whole or self._crowding < _CROWDED**2:
-            return True
-        if self._is_centred and self.cuts[-1] < self.values[-1] / 2:
-            return True
-        least = 3 if not used and (count >= 3 or is_measure) else 10
-        return (2 if len(strays) > 1 else 3) * used <= count and self.factor >= least
-
-    @cached_property
-    def is_doubtful(self) -> bool:
-        cuts, low, high = self.cuts, self.values[0], self.values[-1]
-        if self._is_centred or self._was_whole or (self._crowding < _CROWDED and not self.is_drawn):
-            return True
-        outside = np.count_nonzero((cuts < low) | (cuts > high))
-        if len(self.values) >= _VALUES_OF_A_MEASURE and outside >= max(3, len(cuts) / 2):
-            return True
-        if not (used := self.used):
-            return bool(4 * self._gaps.min() >= high - low)
-        if self._has_other_sign:
-            return True
-        if high - low == 1 and not outside and _are_whole(self.values).all():
-            # Any cut between a flag's two values means the same.
-            return False
-        is_stray = len(self._strays) > 0 and not self.is_drawn
-        return (2 * used <= len(cuts) or is_stray) and self.factor >= 10
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether no cut parts the values, or lies just beside them as a limit of 18 years may."""
-        nearest = abs(self.cuts[self._gaps.argmin()])
-        return not self.used and (self.is_doubtful or 4 * self._gaps.min() > nearest)
-
-    @property
-    def may_be_a_part(self) -> bool:
-        """Whether it looks like a narrow part of the training range, in the same whole units."""
-        is_alike = _are_whole(self.values).all() and not len(self._strays) and self.factor < 3
-        return bool(is_alike and self.cuts[0] > 0 and len(self.values) >= _VALUES_TO_REFUSE)
-
-    @property
-    def _gaps(self) -> Floats:
-        gaps: Floats = np.maximum(self.values[0] - self.cuts, self.cuts - self.values[-1])
-        return gaps
-
-    @property
-    def _has_other_sign(self) -> bool:
-        """Centring gives negative cuts, which no amount or count can have had."""
-        negative = np.count_nonzero(self.cuts < -_NEAR_ZERO)
-        return bool(self.values[0] >= 0 and negative >= max(2, len(self.cuts) / 4))
-
-    @cached_property
-    def _strays(self) -> Floats:
-        """Between whole numbers, a learnt cut lies on one or midway. These cuts do not."""
-        return self.cuts[~_are_whole(2 * self.cuts) & _are_whole(self.values).all()]
-
-    @property
-    def _is_centred(self) -> bool:
-        strays = self._strays
-        return bool(2 * len(strays) > len(self.cuts) and strays[0] < 0 <= self.values[0])
-
-    @cached_property
-    def _crowding(self) -> float:
-        """The chance that cuts at random, as in extra trees, stray only among the least counts."""
-        top, above_least = self.cuts[-1], self.rows[1:]
-        is_low = 2 * above_least[self.values[1:] <= top].sum() <= above_least.sum()
-        if len(self.values) < 3 or len(self._strays) < 2 or self.used == len(self.cuts):
-            return 1
-        if self.values[0] < 0 or not is_low:
-            return 1
-        return float(min(abs(top) / self.values[-1], 1) ** min(len(self._strays), 8))
-
-    @cached_property
-    def _was_whole(self) -> bool:
-        """Whether the model cuts a count, and the table has a few fractions far short of it."""
-        is_stepped = 4 * len(self.values) <= self.rows.sum()
-        are_fractions = _are_whole(10 * self.values).mean() < 0.5
-        is_short = (self.cuts > self.values[-1] + 0.5).mean() >= 0.5
-        return bool(is_stepped and are_fractions and is_short and _are_whole(2 * self.cuts).all())
-
-    def __str__(self) -> str:
-        ends = dict.fromkeys(f"{cut:.4g}" for cut in self.cuts[[0, -1]])
-        where = f"at {next(iter(ends))}" if len(ends) == 1 else f"between {' and '.join(ends)}"
-        return f"runs from {self.values[0]:g} to {self.values[-1]:g}, but the model cuts it {where}"
+    description: str
+    # Whether any cut parts the values.
+    is_used: bool
+    # How many times larger the values are than the cuts, or the reverse.
+    factor: float
+    is_doubtful: bool
+    is_refuted: bool
+    # Whether no cut parts the values, nor lies just beside them as a limit of 18 years may.
+    is_blind: bool
+    # Whether it looks like a narrow part of the training range, in the same whole units.
+    may_be_a_part: bool
 
 
 def vet_scales(pairing: Pairing) -> Iterator[Assumption]:
@@ -156,7 +57,7 @@ def vet_scales(pairing: Pairing) -> Iterator[Assumption]:
         for variable in pairing.measures
         if variable.name not in flags and (fit := _fit(variable, numbers[variable.name], reading))
     }
-    if flags or any(fit.used and not fit.is_doubtful for fit in fits.values()):
+    if flags or any(fit.is_used and not fit.is_doubtful for fit in fits.values()):
         # Beside a column that fits, a near miss is put down to who is in the table.
         odd = {
             name: fit
@@ -173,9 +74,9 @@ def vet_scales(pairing: Pairing) -> Iterator[Assumption]:
     also = f", and {listing(names[1:], 5)} fit its cuts no better" if names[1:] else ""
     order = "name the columns in order with --features, or " if pairing.by_position else ""
     advice = (
-        f"The table does not seem to be on the model's scale: {names[0]!r} {fits[names[0]]}{also}. "
-        f"If the model was trained on other or rescaled columns, {order}give the whole pipeline "
-        "or the table as the model gets it"
+        f"The table does not seem to be on the model's scale: {names[0]!r} "
+        f"{fits[names[0]].description}{also}. If the model was trained on other or rescaled "
+        f"columns, {order}give the whole pipeline or the table as the model gets it"
     )
     what = f"The table holds {listing(names)} on the model's scale."
     is_refuted = rows >= _ROWS_TO_REFUSE and (bool(refuted) or (is_mostly_blind and len(blind) > 1))
@@ -202,7 +103,59 @@ def _fit(variable: Numeric, numbers: Numbers, reading: Reading) -> _Fit | None:
     if not len(lone) or (are_ends and (paired.any() or np.isnan(values).any())):
         return None
     kind = f"{reading.model.description} {type(reading.estimator).__name__}"
-    return _Fit(lone, distinct, rows, "extra" in kind.lower())
+    return _measured(lone, distinct, rows, is_drawn="extra" in kind.lower())
+
+
+def _measured(cuts: Floats, values: Floats, rows: Ints, *, is_drawn: bool) -> _Fit:
+    """Weigh the signs in some cuts, and in the distinct values with their rows, both in order.
+
+    Extra trees draw their cuts, so some lie anywhere between two whole numbers.
+    """
+    low, high, count = values[0], values[-1], len(cuts)
+    is_varied, is_measure = len(values) >= _VALUES_TO_REFUSE, len(values) >= _VALUES_OF_A_MEASURE
+    used = len(set(np.searchsorted(values, cuts, "right").tolist()) - {0, len(values)})
+    gaps = np.maximum(low - cuts, cuts - high)
+    outside, sizes, amounts = np.count_nonzero(gaps > 0), np.abs(cuts), np.abs(values[values != 0])
+    factor = 1.0
+    if sizes.max() >= _NEAR_ZERO:
+        factor = max(np.median(amounts) / sizes.max(), np.median(sizes) / amounts.max())
+    # Between whole numbers, a learnt cut lies on one or midway. Strays do not.
+    is_count = _are_whole(values).all()
+    strays = cuts[~_are_whole(2 * cuts) & is_count]
+
+    # Centring gives negative cuts, which no amount or count can have had.
+    has_other_sign = low >= 0 and np.count_nonzero(cuts < -_NEAR_ZERO) >= max(2, count / 4)
+    is_centred = 2 * len(strays) > count and strays[0] < 0 <= low
+    # The model cuts a count, and the table has a few fractions far short of it.
+    are_fractions = 4 * len(values) <= rows.sum() and _are_whole(10 * values).mean() < 0.5
+    was_whole = are_fractions and (cuts > high + 0.5).mean() >= 0.5 and _are_whole(2 * cuts).all()
+    # The chance that cuts at random stray only among the least counts.
+    crowding, is_low = 1, 2 * rows[1:][values[1:] <= cuts[-1]].sum() <= rows[1:].sum()
+    if is_low and low >= 0 and len(values) > 2 and len(strays) > 1 and used < count:
+        crowding = min(abs(cuts[-1]) / high, 1) ** min(len(strays), 8)
+
+    is_doubtful = is_centred or was_whole or (crowding < _CROWDED and not is_drawn)
+    is_doubtful |= is_measure and outside >= max(3, count / 2)
+    if not used:
+        is_doubtful |= 4 * gaps.min() >= high - low
+    # Any cut between a flag's two values means the same.
+    elif outside or high - low != 1 or not is_count:
+        is_idle = 2 * used <= count or (len(strays) > 0 and not is_drawn)
+        is_doubtful |= has_other_sign or (is_idle and factor >= 10)
+    least_factor = 3 if not used and (count >= 3 or is_measure) else 10
+    is_far = (2 if len(strays) > 1 else 3) * used <= count and factor >= least_factor
+    is_clear = is_far or was_whole or crowding < _CROWDED**2 or (is_centred and cuts[-1] < high / 2)
+    is_alike = is_count and not len(strays) and factor < 3
+    ends = " to ".join(dict.fromkeys(f"{cut:.4g}" for cut in cuts[[0, -1]]))
+    return _Fit(
+        f"runs from {low:g} to {high:g}, but the model cuts it at {ends}",
+        is_used=used > 0,
+        factor=factor,
+        is_doubtful=bool(is_doubtful),
+        is_refuted=bool((is_measure and has_other_sign) or (is_varied and is_clear)),
+        is_blind=not used and bool(is_doubtful or 4 * gaps.min() > sizes[gaps.argmin()]),
+        may_be_a_part=bool(is_alike and is_varied and cuts[0] > 0),
+    )
 
 
 def _learnt_cuts(variable: Numeric, reading: Reading) -> Floats:
