@@ -12,6 +12,10 @@ class InputError(FairVerifyError, ValueError):
     """A model, table or option cannot be used. The message names the cause and the next step."""
 
 
+class Inapplicable(InputError):
+    """A command does not suit a model or a question. The message quotes no cell of the table."""
+
+
 class NeedsThreshold(InputError):
     """A model gives scores and no classes, and no cut-off was given."""
 

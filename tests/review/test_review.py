@@ -3,16 +3,19 @@
 import io
 import json
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 import skops.io
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
+from fairverify._api import COMMANDS
 from fairverify._binding import load
 from tests.support.browser import Page
 from tests.support.cli import run
@@ -110,15 +113,51 @@ def test_a_direction_names_the_good_class_for_every_part(fair):
     assert {part.to_dict()["positive"] for part in found.parts.values()} == {"0"}
 
 
-def test_a_part_that_cannot_run_is_no_pass(fair):
-    options = {**ASKED, "metric": "statistical_parity"}
-    found = fairverify.review(*fair, **options)
+def test_a_part_that_cannot_run_is_no_pass_and_its_cause_stays_in_the_terminal(
+    fair, tmp_path, monkeypatch
+):
+    def refuse(*arguments):
+        raise fairverify.InputError("The column 'name' holds 'Ann Smith'.")
+
+    monkeypatch.setitem(COMMANDS, "individual", replace(COMMANDS["individual"], compute=refuse))
+    files = {"html": tmp_path / "r.html", "junit": tmp_path / "r.xml", "xlsx": tmp_path / "r.xlsx"}
+    found = fairverify.review(*fair, **ASKED, **files, depth=1)
     assert (found.verdict, found.exit_code) == ("undecided", 3)
-    assert found.to_dict()["parts"]["segments"] == {"skipped": found.skipped["segments"]}
-    waived = fairverify.review(*fair, **options, skip="segments")
+    assert "Ann Smith" in found.skipped["individual"]
+    assert "Ann Smith" in str(found)
+    assert "refused" in found.to_dict()["parts"]["individual"]["skipped"]
+    shared = [found.to_json(), *(files[kind].read_text("utf-8") for kind in ("html", "junit"))]
+    shared += [str([*sheet.values]) for sheet in openpyxl.load_workbook(files["xlsx"])]
+    assert not any("Ann Smith" in text for text in shared)
+    waived = fairverify.review(*fair, **ASKED, skip="individual", depth=1)
     assert waived.verdict == "holds"
-    assert "It does not cover segments" in str(waived)
-    assert fairverify.review(*fair, **options, skip=PARTS[:4]).verdict == "undecided"
+    assert "It does not cover individual" in str(waived)
+    assert fairverify.review(*fair, **ASKED, skip=PARTS[:4]).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("options", "is_searched"),
+    [
+        ({"max_gap": 0.1}, True),
+        ({"metric": ["statistical_parity", "disparate_impact"]}, True),
+        ({"metric": "statistical_parity"}, False),
+        ({"weight": [1.5, 1.5, 2.5, 2.5] * 750}, False),
+    ],
+)
+def test_a_fair_model_passes_whatever_segments_can_honour(fair, options, is_searched):
+    found = fairverify.review(*fair, **ASKED, **options, depth=1)
+    assert (found.verdict, "segments" in found.parts) == ("holds", is_searched)
+    assert ("It does not cover segments" in str(found)) != is_searched
+
+
+@pytest.mark.parametrize(("reference", "verdict"), [("a", "holds"), ("b", "violated")])
+def test_exact_compares_only_with_the_reference(reference, verdict):
+    """Half of group a are selected, and nine in ten of group b."""
+    table = {"g": ["a"] * 1000 + ["b"] * 1000, "x": [0, 1] * 500 + [0] * 100 + [1] * 900}
+    tree = DecisionTreeClassifier().fit(pd.DataFrame(table)[["x"]], table["x"])
+    asked = {"sensitive": "g", "positive": 1, "reference": reference}
+    found = fairverify.review(tree, table, **asked, skip=PARTS[2:])
+    assert (found.parts["audit"].verdict, found.parts["exact"].verdict) == (verdict, verdict)
 
 
 def test_a_called_model_that_reads_the_attribute(fair):

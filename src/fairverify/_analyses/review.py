@@ -1,6 +1,6 @@
 """The result of `review`: one verdict and one document from those of its parts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -17,7 +17,6 @@ from fairverify._report.document import (
     Facts,
     Headline,
     Notes,
-    Row,
     Shown,
     Table,
     Text,
@@ -47,21 +46,40 @@ _HINTS = (
 )
 
 
+@dataclass(frozen=True)
+class Skip:
+    """Why a part did not run."""
+
+    reason: str
+    # Whether the question leaves it out, so that the verdict need not cover it.
+    is_waived: bool = False
+    # Whether the reason may quote the table, and so is only for the terminal.
+    may_quote: bool = False
+
+    @property
+    def shareable(self) -> str:
+        withheld = "It refused this input. The terminal's report gives the cause."
+        return withheld if self.may_quote else self.reason
+
+
 @dataclass(frozen=True, repr=False)
 class Review(Gating):
     """One `verdict`, the result of each of the `parts` that ran, and why others were `skipped`."""
 
     parts: Mapping[str, Result]
-    skipped: Mapping[str, str]
-    # The parts that the user left out, which the verdict does not cover.
-    _waived: Sequence[str]
+    _skips: Mapping[str, Skip]
     _title: str
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return {name: skip.reason for name, skip in self._skips.items()}
 
     @property
     def _verdicts(self) -> dict[str, Verdict]:
         """By deciding part. One that could not run is undecided."""
         codes = {name: part.exit_code for name, part in self.parts.items()}
-        return {n: _VERDICTS[codes.get(n, 3)] for n in DECIDING if n not in self._waived}
+        codes |= {name: 3 for name, skip in self._skips.items() if not skip.is_waived}
+        return {name: _VERDICTS[codes[name]] for name in DECIDING if name in codes}
 
     @property
     def verdict(self) -> Verdict:
@@ -71,16 +89,11 @@ class Review(Gating):
     def warnings(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(text for part in self.parts.values() for text in part.warnings))
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = {name: {"skipped": reason} for name, reason in self.skipped.items()}
+    def __json__(self) -> dict[str, Any]:
+        parts = {name: {"skipped": skip.shareable} for name, skip in self._skips.items()}
         parts |= {name: part.to_dict() for name, part in self.parts.items()}
-        return {
-            "schema": 1,
-            "verdict": self.verdict,
-            "deciding": self._verdicts,
-            "parts": {name: parts[name] for name in QUESTIONS},
-            "warnings": list(self.warnings),
-        }
+        found = {"verdict": self.verdict, "deciding": self._verdicts, "warnings": self.warnings}
+        return found | {"parts": {name: parts[name] for name in QUESTIONS}}
 
     @cached_property
     def _documents(self) -> dict[str, Document]:
@@ -94,10 +107,11 @@ class Review(Gating):
         return documents
 
     def _document(self) -> Document:
-        heads = {name: Headline(None, "", f"Skipped. {why}") for name, why in self.skipped.items()}
+        heads = {n: Headline(None, "", f"Skipped. {s.shareable}") for n, s in self._skips.items()}
         heads |= {name: document.headline for name, document in self._documents.items()}
         facts = {label: text for label, text in self._facts("") if label in _SHARED_FACTS}
-        skipped = [("Skipped", f"{name}: {why}") for name, why in self.skipped.items()]
+        skipped = [("Skipped", f"{name}: {skip.shareable}") for name, skip in self._skips.items()]
+        causes = [("Cause", f"{n}: {s.reason}") for n, s in self._skips.items() if s.may_quote]
         answers = [
             (label, line)
             for name, label in (("proxies", "Why"), ("repair", "Remedy"))
@@ -108,12 +122,13 @@ class Review(Gating):
         for name, question in QUESTIONS.items():
             head = heads[name]
             word = head.verdict or ("skipped" if name in self.skipped else "decides nothing")
-            rows.append(Row([name, question, verdict_cell(word), head.basis]))
+            rows.append([name, question, verdict_cell(word), head.basis])
             if verdict := self._verdicts.get(name):
                 cases.append(Case("review", name, " ".join([head.line(), *head.reasons]), verdict))
         blocks = [
             Table(["Part", "Question", "Verdict", "Basis"], rows, is_main=True),
             Facts([*facts.items(), *skipped, *answers]),
+            Facts(causes, shown=Shown.TERMINAL),
             Facts([("How sure this is", self._how_sure())], shown=Shown.FILES),
             *self._sections(),
             Text(_HINTS, shown=Shown.TERMINAL),
@@ -125,8 +140,8 @@ class Review(Gating):
     def _headline(self, heads: Mapping[str, Headline]) -> Headline:
         behind = [name for name, verdict in self._verdicts.items() if verdict == self.verdict]
         reasons = [f"{name}: {(heads[name].reasons or [heads[name].line()])[0]}" for name in behind]
-        if waived := [name for name in DECIDING if name in self._waived]:
-            reasons.append(f"It does not cover {in_words(waived)}, which you skipped.")
+        waived = (name for name in DECIDING if name not in self._verdicts)
+        reasons += [f"It does not cover {name}. {self._skips[name].reason}" for name in waived]
         summary = f"in {in_words(behind)}" if behind else "no deciding part was run"
         proofs = [heads[name].basis for name in behind if name not in _STATISTICAL]
         levels = self._confidences
