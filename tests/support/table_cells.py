@@ -1,5 +1,8 @@
 """Reading a table back as plain lists."""
 
+from fairverify._options import Options
+from fairverify._sources.tables.opening import open_table
+
 
 def column(table, name):
     """The cells of one column, from every batch."""
@@ -11,3 +14,7 @@ def numbers(table, name):
     """The floats of one column, with None for missing."""
     floats = [value for batch in table.batches([name]) for value in batch.numbers(name).tolist()]
     return [None if value != value else value for value in floats]
+
+
+def opened(source, expected=(), **options):
+    return open_table(source, Options.of(options).reading, expected)

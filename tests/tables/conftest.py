@@ -1,6 +1,6 @@
 import pytest
 
-from fairverify._sources.tables.opening import open_table
+from tests.support.table_cells import opened
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def read(tmp_path):
     def save_and_open(content, **options):
         path = tmp_path / "people.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_table(path, **options)
+        return opened(path, **options)
 
     return save_and_open
 

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._sources.tables.opening import open_table, with_columns
-from tests.support.table_cells import column, numbers
+from fairverify._sources.tables.opening import with_columns
+from tests.support.table_cells import column, numbers, opened
 
 DATA = {"g": ["a", "a", "b", None], "x": [1.5, None, 3.0, 1.5], "n": [4, 5, 6, 4]}
 
@@ -56,7 +56,7 @@ def batch_rows(request, monkeypatch):
 
 @pytest.mark.parametrize("kind", CONTAINERS)
 def test_every_container_gives_the_same_table(kind, batch_rows):
-    table = open_table(CONTAINERS[kind](), columns=list(DATA))
+    table = opened(CONTAINERS[kind](), columns=list(DATA))
     assert {name: column(table, name) for name in table.columns} == DATA
     assert {name: numbers(table, name) for name in "xn"} == {name: DATA[name] for name in "xn"}
     assert set(table.head().coded("g").values) <= set(DATA["g"])
@@ -65,7 +65,7 @@ def test_every_container_gives_the_same_table(kind, batch_rows):
 
 def test_the_digest_follows_names_values_and_order():
     tables = [{"a": [1, 2]}, {"b": [1, 2]}, {"a": [2, 1]}, {"a": ["1", "2"]}, {"a": [1, None]}]
-    assert len({open_table(table).sha256() for table in tables}) == len(tables)
+    assert len({opened(table).sha256() for table in tables}) == len(tables)
 
 
 def test_mixed_objects_become_plain_values():
@@ -79,7 +79,7 @@ def test_mixed_objects_become_plain_values():
         pd.NaT,
         datetime.date(2020, 1, 2),
     ]
-    table = open_table(pd.DataFrame({0: pd.Series(cells, dtype=object)}))
+    table = opened(pd.DataFrame({0: pd.Series(cells, dtype=object)}))
     assert column(table, "0") == [2, "2", "x", 2.5, None, None, None, "2020-01-02"]
     with pytest.raises(InputError, match="Row 3 of the table: column '0' holds 'x'"):
         numbers(table, "0")
@@ -99,13 +99,13 @@ def test_mixed_objects_become_plain_values():
 )
 def test_coding_loses_nothing(values):
     for frame in (dict, pd.DataFrame, pl.DataFrame):
-        cells = column(open_table(frame({"a": values})), "a")
+        cells = column(opened(frame({"a": values})), "a")
         assert [(cell, type(cell)) for cell in cells] == [(v, type(v)) for v in values.tolist()]
 
 
 def test_an_array_keeps_its_precision_and_its_type():
     array = np.array([[0.1, 2], [3, 4]], np.float32)
-    table = open_table(array)
+    table = opened(array)
     assert table.columns == ("x0", "x1")
     assert table.float32_columns == {"x0", "x1"}
     assert numbers(table, "x0") == [float(np.float32(0.1)), 3]
@@ -130,11 +130,11 @@ def test_an_array_keeps_its_precision_and_its_type():
 )
 def test_what_is_no_table_is_refused(source, message):
     with pytest.raises(InputError, match=message):
-        numbers(open_table(source), "a")
+        numbers(opened(source), "a")
 
 
 def test_extra_columns_go_by_position(batch_rows):
-    table = with_columns(open_table(DATA), {"y": pd.Series([0, 1, 1, 0], index=[3, 2, 1, 0])})
+    table = with_columns(opened(DATA), {"y": pd.Series([0, 1, 1, 0], index=[3, 2, 1, 0])})
     assert table.columns == ("g", "x", "n", "y")
     assert column(table, "y") == [0, 1, 1, 0]
     assert numbers(table, "n") == DATA["n"]
@@ -165,11 +165,11 @@ def test_indexes_that_contradict_position_are_refused(own, other, cause, wrap):
     first, second = indexed(own), wrap(indexed(other))
     for table in (pd.DataFrame(DATA, index=own), {"a": first}):
         with pytest.raises(InputError, match=message):
-            with_columns(open_table(table), {"y": second})
+            with_columns(opened(table), {"y": second})
     with pytest.raises(InputError, match=message):
-        open_table({"a": first, "y": second})
+        opened({"a": first, "y": second})
     with pytest.raises(InputError, match=message):
-        with_columns(open_table(pl.DataFrame(DATA)), {"w": first, "y": second})
+        with_columns(opened(pl.DataFrame(DATA)), {"w": first, "y": second})
 
 
 @pytest.mark.parametrize(
@@ -185,14 +185,14 @@ def test_indexes_that_contradict_position_are_refused(own, other, cause, wrap):
     ],
 )
 def test_indexes_that_leave_position_alone_are_accepted(own, y):
-    table = with_columns(open_table(pd.DataFrame(DATA, index=own)), {"y": y})
+    table = with_columns(opened(pd.DataFrame(DATA, index=own)), {"y": y})
     assert column(table, "y") == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("length", [0, 2, 3, 5])
 def test_extra_columns_need_one_value_per_row(batch_rows, length):
     with pytest.raises(InputError, match=f"'y' has {length} values, but the table has 4 rows"):
-        column(with_columns(open_table(DATA), {"y": [1] * length}), "y")
+        column(with_columns(opened(DATA), {"y": [1] * length}), "y")
 
 
 def test_pandas_is_not_imported_unasked_and_needs_no_pyarrow():
@@ -200,11 +200,11 @@ def test_pandas_is_not_imported_unasked_and_needs_no_pyarrow():
 import sys
 sys.modules["pyarrow"] = None
 import numpy as np
-from fairverify._sources.tables.opening import open_table
-head = open_table({"a": ["x", None, float("nan")], "d": np.zeros(3, "M8[ns]")}).head()
+from tests.support.table_cells import opened
+head = opened({"a": ["x", None, float("nan")], "d": np.zeros(3, "M8[ns]")}).head()
 assert head.coded("a").values == ["x", None] and head.coded("d").values[0].startswith("1970")
 assert not {"pandas", "polars"} & set(sys.modules)
 import pandas as pd
-assert set(open_table(pd.DataFrame({"a": ["x", None]})).head().coded("a").values) == {"x", None}
+assert set(opened(pd.DataFrame({"a": ["x", None]})).head().coded("a").values) == {"x", None}
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

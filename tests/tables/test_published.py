@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._sources.tables.opening import open_table
-from tests.support.table_cells import column, numbers
+from tests.support.table_cells import column, numbers, opened
 
 NAMES = ["age", "job", "pay", "sex"]
 ROWS = "39,clerk,1250.5,Male\n50,nurse,?,Female\n28,clerk,0.125,Female\n41,nurse,7,Male\n"
@@ -138,11 +137,11 @@ def test_a_repeated_name_stands_for_its_columns_only_while_they_agree(read, smal
 def test_markers_mean_missing_in_every_container(make):
     given = {"pay": ["7", "Exempt", "8.5"], "debt": [1.0, 2.0, -999.0], "job": ["a", " ?", "007"]}
     data = make(given)
-    table = open_table(data, na=["Exempt", "?", "-999"])
+    table = opened(data, na=["Exempt", "?", "-999"])
     assert numbers(table, "pay") == [7, None, 8.5]
     assert numbers(table, "debt") == [1, 2, None]
     assert column(table, "job") == ["a", None, "007"]
-    assert column(open_table(data), "pay") == given["pay"]
+    assert column(opened(data), "pay") == given["pay"]
 
 
 def test_a_marker_for_one_column_spares_the_others(read):
@@ -151,8 +150,8 @@ def test_a_marker_for_one_column_spares_the_others(read):
     tables = [
         read(frame.to_csv(index=False), **options),
         read(frame.to_parquet(), **options),
-        open_table(frame.to_numpy(), columns=list(frame), **options),
-        *(open_table(each, **options) for each in (frame, pl.from_pandas(frame), dict(frame))),
+        opened(frame.to_numpy(), columns=list(frame), **options),
+        *(opened(each, **options) for each in (frame, pl.from_pandas(frame), dict(frame))),
     ]
     for table in tables:
         assert (numbers(table, "Age"), numbers(table, "hired")) == ([None, 30], [0, 1])

@@ -12,8 +12,7 @@ import pytest
 
 from fairverify._errors import InputError
 from fairverify._sources.tables.file import local_file
-from fairverify._sources.tables.opening import open_table
-from tests.support.table_cells import column, numbers
+from tests.support.table_cells import column, numbers, opened
 
 CLEAN = "age,city,pay,sex\n39,Zürich,1250.5,Male\n50,Köln,,Female\n28,Bern,0.125,Female\n"
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -210,7 +209,7 @@ def test_a_bad_option_is_refused(read, option):
 def test_standard_input_can_be_read_again(monkeypatch, small_blocks):
     content = gzip.compress((CLEAN + BODY * 50).encode())
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
-    table = open_table("-")
+    table = opened("-")
     assert numbers(table, "age") == numbers(table, "age") == [39, 50, 28] * 51
     assert table.sha256() == hashlib.sha256(content).hexdigest()
     assert table.original is None
@@ -219,13 +218,13 @@ def test_standard_input_can_be_read_again(monkeypatch, small_blocks):
 def test_a_path_is_only_a_path(tmp_path):
     (tmp_path / "a1.csv").write_text("a,b\n1,1\n")
     (tmp_path / "a[1].csv").write_text("a,b\n2,2\n")
-    assert numbers(open_table(tmp_path / "a[1].csv"), "a") == [2]
+    assert numbers(opened(tmp_path / "a[1].csv"), "a") == [2]
     with pytest.raises(InputError, match="Check the path"):
-        open_table(tmp_path / "*.csv")
+        opened(tmp_path / "*.csv")
     with pytest.raises(InputError, match="not a local file"):
-        open_table((tmp_path / "a1.csv").as_uri())
+        opened((tmp_path / "a1.csv").as_uri())
     with pytest.raises(InputError, match="folder"):
-        open_table(tmp_path)
+        opened(tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -272,6 +271,6 @@ def test_the_hash_is_the_whole_files_before_during_and_after_a_pass(tmp_path, sm
     (path := tmp_path / "people.csv").write_bytes(content)
     source, expected = local_file(path), hashlib.sha256(content).hexdigest()
     assert {source.sha256() for _ in source.blocks(64)} == {source.sha256()} == {expected}
-    table = open_table(path)
+    table = opened(path)
     assert numbers(table, "age") == [39, 50, 28] * 51
     assert table.sha256() == expected

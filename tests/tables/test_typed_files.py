@@ -9,8 +9,7 @@ import pytest
 import xlsxwriter
 
 from fairverify._errors import InputError
-from fairverify._sources.tables.opening import open_table
-from tests.support.table_cells import column, numbers
+from tests.support.table_cells import column, numbers, opened
 
 
 def workbook(**sheets):
@@ -30,7 +29,7 @@ def test_parquet_is_streamed_from_the_path_as_written(tmp_path, monkeypatch):
     frame = pl.DataFrame({"^a.*$": range(50), "ab": pl.Series([0.5] * 50, dtype=pl.Float32)})
     with path.open("wb") as file:
         frame.write_parquet(file, row_group_size=10)
-    table = open_table(path)
+    table = opened(path)
     assert table.columns == ("^a.*$", "ab")
     assert table.float32_columns == {"ab"}
     assert table.head().size == 7
@@ -163,7 +162,7 @@ def write_statistics(kind, frame, path):
 def test_a_statistics_package_file(read, tmp_path, kind):
     frame = pd.DataFrame({"sex": [1, 2, 2], "pay": [0, None, -9], "land": ["NA", "", "PE"]})
     write_statistics(kind, frame, path := tmp_path / "people")
-    table = open_table(path, na=["-9"])
+    table = opened(path, na=["-9"])
     assert column(table, "sex") == ["Female", "Male", "Male"]
     assert numbers(table, "pay") == [0, None, None]
     assert [table.spelling.is_missing(each) for each in column(table, "land")] == [0, 1, 0]

@@ -17,7 +17,7 @@ from fairverify._binding.roles import Roles, open_roles, require_sensitive
 from fairverify._binding.scan import scan
 from fairverify._errors import InputError, listing
 from fairverify._files import write_whole
-from fairverify._ir.arrays import Ints
+from fairverify._ir.arrays import Ints, rows_by_code
 from fairverify._ir.describe import group_name
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
 from fairverify._options import Options
@@ -45,9 +45,8 @@ class Mitigation(Result):
     def warnings(self) -> tuple[str, ...]:
         return self.remarks
 
-    def to_dict(self) -> dict[str, Any]:
-        rows, warnings = self.table.size, list(self.remarks)
-        return {"schema": 1, "method": self.method, "rows": rows, "warnings": warnings}
+    def __json__(self) -> dict[str, Any]:
+        return {"method": self.method, "rows": self.table.size, "warnings": self.remarks}
 
     def _document(self) -> Document:
         advice = ["Retrain on them, and verify on rows that were not changed."]
@@ -89,9 +88,9 @@ def _changed(data: object, binding: Binding) -> Copy:
         old = Copy.of(roles.table)
     if roles.label is None or options.mitigate.method == "augmentation":
         _refuse_part_of_a_block(roles)
-        rows, donors = augmented(attributes, chance)
-        sources = {name: donor for own, donor in zip(columns, donors, strict=True) for name in own}
-        return old.taking(rows, sources)
+        rows, *donors = augmented(attributes, chance)
+        pairs = zip(columns, donors, strict=True)
+        return old.taking(rows, {name: donor for names, donor in pairs for name in names})
     rows, stuck = recalibrated(group_codes(attributes), _labels(roles.label, roles.table), chance)
     if names := [group_name({a.name: a.values[a.codes[row]] for a in attributes}) for row in stuck]:
         binding.findings.warnings += [f"Left as they are, having only one label: {listing(names)}."]
@@ -107,7 +106,7 @@ def _sensitive_columns(roles: Roles, attributes: list[Attribute]) -> list[list[s
         else:
             levels, beside = set(map(folded, attribute.values)), roles.table.under(request.column)
             columns.append([request.column, *(c for c in beside if folded(beside[c]) in levels)])
-    if any(roles.label in own for own in columns):
+    if any(roles.label in names for names in columns):
         raise InputError(f"{roles.label!r} cannot be both the label and a sensitive attribute.")
     return columns
 
@@ -166,33 +165,25 @@ def _resized(rows: Ints, size: int, chance: np.random.Generator) -> Ints:
     return np.concatenate([np.tile(rows, copies), chance.choice(rows, rest, replace=False)])
 
 
-def augmented(
-    attributes: Sequence[Attribute], chance: np.random.Generator
-) -> tuple[Ints, list[Ints]]:
-    """Every row, and then a copy of it for each other combination of sensitive values.
+def augmented(attributes: Sequence[Attribute], chance: np.random.Generator) -> Ints:
+    """Lists every row, and then a copy of it for each other combination of sensitive values.
 
-    Also returns, for each attribute, the row from which each result takes that attribute's columns.
-    A band has many values, so a copy takes that of a random row in the band.
+    Under that list stands one for each attribute: the rows from which its columns are taken. A band
+    has many values, so a copy takes that of a random row in the band.
     """
-    known = np.all([each.codes != UNKNOWN for each in attributes], axis=0)
-    holders = [
-        {code: np.flatnonzero(each.codes == code) for code in np.unique(each.codes).tolist()}
-        for each in attributes
-    ]
-    present = [[code for code in rows if code != UNKNOWN] for rows in holders]
-    if (size := len(known) * math.prod(map(len, present))) > _MOST_ROWS:
+    codes = np.array([attribute.codes for attribute in attributes])
+    known, everyone = (codes != UNKNOWN).all(axis=0), np.arange(codes.shape[1])
+    # For each attribute, each of its codes with the rows that have it.
+    holders = [[pair for pair in rows_by_code(by_row) if pair[0] != UNKNOWN] for by_row in codes]
+    if (size := len(known) * math.prod(map(len, holders))) > _MOST_ROWS:
         raise InputError(
             f"A copy of each row for every group would make {size:,} rows, and the limit is "
             f"{_MOST_ROWS:,}. Band numbers, as in --sensitive age:25,62, or use fewer attributes."
         )
-    parts = [[np.arange(len(known))] * (1 + len(attributes))]
-    for codes in itertools.product(*present):
-        differs = [each.codes != code for each, code in zip(attributes, codes, strict=True)]
-        rows = np.flatnonzero(np.any(differs, axis=0) & known)
-        donors = [
-            np.where(other[rows], chance.choice(held[code], len(rows)), rows)
-            for other, held, code in zip(differs, holders, codes, strict=True)
-        ]
-        parts.append([rows, *donors])
-    every_row, *every_donor = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return every_row, every_donor
+    parts = [[everyone] * (1 + len(attributes))]
+    for group in itertools.product(*holders):
+        differs = codes != [[code] for code, _ in group]
+        rows = np.flatnonzero(differs.any(axis=0) & known)
+        drawn = [chance.choice(members, len(rows)) for _, members in group]
+        parts.append([rows, *np.where(differs[:, rows], drawn, rows)])
+    return np.hstack(parts)

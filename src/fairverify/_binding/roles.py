@@ -101,18 +101,8 @@ def open_roles(data: object, options: Options) -> Roles:
             outcomes[role] = f"({role})"
             added[outcomes[role]] = given
 
-    base = open_table(
-        data,
-        columns=options.reading.columns or None,
-        expected=[
-            name for name in (*map(_unbanded, texts), *outcomes.values()) if name not in added
-        ],
-        na=options.reading.na,
-        sheet=options.reading.sheet,
-        separator=options.reading.separator,
-        decimal=options.reading.decimal,
-        encoding=options.reading.encoding,
-    )
+    expected = [name for name in (*map(_unbanded, texts), *outcomes.values()) if name not in added]
+    base = open_table(data, options.reading, expected)
     table = with_columns(base, added)
     found = {role: table.require(name, role) for role, name in outcomes.items()}
     # A bare --one-hot name of a raw column only states that the model reads it as dummies.

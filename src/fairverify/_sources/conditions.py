@@ -13,6 +13,7 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from fairverify._errors import InputError, suggestion
+from fairverify._ir.cells import cell_set, runs
 from fairverify._ir.conditions import (
     TRUE,
     All,
@@ -144,6 +145,8 @@ def _parse(text: str, flag: str) -> Tree[Token]:
 
 @dataclass(frozen=True)
 class _Sum:
+    """A number plus a weight times each term."""
+
     constant: Fraction = Fraction()
     weights: dict[Term, Fraction] = field(default_factory=dict)
 
@@ -165,6 +168,8 @@ _Value = _Sum | _Category | str
 
 @dataclass(frozen=True)
 class _Reader:
+    """Turns the syntax tree of one text into a formula. Each method reads one kind of node."""
+
     text: str
     space: SourceScope[Any]
     flag: str
@@ -176,15 +181,17 @@ class _Reader:
         kind, parts = node.data, list[Any](node.children)
         if kind in _VALUES:
             raise self.refuse("a value stands where a condition must. Compare it, as in x == 1.")
-        if kind in ("either", "both", "opposite"):
+        if kind in ("either", "both"):
             inner = tuple(map(self.condition, parts))
-            return any_of(inner) if kind == "either" else All(inner) if inner[1:] else Not(inner[0])
+            return any_of(inner) if kind == "either" else All(inner)
+        if kind == "opposite":
+            return Not(self.condition(parts[0]))
         if kind == "chain":
             values = [self.value(part) for part in parts[::2]]
             return All(tuple(map(self.comparison, values, parts[1::2], values[1:])))
         value = self.value(parts[0])
         if kind in ("member", "stranger"):
-            test = any_of([self.equal(value, self.value(each)) for each in parts[1].children])
+            test = any_of([self.equal(value, self.value(item)) for item in parts[1].children])
         else:
             test = self.missing(value)
         return test if kind in ("member", "missing") else Not(test)
@@ -227,7 +234,7 @@ class _Reader:
             raise self.refuse(f'{error} Text goes in quotes, as in "Male".') from None
         variable = self.space.variable(column)
         if cell is not None:
-            ones = tuple(Fraction(at == cell) for at in range(variable.size))
+            ones = tuple(Fraction(place == cell) for place in range(variable.size))
             return _Sum(weights={Term(column, ones): Fraction(1)})
         if isinstance(variable, Categorical):
             return _Category(column, variable)
@@ -248,6 +255,7 @@ class _Reader:
     def missing(self, value: _Value) -> Formula:
         if isinstance(value, _Category):
             return Among(value.column, (), or_missing=True)
+        # Only a missing number fails `x - x == 0`.
         total = self.number(value)
         return Not(self.at_most(total.plus(total, -1), "="))
 
@@ -274,13 +282,13 @@ class _Reader:
         """A category that does not exist is an error: a slip there would change what is proved."""
         levels = column.variable.categories
         if isinstance(wanted, str):
-            found = [] if (at := self.space.category(wanted, levels)) is None else [at]
+            is_met = np.arange(len(levels)) == self.space.category(wanted, levels)
         else:
-            found = [at for at, number in enumerate(_numbers(column.variable)) if number == wanted]
-        if not found:
+            is_met = np.array(_numbers(column.variable), object) == wanted
+        if not is_met.any():
             hint = suggestion(str(wanted), map(value_text, levels))
             raise self.refuse(f"{column.variable.name!r} has no category {str(wanted)!r}. {hint}")
-        return Among(column.column, tuple((at, at) for at in found))
+        return Among(column.column, _ranges(is_met))
 
     def at_most(self, total: _Sum, sign: Sign) -> Formula:
         """The formula for `total sign 0`."""
@@ -295,12 +303,16 @@ class _Reader:
         return _on_one_column(*terms[0], sign, bound)
 
 
+def _ranges(is_met: Any) -> tuple[tuple[int, int], ...]:
+    """The first and the last of each run of categories that meet a test."""
+    return tuple((first, stop - 1) for first, stop in runs(cell_set(np.array(is_met, np.bool_))))
+
+
 def _on_one_column(term: Term, weight: Fraction, sign: Sign, bound: Fraction) -> Among:
+    """The categories, or the range of floats, for which `term * weight sign bound` holds."""
     if term.by_cell is not None:
         fits = [n is not None and compares(n * weight, sign, bound) for n in term.by_cell]
-        return Among(
-            term.column, tuple((at, at) for at, fit in enumerate(fits[:-2]) if fit), fits[-1]
-        )
+        return Among(term.column, _ranges(fits[:-2]), fits[-1])
     if not weight:
         return Among(term.column, ((-math.inf, math.inf),) if compares(weight, sign, bound) else ())
     below, above = float_at_most(bound / weight), -float_at_most(-bound / weight)
@@ -330,19 +342,17 @@ def _between_dates(low: _Value, high: _Value, *, or_equal: bool) -> Among | None
         return None
     is_met = dates[:-1] < dates[-1] if column is low else dates[:-1] > dates[-1]
     is_met |= or_equal & (dates[:-1] == dates[-1])
-    runs = np.flatnonzero(np.diff(is_met, prepend=False, append=False)).reshape(-1, 2).tolist()
-    return Among(column.column, tuple((first, stop - 1) for first, stop in runs))
+    return Among(column.column, _ranges(is_met))
 
 
 def _same_category(left: _Category, right: _Category) -> Formula:
     matched = Spelling().match(left.variable.categories, right.variable.categories)
-    return any_of(
-        [
-            All((Among(left.column, ((at, at),)), Among(right.column, ((other, other),))))
-            for at, other in enumerate(matched)
-            if other is not None
-        ]
-    )
+    both = [
+        All((Among(left.column, ((cell, cell),)), Among(right.column, ((other, other),))))
+        for cell, other in enumerate(matched)
+        if other is not None
+    ]
+    return any_of(both)
 
 
 def _numbers(variable: Categorical) -> list[Fraction | None]:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from fairverify._errors import InputError, listing, suggestion
+from fairverify._options.shared import TableReading
 from fairverify._sources.tables.file import TableFile, optional_reader
-from fairverify._sources.tables.layout import SAMPLE_LINES, TableOptions, hits_among
+from fairverify._sources.tables.layout import SAMPLE_LINES, hits_among
 from fairverify._sources.tables.table import no_rows
 from fairverify._sources.tables.text import TextTable
 from fairverify._sources.tables.values import EXACT_WHOLE
@@ -28,13 +29,16 @@ _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 class SheetTable(TextTable):
     """Titles, empty rows and totals are the same in a sheet as in a CSV file saved from it."""
 
-    def __init__(self, file: TableFile, options: TableOptions) -> None:
+    def __init__(self, file: TableFile, options: TableReading, expected: Sequence[str]) -> None:
         with optional_reader("python_calamine", "excel", file.name) as calamine:
             if file.start.startswith(b"PK"):
                 self._check_archive(file)
             with file.open() as content:
                 book = calamine.load_workbook(content)
-            sheet = self._chosen_sheet(book, file.name, options)
+            if options.sheet is not None or len(book.sheet_names) == 1:
+                sheet = _named_sheet(book.sheet_names, options.sheet, file.name)
+            else:
+                sheet = self._only_table(book, file.name, expected)
             cells = book.get_sheet_by_name(sheet, load_merged_cells=True)
             rows = cells.to_python(skip_empty_area=False)
             _unmerge(rows, cells.merged_cell_ranges)
@@ -42,28 +46,21 @@ class SheetTable(TextTable):
         # A cell can hold line breaks, so rows and lines are not numbered alike.
         self._last_lines = np.cumsum([len(line.splitlines()) for line in lines])
         text = TableFile(f"sheet {sheet!r} of {file.name}", b"".join(lines))
-        super().__init__(text, replace(options, separator=",", encoding="utf-8"))
+        super().__init__(text, replace(options, separator=",", encoding="utf-8"), expected)
         self.file = file
 
     def _place_of_line(self, line: int) -> str:
         return f"Row {np.searchsorted(self._last_lines, line) + 1:,} of {self.name}"
 
-    def _chosen_sheet(self, book: Any, name: str, options: TableOptions) -> str:
-        """By default the one visible sheet with rows, or the only one with an expected column."""
-        sheets: list[str] = book.sheet_names
-        if options.sheet is not None or len(sheets) == 1:
-            known = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
-            wanted = "1" if options.sheet is None else str(options.sheet)
-            if options.sheet not in sheets and wanted not in known:
-                raise InputError(f"{name} has no sheet {wanted!r}. {suggestion(wanted, sheets)}")
-            return wanted if options.sheet in sheets else known[wanted]
+    def _only_table(self, book: Any, name: str, expected: Sequence[str]) -> str:
+        """The one visible sheet with rows, or the only one that has any of the expected columns."""
         tops = {}
         for sheet in book.sheets_metadata:
             cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
             rows = cells.to_python(nrows=SAMPLE_LINES)
             if rows[1:] and sheet.visible == type(sheet.visible).Visible:
                 tops[sheet.name] = [str(cell) for row in rows for cell in row]
-        fitting = [sheet for sheet in tops if hits_among(tops[sheet], options.expected)] or [*tops]
+        fitting = [sheet for sheet in tops if hits_among(tops[sheet], expected)] or [*tops]
         if not fitting:
             raise no_rows(name)
         if len(fitting) > 1:
@@ -102,6 +99,16 @@ class SheetTable(TextTable):
                 f"A sheet of {name} spans {rows:,} rows and {columns:,} columns, and the limit is "
                 f"{MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table."
             )
+
+
+def _named_sheet(sheets: Sequence[str], wanted: str | int | None, name: str) -> str:
+    """Goes by name, or else by a number from 1."""
+    if wanted in sheets:
+        return str(wanted)
+    for number, sheet in enumerate(sheets, 1):
+        if wanted in (number, str(number), None):
+            return sheet
+    raise InputError(f"{name} has no sheet {wanted!r}. {suggestion(str(wanted), sheets)}")
 
 
 def _column_number(letters: bytes) -> int:

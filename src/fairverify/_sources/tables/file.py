@@ -96,7 +96,7 @@ class TableFile:
         for block in chain(self.blocks(BLOCK_BYTES), [b""]):
             if decoder is None and (stated or not block.isascii() or b"\0" in block):
                 encoding = stated or _likely_encoding(block)
-                decoder = codecs.getincrementaldecoder(encoding)()
+                decoder = _decoder(encoding)
             if encoding == "cp1252" and not stated:
                 notes.append(f"{self.name} is not UTF-8, and was read as cp1252 (see --encoding).")
                 if found := _UTF8_LETTER.search(block):
@@ -112,6 +112,15 @@ class TableFile:
             if text:
                 yield text if lines else text.removeprefix(codecs.BOM_UTF8)
             lines += _line_count(text)
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        # Only an encoding of text, unlike rot13 or zlib, can do this.
+        "a".encode(encoding)
+        return codecs.getincrementaldecoder(encoding)()
+    except (LookupError, ValueError):
+        raise InputError(f"{encoding!r} is no text encoding. Give one such as cp1252.") from None
 
 
 def _likely_encoding(block: bytes) -> str:

@@ -1,6 +1,5 @@
 """Finds a text table's separator and header from its first lines."""
 
-import codecs
 import csv
 import re
 from collections import Counter
@@ -12,6 +11,7 @@ from itertools import dropwhile, islice
 from typing import Any
 
 from fairverify._errors import InputError
+from fairverify._options.shared import TableReading
 from fairverify._sources.tables.table import check_width, no_rows
 from fairverify._sources.tables.values import Spelling, excerpt
 
@@ -20,33 +20,6 @@ _SEPARATORS = "\t;,|"
 _MOST_DESCRIPTIONS = 3
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _DECLARATION = re.compile(r'"?sep=(.)"?[\r\n,;\t]*', re.I)
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """What the user said about a table. Whatever is None or empty is found from the file itself."""
-
-    # Names that the header should have, which tell it from a title.
-    expected: Sequence[str] = ()
-    # Names for a plain array, or for a file without a header.
-    columns: Sequence[str] | None = None
-    # Texts that mean missing.
-    na: Sequence[str] = ()
-    sheet: str | int | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"{self.decimal!r} cannot be the decimal mark. Give . or , for it.")
-        try:
-            "a".encode(self.encoding or "utf-8")
-            codecs.getincrementaldecoder(self.encoding or "utf-8")
-        except (LookupError, ValueError):
-            raise InputError(
-                f"{self.encoding!r} is not a text encoding. Give one such as utf-8 or cp1252."
-            ) from None
 
 
 @dataclass(frozen=True)
@@ -101,17 +74,21 @@ class TextLayout:
     # Whether a space follows every separator.
     padded = False
 
-    def __init__(self, text: bytes, name: str, options: TableOptions) -> None:
+    def __init__(
+        self, text: bytes, name: str, options: TableReading, expected: Sequence[str]
+    ) -> None:
+        """`expected` are names that the header should have, which tell it from a title."""
         raw = _first_lines(text)
         self._lines = [line.decode(errors="replace") for line in raw]
         self._name, self.notes = name, list[str]()
-        best, given = self._best_attempt(options), options.columns or ()
+        given = options.columns
+        best = self._best_attempt(options.separator, [*expected, *given])
         words = [cell for cell in best.header.cells if not _is_number(cell)]
         if given and 2 * hits_among(words, given) <= len(given):
             names, rows = list(given), _without_titles(best.rows)
             first = stop = rows[0].start
         else:
-            _refuse_headerless(best, name, options.expected)
+            _refuse_headerless(best, name, expected)
             names, rows = [cell.strip() for cell in best.header.cells], best.below
             first, stop = best.header.start, best.header.stop
         if best.rows[0].start < first:
@@ -142,9 +119,9 @@ class TextLayout:
         lines = _without_end_spaces(lines) if self.aligned else lines
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=skips, strict=True)
 
-    def _best_attempt(self, options: TableOptions) -> _Attempt:
+    def _best_attempt(self, stated: str | None, expected: Sequence[str]) -> _Attempt:
         """Settles the separator."""
-        lines, stated = self._lines, options.separator
+        lines = self._lines
         if lines and (declared := _DECLARATION.fullmatch(lines[0])):
             stated, lines[0] = stated or declared[1], "\n"
         marks = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
@@ -155,7 +132,6 @@ class TextLayout:
         # Spaces are in much text, so unasked they part columns only where every line agrees.
         if marks == [" "] or (not marks and len(widths) == 1 and min(widths) > 2):
             ways = {(" ", True): spaced, **ways}
-        expected = [*options.expected, *(options.columns or ())]
         attempts = {way: _Attempt(rows, expected) for way, rows in ways.items() if rows}
         if not attempts and any('"' in line for line in lines):
             raise InputError(f"A quote at the top of {self._name} is never closed. Close it.")

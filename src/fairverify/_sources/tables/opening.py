@@ -3,14 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from fairverify._errors import InputError
 from fairverify._files import StrPath, is_population_file
+from fairverify._options.shared import TableReading
 from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.file import TableFile, local_file, optional_reader
-from fairverify._sources.tables.layout import TableOptions
 from fairverify._sources.tables.memory import ExtendedTable, memory_table
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import Spelling
@@ -33,12 +33,11 @@ _ARFF_TYPED = re.compile(
 )
 
 
-def open_table(source: Any, **stated: Any) -> Table:
+def open_table(source: Any, options: TableReading, expected: Sequence[str] = ()) -> Table:
     """Opens a local file, "-" for standard input, a frame, an array or a mapping of columns.
 
-    The keywords are those of `TableOptions`.
+    `expected` are names that the table should have, which help to find its sheet and its header.
     """
-    options = TableOptions(**stated)
     if isinstance(source, Table):
         return source
     if is_population_file(source):
@@ -48,7 +47,7 @@ def open_table(source: Any, **stated: Any) -> Table:
         )
     # polars is imported only for the tables that need it.
     if isinstance(source, str | os.PathLike):
-        table = _file_table(local_file(source), options)
+        table = _file_table(local_file(source), options, expected)
     elif is_a(source, "polars", "LazyFrame"):
         from fairverify._sources.tables.lazy import streamed_table
 
@@ -70,11 +69,11 @@ def with_columns(table: Table, extra: Mapping[str, object]) -> Table:
     return ExtendedTable(table, extra) if extra else table
 
 
-def _file_table(file: TableFile, options: TableOptions) -> Table:
+def _file_table(file: TableFile, options: TableReading, expected: Sequence[str]) -> Table:
     from fairverify._sources.tables import excel, lazy, text
 
     if re.match(_WORKBOOK, file.start):
-        return excel.SheetTable(file, options)
+        return excel.SheetTable(file, options, expected)
     if options.sheet is not None:
         raise InputError(f"The table {file.name} is not a workbook. Leave out --sheet.")
     if re.match(_PARQUET, file.start):
@@ -86,10 +85,10 @@ def _file_table(file: TableFile, options: TableOptions) -> Table:
             return memory_table(read if module == "pandas" else read[0], None, options.na, file)
     if _ARFF.match(next(file.blocks(1 << 18), b"").translate(None, _NOT_LETTERS)):
         return _arff_table(file, options)
-    return text.TextTable(file, options)
+    return text.TextTable(file, options, expected)
 
 
-def _arff_table(file: TableFile, options: TableOptions) -> Table:
+def _arff_table(file: TableFile, options: TableReading) -> Table:
     # SciPy's reader takes neither text columns nor sparse rows.
     import arff
     import polars as pl

@@ -1,13 +1,15 @@
 """CSV, TSV and their like, streamed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import polars as pl
 
+from fairverify._errors import InputError
+from fairverify._options.shared import TableReading
 from fairverify._sources.tables.file import TableFile
-from fairverify._sources.tables.layout import TableOptions, TextLayout
+from fairverify._sources.tables.layout import TextLayout
 from fairverify._sources.tables.records import RecordReader, Records
 from fairverify._sources.tables.table import Table, no_rows
 from fairverify._sources.tables.values import Spelling, decimal_mark
@@ -16,11 +18,13 @@ from fairverify._sources.tables.values import Spelling, decimal_mark
 class TextTable(Table):
     """Every cell is text, until a column is asked for as numbers."""
 
-    def __init__(self, file: TableFile, options: TableOptions) -> None:
+    def __init__(self, file: TableFile, options: TableReading, expected: Sequence[str]) -> None:
+        if options.decimal not in (None, ".", ","):
+            raise InputError(f"{options.decimal!r} cannot be the decimal mark. Give . or , for it.")
         self._text, self._options, notes = file, options, list[str]()
         blocks = file.text(options.encoding, notes)
         top = next(blocks, b"")
-        self._layout = layout = TextLayout(top, file.name, options)
+        self._layout = layout = TextLayout(top, file.name, options, expected)
         reader = RecordReader(layout, file.name, range(len(layout.names)), options.na)
         first = next(reader.read(chain([top], blocks)), None)
         if first is None:
@@ -30,9 +34,9 @@ class TextTable(Table):
         self.note(*notes, *layout.notes)
         # With commas between fields, only a quoted number can hold one.
         may_vary = layout.separator != "," or b'"' in top[layout.offset :]
-        decimal = options.decimal or "."
-        if may_vary and not options.decimal:
-            decimal = decimal_mark(first.columns, layout.separator)
+        decimal = options.decimal or (
+            decimal_mark(first.columns, layout.separator) if may_vary else "."
+        )
         if decimal == "," and not options.decimal:
             self.note(f"Numbers in {self.name} were read with a decimal comma.")
         self.spelling = Spelling(untyped=True, decimal=decimal, padded=layout.padded)

@@ -77,17 +77,11 @@ class Spelling:
     def objection(self, value: Value | None) -> str:
         """The end of a message about a value that is no number."""
         if self.is_ambiguous(value):
-            low, high = sorted(self._readings(str(value)), key=lambda text: abs(float(text)))
-            return (
-                f"which could be {float(low):g} or {high}. "
-                "Give the file's decimal mark with --decimal . or --decimal ,"
-            )
+            either = " or ".join(sorted(self._readings(str(value))))
+            return f"which could be {either}. Give the decimal mark with --decimal . or --decimal ,"
         other = OTHER_MARK.get(self.decimal)
-        if self.untyped and other and isinstance(value, str) and _reading(value, other):
-            return (
-                f"but the file's decimal mark was taken to be {self.decimal!r}. "
-                f"Correct the value, or pass --decimal {other}"
-            )
+        if self.untyped and other and _reading(str(value), other):
+            return f"but the decimal mark is {self.decimal!r}. Correct it, or use --decimal {other}"
         return "where a number is needed. Correct it, or name it with --na if it means missing."
 
     def remark(self, value: Value | None) -> str | None:

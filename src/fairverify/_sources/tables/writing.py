@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from fairverify._errors import InputError, listing
+from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
 from fairverify._ir.variables import Value
 from fairverify._sources.tables.columns import Column, encode
@@ -65,19 +65,16 @@ class Copy:
 
     def formula_warnings(self) -> list[str]:
         """What a spreadsheet would make of the `csv`, if that is anything but text."""
-        found = {}
         for name, cells in self._texts.items():
-            texts = pl.Series([name]).append(
-                cells.filter(cells.cast(float, strict=False).is_null())
-            )
+            is_text = cells.cast(float, strict=False).is_null()
+            texts = pl.Series([name]).append(cells.filter(is_text))
             for text in texts.filter(texts.str.contains(_FORMULA_START)).head(1):
-                found[name] = text
-        return [
-            f"A spreadsheet would run text such as {excerpt(text)} as a formula, in "
-            f"column{'s' * (len(found) > 1)} {listing(found)}. It was written unchanged, for "
-            "training. To view the file, import it with every column as text."
-            for text in list(found.values())[:1]
-        ]
+                return [
+                    f"A spreadsheet would run text such as {excerpt(text)} as a formula, in column "
+                    f"{name!r}. It was written unchanged, for training. To view the file, import "
+                    "it with every column as text."
+                ]
+        return []
 
     @cached_property
     def _texts(self) -> dict[str, pl.Series]:
