@@ -60,6 +60,21 @@ def test_a_linear_model_gets_new_coefficients_of_the_same_signs(classifier, posi
     assert (np.sign(new[-1].coef_[0, :2]) == [1, -1]).all()
 
 
+def test_a_sign_is_kept_though_turning_it_would_help():
+    """Women have less of `hint`, which has a small positive weight."""
+    table = TABLE.assign(hint=(TABLE.sex == "M") + np.random.default_rng(0).normal(size=2000))
+    inputs, roles = ["income", "debt", "hint"], {"sensitive": "sex", "label": "repaid"}
+    model = LogisticRegression().fit(table[inputs], table.repaid)
+    model.coef_[0, 2] = 0.05
+    kept, freed = (
+        fairverify.repair(model, table, positive=1, confidence=0, no_monotone=frees, **roles)
+        for frees in (False, True)
+    )
+    assert freed.model.coef_[0, 2] < 0
+    assert kept.to_dict()["monotone"] == inputs
+    assert kept.model is None or (np.sign(kept.model.coef_) == np.sign(model.coef_)).all()
+
+
 def test_an_ebm_gets_new_term_scores_and_keeps_a_monotone_term():
     glassbox = pytest.importorskip("interpret.glassbox")
     quick = {"outer_bags": 1, "max_rounds": 40, "n_jobs": 1, "learning_rate": 0.3}

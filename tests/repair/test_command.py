@@ -1,7 +1,6 @@
 """Confirmation, refusals, and the record of the search."""
 
 import re
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
@@ -11,9 +10,8 @@ from lightgbm import Booster, LGBMClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 import fairverify
-from fairverify._analyses.repair.confirm import Walks, part_of, split
+from fairverify._analyses.repair.confirm import Walks
 from fairverify._analyses.repair.goal import Goal
-from fairverify._analyses.repair.vetting import panel_of
 from fairverify._binding.load import load
 from fairverify._binding.people import people_of
 from fairverify._options import Options
@@ -269,9 +267,9 @@ def test_bad_input(flags, message, files, tmp_path, monkeypatch):
 
 def test_a_candidate_far_inside_the_limit_is_confirmed_though_the_far_end_fails():
     options = Options.of(ROLES, "repair")
-    whole = panel_of(people_of(load(booster(), TABLE, options), options, scored=False), options)
-    choosing, held = (replace(whole, people=part_of(whole.people, p)) for p in split(whole, 0.5, 0))
+    goal = Goal(people_of(load(booster(), TABLE, options), options, scored=False), options)
+    whole, held = goal.whole, goal.testing
     original, fair = whole.people.favoured, np.arange(len(TABLE)) % 2 == 0
     # Fair on the rows that choose, and unfair on the others.
     overfitted = np.where(np.isin(whole.people.rows, held.people.rows), original, fair)
-    assert Walks(Goal(whole), choosing, held, [original, fair, overfitted]).confirmed() == [1]
+    assert Walks(goal, [original, fair, overfitted]).confirmed() == [1]

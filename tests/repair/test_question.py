@@ -117,6 +117,8 @@ def test_a_limit_on_the_table_is_not_overshot():
     table = borrowers(6000, 1)
     model = LogisticRegression().fit(table[["worse", "twin"]], table.bad)
     asked = {"sensitive": "race", "label": "bad", "positive": 0, "threshold": 0.3}
-    result = fairverify.repair(model, table, min_ratio=0.75, confidence=0, **asked)
+    result = fairverify.repair(
+        model, table, min_ratio=0.75, confidence=0, no_monotone=True, **asked
+    )
     assert result.before.metrics["disparate_impact"] < 0.7
     assert 0.75 <= result.after.metrics["disparate_impact"] < 0.76

@@ -17,8 +17,7 @@ from fractions import Fraction
 import numpy as np
 
 from fairverify._analyses.repair.goal import ROUNDING, Goal
-from fairverify._binding.people import People
-from fairverify._ir.arrays import Bools, Ints
+from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import Bound, rational
 from fairverify._metrics.confidence import least_growth
 from fairverify._metrics.performance import Panel
@@ -31,63 +30,24 @@ _LEAST_TREND = 1 / 3
 _SPREAD = 0.2
 
 
-def split(whole: Panel, held_out: float, seed: int) -> tuple[Ints, Ints]:
-    """For each row of the table, how many of its people choose, and how many confirm.
-
-    Both parts get their share of every group and label.
-    """
-    people, chance = whole.people, np.random.default_rng(seed)
-    problem, parts = people.problem, np.zeros((2, people.dataset.problem.size), np.int64)
-    if problem.is_counted and problem.weights is not None:
-        held = chance.binomial(counts := problem.weights.astype(np.int64), held_out)
-        parts[:, people.rows] = counts - held, held
-    else:
-        kinds = (3 * problem.row_groups.astype(np.int64) + whole.labels + 5) * (whole.weights > 0)
-        shuffled = chance.permutation(problem.size)
-        is_held = np.diff(np.floor(np.arange(problem.size + 1) * held_out)) > 0
-        parts[:, people.rows[shuffled[np.argsort(kinds[shuffled], kind="stable")]]] = (
-            ~is_held,
-            is_held,
-        )
-    return parts[0], parts[1]
-
-
-def part_of(people: People, counts: Ints) -> People:
-    """Keep the people who are in one part of a `split`."""
-    kept = people.only(np.flatnonzero(counts[people.rows]))
-    if not people.dataset.problem.is_counted:
-        return kept
-    return replace(kept, problem=replace(kept.problem, weights=counts[kept.rows].astype(object)))
-
-
-def places(part: Panel, whole: Panel) -> Ints:
-    return whole.people.rows.searchsorted(part.people.rows)
-
-
 class Walks:
     """`path` has each candidate's decisions for the whole table."""
 
-    def __init__(self, goal: Goal, choosing: Panel, held: Panel, path: Sequence[Bools]) -> None:
-        self.tail, self.limits, self.slices = (
-            (1 - goal.confidence) / 2,
-            goal.comparisons,
-            held.slices,
-        )
-        chosen, tested = places(choosing, goal.whole), places(held, goal.whole)
-        rates = np.array([choosing.averages @ favoured[chosen] for favoured in path])
+    def __init__(self, goal: Goal, path: Sequence[Bools]) -> None:
+        self.goal, self.tail, limits = goal, (1 - goal.confidence) / 2, goal.comparisons
+        rates = np.array([goal.rates(goal.choosing, favoured) for favoured in path])
         self.start = int((goal.shortfall(rates) <= ROUNDING).argmax())
-        limits, ends = self.limits, rates[[0, -1]]
-        own, other = ends[:, limits.own], ends[:, limits.other]
+        own, other = rates[[0, -1]][:, limits.own], rates[[0, -1]][:, limits.other]
         first, last = np.where(limits.is_ratio, np.arctan2(own, other), own - other)
-        halfway = replace(limits, factor=(1 + limits.factor) / 2, slack=limits.slack / 2)
         # Groups that are alike all along only drift, and the far end would magnify that noise.
-        is_easy, gains = halfway.excess(rates[self.start]) >= 0, last - first
+        is_easy, gains = limits.tightened(1 / 2).excess(rates[self.start]) >= 0, last - first
         self.is_improved = gains > np.where(is_easy, max(gains.max(), 0) * _LEAST_TREND, 0)
-        self._found = [_proportions(held, favoured[tested]) for favoured in path]
+        tested = goal.places(goal.testing)
+        self._found = [_proportions(goal.testing, favoured[tested]) for favoured in path]
         self._evidence = [found and Evidence(found) for found in self._found]
 
     def confirmed(self, growth: float = 1) -> list[int]:
-        """The places on the path that both walks pass, if the rows were so many times as many."""
+        """List the candidates that both walks pass, if the rows were so many times as many."""
 
         def walk(order: Sequence[int], tested: Bools) -> set[int]:
             passed, tail = set(), self.tail * (1 - _SPREAD)
@@ -112,7 +72,7 @@ class Walks:
         """
         estimates = [_least_growth(lambda growth: bool(self.confirmed(growth)))]
         if found := self._found[nearest]:
-            rates = np.array([rate for _, rate, _ in self.slices])
+            rates = np.array([rate for _, rate, _ in self.goal.whole.slices])
             values, sizes = np.array([(float(each.value), each.size) for each in found]).T
             means = (np.average(values, weights=sizes * (rates == rate)) for rate in rates)
             levels = (Bound.exactly(rational(Fraction(mean))) for mean in means)
@@ -124,10 +84,11 @@ class Walks:
 
     def _within_limits(self, evidence: Evidence, tail: float, growth: float) -> Bools:
         """For each comparison, whether the whole of its interval is within the limit."""
-        band, limits, (factor, slack) = evidence.band(tail, growth), self.limits, self.limits.terms
+        band, limits = evidence.band(tail, growth), self.goal.comparisons
         ends = band.take(limits.own), band.take(limits.other)
-        by_ratio, by_gap = least_ratio(*ends) >= factor, least_difference(*ends) >= -slack
-        return np.asarray(np.where(limits.is_ratio, by_ratio, by_gap), np.bool_)
+        by_gap = least_difference(*ends) >= -limits.slack
+        within: Bools = np.where(limits.is_ratio, least_ratio(*ends) >= limits.factor, by_gap)
+        return within
 
 
 def _proportions(panel: Panel, favoured: Bools) -> list[Proportion] | None:

@@ -1,47 +1,73 @@
 """All of a model's nodes in one row, with scores that count towards the favourable class."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 
-from fairverify._ir.arrays import CellColumns, Floats
+from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import Model, Sum
 from fairverify._ir.nodes import Nodes
 from fairverify._ir.walk import leaves_reached
-from fairverify._models.writers.editable import Editable
+from fairverify._models.writers.writer import Writer
+
+
+class Fit(NamedTuple):
+    # For each node.
+    scores: Floats
+    # For each row of the whole table, how far its leaves add up to more than the cut-off.
+    margins: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    # For each row of the whole table.
+    favoured: Bools
+    # Most candidates are never shown, so their scores are worked out on demand.
+    fit: Callable[[], Fit]
+    # For a tree: the most by which other classes for its leaves could do better, if that is known.
+    gap: Callable[[], Fraction | None] = lambda: None
+    # Whether the record of the search lists it.
+    is_listed: bool = True
 
 
 class ScoredNodes(Nodes):
     """A row is favoured when its leaves add up to more than `cutoff`, but for rounding and ties."""
 
-    def __init__(self, model: Model, editable: Editable, cutoff: float) -> None:
+    def __init__(self, model: Model, writer: Writer, cells: CellColumns) -> None:
         super().__init__(model.trees)
-        self.model, self.editable = model, editable
+        self.model, self.editable = model, writer.editable
         self.sign = 1 if model.favourable else -1
-        self.scores, self.cutoff = self.sign * editable.scores, self.sign * cutoff
-        self.low, self.high = sorted(self.sign * limit for limit in editable.limits)
-
-    def reached(self, cells: CellColumns) -> Any:
-        """A sparse matrix with a 1 for each row and each leaf at which it ends."""
-        rows, trees = len(cells[0]), len(self.roots)
-        leaves = np.empty((rows, trees), np.int32)
-        for index, tree in enumerate(self.model.trees):
-            leaves[:, index] = leaves_reached(self.model, tree, cells) + self.roots[index]
-        starts = np.arange(rows + 1, dtype=np.int32) * trees
+        self.scores, self.cutoff = self.sign * self.editable.scores, self.sign * writer.cutoff
+        self.low, self.high = sorted(self.sign * limit for limit in self.editable.limits)
+        # For each node, the variable that it tests. A leaf has -1.
+        self.variable = np.array([*(split.variable for split in model.splits), -1])[self.split]
+        leaves = np.empty((len(cells[0]), len(self.roots)), np.int32)
+        for index, tree in enumerate(model.trees):
+            leaves[:, index] = leaves_reached(model, tree, cells) + self.roots[index]
+        starts = np.arange(len(leaves) + 1, dtype=np.int32) * len(self.roots)
         ones = np.ones(leaves.size, np.float32)
-        return csr_matrix((ones, leaves.ravel(), starts), (rows, self.size))
+        # A 1 for each row and each leaf at which it ends.
+        self.reached = csr_matrix((ones, leaves.ravel(), starts), (len(leaves), self.size))
+        self.original = self.exact_fit(self.scores)
 
-    def margins(self, reached: Any, scores: Floats) -> Floats:
-        """How far each row's leaves add up to more than the cut-off."""
+    def exact_fit(self, scores: Floats) -> Fit:
         # By blocks, since the product makes a float64 copy of the matrix.
-        blocks = range(0, reached.shape[0], 10_000)
-        totals: Floats = np.concatenate([reached[at : at + 10_000] @ scores for at in blocks])
-        return totals - self.cutoff
+        blocks = range(0, self.reached.shape[0], 10_000)
+        totals = np.concatenate([self.reached[at : at + 10_000] @ scores for at in blocks])
+        return Fit(scores, totals - self.cutoff)
+
+    def fit(self, scores: Floats) -> Fit:
+        """Add up only the changes, in float32, which is quicker."""
+        change = self.reached @ (scores - self.scores).astype(np.float32)
+        return Fit(scores, self.original.margins + change)
 
     def chances(self, margins: Floats) -> tuple[Floats, Floats] | None:
-        """The predicted chances of the second class, if any, and their slopes on the margins."""
+        """Give the chances of the second class, if any, and their slopes on the margins."""
         editable, scoring, trees = self.editable, self.model.scoring, len(self.roots)
         totals = self.sign * (margins + self.cutoff)
         if editable.holds_shares:
@@ -51,25 +77,14 @@ class ScoredNodes(Nodes):
         chances = expit(editable.log_odds * (totals + scoring.base + editable.intercept))
         return chances, self.sign * editable.log_odds * chances * (1 - chances)
 
-    def stretch(self, margins: Floats, weights: Floats, original: Floats) -> float:
-        """A factor for the margins that brings their mean chance nearer to the original's."""
-        factor, wanted = 1.0, self.chances(original)
-        for _ in range(3):
-            if not (wanted and (found := self.chances(factor * margins))):
-                break
-            # Damped, since the mean of two like classes hardly depends on the factor.
-            slope, missed = weights @ (found[1] * margins), weights @ (wanted[0] - found[0])
-            factor += float(missed * slope / (slope**2 + 1e-4))
-            factor = min(max(factor, 3 / 4), 1 if self.editable.holds_shares else 4 / 3)
-        return factor
-
-    def recentring(self, margin: float) -> tuple[float, float]:
-        """A factor for all leaves, and then an amount, which bring this margin to the cut-off.
-
-        Shares shrink towards 0 or 1, so that they stay shares.
-        """
-        edge, trees = self.high if margin < 0 else self.low, len(self.roots)
-        if not self.editable.holds_shares or not margin:
-            return 1, -margin / trees
-        factor = (trees * edge - self.cutoff) / (trees * edge - self.cutoff - margin)
-        return factor, (1 - factor) * edge
+    def credits(self, rows: Ints, shares: Floats, scores: Floats) -> Floats:
+        """Add up, by row and tested column, the steps between mean scores at its splits."""
+        leaves, width = self.reached[rows], len(self.model.tested)
+        columns = np.searchsorted(self.model.tested, self.variable)
+        steps, credit = self.steps(leaves.T @ shares, scores), np.zeros(len(rows) * width)
+        nodes, firsts = leaves.indices, np.repeat(np.arange(len(rows)) * width, len(self.roots))
+        while (moving := self.parent[nodes] != nodes).any():
+            nodes, firsts = nodes[moving], firsts[moving]
+            credit += np.bincount(firsts + columns[self.parent[nodes]], steps[nodes], len(credit))
+            nodes = self.parent[nodes]
+        return credit.reshape(len(rows), -1)

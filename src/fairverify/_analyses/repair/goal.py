@@ -1,17 +1,23 @@
 """What a repair must achieve, as linear inequalities between the rates of a panel's slices."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._binding.people import People
+from fairverify._errors import InputError
+from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._limits import MAX_REPAIRED_GROUPS
+from fairverify._metrics.comparisons import RATIO, sample_policy
 from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Panel
+from fairverify._options import Options
+from fairverify._progress import progress
 
 # A search adds these two after a panel's slices, for its demands on the share approved.
 EVERYONE, NOBODY = -2, -1
@@ -28,38 +34,30 @@ _SPARE_SHARE = Fraction(1, 200)
 _SPARE = 1.4
 
 
-@dataclass(frozen=True, eq=False)
 class Demands:
-    """For each one, `rates[own] + slack >= factor * rates[other]`. The terms are fractions."""
+    """Each row asks that `rates[own] + slack >= factor * rates[other]`, in exact fractions."""
 
-    own: Ints
-    other: Ints
-    factor: BigInts
-    slack: BigInts
-    is_ratio: Bools
+    def __init__(self, rows: Any) -> None:
+        self.rows = np.array(rows, object)
+        own, other, is_ratio, factor, slack = self.rows.T
+        self.own, self.other, self.is_ratio = own.astype(int), other.astype(int), is_ratio > 0
+        self.factor, self.slack = factor.astype(np.float64), slack.astype(np.float64)
 
-    @cached_property
-    def terms(self) -> tuple[Floats, Floats]:
-        return self.factor.astype(np.float64), self.slack.astype(np.float64)
-
-    def take(self, kept: Bools | Ints) -> "Demands":
-        return Demands(*(column[kept] for column in self._columns))
+    def with_terms(self, factor: Any, slack: Any) -> "Demands":
+        return Demands(np.column_stack([self.rows[:, :3], factor, slack]))
 
     def with_share(self, least: Fraction, most: Fraction) -> "Demands":
         """Add that the share approved is within these ends."""
-        share: list[Any] = [
-            [EVERYONE, NOBODY],
-            [NOBODY, EVERYONE],
-            [1, 1],
-            [-least, most],
-            [False, False],
-        ]
-        return Demands(*(np.append(*pair) for pair in zip(self._columns, share, strict=True)))
+        share = (EVERYONE, NOBODY, False, 1, -least), (NOBODY, EVERYONE, False, 1, most)
+        return Demands([*self.rows, *share])
+
+    def tightened(self, share: float) -> "Demands":
+        """Keep only this share of the room that each gives."""
+        return self.with_terms(1 - (1 - self.factor) * share, self.slack * share)
 
     def excess(self, rates: Floats) -> Floats:
         """By how much each is met. Here and below, `rates` may have a row for each model."""
-        factor, slack = self.terms
-        excess: Floats = rates[..., self.own] + slack - factor * rates[..., self.other]
+        excess: Floats = rates[..., self.own] + self.slack - self.factor * rates[..., self.other]
         return excess
 
     def misses(self, rates: Floats) -> Floats:
@@ -68,30 +66,54 @@ class Demands:
         misses: Floats = -self.excess(rates) / divisor
         return misses
 
-    @property
-    def _columns(self) -> tuple[Any, ...]:
-        return self.own, self.other, self.factor, self.slack, self.is_ratio
+
+def panel_of(people: People, options: Options) -> Panel:
+    question, policy = options.question, sample_policy(people, options)
+    # With no group named, the ratio to the highest is the disparate impact.
+    renamed = {} if people.references or RATIO in question.metric else {RATIO: "disparate_impact"}
+    names = tuple(renamed.get(name, name) for name in policy.deciding)
+    is_free = question.min_group_size is None and not question.confidence
+    size = 1 if is_free else policy.min_group_size
+    policy = replace(policy, reported=names, deciding=names, min_group_size=size)
+    return Panel.of(people, options, policy, MAX_REPAIRED_GROUPS)
 
 
 class Goal:
-    """The limits for a whole table, whose people have the original model's decisions."""
+    """The limits for people who have the original model's decisions.
 
-    def __init__(self, whole: Panel) -> None:
-        question, policy = whole.options.question, whole.policy
-        self.whole, self.within = whole, whole.options.repair.keep_selected
-        self.room = max(self.within - _SPARE_SHARE, Fraction(0))
-        self.keeps_share = self.within < 1
+    The `choosing` people shape the candidates, and the `testing` ones confirm them. At confidence
+    0 both are the `whole` table.
+    """
+
+    def __init__(self, people: People, options: Options) -> None:
+        self.whole = self.choosing = self.testing = whole = panel_of(people, options)
+        self.confidence, policy = float(options.question.confidence), whole.policy
+        if self.confidence:
+            chosen, self.held = _split(whole, float(options.repair.held_out), options.budget.seed)
+            self.choosing, self.testing = part_of(whole, chosen), part_of(whole, self.held)
+        if not all((part.labels >= 0) @ part.weights for part in (self.choosing, self.testing)):
+            raise InputError("Too few rows have a label to choose and confirm by. Give more.")
+        self.within = options.repair.keep_selected
+        self.room, self.keeps_share = max(self.within - _SPARE_SHARE, Fraction(0)), self.within < 1
         self.limits = {name: Fraction(str(policy.limit(name))) for name in policy.deciding}
-        self.confidence = float(question.confidence)
-        rows = [
-            (own, other, *((limit, 0) if name in RATIOS else (1, limit)), name in RATIOS, index)
-            for index, (name, limit) in enumerate(self.limits.items())
-            for own, other in whole.pairs(name).T.tolist()
-        ]
-        own, other, factor, slack, is_ratio, self._metrics = np.array(rows, object).T
-        self.comparisons = Demands(own.astype(int), other.astype(int), factor, slack, is_ratio > 0)
+        rows, metrics = [], []
+        for index, (name, limit) in enumerate(self.limits.items()):
+            for own, other in whole.pairs(name).T.tolist():
+                terms = (limit, 0) if name in RATIOS else (1, limit)
+                rows.append((own, other, name in RATIOS, *terms))
+                metrics.append(index)
+        self.comparisons, self._metrics = Demands(rows), np.array(metrics)
         self._is_selection = np.array([rate == "positive" for _, rate, _ in whole.slices])
-        self._before = share_of(whole, whole.people.favoured)
+        self._before = _share_of(whole, people.favoured)
+
+    def places(self, part: Panel) -> Ints:
+        """Find a part's rows in the whole table."""
+        return self.whole.people.rows.searchsorted(part.people.rows)
+
+    def rates(self, part: Panel, favoured: Bools) -> Floats:
+        """Give a part's rates under decisions for the whole table."""
+        rates: Floats = part.averages @ favoured[self.places(part)]
+        return rates
 
     def shortfall(self, rates: Floats) -> Floats:
         """How far the worst metric is from its limit. Refusing everyone is the worst of all."""
@@ -104,42 +126,45 @@ class Goal:
 
     def allows(self, favoured: Bools) -> bool:
         """Whether someone is approved, and the share approved is as near as was asked."""
-        is_kept = abs(share_of(self.whole, favoured) - self._before) <= self.within
+        is_kept = abs(_share_of(self.whole, favoured) - self._before) <= self.within
         return is_kept and bool((self.whole.averages @ favoured)[self._is_selection].any())
 
     def shares(self, panel: Panel, within: Fraction) -> tuple[Fraction, Fraction]:
         """The least and the most that a path should approve of a panel."""
-        before = share_of(panel, panel.people.favoured)
+        before = _share_of(panel, panel.people.favoured)
         if self.keeps_share:
             return before - within, before + within
         least = max(before * _LEAST_KEPT, Fraction(self._confirmable_share(panel)))
         return min(least, before), Fraction(1)
 
-    def within_limits(self) -> Demands:
-        """Demands a little stricter than the limits, for a search that only comes near them."""
-        limits = self.comparisons
-        return replace(limits, factor=(3 * limits.factor + 1) / 4, slack=limits.slack * 3 / 4)
-
-    def along_path(self, panel: Panel, position: float) -> Demands:
+    def _along_path(self, position: float) -> Demands:
         """Comparisons that tighten from the original model, at 0, to parity, at 1.
 
         Beyond 1 the groups change places. Fitted rows flatter a repair, so new rows may need that.
         """
-        limits, rates = self.comparisons, panel.averages @ panel.people.favoured
-        allowed, misses = 1 - limits.terms[0] + limits.terms[1], limits.misses(rates)
-        worst = np.array(
-            [misses[self._metrics == index].max() for index in range(len(self.limits))]
-        )
-        distance = allowed + worst[self._metrics.astype(int)].clip(0)
-        room = np.maximum(distance * (1 - position), allowed * _LEAST_ROOM)
+        limits, panel, worst = self.comparisons, self.choosing, np.zeros(len(self.limits))
+        rates, allowed = panel.averages @ panel.people.favoured, 1 - limits.factor + limits.slack
+        np.maximum.at(worst, self._metrics, limits.misses(rates))
+        room = np.maximum((allowed + worst[self._metrics]) * (1 - position), allowed * _LEAST_ROOM)
         own, other = rates[limits.own], rates[limits.other]
         lead = (other - own) * max(position - 1, 0)
         tilt = (1 + np.abs(lead) / np.maximum(own, other).clip(ROUNDING)) ** np.sign(lead)
         factor = _rounded(np.where(limits.is_ratio, (1 - room) * tilt, 1))
         slack = _rounded(np.where(limits.is_ratio, 0, room - lead))
         has_rows = panel.averages @ np.ones(len(panel.weights)) > 1 / 2
-        demands = replace(limits, factor=factor, slack=slack)
-        return demands.take(has_rows[limits.own] & has_rows[limits.other])
+        is_kept = has_rows[limits.own] & has_rows[limits.other]
+        return Demands(limits.with_terms(factor, slack).rows[is_kept])
+
+    def positions(self, hundredths: Sequence[int]) -> Iterator[tuple[Demands, int]]:
+        """Give the demands along the path, each with how many are left.
+
+        Only a confirmation needs those beyond parity.
+        """
+        wanted = [position for position in hundredths if position <= 100 or self.confidence]
+        with progress("Searching for a repair", len(wanted)) as advance:
+            for done, position in enumerate(wanted):
+                advance(done)
+                yield self._along_path(position / 100), len(wanted) - done
 
     def _confirmable_share(self, panel: Panel) -> float:
         """About the least share approved at which the two smallest groups can confirm a ratio."""
@@ -153,10 +178,37 @@ class Goal:
         return spread / (spread + error**2)
 
 
-def share_of(panel: Panel, favoured: Bools) -> Fraction:
+def _share_of(panel: Panel, favoured: Bools) -> Fraction:
     refused, approved = panel.everyone.count(favoured.view(np.uint8), 2)[0]
     return Fraction(approved, refused + approved)
 
 
-def _rounded(values: Floats) -> BigInts:
-    return np.array([Fraction(round(value * 2000), 2000) for value in values.tolist()], object)
+def _rounded(values: Floats) -> list[Fraction]:
+    return [Fraction(round(value * 2000), 2000) for value in values.tolist()]
+
+
+def _split(whole: Panel, held_out: float, seed: int) -> tuple[Ints, Ints]:
+    """Count for each row of the table how many of its people choose, and how many confirm.
+
+    Both parts get their share of every group and label.
+    """
+    people, chance = whole.people, np.random.default_rng(seed)
+    problem, parts = people.problem, np.zeros((2, people.dataset.problem.size), np.int64)
+    if problem.is_counted and problem.weights is not None:
+        held = chance.binomial(counts := problem.weights.astype(np.int64), held_out)
+        parts[:, people.rows] = counts - held, held
+    else:
+        shuffled, weighs = chance.permutation(problem.size), whole.weights > 0
+        kinds = np.stack([whole.labels * weighs, problem.row_groups * weighs, weighs])
+        is_held = np.diff(np.floor(np.arange(problem.size + 1) * held_out)) > 0
+        parts[:, people.rows[shuffled[np.lexsort(kinds[:, shuffled])]]] = ~is_held, is_held
+    return parts[0], parts[1]
+
+
+def part_of(panel: Panel, counts: Ints) -> Panel:
+    """Keep so many of each row's people."""
+    kept = panel.people.only(np.flatnonzero(counts[panel.people.rows]))
+    if kept.dataset.problem.is_counted:
+        weights = counts[kept.rows].astype(object)
+        kept = replace(kept, problem=replace(kept.problem, weights=weights))
+    return replace(panel, people=kept)

@@ -63,17 +63,16 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
     scores = forest.scores.copy()
     is_parted = most[low] <= least[high]
     scores[splits[is_parted]] = (most[low] + least[high])[is_parted] / 2
-    lows, highs = _leaves_under(forest, low), _leaves_under(forest, high)
     below: list[Ints] = [np.zeros(0, np.int64)]
     above, boxes = below.copy(), {} if is_parted.all() else _boxes(forest)
-    for split, parted, under, over in zip(splits, is_parted, lows, highs, strict=True):
+    for split, parted, *sides in zip(splits, is_parted, low, high, strict=True):
+        under, over = (_leaves_under(forest, side) for side in sides)
         if parted:
             below += [under, np.full(len(over), split)]
             above += [np.full(len(under), split), over]
         else:
             # LightGBM's finer methods order only leaves that touch, and miss some of those.
-            is_kept = scores[under][:, None] <= scores[over]
-            variable = forest.model.splits[forest.split[split]].variable
+            is_kept, variable = scores[under][:, None] <= scores[over], forest.variable[split]
             for first, second in np.argwhere(~is_kept).tolist():
                 is_kept[first, second] = _touch(boxes[under[first]], boxes[over[second]], variable)
             below.append(under[is_kept.nonzero()[0]])
@@ -84,11 +83,12 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
                 below.append(leaves[:-1])
                 above.append(leaves[1:])
                 splits = np.append(splits, root)
+    variables, pointwise = {*forest.variable[splits].tolist()}, {*forest.model.pointwise}
     for root, term in zip(forest.roots, forest.editable.linear if infers else (), strict=False):
         # `Refit` keeps the sign of a number's one coefficient.
-        is_number = forest.model.splits[forest.split[root]].variable in forest.model.pointwise
-        splits = np.append(splits, root) if is_number and len(term.coefficients) == 1 else splits
-    variables = {forest.model.splits[at].variable for at in set(forest.split[splits].tolist())}
+        name = forest.model.variables[forest.variable[root]].name
+        if len(term.coefficients) == 1 and not forest.is_leaf[root] and name in pointwise:
+            variables.add(int(forest.variable[root]))
     return Order(np.concatenate(below), np.concatenate(above), scores, sorted(variables))
 
 
@@ -104,14 +104,8 @@ def _touch(one: Box, other: Box, variable: int) -> bool:
     return all(one[shared] & other[shared] for shared in (one.keys() & other.keys()) - {variable})
 
 
-def _leaves_under(forest: ScoredNodes, nodes: Ints) -> list[Ints]:
-    """Slices of the leaves listed from left to right."""
-    counts = forest.up(forest.is_leaf.astype(np.float64))
-    skipped = np.zeros(forest.size)
-    skipped[forest.roots] = np.cumsum(counts[forest.roots]) - counts[forest.roots]
-    inner = ~forest.is_leaf
-    skipped[forest.right[inner]] = counts[forest.left[inner]]
-    starts = forest.down(skipped).astype(np.int64)
-    leaves = np.flatnonzero(forest.is_leaf)
-    leaves = leaves[np.argsort(starts[leaves])]
-    return [leaves[starts[node] : starts[node] + int(counts[node])] for node in nodes.tolist()]
+def _leaves_under(forest: ScoredNodes, top: int) -> Ints:
+    nodes = [top]
+    for node in nodes:
+        nodes += () if forest.is_leaf[node] else (forest.left[node], forest.right[node])
+    return np.compress(forest.is_leaf[nodes], nodes)

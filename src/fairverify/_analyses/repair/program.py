@@ -94,9 +94,7 @@ class BranchAndBound:
         # The open branches: minus the most that each can gain, a serial number, its fixed entries.
         self._open: list[tuple[float, int, Ints]] = []
         self._serial = itertools.count()
-        self._push(
-            program.float_gains.clip(0).sum() + 1, np.full(len(program.gains), _FREE, np.int8)
-        )
+        self._push(program.float_gains.clip(0).sum() + 1, np.full(len(program.gains), _FREE))
 
     @property
     def ceiling(self) -> int:
@@ -109,11 +107,9 @@ class BranchAndBound:
         """In rounds of growing effort, each with one wide sweep of the whole and some branching."""
         whole, effort = self._open[0][2], 1
         timed = Clock(math.inf) if self.program.matrix.size <= _TINY else clock
+        prices, _ = self._relaxed(whole, timed)
         while effort <= most_effort:
-            if (
-                timed.left
-                and self._sweep(whole, self._relaxed(whole, timed)[0], 4 * effort, timed)[0]
-            ):
+            if timed.left and self._sweep(whole, prices, 4 * effort, timed)[0]:
                 self._open.clear()
             for _ in range(_BRANCHES_PER_EFFORT * effort):
                 if self.ceiling == self.gain:
@@ -140,9 +136,8 @@ class BranchAndBound:
         doubt = np.minimum(shares, 1 - shares) + 1e-9
         entry = free[(doubt * (abs(matrix).T @ (prices + 1e-9)))[free].argmax()]
         for value in (0, 1):
-            self._push(
-                min(most, -inherited), np.where(np.arange(len(fixed)) == entry, value, fixed)
-            )
+            fixed[entry] = value
+            self._push(min(most, -inherited), fixed)
 
     def _push(self, most: float, fixed: Ints) -> None:
         heapq.heappush(self._open, (-most, -next(self._serial), fixed.astype(np.int8)))

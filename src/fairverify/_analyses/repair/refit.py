@@ -71,11 +71,8 @@ class _CoefficientAmounts:
         self.means, self.first = self.design.T @ shares, len(terms[0].design)
         self.cover = np.append(1, (self.design.power(2).T @ shares - self.means**2).clip(0))
         self.parting = np.ones(len(self.cover))
-        tested = (forest.model.splits[split].variable for split in forest.split[forest.roots])
-        pairs = zip(terms, tested, strict=True)
-        kept = np.concatenate(
-            [term.coefficients * (read in order.variables) for term, read in pairs]
-        )
+        pairs = zip(terms, np.isin(forest.variable[forest.roots], order.variables), strict=True)
+        kept = np.concatenate([term.coefficients * is_kept for term, is_kept in pairs])
         limits = np.append(0, -_MOST_SHRUNK * forest.sign * kept * sizes)
         self.least = np.where(limits < 0, limits, -np.inf)
         self.most = np.where(limits > 0, limits, np.inf)
@@ -93,12 +90,12 @@ class _CoefficientAmounts:
 class Refit:
     """An augmented Lagrangian search. Each call to `towards` goes on from the last."""
 
-    def __init__(
-        self, forest: ScoredNodes, order: Order, panel: Panel, reached: Any, goal: Goal
-    ) -> None:
-        self.forest, self.order, self.panel, self.reached = forest, order, panel, reached
+    def __init__(self, forest: ScoredNodes, order: Order, goal: Goal) -> None:
+        self.forest, self.order = forest, order
+        panel, rows = goal.choosing, goal.places(goal.choosing)
+        self.reached = reached = forest.reached[rows] if goal.confidence else forest.reached
         self.shares = shares = panel.weights
-        self.margins = margins = forest.margins(reached, forest.scores)
+        self.margins = margins = forest.original.margins[rows]
         self.unit = float(np.sqrt(shares @ (margins - shares @ margins) ** 2)) or 1.0
         # Shares cannot all be shifted alike, so their cut-off stays, and demands keep the share.
         self.is_fixed = not (goal.room or forest.editable.holds_shares)
@@ -114,10 +111,8 @@ class Refit:
             else _NodeAmounts(forest, panel, reached)
         )
         one_row = float(shares @ (shares / panel.grouping.heads))
-        ridge, parting = (
-            min(_RIDGE_ROWS * one_row, _MOST_RIDGE) * len(forest.roots),
-            self.amounts.parting,
-        )
+        ridge = min(_RIDGE_ROWS * one_row, _MOST_RIDGE) * len(forest.roots)
+        parting = self.amounts.parting
         self.ridge = ridge * np.average(parting, weights=self.amounts.cover) / parting
         self.steps = self._even_steps()
         self.softness, self.pressure, self.centre = _SOFTNESS, 1.0, 0.0
@@ -133,7 +128,7 @@ class Refit:
         self.softness = max(self.softness * 0.85, _LEAST_SOFTNESS)
 
     def towards(self, demands: Demands, clock: Clock) -> Floats:
-        """The nodes' scores, nearer to meeting these demands. Their number must not change."""
+        """Move the nodes' scores nearer to meeting these demands. Their number must not change."""
         forest, shares, averages = self.forest, self.shares, self.averages
         # A small slice's rate is cheap to move, and moves in jumps.
         cheapness = averages.power(2) @ (1 / shares.clip(1e-300))
@@ -158,9 +153,8 @@ class Refit:
             if self.is_fixed:
                 # The cut-off follows, and takes back whatever moves all rows alike.
                 by_row -= by_row.sum() * shares * turning / (shares @ turning + 1e-300)
-            by_node = _by_leaf(self.reached, by_row) * (
-                scores == scores.clip(forest.low, forest.high)
-            )
+            is_inside = scores == scores.clip(forest.low, forest.high)
+            by_node = _by_leaf(self.reached, by_row) * is_inside
             if sources is not None:
                 by_node = np.bincount(sources.ravel(), np.tile(by_node / 2, 2), forest.size)
             slopes = (self.amounts.up(by_node) + self.ridge * amounts) * self.steps
@@ -187,7 +181,7 @@ class Refit:
         divisor = np.where(demands.is_ratio, rates[demands.other] / usual, 1)
         is_free, divisor = demands.is_ratio & (divisor > _LEAST_RATE), divisor.clip(_LEAST_RATE)
         missed = -demands.excess(rates) / divisor
-        on_other = demands.terms[0] - is_free * missed / usual
+        on_other = demands.factor - is_free * missed / usual
         return missed, np.array([-1 / divisor, on_other / divisor])
 
     def _drift(self, margins: Floats) -> tuple[float, Floats]:
@@ -209,10 +203,11 @@ class Refit:
         """What approving each row adds to the accuracy or, for a kept share, to its good rate."""
         from sklearn.isotonic import IsotonicRegression
 
-        known, labels = (self.panel.labels >= 0) & (self.shares > 0), 1.0 * (self.panel.labels == 1)
+        panel = goal.choosing
+        known, labels = (panel.labels >= 0) & (self.shares > 0), 1.0 * (panel.labels == 1)
         curve = IsotonicRegression(out_of_bounds="clip")
         curve.fit(self.margins[known], labels[known], self.shares[known])
-        trust, approved = _LABEL_TRUST * known, self.shares * self.panel.people.favoured
+        trust, approved = _LABEL_TRUST * known, self.shares * panel.people.favoured
         chances: Floats = trust * labels + (1 - trust) * curve.predict(self.margins)
         bar = approved @ chances / (approved.sum() or 1) if goal.keeps_share else 1 / 2
         return 2 * (chances - float(bar))

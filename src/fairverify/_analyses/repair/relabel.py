@@ -1,22 +1,22 @@
-"""The best classes for a single tree's leaves under linear demands."""
+"""A single tree's candidates: the best classes for its leaves under linear demands."""
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._analyses.repair.confirm import places
-from fairverify._analyses.repair.forest import ScoredNodes
-from fairverify._analyses.repair.goal import ROUNDING, Demands, Goal
+from fairverify._analyses.repair.forest import Candidate, ScoredNodes
+from fairverify._analyses.repair.goal import EVERYONE, ROUNDING, Demands, Goal
 from fairverify._analyses.repair.monotone import Order
 from fairverify._analyses.repair.program import BranchAndBound, Program
 from fairverify._clock import Clock
 from fairverify._ir.arrays import BigInts, Bools, Floats
 from fairverify._ir.problem import RATES
-from fairverify._metrics.performance import Panel
 
+# Positions on the path, in hundredths of the way to parity.
+_POSITIONS = (20, 40, 55, 70, 78, 84, 90, 95, 100, 110, 120, 130, 145, 160, 180, 200)
 # A relabelled leaf's share ends at most this far beyond the cut-off.
 _JUST_BEYOND = 0.01
 _TIED = 1e-9
@@ -26,22 +26,20 @@ _DEMANDS_AT_ONCE = 40
 _PARTS = 2**30
 
 
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    favoured: Bools
-    # The most merit that other classes can add, if that is known. At 0 none is better.
-    gap: Fraction | None
+class _Optimum(NamedTuple):
+    classes: Bools
+    demands: Demands
+    # The most merit that any classes within the demands have, if that is known.
+    ceiling: Fraction | None
 
 
 class Relabelling:
-    """Works on a flag for each node: whether it is favourable."""
+    """Works on classes, which are a flag for each node: whether it is favourable."""
 
-    def __init__(
-        self, forest: ScoredNodes, order: Order, goal: Goal, panel: Panel, reached: Any
-    ) -> None:
+    def __init__(self, forest: ScoredNodes, order: Order, goal: Goal) -> None:
         self.forest, self.order, self.goal = forest, order, goal
-        model, rows = forest.model, places(panel, goal.whole)
-        self.before = model.favours([model.trees[0].value]) & forest.is_leaf
+        panel, reached, rows = goal.choosing, forest.reached, goal.places(goal.choosing)
+        self.before = forest.model.favours([forest.model.trees[0].value]) & forest.is_leaf
         # A kept share is that of the whole table, so it counts the leaves of held-out rows too.
         sharing, leaves = (goal.whole, reached) if goal.keeps_share else (panel, reached[rows])
         self.nodes = np.union1d(leaves.indices, np.concatenate([order.below, order.above]))
@@ -56,20 +54,48 @@ class Relabelling:
         everyone = sharing.everyone.count(self.nodes.searchsorted(leaves.indices), size)[0]
         self.weights = np.array([*weights, everyone, 0 * everyone], object)
         self.totals = np.maximum(self.weights.sum(axis=1), 1)
-        self.sharing, self._is_compared = sharing, counts[panel.compared, 0].any(axis=0)
+        is_free = not (goal.keeps_share or goal.confidence)
+        self._shares = (Fraction(0), Fraction(1)) if is_free else goal.shares(sharing, goal.within)
+        self._is_compared = counts[panel.compared, 0].any(axis=0)
         self._rates = (self.weights / self.totals[:, None]).astype(np.float64)
-        self._is_counted = all(estimate != "regression" for estimate, *_ in panel.slices)
+        self._is_exact = all(estimate != "regression" for estimate, *_ in panel.slices)
 
-    def merit(self, favoured: Bools) -> Fraction:
-        """The accuracy or, where the share approved is kept, the share of good outcomes in it."""
+    def candidates(self, clock: Clock) -> list[Candidate]:
+        """Give the original, the best at the limits if no rows are held out, and then the path."""
+        goal, forest, at_limits = self.goal, self.forest, None
+        if not goal.confidence:
+            at_limits = self._best(goal.comparisons.with_share(*self._shares), clock.part(3 / 4))
+        along = [
+            self._best(demands.with_share(*self._shares), clock.part(min(2 / left, 1)), effort=1)
+            for demands, left in goal.positions(_POSITIONS)
+        ]
+        gap = partial(self._gap, self.before, at_limits, clock)
+        candidates = [Candidate(goal.whole.people.favoured, lambda: forest.original, gap)]
+        for found in filter(None, (at_limits, *along)):
+            gap = partial(self._gap, found.classes, found if goal.confidence else at_limits, clock)
+            fit = partial(forest.fit, self._scores(found.classes))
+            candidates.append(Candidate(found.classes[forest.reached.indices], fit, gap))
+        return candidates
+
+    def _gap(self, classes: Bools, target: _Optimum | None, clock: Clock) -> Fraction | None:
+        """Bound what other classes could gain under the demands of `target`."""
+        ceiling, merit = target.ceiling if target else None, self._merit(classes)
+        if target and self.goal.confidence and ceiling != merit:
+            # It is confirmed and can no longer change, but the time that is left narrows the bound.
+            best = self._best(target.demands, clock, start=classes)
+            ceiling = best.ceiling if best and best.ceiling is not None else ceiling
+        return None if ceiling is None else ceiling - merit
+
+    def _merit(self, favoured: Bools) -> Fraction:
+        """Give the accuracy or, for a kept share approved, the share of good outcomes in it."""
         good, bad = (int(counts[favoured[self.nodes]].sum()) for counts in (self.good, self.bad))
         if self.goal.keeps_share:
             return Fraction(good, good + bad or 1)
         return Fraction(good + self.bad.sum() - bad, self.good.sum() + self.bad.sum())
 
-    def best(
+    def _best(
         self, demands: Demands, clock: Clock, effort: float = math.inf, start: Bools | None = None
-    ) -> Optimum | None:
+    ) -> _Optimum | None:
         """None if no classes that meet the demands were found. Any `start` must meet them.
 
         A share of good outcomes is no sum over leaves. So each round asks for classes that beat
@@ -78,8 +104,8 @@ class Relabelling:
         best, excess = start, demands.excess(self._rates @ self.before[self.nodes])
         taken = np.argsort(excess, kind="stable")[:_DEMANDS_AT_ONCE]
         while True:
-            merit = self.merit(self.before if best is None else best)
-            program = self._program(demands.take(np.sort(taken)), merit)
+            merit = self._merit(self.before if best is None else best)
+            program = self._program(demands.rows[np.sort(taken)], merit)
             starts = [self.before, np.ones_like(self.before), *([] if best is None else [best])]
             search = BranchAndBound(program, [flags[self.nodes] for flags in starts])
             search.run(clock, effort)
@@ -91,14 +117,15 @@ class Relabelling:
             taken, best = np.union1d(taken, broken), best if broken.size else found
             if not broken.size and not self.goal.keeps_share:
                 gap = Fraction(search.ceiling - search.gain, self.good.sum() + self.bad.sum())
-                return Optimum(found, gap if self._is_counted else None)
-            if not broken.size and self.merit(found) == merit:
-                is_proved = self._is_counted and not search.ceiling
-                return Optimum(found, Fraction(0) if is_proved else None)
+                ceiling = self._merit(found) + gap
+                return _Optimum(found, demands, ceiling if self._is_exact else None)
+            if not broken.size and self._merit(found) == merit:
+                is_proved = self._is_exact and not search.ceiling
+                return _Optimum(found, demands, merit if is_proved else None)
             if not clock.left:
-                return None if best is None else Optimum(best, None)
+                return None if best is None else _Optimum(best, demands, None)
 
-    def scores(self, favoured: Bools) -> Floats:
+    def _scores(self, favoured: Bools) -> Floats:
         """Each changed leaf goes just past the cut-off, and they keep their order there."""
         forest = self.forest
         scores, cutoff = forest.scores.copy(), forest.cutoff
@@ -117,33 +144,27 @@ class Relabelling:
 
     def _with_mean_kept(self, scores: Floats) -> Floats:
         """Draw the side that has grown heavier towards the cut-off, by at most half."""
-        forest, shares = self.forest, self._rates[-2]
+        forest, shares = self.forest, self._rates[EVERYONE]
         surplus, margins = shares @ (scores - forest.scores)[self.nodes], scores - forest.cutoff
         is_heavy = (margins * surplus > 0) & forest.is_leaf
         drawn = min(surplus / (shares @ (margins * is_heavy)[self.nodes] or math.inf), 1 / 2)
         kept: Floats = scores - drawn * margins * is_heavy
         return kept
 
-    def _program(self, demands: Demands, merit: Fraction) -> Program:
+    def _program(self, demands: BigInts, merit: Fraction) -> Program:
         gains = self.good - self.bad
         if self.goal.keeps_share:
             gains = self.good * merit.denominator - (self.good + self.bad) * merit.numerator
-        terms = zip(demands.own, demands.other, demands.factor, demands.slack, strict=True)
-        rows = [self._inequality(*demand) for demand in terms]
+        rows, bounds, weights = [], [], self.weights
+        for own, other, _, factor, slack in demands:
+            gives, takes = Fraction(1, self.totals[own]), Fraction(factor) / self.totals[other]
+            scale = math.lcm(gives.denominator, takes.denominator)
+            rows.append(int(takes * scale) * weights[other] - int(gives * scale) * weights[own])
+            bounds.append(math.floor(slack * scale))
         # Refusing everyone meets any limit, and is no repair.
-        rows.append((-self._is_compared.astype(int).astype(object), -1))
-        matrix, bounds = zip(*rows, strict=True)
+        matrix = np.array([*rows, (-1 * self._is_compared).tolist()], object)
         below, above = map(self.nodes.searchsorted, (self.order.below, self.order.above))
-        return Program(gains, np.array(matrix), np.array(bounds, object), below, above)
-
-    def _inequality(
-        self, own: int, other: int, factor: Fraction, slack: Fraction
-    ) -> tuple[BigInts, int]:
-        """Whole coefficients for the nodes, and the most that the favourable ones may add to."""
-        gives, takes = Fraction(1, self.totals[own]), Fraction(factor) / self.totals[other]
-        scale = math.lcm(gives.denominator, takes.denominator)
-        row = self.weights[other] * int(takes * scale) - self.weights[own] * int(gives * scale)
-        return row, math.floor(slack * scale)
+        return Program(gains, matrix, np.array([*bounds, -1], object), below, above)
 
     def _tidied(self, program: Program, found: Bools) -> Bools:
         """Flag all nodes, with every change undone that brings nothing."""

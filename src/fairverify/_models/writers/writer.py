@@ -1,5 +1,6 @@
 """Chooses the writer for a model, and the format of the file that it writes."""
 
+import hashlib
 import os
 import pickle
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from fairverify._errors import InputError
-from fairverify._files import StrPath, parse_json, read_bytes
+from fairverify._files import StrPath, file_name, parse_json, read_bytes, write_whole
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, Model, SoftVote
 from fairverify._models.readers.cuts import Threshold
@@ -61,13 +62,15 @@ class Written:
     # The original's trees with the new leaves.
     leaves: Model
 
-    def put_into(self, model: Model) -> Model:
-        """Give the new leaves to the original, as it is bound to some table."""
-        if [len(tree.left) for tree in model.trees] != [len(t.left) for t in self.leaves.trees]:
-            raise InputError("The repair was not made for that reading.")
-        pairs = zip(model.trees, self.leaves.trees, strict=True)
-        trees = tuple(replace(old, value=new.value) for old, new in pairs)
-        return replace(model, trees=trees, scoring=self.leaves.scoring)
+    def save(self, out: StrPath | None) -> dict[str, Any]:
+        """Write the file, if one is named, and describe it."""
+        if out:
+            write_whole(out, self.content)
+        return {
+            "name": file_name(out),
+            "sha256": hashlib.sha256(self.content).hexdigest() if out else None,
+            "is_checked_by_library": self.reading.estimator is not None,
+        }
 
 
 @dataclass(frozen=True, eq=False)
