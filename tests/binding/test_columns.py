@@ -205,9 +205,18 @@ def test_a_class_may_be_a_numpy_scalar():
 
 @pytest.mark.parametrize(("positive", "warnings"), [(1, 1), (0, 0)])
 def test_a_favourable_label_that_is_the_other_class_is_pointed_out(tree, positive, warnings):
-    table = {"g": list("ab"), "x": [1, 0], "y": [1, 0]}
+    table = {"g": list("aabb") * 5, "x": [1, 0] * 10, "y": [1, 0] * 10}
     options = {"sensitive": "g", "label": "y", "label_positive": 0, "positive": positive}
     assert len(fairverify.exact(tree, table, **options).warnings) == warnings
+
+
+def test_a_label_that_leans_against_its_class_has_the_other_class_tried(tree):
+    """7 of 8 against all get class 1, which holds. 1 of 8 against none get class 0."""
+    table = {"g": list("ab") * 8, "x": [0] + [1] * 15, "y": [1, 1] + [0, 0, 1, 1] * 3 + [0, 0]}
+    options = {"sensitive": "g", "label": "y", "label_positive": 1, "metric": "disparate_impact"}
+    assert fairverify.exact(tree, table, positive=1, **options).verdict == "holds"
+    (doubt,) = fairverify.exact(tree, table, **options).to_dict()["doubts"]
+    assert "If 0 is the good outcome, it is 'violated'" in doubt
 
 
 def test_an_unnamed_label_does_not_shift_an_unnamed_models_inputs():

@@ -176,6 +176,12 @@ def test_a_column_that_the_rows_do_not_show_to_be_a_copy_is_pooled(tmp_path, rea
     assert "never tests 'sex'" in str(report)
 
 
+def test_a_copy_in_a_table_too_small_to_tie_it_is_a_doubt(tmp_path):
+    tree, table = json_tree(tmp_path, ("v7", 0.5, 0, 1)), {"v7": [0, 1] * 4, "sex": ["F", "M"] * 4}
+    report = fairverify.exact(tree, table, sensitive="sex", pooled=True, population="independent")
+    assert "--same-as v7=sex" in " ".join(report.to_dict()["doubts"])
+
+
 def test_a_column_that_only_shares_a_word_with_the_attribute_stays_apart(tmp_path):
     table = {"age": [20, 30, 60, 70], "car_age": [12, 15, 1, 2]}
     reads_age = json_tree(tmp_path, ("car_age", 9.5, 1, ("age", 50, 1, 0)))

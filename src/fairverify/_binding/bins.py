@@ -1,7 +1,6 @@
 """Any column of the table as a few bins and levels, whether or not a model reads it."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -69,7 +68,7 @@ def from_columns(
 
 
 def binned(people: People, bins: int, least: int, column: Column) -> Binned:
-    """Levels of under `least` people are joined, and not named."""
+    """Bin a number, or list a category's levels. Those of under `least` people are joined."""
     if not isinstance(column.variable, Categorical):
         return _of_numbers(column, bins, people.dataset.table, head_counts(people))
     levels = [*map(str, column.variable.categories), None]
@@ -85,7 +84,7 @@ def head_counts(people: People) -> Floats | None:
 
 
 def _readable(table: Table, names: Sequence[str], notes: list[str]) -> Iterator[Column]:
-    """Nothing has checked the columns that no model reads, so they can hold anything."""
+    """Skip the columns that cannot be read. Nothing has checked those that no model reads."""
     try:
         yield from table_columns(table, names)
     except InputError as error:
@@ -110,21 +109,18 @@ def of_levels(
 
 
 def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -> Binned:
-    """A bin ends at each quantile, so a value that fills several, such as a gain of 0, ends one."""
-    values, is_missing = column.values, np.isnan(column.values)
-    ordered = np.sort(values)[: len(values) - np.count_nonzero(is_missing)]
-    finite = slice(ordered.searchsorted(-math.inf, "right"), ordered.searchsorted(math.inf))
-    firsts = np.flatnonzero(np.diff(ordered[finite], prepend=-math.inf) > 0)
-    distinct = ordered[finite][firsts]
-    # The people before each distinct value, and then all of them.
-    before = np.append(firsts, len(ordered[finite]))
+    """Bin at each quantile, so that a value that fills several, such as a gain of 0, ends a bin."""
+    values = column.values
+    is_missing, is_finite = np.isnan(values), np.isfinite(values)
+    distinct, people = np.unique(values[is_finite], return_counts=True)
     if heads is not None:
-        before = np.append(0, heads[values.argsort()][finite].cumsum())[before]
+        people = np.bincount(distinct.searchsorted(values[is_finite]), heads[is_finite])
+    # The first distinct value of each bin but the lowest.
     above = np.arange(1, len(distinct))
     if len(distinct) > bins:
-        ends = before.searchsorted(np.arange(1, bins) * before[-1] // bins, "right")
-        above = np.unique(np.minimum(ends, len(distinct) - 1))
-    count, names = len(above) + bool(len(ordered)), (None,) * bool(is_missing.any())
+        ends = people.cumsum().searchsorted(np.arange(1, bins) * people.sum() // bins, "right")
+        above = np.unique(np.minimum(ends + 1, len(distinct) - 1))
+    count, names = len(above) + (not is_missing.all()), (None,) * bool(is_missing.any())
     codes = np.zeros(len(values), np.min_scalar_type(count))
     for start in distinct[above]:
         codes += values >= start
@@ -135,12 +131,12 @@ def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -
         return [*map(float, (own.as_printed() if is_float32 else own).values)]
 
     borders = tuple(zip(printed(distinct[above - 1]), printed(distinct[above]), strict=True))
-    are_single = len(distinct) <= bins and len(ordered[finite]) == len(ordered)
+    are_single = len(distinct) <= bins and (is_finite | is_missing).all()
     has_form = column.whole and len(distinct) > 0 and _look_like_keys(distinct)
-    is_identifier = column.whole and _identifies(column.name, len(distinct), before[-1], has_form)
+    is_key = column.whole and _identifies(column.name, len(distinct), people.sum(), has_form)
     singles = tuple(printed(distinct)) if are_single else ()
     axis = codes, count, len(names), count + len(names)
-    return Binned(*axis, column.name, names, borders, singles, is_identifier)
+    return Binned(*axis, column.name, names, borders, singles, is_key)
 
 
 def _look_like_keys(ordered: Floats) -> bool:
@@ -150,7 +146,7 @@ def _look_like_keys(ordered: Floats) -> bool:
 
 
 def _identifies(name: str, distinct: int, people: float, has_form: bool) -> bool:
-    """Amounts can all differ too, so a column must also have a key's form, or its name."""
+    """Whether it is a key. Amounts can all differ too, so it needs a key's form or name."""
     is_named = names_a_key(name) and distinct * 50 >= people
     is_unique = has_form and distinct >= _NEARLY_ALL * people
     return distinct >= _FEWEST_IDENTIFIERS and bool(is_named or is_unique)

@@ -57,7 +57,8 @@ def settle_outcome(pairing: Pairing) -> Outcome:
     shown = _class_of_label(pairing, evidence, *named) if wanted and not is_stated else None
     favourable = favourable if shown is None else shown
     agrees, merits = (evidence, merits) if favourable else (-evidence, -merits)
-    if not is_stated and shown is None:
+    # A table that is too small to tell may still lean against the class of the label's name.
+    if not is_stated and (shown is None or (agrees < 0 and scan.table.has_rows)):
         findings += _unstated(pairing, favourable, agrees)
     elif not (is_stated or pairing.roles.recorded or named == [shown]):
         what = f"The favourable class is {model.classes[favourable]!r}."
@@ -70,10 +71,7 @@ def settle_outcome(pairing: Pairing) -> Outcome:
         is_suspect = agrees <= -_CLEAR or sounds_bad(label)
         findings.append(replace(assumed, alternatives=others, is_suspect=is_suspect))
     findings += _vet_labels(pairing, label, of_value, rows, _upper_half(merits))
-
-    # A table that is too small to tell may still lean against the class of a stated label.
-    may_lean = _may_choose(pairing) and wanted and (not is_stated or named == [1 - favourable])
-    is_against = agrees <= -_CLEAR or bool(agrees < 0 and may_lean and scan.table.has_rows)
+    is_against = agrees <= -_CLEAR
     if where := "the table" if is_against else _group_against(pairing, rows, merits, labels[rows]):
         is_meant = is_stated and bool(wanted or not is_against)
         findings += _upside_down(pairing, where, is_meant=is_meant)

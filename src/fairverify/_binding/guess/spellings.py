@@ -32,17 +32,12 @@ def vet_unknown(pairing: Pairing) -> Iterator[Finding]:
     """Say who is in no group. One attribute's code for that may be a real group of another."""
     scan, texts = pairing.scan, pairing.options.question.unknown
     for group in pairing.groups:
-        name, values = group.attribute.name, group.attribute.values
+        name = group.attribute.name
         if group.request.column is None and pairing.named_blocks[name].has_dropped_level:
             yield Note(f"Rows with no 1 in the block {name!r} form the group {DROPPED_LEVEL!r}.")
         if count := int(np.count_nonzero(group.attribute.codes == UNKNOWN)):
-            coded = scan.coded.get(group.request.column or "")
-            missing = filter(scan.table.spelling.is_missing, coded.values if coded else ())
-            markers = listing(text for text in missing if text and text not in values)
-            yield Caution(
-                f"{name!r} is unknown in {scan.rows_text(count)}, left out of every group."
-                + (f" {markers} is read as an unknown group." if markers else "")
-            )
+            rows = scan.rows_text(count)
+            yield Caution(f"{name!r} is unknown in {rows}, left out of every group.")
     for text in texts:
         names = [group.attribute.name for group in pairing.groups if text in group.unknown]
         meant = (unknown_value(text, group.attribute.name) for group in pairing.groups)
