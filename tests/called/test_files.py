@@ -5,11 +5,14 @@ import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier
+from scipy.sparse import csr_matrix
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
+
+import fairverify
 
 CATBOOST = {"iterations": 8, "thread_count": 1, "allow_writing_files": False, "verbose": False}
 
@@ -52,6 +55,39 @@ def test_a_missing_marker_reaches_xgboost(people, x, y, assert_rates):
     model.missing = np.nan
     assert (favoured != (model.predict(inputs) == 0)).any()
     assert_rates(model, people, favoured, positive=0, missing=-1)
+
+
+def graded(kind):
+    """Only women can lack a bonus, and those who do get the worst of three grades."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": np.repeat(["F", "M"], 400), "age": rng.integers(20, 60, 800)})
+    amounts = rng.integers(1, 10, 800) if kind == "amount" else np.ones(800, int)
+    table["bonus"] = amounts * ((table["sex"] == "M") | (rng.random(800) < 0.4))
+    return table, np.where(table["bonus"] == 0, 0, 1 + (table["age"] > 30))
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+@pytest.mark.parametrize("kind", ["amount", "flag"])
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_xgboost_that_was_trained_on_a_sparse_matrix(strategy, kind, is_saved, tmp_path):
+    table, grades = graded(kind)
+    rows = table[["age", "bonus"]].to_numpy(float)
+    question = {"sensitive": "sex", "positive": 2, "features": ["age", "bonus"]}
+    for is_sparse in (True, False):
+        model = XGBClassifier(n_estimators=4, multi_strategy=strategy, n_jobs=1)
+        served = model.fit(trained := csr_matrix(rows) if is_sparse else rows, grades).predict(
+            trained
+        )
+        assert (served == grades).all()
+        model.save_model(path := tmp_path / "model.json")
+        source = path if is_saved else model
+        report = fairverify.exact(source, table, **question)
+        assert report.exit_code == (3 if is_sparse else 1)
+        assert ("--missing 0" in str(report.to_dict()["doubts"])) == is_sparse
+        if is_sparse:
+            # Read as numbers, the zeros would pass.
+            assert fairverify.exact(source, table, missing=np.nan, **question).exit_code == 0
+            assert fairverify.exact(source, table, missing=0, **question).exit_code == 1
 
 
 def test_linear_boosters(x, y, people, tmp_path, assert_rates):

@@ -83,13 +83,14 @@ def test_the_report_says_that_it_was_called_and_why(people, x, y, tree):
 
 
 def test_a_reading_that_differs_from_predict_is_said(people, x, y, tree, assert_rates, monkeypatch):
-    honest = scikit_trees.stored_nodes
+    honest = scikit_trees.stored_tree
 
     def misread(stored):
-        nodes, values = honest(stored)
-        return nodes, values[..., ::-1]
+        read, nodes = honest(stored)
+        read.value = read.value[:, ::-1]
+        return read, nodes
 
-    monkeypatch.setattr(scikit_trees, "stored_nodes", misread)
+    monkeypatch.setattr(scikit_trees, "stored_tree", misread)
     tree.fit(x, y)
     assert_rates(tree, people, tree.predict(x))
     report = fairverify.exact(tree, people, sensitive="sex")

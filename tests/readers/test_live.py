@@ -57,7 +57,7 @@ def test_probes_find_cuts_that_are_one_float_off(reading, direction):
         else v
         for v in reading.model.variables
     )
-    with pytest.raises(InputError, match="On a probe"):
+    with pytest.raises(InputError, match="On probe"):
         prove(replace(reading, model=replace(reading.model, variables=variables)))
 
 
@@ -69,7 +69,7 @@ def test_probes_find_wrong_routes_for_values_that_the_table_lacks(reading, cell)
         return Split(split.variable, split.left ^ bit)
 
     model = replace(reading.model, splits=tuple(map(flipped, reading.model.splits)))
-    with pytest.raises(InputError, match="On a probe"):
+    with pytest.raises(InputError, match="On probe"):
         prove(replace(reading, model=model))
 
 

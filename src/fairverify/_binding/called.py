@@ -3,40 +3,37 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.called_cells import cell_caller, fine_variables, frame_builder
+from fairverify._binding import called_cells
+from fairverify._binding.bind import Binding, bind
 from fairverify._binding.categories import dummy_variable
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess import is_among
 from fairverify._binding.guess.called import CalledChecks
-from fairverify._binding.guess.categories import unknown_values
 from fairverify._binding.guess.inputs import find_sources
-from fairverify._binding.roles import Roles
+from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ReadingNotes, rows_text
-from fairverify._binding.variables import of_column
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats
 from fairverify._ir.model import CalledModel
-from fairverify._ir.problem import Problem
-from fairverify._ir.variables import Categorical, Value, Variable
-from fairverify._models.frames import InputFrames, Row, listed_categories, plain_rows
+from fairverify._ir.variables import Value, Variable
+from fairverify._models.frames import InputFrames, Row, plain_rows
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.predictor import Predictor
-from fairverify._models.readers.called import OpaqueModel
-from fairverify._models.readers.called_native import opaque_object
+from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.live import ReadingCheck
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.readers.parts import inner_inputs
+from fairverify._models.readers.reading import OpaqueModel, Reading, checked_inputs
 from fairverify._models.steadiness import ROWS_CHECKED, unsteady, vet_steadiness
-from fairverify._options import Options
 from fairverify._progress import progress
 from fairverify._sources.tables.table import Batch, Coded
 
@@ -44,120 +41,119 @@ _ROWS_TRIED, _ROWS_A_CALL = 500, 1 << 16
 
 
 class Caller:
-    # From cells to a frame of the model's inputs. Only `answering` with `rebuilds` sets it.
+    """Calls a model, or the reading of a file, on the rows of an open source."""
+
+    # From cells to a frame of the model's inputs. Only a `dataset` that `rebuilds` sets it.
     _rebuild: Callable[[CellColumns], Any]
 
-    def __init__(
-        self,
-        model: OpaqueModel,
-        roles: Roles,
-        options: Options,
-        read: ReadOptions,
-        findings: ReadingNotes,
-    ) -> None:
-        self._table, self._options, self._findings = roles.table, options, findings
-        inputs = model.inputs or _unnamed_inputs(roles, options, read)
-        attributes = _attribute_columns(roles, options, findings) if model.takes_attribute else []
-        self.sources = find_sources([*dict.fromkeys([*inputs, *attributes])], roles)
-        findings.guesses += model.guesses
-        columns = {name: source.column for name, source in self.sources.items()}
-        types = model.categories, model.category_typed
-        self.frames = InputFrames(roles.table, columns, self._dummies(), *types)
-        given = partial(
-            Predictor,
-            labels={name: name if model.inputs else self.frames.label(name) for name in inputs},
-            attributes=attributes,
-            sparse=read.is_sparse,
-            misfit=self.frames.misfit,
-        )
-        rows, positive = self.frames.of(self.frames.sample(_ROWS_TRIED)), options.question.positive
-        trial, is_known = given(model), model.gives_arrays and not model.takes_array
-        tried = model if is_known else trial.tried_on(rows, positive)
-        if not tried and model.takes_array:
-            # A step of the user's own may count its columns and not keep their names.
-            tried = given(replace(model, takes_array=False)).tried_on(rows, positive)
-        self.model, self.takes_rows = tried or model, tried is not None
-        self.predictor = given(self.model, read.threshold, positive)
-        self.predictor.calls = trial.calls
-        self._checks = CalledChecks(self.predictor, self.frames, options, findings)
-        self._checks.settle_types()
+    def __init__(self, model: OpaqueModel | Reading, binding: Binding) -> None:
+        self._binding = binding = copy(binding)
+        self._reading = model if isinstance(model, Reading) else None
+        self.model = called_cells.through_reading(model) if isinstance(model, Reading) else model
+        guesses, self._attributes = binding.findings.guesses, self._attribute_columns()
+        # A model that does not say what it takes, and refuses the first choice, gets the next.
+        if not (self._connect() or self.model.inputs or binding.options.reading.features):
+            inner = tuple(filter(binding.read.has_column, inner_inputs(self.model.source)))
+            if inner:
+                what = f"The model's inputs are those of a model inside it: {listing(inner)}."
+                guesses.append(Assumption("inputs", what, "--features"))
+                self.model.inputs = inner
+                self._connect()
+        guesses += self.model.guesses
+        if self.predictor.threshold is not None and self.predictor.score_name is None:
+            raise InputError(
+                "--threshold needs a score, but the model has no predict_proba or "
+                "decision_function that its decisions follow. Leave it out."
+            )
+        self.predictor.good_classes()
+        self._checks = CalledChecks(self.predictor, self.frames, self._pairing())
+        binding.findings.add(self._checks.settle_types())
         # Why it must be given the whole table in one call, if it must.
         self._flaw: str | None = None
 
+    def dataset(self, *, rebuilds: bool) -> Dataset:
+        """Call the model on every row. With `rebuilds`, it can be asked about other rows too."""
+        # Rates on the rows need no variables, but binding vets the dummies.
+        needed = self.sources if rebuilds else self.frames.dummies
+        variables = called_cells.fine_variables(self.frames, needed)
+        # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
+        second, scanned = self.decisions(() if rebuilds else variables, rebuilds=rebuilds)
+        classes, binding = self.predictor.pair(), self._binding
+        if self.predictor.is_multiclass:
+            labels = binding.options.question.label_positive or (*self.predictor.good_classes(),)
+            binding.options = binding.options.asking(positive=classes[1:], label_positive=labels)
+        pairing = replace(self._pairing(), decided=second, scanned=None if rebuilds else scanned)
+        dataset = self._bound(pairing, classes, variables)
+        model = dataset.problem.model
+        if rebuilds and isinstance(model, CalledModel):
+            self._rebuild = called_cells.frame_builder(dataset.problem, self.frames)
+            asked = len(self.sources), self.predictor, binding.options.budget.seed
+            model = replace(model, call=called_cells.cell_caller(self._rebuild, *asked))
+        first: Any = np.logical_not(second) if second.dtype == np.bool_ else 1 - second
+        chances = second if model.favourable else first
+        return replace(dataset, problem=replace(dataset.problem, model=model, chances=chances))
+
+    def black_box(self) -> Dataset:
+        """Bind the model without asking it about the rows. Its classes stand for any two."""
+        binding, checks = self._binding, self._checks
+        binding.findings.add(checks.vet_inputs(self.frames.whole))
+        if known := checks.known_categories:
+            binding.findings.add(checks.vet_categories(scan(self.frames.table, [], known)))
+        binding.roles = replace(binding.roles, label=None)
+        if self._reading:
+            # A file's cuts may speak against the table, though its trees will only be called.
+            binding.options = binding.options.asking(positive=self._reading.model.classes[1:])
+            found = bind(replace(self._pairing(), reading=self._reading), binding).findings
+            binding.findings.add(guess for guess in found.about(["inputs"]) if guess.doubt)
+        binding.options = binding.options.asking(positive=(1,))
+        variables = called_cells.fine_variables(self.frames, self.sources)
+        return self._bound(self._pairing(), (0, 1), variables)
+
     def decisions(
-        self, scan_with: Callable[[Visitor], Scan], *, rebuilds: bool
+        self, variables: tuple[Variable, ...] = (), *, rebuilds: bool = False
     ) -> tuple[Bools | Floats, Scan]:
         """Whether each row gets the second class or, where that is random, its chance of it.
 
-        The model is called during the pass over the table that `scan_with` makes.
+        The model is called during one pass over the table, which also reads the `variables`.
         """
-        predictor, known, parts = self.predictor, self._known_categories(), list[NDArray[Any]]()
-        ask = predictor.decide if self.model.chances is None else predictor.chances
-        spread_out = []
+        predictor, checks, findings = self.predictor, self._checks, self._binding.findings
+        ask = predictor.chances if self.model.chances else predictor.decide
+        parts, spread_out = list[NDArray[Any]](), []
 
         def visit(batch: Batch, coded: Mapping[str, Coded]) -> None:
             frame = self.frames.of(batch, coded)
             if not batch.start:
                 whole = None if rebuilds else lambda: self.frames.whole
                 self._flaw = vet_steadiness(predictor, frame, whole)
-                self._checks.vet_inputs(frame)
+                findings.add(checks.vet_inputs(frame))
                 spread_out.append(frame.iloc[:: len(frame) // ROWS_CHECKED + 1].copy())
             for piece in () if self._flaw else _pieces(frame):
                 parts.append(ask(piece))
                 advance(rows := sum(map(len, parts)), f"{rows:,} rows")
 
         with progress("Calling the model", None) as advance:
-            scanned = scan_with(Visitor(self.frames.needed, [*known], visit))
+            visitor = Visitor(self.frames.needed, [*checks.known_categories], visit)
+            scanned = self._binding.roles.scan(variables, self.sources, visitor)
             answers: Any = ask(self.frames.whole) if self._flaw else np.concatenate(parts)
-        self._vet_known(known, scanned)
-        second = predictor.is_second(answers) if self.model.chances is None else answers
-        self._remark()
-        self._checks.vet_answers(second, *spread_out)
+        findings.add(checks.vet_categories(scanned))
+        second = answers if self.model.chances else predictor.is_second(answers)
+        if self._flaw:
+            findings.warnings.append(
+                f"The model {self._flaw}, so it was given the whole table at once. In other "
+                "batches, it may decide otherwise."
+            )
+        findings.add(checks.vet_answers(second, *spread_out))
         return second, scanned
 
     def scores(self) -> NDArray[Any] | None:
-        """Higher for the second class. It calls the model again."""
-        if self.predictor.score_name is None:
-            return None
+        """Call the model again for each row's score, which is higher for the second class."""
         pieces = (piece for frame in self.frames.batches() for piece in _pieces(frame))
-        # Where the decisions came without them, scores that cannot be had are no error.
-        with progress("Asking for scores", None), suppress(InputError):
-            frames = [self.frames.whole] if self._flaw else pieces
-            return np.concatenate([*map(self.predictor.scores, frames)])
+        if self.predictor.score_name:
+            # Where the decisions came without them, scores that cannot be had are no error.
+            with progress("Asking for scores", None), suppress(InputError):
+                frames = [self.frames.whole] if self._flaw else pieces
+                return np.concatenate([*map(self.predictor.scores, frames)])
         return None
-
-    def vet_inputs(self) -> None:
-        """For commands that do not ask for the rows' `decisions`."""
-        self._checks.vet_inputs(self.frames.whole)
-        if known := self._known_categories():
-            self._vet_known(known, scan(self._table, [], known))
-
-    def variables(self, *, rebuilds: bool) -> tuple[Variable, ...]:
-        """Rates on the rows need none, but binding vets the dummies."""
-        return fine_variables(self.frames, self.sources if rebuilds else self.frames.dummies)
-
-    def outline(self, classes: tuple[Value, Value], variables: tuple[Variable, ...]) -> Reading:
-        """A model without trees, to be bound like any other."""
-        model = CalledModel(self.model.description, classes, variables, notes=self.model.notes)
-        return Reading(
-            model,
-            tuple(variable.name for variable in variables),
-            sha256=self.model.sha256,
-            spaces_as_underscores=True,
-            stores_classes=self._options.question.threshold is None or bool(self.model.classes),
-        )
-
-    def answering(self, problem: Problem, second: Bools | Floats, *, rebuilds: bool) -> Problem:
-        """The bound outline, with what the engines need in place of trees."""
-        model = problem.model
-        if rebuilds and isinstance(model, CalledModel):
-            self._rebuild = frame_builder(problem, self.frames)
-            call = cell_caller(
-                self._rebuild, len(self.sources), self.predictor, self._options.budget.seed
-            )
-            model = replace(model, call=call)
-        first: Any = np.logical_not(second) if second.dtype == np.bool_ else 1 - second
-        return replace(problem, model=model, chances=second if model.favourable else first)
 
     def replayed(self, pair: CellColumns) -> list[Row]:
         """Two rows as the model gets them. Asked about these alone, it must tell them apart."""
@@ -167,6 +163,51 @@ class Caller:
             raise unsteady("is random, or looks at the other rows of a batch")
         return plain_rows(frame)
 
+    def _connect(self) -> bool:
+        """Find the model's inputs in the table, and tell whether it takes them."""
+        model, roles, options = self.model, self._binding.roles, self._binding.options
+        labels: dict[str, Any] = self._unnamed_inputs() if model.inputs is None else {}
+        labels.update(zip(model.inputs or (), model.labels or model.inputs or (), strict=True))
+        self.sources = find_sources([*dict.fromkeys([*labels, *self._attributes])], roles)
+        columns = {name: source.column for name, source in self.sources.items()}
+        types = model.categories, model.category_typed
+        self.frames = InputFrames(roles.table, columns, self._dummies(), *types)
+        question = options.question.positive, self._attributes, self.frames.misfit
+        self.predictor = Predictor(model, self._binding.read, labels, *question)
+        if model.gives_arrays and not model.takes_array:
+            return True
+        rows = self.frames.of(self.frames.sample(_ROWS_TRIED))
+        is_taken = self.predictor.takes(rows)
+        if model.takes_array and not is_taken:
+            # A step of the user's own may count its columns and not keep their names.
+            model.takes_array = False
+            model.takes_array = not self.predictor.takes(rows)
+        return is_taken
+
+    def _unnamed_inputs(self) -> dict[str, Any]:
+        """The columns for a model that names none, each with its label in the user's own frame."""
+        roles, table = self._binding.roles, self._binding.roles.table
+        beside = [name for name in roles.added if name not in roles.hidden]
+        spare = {roles.label, roles.weight, *beside, *table.unnamed}
+        listed = self._binding.options.reading.features
+        listed = listed or tuple(name for name in table.columns if name not in spare)
+        own = table.original.columns if isinstance(table.original, pd.DataFrame) else ()
+        labels = dict(zip(table.columns, own, strict=False))
+        return {name: labels.get(name, name) for name in checked_inputs(listed)}
+
+    def _attribute_columns(self) -> list[str]:
+        """The columns for a model that takes each row's group."""
+        roles, named = self._binding.roles, self._binding.options.reading.sensitive_features
+        if not self.model.takes_attribute:
+            return []
+        if named:
+            return [roles.table.require(name, "--sensitive-features") for name in named]
+        if not (columns := [request.column for request in roles.requests if request.column]):
+            raise InputError("The model takes each row's group. Name it with --sensitive-features.")
+        what = f"The model's predict gets {listing(columns)} as its sensitive_features."
+        self._binding.findings.guesses.append(Assumption("inputs", what, "--sensitive-features"))
+        return columns
+
     def _dummies(self) -> dict[str, set[Value | None]]:
         """Those that the model needs and the table lacks, with the values at which each is 1."""
         levels: dict[str, dict[str, str]] = defaultdict(dict)
@@ -175,7 +216,7 @@ class Caller:
                 levels[source.column][source.level] = name
         ones = {name: set[Value | None]() for names in levels.values() for name in names.values()}
         if levels:
-            scanned = scan(self._table, [], levels)
+            scanned = scan(self._binding.roles.table, [], levels)
         for column, names in levels.items():
             variable, cells = dummy_variable(column, names, scanned, underscored=True)
             for value, cell in zip(scanned.coded[column].values, cells, strict=True):
@@ -183,88 +224,49 @@ class Caller:
                     ones[dummy].add(value)
         return ones
 
-    def _known_categories(self) -> dict[str, Categorical]:
-        """The columns whose categories the model lists."""
-        return {
-            source.column: Categorical(name, (*listed,), takes_missing=True, takes_unseen=True)
-            for name, source in self.sources.items()
-            if source.level is None
-            and (listed := listed_categories(self.model.categories.get(name, ())))
-        }
+    def _pairing(self) -> Pairing:
+        """The model's inputs beside the rows, as yet without a reading."""
+        binding = self._binding
+        by_position = binding.findings.by_position
+        return Pairing(
+            binding.roles, binding.options, sources=self.sources, by_position=by_position
+        )
 
-    def _remark(self) -> None:
-        predictor, warnings = self.predictor, self._findings.warnings
-        if self._flaw:
-            warnings.append(
-                f"The model {self._flaw}, so it was given the whole table at once. In other "
-                "batches, it may decide otherwise."
-            )
-        if predictor.threshold is not None and predictor.score_name == "decision_function":
-            warnings.append(
-                "The model gives no probabilities, so --threshold cuts its decision_function."
-            )
-        if self.model.chances is not None:
-            self._findings.notes.append("The model decides at random, by each row's chance.")
-
-    def _vet_known(self, known: dict[str, Categorical], scanned: Scan) -> None:
-        for column, variable in known.items():
-            may_doubt = not is_among(column, self._options.reading.as_is)
-            bound = of_column(variable, column, scanned)
-            self._findings.add(unknown_values(bound, scanned, may_doubt=may_doubt))
+    def _bound(
+        self, pairing: Pairing, classes: tuple[Value, Value], variables: tuple[Variable, ...]
+    ) -> Dataset:
+        """Bind an outline of the model, which has no trees, like any other."""
+        outline = Reading(
+            CalledModel(self.model.description, classes, variables, notes=self.model.notes),
+            tuple(variable.name for variable in variables),
+            sha256=self.model.sha256,
+            spaces_as_underscores=True,
+            stores_classes=self.predictor.threshold is None or bool(self.model.classes),
+        )
+        dataset = bind(replace(pairing, reading=outline), self._binding)
+        return replace(dataset, scores=self.scores, called=self)
 
 
-def open_caller(
-    model: OpaqueModel, roles: Roles, options: Options, read: ReadOptions, findings: ReadingNotes
-) -> Caller:
-    """Where a model does not say what it takes and refuses the first choice, it gets the next."""
-    inner = tuple(name for name in model.inner_inputs if read.has_column(name))
-    may_guess = inner and not options.reading.features
-    if may_guess and not Caller(model, roles, options, read, ReadingNotes()).takes_rows:
-        what = f"The model's inputs are those of a model inside it: {listing(inner)}."
-        findings.guesses.append(Assumption("inputs", what, "--features"))
-        model = replace(model, inputs=inner)
-    return Caller(model, roles, options, read, findings)
-
-
-def vet_linear(dataset: Dataset, roles: Roles, options: Options) -> ReadingCheck:
+def vet_linear(dataset: Dataset, binding: Binding) -> ReadingCheck:
     """Compare a linear model with its `predict`, and call it on every row too.
 
     It has no cuts to check the scale by, and its library may round any near-tie either way.
     """
     check = compare_with_predict(dataset, ROWS_CHECKED)
-    read, findings, problem = dataset.read_options, dataset.findings, dataset.problem
-    notes = ReadingNotes(by_position=findings.by_position)
-    model = opaque_object(dataset.reading.estimator, read)
-    caller = open_caller(model, roles, options.asking(positive=()), read, notes)
-    second, _ = caller.decisions(partial(scan, roles.table, [], []), rebuilds=False)
-    differing = second != favoured(replace(problem.model, favourable=1), problem.cells)
-    if differing.any():
+    findings, problem, apart = dataset.findings, dataset.problem, copy(binding)
+    apart.options = binding.options.asking(positive=())
+    apart.findings = found = ReadingNotes(by_position=findings.by_position)
+    second, _ = Caller(opaque_object(dataset.reading.estimator, binding.read), apart).decisions()
+    if differing := (second != favoured(replace(problem.model, favourable=1), problem.cells)).sum():
         raise Disagreement(
-            f"The model as read differs from its own predict on {rows_text(differing.sum())}."
+            f"The model as read differs from its own predict on {rows_text(differing)}."
         )
-    findings.warnings += [each for each in notes.warnings if each not in findings.warnings]
-    known = {each.what for each in findings.guesses}
-    contested = (each for each in notes.guesses if each.doubt or each.alternatives)
-    findings.guesses += [each for each in contested if each.what not in known]
-    return replace(check, rows=problem.size) if roles.table.has_rows else check
+    findings.warnings += [warning for warning in found.warnings if warning not in findings.warnings]
+    known = {guess.what for guess in findings.guesses}
+    contested = (guess for guess in found.guesses if guess.doubt or guess.alternatives)
+    findings.guesses += [guess for guess in contested if guess.what not in known]
+    return replace(check, rows=problem.size) if dataset.table.has_rows else check
 
 
 def _pieces(frame: Any) -> Iterator[Any]:
     return (frame.iloc[at : at + _ROWS_A_CALL] for at in range(0, len(frame), _ROWS_A_CALL))
-
-
-def _unnamed_inputs(roles: Roles, options: Options, read: ReadOptions) -> tuple[str, ...]:
-    table = roles.table
-    beside = [name for name in roles.added if name not in roles.hidden]
-    spare = {roles.label, roles.weight, *beside, *table.unnamed}
-    listed = options.reading.features or [name for name in table.columns if name not in spare]
-    return replace(read, name_inputs=lambda _: listed).input_names(None, len(listed))
-
-
-def _attribute_columns(roles: Roles, options: Options, findings: ReadingNotes) -> list[str]:
-    if named := options.reading.sensitive_features:
-        return [roles.table.require(name, "--sensitive-features") for name in named]
-    columns = [request.column for request in roles.requests if request.column]
-    what = f"The model's predict gets {listing(columns)} as its sensitive_features."
-    findings.guesses.append(Assumption("inputs", what, "--sensitive-features"))
-    return columns

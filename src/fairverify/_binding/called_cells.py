@@ -12,7 +12,6 @@ import numpy as np
 
 from fairverify._binding.categories import value_cells
 from fairverify._binding.scan import scan
-from fairverify._binding.schema import RULES_NOTE
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.problem import Problem
@@ -20,8 +19,7 @@ from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._models.frames import InputFrames, columns_of, frame_of, listed_categories
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.predictor import Predictor
-from fairverify._models.readers.called import OpaqueModel
-from fairverify._models.readers.reading import Reading
+from fairverify._models.readers.reading import OpaqueModel, Reading
 from fairverify._sources.tables.table import BATCH_ROWS
 from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value
 
@@ -83,9 +81,13 @@ def inputs_of(variable: Variable) -> list[str]:
 
 
 def frame_builder(problem: Problem, frames: InputFrames) -> Callable[[CellColumns], Any]:
-    """From cells of the bound variables to a frame of the model's inputs."""
+    """Make the function from cells of the bound variables to a frame of the model's inputs."""
     columns, variables = columns_of(frames.whole), problem.model.variables
-    donors = [_first_rows(*each) for each in zip(variables, problem.cells, strict=True)]
+    # For each variable and cell, the first row that has it, or -1.
+    donors = [np.full(variable.size, -1) for variable in variables]
+    for donor, cells in zip(donors, problem.cells, strict=True):
+        held, first = np.unique(cells, return_index=True)
+        donor[held] = first
 
     def frame(cells: CellColumns) -> Any:
         taken: dict[str, Any] = {}
@@ -102,27 +104,24 @@ def frame_builder(problem: Problem, frames: InputFrames) -> Callable[[CellColumn
     return frame
 
 
-def _first_rows(variable: Variable, cells: Ints) -> Ints:
-    """For each cell, the first row that has it, or -1."""
-    rows = np.full(variable.size, -1)
-    held, first = np.unique(cells, return_index=True)
-    rows[held] = first
-    return rows
-
-
 def cell_caller(
     frame: Callable[[CellColumns], Any], width: int, predictor: Predictor, seed: int
 ) -> Callable[[CellColumns], Bools]:
-    """A value for `CalledModel.call`. It draws the decisions of a model that is random."""
+    """Make a value for `CalledModel.call`. It draws the decisions of a model that is random."""
     step = max(min(BATCH_ROWS, _BATCH_CELLS // width), 1)
     # A stream of its own, so that these draws are independent of those that made the cells.
     coins = np.random.default_rng([seed, *b"decisions"])
 
     def call(cells: CellColumns) -> Bools:
-        starts = range(0, len(cells[0]), step)
-        pieces = ([column[start : start + step] for column in cells] for start in starts)
-        parts = [predictor.second(frame(piece), coins) for piece in pieces]
-        return np.concatenate([np.zeros(0, np.bool_), *parts])
+        second = np.zeros(len(cells[0]), np.bool_)
+        for start in range(0, len(second), step):
+            rows = frame([column[start : start + step] for column in cells])
+            second[start : start + step] = (
+                coins.random(len(rows)) < predictor.chances(rows)
+                if predictor.model.chances
+                else predictor.is_second(predictor.decide(rows))
+            )
+        return second
 
     return call
 
@@ -149,11 +148,10 @@ def through_reading(reading: Reading) -> OpaqueModel:
         model.description,
         predict,
         tuple(variable.name for variable in model.variables),
-        is_reading=True,
         gives_arrays=True,
         classes=model.classes,
         categories={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
         guesses=reading.guesses,
         sha256=reading.sha256,
-        notes=(*model.notes, RULES_NOTE) if model.kind == "rules" else model.notes,
+        notes=model.notes,
     )

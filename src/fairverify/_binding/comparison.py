@@ -42,18 +42,18 @@ def _own_values(dataset: Dataset, rows: Ints) -> dict[str, Any]:
 
     table, reading, sources = dataset.table, dataset.reading, dataset.schema.sources
     columns = {name: s.column for name, s in sources.items() if s.level is None}
-    if reading.live and reading.live.labels is None:
+    if reading.live and reading.live.takes_array:
         # Dropped columns share in the type of an array.
         unread = set(reading.inputs).intersection(table.columns) - sources.keys()
         columns |= {name: name for name in unread}
-    if reading.live and not is_a(table.original, "pandas", "DataFrame"):
+    if not is_a(table.original, "pandas", "DataFrame"):
         # Text does not say whether `1` is a number, and only pandas tells None from NaN.
         for variable in reading.model.variables:
-            levels = raw_levels(reading.live.features[variable.name])
+            levels = raw_levels(reading.features[variable.name])
             if isinstance(variable, Categorical) and (table.spelling.untyped or None in levels):
                 columns.pop(variable.name, None)
-    frame = own_columns(table, columns, rows[-1] + 1)
-    return {name: own.take(rows).reset_index(drop=True) for name, own in frame.items()}
+    frame = own_columns(table, columns)
+    return {name: frame[name].take(rows).reset_index(drop=True) for name in frame}
 
 
 def _accepted_rows(problem: Problem, columns: Columns) -> Ints:

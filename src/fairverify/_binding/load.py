@@ -23,10 +23,9 @@ from fairverify._errors import Disagreement, InputError, Unreadable
 from fairverify._files import is_population_file
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.called import OpaqueModel
-from fairverify._models.readers.called_native import opaque_object
+from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
-from fairverify._models.readers.reading import Reading, ReadOptions, numbered_inputs
+from fairverify._models.readers.reading import OpaqueModel, Reading, ReadOptions, numbered_inputs
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
 from fairverify._process import review_loads
@@ -98,7 +97,8 @@ def _binding_key(options: Options) -> str:
 def load_black_box(model: object, data: object, options: Options) -> Dataset:
     """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
     require_sensitive(options)
-    dataset = _Loader(model, data := reusable(data), options).black_box()
+    loader = _Loader(model, data := reusable(data), options)
+    dataset = loader.caller(open_model(model, loader.read, reads_objects=False)).black_box()
     return named(dataset, model, data, options, partial(load_black_box, model, data))
 
 
@@ -148,14 +148,18 @@ class _Loader(Binding):
             self.findings.warnings.append(f"{error} The model was called instead.")
         reason = "FairVerify's reading of it DIFFERS from its own predict: see the warning."
         opaque = opaque_object(opened.estimator, self.read)
-        return self.called(replace(opaque, reason=reason, sha256=opened.sha256), rebuilds=rebuilds)
+        opaque.reason, opaque.sha256 = reason, opened.sha256
+        return self.called(opaque, rebuilds=rebuilds)
 
     def with_trees(self, reading: Reading) -> Dataset:
         sources = find_sources([variable.name for variable in reading.model.variables], self.roles)
         # Among inputs that were taken by position, text is a sign of the wrong column.
         if reading.model.splits and not self.findings.by_position:
             self.roles.table.stand_ins.update(_stand_ins(reading.model, sources, self.roles))
-        dataset = bind(self._pairing(reading, sources), self)
+        by_position = self.findings.by_position
+        dataset = bind(
+            Pairing(self.roles, self.options, reading, sources, by_position, self.certified), self
+        )
         dataset = replace(dataset, scores=partial(self.scores, reading))
         if reading.estimator is None:
             return dataset
@@ -163,61 +167,26 @@ class _Loader(Binding):
             return replace(dataset, reading_check=compare_with_predict(dataset))
         from fairverify._binding.called import vet_linear
 
-        return replace(dataset, reading_check=vet_linear(dataset, self.roles, self.options))
+        return replace(dataset, reading_check=vet_linear(dataset, self))
 
     def called(self, model: OpaqueModel, *, rebuilds: bool) -> Dataset:
         if isinstance(self.roles.table, PopulationFile):
             self.roles = replace(self.roles, table=self.roles.table.only_likely())
-        caller = self._caller(model)
-        variables = caller.variables(rebuilds=rebuilds)
-        # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
-        scan_with = partial(self.roles.scan, () if rebuilds else variables, caller.sources)
-        second, scanned = caller.decisions(scan_with, rebuilds=rebuilds)
-        outline = caller.outline(classes := caller.predictor.pair(), variables)
-        if caller.predictor.is_multiclass:
-            labels = self.options.question.label_positive or (*caller.predictor.good_classes(),)
-            self.options = self.options.asking(positive=classes[1:], label_positive=labels)
-        pairing = self._pairing(outline, caller.sources)
-        dataset = bind(
-            replace(pairing, decided=second, scanned=None if rebuilds else scanned), self
-        )
-        problem = caller.answering(dataset.problem, second, rebuilds=rebuilds)
-        return replace(dataset, problem=problem, scores=caller.scores, called=caller)
-
-    def black_box(self) -> Dataset:
-        from fairverify._binding.called_cells import through_reading
-
-        model = open_model(self.model, self.read, reads_objects=False)
-        caller = self._caller(model if isinstance(model, OpaqueModel) else through_reading(model))
-        caller.vet_inputs()
-        outline = caller.outline((0, 1), caller.variables(rebuilds=True))
-        self.roles = replace(self.roles, label=None)
-        if isinstance(model, Reading):
-            # A file's cuts may speak against the table, though its trees will only be called.
-            self.options = self.options.asking(positive=model.model.classes[1:])
-            found = bind(self._pairing(model, caller.sources), self).findings
-            self.findings.guesses += [guess for guess in found.about(["inputs"]) if guess.doubt]
-        self.options = self.options.asking(positive=(1,))
-        dataset = bind(self._pairing(outline, caller.sources), self)
-        return replace(dataset, scores=caller.scores, called=caller)
+        return self.caller(model).dataset(rebuilds=rebuilds)
 
     def scores(self, reading: Reading) -> NDArray[Any] | None:
         """Call for the scores of a model that was read, since trees keep only what decides."""
         source = self.model if reading.estimator is None else reading.estimator
         # A file's library may be absent, or take less than its reading does.
         with suppress(InputError):
-            return self._caller(library_model(source, self.read)).scores()
+            return self.caller(library_model(source, self.read)).scores()
         return None
 
-    def _caller(self, model: OpaqueModel) -> "Caller":
+    def caller(self, model: OpaqueModel | Reading) -> "Caller":
         # Imported here so that a model that is read does not pay for pandas.
-        from fairverify._binding.called import open_caller
+        from fairverify._binding.called import Caller
 
-        return open_caller(model, self.roles, self.options, self.read, self.findings)
-
-    def _pairing(self, reading: Reading, sources: Mapping[str, ColumnRef]) -> Pairing:
-        by_position = self.findings.by_position
-        return Pairing(self.roles, self.options, reading, sources, by_position, self.certified)
+        return Caller(model, self)
 
 
 def _stand_ins(model: Model, sources: Mapping[str, ColumnRef], roles: Roles) -> dict[str, float]:

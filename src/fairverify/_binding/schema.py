@@ -8,8 +8,6 @@ from typing import Any
 from fairverify._assumptions import Assumption, Topic
 from fairverify._ir.arrays import Bools
 
-RULES_NOTE = "This result describes the rules, not the model they were made from."
-
 
 @dataclass(frozen=True)
 class ColumnRef:

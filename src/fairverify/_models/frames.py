@@ -40,7 +40,7 @@ def plain_rows(frame: Any) -> list[Row]:
     return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def as_array(frame: Any, *, sparse: bool) -> Any:
+def as_array(frame: Any, sparse: bool) -> Any:
     """For a model that was fitted on an array or a sparse matrix."""
     kinds = set(frame.dtypes)
     if not all(kind.kind in "biuf" for kind in kinds):
@@ -78,20 +78,10 @@ class InputFrames:
     # The inputs that it takes with the `category` type, each with its categories' type or None.
     category_typed: Mapping[str, str | None] = field(default_factory=dict)
 
-    @cached_property
-    def _original(self) -> Any:
-        is_frame = isinstance(self.table.original, pd.DataFrame)
-        return self.table.original if is_frame else None
-
     @property
     def plain(self) -> dict[str, str]:
         """The inputs that are columns as they stand."""
         return {name: column for name, column in self.columns.items() if name not in self.dummies}
-
-    def label(self, name: str) -> Any:
-        """What the user's own frame calls a column, which need not be text."""
-        labels = () if self._original is None else self._original.columns
-        return dict(zip(self.table.columns, labels, strict=False)).get(name, name)
 
     @property
     def needed(self) -> list[str]:
@@ -99,10 +89,11 @@ class InputFrames:
 
     def of(self, batch: Batch, coded: Mapping[str, Coded] = {}) -> Any:
         """`coded` has those of the batch's columns that are at hand as such."""
-        rows = slice(batch.start, batch.start + batch.size)
-        index = (range(rows.stop) if self._original is None else self._original.index)[rows]
+        original, stop = self.table.original, batch.start + batch.size
+        index = original.index if isinstance(original, pd.DataFrame) else range(stop)
         codes = cache(lambda column: coded.get(column) or batch.coded(column))
-        return frame_of({name: self._column(name, batch, codes) for name in self.columns}, index)
+        columns = {name: self._column(name, batch, codes) for name in self.columns}
+        return frame_of(columns, index[batch.start : stop])
 
     def batches(self) -> Iterator[Any]:
         return map(self.of, self.table.batches(self.needed))
@@ -118,30 +109,6 @@ class InputFrames:
             frame[name] = self._categorical(name, as_column(frame[name], name))
         return frame
 
-    def unmatched_texts(self) -> list[str]:
-        """In a file without types, the inputs of text whose categories the model does not list."""
-        return [name for name, dtype in self._number_types.items() if dtype is None]
-
-    def spelt_as_numbers(self) -> list[str]:
-        """In a file without types, the inputs of numbers whose categories the model omits."""
-        types = self._number_types
-        return [name for name in types if types[name] and not self.known.get(name)]
-
-    def keep_as_text(self, name: str) -> None:
-        self._number_types[name] = None
-
-    def texts(self, name: str, batch: Batch) -> Column:
-        return self._texts(name, batch.coded(self.columns[name]))
-
-    def without_order(self) -> list[str]:
-        """The inputs of categories that polars holds, or read, without their order."""
-        head = self.table.head()
-        return [
-            name
-            for name, column in self.plain.items()
-            if name not in self.known and str(head.stored(column).dtype).startswith("Categorical")
-        ]
-
     def sample(self, most: int) -> Batch:
         """Rows from all over the first batch."""
         head = self.table.head()
@@ -152,7 +119,7 @@ class InputFrames:
     def misfit(self) -> str | None:
         """Where a stray value makes text of a column that is mostly numbers, if it does."""
         head, spelling = self.table.head(), self.table.spelling
-        for column in (self.columns[name] for name in self.unmatched_texts()):
+        for column in (self.columns[name] for name, kind in self.number_types.items() if not kind):
             first = head.stored(column).drop_nulls().head(_VALUES_TRIED).to_list()
             if 2 * sum(spelling.number(text) is not None for text in first) > len(first):
                 try:
@@ -171,7 +138,7 @@ class InputFrames:
         if is_a(stored, "polars", "Series"):
             stored = self._from_polars(name, stored, batch, coded)
         elif self.known.get(name) and not self.table.has_rows:
-            stored = self._texts(name, coded(column))
+            stored = self.texts(name, coded(column))
         return self._categorical(name, stored) if name in self.category_typed else stored
 
     def _from_polars(
@@ -179,7 +146,7 @@ class InputFrames:
     ) -> Column:
         column, kind = self.columns[name], str(series.dtype)
         if kind.startswith(("Categorical", "Enum")):
-            texts = self._texts(name, coded(column))
+            texts = self.texts(name, coded(column))
             if kind.startswith("Enum") and not self.known.get(name):
                 return pd.Categorical(texts, series.dtype.categories.to_list(), ordered=True)
             return self._categorical(name, texts)
@@ -189,9 +156,9 @@ class InputFrames:
             return pd.array(series.to_numpy()).tz_localize("UTC").tz_convert(zone)
         if kind != "String":
             return series.to_numpy()
-        dtype = self._number_types.get(name)
+        dtype = self.number_types.get(name)
         if dtype is None:
-            return self._texts(name, coded(column))
+            return self.texts(name, coded(column))
         if dtype is int and not (whole := series.cast(int, strict=False)).has_nulls():
             return whole.to_numpy()
         numbers = batch.numbers(column)
@@ -203,8 +170,11 @@ class InputFrames:
         )
 
     @cached_property
-    def _number_types(self) -> dict[str, type | None]:
-        """For a file without types, from its first batch."""
+    def number_types(self) -> dict[str, type | None]:
+        """For a file without types: what pandas would read in its first batch, None for text.
+
+        Inputs of which the model lists the texts are left out.
+        """
         if not self.table.spelling.untyped:
             return {}
         head = self.table.head()
@@ -215,7 +185,7 @@ class InputFrames:
             if not any(isinstance(category, str) for category in self.known.get(name, ()))
         }
 
-    def _texts(self, name: str, coded: Coded) -> Column:
+    def texts(self, name: str, coded: Coded) -> Column:
         """A text that spells one of the model's categories becomes that category."""
         spelling = self.table.spelling
         values: list[Any] = [
@@ -237,9 +207,9 @@ class InputFrames:
         return pd.Categorical(values)
 
 
-def own_columns(table: Table, columns: Mapping[str, str], most: int | None = None) -> Any:
+def own_columns(table: Table, columns: Mapping[str, str]) -> Any:
     """A frame of the first rows, with `category` columns only where the user's pandas has them."""
-    frame = InputFrames(table, columns).of(table.head()).iloc[:most].reset_index(drop=True)
+    frame = InputFrames(table, columns).of(table.head()).reset_index(drop=True)
     if isinstance(table.original, pd.DataFrame):
         return frame
     truths = [name for name in frame if pd.api.types.infer_dtype(frame[name]) == "boolean"]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pandas as pd
 
 from fairverify._errors import InputError, listing
 from fairverify._ir.variables import Value
-from fairverify._models.readers.called import Call, OpaqueModel
 from fairverify._models.readers.features import printed_as
+from fairverify._models.readers.reading import Call, OpaqueModel
 from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.values import Spelling, as_value
 
@@ -31,10 +30,10 @@ def in_order(classes: Collection[Value]) -> list[Value]:
     return sorted(classes, key=lambda label: (isinstance(label, str), label))
 
 
-def with_decision_apart(
+def pick_decision(
     model: OpaqueModel, returned: Any, inputs: Collection[str], positive: Sequence[Value]
-) -> OpaqueModel:
-    """The model with one column for its decision, given what `predict` returned for some rows."""
+) -> None:
+    """Make the model give one column for its decision, given what it returned for some rows."""
     table = pd.DataFrame(returned).drop(columns=[*inputs], errors="ignore").infer_objects()
     named = [name for name in table if _DECISION.fullmatch(str(name))]
     scores = [name for name in table.select_dtypes("floating") if name not in named]
@@ -44,39 +43,36 @@ def with_decision_apart(
     unnamed = [
         name for name in table.select_dtypes(exclude="floating") if table[name].nunique() <= few
     ]
-    if len(decisions := named or unnamed) != 1:
-        if len(scores) < 2:
-            raise InputError(
-                f"The model returns the columns {listing(table.columns)}, and it is not clear "
-                "which one decides. Wrap it in a function that returns that column."
-            )
-        return with_scores_by_name(model, model.predict, scores, model.classes, positive)
-    decided, whole = table[decisions[0]], model.predict
-    model = replace(model, predict=_columns(whole, decisions[0]))
+    decisions, whole = named or unnamed, model.predict
+    if len(decisions) != 1 and len(scores) < 2:
+        raise InputError(
+            f"The model returns the columns {listing(table.columns)}, and it is not clear which "
+            "one decides. Wrap it in a function that returns that column."
+        )
+    if len(decisions) != 1:
+        name_scores(model, whole, scores, positive)
+        return
+    decided, model.predict = table[decisions[0]], _columns(whole, decisions[0])
     seen = in_order({label for label in map(as_value, decided) if label is not None})
     if model.probabilities is None and len(scores) > 1:
-        scored = with_scores_by_name(model, whole, scores, model.classes, positive)
-        return model if None in Spelling().match(seen, scored.classes) else scored
-    if model.probabilities is None and len(scores) == 1 and len(seen) == 2:
+        if None not in Spelling().match(seen, [*model.classes] or _classes_named(scores)):
+            name_scores(model, whole, scores, positive)
+    elif model.probabilities is None and len(scores) == 1 and len(seen) == 2:
         # One score may be that of either class, or of whichever was predicted.
         first, second = (table[scores[0]][decided == label] for label in seen)
         if first.max() <= second.min():
-            return replace(model, probabilities=_columns(whole, scores), classes=seen)
-    return model
+            model.probabilities, model.classes = _columns(whole, scores), seen
 
 
-def with_scores_by_name(
-    model: OpaqueModel,
-    function: Call,
-    names: Sequence[Any],
-    classes: Sequence[Any],
-    positive: Sequence[Value],
-) -> OpaqueModel:
-    """The model with these columns of `function` as its probabilities, in its classes' order."""
+def name_scores(
+    model: OpaqueModel, function: Call, names: Sequence[Any], positive: Sequence[Value]
+) -> None:
+    """Make these columns of `function` the model's probabilities, in its classes' order."""
     meant = _classes_named(names)
-    if not classes:
-        # A threshold cuts the second class's score, and words have no order of their own.
-        classes = sorted(in_order(meant), key=lambda c: isinstance(c, str) and c in positive)
+    # A threshold cuts the second class's score, and words have no order of their own.
+    classes = model.classes or sorted(
+        in_order(meant), key=lambda c: isinstance(c, str) and c in positive
+    )
     places = Spelling().match([as_value(label) for label in classes], meant)
     if None in places and meant == [*range(len(classes))]:
         places = [*range(len(classes))]
@@ -86,7 +82,7 @@ def with_scores_by_name(
             f"classes among {listing(classes)}. Name the columns after the classes."
         )
     ordered = [names[place] for place in places if place is not None]
-    return replace(model, probabilities=_columns(function, ordered), classes=classes)
+    model.probabilities, model.classes = _columns(function, ordered), classes
 
 
 def _classes_named(names: Sequence[Any]) -> list[Value]:

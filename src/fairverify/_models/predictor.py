@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._models.frames import as_array
-from fairverify._models.outputs import as_frame, in_order, with_decision_apart, with_scores_by_name
-from fairverify._models.readers.called import ATTRIBUTE, Call, OpaqueModel
+from fairverify._models.outputs import as_frame, in_order, name_scores, pick_decision
+from fairverify._models.readers.reading import ATTRIBUTE, Call, OpaqueModel, ReadOptions
 from fairverify._models.readers.stored import described
 from fairverify._sources.tables.values import Spelling, as_value
 
@@ -25,45 +26,51 @@ _MOST_CLASSES = 20
 # From this many rows on, a model may use the threads that it was set up with.
 _LARGE_CALL = 25_000
 _GIVE_THRESHOLD = "Give --threshold, the least score that is accepted."
+_ONE_PER_ROW = "It must return one value per row."
 
 
+@dataclass(eq=False)
 class Predictor:
     """A live model, with the form in which it takes its inputs."""
 
-    def __init__(
-        self,
-        model: OpaqueModel,
-        threshold: float | None = None,
-        positive: Sequence[Value] = (),
-        *,
-        labels: Mapping[str, Any] | None = None,
-        attributes: Sequence[str] = (),
-        sparse: bool = False,
-        misfit: Callable[[], str | None] = lambda: None,
-    ) -> None:
-        """`labels` has the frames' columns that are inputs, each with the model's label for it.
+    model: OpaqueModel
+    options: ReadOptions
+    # The frames' columns that are inputs, each with the model's label for it.
+    labels: Mapping[str, Any]
+    positive: Sequence[Value] = ()
+    # The columns for a model that takes each row's group.
+    attributes: Sequence[str] = ()
+    # Names what in the table may have made a call fail.
+    misfit: Callable[[], str | None] = lambda: None
+    # One for each row that the model was asked about.
+    calls: int = 0
+    # The classes that it gave without listing them.
+    _unlisted: list[Value] = field(default_factory=list)
 
-        `misfit` names what in the table may have made a call fail.
-        """
-        self.model, self.threshold, self._positive = model, threshold, positive
-        self._labels, self._attributes = labels, list(attributes)
-        self._sparse, self._misfit = sparse, misfit
-        self._listed = [label for label in map(as_value, model.classes) if label is not None]
-        # Those of a model that lists none are added as they occur.
-        self.classes = list(self._listed)
-        # One for each row that the model was asked about.
-        self.calls = 0
-        if model.takes_attribute and not attributes:
-            raise InputError(
-                f"The model's predict takes `{ATTRIBUTE}`. Name the columns for that with "
-                "--sensitive-features."
-            )
-        if threshold is not None and self.score_name is None:
-            raise InputError(
-                "--threshold needs a score, but the model has no predict_proba or "
-                "decision_function that its decisions follow. Leave it out."
-            )
-        self.good_classes()
+    @property
+    def threshold(self) -> float | None:
+        return self.options.threshold
+
+    @property
+    def classes(self) -> list[Value]:
+        listed = (label for label in map(as_value, self.model.classes) if label is not None)
+        return [*listed, *self._unlisted]
+
+    def takes(self, frame: Any) -> bool:
+        """Whether the model runs on these rows. Any named output columns are put in order."""
+        model = self.model
+        decided: Any = None
+        with suppress(InputError):
+            decided = self._run(model.chances or model.predict, frame)
+        if np.shape(decided)[1:] > (1,) and not model.chances:
+            pick_decision(model, decided, frame.columns, self.positive)
+        elif decided is not None and model.probabilities:
+            scores = None
+            with suppress(InputError):
+                scores = self._run(model.probabilities, frame.iloc[:2])
+            if isinstance(scores, pd.DataFrame) and scores.shape[1] > 1:
+                name_scores(model, model.probabilities, [*scores.columns], self.positive)
+        return decided is not None
 
     def decide(self, frame: Any) -> Ints:
         """Each row's index in `classes` or, under a threshold, in `pair`."""
@@ -76,28 +83,20 @@ class Predictor:
             return (scores >= self.threshold).astype(np.int16)
         answers = self.ask(self.model.predict, frame)
         if answers.shape[1] > 1:
-            raise NeedsThreshold(f"{_wrong_shape(len(frame), answers)} {_GIVE_THRESHOLD}")
+            raise NeedsThreshold(f"The model returns several columns. {_GIVE_THRESHOLD}")
         try:
             codes, distinct = pd.factorize(answers[:, 0], use_na_sentinel=False)
         except TypeError as error:
-            raise InputError(
-                "The model returned lists or other nested values. It must return one class per row."
-            ) from error
+            raise InputError(f"The model returned nested values. {_ONE_PER_ROW}") from error
         return np.take(np.array([*map(self._code, distinct)], np.int16), np.asarray(codes))
 
     def is_second(self, codes: Ints) -> Bools:
         """Which of the decisions are the second of `pair`."""
-        classes = self._ordered_classes()
         if self.threshold is not None:
             return codes.astype(np.bool_)
+        classes = self._ordered_classes()
         second = classes[1:] if len(classes) == 2 else self._named_classes()
         return np.array([label in second for label in self.classes])[codes]
-
-    def second(self, frame: Any, coins: np.random.Generator) -> Bools:
-        """Whether each row gets the second class. A model that decides at random takes a draw."""
-        if self.model.chances is None:
-            return self.is_second(self.decide(frame))
-        return coins.random(len(frame)) < self.chances(frame)
 
     def refuse_chances(self) -> None:
         if self.model.chances is not None:
@@ -122,7 +121,7 @@ class Predictor:
             return None
         if self.model.probabilities is not None:
             return "probability"
-        if not self._listed and self.threshold is not None:
+        if not self.model.classes and self.threshold is not None:
             return "score"
         return None if self.model.margins is None else "decision_function"
 
@@ -140,7 +139,7 @@ class Predictor:
         if max(width, len(classes)) <= 2:
             return found[:, -1]
         if width != len(classes):
-            raise InputError(_wrong_shape(len(frame), found))
+            raise InputError(f"The model gives {width} scores for {len(classes)} classes.")
         good = [classes.index(label) for label in self._named_classes()]
         if len(good) > 1 and model.probabilities is None:
             raise InputError("Several good classes have a score only if there is a predict_proba.")
@@ -149,14 +148,13 @@ class Predictor:
     def good_classes(self) -> list[Value]:
         """Those asked for, or the second of two. Empty where that is not known."""
         classes = self._ordered_classes()
-        if not self._positive:
+        if not self.positive:
             return classes[1:] if len(classes) == 2 else []
         good = []
-        for wanted, index in zip(
-            self._positive, Spelling().match(self._positive, classes), strict=True
-        ):
+        places = Spelling().match(self.positive, classes)
+        for wanted, index in zip(self.positive, places, strict=True):
             if index is None and len(classes) > 1:
-                whose = "classes that --threshold makes" if not self.classes else "model's classes"
+                whose = "model's classes" if self.classes else "classes that --threshold makes"
                 raise InputError(
                     f"--positive {wanted!r} is not one of the {whose}, {listing(classes)}."
                 )
@@ -192,7 +190,7 @@ class Predictor:
         classes = self.classes or ([] if self.threshold is None else [0, 1])
         if len(classes) == 1 and classes[0] in (0, 1):
             return [False, True] if isinstance(classes[0], bool) else [0, 1]
-        return list(classes) if self._listed else in_order(classes)
+        return classes if self.model.classes else in_order(classes)
 
     def _named_classes(self) -> list[Value]:
         if good := self.good_classes():
@@ -200,52 +198,23 @@ class Predictor:
         kind = "is multiclass, with" if self.is_multiclass else "gives only"
         problem = f"The model {kind} {listing(self._ordered_classes())}."
         problem += " Name the favourable one with --positive."
-        if self._listed:
+        if self.model.classes:
             raise InputError(problem)
         raise NeedsThreshold(f"{problem} Or are these scores? {_GIVE_THRESHOLD}")
 
     def _code(self, answer: Any) -> int:
         label = None if pd.isna(answer) is True else as_value(answer)
         if label is None:
-            raise InputError(
-                "The model returned a missing value in place of a decision. Make it decide every "
-                "row."
-            )
+            raise InputError("The model returned a missing value. Make it decide every row.")
         # CatBoost lists the class True, and predicts "True".
         for code, known in enumerate(self.classes):
-            if label == known or (self._listed and label == str(known)):
+            if label == known or (self.model.classes and label == str(known)):
                 return code
         is_score = isinstance(label, float) and not label.is_integer()
-        if is_score or len(self.classes) == len(self._listed) + _MOST_CLASSES:
+        if is_score or len(self._unlisted) == _MOST_CLASSES:
             raise NeedsThreshold(f"The model returns scores, such as {label!r}. {_GIVE_THRESHOLD}")
-        self.classes.append(label)
+        self._unlisted.append(label)
         return len(self.classes) - 1
-
-    def finest(self, frame: Any) -> NDArray[Any] | None:
-        """The answers that would show a change in the rows best. None if the model fails."""
-        model = self.model
-        with suppress(InputError):
-            return self.ask(
-                model.chances or model.probabilities or model.margins or model.predict, frame
-            )
-        return None
-
-    def tried_on(self, frame: Any, positive: Sequence[Value]) -> OpaqueModel | None:
-        """The model, with any named output columns put in order. None if it fails on the rows."""
-        model = self.model
-        try:
-            decided = self._run(model.chances or model.predict, frame)
-        except InputError:
-            return None
-        if np.shape(decided)[1:] > (1,) and not model.chances:
-            return with_decision_apart(model, decided, frame.columns, positive)
-        scores = None
-        with suppress(InputError):
-            scores = model.probabilities and self._run(model.probabilities, frame.iloc[:2])
-        if model.probabilities and isinstance(scores, pd.DataFrame) and scores.shape[1] > 1:
-            names = [*scores.columns]
-            return with_scores_by_name(model, model.probabilities, names, model.classes, positive)
-        return model
 
     def ask(self, function: Call, frame: Any) -> NDArray[Any]:
         """A row of answers to each row."""
@@ -259,11 +228,11 @@ class Predictor:
         """Run the user's code on copies, since it may change what it is given."""
         count, rows, arguments = len(frame), frame, {}
         self.calls += count
-        if self.model.takes_attribute:
-            arguments[ATTRIBUTE] = frame[self._attributes].squeeze(axis=1).copy()
-        if self._labels is not None and [*self._labels.values()] != [*frame.columns]:
-            rows = frame[list(self._labels)].set_axis(list(self._labels.values()), axis=1)
-        rows = as_array(rows, sparse=self._sparse) if self.model.takes_array else rows.copy()
+        if self.attributes:
+            arguments[ATTRIBUTE] = frame[list(self.attributes)].squeeze(axis=1).copy()
+        if [*self.labels.values()] != [*frame.columns]:
+            rows = frame[list(self.labels)].set_axis(list(self.labels.values()), axis=1)
+        rows = as_array(rows, self.options.is_sparse) if self.model.takes_array else rows.copy()
         try:
             with (
                 warnings.catch_warnings(action="ignore"),
@@ -278,12 +247,14 @@ class Predictor:
         except (InputError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
+            advice = self.misfit() or self._advice(error)
             raise InputError(
-                f"The model fails when called ({described(error)}). {self._advice(frame, error)}"
+                f"The model fails when called ({described(error)}). {advice}"
             ) from error
         # A model that squeezes its output gives a scalar for one row.
         if (len(answers) if answers.ndim else 1) != count or answers.ndim > 2 or not answers.size:
-            raise InputError(_wrong_shape(count, answers if answers.ndim else returned))
+            shape = f"the shape {answers.shape}" if answers.ndim else type(returned).__name__
+            raise InputError(f"For {count:,} rows the model returned {shape}. {_ONE_PER_ROW}")
         return answers
 
     def _places(self, function: Call, frame: Any, labels: Any) -> Any:
@@ -309,24 +280,15 @@ class Predictor:
             return slice(None)
         return labels.get_indexer(index)
 
-    def _advice(self, frame: Any, error: BaseException) -> str:
-        if misfit := self._misfit():
-            return misfit
-        if self.model.notes and not self.model.is_reading:
+    def _advice(self, error: BaseException) -> str:
+        if self.model.notes and self.model.source is not None:
             return f"{self.model.notes[0]} If that is the cause, run FairVerify with that release."
         if "datetime" in str(error).lower():
             return "Dates in a text file reach it as text. Give a Parquet file or a frame."
         if self.model.inputs is not None:
             return "Check that the table holds the values and types that it was trained on."
-        names = listing(self._labels or frame.columns)
-        return f"It was given {len(frame):,} rows of {names}. Choose its columns with --features."
+        return f"It was given {listing(self.labels)}. Choose its columns with --features."
 
 
 def _joined(classes: Sequence[Value]) -> Value:
     return classes[0] if len(classes) == 1 else " or ".join(map(value_text, classes))
-
-
-def _wrong_shape(count: int, returned: Any) -> str:
-    shape = getattr(returned, "shape", ())
-    found = f"the shape {shape}" if shape else f"one {type(returned).__name__}"
-    return f"For {count:,} rows the model returned {found}. It must return one value per row."

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.schema import RULES_NOTE, FoundBlock, UnseenValue
+from fairverify._binding.schema import FoundBlock, UnseenValue
 from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
@@ -99,8 +99,6 @@ class Subject:
         warnings[:0] = findings.doubts({*topics, *FOR_RATES})
         if pooled:
             notes += _pooling_notes(dataset)
-        if model.kind == "rules":
-            notes.insert(0, RULES_NOTE)
         return cls(
             _model_facts(dataset),
             TableFacts(

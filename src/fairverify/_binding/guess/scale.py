@@ -16,8 +16,7 @@ from fairverify._binding.scan import Numbers
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.called_parts import library_of
-from fairverify._models.readers.pipelines import unwrapped
+from fairverify._models.readers.pipelines import library_of, unwrapped
 from fairverify._models.readers.reading import Reading
 
 # Fewer rows or values can miss a column's cuts by chance.
@@ -163,7 +162,7 @@ def _learnt_cuts(variable: Numeric, reading: Reading) -> Floats:
     cuts = np.array(variable.cuts)
     if reading.live is None or library_of(unwrapped(reading.estimator).classifier) != "lightgbm":
         return cuts
-    feature = reading.live.features[variable.name][0]
+    feature = reading.features[variable.name][0]
     below, above = (np.sign(feature.apply(ends)) for ends in (cuts, np.nextafter(cuts, np.inf)))
     learnt: Floats = cuts[(below == above) | (np.abs(cuts) <= _NEAR_ZERO)]
     return learnt

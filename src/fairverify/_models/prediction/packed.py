@@ -6,37 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.model import LEAF, Model, Split, Sum
+from fairverify._ir.model import Model, Split, Sum
+from fairverify._ir.nodes import Nodes
 
 # A multiple of 256 and no power of two, at which columns would crowd the same cache lines.
 BLOCK_ROWS = 3_840
 
 
-class Nodes:
-    """All trees' nodes in one sequence. A leaf is its own child."""
-
-    def __init__(self, model: Model) -> None:
-        sizes = [len(tree.split) for tree in model.trees]
-        self.roots: Ints = np.cumsum([0, *sizes[:-1]])
-        self.split: Ints = np.concatenate([tree.split for tree in model.trees])
-        self.is_leaf: Bools = self.split == LEAF
-        first, itself = np.repeat(self.roots, sizes), np.arange(len(self.split))
-        self.left, self.right = (
-            np.where(self.is_leaf, itself, np.concatenate(side) + first)
-            for side in zip(*((tree.left, tree.right) for tree in model.trees), strict=True)
-        )
-        precision = model.scoring.precision
-        values = np.concatenate([tree.value for tree in model.trees])
-        # One row per column of the leaves' values.
-        self.values: Floats = np.where(self.is_leaf, values.T, 0.0).astype(precision, order="C")
-
-
 class Packed(ABC):
     """Leaves are added in the library's order and precision, so ties fall as they do there."""
 
-    values: Floats
-
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, nodes: Nodes) -> None:
+        leaves = np.where(nodes.is_leaf, np.concatenate([t.value for t in model.trees]).T, 0.0)
+        # One row per column of the leaves' values.
+        self.values: Floats = leaves.astype(model.scoring.precision, order="C")
         # The variables that a block holds, each with its row there.
         self.places = {variable: at for at, variable in enumerate(model.tested)}
         self._sizes = np.array([model.variables[variable].size for variable in self.places])

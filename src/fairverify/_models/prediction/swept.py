@@ -16,8 +16,9 @@ from numba.extending import intrinsic
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import cell_flags
 from fairverify._ir.model import Model
+from fairverify._ir.nodes import Nodes
 from fairverify._jit import entry_point
-from fairverify._models.prediction.packed import Nodes, Packed, as_prefix
+from fairverify._models.prediction.packed import Packed, as_prefix
 
 _LANES = 256
 # The tests of one tree, and the cuts in one column of bytes.
@@ -155,43 +156,35 @@ class SweptTrees(Packed):
         return cls(model, columns) if is_narrow and sum(columns.sizes) <= _MOST_CODES else None
 
     def __init__(self, model: Model, columns: ByteColumns) -> None:
-        super().__init__(model)
+        super().__init__(model, nodes := Nodes(model.trees))
         self._codes = columns.tables()
         places = [self.places[variable] for variable, _, _ in columns.numbers]
         self._sources = np.column_stack([places, np.cumsum([0, *columns.sizes[:-1]])])
 
-        nodes = Nodes(model)
         inner, leaves = np.flatnonzero(~nodes.is_leaf), np.flatnonzero(nodes.is_leaf)
-        tree_of = np.repeat(np.arange(len(nodes.roots)), [len(each.split) for each in model.trees])
+        tree_of = np.repeat(np.arange(len(nodes.roots)), [len(tree.split) for tree in model.trees])
         # Trees that are added to fill up the last batch have one leaf, of 0.
         trees = len(nodes.roots) + -len(nodes.roots) % _TREES_AT_ONCE
         self._first_node = tree_of[inner].searchsorted(np.arange(trees + 1))
         rights = np.arange(1, len(inner) + 1) - self._first_node[tree_of[inner]]
         spines = np.zeros(len(tree_of), np.int64)
         spines[nodes.right[inner]] = rights
-        spines = spines[_tops(nodes, inner)]
+        for parents, lefts, _ in nodes.levels:
+            spines[lefts] = spines[parents]
 
         column, cut = np.array(columns.tests)[nodes.split[inner]].T
         # A byte four times over is spread across a vector by a plain load.
         fields = [byte * 0x01010101 for byte in (_signed(cut), spines[inner], rights)]
         self._nodes = np.column_stack([column * _LANES, *fields]).astype(np.uint32).ravel()
-        self.values = np.zeros((len(nodes.values), len(inner) + trees), nodes.values.dtype)
+        by_node = self.values
+        self.values = np.zeros((len(by_node), len(inner) + trees), by_node.dtype)
         slots = self._first_node[tree_of[leaves]] + tree_of[leaves] + spines[leaves]
-        self.values[:, slots] = nodes.values[:, leaves]
+        self.values[:, slots] = by_node[:, leaves]
 
     def _add_leaves(self, block: Ints, count: int, totals: Floats) -> None:
         trees = self._sources, self._codes, self._first_node, self._nodes, self.values
         scratch = _aligned(len(self._sources) * _LANES), _aligned(_TREES_AT_ONCE * _LANES)
         _add_swept_leaves(block, count, *trees, totals, *scratch)
-
-
-def _tops(nodes: Nodes, inner: Ints) -> Ints:
-    """The first node of each node's spine."""
-    above = np.arange(len(nodes.split))
-    above[nodes.left[inner]] = inner
-    for _ in range(_MOST_IN_A_BYTE.bit_length()):
-        above = above[above]
-    return above
 
 
 def _aligned(size: int) -> Ints:

@@ -8,8 +8,9 @@ from numba import njit
 
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import Model
+from fairverify._ir.nodes import Nodes
 from fairverify._jit import entry_point
-from fairverify._models.prediction.packed import BLOCK_ROWS, Nodes, Packed, as_prefix
+from fairverify._models.prediction.packed import BLOCK_ROWS, Packed, as_prefix
 
 Index = int | np.uint64
 # Levels that all rows take before those at a leaf are set aside.
@@ -76,16 +77,17 @@ class WalkedTrees(Packed):
     """
 
     def __init__(self, model: Model) -> None:
-        super().__init__(model)
+        super().__init__(model, nodes := Nodes(model.trees))
         # The position of each (place in a block, turn) among the columns that the kernel reads.
         self._columns: dict[tuple[int, int], int] = {}
-        tests, nodes = self._pack_tests(model), Nodes(model)
-        records = np.column_stack([tests[nodes.split], nodes.right, nodes.left])
-        self._roots, self.values = nodes.roots.astype(np.uint64), nodes.values
-        self._nodes: Ints = records.ravel()
-        if records.max() < 2**32:
-            self._nodes = self._nodes.astype(np.uint32)
-        self._depths = _depths(self._roots, records[:, 2:])
+        # A leaf is its own child.
+        itself = np.arange(len(nodes.split))
+        children = np.where(nodes.is_leaf, itself, [nodes.right, nodes.left])
+        records = np.column_stack([self._pack_tests(model)[nodes.split], *children]).ravel()
+        self._nodes = records.astype(np.uint32) if records.max() < 2**32 else records
+        self._roots = nodes.roots.astype(np.uint64)
+        tests_above = nodes.down(1.0 * ~nodes.is_leaf)
+        self._depths = np.maximum.reduceat(tests_above, nodes.roots).astype(np.int64)
 
     def _add_leaves(self, block: Ints, count: int, totals: Floats) -> None:
         columns = block[[place for place, _ in self._columns]]
@@ -112,12 +114,3 @@ class WalkedTrees(Packed):
         self._bits = np.frombuffer(bits + bytes(-len(bits) % 8), "<u8")
         # The last entry serves the leaves.
         return np.array([*tests, (0, 0)], np.int64)
-
-
-def _depths(roots: Ints, children: Ints) -> Ints:
-    """Each tree's depth, counted only as far as the kernel tells depths apart."""
-    heights = np.zeros(len(children), np.uint8)
-    inner = children[:, 0] != np.arange(len(children))
-    for _ in range(_LEVELS_TOGETHER + 1):
-        heights = (np.maximum(heights[children[:, 0]], heights[children[:, 1]]) + 1) * inner
-    return heights[roots].astype(np.int64)

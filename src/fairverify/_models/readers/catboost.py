@@ -4,7 +4,6 @@ import json
 import math
 import subprocess
 import sys
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,25 +12,29 @@ from typing import Any
 import numpy as np
 
 from fairverify._errors import InputError, Unreadable
-from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.arrays import Bools
 from fairverify._ir.model import LEAF, Scoring, SoftVote, Sum
-from fairverify._models.readers.cuts import Threshold, least_passing, refuse_with_softmax, sigmoid
+from fairverify._models.readers.cuts import Threshold, least_passing, sigmoid
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import TO_FLOAT32
-from fairverify._models.readers.reading import Matrix, Reading, ReadOptions
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import numbers
 from fairverify._models.readers.trees import (
     RawTree,
+    check_kinds,
     check_size,
-    in_node_order,
     malformed,
     two_classes,
 )
 
+Document = dict[str, Any]
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 # Their `predict` goes through an approximate exponential of CatBoost's own.
-_LOGARITHMIC = ("Poisson", "Tweedie")
+LOGARITHMIC = ("Poisson", "Tweedie")
 _MISSING_LEFT = {"AsIs": True, "AsFalse": True, "AsTrue": False}
+_NOT_NUMERIC = "CatBoost's categorical, text and embedding features are not supported."
+# Stands at a leaf in place of a split.
+_NO_SPLIT = {"split_type": "FloatFeature", "float_feature_index": 0, "border": 0.0}
 _CONVERT = (
     "import sys, catboost; "
     "catboost.CatBoost().load_model(sys.argv[1]).save_model(sys.argv[2], format='json')"
@@ -39,26 +42,19 @@ _CONVERT = (
 _CONVERT_SECONDS = 600
 
 
-def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
-    columns = _columns(document)
+def read_document(document: Document, options: ReadOptions) -> Reading:
+    columns, info = _columns(document), document["model_info"]
     inputs = options.input_names([column.get("feature_id", "") for column in columns], len(columns))
-    matrix = Matrix.of_inputs(inputs, options, frame=True)
-    info = document["model_info"]
-    threshold = Threshold.asked(options, on_score=_loss(info) not in _CLASSIFYING)
+    loss = info["params"]["loss_function"]["type"]
+    threshold = Threshold.asked(options, on_score=loss not in _CLASSIFYING)
     names = info.get("class_params", {}).get("class_names")
-    draft = _draft(document, matrix, threshold)
-    best = json.loads(info.get("training", "{}")).get("metrics", {}).get("best_iteration")
-    rounds, assumed = options.served_rounds(best, len(draft.trees), "all")
-    draft = replace(draft, trees=draft.trees[:rounds], stores_classes=bool(names), guesses=assumed)
-    return replace(draft, classes=two_classes(names or (0, 1))).reading(inputs)
+    draft = Draft(options, inputs, options.matrix(inputs), threshold, stores_classes=bool(names))
+    draft.classes = two_classes(names or (0, 1))
+    return _read(document, draft)
 
 
 def read_binary(content: bytes, options: ReadOptions) -> Reading:
-    return read_document(_converted(content), options)
-
-
-def _converted(content: bytes) -> Any:
-    """A .cbm file as JSON, made in a process of its own so that damage cannot crash this one."""
+    """Convert a .cbm file in a process of its own, so that damage cannot crash this one."""
     advice = "Save the model with save_model(path, format='json')."
     if find_spec("catboost") is None:
         raise InputError(f"Reading a .cbm file needs the catboost package. {advice}")
@@ -69,133 +65,103 @@ def _converted(content: bytes) -> Any:
         try:
             subprocess.run(command, capture_output=True, check=True, timeout=_CONVERT_SECONDS)
         except subprocess.SubprocessError as error:
-            raise InputError(
-                f"CatBoost cannot convert it, so it may be damaged. {advice}"
-            ) from error
-        return json.loads(target.read_bytes())
+            raise InputError(f"CatBoost cannot convert it: it may be damaged. {advice}") from error
+        return read_document(json.loads(target.read_bytes()), options)
 
 
-def read_estimator(estimator: Any, matrix: Matrix, threshold: Threshold | None) -> Draft:
-    for kind in ("cat", "text", "embedding"):
-        if getattr(estimator, f"get_{kind}_feature_indices")():
-            raise _not_numeric("categorical" if kind == "cat" else kind)
+def read_object(model: Any, draft: Draft) -> Reading:
+    if any(
+        getattr(model, f"get_{kind}_feature_indices")() for kind in ("cat", "text", "embedding")
+    ):
+        raise Unreadable(_NOT_NUMERIC)
     with TemporaryDirectory() as folder:
-        path = Path(folder, "model.json")
-        estimator.save_model(str(path), format="json")
-        document = json.loads(path.read_bytes())
-    return _draft(document, matrix, threshold)
+        model.save_model(str(path := Path(folder, "model.json")), format="json")
+        return _read(json.loads(path.read_bytes()), draft)
 
 
-def _not_numeric(kind: str) -> Unreadable:
-    return Unreadable(f"CatBoost's {kind} features are not supported.")
-
-
-def _columns(document: dict[str, Any]) -> list[dict[str, Any]]:
-    for key, listed in document["features_info"].items():
-        if key != "float_features" and listed:
-            raise _not_numeric("categorical" if "cat" in key or "ctr" in key else key.split("_")[0])
-    columns: list[dict[str, Any]] = document["features_info"]["float_features"]
+def _columns(document: Document) -> list[Document]:
+    if any(listed for key, listed in document["features_info"].items() if key != "float_features"):
+        raise Unreadable(_NOT_NUMERIC)
+    columns: list[Document] = document["features_info"]["float_features"]
     for index, column in enumerate(columns):
         if not column["feature_index"] == column["flat_feature_index"] == index:
             malformed("its features are out of order")
     return columns
 
 
-def _draft(document: dict[str, Any], matrix: Matrix, threshold: Threshold | None) -> Draft:
-    info = document["model_info"]
-    scale, biases = document["scale_and_bias"]
-    is_softmax = _loss(info) == "MultiClass" and (scale, biases) == (1, [0, 0])
-    if (width := len(biases)) > 1 and not is_softmax:
-        raise Unreadable(f"The model is multiclass, or has several outputs ({_loss(info)}).")
-    if _loss(info) in _LOGARITHMIC:
-        raise Unreadable(f"CatBoost's objective {_loss(info)} is not supported.")
+def _read(document: Document, draft: Draft) -> Reading:
+    info, (scale, biases) = document["model_info"], document["scale_and_bias"]
+    loss, width = info["params"]["loss_function"]["type"], len(biases)
+    scoring: Scoring
+    if loss == "MultiClass" and (scale, biases) == (1, [0, 0]):
+        draft.refuse_softmax_threshold()
+        scoring = SoftVote(lead=math.ulp(0.0))
+    elif width > 1:
+        raise Unreadable(f"The model is multiclass, or has several outputs ({loss}).")
+    elif loss in LOGARITHMIC or not (0 < scale < math.inf and math.isfinite(biases[0])):
+        raise Unreadable(f"CatBoost's {loss}, scaled by {scale} from {biases}, is not supported.")
+    else:
+        scoring = Sum(0.0, _cutoff(info, scale, biases[0], draft.threshold), unit=1 / scale)
     missing_left = np.array(
-        [
-            _MISSING_LEFT[column["nan_value_treatment"]] or not column["has_nans"]
-            for column in _columns(document)
-        ]
+        [_MISSING_LEFT[c["nan_value_treatment"]] or not c["has_nans"] for c in _columns(document)]
     )
-    if "oblivious_trees" in document:
-        stored = document["oblivious_trees"]
-        check_size(len(stored), sum(2 * len(tree["leaf_values"]) // width for tree in stored))
-        trees = [_symmetric_tree(tree, missing_left, width) for tree in stored]
-    else:
-        trees = [_nested_tree(tree, missing_left, width) for tree in document["trees"]]
-    features = matrix.then(TO_FLOAT32).features
-    if is_softmax:
-        refuse_with_softmax(threshold)
-        scoring: Scoring = SoftVote(lead=math.ulp(0.0))
-    else:
-        scoring = Sum(0.0, _cutoff(info, scale, biases[0], threshold), unit=1 / scale)
-    draft = Draft(features, trees, scoring, "CatBoost", takes_infinite=True)
-    first: Any = next(iter(document.get("oblivious_trees", ())), {})
-    if "leaf_weights" not in first:
-        return draft
-    rows = numbers(first, "leaf_weights")
-    return replace(draft, trained_weights=in_node_order(trees[0], np.pad(rows, (len(rows) - 1, 0))))
+    is_symmetric = "oblivious_trees" in document
+    stored = document["oblivious_trees" if is_symmetric else "trees"]
+    check_size(len(stored), sum(2 * len(tree.get("leaf_values", ())) // width for tree in stored))
+    best = json.loads(info.get("training", "{}")).get("metrics", {}).get("best_iteration")
+    rounds, draft.guesses = draft.options.served_rounds(best, len(stored), "all")
+    read = _symmetric_tree if is_symmetric else _nested_tree
+    trees = [read(tree, missing_left, width) for tree in stored[:rounds]]
+    if "leaf_weights" in stored[0]:
+        rows = numbers(stored[0], "leaf_weights")
+        trees[0].counts = np.pad(rows, (len(rows) - 1, 0))
+    draft.takes_infinite = True
+    return draft.of_trees("CatBoost", draft.matrix.then(TO_FLOAT32).features, trees, scoring)
 
 
-def _cutoff(info: dict[str, Any], scale: float, bias: float, threshold: Threshold | None) -> float:
-    if not (0 < scale < math.inf and math.isfinite(bias)):
-        raise Unreadable(f"A CatBoost scale of {scale} with a bias of {bias} is not supported.")
+def _cutoff(info: Document, scale: float, bias: float, threshold: Threshold | None) -> float:
     if threshold and threshold.response == "predict":
         return threshold.cutoff(lambda total: scale * total + bias)
     if threshold:
         return threshold.cutoff(lambda total: sigmoid(scale * total + bias))
-    border = _logit(float(info.get("binclass_probability_threshold", 0.5)))
+    share = float(info.get("binclass_probability_threshold", 0.5))
+    border = -math.log(1 / share - 1) if 0 < share < 1 else math.copysign(math.inf, share - 1)
     return least_passing(lambda total: scale * total + bias > border)
 
 
-def _loss(info: dict[str, Any]) -> str:
-    return str(info["params"]["loss_function"]["type"])
-
-
-def _logit(probability: float) -> float:
-    if probability in (0, 1):
-        return math.inf if probability else -math.inf
-    return -math.log(1 / probability - 1)
-
-
-def _test(split: dict[str, Any], feature_count: int) -> tuple[int, float]:
-    if split["split_type"] != "FloatFeature":
-        raise Unreadable(
-            f"A tree has a split of kind {split['split_type']!r}, which is not supported."
-        )
-    feature, border = split["float_feature_index"], split["border"]
-    if (
-        type(feature) is not int
-        or not 0 <= feature < feature_count
-        or type(border) not in (int, float)
-    ):
-        malformed("a split's feature or border is out of range")
+def _tests(splits: list[Document], feature_count: int) -> tuple[Any, Any]:
+    """The feature and the border of each split."""
+    check_kinds((split["split_type"] for split in splits), ["FloatFeature"])
+    features = [split["float_feature_index"] for split in splits]
+    if not all(type(index) is int and 0 <= index < feature_count for index in features):
+        malformed("a split's feature is out of range")
+    borders = numbers({"border": [split["border"] for split in splits]}, "border")
     with np.errstate(over="ignore"):
-        return feature, float(np.float32(border))
+        return np.array(features), borders.astype(np.float32).astype(np.float64)
 
 
-def _symmetric_tree(tree: dict[str, Any], missing_left: Bools, width: int) -> RawTree:
+def _symmetric_tree(tree: Document, missing_left: Bools, width: int) -> RawTree:
     """Every level has one test. The last split is the highest bit of a leaf's number."""
-    tests = [_test(split, len(missing_left)) for split in reversed(tree["splits"] or [])]
+    levels = [*reversed(tree["splits"] or []), _NO_SPLIT]
     values = numbers(tree, "leaf_values").reshape(-1, width)
-    if len(values) != 2 ** len(tests):
+    if len(values) != 2 ** (len(levels) - 1):
         malformed("its leaves do not match its depth")
-    widths = 2 ** np.arange(len(tests) + 1)
-    feature, threshold = (np.repeat(part, widths) for part in zip(*tests, (0, 0.0), strict=True))
+    widths = 2 ** np.arange(len(levels))
+    feature, threshold = (np.repeat(part, widths) for part in _tests(levels, len(missing_left)))
     nodes = np.arange(len(feature))
     left, right = (np.where(nodes < len(values) - 1, 2 * nodes + side, LEAF) for side in (1, 2))
-    value: Floats = np.concatenate([np.zeros((len(values) - 1, width)), values])
+    value = np.concatenate([np.zeros((len(values) - 1, width)), values])
     return RawTree(left, right, feature, threshold, missing_left[feature], value)
 
 
-def _nested_tree(root: dict[str, Any], missing_left: Bools, width: int) -> RawTree:
-    nodes, rows, no_value = [root], [], [0.0] * width if width > 1 else 0.0
+def _nested_tree(root: Document, missing_left: Bools, width: int) -> RawTree:
+    nodes, children, values = [root], [], list[Any]()
     for node in nodes:
-        if "split" in node:
-            rows.append(
-                (len(nodes), len(nodes) + 1, *_test(node["split"], len(missing_left)), no_value)
-            )
-            nodes += (node["left"], node["right"])
-        else:
-            rows.append((LEAF, LEAF, 0, 0.0, node["value"]))
-    left, right, feature, threshold, values = map(np.array, zip(*rows, strict=True))
-    value = numbers({"value": values.ravel()}, "value").reshape(len(rows), width)
+        is_inner = "split" in node
+        children.append((len(nodes), len(nodes) + 1) if is_inner else (LEAF, LEAF))
+        values += [0.0] * width if is_inner else np.ravel(node["value"]).tolist()
+        nodes += (node["left"], node["right"]) if is_inner else ()
+    feature, threshold = _tests([node.get("split", _NO_SPLIT) for node in nodes], len(missing_left))
+    left, right = np.transpose(children)
+    value = numbers({"value": values}, "value").reshape(len(nodes), width)
     return RawTree(left, right, feature, threshold, missing_left[feature], value)

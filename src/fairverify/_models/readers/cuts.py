@@ -6,17 +6,20 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._errors import InputError, NeedsThreshold, Unreadable
+from fairverify._errors import InputError, NeedsThreshold
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._models.readers.features import Feature, Step
 from fairverify._models.readers.reading import ReadOptions
 
 Steps = tuple[Step, ...]
+# In the library's own float type, since numpy compares a threshold in that type.
+Scores = NDArray[np.floating[Any]]
+_MAGNITUDE = np.int64(2**63 - 1)
 _C_LIBRARY = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
 
 
@@ -75,28 +78,25 @@ def _with_crossings(steps: Steps, cuts: Floats, targets: Floats) -> Floats:
     return np.union1d(cuts, found)
 
 
-# In the library's own float type, since numpy compares a threshold in that type.
-Scores = NDArray[np.floating[Any]]
-
-
 @dataclass(frozen=True)
 class Threshold:
     """The class at index `positive` wins when its score is at least `value`."""
 
     value: float
     positive: int = 1
-    response: Literal["predict_proba", "decision_function", "predict"] = "predict_proba"
+    # The method that gives the score: `predict_proba`, `decision_function` or `predict`.
+    response: str = "predict_proba"
 
     @classmethod
     def asked(cls, options: ReadOptions, *, on_score: bool = False) -> "Threshold | None":
         """`on_score` is for a model whose `predict` gives numbers, and no classes."""
         value = options.threshold
+        if value is None and on_score:
+            raise NeedsThreshold(
+                "It is a regression, ranking or custom model, which gives scores and no classes. "
+                "Give --threshold X to count a score of at least X as class 1."
+            )
         if value is None:
-            if on_score:
-                raise NeedsThreshold(
-                    "It is a regression, ranking or custom model, which gives scores and no "
-                    "classes. Give --threshold X to count a score of at least X as class 1."
-                )
             return None
         if not (on_score or 0 <= value <= 1):
             raise InputError(f"--threshold must be a probability from 0 to 1 here, not {value:g}.")
@@ -118,17 +118,6 @@ class Threshold:
         return least_passing(lambda total: self.second_wins(scores(total)))
 
 
-def last_column(outputs: Any) -> Any:
-    """The second class's, where `predict` gives a column for each."""
-    return np.reshape(outputs, (len(outputs), -1))[:, -1]
-
-
-def refuse_with_softmax(threshold: Threshold | None) -> None:
-    """Its rounded probability can fall as the score rises, so no one cut-off stands for it."""
-    if threshold:
-        raise Unreadable("A threshold on a softmax is not supported.")
-
-
 def exp(values: Scores) -> Scores:
     """The C library's exponential, which native predictors call; numpy's can differ by an ulp."""
     if values.dtype == np.float32:
@@ -144,9 +133,6 @@ def in_float32(name: str, value: SupportsFloat) -> float:
 
 def sigmoid(values: Scores) -> Scores:
     return 1 / (1 + exp(-values))
-
-
-_MAGNITUDE = np.int64(2**63 - 1)
 
 
 def last_alike(test: Callable[[Floats], Bools], low: Floats, high: Floats) -> Floats:

@@ -1,11 +1,10 @@
-"""What a format's reader finds, and how it becomes the IR."""
+"""The one builder that every format's reader fills in, and that makes the IR."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -14,63 +13,30 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.model import LEAF, Kind, Model, Scoring, Split, Tree
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._models.readers.cuts import raw_cuts
+from fairverify._models.readers.cuts import Scores, Threshold, least_passing, raw_cuts
 from fairverify._models.readers.features import (
     Feature,
+    Matrix,
     Samples,
+    Step,
     Values,
     by_column,
     raw_levels,
     refused,
 )
-from fairverify._models.readers.reading import Live, Reading, ReadOptions, Remarks
-from fairverify._models.readers.trees import RawTree, all_checked, check_size
-
-
-@dataclass(frozen=True, eq=False)
-class Draft(Remarks):
-    """Trees over features, not yet traced back to raw columns."""
-
-    features: Sequence[Feature]
-    trees: Sequence[RawTree]
-    scoring: Scoring
-    description: str
-    classes: tuple[Value, Value] = (0, 1)
-    kind: Kind = "ensemble"
-    takes_infinite: bool = False
-    notes: Sequence[str] = ()
-    # As in `Live`.
-    category_typed: Mapping[str, str | None] = field(default_factory=dict)
-
-    def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
-        """`unused` features are computed and then dropped, so they can only make it refuse."""
-        return self.reading_of(_assembled(self, by_column(unused)), inputs)
-
-    def reading_of(self, model: Model, inputs: tuple[str, ...]) -> Reading:
-        remarks = {remark.name: getattr(self, remark.name) for remark in fields(Remarks)}
-        return Reading(model, inputs, **remarks)
-
-    def live_reading(
-        self,
-        inputs: tuple[str, ...],
-        labels: tuple[str, ...] | None,
-        estimator: Any,
-        decide: Callable[[Any], Bools],
-        options: ReadOptions,
-        unused: Sequence[Feature] = (),
-        typed: Collection[str] = (),
-    ) -> Reading:
-        """`typed` are the inputs whose type in the table can change a decision."""
-        features = by_column([*self.features, *unused])
-        labels = labels or (inputs if self.category_typed else None)
-        types = {name: kind for name in typed if (kind := options.short_type(name))}
-        live = Live(decide, features, labels, self.category_typed, types, options.is_sparse)
-        return replace(self.reading(inputs, unused), estimator=estimator, live=live)
-
+from fairverify._models.readers.reading import Reading, ReadOptions, Remarks
+from fairverify._models.readers.trees import RawTree, all_checked, check_size, checked, malformed
 
 # Equal to no category, so every lookup treats it as unseen.
 _UNSEEN = object()
-_INFINITIES = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A raw column as a variable, with one raw value from each of its cells."""
+
+    variable: Variable
+    values: Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,64 +49,130 @@ class _Tests:
     missing_left: Bools
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
-    """A raw column as a variable, with one raw value from each of its cells."""
+@dataclass(eq=False)
+class Draft(Remarks):
+    """What a classifier is given, and what its reader has found so far."""
 
-    variable: Variable
-    values: Values
+    options: ReadOptions
+    inputs: tuple[str, ...]
+    # The classifier's own columns, as features of the inputs.
+    matrix: Matrix = field(default_factory=Matrix)
+    threshold: Threshold | None = None
+    classes: tuple[Value, Value] = (0, 1)
+    kind: Kind = "ensemble"
+    takes_infinite: bool = False
+    # Whether the codes in a node's set go left, or else right.
+    sets_go_left: bool = True
+    notes: list[str] = field(default_factory=list)
 
-    @property
-    def notes(self) -> list[str]:
-        note = f"A missing {self.variable.name!r} is read as None, as it was in training."
-        return [note] if self.values[-1] is None else []
+    def cutoff(self, probability: Callable[[Floats], Scores]) -> float:
+        """The least sum whose probability reaches the threshold or, without one, is above 0.5."""
+        if self.threshold:
+            return self.threshold.cutoff(probability)
+        return least_passing(lambda total: probability(total) > 0.5)
+
+    def refuse_softmax_threshold(self) -> None:
+        """Its rounded probability can fall as the score rises, so no one cut-off stands for it."""
+        if self.threshold:
+            raise Unreadable("A threshold on a softmax is not supported.")
+
+    def of_trees(
+        self, name: str, features: Sequence[Feature], stored: Sequence[RawTree], scoring: Scoring
+    ) -> Reading:
+        """Trace trees over features back to one variable for each raw column."""
+        if not features or not stored:
+            raise InputError("The model has no features or no trees. Fit it and export it again.")
+        check_size(len(stored), sum(len(tree.left) for tree in stored))
+        if any(tree.sets for tree in stored):
+            features = [*features, *_set_features(features, stored, self.sets_go_left)]
+        trees = all_checked(stored, len(features))
+        if stored[0].counts is not None:
+            counted = replace(stored[0], value=np.asarray(stored[0].counts, np.float64))
+            self.trained_weights = checked(counted, len(features)).value
+
+        tests_of, test_of_node = _distinct_tests(features, trees)
+        read, cuts = by_column([*features, *self.matrix.unused]), _numeric_cuts(tests_of)
+        columns = [traced_column(read[key], cuts.get(key), self.takes_infinite) for key in tests_of]
+        splits: dict[Split, int] = {}
+        # The extra last entry serves the leaves, whose test is -1.
+        split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
+        for index, column in enumerate(columns):
+            for test, left in _left_cells(tests_of[column.variable.name], Samples(column.values)):
+                split_of_test[test] = splits.setdefault(Split(index, left), len(splits))
+        ends = np.cumsum([len(tree.left) for tree in trees])
+        built = [
+            Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
+            for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends), strict=False)
+        ]
+        return self.finished(name, features, columns, splits, built, scoring)
+
+    def finished(
+        self,
+        description: str,
+        features: Sequence[Feature],
+        columns: Iterable[Column],
+        splits: Iterable[Split],
+        trees: Iterable[Tree],
+        scoring: Scoring,
+    ) -> Reading:
+        """The reading, given the parts of the IR."""
+        variables = []
+        for column in columns:
+            variables.append(column.variable)
+            if column.values[-1] is None:
+                name = column.variable.name
+                self.notes.append(f"A missing {name!r} is read as None, as it was in training.")
+        parts = tuple(variables), tuple(splits), tuple(trees), scoring
+        model = Model(self.kind, description, self.classes, *parts, notes=tuple(self.notes))
+        remarks = {remark.name: getattr(self, remark.name) for remark in fields(Remarks)}
+        read = by_column([*features, *self.matrix.unused])
+        return Reading(model, self.inputs, read, self.options, **remarks)
 
 
-def _assembled(draft: Draft, unused: Mapping[str, list[Feature]]) -> Model:
-    """Build a model with one variable for each raw column that a feature reads."""
-    if not draft.features or not draft.trees:
-        raise InputError("The model has no features or no trees. Fit it and export it again.")
-    check_size(len(draft.trees), sum(len(tree.left) for tree in draft.trees))
-    trees = all_checked(draft.trees, len(draft.features))
-    all_tests, test_of_node = _distinct_tests(draft.features, trees)
-    tests_of: dict[str, list[_Tests]] = defaultdict(list)
-    for tests in all_tests:
-        tests_of[tests.feature.column].append(tests)
-    cuts = _numeric_cuts(tests_of)
-
-    variables: list[Variable] = []
-    # Python hashes runs of set bits to only 61 values, so each key also holds their number.
-    splits: dict[tuple[int, CellSet, int], int] = {}
-    # The extra last entry serves the leaves, whose test is -1.
-    split_of_test = np.full(test_of_node.max() + 2, LEAF, np.int32)
-    notes = list(draft.notes)
-    for name, tests_here in tests_of.items():
-        features = [tests.feature for tests in tests_here] + unused.get(name, [])
-        column = traced_column(features, cuts.get(name), draft.takes_infinite)
-        samples = Samples(column.values)
-        for tests in tests_here:
-            if len(tests.thresholds):
-                for test, left in enumerate(_left_cells(tests, samples), tests.first):
-                    key = (len(variables), left, left.bit_count())
-                    split_of_test[test] = splits.setdefault(key, len(splits))
-        variables.append(column.variable)
-        notes += column.notes
-
-    ends = np.cumsum([len(tree.left) for tree in trees])
-    built = tuple(
-        Tree(tree.left, tree.right, split, tree.value.astype(np.float64))
-        for tree, split in zip(trees, np.split(split_of_test[test_of_node], ends[:-1]), strict=True)
-    )
-    listed = tuple(Split(variable, left) for variable, left, _ in splits)
-    parts = tuple(variables), listed, built, draft.scoring
-    return Model(draft.kind, draft.description, draft.classes, *parts, notes=tuple(notes))
+def _set_features(
+    features: Sequence[Feature], trees: Sequence[RawTree], go_left: bool
+) -> list[Feature]:
+    """Make each distinct set of codes a further feature, and point its nodes at that."""
+    numbers: dict[tuple[int, tuple[int, ...]], int] = {}
+    codes: dict[int, set[int]] = defaultdict(set)
+    for tree in trees:
+        tested = tree.feature[tree.left != LEAF]
+        if ((tested < 0) | (tested >= len(features))).any():
+            malformed("a node's feature is out of range")
+        for node, members in tree.sets.items():
+            index = int(tree.feature[node])
+            codes[index].update(members)
+            number = numbers.setdefault((index, tuple(members)), len(features) + len(numbers))
+            tree.feature[node], tree.threshold[node] = number, 0.5
+    whole = {index: features[index].then(_truncation(used)) for index, used in codes.items()}
+    return [whole[index].then(_side(members, go_left)) for index, members in numbers]
 
 
-def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[list[_Tests], Ints]:
-    """Each feature's tests, and every node's test number, which is -1 at a leaf."""
+def _truncation(codes: set[int]) -> Step:
+    """A number's code is the number rounded towards zero."""
+    ends = {math.nextafter(code + side, -math.inf) for code in codes for side in (0, 1)}
+    return Step(np.trunc, breaks=(-1.0, *ends))
+
+
+def _side(members: tuple[int, ...], go_left: bool) -> Step:
+    """0 for the codes that go left, and 1 for the others."""
+    # The closing infinity gives every value, NaN too, a place to be compared at.
+    ordered = np.array([*sorted(members), math.inf, math.nan])
+
+    def side(codes: Floats) -> Floats:
+        is_member = (ordered[ordered.searchsorted(codes)] == codes) & (codes != math.inf)
+        return np.where(np.isnan(codes), math.nan, is_member != go_left)
+
+    return Step(side)
+
+
+def _distinct_tests(
+    features: Sequence[Feature], trees: list[RawTree]
+) -> tuple[dict[str, list[_Tests]], Ints]:
+    """The tests of each column's features, and every node's test number, which is -1 at a leaf."""
     feature = np.concatenate([tree.feature for tree in trees])
     threshold = np.concatenate([tree.threshold for tree in trees], dtype=np.float64)
-    missing_left = np.concatenate([tree.missing_left for tree in trees]).astype(np.bool_)
+    missing_left = np.concatenate([tree.missing_left for tree in trees])
     inner = np.flatnonzero(feature != LEAF)
     nodes = inner[np.lexsort((missing_left[inner], threshold[inner], feature[inner]))]
     is_new = np.ones(len(nodes), np.bool_)
@@ -150,21 +182,21 @@ def _distinct_tests(features: Sequence[Feature], trees: list[RawTree]) -> tuple[
     test_of_node = np.full(len(feature), -1, np.int32)
     test_of_node[nodes] = np.cumsum(is_new) - 1
     firsts = nodes[is_new]
-    threshold, missing_left = threshold[firsts], missing_left[firsts]
     starts = np.searchsorted(feature[firsts], np.arange(len(features) + 1)).tolist()
-    tests = [
-        _Tests(tested, start, threshold[start:stop], missing_left[start:stop])
-        for tested, (start, stop) in zip(features, pairwise(starts), strict=True)
-    ]
-    return tests, test_of_node
+    tests_of = defaultdict(list)
+    for tested, (start, stop) in zip(features, pairwise(starts), strict=True):
+        chosen = firsts[start:stop]
+        tests = _Tests(tested, start, threshold[chosen], missing_left[chosen])
+        tests_of[tested.column].append(tests)
+    return tests_of, test_of_node
 
 
 def _numeric_cuts(tests_of: dict[str, list[_Tests]]) -> dict[str, set[float]]:
     """The cut points of every column that the model reads as a number."""
-    cuts: dict[str, set[float]] = {
-        column: set()
-        for column, tests_here in tests_of.items()
-        if is_numeric([tests.feature for tests in tests_here])
+    cuts = {
+        column: set[float]()
+        for column, listed in tests_of.items()
+        if is_numeric([tests.feature for tests in listed])
     }
     traced = [tests for column in cuts for tests in tests_of[column] if len(tests.thresholds)]
     found = raw_cuts([tests.feature for tests in traced], [tests.thresholds for tests in traced])
@@ -193,7 +225,7 @@ def traced_column(
     """The column that the features read. Without `cuts` it holds categories."""
     name = features[0].column
     if cuts is not None:
-        no_missing, *no_infinity = refused(features, np.array([math.nan, *_INFINITIES])).tolist()
+        no_missing, *no_infinity = refused(features, np.array([math.nan, -math.inf, math.inf]))
         takes_infinite = takes_infinite and not any(no_infinity)
         variable = Numeric(name, tuple(sorted(cuts)), not no_missing, takes_infinite)
         return Column(variable, variable.representatives())
@@ -201,21 +233,23 @@ def traced_column(
     levels = raw_levels(features)
     categories = tuple(level for level in levels if level is not None)
     values = np.array([*categories, _UNSEEN, None if None in levels else math.nan], object)
-    no_unseen, no_missing = refused(features, values[-2:]).tolist()
+    no_unseen, no_missing = refused(features, values[-2:])
     return Column(Categorical(name, categories, not no_missing, not no_unseen), values)
 
 
-def _left_cells(tests: _Tests, samples: Samples) -> Iterator[CellSet]:
-    compared = np.asarray(samples.through(tests.feature), np.float64)
-    missing = cell_set(np.isnan(compared))
-    present, last = compared[:-1], compared[-1].item()
-    rising = len(tests.thresholds) > 2 and bool((present[:-1] <= present[1:]).all())
-    # A forest can cut one column into 100,000 cells, too many to compare for every test.
-    counts = present.searchsorted(tests.thresholds, "right").tolist() if rising else []
-    routes = zip(tests.thresholds.tolist(), tests.missing_left.tolist(), strict=True)
-    for test, (threshold, missing_left) in enumerate(routes):
-        if rising:
-            left = (1 << counts[test]) - 1 | (last <= threshold) << len(present)
-        else:
-            left = cell_set(compared <= threshold)
-        yield left | missing if missing_left else left
+def _left_cells(listed: Sequence[_Tests], samples: Samples) -> Iterator[tuple[int, CellSet]]:
+    """Each test of one column, with the cells that it sends left."""
+    for tests in (tests for tests in listed if len(tests.thresholds)):
+        compared = np.asarray(samples.through(tests.feature), np.float64)
+        missing = cell_set(np.isnan(compared))
+        present, last = compared[:-1], compared[-1].item()
+        # A forest can cut one column into 100,000 cells, too many to compare for every test.
+        is_rising = (present[:-1] <= present[1:]).all()
+        counts = present.searchsorted(tests.thresholds, "right").tolist()
+        routes = zip(tests.thresholds.tolist(), counts, tests.missing_left.tolist(), strict=True)
+        for test, (threshold, count, missing_left) in enumerate(routes, tests.first):
+            if is_rising:
+                left = (1 << count) - 1 | (last <= threshold) << len(present)
+            else:
+                left = cell_set(compared <= threshold)
+            yield test, left | missing if missing_left else left

@@ -1,9 +1,9 @@
-"""Features: what a tree compares, as a chain of steps from one raw column."""
+"""Features: what a model computes with, each as a chain of steps from one raw column."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -56,15 +56,60 @@ class Feature:
         return values
 
     @property
+    def is_raw(self) -> bool:
+        """Whether it is the table's column as it stands."""
+        return self.steps in ((), (HELD_AS_FLOAT32,))
+
+    @property
     def role(self) -> str:
         """The role of the first step that does more than replace values."""
         return next((step.role for step in self.steps if step.role != "replace"), "replace")
 
+
+@dataclass(frozen=True)
+class Matrix:
+    """The columns that one step of a pipeline hands to the next."""
+
+    features: tuple[Feature, ...] = ()
+    # One per feature. They decide in which float type the next step computes.
+    dtypes: tuple[np.dtype[Any], ...] = ()
+    # A sparse matrix leaves its zeros out, and XGBoost reads those as missing.
+    sparse: bool = False
+    # Features that some step computed and a later one dropped. They can still make it refuse a row.
+    unused: tuple[Feature, ...] = ()
+    # Whether the columns are a frame, and not one array.
+    frame: bool = False
+
     @property
-    def raw_steps(self) -> tuple[Step, ...]:
-        """The steps that see raw values, before anything has turned them into numbers."""
-        turning = (at for at, step in enumerate(self.steps, 1) if step.role != "replace")
-        return self.steps[: next(turning, len(self.steps))]
+    def dtype(self) -> np.dtype[Any]:
+        """The type of one array that holds every column."""
+        return np.result_type(*set(self.dtypes) or [np.float64])
+
+    @property
+    def float_dtype(self) -> np.dtype[Any]:
+        """The type in which scikit-learn computes on these columns."""
+        return self.dtype if self.dtype in (np.float16, np.float32) else np.dtype(np.float64)
+
+    def as_array(self) -> "Matrix":
+        return replace(self, dtypes=(self.dtype,) * len(self.dtypes), frame=False)
+
+    def then(self, *steps: Step) -> "Matrix":
+        return replace(self, features=tuple(feature.then(*steps) for feature in self.features))
+
+    def take(self, indices: Sequence[int]) -> "Matrix":
+        """Some of the columns, as the input of one branch."""
+        features = tuple(self.features[index] for index in indices)
+        dtypes = tuple(self.dtypes[index] for index in indices)
+        return replace(self, features=features, dtypes=dtypes, unused=())
+
+    def without(self, kept: Iterable[int]) -> tuple[Feature, ...]:
+        """The unused features once only these columns are kept."""
+        return self.unused + self.take(sorted({*range(len(self.features))} - {*kept})).features
+
+    def becomes(self, features: Iterable[Feature], dtype: Any, *, sparse: bool = False) -> "Matrix":
+        """A step's output, all of one type."""
+        made = tuple(features)
+        return Matrix(made, (np.dtype(dtype),) * len(made), sparse, self.unused)
 
 
 def by_column(features: Iterable[Feature]) -> dict[str, list[Feature]]:
@@ -76,7 +121,11 @@ def by_column(features: Iterable[Feature]) -> dict[str, list[Feature]]:
 
 def raw_levels(features: Iterable[Feature]) -> list[Level]:
     """The raw values that the features single out, with an encoder's categories first."""
-    steps = dict.fromkeys(step for feature in features for step in reversed(feature.raw_steps))
+    steps: dict[Step, None] = {}
+    for feature in features:
+        # Only the steps up to the first that makes numbers see raw values.
+        turning = (count for count, step in enumerate(feature.steps, 1) if step.role != "replace")
+        steps |= dict.fromkeys(reversed(feature.steps[: next(turning, None)]))
     levels = (level for step in steps if step.role != "number" for level in step.levels)
     return list(dict.fromkeys(levels))
 
@@ -142,22 +191,18 @@ def printed_as(text: str) -> Value:
 
 
 def _is_infinite(values: Values) -> Bools:
-    numbers = values.dtype != object
-    return np.isinf(values) if numbers else np.zeros(len(values), np.bool_)
+    return equal_to(values, math.inf) | equal_to(values, -math.inf)
 
 
 def _through_float32(values: Values) -> Floats:
     return values.astype(np.float32).astype(np.float64)
 
 
-def _unchanged(values: Values) -> Values:
-    return values
-
-
 TO_FLOAT32 = Step(_through_float32)
 TO_FLOAT64 = Step(lambda values: values.astype(np.float64, copy=False))
-REFUSE_MISSING = Step(_unchanged, role="replace", refuses=is_missing)
-REFUSE_INFINITE = Step(_unchanged, role="replace", refuses=_is_infinite)
+REFUSE_MISSING = Step(np.asarray, "replace", refuses=is_missing)
+REFUSE_INFINITE = Step(np.asarray, "replace", refuses=_is_infinite)
+ONLY_FINITE = Step(np.asarray, "replace", refuses=lambda x: is_missing(x) | _is_infinite(x))
 # A column that the table holds as float32. Its categories are float32 values already.
 HELD_AS_FLOAT32 = Step(
     lambda values: values if values.dtype == object else _through_float32(values), role="replace"

@@ -5,11 +5,10 @@ types in the frame. Its categorical features are only a hint, since by default t
 ordered categories, and the user can name any.
 """
 
-import json
-import re
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,170 +16,146 @@ import numpy as np
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
-from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature
-from fairverify._models.readers.reading import ReadOptions
-from fairverify._models.readers.trees import malformed
+from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.features import as_level, lookup
 
 Names = list[Any]
-# Whether a list could belong to the feature at an index.
-Fits = Callable[[Names, int], bool]
+# Whether the list at one index could belong to the feature at another.
+Fits = Callable[[int, int], bool]
 
 
 @dataclass(frozen=True)
-class _Evidence:
+class Dump:
+    """A LightGBM model as it is stored."""
+
+    header: Mapping[str, Any]
+    names: Sequence[str]
     # For each feature, the values seen in training: "[low:high]", codes such as "0:2", or "none".
     ranges: Sequence[str]
-    features: Sequence[Feature]
-    options: ReadOptions
+    trees: Sequence[dict[str, Any]]
+    # The categories of each `category` column, and the features that were declared categorical.
+    lists: Sequence[Names]
+    declared: Sequence[int] = ()
 
-    def model_allows(self, names: Names, index: int) -> bool:
-        given = self.options.categories.get(self.features[index].column)
-        if given is not None and not _are_same(given, names):
+    @property
+    def objective(self) -> list[str]:
+        """Its name, and then its settings."""
+        return str(self.header.get("objective", "custom")).split()
+
+
+def seen_values(text: str) -> list[float]:
+    return [] if text == "none" else [*map(float, text.strip("[]").split(":"))]
+
+
+def encode_categories(stored: Dump, draft: Draft) -> None:
+    """Turn the draft's named categories into codes, and note which other columns hold codes."""
+    features = list(draft.matrix.features)
+    coded = [index for index, text in enumerate(stored.ranges) if text != "none" and text[0] != "["]
+    owners = _Evidence(stored, draft).owners(sorted({*coded, *stored.declared}))
+    uses, known = Counter(feature.column for feature in features), {}
+    for index in sorted(set(coded) - set(owners)):
+        feature = features[index]
+        codes = [int(code) for code in seen_values(stored.ranges[index]) if code >= 0]
+        is_plain = uses[feature.column] == 1 and feature.role != "lookup"
+        if is_plain and feature.apply(np.array(codes, float)).tolist() == codes:
+            known[feature.column] = codes
+    for index, names in zip(owners, stored.lists, strict=True):
+        code_of = {as_level(name): code for code, name in enumerate(names)}
+        features[index] = features[index].then(lookup(code_of, unseen=math.nan, missing=math.nan))
+        draft.category_typed[features[index].column] = None
+    draft.matrix, draft.known_codes = replace(draft.matrix, features=tuple(features)), known
+
+
+class _Evidence:
+    """What the model, the options and the table say about each list and each feature."""
+
+    def __init__(self, stored: Dump, draft: Draft) -> None:
+        self._lists, self._seen = stored.lists, [*map(seen_values, stored.ranges)]
+        self._draft, self._features = draft, draft.matrix.features
+        self._options = draft.options
+
+    def owners(self, categorical: list[int]) -> list[int]:
+        """The feature of each list. Any assumption goes to the draft."""
+        lists, features = range(len(self._lists)), self._features
+        ends = self._extremes(self._model_allows)
+        if ends and ends[0] == ends[1]:
+            return ends[0]
+        typed = [
+            index
+            for index, feature in enumerate(features)
+            if feature.is_raw and self._options.own_categories(feature.column) is not None
+        ]
+        if len(typed) == len(lists) and all(map(self._model_allows, lists, typed)):
+            return typed
+        best = [self._best_supported(number) for number in lists]
+        fits: Fits
+        for fits in (lambda n, index: index in best[n], self._table_allows, self._model_allows):
+            if ends := self._extremes(fits):
+                break
+        else:
+            raise self._ambiguous(0, "no columns fit them")
+        is_usual = len(categorical) == len(lists) and all(map(fits, lists, categorical))
+        chosen, has_rival = categorical if is_usual else ends[0], False
+        for number, names in enumerate(self._lists):
+            # A list of 0, 1, 2... changes no value, so it does not matter which column has it.
+            if is_usual and names == list(range(len(names))):
+                continue
+            places = range(ends[0][number], ends[1][number] + 1)
+            for rival in (at for at in places if at != chosen[number] and fits(number, at)):
+                has_rival = True
+                if not is_usual or self._share(names, rival):
+                    both = listing(features[index].column for index in (chosen[number], rival))
+                    raise self._ambiguous(number, f"{both} both fit one list")
+        if has_rival or not is_usual:
+            columns = listing(features[index].column for index in chosen)
+            what = "LightGBM does not store which columns had the `category` type: taken to be"
+            self._draft.guesses.append(Assumption("inputs", f"{what} {columns}", "--categories"))
+        return chosen
+
+    def _model_allows(self, number: int, index: int) -> bool:
+        names, column = self._lists[number], self._features[index].column
+        spellings = [*map(str, names)], [*map(value_text, names)]
+        stated = self._options.categories
+        # Once the user names a list's columns, or a column's list, those go with nothing else.
+        named = [key for key, given in stated.items() if list(given) in spellings]
+        if (named or column in stated) and column not in named:
             return False
-        # Once the user names columns for a list, no other column has that list.
-        if given is None and any(_are_same(g, names) for g in self.options.categories.values()):
-            return False
-        return all(code.is_integer() and -1 <= code < len(names) for code in self._trained(index))
+        return all(code.is_integer() and -1 <= code < len(names) for code in self._seen[index])
 
-    def table_allows(self, names: Names, index: int) -> bool:
-        return self.model_allows(names, index) and self.share(names, index) != 0
+    def _table_allows(self, number: int, index: int) -> bool:
+        return self._model_allows(number, index) and self._share(self._lists[number], index) != 0
 
-    def support(self, names: Names, index: int) -> int:
-        """Whether the table looks more like training with this list (1) or without it (-1)."""
-        trained = [max(int(code), 0) for code in self._trained(index)]
-        low, high = (min(trained), max(trained)) if trained else (0, len(names) - 1)
-        numbers = [name for name in names if not isinstance(name, str)]
-        as_codes = self.share(names[low : high + 1], index) or 0
-        as_they_are = self.share(range(low, high + 1) if trained else numbers, index) or 0
-        return (as_codes > as_they_are) - (as_codes < as_they_are)
+    def _best_supported(self, number: int) -> set[int]:
+        """The features at which this list makes the table look most like training."""
+        names, support = self._lists[number], {}
+        for index in (at for at in range(len(self._seen)) if self._table_allows(number, at)):
+            seen = [max(int(code), 0) for code in self._seen[index]]
+            low, high = (min(seen), max(seen)) if seen else (0, len(names) - 1)
+            plain = range(low, high + 1) if seen else [n for n in names if not isinstance(n, str)]
+            as_codes = self._share(names[low : high + 1], index) or 0
+            support[index] = np.sign(as_codes - (self._share(plain, index) or 0))
+        most = max(support.values(), default=0)
+        return {index for index in support if support[index] == most}
 
-    def typed_columns(self) -> list[int]:
-        """The features that have the `category` type in the table, as `predict` finds them."""
-        raw = ((index, f.column) for index, f in enumerate(self.features) if _is_raw(f))
-        return [index for index, column in raw if self.options.own_categories(column) is not None]
+    def _share(self, values: Sequence[Any], index: int) -> float | None:
+        feature = self._features[index]
+        return self._options.share_among(feature.column, values) if feature.is_raw else None
 
-    def share(self, values: Sequence[Any], index: int) -> float | None:
-        feature = self.features[index]
-        return self.options.share_among(feature.column, values) if _is_raw(feature) else None
+    def _extremes(self, fits: Fits) -> list[list[int]]:
+        """The earliest and the latest features that the lists could belong to, if any fit."""
+        ends = []
+        for step in (1, -1):
+            remaining = iter(range(len(self._seen))[::step])
+            numbers = range(len(self._lists))[::step]
+            found = [next((at for at in remaining if fits(n, at)), -1) for n in numbers]
+            ends.append(found[::step])
+        return [] if -1 in ends[0] else ends
 
-    def _trained(self, index: int) -> list[float]:
-        texts = [] if self.ranges[index] == "none" else self.ranges[index].strip("[]").split(":")
-        return [float(text) for text in texts]
-
-
-def _is_raw(feature: Feature) -> bool:
-    return feature.steps in ((), (HELD_AS_FLOAT32,))
-
-
-def named_categories(
-    feature_infos: str, tail: str, features: Sequence[Feature], options: ReadOptions
-) -> tuple[dict[int, Names], list[Assumption]]:
-    """Each list by its feature's index, and what was assumed."""
-    lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []
-    if not all(isinstance(names, list) for names in lists):
-        malformed("its pandas categories are damaged")
-    ranges = feature_infos.split()
-    if lists and len(ranges) != len(features):
-        malformed("its feature ranges do not match its features")
-    stated = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
-    categorical = {int(index) for index in stated[1].split(",")} if stated else set()
-    categorical |= {at for at, text in enumerate(ranges) if text != "none" and text[0] != "["}
-    chosen, guesses = _owners(lists, sorted(categorical), _Evidence(ranges, features, options))
-    return dict(zip(chosen, lists, strict=True)), guesses
-
-
-def known_codes(
-    feature_infos: str, features: Sequence[Feature], named: Collection[int]
-) -> dict[str, list[int]]:
-    """For each column that goes unchanged into one categorical feature, its common codes."""
-    uses, found = Counter(feature.column for feature in features), {}
-    for index, (feature, text) in enumerate(zip(features, feature_infos.split(), strict=False)):
-        if index in named or uses[feature.column] > 1 or not re.fullmatch(r"-?\d+(:-?\d+)*", text):
-            continue
-        codes = [code for code in map(int, text.split(":")) if code >= 0]
-        if feature.role != "lookup" and feature.apply(np.array(codes, float)).tolist() == codes:
-            found[feature.column] = codes
-    return found
-
-
-def _owners(
-    lists: list[Names], categorical: list[int], evidence: _Evidence
-) -> tuple[list[int], list[Assumption]]:
-    everywhere = range(len(evidence.ranges))
-    ends = _extremes(lists, everywhere, evidence.model_allows)
-    if ends and ends[0] == ends[1]:
-        return ends[0], []
-    typed = evidence.typed_columns()
-    if len(typed) == len(lists) and all(map(evidence.model_allows, lists, typed)):
-        return typed, []
-    best = {id(names): _best_supported(names, evidence) for names in lists}
-    fits: Fits
-    for fits in (
-        lambda n, index: index in best[id(n)],
-        evidence.table_allows,
-        evidence.model_allows,
-    ):
-        if ends := _extremes(lists, everywhere, fits):
-            break
-    else:
-        raise _ambiguous(lists, "no columns fit them")
-    first, last = ends
-    is_usual = len(categorical) == len(lists) and all(map(fits, lists, categorical))
-    chosen = categorical if is_usual else first
-    # A list of 0, 1, 2... changes no value, so it does not matter which column has it.
-    rivals = [
-        (names, index)
-        for names, owner, low, high in zip(lists, chosen, first, last, strict=True)
-        for index in range(low, high + 1)
-        if index != owner
-        and fits(names, index)
-        and not (is_usual and names == list(range(len(names))))
-    ]
-    unsettled = [(n, index) for n, index in rivals if not is_usual or evidence.share(n, index)]
-    if unsettled:
-        names, index = unsettled[0]
-        columns = [evidence.features[i].column for i in (chosen[lists.index(names)], index)]
-        raise _ambiguous([names], f"here that is ambiguous: {listing(columns)} both fit one list")
-    if is_usual and not rivals:
-        return chosen, []
-    owners = listing(evidence.features[index].column for index in chosen)
-    what = f"LightGBM does not store which columns had the `category` type: taken to be {owners}"
-    return chosen, [Assumption("inputs", what, "--categories")]
-
-
-def _best_supported(names: Names, evidence: _Evidence) -> set[int]:
-    allowed = [
-        index for index in range(len(evidence.ranges)) if evidence.table_allows(names, index)
-    ]
-    support = {index: evidence.support(names, index) for index in allowed}
-    most = max(support.values(), default=0)
-    return {index for index in allowed if support[index] == most}
-
-
-def _extremes(
-    lists: list[Names], indices: Sequence[int], fits: Fits
-) -> tuple[list[int], list[int]] | None:
-    """The earliest and the latest features that the lists could belong to, in order."""
-
-    def first_fit(step: int) -> list[int]:
-        remaining = iter(indices[::step])
-        found = (
-            next((index for index in remaining if fits(n, index)), None) for n in lists[::step]
+    def _ambiguous(self, number: int, reason: str) -> InputError:
+        names = self._lists[number]
+        example = ",".join(map(str, names[:12])) + (",..." if len(names) > 12 else "")
+        return InputError(
+            "LightGBM does not store which columns its pandas categories belong to, and that is "
+            f"ambiguous: {reason}. Name each `category` column with its categories in order, as "
+            f"in --categories COLUMN={example}"
         )
-        return [index for index in found if index is not None][::step]
-
-    earliest = first_fit(1)
-    return (earliest, first_fit(-1)) if len(earliest) == len(lists) else None
-
-
-def _are_same(given: Sequence[str], names: Names) -> bool:
-    return list(given) in ([str(name) for name in names], [value_text(name) for name in names])
-
-
-def _ambiguous(lists: list[Names], reason: str) -> InputError:
-    more = ",..." if len(lists[0]) > 12 else ""
-    example = "COLUMN=" + ",".join(map(str, lists[0][:12])) + more
-    return InputError(
-        f"LightGBM does not store which columns its pandas categories belong to, and {reason}. "
-        f"Name each `category` column with its categories in order, as in --categories {example}"
-    )

@@ -8,28 +8,38 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fairverify._errors import InputError, Unreadable
+from fairverify._errors import InputError, Unreadable, listing
 from fairverify._files import StrPath, parse_json, read_bytes
-from fairverify._models.readers import serialized
-from fairverify._models.readers.called import OpaqueModel
-from fairverify._models.readers.called_native import opaque_file, opaque_object
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.readers import catboost, lightgbm, rules, serialized, xgboost
+from fairverify._models.readers.called import opaque_file, opaque_object
+from fairverify._models.readers.estimator import read_estimator
+from fairverify._models.readers.json_tree import read_json_tree
+from fairverify._models.readers.onnx_trees import read_onnx
+from fairverify._models.readers.reading import OpaqueModel, Reading, ReadOptions
 from fairverify._models.readers.stored import check_json_size, described
 from fairverify._progress import progress
 
-Document = dict[str, Any]
+Reader = Callable[[Any, ReadOptions], Reading]
 
-# A test of the content, and `module.function` for a reader that takes it with the options.
-_FILE_FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
-    (re.compile(rb"\{[iUIlL#]").match, "xgboost.read_ubjson"),
-    (re.compile(rb"(\xef\xbb\xbf)?tree\r?\n").match, "lightgbm.read_text"),
-    (re.compile(rb"CBM1").match, "catboost.read_binary"),
-    (re.compile(rb"\x08[\x01-\x1f]").match, "onnx_trees.read_onnx"),
-)
+# By how a file starts: its reader, and the package that can call what that cannot read.
+_FILE_FORMATS: dict[bytes, tuple[Reader, str]] = {
+    rb"\{[iUIlL#]": (xgboost.read_ubjson, "xgboost"),
+    rb"(\xef\xbb\xbf)?tree\r?\n": (lightgbm.read_text, "lightgbm"),
+    rb"CBM1": (catboost.read_binary, "catboost"),
+    rb"\x08[\x01-\x1f]": (read_onnx, "onnxruntime"),
+}
+# The same, by a key that a JSON object has.
+_JSON_FORMATS: dict[str, tuple[Reader, str | None]] = {
+    "learner": (xgboost.read_document, "xgboost"),
+    "tree_info": (lightgbm.read_document, "lightgbm"),
+    "features_info": (catboost.read_document, "catboost"),
+    "children_left": (read_json_tree, None),
+    "threshold": (read_json_tree, None),
+}
 # How the formats that cannot be used start, each with the way out.
 _REFUSED_FORMATS = {
     rb"(?s)binf|bs64|.{140,190}\0{7}gbtree": (
@@ -46,21 +56,15 @@ _REFUSED_FORMATS = {
         "from, or in Python a function that scores a frame with your PMML engine. Or add its "
         "scores to the table, and run `fairverify audit --scores`."
     ),
+    rb"\s*\Z": "It is empty. Save the model again.",
 }
-_JSON_FORMATS: tuple[tuple[Callable[[Document], object], str], ...] = (
-    (lambda document: document.get("format") == "fairverify-rules", "rules.read_rules"),
-    (lambda document: "learner" in document, "xgboost.read_document"),
-    (lambda document: "tree_info" in document, "lightgbm.read_document"),
-    (lambda document: "features_info" in document, "catboost.read_document"),
-    (lambda document: {"children_left", "threshold"} & {*document}, "json_tree.read_json_tree"),
-)
-_ESTIMATOR = "estimator.read_estimator"
-_FORMAT_NAMES = (
-    "skops, pickle, joblib, a JSON tree or rule list, XGBoost, LightGBM, CatBoost, ONNX or MLflow"
+_UNKNOWN_FORMAT = (
+    "It is not a model in a known format. Give skops, pickle, joblib, a JSON tree or rule list, "
+    "XGBoost, LightGBM, CatBoost, ONNX or MLflow."
 )
 # What reading raises when a stored field is absent, or has the wrong type or size.
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-# Each flavour that stores the library's own file, and the key that names it.
+# Each MLflow flavour that stores the library's own file, and the key that names it.
 _FILE_KEYS = {
     "sklearn": "pickled_model",
     **dict.fromkeys(("xgboost", "lightgbm", "catboost", "onnx", "statsmodels"), "data"),
@@ -68,15 +72,16 @@ _FILE_KEYS = {
 _MOST_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class _Source:
+@dataclass
+class _Recognised:
     """A model whose format is known."""
 
-    # `module.function`, and what that takes.
-    reader: str
     payload: Any
+    reader: Reader = read_estimator
+    package: str | None = None
     # Of the file, if it came from one.
     content: bytes | None = None
+    # Which other release saved it, if one did.
     notes: tuple[str, ...] = ()
 
     @property
@@ -84,117 +89,126 @@ class _Source:
         return None if self.content is None else hashlib.sha256(self.content).hexdigest()
 
     def read(self, options: ReadOptions) -> Reading:
-        module, _, function = self.reader.rpartition(".")
-        if module not in ("xgboost", "estimator"):
+        is_object = self.reader is read_estimator
+        if not is_object and self.package != "xgboost":
             options.refuse_missing()
-        read = getattr(import_module(f"{__package__}.{module}"), function)
         try:
-            reading: Reading = read(self.payload, options)
+            reading = self.reader(self.payload, options)
         except _DAMAGE as error:
             # What another release saved is sound, if laid out differently.
-            is_sound = self.reader == _ESTIMATOR and (self.content is None or self.notes)
+            is_sound = is_object and (self.content is None or self.notes)
             if isinstance(error, InputError) or not is_sound:
                 raise
             raise Unreadable(f"It is not laid out as expected ({described(error)}).") from error
+        if reading.live:
+            reading.live.notes = self.notes
         model = replace(reading.model, notes=reading.model.notes + self.notes)
-        return replace(reading, model=model, sha256=self.sha256, release_notes=self.notes)
+        return replace(reading, model=model, sha256=self.sha256)
 
-    def opaque(self, options: ReadOptions, why: Unreadable | None) -> OpaqueModel:
-        if self.reader == _ESTIMATOR:
+    def opaque(self, options: ReadOptions, why: str | None) -> OpaqueModel:
+        if self.reader is read_estimator:
             model = opaque_object(self.payload, options)
+        elif self.package is None:
+            raise Unreadable(why)
+        elif find_spec(self.package) is None:
+            raise InputError(f"{why} To have the model called, install {self.package}.")
         else:
-            assert why is not None
             content = self.content or json.dumps(self.payload).encode()
-            model = opaque_file(self.reader.partition(".")[0], content, options, why)
-        reason = None if why is None else str(why)
-        return replace(model, reason=reason, sha256=self.sha256, notes=self.notes)
+            try:
+                model = opaque_file(self.package, content, options)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(f"{why} Nor can it be called ({described(error)}).") from error
+        return replace(model, reason=why, sha256=self.sha256, notes=self.notes)
 
 
 def read_model(source: object, options: ReadOptions) -> Reading:
     """Read a model from a path, or from a fitted estimator."""
-    content = _content(source)
-    with _explained(source), progress("Reading the model", None):
-        return _recognised(source, content, options).read(options)
+    with _opened(source, options) as found:
+        return found.read(options)
 
 
 def open_model(
     source: object, options: ReadOptions, *, reads_objects: bool = True
 ) -> Reading | OpaqueModel:
     """Read a model, or else prepare to call it. Without `reads_objects`, only files are read."""
-    content = _content(source)
-    with _explained(source), progress("Reading the model", None):
-        found = _recognised(source, content, options)
-        if found.reader == _ESTIMATOR and not reads_objects:
+    with _opened(source, options) as found:
+        if found.reader is read_estimator and not reads_objects:
             return found.opaque(options, None)
         try:
             return found.read(options)
         except Unreadable as why:
-            return found.opaque(options, why)
+            return found.opaque(options, str(why))
 
 
 def library_model(source: object, options: ReadOptions) -> OpaqueModel:
     """A model that was read, as its library calls it."""
-    found = _recognised(source, _content(source), options)
-    return found.opaque(options, Unreadable("No library is asked about this format."))
+    with _opened(source, options) as found:
+        return found.opaque(options, "Its scores are needed.")
 
 
-def _content(source: object) -> bytes | None:
-    if not isinstance(source, str | os.PathLike):
-        return None
-    return read_bytes(model_file(source), "model")
+@contextmanager
+def _opened(source: object, options: ReadOptions) -> Iterator[_Recognised]:
+    """Recognise a model. Every error then names the file, and damage counts as bad input."""
+    start, content = "", None
+    if isinstance(source, str | os.PathLike):
+        start = f"Cannot use the model {str(source)!r}. "
+        content = read_bytes(model_file(source), "model")
+    try:
+        with progress("Reading the model", None):
+            found = _of_object(source) if content is None else _of_file(content, options)
+            yield replace(found, content=content)
+    except InputError as error:
+        raise type(error)(f"{start}{error}") from error.__cause__
+    except _DAMAGE as error:
+        raise InputError(
+            f"{start}The model is damaged, or stored in a layout that is not supported "
+            f"({described(error)}). Export it again."
+        ) from error
 
 
-def _recognised(source: object, content: bytes | None, options: ReadOptions) -> _Source:
-    if content is None:
-        return _of_object(source)
+def _of_file(content: bytes, options: ReadOptions) -> _Recognised:
     if serialized.is_skops(content) or serialized.is_pickle(content):
         loaded, notes = serialized.load_object(content, options)
-        return replace(_of_object(loaded), content=content, notes=notes)
-    for recognises, reader in _FILE_FORMATS:
-        if recognises(content):
-            return _Source(reader, content, content)
+        return replace(_of_object(loaded), notes=notes)
+    for start, known in _FILE_FORMATS.items():
+        if re.match(start, content):
+            return _Recognised(content, *known)
     for start, advice in _REFUSED_FORMATS.items():
         if re.match(start, content):
             raise InputError(advice)
     # The byte-order marks and zero bytes of UTF-8, UTF-16 and UTF-32 may come first.
-    if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
-        check_json_size(content)
-        try:
-            document = parse_json(content)
-        except ValueError as error:
-            raise InputError(f"It is not valid JSON ({error}). Export it again.") from error
-        if document.get("precision") == "exact" and "threshold" in document:
-            document["threshold"] = json.loads(content, parse_float=Decimal)["threshold"]
-        return replace(_of_object(document), content=content)
-    state = "is not a model in a known format" if content.strip() else "is empty"
-    raise InputError(f"It {state}. Give a file of {_FORMAT_NAMES}.")
-
-
-def _of_object(source: object) -> _Source:
-    serialized.refuse_bundle(source)
-    if not isinstance(source, dict):
-        return _Source(_ESTIMATOR, source)
-    for recognises, reader in _JSON_FORMATS:
-        if recognises(source):
-            return _Source(reader, source)
-    raise InputError(f"This JSON is not a model in a known format. Give {_FORMAT_NAMES}.")
-
-
-@contextmanager
-def _explained(source: object) -> Iterator[None]:
-    """Name the file in every error, and report damage as bad input."""
-    is_file = isinstance(source, str | os.PathLike)
-    start = f"Cannot use the model {str(source)!r}. " if is_file else ""
+    if content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] != b"{":
+        raise InputError(_UNKNOWN_FORMAT)
+    check_json_size(content)
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{start}{error}") from error.__cause__
-    except _DAMAGE as error:
-        detail = described(error)
-        raise InputError(
-            f"{start}The model is damaged, or stored in a layout that is not supported ({detail}). "
-            "Export it again."
-        ) from error
+        document = parse_json(content)
+    except ValueError as error:
+        raise InputError(f"It is not valid JSON ({error}). Export it again.") from error
+    if document.get("precision") == "exact" and "threshold" in document:
+        document["threshold"] = json.loads(content, parse_float=Decimal)["threshold"]
+    return _of_object(document)
+
+
+def _of_object(source: Any) -> _Recognised:
+    parts = dict(enumerate(source)) if isinstance(source, list | tuple) else source
+    # What lies beside the model, such as a scaler or a threshold, may be part of the decision.
+    for key in parts if isinstance(parts, dict) else ():
+        if hasattr(parts[key], "predict"):
+            raise InputError(
+                f"It holds a {type(source).__name__} of {listing(parts)}. Save the model alone, as "
+                f"in joblib.dump(bundle[{key!r}], path). Put any preprocessing in a Pipeline with "
+                "it, and give any cut-off as --threshold."
+            )
+    if not isinstance(source, dict):
+        return _Recognised(source)
+    if source.get("format") == rules.FORMAT:
+        return _Recognised(source, rules.read_rules)
+    for key, known in _JSON_FORMATS.items():
+        if key in source:
+            return _Recognised(source, *known)
+    raise InputError(_UNKNOWN_FORMAT)
 
 
 def model_file(path: StrPath) -> StrPath:

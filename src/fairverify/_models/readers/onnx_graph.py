@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._errors import Unreadable
+from fairverify._errors import InputError, Unreadable
 from fairverify._limits import MAX_COLUMNS
 from fairverify._models.readers.features import (
     REFUSE_MISSING,
@@ -25,6 +25,7 @@ from fairverify._models.readers.features import (
     substitute,
 )
 from fairverify._models.readers.reading import ReadOptions
+from fairverify._sources.source import grouped
 
 # ONNX's numbers for element types.
 FLOAT, INT32, INT64, STRING, BOOL, DOUBLE = 1, 6, 7, 8, 9, 11
@@ -59,48 +60,78 @@ class Node:
         return Unreadable(f"The ONNX operator {self.operator}{what} is not supported.")
 
 
+def parsed(content: bytes) -> Any:
+    """The graph in a file."""
+    if find_spec("onnx") is None:
+        raise InputError("Reading ONNX needs an extra: pip install 'fairverify[onnx]'.")
+    import onnx
+
+    try:
+        graph = onnx.load_model_from_string(content).graph
+    except Exception as error:
+        raise InputError("It starts like an ONNX file, but is damaged. Export it again.") from error
+    held = (item.t for node in graph.node for item in node.attribute)
+    if any(tensor.data_location for tensor in (*graph.initializer, *held)):
+        raise InputError("ONNX data in separate files is not supported. Export one file.")
+    return graph
+
+
+def class_labels(content: bytes) -> list[int | str]:
+    """The classes that the graph in a file lists, if any."""
+    for item in (item for node in parsed(content).node for item in node.attribute):
+        if item.name.startswith("classlabels_"):
+            return [*item.ints, *(text.decode() for text in item.strings)]
+    return []
+
+
+def input_names(shapes: Mapping[str, Sequence[Any]], options: ReadOptions) -> tuple[str, ...]:
+    """Name the raw columns: after the graph's inputs where each is one column, or by position.
+
+    `shapes` has the shape of one row of each input.
+    """
+    widths = [shape[0] if len(shape) == 1 else not shape for shape in shapes.values()]
+    if not all(isinstance(width, int) and width > 0 for width in widths):
+        raise Unreadable("An input of the graph has no fixed number of columns.")
+    if not sum(widths) == len(widths) > 1:
+        return options.input_names(None, sum(widths))
+    # Undo skl2onnx's rewriting of `hours-per-week` as `hours_per_week`, where one column fits.
+    others = (column for column in options.source.columns if column not in shapes)
+    originals = grouped(lambda column: re.sub(r"^(?=\d)|[^\w+]", "_", column), others)
+    names = [
+        originals[name][0] if len(originals[name]) == 1 and not options.has_column(name) else name
+        for name in shapes
+    ]
+    return options.input_names(names, len(names))
+
+
 def read_inputs(
     declared: list[Any], options: ReadOptions
 ) -> tuple[tuple[str, ...], dict[str, Tensor]]:
-    """Name the raw columns: after the graph's inputs where each is one column, or by position."""
-    shapes = [[dim.dim_value for dim in item.type.tensor_type.shape.dim][1:] for item in declared]
-    widths = [math.prod(shape) for shape in shapes]
-    if any(len(shape) > 1 for shape in shapes) or min(widths, default=0) < 1:
-        raise Unreadable("An input of the graph has no fixed number of columns.")
-    are_named = len(declared) > 1 and max(widths) == 1
-    stored = original_names([item.name for item in declared], options) if are_named else None
-    names = options.input_names(stored, sum(widths))
-    remaining, tensors = iter(names), {}
-    for item, shape, width in zip(declared, shapes, widths, strict=True):
-        element = item.type.tensor_type.elem_type
-        if element not in (FLOAT, DOUBLE, INT32, INT64, STRING, BOOL):
-            raise Unreadable(f"The input {item.name!r} has element type {element}, not supported.")
-        features = np.array([Feature(next(remaining)) for _ in range(width)], object)
-        tensor = Tensor(features.reshape(shape), element)
-        tensors[item.name] = tensor.then(_CASTS.get(element, REFUSE_MISSING))
+    """The raw columns, and the tensor that each input of the graph makes of some."""
+    types = {item.name: item.type.tensor_type for item in declared}
+    shapes = {name: [dim.dim_value for dim in types[name].shape.dim][1:] for name in types}
+    names = input_names(shapes, options)
+    remaining, tensors = map(Feature, names), {}
+    for name, shape in shapes.items():
+        if (element := types[name].elem_type) not in (FLOAT, DOUBLE, INT32, INT64, STRING, BOOL):
+            raise Unreadable(f"The input {name!r} has element type {element}, not supported.")
+        features = np.fromiter(remaining, object, math.prod(shape)).reshape(shape)
+        tensors[name] = Tensor(features, element).then(_CASTS.get(element, REFUSE_MISSING))
     return names, tensors
 
 
-def original_names(stored: list[str], options: ReadOptions) -> list[str]:
-    """Undo skl2onnx's rewriting of `hours-per-week` as `hours_per_week`, where one column fits."""
-    rewritten = defaultdict(list)
-    for column in options.source.columns:
-        if column not in stored:
-            rewritten[re.sub(r"^(?=\d)|[^\w+]", "_", column)].append(column)
-    return [
-        rewritten[name][0] if len(rewritten[name]) == 1 and not options.has_column(name) else name
-        for name in stored
-    ]
-
-
 def evaluate(node: Node) -> Tensor | NDArray[Any]:
-    if node.operator == "LabelEncoder" and not isinstance(node.inputs[0], Tensor):
-        return _constant_text(node)
+    """The output of an operator before the trees."""
+    first, fields = node.inputs[0], node.attributes
     if node.operator not in _OPERATORS:
         raise node.refuse()
-    if not isinstance(node.inputs[0], Tensor):
-        raise node.refuse(" on a constant")
-    output = _OPERATORS[node.operator](node, node.inputs[0])
+    if not isinstance(first, Tensor):
+        if not {"keys_int64s", "values_strings"} <= fields.keys():
+            raise node.refuse(" on a constant")
+        # skl2onnx writes an imputer's text as the label of a constant number.
+        texts = dict(zip(fields["keys_int64s"], fields["values_strings"], strict=True))
+        return np.array([texts[key] for key in first.flat], object)
+    output = _OPERATORS[node.operator](node, first)
     if output.features.size > 20 * MAX_COLUMNS:
         raise node.refuse(f" with over {20 * MAX_COLUMNS:,} columns")
     return output
@@ -126,12 +157,10 @@ def _reshape(node: Node, tensor: Tensor) -> Tensor:
 
 
 def _gather(node: Node, tensor: Tensor) -> Tensor:
-    axis = _row_axis(node, node.attributes.get("axis", 0))
-    return Tensor(np.array(tensor.features.take(node.inputs[1], axis), object), tensor.element)
-
-
-def _extract(node: Node, tensor: Tensor) -> Tensor:
-    return Tensor(tensor.features.take(node.inputs[1].reshape(-1), -1), tensor.element)
+    indices, axis = node.inputs[1].reshape(-1), -1
+    if node.operator == "Gather":
+        indices, axis = node.inputs[1], _row_axis(node, node.attributes.get("axis", 0))
+    return Tensor(np.array(tensor.features.take(indices, axis), object), tensor.element)
 
 
 def _cast(node: Node, tensor: Tensor) -> Tensor:
@@ -147,33 +176,30 @@ def _cast(node: Node, tensor: Tensor) -> Tensor:
     return tensor.then(_CASTS[target], target)
 
 
-def _computed(node: Node, tensor: Tensor, *operations: tuple[np.ufunc, Any]) -> Tensor:
-    """Apply operations with constants, rounding to the tensor's type after each."""
-    if tensor.element not in _CASTS or isinstance(operations[0][1], Tensor):
+def _computed(node: Node, tensor: Tensor, ufunc: np.ufunc, operands: Any) -> Tensor:
+    """Apply an operation with constants, rounding to the tensor's type."""
+    if tensor.element not in _CASTS or isinstance(operands, Tensor):
         raise node.refuse(" on whole numbers, or on two columns,")
     dtype = np.float32 if tensor.element == FLOAT else np.float64
+    spread = np.broadcast_to(np.asarray(operands, dtype), (1, *tensor.features.shape))
+    if not np.isfinite(spread).all() or (ufunc in (np.multiply, np.divide) and not spread.all()):
+        raise node.refuse(" with a constant that is 0 or not finite")
 
-    def step(ufunc: np.ufunc, operand: Any) -> Step:
-        if not math.isfinite(operand) or (operand == 0 and ufunc in (np.multiply, np.divide)):
-            raise node.refuse(f" with the constant {operand}")
+    def step(operand: Any) -> Step:
         return Step(lambda values: ufunc(values.astype(dtype), operand).astype(np.float64))
 
-    for ufunc, operands in operations:
-        spread = np.broadcast_to(np.asarray(operands, dtype), (1, *tensor.features.shape))
-        tensor = tensor.each([step(ufunc, operand) for operand in spread.flat])
-    return tensor
+    return tensor.each(map(step, spread.flat))
 
 
 def _arithmetic(node: Node, tensor: Tensor) -> Tensor:
-    return _computed(node, tensor, (_ARITHMETIC[node.operator], node.inputs[1]))
+    return _computed(node, tensor, _ARITHMETIC[node.operator], node.inputs[1])
 
 
 def _scale(node: Node, tensor: Tensor) -> Tensor:
     if tensor.element in (INT32, INT64):
         tensor = tensor.then(TO_FLOAT32, FLOAT)
-    offset, scale = node.attributes["offset"], node.attributes["scale"]
-    scaled = _computed(node, tensor, (np.subtract, offset), (np.multiply, scale))
-    return scaled.then(TO_FLOAT32, FLOAT)
+    centred = _computed(node, tensor, np.subtract, node.attributes["offset"])
+    return _computed(node, centred, np.multiply, node.attributes["scale"]).then(TO_FLOAT32, FLOAT)
 
 
 def _impute(node: Node, tensor: Tensor) -> Tensor:
@@ -195,28 +221,16 @@ def _one_hot(node: Node, tensor: Tensor) -> Tensor:
 
 
 def _label_encode(node: Node, tensor: Tensor) -> Tensor:
-    keys = node.attributes.get("keys_strings") or node.attributes.get("keys_int64s")
-    if keys is None or len(set(keys)) < len(keys):
-        raise node.refuse(" with keys other than distinct text or whole numbers")
-    if "values_int64s" in node.attributes:
-        kind, element, default = "int64", INT64, -1
-    elif "values_floats" in node.attributes:
-        kind, element, default = "float", FLOAT, 0
-    else:
-        raise node.refuse(" with values other than numbers")
-    codes = dict(zip(keys, node.attributes[f"values_{kind}s"], strict=True))
-    unseen = node.attributes.get(f"default_{kind}", default)
-    return tensor.then(lookup(codes, unseen=unseen, missing=None), element)
-
-
-def _constant_text(node: Node) -> NDArray[Any]:
-    """skl2onnx writes an imputer's text as the label of a constant number."""
-    if not {"keys_int64s", "values_strings"} <= node.attributes.keys():
-        raise node.refuse(" on a constant")
-    texts = dict(
-        zip(node.attributes["keys_int64s"], node.attributes["values_strings"], strict=True)
+    fields = node.attributes
+    keys = fields.get("keys_strings") or fields.get("keys_int64s")
+    kind, element, unseen = (
+        ("int64", INT64, -1) if "values_int64s" in fields else ("float", FLOAT, 0)
     )
-    return np.array([texts[key] for key in node.inputs[0].reshape(-1).tolist()], object)
+    if not keys or len(set(keys)) < len(keys) or f"values_{kind}s" not in fields:
+        raise node.refuse(" other than from distinct text or whole numbers to numbers")
+    codes = dict(zip(keys, fields[f"values_{kind}s"], strict=True))
+    unseen = fields.get(f"default_{kind}", unseen)
+    return tensor.then(lookup(codes, unseen=unseen, missing=None), element)
 
 
 def _fill_text(node: Node, condition: Tensor) -> Tensor:
@@ -240,7 +254,7 @@ _OPERATORS: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "Concat": _concat,
     "Reshape": _reshape,
     "Gather": _gather,
-    "ArrayFeatureExtractor": _extract,
+    "ArrayFeatureExtractor": _gather,
     "Cast": _cast,
     "Scaler": _scale,
     "Imputer": _impute,

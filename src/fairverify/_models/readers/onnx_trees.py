@@ -3,29 +3,31 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from fairverify._errors import InputError, Unreadable
+from fairverify._errors import Unreadable, listing
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, Sum
-from fairverify._models.readers.cuts import Scores, Threshold, exp, least_passing
+from fairverify._models.readers import onnx_graph
+from fairverify._models.readers.cuts import Threshold, exp, least_passing
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import TO_FLOAT32, Feature, Step
-from fairverify._models.readers.onnx_graph import (
-    DOUBLE,
-    STRING,
-    Node,
-    Tensor,
-    evaluate,
-    read_inputs,
-)
+from fairverify._models.readers.onnx_graph import DOUBLE, STRING, Node, Tensor
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import numbers, whole_numbers
-from fairverify._models.readers.trees import RawTree, check_size, malformed, two_classes
+from fairverify._models.readers.trees import (
+    RawTree,
+    check_kinds,
+    check_size,
+    malformed,
+    two_classes,
+)
 
+Fields = dict[str, Any]
+# The second class's score, by tree and node.
+Weights = dict[tuple[int, int], float]
 _ENSEMBLE = "TreeEnsembleClassifier"
 _MODELS = ("Classifier", "Regressor", "TreeEnsemble")
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -39,97 +41,75 @@ _NOTE = (
 
 
 def read_onnx(content: bytes, options: ReadOptions) -> Reading:
-    graph = _parsed(content)
-    operators = [node.op_type for node in graph.node]
-    if operators.count(_ENSEMBLE) != 1:
-        found = next((name for name in operators if name.endswith(_MODELS)), "none")
-        found = "several" if _ENSEMBLE in operators else found
-        raise Unreadable(f"The ONNX graph needs exactly one {_ENSEMBLE}, but has {found}.")
-    values: dict[str, Any] = {item.name: _constant(item) for item in graph.initializer}
-    inputs, tensors = read_inputs(
-        [item for item in graph.input if item.name not in values], options
+    graph = onnx_graph.parsed(content)
+    from onnx.numpy_helper import to_array
+
+    models = [node.op_type for node in graph.node if node.op_type.endswith(_MODELS)]
+    if models != [_ENSEMBLE]:
+        raise Unreadable(
+            f"The ONNX graph needs exactly one {_ENSEMBLE}, but has [{listing(models)}]."
+        )
+    values: dict[str, Any] = {item.name: to_array(item) for item in graph.initializer}
+    inputs, tensors = onnx_graph.read_inputs(
+        [i for i in graph.input if i.name not in values], options
     )
     values.update(tensors)
-    drafts = []
     for stored in graph.node:
         attributes = {item.name: _attribute(item) for item in stored.attribute}
         node = Node(stored.op_type, [values[name] for name in stored.input], attributes)
         if stored.domain not in _DOMAINS:
             raise node.refuse(f" of {stored.domain}")
+        # All that comes from the trees is None.
         output: Any = None
         if node.operator == _ENSEMBLE:
-            drafts.append(_draft(node, Threshold.asked(options)))
+            ensemble = node
         elif node.operator == "Constant":
             output = attributes["value"]
         elif all(value is not None for value in node.inputs):
-            output = evaluate(node)
+            output = onnx_graph.evaluate(node)
         elif node.operator not in _AFTERWARDS:
             raise node.refuse(" after the trees")
         values.update(dict.fromkeys(stored.output, output))
-    return drafts[0].reading(inputs)
-
-
-def _parsed(content: bytes) -> Any:
-    if find_spec("onnx") is None:
-        raise InputError("Reading ONNX needs an extra: pip install 'fairverify[onnx]'.")
-    import onnx
-
-    try:
-        return onnx.load_model_from_string(content).graph
-    except Exception as error:
-        raise InputError("It starts like an ONNX file, but is damaged. Export it again.") from error
-
-
-def _constant(tensor: Any) -> Any:
-    from onnx.numpy_helper import to_array
-
-    if tensor.data_location:
-        raise InputError("ONNX data in separate files is not supported. Export one file.")
-    return to_array(tensor)
+    return _read(ensemble, Draft(options, inputs, takes_infinite=True, notes=[_NOTE]))
 
 
 def _attribute(attribute: Any) -> Any:
-    from onnx.helper import get_attribute_value
+    import onnx
 
-    value = get_attribute_value(attribute)
+    value = onnx.helper.get_attribute_value(attribute)
     if attribute.type == attribute.TENSOR:
-        return _constant(value)
+        return onnx.numpy_helper.to_array(value)
     if attribute.type == attribute.STRINGS:
         return [text.decode() for text in value]
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _draft(node: Node, threshold: Threshold | None) -> Draft:
+def _read(node: Node, draft: Draft) -> Reading:
     fields = {key.removesuffix("_as_tensor"): value for key, value in node.attributes.items()}
     tensor = node.inputs[0]
     if not isinstance(tensor, Tensor) or tensor.element == STRING or tensor.features.ndim != 1:
         raise node.refuse(" on anything but rows of numbers")
-    classes = two_classes(fields.get("classlabels_strings") or fields["classlabels_int64s"])
-    notes = [_NOTE]
-    has_two_scores = len(set(whole_numbers(fields, "class_ids").tolist())) > 1
-    if has_two_scores and not fields.get("classlabels_strings") and classes != (0, 1):
-        notes.append(
-            f"The graph lists the classes {classes[0]} and {classes[1]}, but ONNX Runtime gives "
-            "them as 0 and 1, and so does this report."
+    draft.classes = two_classes(fields.get("classlabels_strings") or fields["classlabels_int64s"])
+    has_two_scores = len(set(fields["class_ids"])) > 1
+    if has_two_scores and not fields.get("classlabels_strings") and draft.classes != (0, 1):
+        draft.notes.append(
+            f"The graph lists the classes {listing(draft.classes)}, but ONNX Runtime gives them as "
+            "0 and 1, and so does this report."
         )
-        classes = (0, 1)
-    is_double = tensor.element == DOUBLE
-    features = list((tensor if is_double else tensor.then(TO_FLOAT32)).features)
-    dtype = np.float64 if is_double else np.float32
+        draft.classes = (0, 1)
+    dtype: Any = "float64" if tensor.element == DOUBLE else "float32"
+    features = list((tensor if tensor.element == DOUBLE else tensor.then(TO_FLOAT32)).features)
     trees = list(_trees(fields, features, _leaf_weights(node, fields, dtype), dtype))
-    cutoff = _cutoff(node, fields, dtype, threshold)
-    scoring = Sum(0.0, cutoff, "float64" if is_double else "float32")
-    description = "ONNX tree ensemble"
-    return Draft(features, trees, scoring, description, classes, takes_infinite=True, notes=notes)
+    scoring = Sum(0.0, _cutoff(node, fields, dtype, Threshold.asked(draft.options)), dtype)
+    return draft.of_trees("ONNX tree ensemble", features, trees, scoring)
 
 
-def _leaf_weights(node: Node, fields: dict[str, Any], dtype: type) -> dict[tuple[int, int], float]:
-    """The second class's score, by tree and node."""
+def _leaf_weights(node: Node, fields: Fields, dtype: str) -> Weights:
     trees, nodes, ids = (
         whole_numbers(fields, f"class_{key}").tolist() for key in ("treeids", "nodeids", "ids")
     )
     weights = numbers(fields, "class_weights").astype(dtype).tolist()
-    by_class: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)
+    by_class: dict[int, Weights] = defaultdict(dict)
     for tree, leaf, index, weight in zip(trees, nodes, ids, weights, strict=True):
         by_class[index][tree, leaf] = weight
     if sum(map(len, by_class.values())) != len(weights) or not set(by_class) <= {0, 1}:
@@ -143,7 +123,7 @@ def _leaf_weights(node: Node, fields: dict[str, Any], dtype: type) -> dict[tuple
     return by_class[1]
 
 
-def _cutoff(node: Node, fields: dict[str, Any], dtype: type, threshold: Threshold | None) -> float:
+def _cutoff(node: Node, fields: Fields, dtype: str, threshold: Threshold | None) -> float:
     bases = numbers(fields, "base_values") if "base_values" in fields else np.zeros(0)
     # Given two, even zeros, ONNX Runtime puts the first class's score in the second's place, and
     # its probabilities no longer go with its labels.
@@ -158,25 +138,18 @@ def _cutoff(node: Node, fields: dict[str, Any], dtype: type, threshold: Threshol
         signs = "no" if is_share else "some"
         raise node.refuse(f" with the transform {transform} and {signs} negative weights")
 
-    def score(total: Floats) -> Scores:
-        with_base: Scores = total.astype(dtype) + base
-        return with_base
-
-    def probability(total: Floats) -> Scores:
-        value = score(total).astype(np.float32)
-        larger = 1 / (1 + exp(-np.abs(value)))
-        return value if is_share else np.where(value < 0, 1 - larger, larger)
+    def probability(total: Floats) -> Any:
+        score = (total.astype(dtype) + base).astype(np.float32)
+        larger = 1 / (1 + exp(-np.abs(score)))
+        return score if is_share else np.where(score < 0, 1 - larger, larger)
 
     if threshold:
         return threshold.cutoff(probability)
-    return least_passing(lambda total: score(total) > (0.5 if is_share else 0))
+    return least_passing(lambda total: total.astype(dtype) + base > (0.5 if is_share else 0))
 
 
 def _trees(
-    fields: dict[str, Any],
-    features: list[Feature],
-    weights: dict[tuple[int, int], float],
-    dtype: type,
+    fields: Fields, features: list[Feature], weights: Weights, dtype: str
 ) -> Iterator[RawTree]:
     """The trees in stored order. Tests of equality add their own features to `features`."""
     tree_ids, ids, feature, if_true, if_false = (
@@ -186,13 +159,13 @@ def _trees(
     modes, limit = np.array(fields["nodes_modes"]), numbers(fields, "nodes_values")
     limit = limit.astype(dtype).astype(np.float64)
     missing_true = np.asarray(fields.get("nodes_missing_value_tracks_true", [0] * len(ids))) == 1
-    if (
-        len({*map(len, (tree_ids, ids, feature, if_true, if_false, modes, limit, missing_true))})
-        > 1
+    if any(
+        len(fields[key]) != len(ids)
+        for key in fields.keys() - {"nodes_hitrates"}
+        if key.startswith("nodes_")
     ):
         malformed("its arrays differ in length")
-    if unknown := set(modes.tolist()) - set(_MODES):
-        raise Unreadable(f"A tree has a split of kind {min(unknown)!r}, which is not supported.")
+    check_kinds(modes.tolist(), _MODES)
     inner = modes != "LEAF"
     if ((feature < 0) | (feature >= len(features)))[inner].any():
         malformed("a node's feature is out of range")
@@ -218,12 +191,8 @@ def _trees(
         position = {node: index for index, node in enumerate(ids[nodes].tolist())}
         if len(position) < len(nodes):
             malformed("two nodes have the same number")
-        left, right = (
-            np.where(
-                inner[nodes], [position.get(n, len(nodes)) for n in side[nodes].tolist()], LEAF
-            )
-            for side in sides
-        )
+        children = [[position.get(n, len(nodes)) for n in side[nodes].tolist()] for side in sides]
+        left, right = np.where(inner[nodes], children, LEAF)
         tree = int(tree_ids[nodes[0]])
         value = np.array([[weights.get((tree, node), 0.0)] for node in position])
         missing_left = missing_true[nodes] == true_left[nodes]

@@ -7,28 +7,10 @@ from typing import Any
 import numpy as np
 
 from fairverify._errors import Unreadable
-from fairverify._ir.arrays import Floats
-from fairverify._models.readers.features import (
-    Step,
-    Values,
-    as_level,
-    is_nan,
-    lookup,
-    stepwise,
-)
-from fairverify._models.readers.reading import Matrix, ReadOptions
+from fairverify._models.readers.features import Matrix, Values, as_level, is_nan, lookup, stepwise
 
 _CONSTANT_IN_BINS = ("OptimalBinning", "ContinuousOptimalBinning", "MulticlassOptimalBinning")
 _UNSEEN = "\0unseen"
-
-
-def stored_inputs(step: Any, options: ReadOptions) -> tuple[tuple[str, ...] | None, int] | None:
-    """The names and number of its inputs, if the step is optbinning's."""
-    if (names := getattr(getattr(step, "binning_process_", step), "variable_names", None)) is None:
-        return None
-    # It has names for an array's columns too, which no table need share.
-    is_array = options.source.columns and not any(map(options.has_column, names))
-    return None if is_array else tuple(map(str, names)), len(names)
 
 
 def read_scorecard_bins(card: Any, matrix: Matrix) -> Matrix:
@@ -44,21 +26,23 @@ def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix
     names, kept = list(process.variable_names), process.get_support(indices=True).tolist()
     # It finds a frame's columns by name.
     given = [feature.column for feature in matrix.features]
-    matrix = matrix.take(map(given.index, names)) if sorted(given) == sorted(names) else matrix
-    binnings = [process.get_binned_variable(names[index]) for index in kept]
-    points = [telling_values(binning) for binning in binnings]
-    rows = max(map(len, points), default=0)
-    tried = {
-        names[index]: np.resize(values, rows) for index, values in zip(kept, points, strict=True)
-    }
-    results = np.asarray(process.transform(pd.DataFrame(tried), **metrics))
+    matrix = matrix.take([*map(given.index, names)]) if sorted(given) == sorted(names) else matrix
+    points = {names[at]: telling_values(process.get_binned_variable(names[at])) for at in kept}
+    rows = max(map(len, points.values()), default=0)
+    tried = pd.DataFrame({name: np.resize(values, rows) for name, values in points.items()})
+    results = np.asarray(process.transform(tried, **metrics))
     if matrix.sparse or not kept or results.dtype.kind not in "if":
         raise Unreadable("The BinningProcess does not turn dense columns into numbers.")
-    features = [
-        matrix.features[index].then(_step(values, result[: len(values)].astype(np.float64)))
-        for index, values, result in zip(kept, points, results.T, strict=True)
-    ]
-    return matrix.becomes(features, results.dtype, sparse=False)
+    features = []
+    for index, values, column in zip(kept, points.values(), results.T, strict=True):
+        *present, missing = column[: len(values)].astype(np.float64).tolist()
+        if values.dtype == object:
+            codes = dict(zip(values[:-2], present, strict=False))
+            step = lookup(codes, unseen=present[-1], missing=missing)
+        else:
+            step = stepwise(values[1:-1], np.array(present), missing=missing)
+        features.append(matrix.features[index].then(step))
+    return matrix.becomes(features, results.dtype)
 
 
 def telling_values(binning: Any) -> Values:
@@ -75,10 +59,3 @@ def telling_values(binning: Any) -> Values:
     numbers = np.array([code for code in special if isinstance(code, int | float)], np.float64)
     edges = np.concatenate([[-math.inf], binning.splits, numbers, np.nextafter(numbers, math.inf)])
     return np.append(np.unique(edges[~np.isnan(edges)]), math.nan)
-
-
-def _step(values: Values, results: Floats) -> Step:
-    if values.dtype != object:
-        return stepwise(values[1:-1], results[:-1], missing=results[-1])
-    *known, unseen, missing = results.tolist()
-    return lookup(dict(zip(values[:-2], known, strict=True)), unseen=unseen, missing=missing)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -10,32 +11,50 @@ from fairverify._errors import InputError, Unreadable, listing
 from fairverify._limits import MAX_COLUMNS, MAX_NESTING
 from fairverify._models.readers import optbinning, scikit_steps
 from fairverify._models.readers.cuts import Threshold
-from fairverify._models.readers.features import REFUSE_INFINITE, REFUSE_MISSING
-from fairverify._models.readers.reading import Matrix
+from fairverify._models.readers.features import ONLY_FINITE, Matrix
 
 # What a subclass may redefine without changing how a fitted object predicts.
 _HARMLESS = frozenset({"fit", "partial_fit", "score", "get_params", "set_params"})
+_PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
+_SCORECARD, _FROZEN = "optbinning.Scorecard", "sklearn.FrozenEstimator"
+_THRESHOLDS = ("sklearn.FixedThresholdClassifier", "sklearn.TunedThresholdClassifierCV")
+_SEARCHES = [
+    f"sklearn.{kind}SearchCV" for kind in ("Grid", "Randomized", "HalvingGrid", "HalvingRandom")
+]
+# These hand their input unchanged to the first of their parts.
+WRAPPERS = (*_PIPELINES, _FROZEN, *_THRESHOLDS, *_SEARCHES)
 
 
-def known_type(instance: object, known: Container[str]) -> str | None:
-    """The nearest of the object's classes that is known, as `package.Class`, with no import."""
-    lineage = type(instance).__mro__
-    for depth, base in enumerate(lineage):
-        name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
+@cache
+def _lineage(kind: type) -> list[str]:
+    """A class and its bases as `package.Class`, so that no library need be imported."""
+    return [f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
+
+
+def library_of(instance: object) -> str:
+    return type(instance).__module__.partition(".")[0]
+
+
+def descends(instance: Any, *names: str) -> bool:
+    return any(name in names for name in _lineage(instance.__class__))
+
+
+def known_type(instance: Any, known: Container[str]) -> str | None:
+    """The nearest of the object's classes that is known, unless it predicts otherwise than that."""
+    kind = instance.__class__
+    for depth, name in enumerate(_lineage(kind)):
         if name in known:
-            namespaces = [vars(own) for own in lineage[:depth]] + [
-                getattr(instance, "__dict__", {})
-            ]
-            redefined = {key for space in namespaces for key in space if _is_behaviour(base, key)}
-            if redefined:
+            spaces = [*map(vars, kind.__mro__[:depth]), getattr(instance, "__dict__", {})]
+            base = kind.__mro__[depth]
+            if redefined := [key for space in spaces for key in space if _is_behaviour(base, key)]:
                 raise Unreadable(
-                    f"{type(instance).__name__} redefines {listing(sorted(redefined))} of "
-                    f"{base.__name__}."
+                    f"{kind.__name__} redefines {listing(sorted(redefined))} of {base.__name__}."
                 )
             return name
     return None
 
 
+@cache
 def _is_behaviour(base: type, key: str) -> bool:
     if key.startswith("__"):
         return key in ("__getattr__", "__getattribute__")
@@ -45,138 +64,85 @@ def _is_behaviour(base: type, key: str) -> bool:
     return hasattr(inherited, "__get__")
 
 
-_SEARCHES = "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV"
-_PIPELINES = ("sklearn.Pipeline", "imblearn.Pipeline")
-_HOLDERS = f"FrozenEstimator FixedThresholdClassifier TunedThresholdClassifierCV {_SEARCHES}"
-_SCORECARD = "optbinning.Scorecard"
-_WRAPPERS = {*_PIPELINES, _SCORECARD, *(f"sklearn.{name}" for name in _HOLDERS.split())}
-
-
 @dataclass(frozen=True)
 class Unwrapped:
-    transformers: tuple[Any, ...]
+    transformers: list[Any]
     classifier: Any
     # Of the outermost wrapper that sets one, since it asks those inside only for scores.
     threshold: Threshold | None
 
 
 def unwrapped(estimator: Any) -> Unwrapped:
-    transformers: list[Any] = []
-    threshold, depth = None, 0
-    while name := known_type(estimator, _WRAPPERS):
-        check_nesting(depth := depth + 1)
+    """The classifier inside any pipelines and wrappers, and the steps before it."""
+    transformers, threshold, depth = list[Any](), None, 0
+    while name := known_type(estimator, (*WRAPPERS, _SCORECARD)):
+        _check_nesting(depth := depth + 1)
         if name in _PIPELINES:
-            *before, estimator = _acting_steps(estimator) or [None]
-            transformers += (step for step in before if not is_passthrough(step))
-        elif name == "sklearn.FrozenEstimator":
+            *before, estimator = acting_steps(estimator) or [None]
+            transformers += before
+        elif name == _FROZEN:
             estimator = estimator.estimator
+        elif name in _THRESHOLDS:
+            inner = getattr(estimator, "estimator_", estimator.estimator)
+            check_fitted(estimator if "Tuned" in name else inner)
+            threshold = threshold or _threshold(estimator, inner)
+            estimator = inner
         elif name == _SCORECARD:
             # As a step, it stands for its own bins.
             check_fitted(estimator)
             transformers.append(estimator)
             estimator = estimator.estimator_
-        elif "Threshold" in name:
-            inner = getattr(estimator, "estimator_", estimator.estimator)
-            check_fitted(estimator if "Tuned" in name else inner)
-            threshold = threshold or _threshold(estimator, inner)
-            estimator = inner
         else:
-            estimator = _best_of(estimator)
-    return Unwrapped(tuple(transformers), estimator, threshold)
-
-
-def first_step(transformer: Any, depth: int = 0) -> Any:
-    """The step that sees a transformer's input, and so knows the names of its columns."""
-    check_nesting(depth)
-    if known_type(transformer, _PIPELINES):
-        steps = (first_step(step, depth + 1) for step in _acting_steps(transformer))
-        return next((step for step in steps if not is_passthrough(step)), None)
-    return transformer
-
-
-def _best_of(search: Any) -> Any:
-    check_fitted(search)
-    if not hasattr(search, "best_estimator_"):
-        raise InputError(
-            f"The {type(search).__name__} kept no best estimator. Fit it with refit=True."
-        )
-    return search.best_estimator_
+            check_fitted(estimator)
+            if not estimator.refit:
+                raise InputError("The search kept no best estimator. Fit it with refit=True.")
+            estimator = estimator.best_estimator_
+    return Unwrapped(transformers, estimator, threshold)
 
 
 def _threshold(wrapper: Any, inner: Any) -> Threshold:
-    asked = wrapper.response_method
-    by_probability = asked == "predict_proba" or (
-        asked == "auto" and hasattr(inner, "predict_proba")
-    )
-    response: Literal["predict_proba", "decision_function"]
-    response = "predict_proba" if by_probability else "decision_function"
+    response = wrapper.response_method
+    if response == "auto":
+        response = "predict_proba" if hasattr(inner, "predict_proba") else "decision_function"
     if not hasattr(inner, response):
-        raise InputError(
-            f"The {type(wrapper).__name__} asks for {response}, which its model lacks."
-        )
+        raise InputError(f"The threshold classifier asks for {response}, which its model lacks.")
     if hasattr(wrapper, "best_threshold_"):
         value, label = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
     else:
         value, label = wrapper.threshold, wrapper.pos_label
-    if isinstance(value, str):
-        value = 0.5 if by_probability else 0.0
-    positive = 1 if label is None else list(inner.classes_).index(label)
-    return Threshold(value, positive, response)
+    if value == "auto":
+        value = 0.5 if response == "predict_proba" else 0.0
+    return Threshold(value, 1 if label is None else list(inner.classes_).index(label), response)
 
 
-def transformed(transformer: Any, matrix: Matrix, depth: int = 0) -> Matrix:
-    """The columns that a fitted transformer makes from these."""
-    if is_passthrough(transformer):
-        return matrix
-    check_nesting(depth)
-    name = step_type(transformer)
-    if name in _CONTAINERS:
-        return _CONTAINERS[name](transformer, matrix, depth + 1)
-    check_fitted(transformer, len(matrix.features))
-    output = _LEAVES[name](transformer, matrix)
-    if len(output.features) > 20 * MAX_COLUMNS:
-        raise Unreadable(f"The pipeline makes more than the limit of {20 * MAX_COLUMNS:,} columns.")
-    return replace(output, frame=output.frame or _gives_frame(transformer))
-
-
-def step_type(transformer: Any) -> str:
-    if name := known_type(transformer, _LEAVES.keys() | _CONTAINERS.keys()):
-        return name
-    # Other packages reuse scikit-learn's names.
-    kind, package = type(transformer).__name__, type(transformer).__module__.partition(".")[0]
-    whose = "" if package in ("sklearn", "__main__") else f" of {package}"
-    raise Unreadable(f"The pipeline step {kind}{whose} is not supported.")
-
-
-def _acting_steps(pipeline: Any) -> list[Any]:
+def acting_steps(pipeline: Any) -> list[Any]:
     """The steps that act in `predict`. Samplers act only in training."""
-    skips = known_type(pipeline, _PIPELINES) == "imblearn.Pipeline"
-    return [step for _, step in pipeline.steps if not (skips and hasattr(step, "fit_resample"))]
+    steps = (step for _, step in pipeline.steps if not _is_passthrough(step))
+    return [s for s in steps if hasattr(s, "transform") or not hasattr(s, "fit_resample")]
 
 
-def is_passthrough(step: Any) -> bool:
-    return step is None or (isinstance(step, str) and step == "passthrough")
+def _is_passthrough(step: Any) -> bool:
+    is_empty = _lineage(step.__class__)[0] in _PIPELINES and not acting_steps(step)
+    return step in (None, "passthrough") or is_empty
 
 
-def check_nesting(depth: int) -> None:
+def _check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise InputError(f"The model is nested more deeply than the limit of {MAX_NESTING} levels.")
 
 
 def check_fitted(estimator: Any, columns: int | None = None) -> None:
     """Stop unless the estimator is fitted, and on that many columns."""
-    from sklearn.base import BaseEstimator
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
     name = type(estimator).__name__
     try:
-        if hasattr(estimator, "is_fitted"):
-            if not estimator.is_fitted():
-                raise NotFittedError
-        elif type(estimator).__module__.startswith("optbinning."):
+        if descends(estimator, "catboost.CatBoost") and not estimator.is_fitted():
+            raise NotFittedError
+        if library_of(estimator) == "optbinning":
             estimator._check_is_fitted()
-        elif isinstance(estimator, BaseEstimator):
+        elif descends(estimator, "sklearn.BaseEstimator"):
             check_is_fitted(estimator)
     except NotFittedError:
         raise InputError(f"The {name} is not fitted. Call its `fit` first.") from None
@@ -189,51 +155,62 @@ def check_fitted(estimator: Any, columns: int | None = None) -> None:
         )
 
 
-def _read_pipeline(pipeline: Any, matrix: Matrix, depth: int) -> Matrix:
-    for step in _acting_steps(pipeline):
-        matrix = transformed(step, matrix, depth)
+def step_type(transformer: Any) -> str:
+    """The class as which a step is read."""
+    if name := known_type(transformer, (*_STEPS, *_PIPELINES, _FROZEN, *BRANCHING)):
+        return name
+    # Other packages reuse scikit-learn's names.
+    package = library_of(transformer)
+    whose = "" if package in ("sklearn", "__main__") else f" of {package}"
+    raise Unreadable(f"The pipeline step {type(transformer).__name__}{whose} is not supported.")
+
+
+def transformed(steps: Sequence[Any], matrix: Matrix, depth: int = 0) -> Matrix:
+    """The columns that fitted transformers make from these, one after the other."""
+    _check_nesting(depth)
+    for step in (step for step in steps if not _is_passthrough(step)):
+        name = step_type(step)
+        if name in BRANCHING:
+            matrix = _side_by_side(step, matrix, depth + 1)
+        elif name in _STEPS:
+            check_fitted(step, len(matrix.features))
+            matrix = _STEPS[name](step, matrix)
+            matrix = replace(matrix, frame=matrix.frame or _gives_frame(step))
+        else:
+            inner = [step.estimator] if name == _FROZEN else acting_steps(step)
+            matrix = transformed(inner, matrix, depth + 1)
+        if len(matrix.features) > 20 * MAX_COLUMNS:
+            raise Unreadable(f"The pipeline makes over {20 * MAX_COLUMNS:,} columns, the limit.")
     return matrix
 
 
-def _read_frozen(frozen: Any, matrix: Matrix, depth: int) -> Matrix:
-    return transformed(frozen.estimator, matrix, depth)
+def branches(container: Any, width: int) -> list[tuple[Any, Sequence[int]]]:
+    """Each step of a union or a column transformer, with the positions of its columns."""
+    if hasattr(container, "transformer_list"):
+        found = [(step, range(width)) for _, step in container.transformer_list]
+    else:
+        positions = getattr(container, "_transformer_to_input_indices", {})
+        fitted = getattr(container, "transformers_", ())
+        found = [(step, positions.get(key, ())) for key, step, _ in fitted]
+    return [(step, columns) for step, columns in found if step != "drop"]
 
 
-def _read_column_transformer(transformer: Any, matrix: Matrix, depth: int) -> Matrix:
-    check_fitted(transformer, len(matrix.features))
-    blocks, read = [], []
-    for name, step, _ in transformer.transformers_:
-        indices = list(transformer._transformer_to_input_indices[name])
-        if indices and not _is_drop(step):
-            blocks.append(transformed(step, matrix.take(indices), depth))
-            read += indices
-    joined = _side_by_side(transformer, blocks, bool(transformer.sparse_output_))
-    return replace(joined, unused=matrix.without(read) + joined.unused)
-
-
-def _read_union(union: Any, matrix: Matrix, depth: int) -> Matrix:
-    steps = [step for _, step in union.transformer_list if not _is_drop(step)]
-    blocks = [transformed(step, matrix, depth) for step in steps]
-    return _side_by_side(union, blocks, any(block.sparse for block in blocks))
-
-
-def _is_drop(step: Any) -> bool:
-    return isinstance(step, str) and step == "drop"
-
-
-def _side_by_side(container: Any, blocks: Sequence[Matrix], sparse: bool) -> Matrix:
+def _side_by_side(container: Any, matrix: Matrix, depth: int) -> Matrix:
     if container.transformer_weights:
-        raise Unreadable(
-            f"A {type(container).__name__} with `transformer_weights` is not supported."
-        )
+        raise Unreadable("Steps with `transformer_weights` are not supported.")
+    if not hasattr(container, "transformer_list"):
+        check_fitted(container, len(matrix.features))
+    parts = [part for part in branches(container, len(matrix.features)) if len(part[1])]
+    blocks = [transformed([step], matrix.take(columns), depth) for step, columns in parts]
+    dropped = matrix.without(index for _, columns in parts for index in columns)
     joined = Matrix(
         tuple(feature for block in blocks for feature in block.features),
         tuple(dtype for block in blocks for dtype in block.dtypes),
-        sparse,
-        tuple(feature for block in blocks for feature in block.unused),
+        bool(getattr(container, "sparse_output_", any(block.sparse for block in blocks))),
+        dropped + tuple(feature for block in blocks for feature in block.unused),
         frame=True,
     )
-    return joined if _gives_frame(container) and not sparse else joined.as_array()
+    return joined if _gives_frame(container) and not joined.sparse else joined.as_array()
 
 
 def _gives_frame(transformer: Any) -> bool:
@@ -253,24 +230,17 @@ def allows_nan(estimator: Any) -> bool:
 
 def _read_selector(selector: Any, matrix: Matrix) -> Matrix:
     if not _gives_frame(selector):
-        matrix = matrix.as_array().then(
-            *(() if allows_nan(selector) else (REFUSE_MISSING, REFUSE_INFINITE))
-        )
+        matrix = (matrix if allows_nan(selector) else matrix.then(ONLY_FINITE)).as_array()
     kept = np.flatnonzero(selector.get_support()).tolist()
     return replace(matrix.take(kept), unused=matrix.without(kept))
 
 
-_CONTAINERS: dict[str, Callable[[Any, Matrix, int], Matrix]] = {
-    **dict.fromkeys(_PIPELINES, _read_pipeline),
-    "sklearn.ColumnTransformer": _read_column_transformer,
-    "sklearn.FeatureUnion": _read_union,
-    "sklearn.FrozenEstimator": _read_frozen,
-}
+BRANCHING = ("sklearn.ColumnTransformer", "sklearn.FeatureUnion")
 _SELECTORS = (
     "VarianceThreshold SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe SelectFromModel "
     "GenericUnivariateSelect RFE RFECV SequentialFeatureSelector"
 )
-_LEAVES: dict[str, Callable[[Any, Matrix], Matrix]] = {
+_STEPS: dict[str, Callable[[Any, Matrix], Matrix]] = {
     "sklearn.OneHotEncoder": scikit_steps.read_one_hot,
     "sklearn.OrdinalEncoder": scikit_steps.read_ordinal,
     "sklearn.TargetEncoder": scikit_steps.read_target_encoder,

@@ -1,35 +1,58 @@
-"""What every reader is given, and what it returns."""
+"""What every reader is given, and what it returns: a model that was read, or one to call."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from fairverify._assumptions import Alternative, Assumption
-from fairverify._errors import InputError, Unreadable, listing
-from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._errors import InputError, listing
+from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import Model
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
-from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature, Step
+from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature, Matrix
 from fairverify._sources.source import Source
 from fairverify._sources.tables.table import Table
 
+# From a frame or an array of rows, and `ATTRIBUTE` if the model takes that, to an answer for each.
+Call = Callable[..., Any]
+# The argument in which fairlearn's models take each row's group.
+ATTRIBUTE = "sensitive_features"
 # What XGBoost, LightGBM, CatBoost and interpret call the columns of an array.
 _PLACEHOLDER = re.compile(r"(?:f|Column_|feature_(?=\d{4})|)(\d+)")
-_BITS = np.array([0.0, 1.0])
 
 
 def numbered_inputs(count: int) -> list[str]:
     return [f"x{position}" for position in range(count)]
 
 
+def are_real(names: Sequence[str]) -> bool:
+    """Whether stored names say more than each input's position."""
+    matches = (_PLACEHOLDER.fullmatch(name) for name in names)
+    return not all(match and int(match[1]) == at for at, match in enumerate(matches)) and any(names)
+
+
+def checked_inputs(names: Sequence[str], count: int | None = None) -> tuple[str, ...]:
+    """The names of a model's inputs, if they are distinct, within the limit, and that many."""
+    count = len(names) if count is None else count
+    if not 0 < count <= MAX_COLUMNS:
+        raise InputError(f"The model has {count:,} inputs; the limit is 1 to {MAX_COLUMNS:,}.")
+    if len(names) != count or not all(isinstance(name, str) for name in names):
+        raise InputError(f"The model needs {count} input names as text, but has {listing(names)}.")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"The model lists the input {listing(repeated)} twice. Rename one.")
+    return tuple(map(str, names))
+
+
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the user stated about a model, and the source that it will be paired with."""
+
     trust_pickle: bool = False
     # Types that a skops file may hold beyond the allow-list.
     trust_type: Sequence[str] = ()
@@ -51,24 +74,24 @@ class ReadOptions:
 
     def input_names(self, stored: Sequence[str] | None, count: int) -> tuple[str, ...]:
         """The names that a model stores, or else names for that many inputs."""
-        check_input_count(count)
-        if stored is not None and len(stored) not in (0, count):
-            raise InputError(f"The model has {count} inputs but {len(stored)} names for them.")
-        names = list(() if stored is None else stored)
-        if not (are_real(names) or (names and all(map(self.has_column, names)))):
-            names = list(self.name_inputs(count))
-        if len(names) != count or not all(isinstance(name, str) for name in names):
-            raise InputError(f"The model needs {count} input names, but has {listing(names)}.")
-        if repeated := [name for name, times in Counter(names).items() if times > 1]:
-            raise InputError(f"The model has more than one input named {listing(repeated)}.")
-        return tuple(str(name) for name in names)
+        names = stored or ()
+        are_own = are_real(names) or (names and all(map(self.has_column, names)))
+        if not are_own and 0 < count <= MAX_COLUMNS:
+            names = self.name_inputs(count)
+        return checked_inputs(names, count)
+
+    def matrix(self, names: Sequence[str], *, frame: bool = True) -> Matrix:
+        """The raw inputs, in the types that the source holds them in."""
+        features, dtypes = [], []
+        for name in names:
+            is_narrow = self.source.find_input(name) in self.source.float32_columns
+            features.append(Feature(name, (HELD_AS_FLOAT32,) if is_narrow else ()))
+            dtypes.append(np.dtype("float32" if is_narrow else self.short_type(name) or "float64"))
+        matrix = Matrix(tuple(features), tuple(dtypes), self.is_sparse, frame=True)
+        return matrix if frame and self.array is None else matrix.as_array()
 
     def has_column(self, name: str) -> bool:
         return self.source.find(name) is not None
-
-    def is_float32(self, name: str) -> bool:
-        """Whether the source holds an input as float32, in which scalers then compute."""
-        return self.source.find_input(name) in self.source.float32_columns
 
     def short_type(self, name: str) -> str | None:
         """The type of an input held in 8 or 16 bits, which numpy promotes to less than float64."""
@@ -83,36 +106,17 @@ class ReadOptions:
 
     def own_column(self, name: str) -> Any:
         """An input's first rows as a pandas series of the user's own type. None if unknown."""
-        import pandas as pd
-
         from fairverify._models.frames import own_columns
 
         column = self.source.find_input(name)
         if column is None or not isinstance(self.source, Table):
-            held = () if column is None else self.source.head_values(column)
-            return pd.Series(held, dtype=object) if held else None
+            return None
         return own_columns(self.source, {name: column})[name]
 
-    def distinct_numbers(self, names: Sequence[str], most: int) -> dict[str, Floats]:
-        """Every value that each input takes, sorted. They may number `most` in all."""
-        source, columns = self.source, {name: self.source.find_input(name) for name in names}
-        if not names:
-            return {}
-        if not isinstance(source, Table) or any(
-            c and source.is_continuous(c) for c in columns.values()
-        ):
-            raise Unreadable(f"It is linear in {listing(names, 3)}, which can be any number here.")
-        found = {name: np.empty(0) for name in names}
-        held = {name: column for name, column in columns.items() if column is not None}
-        for batch in source.batches([*{*held.values()}]) if held else ():
-            found |= {name: np.union1d(found[name], batch.numbers(held[name])) for name in held}
-            if sum(map(len, found.values())) > most:
-                raise Unreadable(f"Its linear terms take over {most:,} values in {source.name}.")
-        # An input that is no column is a dummy, and a dummy can be set though no row has it so.
-        return {
-            name: _BITS if np.isin(values, _BITS).all() else values[np.isfinite(values)]
-            for name, values in found.items()
-        }
+    def own_categories(self, name: str) -> list[Any] | None:
+        """An input's categories in their order, if it has the pandas `category` type."""
+        series = self.own_column(name)
+        return series.cat.categories.tolist() if hasattr(series, "cat") else None
 
     @property
     def array(self) -> Any:
@@ -122,11 +126,6 @@ class ReadOptions:
     @property
     def is_sparse(self) -> bool:
         return hasattr(self.array, "toarray")
-
-    def own_categories(self, column: str) -> list[Any] | None:
-        """In their order, if the column has the pandas `category` type."""
-        series = self.own_column(column)
-        return series.cat.categories.tolist() if hasattr(series, "cat") else None
 
     def served_rounds(
         self, best: int | None, stored: int, usual: str
@@ -145,7 +144,7 @@ class ReadOptions:
         return counts[usual], [Assumption("inputs", what, settle, alternatives=(alternative,))]
 
     def refuse_missing(self) -> None:
-        """For every model but XGBoost's, whose files do not store the marker."""
+        """Refuse `--missing`, which is for XGBoost alone."""
         if self.missing is not None:
             raise InputError(
                 "--missing is only for an XGBoost model outside a pipeline, since others store "
@@ -153,34 +152,47 @@ class ReadOptions:
             )
 
 
-def check_input_count(count: int) -> None:
-    if not 0 < count <= MAX_COLUMNS:
-        raise InputError(f"The model has {count:,} inputs; the limit is 1 to {MAX_COLUMNS:,}.")
+@dataclass(eq=False)
+class OpaqueModel:
+    """A model as its own library runs it: how to ask it, and what it says of itself."""
 
-
-def are_real(names: Sequence[str]) -> bool:
-    """Whether stored names say more than each input's position."""
-    matches = (_PLACEHOLDER.fullmatch(name) for name in names)
-    return not all(match and int(match[1]) == at for at, match in enumerate(matches)) and any(names)
-
-
-@dataclass(frozen=True, eq=False)
-class Live:
-    """How to ask the library itself."""
-
-    # From a frame or an array of the inputs to whether each row gets the second class.
-    decide: Callable[[Any], Bools]
-    # Everything that is computed from each input, which shows what the library accepts there.
-    features: Mapping[str, Sequence[Feature]]
-    # The labels of the frame that the library expects, or None where it expects an array.
-    labels: tuple[str, ...] | None
-    # The inputs that must have the pandas `category` type, each with the type that its
-    # categories must have, or None for any.
-    category_typed: Mapping[str, str | None]
-    # As `ReadOptions.short_type`, for the inputs of a pipeline, whose steps compute in those types.
-    short_types: Mapping[str, str] = field(default_factory=dict)
-    # Whether the user's rows are a sparse matrix.
-    sparse: bool = False
+    description: str
+    # A class for each row, or a score.
+    predict: Call
+    # None where it does not say what its inputs are.
+    inputs: tuple[str, ...] | None = None
+    # What it calls those inputs in a frame, if it has names of its own for them.
+    labels: Sequence[str] | None = None
+    # Whether it was fitted on an array, and so gets one in place of a frame.
+    takes_array: bool = False
+    takes_attribute: bool = False
+    # The library's object, or a copy that follows `--missing` and `--rounds`. None where our own
+    # reading of a file is called, which takes any spelling of its values.
+    source: Any = None
+    # Whether it names its inputs and comes from a library that returns plain arrays.
+    gives_arrays: bool = False
+    # Empty where it lists none.
+    classes: Sequence[Any] = ()
+    # Each has a column for each class, or one for the second of two.
+    probabilities: Call | None = None
+    margins: Call | None = None
+    # For a model that decides at random: its chance of giving each class.
+    chances: Call | None = None
+    # The inputs that it takes as categories, even if they are numbers, with any that it lists.
+    categories: dict[str, Sequence[Any]] = field(default_factory=dict)
+    # Those that must have the pandas `category` type, each with its categories' type or None.
+    category_typed: dict[str, str | None] = field(default_factory=dict)
+    # For some inputs, their middle and spread in training.
+    scales: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # Why it was not read as trees. None where that was not tried.
+    reason: str | None = None
+    # Of the model file, if it came from one.
+    sha256: str | None = None
+    # Which other release saved it or, for our own reading, what that assumed.
+    notes: tuple[str, ...] = ()
+    guesses: list[Assumption] = field(default_factory=list)
+    # An XGBoost model of which neither its file nor the user says what means missing.
+    without_marker: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +210,7 @@ class Term:
     bins: Ints = field(default_factory=lambda: np.empty(0, np.intp))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(kw_only=True, eq=False)
 class Remarks:
     """What a reader learns of a model beside its trees."""
 
@@ -206,90 +218,39 @@ class Remarks:
     spaces_as_underscores: bool = False
     # For inputs whose numbers the model takes as categories: the codes that it lists.
     known_codes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # As in `OpaqueModel`.
+    category_typed: dict[str, str | None] = field(default_factory=dict)
     # False where the source keeps no class labels, so that 0 and 1 stand for them.
     stores_classes: bool = True
     # Whether neither the source nor the user says what meant missing: a marker, or sparse zeros.
     forgot_missing: bool = False
     # For each node of the first tree, the weight of the training rows that reached it, if stored.
     trained_weights: Floats | None = None
-    guesses: Sequence[Assumption] = ()
+    guesses: list[Assumption] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Reading(Remarks):
+    """A model in the IR, with what is needed to check it against its library."""
+
     model: Model
     # The estimator's input columns in order, including any that it drops unread.
     inputs: tuple[str, ...]
-    # The live estimator, where one is at hand to compare with.
-    estimator: Any = None
+    # Everything that is computed from each input, which shows what the library accepts there.
+    features: Mapping[str, Sequence[Feature]] = field(default_factory=dict)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    # Set where an estimator is at hand to compare with.
+    live: OpaqueModel | None = None
+    # As `ReadOptions.short_type`, for the inputs of a pipeline, whose steps compute in those types.
+    short_types: Mapping[str, str] = field(default_factory=dict)
     # Of the model file, if it came from one.
     sha256: str | None = None
-    # Set whenever `estimator` is.
-    live: Live | None = None
     # Set if inputs are real numbers. Each cut is then the decimal that it prints as, but for
     # these, which were written with more digits than a float keeps. By input and cut.
     decimals: Mapping[tuple[str, float], Fraction] | None = None
-    # Says which other release saved the model, if one did.
-    release_notes: tuple[str, ...] = ()
     # Of an additive model: one for each tree.
     terms: tuple[Term, ...] = ()
 
-
-@dataclass(frozen=True)
-class Matrix:
-    features: tuple[Feature, ...]
-    # One per feature. They decide in which float type the next step computes.
-    dtypes: tuple[np.dtype[Any], ...]
-    # A sparse matrix leaves its zeros out, and XGBoost reads those as missing.
-    sparse: bool = False
-    # Features that some step computed and a later one dropped.
-    unused: tuple[Feature, ...] = ()
-    # Whether the columns are a frame, and not one array.
-    frame: bool = False
-
-    @classmethod
-    def of_inputs(cls, names: Sequence[str], options: ReadOptions, *, frame: bool) -> "Matrix":
-        narrow = [options.is_float32(name) for name in names]
-        features = tuple(
-            Feature(name, (HELD_AS_FLOAT32,) if is_narrow else ())
-            for name, is_narrow in zip(names, narrow, strict=True)
-        )
-        dtypes = tuple(
-            np.dtype("float32" if is_narrow else options.short_type(name) or "float64")
-            for name, is_narrow in zip(names, narrow, strict=True)
-        )
-        matrix = cls(features, dtypes, options.is_sparse, frame=True)
-        return matrix if frame and options.array is None else matrix.as_array()
-
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of one array that holds every column."""
-        return np.result_type(*set(self.dtypes)) if self.dtypes else np.dtype(np.float64)
-
-    @property
-    def float_dtype(self) -> np.dtype[Any]:
-        """The type in which scikit-learn computes on these columns."""
-        return self.dtype if self.dtype in (np.float16, np.float32) else np.dtype(np.float64)
-
-    def as_array(self) -> "Matrix":
-        return replace(self, dtypes=(self.dtype,) * len(self.dtypes), frame=False)
-
-    def then(self, *steps: Step) -> "Matrix":
-        return replace(self, features=tuple(feature.then(*steps) for feature in self.features))
-
-    def take(self, indices: Iterable[int]) -> "Matrix":
-        """Some of the columns, as the input of one branch."""
-        chosen = list(indices)
-        features = tuple(self.features[index] for index in chosen)
-        dtypes = tuple(self.dtypes[index] for index in chosen)
-        return replace(self, features=features, dtypes=dtypes, unused=())
-
-    def without(self, kept: Iterable[int]) -> tuple[Feature, ...]:
-        """The unused features once only these columns are kept."""
-        chosen = set(kept)
-        return self.unused + tuple(f for at, f in enumerate(self.features) if at not in chosen)
-
-    def becomes(self, features: Iterable[Feature], dtype: Any, *, sparse: bool) -> "Matrix":
-        """A step's output, all of one type."""
-        made = tuple(features)
-        return Matrix(made, (np.dtype(dtype),) * len(made), sparse, self.unused)
+    def estimator(self) -> Any:
+        return self.live and self.live.source

@@ -5,24 +5,24 @@ votes wins, and the file's `otherwise` class takes ties, including 0 to 0 when n
 """
 
 import math
-import sys
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from sys import float_info
 from typing import Any, NoReturn
 
 from fairverify._errors import InputError, listing
 from fairverify._ir.cells import CellSet
 from fairverify._ir.model import Model, Split, Sum, chain_tree
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._limits import MAX_COLUMNS, MAX_DEPTH
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._limits import MAX_DEPTH
+from fairverify._models.readers.reading import Reading, ReadOptions, checked_inputs
 from fairverify._models.readers.trees import check_size, two_classes
 
 FORMAT, VERSION = "fairverify-rules", 1
+_NOTE = "This result describes the rules, not the model they were made from."
 # Totals stay exact both in float64 and in the search's integer margins.
 _MOST_VOTES = 2**44
-_LARGEST = sys.float_info.max
 
 Entry = dict[str, Any]
 
@@ -30,11 +30,20 @@ Entry = dict[str, Any]
 @dataclass(frozen=True)
 class _Condition:
     column: str
-    # Each is `above < x <= at most`, with None for no end.
-    ranges: tuple[tuple[float | None, float | None], ...] = ()
-    # Of a categorical column; for a numeric one, cells are known only after all cuts are.
+    is_or_missing: bool
+    # Each is `above < x <= at most`, with None for no end. Their cells are known once all cuts are.
+    ranges: Sequence[tuple[float | None, float | None]] = ()
+    # Of a categorical column.
     cells: CellSet = 0
-    missing: bool = False
+
+    def cells_in(self, variable: Variable) -> CellSet:
+        cells = self.cells | self.is_or_missing << variable.missing
+        for low, high in self.ranges:
+            assert isinstance(variable, Numeric)
+            start = 0 if low is None else bisect_right(variable.cuts, low)
+            stop = variable.missing if high is None else bisect_right(variable.cuts, high)
+            cells |= (1 << stop) - (1 << start)
+        return cells
 
 
 def read_rules(document: Entry, options: ReadOptions) -> Reading:
@@ -47,46 +56,40 @@ def read_rules(document: Entry, options: ReadOptions) -> Reading:
     if options.threshold is not None:
         raise InputError("A rule list gives votes, not probabilities. Leave out --threshold.")
     _entry(document, "it", "format version classes otherwise columns rules", "about")
-    classes = two_classes(_list(document, "classes", "it"))
+    classes = two_classes(_list(document, "classes"))
     if document["otherwise"] not in classes:
         _malformed(f"'otherwise' must be one of its classes, {listing(classes)}")
-    columns = _columns(document)
-    listed = _list(document, "rules", "it")
-    check_size(len(listed))
-    rules = [_rule(entry, f"rule {number}", columns) for number, entry in enumerate(listed, 1)]
+    columns = [
+        _column(entry, f"column {at}") for at, entry in enumerate(_list(document, "columns"), 1)
+    ]
+    inputs = checked_inputs([column.name for column in columns])
+    variables = dict(zip(inputs, columns, strict=True))
+    check_size(len(listed := _list(document, "rules")))
+    rules = [_rule(entry, f"rule {number}", variables) for number, entry in enumerate(listed, 1)]
     if sum(abs(votes) for _, votes in rules) >= _MOST_VOTES:
         _malformed(f"its votes add up to more than {_MOST_VOTES:,}")
 
-    variables = _with_cuts(columns, (each for conditions, _ in rules for each in conditions))
-    position = {name: index for index, name in enumerate(variables)}
+    cuts: dict[str, set[float]] = {name: set() for name in inputs}
+    for condition in (condition for conditions, _ in rules for condition in conditions):
+        cuts[condition.column].update(x for ends in condition.ranges for x in ends if x is not None)
+    for column in columns:
+        if isinstance(column, Numeric):
+            variables[column.name] = replace(column, cuts=tuple(sorted(cuts[column.name])))
+    position = {name: index for index, name in enumerate(inputs)}
     splits: dict[Split, int] = {}
     trees = []
     for conditions, votes in rules:
-        tests = [Split(position[c.column], _cells(c, variables[c.column])) for c in conditions]
+        tests = [Split(position[c.column], c.cells_in(variables[c.column])) for c in conditions]
         trees.append(chain_tree([splits.setdefault(split, len(splits)) for split in tests], votes))
     scoring = Sum(0.0, 0.0 if document["otherwise"] == classes[1] else 1.0)
     parts = tuple(variables.values()), tuple(splits), tuple(trees)
-    model = Model("rules", "rule list", classes, *parts, scoring)
-    return Reading(model, tuple(variables))
-
-
-def _columns(document: Entry) -> dict[str, Variable]:
-    columns: dict[str, Variable] = {}
-    for number, entry in enumerate(_list(document, "columns", "it"), 1):
-        column = _column(entry, f"column {number}")
-        if columns.setdefault(column.name, column) is not column:
-            _malformed(f"it lists the column {column.name!r} twice")
-        if number > MAX_COLUMNS:
-            _malformed(f"it has more than {MAX_COLUMNS:,} columns")
-    return columns
+    return Reading(Model("rules", "rule list", classes, *parts, scoring, notes=(_NOTE,)), inputs)
 
 
 def _column(entry: Any, place: str) -> Variable:
     is_categorical = isinstance(entry, dict) and "categories" in entry
     extra = "categories takes_unseen" if is_categorical else "takes_infinite"
     _entry(entry, place, "name", f"takes_missing {extra}")
-    if not isinstance(entry["name"], str):
-        _malformed(f"the name of {place} must be text")
     name, takes_missing = entry["name"], _switch(entry, "takes_missing", place)
     if not is_categorical:
         return Numeric(name, (), takes_missing, _switch(entry, "takes_infinite", place))
@@ -115,17 +118,15 @@ def _condition(entry: Any, rule: str, columns: dict[str, Variable]) -> _Conditio
     column, place = columns[name], f"the condition on {name!r} in {rule}"
     missing = _switch(entry, "or_missing", place)
     if isinstance(column, Categorical):
-        return _Condition(name, cells=_category_cells(entry, column, place), missing=missing)
-    if "any_of" not in entry:
-        _entry(entry, place, "column", "above at_most or_missing")
-        if not {"above", "at_most"} & {*entry}:
-            _malformed(f"{place} needs 'above', 'at_most' or 'any_of'")
-        return _Condition(name, (_range(entry, place),), missing=missing)
-    _entry(entry, place, "column any_of", "or_missing")
-    ranges = _list(entry, "any_of", place, may_be_empty=True)
-    for ends in ranges:
-        _entry(ends, place, "", "above at_most")
-    return _Condition(name, tuple(_range(ends, place) for ends in ranges), missing=missing)
+        return _Condition(name, missing, cells=_category_cells(entry, column, place))
+    if "any_of" in entry:
+        _entry(entry, place, "column any_of", "or_missing")
+        ranges = _list(entry, "any_of", place, may_be_empty=True)
+        return _Condition(name, missing, [_range(ends, place) for ends in ranges])
+    ends = {key: entry[key] for key in entry.keys() - {"column", "or_missing"}}
+    if not ends:
+        _malformed(f"{place} needs 'above', 'at_most' or 'any_of'")
+    return _Condition(name, missing, [_range(ends, place)])
 
 
 def _category_cells(entry: Entry, column: Categorical, place: str) -> CellSet:
@@ -140,45 +141,21 @@ def _category_cells(entry: Entry, column: Categorical, place: str) -> CellSet:
 
 
 def _range(entry: Entry, place: str) -> tuple[float | None, float | None]:
+    _entry(entry, place, "", "above at_most")
     low, high = (_end(entry[key], place) if key in entry else None for key in ("above", "at_most"))
     if low is not None and high is not None and low >= high:
         _malformed(f"no number meets {place}")
     return low, high
 
 
-def _end(end: object, place: str) -> float:
+def _end(end: Any, place: str) -> float:
     # JSON has no number for the cut that parts minus infinity from everything else.
     if end == "-inf":
         return -math.inf
-    if isinstance(end, bool) or not isinstance(end, int | float) or not abs(end) <= _LARGEST:
+    if type(end) not in (int, float) or not abs(end) <= float_info.max:
         _malformed(f"{place} has the bound {end!r}, which is not a finite number")
     # Inputs are floats, so a whole number that is none parts them as the float below it does.
     return float(end) if float(end) <= end else math.nextafter(float(end), -math.inf)
-
-
-def _with_cuts(
-    columns: dict[str, Variable], conditions: Iterable[_Condition]
-) -> dict[str, Variable]:
-    cuts: dict[str, set[float]] = {name: set() for name in columns}
-    for condition in conditions:
-        ends = (end for each in condition.ranges for end in each)
-        cuts[condition.column].update(end for end in ends if end is not None)
-    return {
-        name: replace(column, cuts=tuple(sorted(cuts[name])))
-        if isinstance(column, Numeric)
-        else column
-        for name, column in columns.items()
-    }
-
-
-def _cells(condition: _Condition, variable: Variable) -> CellSet:
-    cells = condition.cells | condition.missing << variable.missing
-    if isinstance(variable, Numeric):
-        for low, high in condition.ranges:
-            start = 0 if low is None else bisect_right(variable.cuts, low)
-            stop = variable.missing if high is None else bisect_right(variable.cuts, high)
-            cells |= (1 << stop) - (1 << start)
-    return cells
 
 
 def _entry(entry: object, place: str, required: str, optional: str = "") -> None:
@@ -192,7 +169,7 @@ def _entry(entry: object, place: str, required: str, optional: str = "") -> None
         _malformed(f"{place} lacks {listing(absent)}")
 
 
-def _list(entry: Entry, key: str, place: str, *, may_be_empty: bool = False) -> list[Any]:
+def _list(entry: Entry, key: str, place: str = "it", *, may_be_empty: bool = False) -> list[Any]:
     found = entry[key]
     if not isinstance(found, list) or not (found or may_be_empty):
         _malformed(f"{place} needs a {'' if may_be_empty else 'non-empty '}list under {key!r}")

@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -20,12 +21,12 @@ import numpy as np
 
 from fairverify import _process
 from fairverify._errors import InputError, listing
+from fairverify._models.readers.pipelines import descends, library_of
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._models.readers.scikit_trees import (
-    plain_histogram_tree,
-    plain_tree,
+    histogram_tree,
     refuse_dropped_algorithm,
-    stored_nodes,
+    stored_tree,
 )
 from fairverify._models.readers.stored import described
 from fairverify._models.readers.trees import checked, malformed
@@ -73,9 +74,6 @@ _BY_MODULE = {
 ALLOWED_TYPES = tuple(
     f"{module}.{name}" for module, names in _BY_MODULE.items() for name in names.split()
 )
-
-
-_OLDEST_SCIKIT_LEARN = (1, 4)
 _MAX_UNPACKED_BYTES, _MOST_SEARCHED = 8 * 2**30, 2**27
 # Pickle protocols 2 and up, then joblib's compressors: zlib, gzip, bz2, xz, lzma and lz4.
 _PICKLE_STARTS = (
@@ -104,12 +102,16 @@ def load_object(content: bytes, options: ReadOptions) -> tuple[Any, tuple[str, .
         )
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            loaded = _load_skops(content, options) if kind == "skops" else _load_pickle(content)
+            if kind == "skops":
+                loaded = _load_skops(content, options)
+            else:
+                loaded = import_module("joblib").load(io.BytesIO(content))
     except InputError:
         raise
     except Exception as error:
-        raise _unloadable(kind, error, _saved_by(content)) from error
-    check_native_trees(loaded)
+        problem = f"It cannot be loaded as a {kind} file ({described(error)})."
+        raise InputError(f"{problem} {_advice(error, content)}") from error
+    _check_native_trees(loaded)
     messages: list[Any] = [warning.message for warning in caught or ()]
     notes = {
         f"The model was saved by scikit-learn {message.original_sklearn_version}, and is read as "
@@ -138,40 +140,23 @@ def _load_skops(content: bytes, options: ReadOptions) -> Any:
     return skops.loads(content, trusted=trusted)
 
 
-def _load_pickle(content: bytes) -> Any:
-    import joblib
-
-    return joblib.load(io.BytesIO(content))
-
-
-def _unloadable(kind: str, error: Exception, saved_by: str | None) -> InputError:
-    absent = error.name or "" if isinstance(error, ModuleNotFoundError) else None
-    if absent is not None and not absent.startswith(("sklearn.", "numpy.", "_loss")):
-        return InputError(
-            f"Loading it needs the module {absent!r}. Install that first or, if it is your own, "
-            "put its folder on PYTHONPATH."
-        )
-    start = f"It cannot be loaded as a {kind} file ({described(error)})."
+def _advice(error: Exception, content: bytes) -> str:
+    """What to do about a file that fails to load."""
+    absent = error.name if isinstance(error, ModuleNotFoundError) else None
+    if absent and not absent.startswith(("sklearn.", "numpy.", "_loss")):
+        return f"Install {absent!r} first or, if it is your own, put its folder on PYTHONPATH."
     if isinstance(error, AttributeError) and "'__main__'" in str(error):
-        return InputError(
-            f"{start} A step was defined in the script or notebook that saved it, and the file "
-            "holds only its name. Define it in a module and save the model again, or pass the "
-            "model itself in Python."
+        return (
+            "A step was defined in the script or notebook that saved it, and the file holds only "
+            "its name. Define it in a module and save the model again, or pass the model in Python."
         )
-    if saved_by and saved_by != (installed := version("scikit-learn")):
-        advice = f"Install FairVerify beside the model, or pip install scikit-learn=={saved_by}."
-        if tuple(map(int, saved_by.split(".")[:2])) < _OLDEST_SCIKIT_LEARN:
-            advice = (
-                "That is older than FairVerify supports. With that release, export the model to "
-                "ONNX, or add its decisions to the table for `fairverify audit`."
-            )
-        return InputError(
-            f"{start} It was saved by scikit-learn {saved_by}, and {installed} is installed. "
-            + advice
-        )
-    return InputError(
-        f"{start} It may be damaged, or saved with other library versions. Save it again with the "
-        "installed ones."
+    saved_by, installed = _saved_by(content), version("scikit-learn")
+    if saved_by in (None, installed):
+        return "It may be damaged, or saved with other library versions. Save it again with these."
+    return (
+        f"It was saved by scikit-learn {saved_by}, and {installed} is installed. If that is 1.4 or "
+        f"later, pip install scikit-learn=={saved_by}. Otherwise export the model to ONNX with "
+        "that release, or add its decisions to the table for `fairverify audit`."
     )
 
 
@@ -192,21 +177,7 @@ def _saved_by(content: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
-def refuse_bundle(loaded: Any) -> None:
-    """What lies beside the model, such as a scaler or a threshold, may be part of the decision."""
-    if not isinstance(loaded, dict | list | tuple):
-        return
-    parts = loaded if isinstance(loaded, dict) else dict(enumerate(loaded))
-    if models := [key for key, part in parts.items() if hasattr(part, "predict")]:
-        raise InputError(
-            f"It holds a {type(loaded).__name__} of {listing(parts)}, with a model under "
-            f"{listing(models)}. Save the model alone, as in joblib.dump(bundle[{models[0]!r}], "
-            "path). Put any preprocessing in a Pipeline with it, and give any cut-off as "
-            "--threshold."
-        )
-
-
-def check_native_trees(loaded: Any) -> None:
+def _check_native_trees(loaded: Any) -> None:
     """Check every tree inside an object, since native code follows its indices blindly."""
     seen: set[int] = set()
     # Each object comes with the width of the input that its nearest owner checks for.
@@ -216,23 +187,25 @@ def check_native_trees(loaded: Any) -> None:
         if id(item) in seen:
             continue
         seen.add(id(item))
-        is_scikit = type(item).__module__.startswith("sklearn.")
-        if is_scikit and type(item).__name__ == "Tree":
-            _check_tree(item, width)
-        elif is_scikit and type(item).__name__ == "TreePredictor":
-            _check_predictor(item, width)
-        elif (is_scikit or hasattr(type(item), "get_params")) and not isinstance(item, dict):
+        parts: Any = ()
+        if descends(item, "sklearn.Tree", "sklearn.TreePredictor"):
+            tree = histogram_tree(item) if hasattr(item, "nodes") else stored_tree(item)[0]
+            # Any values will do.
+            checked(replace(tree, value=np.zeros(len(tree.left))), width)
+        elif isinstance(item, dict | list | tuple):
+            parts = item.values() if isinstance(item, dict) else item
+        elif isinstance(item, np.ndarray) and item.dtype == object:
+            parts = item.flat
+        elif library_of(item) == "sklearn" or hasattr(type(item), "get_params"):
             state = getattr(item, "__dict__", {})
-            width = state.get("n_features_in_", width)
-            _check_owner(state, width)
-            if "algorithm" in state:
-                refuse_dropped_algorithm(item)
-            pending += ((part, width) for part in state.values())
-        else:
-            pending += ((part, width) for part in _contents(item))
+            parts, width = state.values(), state.get("n_features_in_", width)
+            _check_owner(item, state, width)
+        pending += ((part, width) for part in parts)
 
 
-def _check_owner(state: dict[str, Any], width: int) -> None:
+def _check_owner(owner: Any, state: dict[str, Any], width: int) -> None:
+    if "algorithm" in state:
+        refuse_dropped_algorithm(owner)
     # Gradient boosting hands its own input straight to its trees' native code.
     members = state.get("estimators_")
     if isinstance(members, np.ndarray) and any(m.n_features_in_ != width for m in members.flat):
@@ -241,27 +214,6 @@ def _check_owner(state: dict[str, Any], width: int) -> None:
     if (index := state.get("_tree")) is not None and "effective_metric_" in state:
         settings = {"metric": state["effective_metric_"], **state["effective_metric_params_"]}
         state["_tree"] = type(index)(state["_fit_X"], state["leaf_size"], **settings)
-
-
-def _contents(item: Any) -> list[Any]:
-    if isinstance(item, dict):
-        return list(item.values())
-    if isinstance(item, np.ndarray):
-        return list(item.flat) if item.dtype == object else []
-    return list(item) if isinstance(item, list | tuple) else []
-
-
-def _check_tree(tree: Any, width: int) -> None:
-    nodes, _ = stored_nodes(tree)
-    checked(plain_tree(nodes, np.zeros((len(nodes), 1))), width)
-
-
-def _check_predictor(predictor: Any, width: int) -> None:
-    nodes = predictor.nodes
-    checked(plain_histogram_tree(nodes), width)
-    sets = nodes["bitset_idx"][(nodes["is_categorical"] != 0) & (nodes["is_leaf"] == 0)]
-    if (sets >= len(predictor.raw_left_cat_bitsets)).any():
-        malformed("a node names a category set that is not stored")
 
 
 def import_skops() -> Any:
@@ -291,15 +243,15 @@ def estimators_among(names: Collection[str]) -> set[str]:
 
     wanted = {name for name in names if name.startswith("sklearn.")}
     packages = {name.split(".")[1] for name in wanted}.intersection(_USUAL_PACKAGES)
-    found = {
-        _full_name(kind)
+    usual = [
+        kind
         for package in packages
         for name, kind in inspect.getmembers(import_module(f"sklearn.{package}"), inspect.isclass)
         if issubclass(kind, BaseEstimator) and not inspect.isabstract(kind) and name[0] != "_"
-    }
-    return wanted & (
-        found if wanted <= found else {_full_name(kind) for _, kind in all_estimators()}
-    )
+    ]
+    if wanted <= {*map(_full_name, usual)}:
+        return wanted
+    return wanted & {_full_name(kind) for _, kind in all_estimators()}
 
 
 def _full_name(kind: type) -> str:

@@ -1,6 +1,8 @@
 """The fields of a model file: typed access, and Universal Binary JSON."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,14 +14,12 @@ from fairverify._limits import MAX_NESTING, MAX_NODES
 from fairverify._models.readers.trees import check_size
 
 # Lists with an entry for each node, or for each leaf: a JSON tree's, XGBoost's and CatBoost's.
-_LISTED_BY_NODE = {
-    b"children_left": 1,
-    b"children_right": 1,
-    b"left_children": 1,
-    b"leaf_values": 2,
-}
+_NODES_PER_ENTRY = {b"children_left": 1, b"left_children": 1, b"leaf_values": 2}
 # Keys that stand once at each split of a nested tree: LightGBM's and CatBoost's.
 _SPLIT_KEYS = (b'"left_child"', b'"left"')
+_INTEGERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
+_NUMBERS = {key: np.dtype(kind) for key, kind in {**_INTEGERS, b"d": ">f4", b"D": ">f8"}.items()}
+_CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
 
 def described(error: BaseException) -> str:
@@ -34,7 +34,7 @@ def check_json_size(content: bytes) -> None:
     # Without its zero bytes, the JSON syntax of UTF-16 and UTF-32 is that of UTF-8.
     text = content.replace(b"\0", b"")
     counts = [2 * sum(text.count(key) for key in _SPLIT_KEYS)]
-    for key, nodes_each in _LISTED_BY_NODE.items():
+    for key, nodes_each in _NODES_PER_ENTRY.items():
         starts = (found.end() for found in re.finditer(rb'"%b"\s*:\s*\[' % key, text))
         entries = sum(text.count(b",", start, text.find(b"]", start)) + 1 for start in starts)
         counts.append(entries * nodes_each)
@@ -54,18 +54,10 @@ def numbers(fields: Any, key: str) -> Floats:
 
 
 def _array(fields: Any, key: str, kinds: str, expected: str) -> NDArray[Any]:
-    try:
-        array = np.asarray(fields[key])
-    except (KeyError, ValueError):
-        array = np.asarray(None)
+    array = np.asarray(fields.get(key))
     if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
         raise InputError(f"The model is malformed: {key!r} must list {expected}. Export it again.")
     return array
-
-
-_INTEGERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
-_NUMBERS = {**_INTEGERS, b"d": ">f4", b"D": ">f8"}
-_CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
 
 def decode_ubjson(content: bytes) -> Any:
@@ -77,66 +69,46 @@ def decode_ubjson(content: bytes) -> Any:
     return document
 
 
+@dataclass
 class _Decoder:
-    def __init__(self, content: bytes) -> None:
-        self.content, self.position = content, 0
+    content: bytes
+    position: int = 0
 
     def value(self, depth: int) -> Any:
         marker = self._take(1)
         if marker in _NUMBERS:
             return self._numbers(marker, 1).item()
-        if marker in _CONSTANTS:
-            return _CONSTANTS[marker]
         if marker == b"S":
             return self._text()
-        if marker not in (b"[", b"{"):
-            self.fail(f"has the unknown marker {marker!r}")
         if depth > MAX_NESTING:
             self.fail(f"is nested more deeply than the limit of {MAX_NESTING} levels")
-        return self._list(depth + 1) if marker == b"[" else self._object(depth + 1)
+        if marker == b"{":
+            return {self._text(): self.value(depth + 1) for _ in self._entries(b"}")}
+        if marker != b"[":
+            return _CONSTANTS[marker]
+        if not self._skips(b"$"):
+            return [self.value(depth + 1) for _ in self._entries(b"]")]
+        if (marker := self._take(1)) not in _NUMBERS or not self._skips(b"#"):
+            self.fail("has a typed array that is not of numbers")
+        return self._numbers(marker, self._length())
 
     def fail(self, reason: str) -> NoReturn:
         raise InputError(f"Its UBJSON {reason}, at byte {self.position:,}. Export it again.")
 
-    def _list(self, depth: int) -> Any:
-        if self._skip(b"$"):
-            marker = self._take(1)
-            if marker not in _NUMBERS or not self._skip(b"#"):
-                self.fail("has a typed array that is not of numbers")
-            return self._numbers(marker, self._length())
-        if self._skip(b"#"):
-            return [self.value(depth) for _ in range(self._length())]
-        items = []
-        while not self._skip(b"]"):
-            items.append(self.value(depth))
-        return items
-
-    def _object(self, depth: int) -> dict[str, Any]:
-        if self._skip(b"#"):
-            return {self._text(): self.value(depth) for _ in range(self._length())}
-        fields = {}
-        while not self._skip(b"}"):
-            key = self._text()
-            fields[key] = self.value(depth)
-        return fields
+    def _entries(self, end: bytes) -> Iterable[object]:
+        """Once for each entry of a container, which has either a count or an end."""
+        return range(self._length()) if self._skips(b"#") else iter(lambda: self._skips(end), True)
 
     def _text(self) -> str:
         return self._take(self._length()).decode()
 
     def _length(self) -> int:
-        marker = self._take(1)
-        if marker not in _INTEGERS:
-            self.fail("has a length that is not a whole number")
-        length = int.from_bytes(self._take(int(_INTEGERS[marker][-1])), signed=marker != b"U")
-        if length < 0:
-            self.fail("has a negative length")
-        return length
+        return int.from_bytes(self._take(int(_INTEGERS[self._take(1)][-1])))
 
     def _numbers(self, marker: bytes, count: int) -> Any:
-        dtype = np.dtype(_NUMBERS[marker])
-        return np.frombuffer(self._take(count * dtype.itemsize), dtype)
+        return np.frombuffer(self._take(count * _NUMBERS[marker].itemsize), _NUMBERS[marker])
 
-    def _skip(self, marker: bytes) -> bool:
+    def _skips(self, marker: bytes) -> bool:
         found = self.content.startswith(marker, self.position)
         self.position += found
         return found

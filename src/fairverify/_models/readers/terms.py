@@ -1,14 +1,14 @@
 """An additive model as an ensemble: one balanced tree for each term, and one leaf for each bin."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fairverify._errors import Unreadable
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import cell_flags, cell_set
-from fairverify._ir.model import LEAF, Model, Split, Tree
+from fairverify._ir.model import LEAF, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.cuts import raw_cuts
 from fairverify._models.readers.draft import Column, Draft, is_numeric, traced_column
@@ -21,24 +21,18 @@ from fairverify._models.readers.trees import check_size
 _MOST_TESTED_APART = 512
 
 
-@dataclass(frozen=True, eq=False)
-class AdditiveDraft(Draft):
-    """Its trees are made from its terms."""
-
-    columns: Mapping[str, Column] = field(default_factory=dict)
-    terms: Sequence[Term] = ()
-
-    def reading(self, inputs: tuple[str, ...], unused: Sequence[Feature] = ()) -> Reading:
-        if not self.terms:
-            raise Unreadable("The model has no term that depends on an input.")
-        check_size(len(self.terms), sum(2 * term.scores.size for term in self.terms))
-        builder = _TreeBuilder(self.columns)
-        trees, terms = zip(*map(builder.tree_of, self.terms), strict=True)
-        variables = tuple(column.variable for column in self.columns.values())
-        notes = (*self.notes, *(note for column in self.columns.values() for note in column.notes))
-        parts = variables, tuple(builder.splits), trees, self.scoring
-        model = Model("ensemble", self.description, self.classes, *parts, notes=notes)
-        return replace(self.reading_of(model, inputs), terms=terms)
+def additive_reading(
+    draft: Draft, name: str, columns: Mapping[str, Column], terms: Sequence[Term], scoring: Sum
+) -> Reading:
+    """The reading of a model whose terms are functions of these columns."""
+    if not terms:
+        raise Unreadable("The model has no term that depends on an input.")
+    check_size(len(terms), sum(2 * term.scores.size for term in terms))
+    builder = _TreeBuilder(columns)
+    trees, placed = zip(*map(builder.tree_of, terms), strict=True)
+    features = draft.matrix.features
+    reading = draft.finished(name, features, columns.values(), builder.splits, trees, scoring)
+    return replace(reading, terms=placed)
 
 
 def is_binned(feature: Feature) -> bool:

@@ -1,9 +1,7 @@
-"""Trees, category sets and classes as a library stores them, checked before any use."""
+"""Trees and classes as a library stores them, checked before any use."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
@@ -15,17 +13,15 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.model import LEAF
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_DEPTH, MAX_NODES, MAX_TREES
-from fairverify._models.readers.features import Feature, Step
 
 _NODES_AT_ONCE = 20_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RawTree:
     """A row goes left when its feature is at most the threshold; NaN follows `missing_left`.
 
-    Node 0 is the root and a leaf has both children `LEAF`. Write `x < t` with the float before `t`,
-    and a set of categories with `CategorySets`.
+    Node 0 is the root and a leaf has both children `LEAF`. Write `x < t` with the float before `t`.
     """
 
     left: Ints
@@ -35,6 +31,14 @@ class RawTree:
     missing_left: Bools
     # One row per node, as in the IR.
     value: Floats
+    # For nodes that test a set of category codes in place of a threshold: those codes.
+    sets: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # How many training rows reached each node, if that is stored.
+    counts: Any = None
+
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.left, self.right, self.feature, self.threshold, self.missing_left, self.value
 
 
 def check_size(trees: int, nodes: int = 0) -> None:
@@ -49,11 +53,6 @@ def checked(tree: RawTree, feature_count: int) -> RawTree:
     return _checked_together([tree], feature_count)[0]
 
 
-def in_node_order(tree: RawTree, stored: Any) -> Floats:
-    """Put a number that is stored for each node in the order of the checked tree."""
-    return checked(replace(tree, value=np.asarray(stored, np.float64)), MAX_NODES).value
-
-
 def all_checked(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
     """`checked` for each. Small trees go in lots, since each call of numpy has a fixed cost."""
     step = len(trees) * _NODES_AT_ONCE // (sum(len(tree.left) for tree in trees) + 1) + 1
@@ -63,16 +62,18 @@ def all_checked(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
 
 def parted(joined: RawTree, sizes: Iterable[int]) -> list[RawTree]:
     """The trees of these sizes, whose arrays stand end to end."""
-    arrays, ends = vars(joined).values(), pairwise(accumulate(sizes, initial=0))
+    arrays: Any = joined.arrays
+    ends = pairwise(accumulate(sizes, initial=0))
     return [RawTree(*[array[start:stop] for array in arrays]) for start, stop in ends]
 
 
 def _checked_together(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
-    by_field = list(zip(*(vars(tree).values() for tree in trees), strict=True))
+    by_field = list(zip(*(tree.arrays for tree in trees), strict=True))
     sizes = [len(tree.left) for tree in trees]
     if 0 in sizes or any([*map(len, arrays)] != sizes for arrays in by_field):
         malformed("its arrays are empty or differ in length")
-    nodes = RawTree(*map(np.concatenate, by_field))
+    joined: Any = map(np.concatenate, by_field)
+    nodes = RawTree(*joined)
     roots = np.cumsum([0, *sizes[:-1]])
     root, size = np.repeat(roots, sizes), np.repeat(sizes, sizes)
     inner = (nodes.left != LEAF) | (nodes.right != LEAF)
@@ -134,67 +135,24 @@ def by_class(trees: Sequence[RawTree], owners: Sequence[int], bases: NDArray[Any
         replace(tree, value=tree.value * np.eye(2)[owner])
         for tree, owner in zip(trees, owners, strict=True)
     ]
-    started = (replace(t, value=bases + t.value.astype(bases.dtype)) for t in placed[:1])
-    return [*started, *placed[1:]]
+    placed[0].value = bases + placed[0].value.astype(bases.dtype)
+    return placed
 
 
 def malformed(reason: str) -> NoReturn:
     raise InputError(f"The tree is malformed: {reason}. Export the model again.")
 
 
-# Members are at most this, and other codes are above it.
-SET_THRESHOLD = 0.5
-
-
-class CategorySets:
-    """Numbers each distinct set as a feature that comes after the model's own."""
-
-    def __init__(self, features: Sequence[Feature]) -> None:
-        self._own = list(features)
-        self._sets: dict[tuple[int, tuple[int, ...]], int] = {}
-
-    def feature_for(self, feature: int, members: Iterable[int]) -> int:
-        if not 0 <= feature < len(self._own):
-            malformed(f"a node has feature {feature}, outside 0 to {len(self._own) - 1}")
-        key = (feature, tuple(members))
-        return self._sets.setdefault(key, len(self._own) + len(self._sets))
-
-    def check_own(self, features: Ints) -> None:
-        """Stop a stored index from pointing past the model's own features, at a set."""
-        if features.size and features.max() >= len(self._own):
-            malformed(f"a node has feature {features.max()}, outside 0 to {len(self._own) - 1}")
-
-    def features(self, *, members_left: bool = True) -> list[Feature]:
-        """The model's own features and then the sets. A code is its value rounded towards zero."""
-        codes: dict[int, set[int]] = defaultdict(set)
-        for feature, members in self._sets:
-            codes[feature].update(members)
-        whole = {at: self._own[at].then(_truncation(used)) for at, used in codes.items()}
-        sets = (whole[at].then(_membership(members, members_left)) for at, members in self._sets)
-        return [*self._own, *sets]
+def check_kinds(kinds: Iterable[object], known: Iterable[object]) -> None:
+    """Leave a model to be called if it has a kind of split that its reader does not know."""
+    if unknown := set(kinds) - set(known):
+        raise Unreadable(f"A tree has a split of kind {listing(unknown)}, which is not supported.")
 
 
 def bitset_members(words: Ints) -> list[int]:
     """The positions of the set bits in 32-bit words, lowest first."""
     octets = np.ascontiguousarray(words, "<u4").view(np.uint8)
-    members: list[int] = np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()
-    return members
-
-
-def _truncation(codes: set[int]) -> Step:
-    ends = {math.nextafter(code + side, -math.inf) for code in codes for side in (0, 1)}
-    return Step(np.trunc, breaks=(-1.0, *ends))
-
-
-def _membership(members: tuple[int, ...], members_left: bool) -> Step:
-    # The closing infinity gives every value, NaN too, a place to be compared at.
-    ordered = np.array([*sorted(members), math.inf, math.nan])
-
-    def side(codes: Floats) -> Floats:
-        is_member = (ordered[ordered.searchsorted(codes)] == codes) & (codes != math.inf)
-        return np.where(np.isnan(codes), math.nan, is_member != members_left)
-
-    return Step(side)
+    return [*np.flatnonzero(np.unpackbits(octets, bitorder="little")).tolist()]
 
 
 def two_classes(classes: Iterable[object]) -> tuple[Value, Value]:
@@ -205,9 +163,3 @@ def two_classes(classes: Iterable[object]) -> tuple[Value, Value]:
     if len(set(labels)) != 2:
         raise InputError(f"The model needs two distinct classes, but has [{listing(found)}].")
     return labels[0], labels[1]
-
-
-def leaf_classes(shares: Floats, threshold: float | None) -> Floats:
-    """Each node's class as an IR leaf value. Without a threshold, a tie goes to the first class."""
-    second = shares[:, 1] > shares[:, 0] if threshold is None else shares[:, 1] >= threshold
-    return second.astype(np.float64)[:, None]

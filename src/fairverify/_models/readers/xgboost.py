@@ -3,155 +3,126 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from fairverify._errors import Unreadable
-from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.model import Scoring, SoftVote, Sum
-from fairverify._models.readers.cuts import (
-    Scores,
-    Threshold,
-    exp,
-    in_float32,
-    last_column,
-    least_passing,
-    refuse_with_softmax,
-    sigmoid,
-)
+from fairverify._errors import InputError, Unreadable
+from fairverify._ir.model import LEAF, ONE_TREE, Scoring, SoftVote, Sum
+from fairverify._models.readers.cuts import Scores, Threshold, exp, in_float32, sigmoid
 from fairverify._models.readers.draft import Draft
-from fairverify._models.readers.features import HELD_AS_FLOAT32
-from fairverify._models.readers.reading import Matrix, Reading, ReadOptions
-from fairverify._models.readers.stated import xgboost_rounds
+from fairverify._models.readers.features import REFUSE_INFINITE, TO_FLOAT32, Step, substitute
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import decode_ubjson, numbers, whole_numbers
 from fairverify._models.readers.trees import (
     RawTree,
     by_class,
+    check_kinds,
     check_size,
-    in_node_order,
     malformed,
+    parted,
     two_classes,
 )
-from fairverify._models.readers.xgboost_trees import BoosterInputs, read_inputs, read_trees
+from fairverify._models.readers.xgboost_categories import encode_categories, trees_part
 
-_NEWEST_MAJOR_VERSION = 3
+Document = dict[str, Any]
+_NEWEST_MAJOR_VERSION, _TREES_FOR_SPLITS = 3, 300
 _F32 = np.float32
-
-
-def _sigmoid(margin: Scores) -> Scores:
-    return sigmoid(np.maximum(margin, _F32(-88.7)))
-
-
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_SOFTMAX = ("multi:softmax", "multi:softprob")
 _PLAIN = (
     "binary:logitraw reg:squarederror reg:linear reg:squaredlogerror reg:pseudohubererror "
     "reg:absoluteerror reg:quantileerror rank:pairwise rank:ndcg rank:map"
 )
-# What each objective's `predict` makes of the float32 margin.
+# What each objective's `predict` makes of the float32 margin. Under a softmax of two classes, that
+# is the second's output, given how far its margin is ahead of the first's.
 _OUTPUTS: dict[str, Callable[[Scores], Scores]] = {
-    **dict.fromkeys(_LOGISTIC, _sigmoid),
+    **dict.fromkeys([*_LOGISTIC, "multi:softprob"], lambda x: sigmoid(np.maximum(x, _F32(-88.7)))),
+    **dict.fromkeys(["binary:hinge", "multi:softmax"], lambda margin: (margin > 0).astype(_F32)),
     **dict.fromkeys(_LOGARITHMIC, exp),
     **dict.fromkeys(_PLAIN.split(), lambda margin: margin),
-    "binary:hinge": lambda margin: (margin > 0).astype(_F32),
 }
-# Over two classes: the second's output, given how far its margin is ahead of the first's.
-_SOFTMAX: dict[str, Callable[[Scores], Scores]] = {
-    "multi:softmax": _OUTPUTS["binary:hinge"],
-    "multi:softprob": _sigmoid,
-}
+# XGBoost gives no category to a negative number, although truncating -0.5 would give 0.
+_NEGATIVE_TO_NO_CODE = Step(lambda values: np.where(values < 0, -1.0, values))
+
+
+@dataclass(frozen=True)
+class Serving:
+    """How a booster is served, as far as it, its file or the options say."""
+
+    # The number that stands for a missing value. None where nothing says.
+    missing: float | None
+    # Which rounds decide after early stopping, unless `--rounds` says.
+    rounds: str
+    # Empty for a model that gives scores, and a range where no labels are stored.
+    classes: Sequence[Any] = ()
+    objective: str = ""
+
+
+def serving_of(model: Any, options: ReadOptions, *, is_file: bool = False) -> Serving:
+    """How a `Booster` or one of the scikit-learn classes is served."""
+    if not hasattr(model, "get_booster"):
+        learner = json.loads(model.save_config())["learner"]
+        return _serving({**learner, "attributes": model.attributes()}, options, is_file)
+    missing = math.nan if model.missing is None else model.missing
+    # It keeps its marker, but not whether it was fed a sparse matrix, which has no names.
+    is_known = options.missing is not None or model.get_booster().feature_names
+    return Serving(missing if is_known or not math.isnan(missing) else None, "best")
+
+
+def _serving(learner: Document, options: ReadOptions, is_file: bool) -> Serving:
+    saved = json.loads(learner["attributes"].get("scikit_learn", "{}"))
+    objective, count = learner["objective"]["name"], learner["learner_model_param"]["num_class"]
+    classifies = objective in _LOGISTIC or objective.startswith(("binary:", "multi:"))
+    kind = saved.get("_estimator_type", "classifier" if classifies else None)
+    # A `Booster` object ignores what the scikit-learn class saved with it.
+    saved = saved if is_file else {}
+    classes = saved.get("classes_", range(max(int(count), 2))) if kind == "classifier" else ()
+    missing = saved.get("missing") if options.missing is None else options.missing
+    return Serving(missing, "best" if saved else "all", classes, objective)
+
+
+def dump(model: Any) -> Any:
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    return decode_ubjson(bytes(booster.save_raw("ubj")))
 
 
 def read_ubjson(content: bytes, options: ReadOptions) -> Reading:
     return read_document(decode_ubjson(content), options)
 
 
-def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
-    inputs, draft = _read_bare(document, options, _wrapper(document["learner"]))
-    return draft.reading(inputs)
+def read_document(document: Document, options: ReadOptions) -> Reading:
+    learner = _supported(document)
+    serving, count = _serving(learner, options, True), learner["learner_model_param"]["num_feature"]
+    inputs = options.input_names(learner.get("feature_names"), int(count))
+    threshold = Threshold.asked(options, on_score=not serving.classes)
+    draft = Draft(options, inputs, options.matrix(inputs), threshold)
+    draft.classes = two_classes(serving.classes or (0, 1))
+    draft.stores_classes = isinstance(serving.classes, list)
+    if options.missing is None and serving.missing is not None and not math.isnan(serving.missing):
+        draft.notes.append(f"The value {serving.missing:g} is read as missing, as the file says.")
+    return _read(document, draft, serving)
 
 
-def read_booster(booster: Any, options: ReadOptions) -> Reading:
-    document = _dump(booster)
-    # A `Booster` ignores what the scikit-learn class saved with it.
-    inputs, draft = _read_bare(document, options, {})
-    rounds, _ = xgboost_rounds(booster, "all", options)
-    missing = math.nan if options.missing is None else options.missing
-    threshold = _threshold(document["learner"], options)
-
-    def decide(rows: Any) -> Bools:
-        scores = booster.inplace_predict(rows, (0, rounds), missing=missing)
-        return _second_wins(last_column(scores), threshold)
-
-    labels = tuple(booster.feature_names) if booster.feature_names else None
-    return draft.live_reading(inputs, labels, booster, decide, options)
+def read_object(model: Any, draft: Draft) -> Reading:
+    _supported(document := dump(model))
+    return _read(document, draft, serving_of(model, draft.options))
 
 
-def read_estimator(
-    estimator: Any, matrix: Matrix, threshold: Threshold | None, *, options: ReadOptions
-) -> Draft:
-    document = _dump(estimator.get_booster())
-    _check_supported(document)
-    missing = math.nan if estimator.missing is None else float(estimator.missing)
-    inputs = read_inputs(document, matrix, missing, options)
-    draft = _draft(document["learner"], inputs, threshold, replace(options, rounds="best"))
-    is_bare = all(feature.steps in ((), (HELD_AS_FLOAT32,)) for feature in matrix.features)
-    if (
-        is_bare
-        and math.isnan(missing)
-        and not (document["learner"]["feature_names"] or matrix.sparse)
-    ):
-        note = "The input is taken to be dense. If it is a sparse matrix, pass --missing 0."
-        draft = replace(draft, notes=[*draft.notes, note], forgot_missing=options.missing is None)
-    return draft
+def read_splits(model: Any, inputs: tuple[str, ...], options: ReadOptions) -> Reading:
+    """The first trees of any booster, of which only the splits mean anything."""
+    document, draft = dump(model), Draft(options, inputs, options.matrix(inputs))
+    if not (stored := trees_part(document).get("trees", [])[:_TREES_FOR_SPLITS]):
+        raise Unreadable("The booster has no trees.")
+    _read_inputs(document, draft, None)
+    return draft.of_trees("XGBoost", draft.matrix.features, _trees(stored), ONE_TREE)
 
 
-def _dump(booster: Any) -> Any:
-    return decode_ubjson(bytes(booster.save_raw("ubj")))
-
-
-def _read_bare(
-    document: dict[str, Any], options: ReadOptions, wrapper: dict[str, Any]
-) -> tuple[tuple[str, ...], Draft]:
-    _check_supported(document)
-    learner = document["learner"]
-    count = int(learner["learner_model_param"]["num_feature"])
-    names = options.input_names(learner.get("feature_names"), count)
-    marker = wrapper.get("missing") if options.missing is None else options.missing
-    missing = math.nan if marker is None else float(marker)
-    matrix = Matrix.of_inputs(names, options, frame=True)
-    inputs = read_inputs(document, matrix, missing, options)
-    usual = "best" if wrapper else "all"
-    draft = _draft(learner, inputs, _threshold(learner, options), options, usual)
-    classes = two_classes(wrapper.get("classes_", draft.classes))
-    draft = replace(draft, classes=classes, stores_classes="classes_" in wrapper)
-    if options.missing is None and not math.isnan(missing):
-        note = f"The value {missing:g} is read as missing, as the model file says."
-        draft = replace(draft, notes=[*draft.notes, note])
-    elif options.missing is None and not options.is_sparse:
-        note = (
-            "XGBoost does not save `missing=`, so only empty values are read as missing. If the "
-            "model is given another marker, or sparse data with 0 as the marker, pass --missing."
-        )
-        draft = replace(draft, notes=[*draft.notes, note], forgot_missing=True)
-    return names, draft
-
-
-def _wrapper(learner: dict[str, Any]) -> Any:
-    """What the scikit-learn class that saved the model added to it."""
-    return json.loads(learner["attributes"].get("scikit_learn", "{}"))
-
-
-def _threshold(learner: dict[str, Any], options: ReadOptions) -> Threshold | None:
-    objective = learner["objective"]["name"]
-    classifies = objective in _LOGISTIC or objective.startswith(("binary:", "multi:"))
-    kind = _wrapper(learner).get("_estimator_type", "classifier" if classifies else None)
-    return Threshold.asked(options, on_score=kind != "classifier")
-
-
-def _check_supported(document: dict[str, Any]) -> None:
+def _supported(document: Document) -> Any:
+    """The learner, if it is of a kind that is read."""
     version, learner = whole_numbers(document, "version").tolist(), document["learner"]
     if not 1 <= version[0] <= _NEWEST_MAJOR_VERSION:
         raise Unreadable(f"XGBoost format version {'.'.join(map(str, version))} is not supported.")
@@ -160,88 +131,98 @@ def _check_supported(document: dict[str, Any]) -> None:
         raise Unreadable(f"The model is multiclass ({objective}).")
     if int(sizes.get("num_target", 1)) != 1:
         raise Unreadable("The model predicts several outputs.")
-    if objective not in _OUTPUTS | _SOFTMAX:
+    if objective not in _OUTPUTS:
         raise Unreadable(f"XGBoost's objective {objective} is not supported.")
     if (name := learner["gradient_booster"]["name"]) not in ("gbtree", "dart"):
         raise Unreadable(f"XGBoost's {name} booster has no trees.")
+    return learner
 
 
-def _draft(
-    learner: dict[str, Any],
-    inputs: BoosterInputs,
-    threshold: Threshold | None,
-    options: ReadOptions,
-    usual_rounds: str = "best",
-) -> Draft:
+def _read(document: Document, draft: Draft, serving: Serving) -> Reading:
+    learner, model = document["learner"], trees_part(document)
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
-    model = booster.get("gbtree", booster)["model"]
     stored = model["trees"]
-    check_size(len(stored), sum(len(tree["left_children"]) for tree in stored))
-    if len(stored) != int(model["gbtree_model_param"]["num_trees"]):
-        malformed("the number of trees is not the one stated")
-    ends, best = _rounds(learner, model)
-    rounds, assumed = options.served_rounds(best, len(ends) - 1, usual_rounds)
-    count, notes = ends[rounds], []
-    trees = read_trees(stored[:count], inputs.sets) if count else []
-    holder = next((part for part in (booster, model) if "weight_drop" in part), None)
-    if not holder and booster["name"] == "dart":
-        malformed("the DART weights are absent")
+    if not 0 < len(stored) == int(model["gbtree_model_param"]["num_trees"]):
+        malformed("it has no trees, or not as many as it states")
+    if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored):
+        raise Unreadable("XGBoost's vector leaves are not supported.")
+    _read_inputs(document, draft, serving.missing)
+    trees = _trees(stored[: _served(learner, model, draft, serving.rounds)])
     # Since XGBoost 3.1 the text is a bracketed list.
     bases = np.array(learner["learner_model_param"]["base_score"].strip("[]").split(","), _F32)
+    if objective in _LOGISTIC and trees[0].counts is not None and 0 < bases[0] < 1:
+        trees[0].counts /= bases[0] * (1 - bases[0])
+    with np.errstate(over="ignore"):
+        cutoff = float(_F32(draft.cutoff(lambda total: _OUTPUTS[objective](total.astype(_F32)))))
+    is_dart = booster["name"] == "dart" or "weight_drop" in model
     scoring: Scoring
     if objective in _SOFTMAX:
-        refuse_with_softmax(threshold)
-        if holder:
+        draft.refuse_softmax_threshold()
+        if is_dart:
             raise Unreadable("XGBoost's DART with a softmax is not supported.")
-        trees = by_class(trees, whole_numbers(model, "tree_info")[:count].tolist(), bases)
-        scoring = SoftVote(_cutoff(_SOFTMAX[objective], None), "float32")
+        trees = by_class(trees, whole_numbers(model, "tree_info")[: len(trees)].tolist(), bases)
+        scoring = SoftVote(cutoff, "float32")
     else:
-        base = _base_margin(objective, _F32(bases.item()))
-        if holder:
-            weights = numbers(holder, "weight_drop")
-            if len(weights) != len(stored):
-                malformed("the DART weights do not match the trees")
-            trees = _weighted(trees, weights, base if holder is booster else 0.0)
-        scoring = Sum(base, _cutoff(_OUTPUTS[objective], threshold), "float32")
+        scoring = Sum(_base_margin(objective, _F32(bases.item())), cutoff, "float32")
+        # The older `dart` booster adds the base to each leaf, and takes it off again.
+        offset = _F32(scoring.base if "weight_drop" in booster else 0)
+        weights = numbers(model | booster, "weight_drop").astype(_F32) if is_dart else ()
+        if is_dart and len(weights) != len(stored):
+            malformed("the DART weights do not match the trees")
+        for tree, weight in zip(trees, weights, strict=False):
+            tree.value = (tree.value.astype(_F32) + offset - offset) * weight
     if objective == "binary:logitraw":
-        notes.append("With binary:logitraw, XGBoost compares the margin itself with the threshold.")
-    features = inputs.sets.features(members_left=False)
-    return Draft(
-        features,
-        trees,
-        scoring,
-        "XGBoost",
-        notes=[*notes, *inputs.notes],
-        category_typed=inputs.category_typed,
-        guesses=[*inputs.guesses, *assumed],
-        trained_weights=_trained_rows(stored[0], trees[0], objective, bases[0]) if trees else None,
-    )
+        draft.notes.append("With binary:logitraw, the margin itself is held against the threshold.")
+    return draft.of_trees("XGBoost", draft.matrix.features, trees, scoring)
 
 
-def _trained_rows(stored: Any, tree: RawTree, objective: str, base: float) -> Floats | None:
-    """In the first round every row has the same hessian, so a node's sum counts its rows."""
-    if "sum_hessian" not in stored:
-        return None
-    hessian = base * (1 - base) if objective in _LOGISTIC and 0 < base < 1 else 1
-    return in_node_order(tree, numbers(stored, "sum_hessian") / hessian)
+def _read_inputs(document: Document, draft: Draft, missing: float | None) -> None:
+    """Extend the draft's columns by XGBoost's categories, cast and missing values."""
+    options, is_sparse = draft.options, draft.matrix.sparse
+    if options.is_sparse and not options.array.data.all():
+        raise InputError(
+            "The sparse table stores some zeros, which XGBoost reads as numbers, and leaves others "
+            "out, which it reads as absent. Give a dense array with NaN for each entry left out."
+        )
+    is_raw = all(feature.is_raw for feature in draft.matrix.features)
+    draft.forgot_missing, draft.sets_go_left = missing is None and is_raw and not is_sparse, False
+    is_categorical = encode_categories(document, draft)
+    steps = [TO_FLOAT32, REFUSE_INFINITE]
+    if missing is not None and not math.isnan(missing):
+        steps.append(substitute(float(_F32(missing)), math.nan))
+    if is_sparse:
+        steps.insert(0, substitute(0.0, math.nan))
+        draft.notes.append("XGBoost is given a sparse matrix, and reads its zeros as missing.")
+    if draft.forgot_missing:
+        draft.notes.append(
+            "XGBoost does not save `missing=`, so only empty values are read as missing. If the "
+            "model is given another marker, or sparse data with 0 as the marker, pass --missing."
+        )
+    features = [
+        feature.then(_NEGATIVE_TO_NO_CODE) if is_categorical[index] else feature
+        for index, feature in enumerate(draft.matrix.then(*steps).features)
+    ]
+    draft.matrix = draft.matrix.becomes(features, _F32)
 
 
-def _rounds(learner: dict[str, Any], model: dict[str, Any]) -> tuple[list[int], int | None]:
-    """How many trees there are before each round and after the last, and which round is best."""
-    stored = len(model["trees"])
-    if "best_iteration" not in learner["attributes"]:
-        return [0, stored], None
-    rounds = int(learner["attributes"]["best_iteration"]) + 1
+def _served(learner: Document, model: Document, draft: Draft, usual: str) -> int:
+    """How many of the stored trees decide."""
+    stored, attributes = len(model["trees"]), learner["attributes"]
+    if "best_iteration" not in attributes:
+        return stored
+    best = int(attributes["best_iteration"])
     if "iteration_indptr" in model:
         ends = whole_numbers(model, "iteration_indptr").tolist()
     else:
         # Before XGBoost 1.6 only the tree limit shows how many trees a round has.
-        limit = int(learner["attributes"].get("best_ntree_limit", rounds))
-        per_round = int(model["gbtree_model_param"].get("num_parallel_tree", limit // rounds))
+        per_round = int(attributes.get("best_ntree_limit", best + 1)) // (best + 1)
+        per_round = int(model["gbtree_model_param"].get("num_parallel_tree", per_round))
         ends = list(range(0, stored + 1, per_round))
-    if not 0 < rounds < len(ends) or not 0 < ends[rounds] <= stored == ends[-1]:
-        malformed(f"its best iteration, {rounds - 1}, is not among those stored")
-    return ends, rounds - 1
+    if not 0 <= best < len(ends) - 1 or not 0 < ends[best + 1] <= stored == ends[-1]:
+        malformed(f"its best iteration, {best}, is not among those stored")
+    rounds, assumed = draft.options.served_rounds(best, len(ends) - 1, usual)
+    draft.guesses += assumed
+    return int(ends[rounds])
 
 
 def _base_margin(objective: str, score: np.float32) -> float:
@@ -253,26 +234,47 @@ def _base_margin(objective: str, score: np.float32) -> float:
     return base
 
 
-def _weighted(trees: Sequence[RawTree], weights: Floats, base: float) -> list[RawTree]:
-    """DART's leaves. The older `dart` booster adds the base to each and takes it off again."""
-    offset = _F32(base)
-    return [
-        replace(tree, value=((tree.value.astype(_F32) + offset - offset) * weight).astype(float))
-        for tree, weight in zip(trees, weights.astype(_F32), strict=False)
-    ]
+def _trees(stored: Sequence[Document]) -> list[RawTree]:
+    """Read all at once, since a model can have 100,000 stumps."""
+    sizes = [int(tree["tree_param"]["num_nodes"]) for tree in stored]
+    check_size(len(sizes), sum(sizes))
 
+    def joined(key: str, read: Callable[[Any, str], Any] = whole_numbers) -> Any:
+        arrays = [read(tree, key) for tree in stored]
+        if [*map(len, arrays)] != sizes:
+            malformed("its arrays differ in length")
+        return np.concatenate(arrays)
 
-def _cutoff(output: Callable[[Scores], Scores], threshold: Threshold | None) -> float:
-    def scores(total: Floats) -> Scores:
-        return output(total.astype(_F32))
-
-    if threshold:
-        cutoff = threshold.cutoff(scores)
-    else:
-        cutoff = least_passing(lambda total: _second_wins(scores(total), None))
+    left, right, feature = map(joined, ("left_children", "right_children", "split_indices"))
+    # A leaf's condition is its value.
     with np.errstate(over="ignore"):
-        return float(_F32(cutoff))
+        conditions = joined("split_conditions", numbers).astype(_F32).astype(np.float64)
+    threshold, missing_left = np.nextafter(conditions, -math.inf), joined("default_left") != 0
+    # A leaf of several values keeps their position in place of its right child.
+    right[left == LEAF] = LEAF
+    trees = parted(
+        RawTree(left, right, feature, threshold, missing_left, conditions[:, None]), sizes
+    )
+    if len(stored[0].get("sum_hessian", ())) == sizes[0]:
+        # In the first round every row has the same hessian, so a node's sum counts its rows.
+        trees[0].counts = numbers(stored[0], "sum_hessian")
+    # Files from before native categories list no kinds.
+    if "split_type" in stored[0] and (kinds := joined("split_type") * (left != LEAF)).any():
+        check_kinds(kinds.tolist(), (0, 1))
+        by_tree = np.split(kinds, np.cumsum(sizes))
+        for tree, fields, is_set in zip(trees, stored, by_tree, strict=False):
+            members = _members(fields) if is_set.any() else {}
+            tree.sets = {node: members[node] for node in np.flatnonzero(is_set).tolist()}
+    return trees
 
 
-def _second_wins(scores: Scores, threshold: Threshold | None) -> Bools:
-    return threshold.second_wins(scores) if threshold else scores > 0.5
+def _members(tree: Document) -> dict[int, list[int]]:
+    """For each categorical node, the codes that go right."""
+    codes, nodes, starts, sizes = (
+        whole_numbers(tree, f"categories{part}").tolist()
+        for part in ("", "_nodes", "_segments", "_sizes")
+    )
+    if min(codes + sizes, default=0) < 0 or [*starts, len(codes)] != [0, *accumulate(sizes)]:
+        malformed("its category sets are damaged")
+    spans = zip(nodes, starts, sizes, strict=True)
+    return {node: codes[start : start + size] for node, start, size in spans}

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
-from fairverify._models.readers.scikit_trees import plain_histogram_tree
+from fairverify._models.readers.scikit_trees import histogram_tree
 from fairverify._models.writers.editable import Editable, NativeTree
 from fairverify._outputs import MARK
 
@@ -49,7 +49,7 @@ def edit_histogram_boosting(booster: Any) -> Editable:
             predictor.nodes["value"] = value
         return copy
 
-    plain = [plain_histogram_tree(predictor.nodes) for (predictor,) in booster._predictors]
+    plain = [histogram_tree(predictor) for (predictor,) in booster._predictors]
     trees = [NativeTree(tree.left, tree.right, tree.feature, tree.value[:, 0]) for tree in plain]
     monotone = _monotone(booster)
     if monotone and booster.is_categorical_ is not None:
