@@ -65,14 +65,14 @@ def test_parts_against_a_reference_equal_predict(kind):
     assert found.proxies[0].variable == "debt"
     for proxy in found.proxies:
         truth = part_by_predict(predict, frame, proxy.variable, members)
-        assert proxy.sampled.lower <= truth <= proxy.sampled.upper
+        assert proxy.part.sampled.lower <= truth <= proxy.part.sampled.upper
         assert proxy.part.estimate == pytest.approx(truth, abs=0.01)
         assert proxy.low < truth < proxy.high
 
 
 def test_a_reference_that_does_worst_is_set_against_the_best():
     gap = fairverify.proxies(fitted("tree"), borrowers(), sensitive="g", reference="c").gap
-    assert [side.group["g"] for side in gap.sides] == ["a", "c"]
+    assert (gap.most_favoured.group, gap.least_favoured.group) == ({"g": "a"}, {"g": "c"})
 
 
 def test_direct_use_on_the_rows():
@@ -142,7 +142,8 @@ def test_a_share_of_the_best_scores_is_explained_as_an_audit_cuts_it():
         groups = fairverify.audit(frame, model=model, **options).to_dict()["views"][0]["groups"]
         rates = {g["group"]["g"]: Fraction(g["rates"]["positive"]["lower"]) for g in groups}
         gap = fairverify.proxies(model, frame, precision=0.5, **options).gap
-        assert all(side.observed == rates[side.group["g"]] for side in gap.sides)
+        for side in (gap.most_favoured, gap.least_favoured):
+            assert side.observed == rates[side.group["g"]]
 
 
 def test_a_linear_models_parts_hold_brute_force():

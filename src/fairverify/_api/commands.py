@@ -181,12 +181,9 @@ def proxies(model: object, data: object, options: Options) -> "fv.ProxyReport":
     >>> found = fairverify.proxies(tree, frame, sensitive="sex")
     >>> found.proxies[0].variable, found.proxies[0].carries, found.values[0].condition
     """
-    from fairverify._analyses.proxies.run import analyse
-    from fairverify._binding.load import load
+    from fairverify._analyses.proxies.run import run
 
-    has_groups = bool(options.question.sensitive or options.question.group_shares)
-    dataset = load(model, data, options, needs_groups=False, may_call=True, rebuilds=has_groups)
-    return analyse(dataset, options)
+    return run(model, data, options)
 
 
 @command(

@@ -121,4 +121,4 @@ def _floor(value: Rational) -> int:
 
 def _fixed(scaled: int, digits: int) -> str:
     whole, part = divmod(abs(scaled), 10**digits)
-    return f"{'-' if scaled < 0 else ''}{whole}.{part:0{digits}}"
+    return f"{'-' if scaled < 0 else ''}{whole}" + (f".{part:0{digits}}" if digits else "")

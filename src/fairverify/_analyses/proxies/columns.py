@@ -3,25 +3,25 @@
 A number's cells will not do here: they are as fine or as coarse as the model happens to cut them.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from fairverify._analyses.proxies.findings import Use
-from fairverify._binding.bins import (
-    Binned,
-    attribute_columns,
-    binned,
-    from_columns,
-    head_counts,
-    of_levels,
-)
+from fairverify._analyses.proxies.findings import Band, Disparity, Use
+from fairverify._binding import bins
+from fairverify._binding.bins import Binned, head_counts, of_levels
 from fairverify._binding.people import People
 from fairverify._ir.arrays import Ints
+from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Numeric
+from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.results import SMALL_GROUP
+from fairverify._options import Question
+from fairverify._report.text import counted
 from fairverify._sources.tables.table import Table
 
 # A column with more values than this is banded, or has its rare values joined.
@@ -40,7 +40,6 @@ class ProxyColumn:
     variable: int | None
     # What `--sensitive` takes to make groups of these values.
     request: str
-    is_identifier: bool
 
 
 def read_columns(people: People, notes: list[str], least: int | None = None) -> list[ProxyColumn]:
@@ -62,12 +61,13 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
             levels = [*map(value_text, variable.categories), "(unseen)", None]
             cells = problem.cells[index][people.rows]
             found.append((of_levels(variable.name, cells, levels, 1, heads), index))
-    taken = {dataset.label, dataset.weight, *dataset.table.unnamed, *attribute_columns(dataset)}
+    taken = {dataset.label, dataset.weight, *dataset.table.unnamed}
+    taken.update(bins.attribute_columns(dataset))
     taken.update(source.column for source in sources.values())
     taken.update(column for block in dataset.schema.blocks for column in block.columns)
     taken.update(column for shares in people.shares for column in shares.values)
     names = [*inputs, *(name for name in dataset.table.columns if name not in taken)]
-    others = from_columns(people, names, notes, partial(binned, people, _FEW_VALUES, 1))
+    others = bins.from_columns(people, names, notes, partial(bins.binned, people, _FEW_VALUES, 1))
     found += [(column, inputs.get(column.name)) for column in others]
     tested, columns = set(problem.model.tested), []
     for column, place in found:
@@ -82,26 +82,23 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
             codes, conditions = joined.codes, [*joined.names]
         use: Use = "absent" if place is None else "tested" if place in tested else "ignored"
         read = place if use == "tested" else None
-        named = (*conditions, None)
-        columns.append(
-            ProxyColumn(column.name, codes, named, use, read, request, column.is_identifier)
-        )
+        columns.append(ProxyColumn(column.name, codes, (*conditions, None), use, read, request))
     return columns
 
 
 def _conditions(column: Binned, table: Table) -> tuple[list[str | None], str]:
     """Name each code, and say what `--sensitive` takes to make groups of them."""
     name = request = column.name
-    bins = [f"{name} is not missing"] * column.bins
+    named = [f"{name} is not missing"] * column.bins
     if column.values:
         written = {table.spelling.number(value): value for value in table.head_values(name)}
-        bins = [f"{name} = {value_text(written.get(v) or v)}" for v in column.values]
+        named = [f"{name} = {value_text(written.get(v) or v)}" for v in column.values]
     elif edges := [value_text(_round_between(*border)) for border in column.borders]:
         between = [f"{low} <= {name} < {high}" for low, high in pairwise(edges)]
-        bins = [f"{name} < {edges[0]}", *between, f"{name} >= {edges[-1]}"]
+        named = [f"{name} < {edges[0]}", *between, f"{name} >= {edges[-1]}"]
         request = f"{name}:{','.join(edges)}"
     others = {None: f"{name} is missing", "(unseen)": f"{name} is unseen"}
-    return [*bins, *(others.get(level, f"{name} = {level}") for level in column.names)], request
+    return [*named, *(others.get(level, f"{name} = {level}") for level in column.names)], request
 
 
 def _round_between(low: float, high: float) -> float:
@@ -110,3 +107,28 @@ def _round_between(low: float, high: float) -> float:
         if high < 2**53 and low < (edge := round(high, digits)) <= high:
             return edge
     return high
+
+
+def scan(people: People, everyone: Grouping, asked: Question, notes: list[str]) -> list[Disparity]:
+    """Find each column's most and least favoured value, and put the widest gaps first."""
+    least = SMALL_GROUP if asked.min_group_size is None else asked.min_group_size
+    least = max(least, math.ceil(asked.min_share * people.size))
+    notes.append(f"Values with under {counted(least, 'row')} are left out (--min-group-size).")
+    found = []
+    for column in read_columns(people, notes, least):
+        size = len(column.conditions)
+        codes = 2 * column.codes.astype(np.intp) + people.favoured
+        weights = everyone.counts(codes, 2 * size).reshape(size, 2)
+        rows = np.bincount(column.codes, head_counts(people), size).astype(int).tolist()
+        bands = [
+            Band(condition, count, ratio(yes, no + yes))
+            for condition, count, (no, yes) in zip(column.conditions, rows, weights, strict=True)
+            if condition and no + yes and count >= least
+        ]
+        if len(bands) > 1:
+            lowest, *_, highest = sorted(bands, key=lambda band: band.rate)
+            gap = Bound.exactly(highest.rate - lowest.rate)
+            share = Bound.exactly(lowest.rate / highest.rate) if highest.rate else None
+            named = column.name, column.use, column.request
+            found.append(Disparity(*named, gap, share, highest, lowest))
+    return sorted(found, key=lambda disparity: (-disparity.gap.lower, disparity.variable))

@@ -1,12 +1,13 @@
 """What can be proved under `independent`: which two groups to compare, and their figures."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from sympy import Rational, S
 
-from fairverify._analyses.proxies.swaps import Change, Study
+from fairverify._analyses.proxies.swaps import Change, Figure, Study
 from fairverify._engines.paths import LinearRate
 from fairverify._engines.probabilities import Favoured, Query, proved_bounds
 from fairverify._engines.query import Stop
@@ -22,8 +23,7 @@ _LEADING, _NARROW = 6, Rational(1, 200)
 _DRAWS_IN_ALL, _FEWEST_DRAWS = 40_000, 200
 
 
-@dataclass(frozen=True)
-class Pairing:
+class Pairing(NamedTuple):
     """The two groups whose gap is explained."""
 
     high: int
@@ -31,119 +31,106 @@ class Pairing:
     # The groups whose bounds leave either choice in doubt.
     rivals: Sequence[int]
 
-    @classmethod
-    def of(
-        cls, bounds: Mapping[int, Bound], guesses: Mapping[int, float], references: Sequence[int]
-    ) -> "Pairing":
-        """Set the best of the references against the worst of the others, or if none is worse,
-        against the best. Guesses count only within the bounds, and of equals the earlier is taken.
-        """
-        rates = {
-            group: min(max(Rational(guesses.get(group, 0)), bound.lower), bound.upper)
-            for group, bound in bounds.items()
-        }
-        leaders = references or [*rates]
-        high = max(leaders, key=rates.__getitem__)
-        others = [group for group in rates if group != high and group not in references]
-        low = min(others, key=rates.__getitem__)
-        if rates[low] > rates[high]:
-            leaders, others = others, [high]
-            high, low = max(leaders, key=rates.__getitem__), high
-        rivals = [g for g in leaders if g != high and bounds[g].upper > bounds[high].lower]
-        rivals += [g for g in others if g != low and bounds[g].lower < bounds[low].upper]
-        return cls(high, low, rivals)
+
+def pairing_of(
+    bounds: Mapping[int, Bound], guesses: Mapping[int, float], references: Sequence[int]
+) -> Pairing:
+    """Set the best of the references against the worst of the others, or if none is worse,
+    against the best. Guesses count only within the bounds, and of equals the earlier is taken.
+    """
+    rates = {
+        group: min(max(Rational(guesses.get(group, 0)), bound.lower), bound.upper)
+        for group, bound in bounds.items()
+    }
+    leaders = references or [*rates]
+    high = max(leaders, key=rates.__getitem__)
+    others = [group for group in rates if group != high and group not in references]
+    low = min(others, key=rates.__getitem__)
+    if rates[low] > rates[high]:
+        leaders, others = others, [high]
+        high, low = max(leaders, key=rates.__getitem__), high
+    rivals = [g for g in leaders if g != high and bounds[g].upper > bounds[high].lower]
+    rivals += [g for g in others if g != low and bounds[g].lower < bounds[low].upper]
+    return Pairing(high, low, rivals)
 
 
 def find_pairing(
     event: Favoured, products: Mapping[int, Product], references: Sequence[int], budget: Budget
 ) -> Pairing:
     guesses: dict[int, float] = {}
-    if event.model.kind != "tree":
-        draws = max(_DRAWS_IN_ALL // len(products), _FEWEST_DRAWS)
-        random = np.random.default_rng(budget.seed)
-        tables = [product.sample(draws, random) for product in products.values()]
-        cells = [np.concatenate(columns) for columns in zip(*tables, strict=True)]
-        rates = event.happens(cells, budget.jobs).reshape(-1, draws).mean(axis=1)
-        guesses = dict(zip(products, rates.tolist(), strict=True))
-        # The order of two groups is settled by their gap itself.
-        if len(products) == 2 or not budget.time_limit:
-            return Pairing.of(dict.fromkeys(products, ANY_RATE), guesses, references)
 
     def pairing(bounds: Sequence[Bound]) -> Pairing:
-        return Pairing.of(dict(zip(products, bounds, strict=True)), guesses, references)
+        return pairing_of(dict(zip(products, bounds, strict=True)), guesses, references)
 
     def in_doubt(bounds: Sequence[Bound]) -> list[int]:
         now = pairing(bounds)
         wanted = {now.high, now.low, *now.rivals} if now.rivals else set()
         return [place for place, group in enumerate(products) if group in wanted]
 
+    if event.model.kind != "tree":
+        draws = max(_DRAWS_IN_ALL // len(products), _FEWEST_DRAWS)
+        random = np.random.default_rng(budget.seed)
+        tables = [product.sample(draws, random) for product in products.values()]
+        cells = [np.concatenate(columns) for columns in zip(*tables, strict=True)]
+        rates = event.happens(cells, budget.jobs).reshape(-1, draws).mean(axis=1)
+        guesses.update(zip(products, rates.tolist(), strict=True))
+        if not budget.time_limit:
+            return pairing([ANY_RATE] * len(products))
     brief = replace(budget, precision=None)
     return pairing(proved_bounds(Query(event, [*products.values()], brief, in_doubt)).bounds)
 
 
-def tree_figures(event: Favoured, study: Study, changes: Sequence[Change]) -> list[Bound]:
-    """Give the two rates, their gap, direct use and each change's part, exactly."""
-    cohorts = (*study.pair, *study.pooled)
-    high, low, pooled_high, pooled_low = (LinearRate(event.paths, c.product) for c in cohorts)
-    figures = [high.rate, low.rate, high.rate - low.rate, pooled_high.rate - pooled_low.rate]
-    for change in changes:
-        first, second = (tuple(counts.tolist()) for counts in _changed(study, change))
-        figures.append(low.shift(change.variable, second) - high.shift(change.variable, first))
-    return [Bound.exactly(rational(figure)) for figure in figures]
-
-
-def searched_figures(
-    event: Favoured, study: Study, changes: Mapping[Change, float], budget: Budget
-) -> tuple[list[Bound], Stop | None]:
-    """Bound the same figures for any other model. Each change comes with a guess at its part.
+def proved_figures(
+    event: Favoured, study: Study, changes: Sequence[Change], budget: Budget
+) -> tuple[dict[Figure, Bound], Stop | None]:
+    """Bound every figure, and for a tree exactly.
 
     Two rates differ by no more than their frequencies do, which bounds what is not searched.
     """
-    counts = {change: _changed(study, change) for change in changes}
-    changed = {
-        change: [
-            cohort.product.changed(change.variable, tuple(after.tolist()))
-            for cohort, after in zip(study.pair, counts[change], strict=True)
-        ]
-        for change in sorted(changes, key=lambda change: -abs(changes[change]))[:_MOST_SEARCHED]
-    }
     given = [cohort.product for cohort in (*study.pair, *study.pooled)]
-    products = [*dict.fromkeys([*given, *(p for pair in changed.values() for p in pair)])]
-    rates = dict.fromkeys(products, ANY_RATE)
-    stop: Stop | None = "time-limit"
-    if budget.time_limit:
+    afters = {change: study.changed(change) for change in changes}
+    # For each change, the two groups' rates after it.
+    changed, stop = {change: [ANY_RATE] * 2 for change in changes}, None
+    if event.model.kind == "tree":
+        linear = [LinearRate(event.paths, product) for product in given]
+        rates = [Bound.exactly(rational(each.rate)) for each in linear]
+        for change, counts in afters.items():
+            for side in (0, 1):
+                shift = linear[side].shift(change.variable, tuple(counts[side]))
+                changed[change][side] = Bound.exactly(rational(linear[side].rate + shift))
+    elif budget.time_limit:
+        searched = {
+            change: [given[s].changed(change.variable, tuple(afters[change][s])) for s in (0, 1)]
+            for change in sorted(changes, key=lambda change: -abs(change.guess))[:_MOST_SEARCHED]
+        }
+        products = [*dict.fromkeys([*given, *(p for pair in searched.values() for p in pair)])]
         found = proved_bounds(Query(event, products, budget, _leading))
-        rates, stop = dict(zip(products, found.bounds, strict=True)), found.stop
-    high, low, pooled_high, pooled_low = map(rates.__getitem__, given)
-    total, direct = (
-        gap & _within((first.counts[v], second.counts[v]) for v in event.model.tested)
-        for gap, (first, second) in (
-            (high - low, study.pair),
-            (pooled_high - pooled_low, study.pooled),
-        )
-    )
-    figures = [high, low, total, direct]
-    for change, afters in counts.items():
+        known, stop = dict(zip(products, found.bounds, strict=True)), found.stop
+        rates = [known[product] for product in given]
+        changed |= {change: [known[p] for p in pair] for change, pair in searched.items()}
+    else:
+        rates, stop = [ANY_RATE] * 4, "time-limit"
+
+    figures: dict[Figure, Bound] = {"high": rates[0], "low": rates[1]}
+    for name, cohorts, (high, low) in (
+        ("total", study.pair, rates[:2]),
+        ("direct", study.pooled, rates[2:]),
+    ):
+        counts = ((cohorts[0].counts[v], cohorts[1].counts[v]) for v in event.model.tested)
+        figures[name] = (high - low) & _within(counts)
+    for change, (high, low) in changed.items():
         befores = [cohort.counts[change.variable] for cohort in study.pair]
-        first, second = (
-            map(rates.__getitem__, changed[change]) if change in changed else [ANY_RATE] * 2
-        )
-        figures.append((total - (first - second)) & _within(zip(befores, afters, strict=True)))
+        distance = _within(zip(befores, afters[change], strict=True))
+        figures[change] = (figures["total"] - (high - low)) & distance
     return figures, stop
-
-
-def _changed(study: Study, change: Change) -> list[BigInts]:
-    pooled = study.pooled[0].counts[change.variable]
-    return [change.applied(cohort.counts[change.variable], pooled) for cohort in study.pair]
 
 
 def _within(pairs: Iterable[tuple[BigInts, BigInts]]) -> Bound:
     """Add up the total variation distances, in either direction."""
     most = S.Zero
     for first, second in pairs:
-        if first is not second:
-            sizes = first.sum(), second.sum()
-            most += ratio(abs(first * sizes[1] - second * sizes[0]).sum(), 2 * sizes[0] * sizes[1])
+        sizes = first.sum(), second.sum()
+        most += ratio(abs(first * sizes[1] - second * sizes[0]).sum(), 2 * sizes[0] * sizes[1])
     return Bound(-most, most)
 
 

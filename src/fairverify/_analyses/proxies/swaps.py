@@ -5,11 +5,11 @@ This serves every model, and both populations. Only those whose value changes ar
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ _FIRST_DRAWS, _LARGEST_ROUND, _SURVEYED, _CELLS_AT_ONCE = 256, 1 << 16, 8_000, 1
 _READABLE, _SECONDS = Fraction(1, 50), 1.0
 # In nanoseconds. Work is counted and not timed, so that a run can be repeated.
 _PER_CALLED_ROW, _PER_CELL = 1_000, 4
+# How far apart two outcomes of a figure can be. For a change's part it is 4.
+_SPANS: dict[object, int] = {"high": 1, "low": 1, "total": 2, "direct": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,9 @@ class Change:
     """Gives a variable its pooled frequencies, or only gives the cells `inside` their share."""
 
     variable: int
-    inside: Bools | None = None
+    inside: Bools | None
+    # About how much of the gap it carries.
+    guess: float
 
     def applied(self, group: NDArray[Any], pooled: NDArray[Any]) -> Any:
         """Keep the group's proportions on each side or, where it has nobody, the pooled ones."""
@@ -63,20 +67,11 @@ class Change:
         return among * share * outside.sum() + outside * rest * among.sum()
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
-    model: Model
-    cells: CellColumns
-    # The more favoured group and the less.
-    pair: Sequence[Cohort]
-    # For each of them, everybody, but with that group's frequencies in the `direct` variables.
-    pooled: Sequence[Cohort]
-    # Those through which the model tests the attribute itself.
-    direct: Sequence[int]
+# A change's part, or one of "high" and "low" for the two rates, "total" and "direct".
+Figure = Change | str
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
+class Survey(NamedTuple):
     """For one group and variable: two pooled values for each person, and what each swap loses."""
 
     cells: Ints
@@ -91,56 +86,66 @@ class Survey:
         return (max(float(shared), 0) + 1 / min(people, self.losses.size)) / people
 
 
-class Swaps:
-    def __init__(self, study: Study, budget: Budget) -> None:
-        self.study, self.budget, self.draws = study, budget, 0
-        if len(study.model.trees) > 1:
-            pack(study.model)
+class Study:
+    """`pair` is the more favoured group and the less. For each, `pooled` is everybody, but with
+    that group's frequencies in the `direct` variables, through which the attribute is tested.
+    """
+
+    def __init__(self, model: Model, cells: CellColumns, direct: list[int], budget: Budget) -> None:
+        self.model, self.cells, self.direct, self.budget = model, cells, direct, budget
+        self.pair, self.pooled, self.draws = list[Cohort](), list[Cohort](), 0
+        self.surveys: dict[int, list[Survey]] = {}
         self._random, self._seconds = np.random.default_rng([budget.seed, *b"swaps"]), 0.0
+        if len(model.trees) > 1:
+            pack(model)
 
-    def survey(self, variables: Sequence[int], clock: Clock) -> dict[int, list[Survey]]:
+    def changed(self, change: Change) -> list[BigInts]:
+        """Give each group's counts of the variable after a change."""
+        pooled = self.pooled[0].counts[change.variable]
+        return [change.applied(cohort.counts[change.variable], pooled) for cohort in self.pair]
+
+    def survey(self, variables: Sequence[int], clock: Clock) -> None:
         """Swap each variable in a few people of each group, which shows where to look closer."""
-        found: dict[int, list[list[Any]]] = {variable: [[], []] for variable in variables}
-        for size in self._rounds(clock, _SECONDS / 3, _SURVEYED):
-            for side, cohort in enumerate(self.study.pair):
-                rows, pooled = self._rows(cohort, size), self.study.pooled[side].shares
-                swaps = [(v, self._pick(pooled[v], size)) for v in variables for _ in range(2)]
-                for (variable, cells), loss in zip(
-                    swaps, self._losses(rows, swaps)[1], strict=True
-                ):
-                    found[variable][side].append((cells, loss))
 
-        def survey(parts: list[Any]) -> Survey:
-            return Survey(*np.stack([np.hstack(parts[::2]), np.hstack(parts[1::2])], axis=1))
+        def swapped(group: Cohort, pooled: Cohort, size: int) -> Any:
+            rows = self._rows(group, size)
+            swaps = [(v, self._pick(pooled.shares[v], size)) for v in np.repeat(variables, 2)]
+            found = [[cells for _, cells in swaps], self._losses(rows, swaps)[1]]
+            return np.reshape(found, (2, len(variables), 2, size))
 
-        return {variable: [*map(survey, sides)] for variable, sides in found.items()}
+        sizes = self._rounds(clock, _SECONDS / 3, _SURVEYED)
+        rounds = [[*map(swapped, self.pair, self.pooled, [size] * 2)] for size in sizes]
+        sides = np.concatenate(rounds, axis=-1)
+        for place, variable in enumerate(variables):
+            self.surveys[variable] = [Survey(*side[:, place]) for side in sides]
 
-    def amounts(
-        self, changes: Sequence[Change], proved: Sequence[Bound], clock: Clock
-    ) -> list[Amount]:
-        """Narrow the bounds on the two rates, their gap, direct use, and each change's part."""
-        spans = [1, 1, 2, 2, *[4] * len(changes)]
-        means = {at: _Mean(bound, spans[at]) for at, bound in enumerate(proved)}
-        wanted = [at for at, bound in enumerate(proved) if not bound.is_exact]
-        precision, risk = self.budget.precision, self.budget.risk / max(len(wanted), 1)
-        # The part through proxies is as wide as the gap and direct use together.
-        widths = [
-            (precision or _READABLE) / (2 if precision and span == 2 else 1) for span in spans
-        ]
+    def amounts(self, proved: Mapping[Figure, Bound], clock: Clock) -> dict[Figure, Amount]:
+        """Narrow the bounds that are open."""
+        found = {figure: Amount(bound) for figure, bound in proved.items()}
+        # The number of draws, the sum of their outcomes, and that of their squares.
+        sums = {f: np.zeros(3, object) for f, bound in proved.items() if not bound.is_exact}
+        precision, risk = self.budget.precision, self.budget.risk / max(len(sums), 1)
         seconds = _SECONDS if precision is None else math.inf
-        for look, size in enumerate(self._rounds(clock, seconds, math.inf) if wanted else (), 1):
+        for look, size in enumerate(self._rounds(clock, seconds, math.inf) if sums else (), 1):
             try:
-                outcomes = self._outcomes(size, {at: changes[at - 4] for at in wanted if at >= 4})
+                outcomes = self._outcomes(size, [f for f in sums if isinstance(f, Change)])
             except KeyboardInterrupt:
                 if look == 1:
                     raise
                 break
             self.draws += 2 * size
-            for at in wanted:
-                means[at].add(outcomes[at], risk / (look * (look + 1)) or _READABLE)
-            if not (wanted := [at for at in wanted if means[at].width > widths[at]]):
+            for figure in [*sums]:
+                span, drawn = _SPANS.get(figure, 4), outcomes[figure]
+                sums[figure] += size, int(drawn.sum()), int((drawn * drawn).sum())
+                allowed = risk / (look * (look + 1)) or _READABLE
+                found[figure] = amount = _mean(proved[figure], sums[figure], span, allowed)
+                # The part through proxies is as wide as the gap and direct use together.
+                wanted = precision / 2 if precision and span == 2 else precision or _READABLE
+                if amount.narrowest.upper - amount.narrowest.lower <= wanted:
+                    del sums[figure]
+            if not sums:
                 break
-        return [mean.amount(is_sampled=bool(risk)) for mean in means.values()]
+        return found if risk else {f: replace(a, sampled=None) for f, a in found.items()}
 
     def _rounds(self, clock: Clock, seconds: float, most: float) -> Iterator[int]:
         """Yield growing sizes while one more round fits. There is always a first."""
@@ -153,31 +158,24 @@ class Swaps:
             if not size or self._seconds > seconds or clock.left < took * size:
                 return
 
-    def _outcomes(self, size: int, changes: dict[int, Change]) -> dict[int, Ints]:
+    def _outcomes(self, size: int, changes: Sequence[Change]) -> dict[Figure, Ints]:
         """Draw people of each group, and give each figure's value for each two of them."""
-        study, rates, losses = self.study, [], []
-        for group, pooled in zip(study.pair, study.pooled, strict=True):
+        sides = []
+        for group, pooled in zip(self.pair, self.pooled, strict=True):
             rows = self._rows(group, size)
-            swaps = [(c.variable, self._swapped(rows, group, pooled, c)) for c in changes.values()]
-            rate, lost = self._losses(rows, swaps)
-            rates.append(rate)
-            losses.append(lost)
-        outcomes = {0: rates[0], 1: rates[1], 2: rates[0] - rates[1]}
-        if study.direct:
-            rows = self._rows(study.pooled[0], size)
-            high, low = (
-                self._decide(
-                    [
-                        [
-                            self._pick(side.shares[v], size) if v in study.direct else cells
-                            for v, cells in enumerate(rows)
-                        ]
-                    ]
-                )
-                for side in study.pooled
-            )
-            outcomes[3] = next(high) - next(low)
-        return outcomes | {at: high - low for at, high, low in zip(changes, *losses, strict=True)}
+            swaps = [(c.variable, self._swapped(rows, group, pooled, c)) for c in changes]
+            sides.append(self._losses(rows, swaps))
+        (high, high_losses), (low, low_losses) = sides
+        outcomes: dict[Figure, Ints] = {"high": high, "low": low, "total": high - low}
+        outcomes.update(zip(changes, map(np.subtract, high_losses, low_losses), strict=True))
+        if self.direct:
+            everybody = self._rows(self.pooled[0], size)
+            tables = [everybody, list(everybody)]
+            for table, pooled in zip(tables, self.pooled, strict=True):
+                for variable in self.direct:
+                    table[variable] = self._pick(pooled.shares[variable], size)
+            outcomes["direct"] = np.subtract(*self._decide(tables))
+        return outcomes
 
     def _swapped(self, rows: CellColumns, group: Cohort, pooled: Cohort, change: Change) -> Ints:
         cells, before = rows[change.variable], group.shares[change.variable]
@@ -196,7 +194,7 @@ class Swaps:
         if cohort.weights is None:
             return [self._pick(shares, size) for shares in cohort.shares]
         rows = self._pick(cohort.weights, size)
-        return [cells.take(rows) for cells in self.study.cells]
+        return [cells.take(rows) for cells in self.cells]
 
     def _pick(self, weights: Floats, size: int) -> Ints:
         held = narrow(np.flatnonzero(weights), len(weights))
@@ -220,7 +218,7 @@ class Swaps:
 
     def _decide(self, tables: Iterable[CellColumns]) -> Iterator[Ints]:
         """Give each table's decisions. Many small tables are decided far faster as one."""
-        model, remaining = self.study.model, iter(tables)
+        model, remaining = self.model, iter(tables)
         cost = _PER_CALLED_ROW if isinstance(model, CalledModel) else nanoseconds_a_row(model)
         for first in remaining:
             batch, rows = [first], len(first[0])
@@ -233,40 +231,16 @@ class Swaps:
             yield from np.split(decisions, np.cumsum([len(table[0]) for table in batch[:-1]]))
 
 
-class _Mean:
-    """The mean of draws that lie within `span` of each other, by Maurer and Pontil's bound."""
-
-    def __init__(self, proved: Bound, span: int) -> None:
-        self.proved = self.bound = proved
-        self.span, self.draws, self.total, self.squares = span, 0, 0, 0
-
-    def add(self, outcomes: Ints, risk: Fraction) -> None:
-        self.draws += len(outcomes)
-        self.total += int(outcomes.sum())
-        self.squares += int((outcomes * outcomes).sum())
-        surprise = math.log(4 * risk.denominator) - math.log(risk.numerator)
-        margin = self.error * math.sqrt(2 * surprise) + 7 * self.span * surprise / 3 / (
-            self.draws - 1
-        )
-        # One more millionth allows for rounding, here and in the frequencies.
-        middle, steps = self.total / self.draws * 10**6, margin * 10**6 + 1
-        ends = math.floor(middle - steps), math.ceil(middle + steps)
-        self.bound = Bound(*(ratio(end, 10**6) for end in ends)).within(self.proved)
-
-    @property
-    def error(self) -> float:
-        return (
-            math.sqrt((self.squares * self.draws - self.total**2) / (self.draws - 1)) / self.draws
-        )
-
-    @property
-    def width(self) -> float:
-        return float(self.bound.upper - self.bound.lower)
-
-    def amount(self, *, is_sampled: bool) -> Amount:
-        if not self.draws:
-            return Amount(self.proved)
-        mean = min(max(self.total / self.draws, float(self.bound.lower)), float(self.bound.upper))
-        error = min(self.error, self.width / 2)
-        # Adding 0.0 turns -0.0 into 0.0.
-        return Amount(self.proved, round(mean, 6) + 0.0, self.bound if is_sampled else None, error)
+def _mean(proved: Bound, sums: BigInts, span: int, risk: Fraction) -> Amount:
+    """Bound the mean of draws that lie within `span` of each other, as Maurer and Pontil do."""
+    draws, total, squares = sums
+    mean, error = total / draws, math.sqrt((squares * draws - total**2) / (draws - 1)) / draws
+    surprise = math.log(4 * risk.denominator) - math.log(risk.numerator)
+    margin = error * math.sqrt(2 * surprise) + 7 * span * surprise / 3 / (draws - 1)
+    # One more millionth allows for rounding, here and in the frequencies.
+    ends = math.floor((mean - margin) * 10**6 - 1), math.ceil((mean + margin) * 10**6 + 1)
+    sampled = Bound(*(ratio(end, 10**6) for end in ends)).within(proved)
+    low, high = float(sampled.lower), float(sampled.upper)
+    # Adding 0.0 turns -0.0 into 0.0.
+    estimate = round(min(max(mean, low), high), 6) + 0.0
+    return Amount(proved, estimate, sampled, min(error, (high - low) / 2))

@@ -3,67 +3,44 @@
 Floats only choose the values.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gmpy2
 import numpy as np
 from sympy import Rational, S
 
-from fairverify._analyses.proxies.columns import ProxyColumn
 from fairverify._analyses.proxies.swaps import Change, Study, Survey
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.bound import rational
 from fairverify._ir.cells import cell_flags
-from fairverify._ir.describe import describe, value_text
-from fairverify._ir.variables import Numeric, Variable
+from fairverify._ir.describe import describe
+from fairverify._ir.variables import Numeric
 
 _VALUES_PER_COLUMN, _MOST_CUTS = 4, 256
 # A value is not named if fewer people have it, in a column of few values and in one of many.
 _FEWEST_PEOPLE, _FEWEST_AMONG_MANY, _MANY = 3, 10, 10
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    column: ProxyColumn
-    condition: str
-    # Each group's weight among the rows that meet the condition.
-    inside: BigInts
-    # None where the model does not test the column.
-    change: Change | None = None
-    # About how much of the gap it carries.
-    guess: float = 0.0
-    # The condition for people to read, where it is shorter.
-    label: str = ""
+# A condition, each group's weight among the rows that meet it, and the change that measures it.
+Value = tuple[str, BigInts, Change | None]
 
 
 def untested_values(
-    column: ProxyColumn, counts: BigInts, people: Ints, pair: Sequence[int]
+    conditions: Sequence[str | None], counts: BigInts, people: Ints, pair: Sequence[int]
 ) -> list[Value]:
     """Choose those that tell the groups apart best."""
-    named = np.array([condition is not None for condition in column.conditions])
-    ranked = _by_contrast(counts, counts.sum(axis=1), people * named, pair)
-    return [
-        Value(column, column.conditions[code] or "", counts[:, code])
-        for code in ranked[: _how_many(ranked)]
-    ]
+    named = people * [condition is not None for condition in conditions]
+    ranked = _by_contrast(counts, counts.sum(axis=1), named, pair)
+    return [(conditions[code] or "", counts[:, code], None) for code in ranked[: _how_many(ranked)]]
 
 
 def tested_values(
-    column: ProxyColumn,
-    counts: BigInts,
-    people: Ints,
-    pair: Sequence[int],
-    study: Study,
-    surveys: Sequence[Survey],
-) -> list[Value]:
-    """Choose those that carry most, and those that tell the groups apart best.
+    study: Study, index: int, counts: BigInts, people: Ints, pair: Sequence[int]
+) -> Iterator[Value]:
+    """Choose those of a variable that carry most, and those that tell the groups apart best.
 
-    A number offers one cut. `counts` and `people` are by the cells of the model's variable.
+    A number offers one cut. `counts` and `people` are by the variable's cells.
     """
-    assert column.variable is not None
-    variable, totals = study.model.variables[column.variable], counts.sum(axis=1)
+    variable, totals = study.model.variables[index], counts.sum(axis=1)
     starts = np.arange(variable.size)
     stops = starts + 1
     if is_number := isinstance(variable, Numeric):
@@ -76,36 +53,15 @@ def tested_values(
         sizes[:-1] *= insides.sum(axis=0)[:-1] <= totals.sum() // 2
     ranked = _by_contrast(insides, totals, sizes, pair)
     carried = np.zeros(len(starts))
-    for sign, group, survey in zip((1, -1), study.pair, surveys, strict=False):
-        shares, pooled = group.shares[column.variable], study.pooled[0].shares[column.variable]
+    for sign, group, survey in zip((1, -1), study.pair, study.surveys.get(index, ()), strict=False):
+        shares, pooled = group.shares[index], study.pooled[0].shares[index]
         carried += sign * _lost(shares, pooled, survey, starts, stops)
     carrying = sorted(ranked, key=lambda run: -abs(float(carried[run])))
     most = 1 if is_number else _how_many(ranked)
-    values = []
     for run in dict.fromkeys(carrying[:1] if most == 1 else carrying[:most] + ranked[:most]):
         cells = (1 << int(stops[run])) - (1 << int(starts[run]))
-        change = Change(column.variable, cell_flags(cells, variable.size))
-        values.append(
-            Value(
-                column,
-                describe(variable, cells),
-                insides[:, run],
-                change,
-                carried[run],
-                _label(variable, starts[run], stops[run]),
-            )
-        )
-    return values
-
-
-def _label(variable: Variable, start: int, stop: int) -> str:
-    """Write a cut to seven digits, since the rest is the rounding of a model's floats."""
-    if not isinstance(variable, Numeric) or variable.whole or start == variable.missing:
-        return ""
-    cut = variable.cuts[(start or stop) - 1]
-    short = float(f"{cut:.7g}")
-    below, above = ("<", ">=") if short > cut else ("<=", ">")
-    return f"{variable.name} {above if start else below} {value_text(short)}"
+        change = Change(index, cell_flags(cells, variable.size), carried[run])
+        yield describe(variable, cells), insides[:, run], change
 
 
 def _how_many(values: Sequence[object]) -> int:

@@ -25,7 +25,7 @@ from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._binding.schema import ReadingNotes
 from fairverify._clock import Clock
-from fairverify._errors import InputError, Unreadable, listing
+from fairverify._errors import Inapplicable, InputError, Unreadable, listing
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Model
 from fairverify._limits import MAX_REPAIRED_ROWS_TIMES_TREES
@@ -50,15 +50,15 @@ _MOST_WRITES, _SECONDS_FOR_A_TREE = 3, 20
 def run(model: object, data: object, options: Options) -> Repair:
     question, settings = options.question, options.repair
     if question.label is None:
-        raise InputError("A repair needs true outcomes to count bad ones. Add --label COLUMN.")
+        raise Inapplicable("A repair needs true outcomes to count bad ones. Add --label COLUMN.")
     if others := [name for name in question.metric if name not in _REPAIRABLE]:
-        raise InputError(f"Cannot repair for {listing(others)}. Choose {listing(_REPAIRABLE)}.")
+        raise Inapplicable(f"Cannot repair for {listing(others)}. Choose {listing(_REPAIRABLE)}.")
     if not 0 < settings.held_out < 1:
         raise InputError("--held-out must be between 0 and 1. --confidence 0 holds none out.")
     try:
         dataset = load(model, data, options, needs_groups=not question.group_shares)
     except Unreadable as error:
-        raise InputError(f"{error.__cause__ or error} {SUPPORTED}") from error
+        raise Inapplicable(f"{error.__cause__ or error} {SUPPORTED}") from error
     is_tree = dataset.problem.model.kind == "tree"
     usual = _SECONDS_FOR_A_TREE if is_tree else math.inf
     clock = Clock(usual if settings.time_limit is None else settings.time_limit)
@@ -141,7 +141,8 @@ def _attribute_warnings(dataset: Dataset, options: Options) -> list[str]:
         return []
     found = f"The model reads {' and '.join(uses)}." if uses else " ".join(doubts)
     if not options.repair.allow_disparate_treatment:
-        raise InputError(
+        # A doubt may quote a cell of the table.
+        raise (Inapplicable if uses else InputError)(
             f"{found} Repairing a model that reads the attribute sets people's scores by their "
             "group, which is disparate treatment, and unlawful for many decisions. Train the model "
             "without it and repair that or, where such treatment is allowed, pass "
@@ -153,7 +154,7 @@ def _attribute_warnings(dataset: Dataset, options: Options) -> list[str]:
 def _forest(people: People, writer: Writer) -> ScoredNodes:
     problem = people.dataset.problem
     if (work := len(people.rows) * len(problem.model.trees)) > MAX_REPAIRED_ROWS_TIMES_TREES:
-        raise InputError(
+        raise Inapplicable(
             f"Rows times trees come to {work:,}, and the limit for a repair is "
             f"{MAX_REPAIRED_ROWS_TIMES_TREES:,}. Give a random sample of the table."
         )
@@ -161,7 +162,7 @@ def _forest(people: People, writer: Writer) -> ScoredNodes:
         raise InputError("At this threshold no leaf can change a decision. Choose another.")
     forest = ScoredNodes(problem.model, writer, [cells[people.rows] for cells in problem.cells])
     if not _agree(forest.original.margins, people.favoured):
-        raise InputError(f"This model's decisions do not follow from its leaves. {SUPPORTED}")
+        raise Inapplicable(f"This model's decisions do not follow from its leaves. {SUPPORTED}")
     return forest
 
 
