@@ -55,8 +55,8 @@ def test_each_part_equals_its_command(unfair, tmp_path, monkeypatch, has_config)
     if has_config:
         options["config"] = tmp_path / "gate.toml"
         options["config"].write_text("min-ratio = 0.75\n[segments]\ndepth = 1\n")
-    paired, pair = [], load._Loader
-    monkeypatch.setattr(load, "_Loader", lambda *a, **k: paired.append(1) or pair(*a, **k))
+    paired, pair = [], load._opened
+    monkeypatch.setattr(load, "_opened", lambda *a, **k: paired.append(1) or pair(*a, **k))
     found = fairverify.review(*unfair, **options)
     assert len(paired) == 1
     assert (found.verdict, found.exit_code, list(found.parts)) == ("violated", 1, PARTS)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import FOR_RATES
-from fairverify._binding.bind import Binding
+from fairverify._binding.bind import open_pairing, read_groups
 from fairverify._binding.blocks import find_blocks
 from fairverify._binding.columns import table_columns
+from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import Roles, open_roles, require_sensitive
 from fairverify._binding.scan import scan
 from fairverify._errors import InputError, listing
@@ -62,9 +63,9 @@ def run(data: object, options: Options) -> Mitigation:
     if out and Path(out).suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"The new table is written as CSV, so end --out in .csv, not {out!r}.")
     require_sensitive(options)
-    binding = Binding(source := reusable(data), options)
-    table = _changed(source, binding)
-    warnings = [*binding.findings.warnings, *binding.findings.doubts(FOR_RATES)]
+    pairing = open_pairing(source := reusable(data), options)
+    table = _changed(source, pairing)
+    warnings = [*pairing.findings.warnings, *pairing.findings.doubts(FOR_RATES)]
     if out:
         content = table.csv()
         # A table has no room for a mark, so only the very same one counts as an earlier output.
@@ -75,12 +76,12 @@ def run(data: object, options: Options) -> Mitigation:
     return Mitigation(method, table, str(out) if out else None, tuple(warnings))
 
 
-def _changed(data: object, binding: Binding) -> Copy:
-    roles, options = binding.roles, binding.options
+def _changed(data: object, pairing: Pairing) -> Copy:
+    roles, options = pairing.roles, pairing.options
     chance = np.random.default_rng(options.budget.seed)
     if roles.added:
         raise InputError("Give the sensitive attributes and the label as columns of the table.")
-    attributes = binding.groups(binding.scan())
+    attributes = read_groups(pairing, roles.scan())
     columns = _sensitive_columns(roles, attributes)
     # --na says who is in no group, but its texts are copied like any other.
     unmarked = open_roles(data, options.stating({"na": ()})) if options.reading.na else roles
@@ -93,7 +94,7 @@ def _changed(data: object, binding: Binding) -> Copy:
         return old.taking(rows, {name: donor for names, donor in pairs for name in names})
     rows, stuck = recalibrated(group_codes(attributes), _labels(roles.label, roles.table), chance)
     if names := [group_name({a.name: a.values[a.codes[row]] for a in attributes}) for row in stuck]:
-        binding.findings.warnings += [f"Left as they are, having only one label: {listing(names)}."]
+        pairing.findings.warnings += [f"Left as they are, having only one label: {listing(names)}."]
     return old.taking(rows, {})
 
 

@@ -18,10 +18,9 @@ from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import open_roles
 from fairverify._binding.scan import Scan, read_weights
-from fairverify._binding.schema import Finding, FoundBlock, ReadingNotes, Schema
+from fairverify._binding.schema import Certified, Finding, FoundBlock, ReadingNotes, Schema
 from fairverify._errors import InputError
 from fairverify._files import file_name
-from fairverify._ir.arrays import Bools
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
@@ -42,36 +41,32 @@ CHECKS: tuple[Callable[[Pairing], Iterable[Finding]], ...] = (
 )
 
 
-class Binding:
-    """A source that is open under a question, and what was noticed in opening a model for it."""
+def open_pairing(data: object, options: Options, certified: Certified | None = None) -> Pairing:
+    """Open a source under a question, ready for a model to be read."""
+    roles, findings = open_roles(data, options), ReadingNotes()
 
-    def __init__(self, data: object, options: Options) -> None:
-        self.roles, self.options = open_roles(data, options), options
-        self.findings, self.scan = ReadingNotes(), self.roles.scan
-        self.read = replace(stated_options(options, self._by_position), source=self.roles.table)
+    def by_position(count: int) -> list[str]:
+        findings.by_position = inputs_by_position(count, roles)
+        return findings.by_position
 
-    def _by_position(self, count: int) -> list[str]:
-        self.findings.by_position = inputs_by_position(count, self.roles)
-        return self.findings.by_position
-
-    @property
-    def selected(self) -> Bools | None:
-        return self.roles.selection.rows if self.roles.selection else None
-
-    def groups(self, scanned: Scan) -> list[Attribute]:
-        """Read and check the sensitive attributes, for a command that has no model."""
-        pairing = Pairing(self.roles, self.options, scanned=scanned)
-        _check(pairing, self.findings)
-        return [group.attribute for group in pairing.groups]
+    read = replace(stated_options(options, by_position), source=roles.table)
+    return Pairing(roles, options, read, findings, certified=certified)
 
 
-def bind(pairing: Pairing, binding: Binding) -> Dataset:
+def read_groups(pairing: Pairing, scanned: Scan) -> list[Attribute]:
+    """Read the sensitive attributes for a command that has no model, and add to the findings."""
+    pairing = replace(pairing, scanned=scanned)
+    _check(pairing, pairing.findings)
+    return [group.attribute for group in pairing.groups]
+
+
+def bind(pairing: Pairing) -> Dataset:
     """Test each assumption against the rows, and stop at one that is refuted or not allowed.
 
-    The dataset's findings start with those of the `binding`, which is left as it is.
+    The dataset's findings start with those of the pairing, which is left as it is.
     """
     roles, options, reading = pairing.roles, pairing.options, pairing.reading
-    findings = binding.findings.copy()
+    findings = pairing.findings.copy()
     findings.guesses += reading.guesses
     _check(pairing, findings)
     ties, outcome = tie_copies(pairing), settle_outcome(pairing)
@@ -103,8 +98,8 @@ def bind(pairing: Pairing, binding: Binding) -> Dataset:
         ties.names,
     )
     good = roles.label and favourable_label(model, options.question.label_positive)
-    stated = roles.label, good, roles.weight, binding.read.threshold
-    return Dataset(problem, reading, roles.table, schema, findings, binding.read, *stated)
+    stated = roles.label, good, roles.weight, pairing.read.threshold
+    return Dataset(problem, reading, roles.table, schema, findings, pairing.read, *stated)
 
 
 def _check(pairing: Pairing, findings: ReadingNotes) -> None:
@@ -137,7 +132,7 @@ def named(
 
 
 def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) -> ReadOptions:
-    """`otherwise` names the inputs of a model that has no names, if --features does not."""
+    """Say how to read a model. `otherwise` names its inputs, if nothing else does."""
     given, threshold = options.reading, options.question.threshold
 
     def name_inputs(count: int) -> Sequence[str]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,7 @@ from numpy.typing import NDArray
 
 from fairverify._assumptions import Assumption
 from fairverify._binding import called_cells
-from fairverify._binding.bind import Binding, bind
-from fairverify._binding.categories import dummy_variable
+from fairverify._binding.bind import bind
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.called import CalledChecks
@@ -22,6 +20,7 @@ from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ReadingNotes, rows_text
+from fairverify._binding.variables import dummy_variable
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats
 from fairverify._ir.model import CalledModel
@@ -46,14 +45,14 @@ class Caller:
     # From cells to a frame of the model's inputs. Only a `dataset` that `rebuilds` sets it.
     _rebuild: Callable[[CellColumns], Any]
 
-    def __init__(self, model: OpaqueModel | Reading, binding: Binding) -> None:
-        self._binding = binding = copy(binding)
+    def __init__(self, model: OpaqueModel | Reading, pairing: Pairing) -> None:
+        self._pairing = pairing
         self._reading = model if isinstance(model, Reading) else None
         self.model = called_cells.through_reading(model) if isinstance(model, Reading) else model
-        guesses, self._attributes = binding.findings.guesses, self._attribute_columns()
+        guesses, self._attributes = pairing.findings.guesses, self._attribute_columns()
         # A model that does not say what it takes, and refuses the first choice, gets the next.
-        if not (self._connect() or self.model.inputs or binding.options.reading.features):
-            inner = tuple(filter(binding.read.has_column, inner_inputs(self.model.source)))
+        if not (self._connect() or self.model.inputs or pairing.options.reading.features):
+            inner = tuple(filter(pairing.read.has_column, inner_inputs(self.model.source)))
             if inner:
                 what = f"The model's inputs are those of a model inside it: {listing(inner)}."
                 guesses.append(Assumption("inputs", what, "--features"))
@@ -66,8 +65,8 @@ class Caller:
                 "decision_function that its decisions follow. Leave it out."
             )
         self.predictor.good_classes()
-        self._checks = CalledChecks(self.predictor, self.frames, self._pairing())
-        binding.findings.add(self._checks.settle_types())
+        self._checks = CalledChecks(self.predictor, self.frames, self._pairing)
+        pairing.findings.add(self._checks.settle_types())
         # Why it must be given the whole table in one call, if it must.
         self._flaw: str | None = None
 
@@ -78,16 +77,17 @@ class Caller:
         variables = called_cells.fine_variables(self.frames, needed)
         # Bands may yet cut the variables of `rebuilds`, so binding reads those itself.
         second, scanned = self.decisions(() if rebuilds else variables, rebuilds=rebuilds)
-        classes, binding = self.predictor.pair(), self._binding
+        classes, options = self.predictor.pair(), self._pairing.options
         if self.predictor.is_multiclass:
-            labels = binding.options.question.label_positive or (*self.predictor.good_classes(),)
-            binding.options = binding.options.asking(positive=classes[1:], label_positive=labels)
-        pairing = replace(self._pairing(), decided=second, scanned=None if rebuilds else scanned)
+            labels = options.question.label_positive or (*self.predictor.good_classes(),)
+            options = options.asking(positive=classes[1:], label_positive=labels)
+        pairing = replace(self._pairing, options=options, decided=second)
+        pairing = pairing if rebuilds else replace(pairing, scanned=scanned)
         dataset = self._bound(pairing, classes, variables)
         model = dataset.problem.model
         if rebuilds and isinstance(model, CalledModel):
             self._rebuild = called_cells.frame_builder(dataset.problem, self.frames)
-            asked = len(self.sources), self.predictor, binding.options.budget.seed
+            asked = len(self.sources), self.predictor, options.budget.seed
             model = replace(model, call=called_cells.cell_caller(self._rebuild, *asked))
         first: Any = np.logical_not(second) if second.dtype == np.bool_ else 1 - second
         chances = second if model.favourable else first
@@ -95,19 +95,18 @@ class Caller:
 
     def black_box(self) -> Dataset:
         """Bind the model without asking it about the rows. Its classes stand for any two."""
-        binding, checks = self._binding, self._checks
-        binding.findings.add(checks.vet_inputs(self.frames.whole))
+        pairing, checks, asking = self._pairing, self._checks, self._pairing.options.asking
+        pairing.findings.add(checks.vet_inputs(self.frames.whole))
         if known := checks.known_categories:
-            binding.findings.add(checks.vet_categories(scan(self.frames.table, [], known)))
-        binding.roles = replace(binding.roles, label=None)
+            pairing.findings.add(checks.vet_categories(scan(self.frames.table, [], known)))
+        pairing = replace(pairing, roles=replace(pairing.roles, label=None))
         if self._reading:
             # A file's cuts may speak against the table, though its trees will only be called.
-            binding.options = binding.options.asking(positive=self._reading.model.classes[1:])
-            found = bind(replace(self._pairing(), reading=self._reading), binding).findings
-            binding.findings.add(guess for guess in found.about(["inputs"]) if guess.doubt)
-        binding.options = binding.options.asking(positive=(1,))
+            options = asking(positive=self._reading.model.classes[1:])
+            found = bind(replace(pairing, options=options, reading=self._reading)).findings
+            pairing.findings.add(guess for guess in found.about(["inputs"]) if guess.doubt)
         variables = called_cells.fine_variables(self.frames, self.sources)
-        return self._bound(self._pairing(), (0, 1), variables)
+        return self._bound(replace(pairing, options=asking(positive=(1,))), (0, 1), variables)
 
     def decisions(
         self, variables: tuple[Variable, ...] = (), *, rebuilds: bool = False
@@ -116,7 +115,7 @@ class Caller:
 
         The model is called during one pass over the table, which also reads the `variables`.
         """
-        predictor, checks, findings = self.predictor, self._checks, self._binding.findings
+        predictor, checks, findings = self.predictor, self._checks, self._pairing.findings
         ask = predictor.chances if self.model.chances else predictor.decide
         parts, spread_out = list[NDArray[Any]](), []
 
@@ -133,7 +132,7 @@ class Caller:
 
         with progress("Calling the model", None) as advance:
             visitor = Visitor(self.frames.needed, [*checks.known_categories], visit)
-            scanned = self._binding.roles.scan(variables, self.sources, visitor)
+            scanned = self._pairing.roles.scan(variables, self.sources, visitor)
             answers: Any = ask(self.frames.whole) if self._flaw else np.concatenate(parts)
         findings.add(checks.vet_categories(scanned))
         second = answers if self.model.chances else predictor.is_second(answers)
@@ -165,15 +164,16 @@ class Caller:
 
     def _connect(self) -> bool:
         """Find the model's inputs in the table, and tell whether it takes them."""
-        model, roles, options = self.model, self._binding.roles, self._binding.options
+        model, roles, options = self.model, self._pairing.roles, self._pairing.options
         labels: dict[str, Any] = self._unnamed_inputs() if model.inputs is None else {}
         labels.update(zip(model.inputs or (), model.labels or model.inputs or (), strict=True))
         self.sources = find_sources([*dict.fromkeys([*labels, *self._attributes])], roles)
+        self._pairing = replace(self._pairing, sources=self.sources)
         columns = {name: source.column for name, source in self.sources.items()}
         types = model.categories, model.category_typed
         self.frames = InputFrames(roles.table, columns, self._dummies(), *types)
         question = options.question.positive, self._attributes, self.frames.misfit
-        self.predictor = Predictor(model, self._binding.read, labels, *question)
+        self.predictor = Predictor(model, self._pairing.read, labels, *question)
         if model.gives_arrays and not model.takes_array:
             return True
         rows = self.frames.of(self.frames.sample(_ROWS_TRIED))
@@ -186,10 +186,10 @@ class Caller:
 
     def _unnamed_inputs(self) -> dict[str, Any]:
         """The columns for a model that names none, each with its label in the user's own frame."""
-        roles, table = self._binding.roles, self._binding.roles.table
+        roles, table = self._pairing.roles, self._pairing.roles.table
         beside = [name for name in roles.added if name not in roles.hidden]
         spare = {roles.label, roles.weight, *beside, *table.unnamed}
-        listed = self._binding.options.reading.features
+        listed = self._pairing.options.reading.features
         listed = listed or tuple(name for name in table.columns if name not in spare)
         own = table.original.columns if isinstance(table.original, pd.DataFrame) else ()
         labels = dict(zip(table.columns, own, strict=False))
@@ -197,7 +197,7 @@ class Caller:
 
     def _attribute_columns(self) -> list[str]:
         """The columns for a model that takes each row's group."""
-        roles, named = self._binding.roles, self._binding.options.reading.sensitive_features
+        roles, named = self._pairing.roles, self._pairing.options.reading.sensitive_features
         if not self.model.takes_attribute:
             return []
         if named:
@@ -205,7 +205,7 @@ class Caller:
         if not (columns := [request.column for request in roles.requests if request.column]):
             raise InputError("The model takes each row's group. Name it with --sensitive-features.")
         what = f"The model's predict gets {listing(columns)} as its sensitive_features."
-        self._binding.findings.guesses.append(Assumption("inputs", what, "--sensitive-features"))
+        self._pairing.findings.guesses.append(Assumption("inputs", what, "--sensitive-features"))
         return columns
 
     def _dummies(self) -> dict[str, set[Value | None]]:
@@ -216,21 +216,13 @@ class Caller:
                 levels[source.column][source.level] = name
         ones = {name: set[Value | None]() for names in levels.values() for name in names.values()}
         if levels:
-            scanned = scan(self._binding.roles.table, [], levels)
+            scanned = scan(self._pairing.roles.table, [], levels)
         for column, names in levels.items():
             variable, cells = dummy_variable(column, names, scanned, underscored=True)
             for value, cell in zip(scanned.coded[column].values, cells, strict=True):
                 if dummy := variable.indicators[cell]:
                     ones[dummy].add(value)
         return ones
-
-    def _pairing(self) -> Pairing:
-        """The model's inputs beside the rows, as yet without a reading."""
-        binding = self._binding
-        by_position = binding.findings.by_position
-        return Pairing(
-            binding.roles, binding.options, sources=self.sources, by_position=by_position
-        )
 
     def _bound(
         self, pairing: Pairing, classes: tuple[Value, Value], variables: tuple[Variable, ...]
@@ -243,20 +235,20 @@ class Caller:
             spaces_as_underscores=True,
             stores_classes=self.predictor.threshold is None or bool(self.model.classes),
         )
-        dataset = bind(replace(pairing, reading=outline), self._binding)
+        dataset = bind(replace(pairing, reading=outline))
         return replace(dataset, scores=self.scores, called=self)
 
 
-def vet_linear(dataset: Dataset, binding: Binding) -> ReadingCheck:
+def vet_linear(dataset: Dataset, pairing: Pairing) -> ReadingCheck:
     """Compare a linear model with its `predict`, and call it on every row too.
 
     It has no cuts to check the scale by, and its library may round any near-tie either way.
     """
     check = compare_with_predict(dataset, ROWS_CHECKED)
-    findings, problem, apart = dataset.findings, dataset.problem, copy(binding)
-    apart.options = binding.options.asking(positive=())
-    apart.findings = found = ReadingNotes(by_position=findings.by_position)
-    second, _ = Caller(opaque_object(dataset.reading.estimator, binding.read), apart).decisions()
+    findings, problem = dataset.findings, dataset.problem
+    found = ReadingNotes(by_position=findings.by_position)
+    apart = replace(pairing, options=pairing.options.asking(positive=()), findings=found)
+    second, _ = Caller(opaque_object(dataset.reading.estimator, pairing.read), apart).decisions()
     if differing := (second != favoured(replace(problem.model, favourable=1), problem.cells)).sum():
         raise Disagreement(
             f"The model as read differs from its own predict on {rows_text(differing)}."

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.categories import value_cells
 from fairverify._binding.scan import scan
+from fairverify._binding.variables import value_cells
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.problem import Problem

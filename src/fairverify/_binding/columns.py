@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._binding.categories import as_categories
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.scan import first_numbers, read_numbers, scan
+from fairverify._binding.variables import as_categories
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints
 from fairverify._ir.cells import CellSet, cell_flags, cell_set

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._binding.categories import as_categories
 from fairverify._binding.schema import ReadingNotes, Schema
+from fairverify._binding.variables import as_categories
 from fairverify._ir.declared import DeclaredProblem
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric

@@ -80,10 +80,7 @@ def _attributes(texts: Sequence[str], table: Table, problem: Problem, flag: str)
     """Read columns, bands and one-hot blocks as sensitive ones are read."""
     if not texts:
         return []
-    for text in texts:
-        if not table.find(text) and not table.under(text):
-            table.require(text.rpartition(":")[0] or text, flag)
-    requests = tuple(parse_request(text, table, ()) for text in dict.fromkeys(texts))
+    requests = tuple(parse_request(text, table, (), flag) for text in dict.fromkeys(texts))
     _refuse_clashes([request.name for request in requests], table, problem, flag)
     levels = {each.name: table.under(each.name) for each in requests if each.column is None}
     scanned = Roles(table, requests, levels).scan()

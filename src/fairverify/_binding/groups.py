@@ -1,8 +1,7 @@
 """Sensitive attributes: what the user asked for, each row's value, and how the model reads it."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -11,13 +10,13 @@ import numpy as np
 from fairverify._binding.blocks import Block
 from fairverify._binding.scan import Scan, read_numbers
 from fairverify._binding.variables import BoundVariable
-from fairverify._errors import InputError, listing, suggestion
+from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric, Value
-from fairverify._sources.names import divided, folded, prefixes
+from fairverify._sources.names import divided, folded
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import LEADING_ZERO, Spelling
 
@@ -58,33 +57,22 @@ class BoundAttribute:
     unknown: Sequence[str]
 
 
-def parse_request(text: str, table: Table, declared_blocks: Sequence[str]) -> SensitiveSpec:
-    if text in declared_blocks:
-        return SensitiveSpec(text, None)
-    if (column := table.find(text)) is not None:
+def parse_request(
+    text: str, table: Table, declared_blocks: Sequence[str], role: str = "sensitive"
+) -> SensitiveSpec:
+    """Read the name of a column or a block, or a column with edges as in `age:25,62`."""
+    if text not in declared_blocks and (column := table.find(text)) is not None:
         return SensitiveSpec(text, column, table.own_edges(column))
-    if table.under(text):
+    if text in declared_blocks or table.under(text):
         return SensitiveSpec(text, None)
-    name, colon, edges = text.rpartition(":")
-    if not colon:
-        starts = Counter(start for column in table.columns for start, _ in prefixes(column))
-        known = [*table.columns, *(start for start in starts if starts[start] > 1)]
-        raise InputError(
-            f"The sensitive {table.noun} {text!r} is not in {table.name}. "
-            + suggestion(text, known)
-        )
+    name, _, edges = text.rpartition(":")
     if table.find(name) is None and table.under(name):
         raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
-    column = table.require(name, "sensitive")
-    return SensitiveSpec(name, column, _band_edges(text, edges), column in table.float32_columns)
-
-
-def _band_edges(text: str, edges: str) -> tuple[float, ...]:
-    numbers = [Spelling().number(edge) for edge in edges.split(",")]
-    finite = [number for number in numbers if number is not None and math.isfinite(number)]
-    if len(finite) < len(numbers) or any(low >= high for low, high in pairwise(finite)):
+    column, numbers = table.require(name or text, role), map(Spelling().number, edges.split(","))
+    bands = np.array(list(numbers), np.float64)
+    if not np.isfinite(bands).all() or (np.diff(bands) <= 0).any():
         raise InputError(f"The bands in {text!r} must be rising numbers, as in age:25,62.")
-    return tuple(finite)
+    return SensitiveSpec(name, column, tuple(bands.tolist()), column in table.float32_columns)
 
 
 def read_attribute(
@@ -172,20 +160,20 @@ def bind_attribute(
     }
     attribute = allowing(written, allowed)
     keys = {text: value_key(unknown_value(text, request.name)) for text in unknown}
-    held: Iterable[str | float] = map(value_key, written.values)
-    if keys and request.column and request.edges:
+    codes, held = [key for key in keys.values() if isinstance(key, float)], set[str | float]()
+    if codes and request.column and request.edges:
         # A code such as 999 would otherwise fall in a band.
         (numbers,) = read_numbers(scan.table, [request.column]).values()
-        is_code = np.isin(numbers, [key for key in keys.values() if isinstance(key, float)])
+        is_code = np.isin(numbers, codes)
         attribute = replace(attribute, codes=np.where(is_code, UNKNOWN, written.codes))
-        held = np.unique(numbers[is_code]).tolist()
-    elif keys:
+        held.update(np.unique(numbers[is_code]).tolist())
+    elif keys and not request.edges:
         kept = [None if value_key(value) in keys.values() else value for value in written.values]
         attribute = attribute.recoded(kept)
+        held.update(map(value_key, written.values))
     if (attribute.codes == UNKNOWN).all():
         raise InputError(f"With --unknown {listing(keys)}, no {request.name!r} is known.")
-    occurring = set(held) if keys else set()
-    found = [text for text in keys if keys[text] in occurring]
+    found = [text for text in keys if keys[text] in held]
     return BoundAttribute(request, attribute, written.codes == UNKNOWN, found)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
-from fairverify._binding.bind import Binding, bind, named, stated_options
+from fairverify._binding.bind import bind, named, open_pairing, stated_options
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.problem import declared
@@ -25,7 +25,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
-from fairverify._models.readers.reading import OpaqueModel, Reading, ReadOptions, numbered_inputs
+from fairverify._models.readers.reading import OpaqueModel, Reading, numbered_inputs
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
 from fairverify._process import review_loads
@@ -50,7 +50,7 @@ def load(
     rowless: bool = False,
     declares: bool = False,
 ) -> Dataset:
-    """With `may_call`, a model that cannot be read is called on the rows, and not refused.
+    """Bind a model to a source. With `may_call`, one that cannot be read is called on the rows.
 
     `rebuilds` keeps all its inputs in memory, so that it can be asked about other rows too.
     `rowless` takes a population file or None for a table, and gives stand-in rows. `declares`
@@ -73,16 +73,15 @@ def load(
         dataset = _without_table(model, options)
     elif is_population_file(data) and (rowless or declares):
         file = read_population(data, options.reading.na)
-        loader = _Loader(model, file, file_options(file, options, for_rates=declares), certified)
-        foreign = [*other_questions(file, loader.roles, loader.options)] if declares else []
+        pairing = open_pairing(file, file_options(file, options, for_rates=declares), certified)
+        foreign = [*other_questions(file, pairing.roles, pairing.options)] if declares else []
         refuse_guesses([] if certified else foreign, strict=False)
-        dataset = loader.load(may_call=may_call, rebuilds=True)
+        dataset = _opened(model, pairing, may_call=may_call, rebuilds=True)
         dataset.findings.guesses += foreign
-        dataset = declared(dataset, loader.roles.requests, options) if declares else dataset
+        dataset = declared(dataset, pairing.roles.requests, options) if declares else dataset
     else:
-        dataset = _Loader(model, data, options, certified).load(
-            may_call=may_call, rebuilds=rebuilds
-        )
+        pairing = open_pairing(data, options, certified)
+        dataset = _opened(model, pairing, may_call=may_call, rebuilds=rebuilds)
         if shared is not None and not dataset.called:
             shared[key] = dataset
     return named(dataset, model, data, options, again)
@@ -95,15 +94,15 @@ def _binding_key(options: Options) -> str:
 
 
 def load_black_box(model: object, data: object, options: Options) -> Dataset:
-    """Any model as one to call. It has not been asked yet, so its classes stand for any two."""
+    """Bind any model as one to call. It is not asked yet, so its classes stand for any two."""
     require_sensitive(options)
-    loader = _Loader(model, data := reusable(data), options)
-    dataset = loader.caller(open_model(model, loader.read, reads_objects=False)).black_box()
+    pairing = open_pairing(data := reusable(data), options)
+    dataset = _caller(open_model(model, pairing.read, reads_objects=False), pairing).black_box()
     return named(dataset, model, data, options, partial(load_black_box, model, data))
 
 
 def _without_table(model: object, options: Options) -> Dataset:
-    """The rows are made from the model itself, so they can speak against nothing."""
+    """Bind a model to rows that are made from itself, and so can speak against nothing."""
     try:
         reading = read_model(model, stated_options(options, numbered_inputs))
     except Unreadable as error:
@@ -114,84 +113,67 @@ def _without_table(model: object, options: Options) -> Dataset:
         table.make_one_hot(members or table.under(name))
     unrelated = [name for name in table.columns if not is_among(name, list(stated.same_as))]
     stated = replace(stated, as_is=("*",), no_one_hot=("*",), unrelated=tuple(unrelated))
-    return _Loader(model, table, replace(options, reading=stated)).with_trees(reading)
+    return _with_trees(model, reading, open_pairing(table, replace(options, reading=stated)))
 
 
-def _needed_trees(model: object, read: ReadOptions) -> Reading:
+def _opened(model: object, pairing: Pairing, *, may_call: bool, rebuilds: bool) -> Dataset:
+    """Open a model, and bind it by its trees or by calling it."""
     try:
-        return read_model(model, read)
+        opened = (open_model if may_call else read_model)(model, pairing.read)
     except Unreadable as error:
-        raise Unreadable(
-            f"{error} This command needs its trees. `exact`, `audit`, `individual` and `probe` "
-            "call such a model instead."
-        ) from error
-
-
-class _Loader(Binding):
-    """Opens a model, and binds it by its trees or by calling it."""
-
-    def __init__(
-        self, model: object, data: object, options: Options, certified: Certified | None = None
-    ) -> None:
-        super().__init__(data, options)
-        self.model, self.certified = model, certified
-
-    def load(self, *, may_call: bool, rebuilds: bool) -> Dataset:
-        opened = (open_model if may_call else _needed_trees)(self.model, self.read)
-        if isinstance(opened, OpaqueModel):
-            return self.called(opened, rebuilds=rebuilds)
+        advice = "`exact`, `audit`, `individual` and `probe` call such a model instead."
+        if may_call:
+            raise
+        raise Unreadable(f"{error} This command needs its trees. {advice}") from error
+    if isinstance(reading := opened, Reading):
         try:
-            return self.with_trees(opened)
+            return _with_trees(model, reading, pairing)
         except Disagreement as error:
             if not may_call:
                 raise
-            self.findings.warnings.append(f"{error} The model was called instead.")
-        reason = "FairVerify's reading of it DIFFERS from its own predict: see the warning."
-        opaque = opaque_object(opened.estimator, self.read)
-        opaque.reason, opaque.sha256 = reason, opened.sha256
-        return self.called(opaque, rebuilds=rebuilds)
+            pairing.findings.warnings.append(f"{error} The model was called instead.")
+        opened = opaque_object(reading.estimator, pairing.read)
+        opened.reason = "FairVerify's reading of it DIFFERS from its own predict: see the warning."
+        opened.sha256 = reading.sha256
+    if isinstance(table := pairing.roles.table, PopulationFile):
+        pairing = replace(pairing, roles=replace(pairing.roles, table=table.only_likely()))
+    return _caller(opened, pairing).dataset(rebuilds=rebuilds)
 
-    def with_trees(self, reading: Reading) -> Dataset:
-        sources = find_sources([variable.name for variable in reading.model.variables], self.roles)
-        # Among inputs that were taken by position, text is a sign of the wrong column.
-        if reading.model.splits and not self.findings.by_position:
-            self.roles.table.stand_ins.update(_stand_ins(reading.model, sources, self.roles))
-        by_position = self.findings.by_position
-        dataset = bind(
-            Pairing(self.roles, self.options, reading, sources, by_position, self.certified), self
-        )
-        dataset = replace(dataset, scores=partial(self.scores, reading))
-        if reading.estimator is None:
-            return dataset
-        if not any(term.positions for term in reading.terms):
-            return replace(dataset, reading_check=compare_with_predict(dataset))
-        from fairverify._binding.called import vet_linear
 
-        return replace(dataset, reading_check=vet_linear(dataset, self))
+def _with_trees(model: object, reading: Reading, pairing: Pairing) -> Dataset:
+    """Bind a model that was read, and compare that with the live estimator if there is one."""
+    roles, live = pairing.roles, model if reading.estimator is None else reading.estimator
+    sources = find_sources([variable.name for variable in reading.model.variables], roles)
+    # Among inputs that were taken by position, text is a sign of the wrong column.
+    if reading.model.splits and not pairing.findings.by_position:
+        roles.table.stand_ins.update(_stand_ins(reading.model, sources, roles))
 
-    def called(self, model: OpaqueModel, *, rebuilds: bool) -> Dataset:
-        if isinstance(self.roles.table, PopulationFile):
-            self.roles = replace(self.roles, table=self.roles.table.only_likely())
-        return self.caller(model).dataset(rebuilds=rebuilds)
-
-    def scores(self, reading: Reading) -> NDArray[Any] | None:
-        """Call for the scores of a model that was read, since trees keep only what decides."""
-        source = self.model if reading.estimator is None else reading.estimator
-        # A file's library may be absent, or take less than its reading does.
+    def scores() -> NDArray[Any] | None:
+        """Call for them, since trees keep only what decides. A file's library may be absent."""
         with suppress(InputError):
-            return self.caller(library_model(source, self.read)).scores()
+            return _caller(library_model(live, pairing.read), pairing).scores()
         return None
 
-    def caller(self, model: OpaqueModel | Reading) -> "Caller":
-        # Imported here so that a model that is read does not pay for pandas.
-        from fairverify._binding.called import Caller
+    dataset = replace(bind(replace(pairing, reading=reading, sources=sources)), scores=scores)
+    if reading.estimator is None:
+        return dataset
+    if not any(term.positions for term in reading.terms):
+        return replace(dataset, reading_check=compare_with_predict(dataset))
+    from fairverify._binding.called import vet_linear
 
-        return Caller(model, self)
+    return replace(dataset, reading_check=vet_linear(dataset, pairing))
+
+
+def _caller(model: OpaqueModel | Reading, pairing: Pairing) -> "Caller":
+    # Imported here so that a model that is read does not pay for pandas.
+    from fairverify._binding.called import Caller
+
+    return Caller(model, pairing)
 
 
 def _stand_ins(model: Model, sources: Mapping[str, ColumnRef], roles: Roles) -> dict[str, float]:
-    """For each numeric input that nothing depends on, a value that the model accepts."""
-    used = {sources[model.variables[at].name].column for at in model.tested}
+    """Give each numeric input that nothing depends on a value that the model accepts."""
+    used = {sources[model.variables[index].name].column for index in model.tested}
     used.update(request.column for request in roles.requests if request.column)
     return {
         column: math.nan if variable.takes_missing else 1.0

@@ -1,7 +1,7 @@
 """A model side by side with the rows of a source. Every check of a guess takes this one value."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from fairverify._binding.groups import BoundAttribute, bind_attribute
 from fairverify._binding.guess import is_among
 from fairverify._binding.roles import Roles
 from fairverify._binding.scan import Numbers, Scan
-from fairverify._binding.schema import Certified, ColumnRef
+from fairverify._binding.schema import Certified, ColumnRef, ReadingNotes
 from fairverify._binding.variables import (
     BoundVariable,
     moved,
@@ -22,7 +22,7 @@ from fairverify._binding.variables import (
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.variables import Numeric, Variable
-from fairverify._models.readers.reading import Reading
+from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._options import Options
 
 _NO_MODEL = Reading(RecordedModel("no model", (0, 1), (), column=""), ())
@@ -30,15 +30,19 @@ _NO_MODEL = Reading(RecordedModel("no model", (0, 1), (), column=""), ())
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """Each part is worked out when it is first needed."""
+    """An open source under a question, with a model once that is read.
+
+    Each part is worked out when it is first needed.
+    """
 
     roles: Roles
     options: Options
+    # What a model is read with, and what was noticed in opening it.
+    read: ReadOptions
+    findings: ReadingNotes
     reading: Reading = _NO_MODEL
     # By input of the model as it was read.
     sources: Mapping[str, ColumnRef] = field(default_factory=dict)
-    # The columns that were taken in order for a model without names.
-    by_position: Sequence[str] = ()
     certified: Certified | None = None
     # Where there are no trees: a number for each row that is higher for the second class.
     decided: Bools | Floats | None = None

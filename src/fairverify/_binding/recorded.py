@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fairverify._binding.bind import Binding, bind, named
+from fairverify._binding.bind import bind, named, open_pairing
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.outcome import as_class
 from fairverify._binding.guess.signs import plain
@@ -28,8 +28,8 @@ _FIRST_VALUES = 200
 
 def load_recorded(data: object, options: Options) -> Dataset:
     """Load it. Its `scores` are the numbers as written, and its `chances` the good decisions."""
-    binding = Binding(data := reusable(data), options)
-    table, column, source = binding.roles.table, binding.roles.recorded, options.decisions
+    pairing = open_pairing(data := reusable(data), options)
+    table, column, source = pairing.roles.table, pairing.roles.recorded, options.decisions
     assert column is not None
     classes: tuple[Value, Value] = (0, 1)
     if source.decisions is None:
@@ -37,18 +37,17 @@ def load_recorded(data: object, options: Options) -> Dataset:
         # Controls are read in the same pass, since parsing the table is most of the work.
         controls = filter(None, map(table.find, options.audit.control))
         floats = [column, *(name for name in controls if _holds_numbers(table, name))]
-        scanned = binding.scan(floats=floats)
+        scanned = pairing.roles.scan(floats=floats)
         dtype = "float32" if column in table.float32_columns else "float64"
         scores = values = scanned.floats[column].astype(dtype, copy=False)
     else:
-        kind, scanned, scores = "decision", binding.scan(also=[column]), None
-        values, classes = _read_decisions(scanned, column, binding)
-    refuse_gaps(table, column, kind, values, binding.selected)
+        kind, scanned, scores = "decision", pairing.roles.scan(also=[column]), None
+        values, classes = _read_decisions(scanned, column, pairing)
+    refuse_gaps(table, column, kind, values, pairing.roles.selected)
 
     model = RecordedModel(f"the {kind}s in the column {column!r}", classes, (), column=column)
     merits = -values if options.question.lower_is_better else values
-    pairing = Pairing(binding.roles, options, Reading(model, ()), decided=merits, scanned=scanned)
-    dataset = bind(pairing, binding)
+    dataset = bind(replace(pairing, reading=Reading(model, ()), decided=merits, scanned=scanned))
     # The column stands as a variable, by which messages can name it.
     model = replace(model, variables=(Numeric(column, ()),))
     problem = replace(dataset.problem, model=model, chances=(values == 1) & (scores is None))
@@ -59,11 +58,11 @@ def load_recorded(data: object, options: Options) -> Dataset:
 
 
 def _read_decisions(
-    scanned: Scan, column: str, binding: Binding
+    scanned: Scan, column: str, pairing: Pairing
 ) -> tuple[Floats, tuple[Value, Value]]:
     """Give each row 1 for a good decision, 0 for another or NaN, and name the two kinds."""
     coded, spelling = scanned.coded[column], scanned.table.spelling
-    stated, selected = binding.options.question.positive, binding.selected
+    stated, selected = pairing.options.question.positive, pairing.roles.selected
     keys = [_key(value, spelling) for value in coded.values]
     codes = range(len(keys)) if selected is None else np.unique(coded.codes[selected]).tolist()
     held = {keys[code]: str(coded.values[code]) for code in codes if keys[code] is not None}
@@ -79,7 +78,7 @@ def _read_decisions(
         )
     others = [value for key, value in held.items() if key not in wanted]
     if len(others) > 1:
-        binding.findings.warnings += [f"The decisions {listing(others)} all count as unfavourable."]
+        pairing.findings.warnings += [f"The decisions {listing(others)} all count as unfavourable."]
     bad = as_class(others[0], spelling) if len(others) == 1 else int(0 in wanted)
     good = as_class(" or ".join(sorted(map(str, wanted.values()))), Spelling())
     of_value = np.array([np.nan if key is None else key in wanted for key in keys], np.float64)

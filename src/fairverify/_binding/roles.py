@@ -16,6 +16,7 @@ from fairverify._binding.groups import SensitiveSpec, parse_request
 from fairverify._binding.scan import Scan, Visitor, scan
 from fairverify._binding.schema import ColumnRef
 from fairverify._errors import InputError, listing, suggestion
+from fairverify._ir.arrays import Bools
 from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.names import prefixes
@@ -44,6 +45,10 @@ class Roles:
         """The rows that meet `--given`. A population file applies that to its people later."""
         return select(self.given, self.table) if self.given and self.table.has_rows else None
 
+    @property
+    def selected(self) -> Bools | None:
+        return self.selection.rows if self.selection else None
+
     def scan(
         self,
         variables: Sequence[Variable] = (),
@@ -67,8 +72,8 @@ class Roles:
         return scan(self.table, numbers, coded, visitor, floats)
 
     def require(self, name: str, option: str) -> None:
-        """Refuse a name in an option that is neither `*` nor a column, a block or a prefix."""
-        if name != "*" and name not in self.blocks and not self.table.under(name):
+        """Refuse a name in an option that is no column, block or prefix."""
+        if name not in self.blocks and not self.table.under(name):
             self.table.require(name, option)
 
 

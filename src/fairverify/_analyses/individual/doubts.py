@@ -9,7 +9,7 @@ from fairverify._analyses.individual.question import PairQuestion, texts_of
 from fairverify._assumptions import Alternative, Assumption
 from fairverify._binding.columns import Column
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.guess.recodings import is_named_after, marks_groups, share_a_name
+from fairverify._binding.guess.ties import is_named_after, marks_groups, share_a_name
 from fairverify._binding.space import lacks_zeros
 from fairverify._errors import listing
 from fairverify._ir.problem import UNKNOWN, Attribute

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fairverify._analyses.individual.question import Pair, PairQuestion, alike
-from fairverify._binding.categories import value_cells
 from fairverify._binding.columns import Column
 from fairverify._binding.space import InputSpace
+from fairverify._binding.variables import value_cells
 from fairverify._clock import Clock
 from fairverify._engines.pairs.problem import ACCEPTED, REFUSED
 from fairverify._ir.arrays import Floats

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fairverify._binding.bind import Binding
 from fairverify._binding.blocks import Block
 from fairverify._binding.columns import table_columns
+from fairverify._binding.pairing import Pairing
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.describe import value_text
@@ -49,14 +49,14 @@ def read_measures(table: Table, names: Sequence[str]) -> dict[str, Listed]:
     return {column.name: _of_numbers(column.name, column.values, table) for column in numeric}
 
 
-def of_column(name: str, coded: Coded, groups: Sequence[str], binding: Binding) -> Listed:
+def of_column(name: str, coded: Coded, groups: Sequence[str], pairing: Pairing) -> Listed:
     """Lists any other column. `groups` are values even if they look like missing ones."""
-    table, spelling = binding.roles.table, binding.roles.table.spelling
+    table, spelling = pairing.roles.table, pairing.roles.table.spelling
     written = [v if spelling.is_answer(v) or v in groups else None for v in coded.values]
     present = [value for value in written if value is not None]
     strays = [value for value in present if spelling.number(value) is None]
     if 0 < 2 * len(strays) < len(present):
-        binding.findings.warnings.append(
+        pairing.findings.warnings.append(
             f"{name!r} is written as text, since it holds {listing(strays, 3)} among its "
             "numbers. Correct that, or name it with --na if it means missing."
         )

@@ -12,7 +12,7 @@ from fairverify._analyses.population.columns import Listed
 from fairverify._analyses.population.privacy import Crowd
 from fairverify._analyses.population.writing import Writer
 from fairverify._assumptions import FOR_RATES
-from fairverify._binding.bind import Binding
+from fairverify._binding.bind import open_pairing, read_groups
 from fairverify._binding.blocks import find_blocks, named_blocks
 from fairverify._binding.scan import read_weights
 from fairverify._binding.schema import ReadingNotes, rows_text
@@ -97,16 +97,17 @@ def run(data: object, options: Options) -> Population:
     return Population(Path(out), kind, len(writer.rows), (*writer.names,), writer.smallest, notes)
 
 
-class _Census(Binding):
+class _Census:
     """The table's people, and its columns as `attributes`, a `label` and `others`."""
 
     def __init__(self, data: object, options: Options) -> None:
-        super().__init__(data, options)
+        pairing = open_pairing(data, options)
+        self.roles, self.options, self.findings = pairing.roles, options, pairing.findings
         roles, wanted = self.roles, self._wanted()
         measures = listed.read_measures(roles.table, wanted)
-        scanned = self.scan(also=[name for name in wanted if name not in measures])
+        scanned = roles.scan(also=[name for name in wanted if name not in measures])
         blocks = named_blocks(roles.blocks, scanned)
-        groups = list(zip(roles.requests, self.groups(scanned), strict=True))
+        groups = list(zip(roles.requests, read_groups(pairing, scanned), strict=True))
         self.weights = read_weights(roles.weight, scanned, options.question)
         self.crowd = self._crowd([group for _, group in groups], scanned.size)
 
@@ -114,7 +115,7 @@ class _Census(Binding):
         in_blocks = {column for block in blocks.values() for column in block.columns}
         columns = {
             name: measures.get(name)
-            or listed.of_column(name, scanned.coded[name], named.get(name, ()), self)
+            or listed.of_column(name, scanned.coded[name], named.get(name, ()), pairing)
             for name in wanted
             if name != roles.weight and name not in in_blocks
         }
@@ -182,7 +183,8 @@ class _Census(Binding):
         groups = group_codes(attributes) if attributes else np.zeros(size, np.int8)
         if not attributes:
             self.findings.warnings.append("No --sensitive was given, so no groups can be compared.")
-        people = np.ones(size) if self.selected is None else self.selected.astype(np.float64)
+        selected = self.roles.selected
+        people = np.ones(size) if selected is None else selected.astype(np.float64)
         if self.weights is not None:
             is_count = self.options.question.count is not None
             people *= (self.weights if is_count else self.weights > 0).astype(np.float64)

@@ -17,9 +17,8 @@ def refuse_guesses(guesses: Sequence[Assumption], *, strict: bool) -> None:
     """Stop at a guess that the table refutes or, with `strict`, at any."""
     if refuted := next((guess for guess in guesses if guess.is_refuted), None):
         # One --as-is settles all of a column's doubts, so none may hide behind the refusal.
-        others = [g for g in guesses if g is not refuted and g.doubt]
-        also = [f"Also: {other.doubt}" for other in others if refuted.columns]
-        raise InputError("\n  ".join([str(refuted.doubt), *also[:_MOST_LISTED]]))
+        others = [g.doubt for g in guesses if g is not refuted and g.doubt and refuted.columns]
+        raise InputError("\n  Also: ".join([str(refuted.doubt), *others[:_MOST_LISTED]]))
     if strict and (guesses := [guess for guess in guesses if not guess.is_quiet]):
         lines = [f"{guess.what} Settle it with {guess.settle_with}." for guess in guesses]
         more = [f"And {len(lines) - _MOST_LISTED:,} more."] if len(lines) > _MOST_LISTED else []

@@ -94,7 +94,7 @@ class CalledChecks:
         """Hold the first batch against what the model knows of its inputs."""
         frames, model = self.frames, self.predictor.model
         # A column in other units, or another column altogether, lies far from a scaler's own.
-        hint = " or name the columns with --features" if self.pairing.by_position else ""
+        hint = " or name the columns with --features" if self.pairing.findings.by_position else ""
         for name in filter(model.scales.__contains__, self._open_numbers(frame)):
             (middle, spread), values = model.scales[name], frame[name].dropna()
             is_narrow = len(values) >= _ROWS_FOR_SPREAD and 0 < values.std() * _NARROW < spread
@@ -175,7 +175,7 @@ class CalledChecks:
     def _vet_sameness(self, rows: int) -> list[Assumption]:
         """With no cuts, one outcome for everyone may be the only sign of wrong columns."""
         model, names = self.predictor.model, [*self.frames.columns]
-        if self.pairing.by_position:
+        if self.pairing.findings.by_position:
             doubt = f"{_SAME} Its columns may be out of order: name them with --features."
             what = "The table's columns are in the order of training."
             return [Assumption("inputs", what, "--features", doubt)]

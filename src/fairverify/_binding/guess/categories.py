@@ -7,12 +7,11 @@ from itertools import compress
 import numpy as np
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.categories import marks
 from fairverify._binding.guess import doubted
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Caution, Finding, Note, UnseenValue
-from fairverify._binding.variables import BoundVariable
+from fairverify._binding.variables import BoundVariable, marks
 from fairverify._errors import InputError, listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric, Variable

@@ -55,7 +55,7 @@ def vet_names(pairing: Pairing) -> Iterator[Assumption]:
     """List what was guessed from names: inputs that are spelt otherwise, dummies and blocks."""
     roles, stated = pairing.roles, pairing.options.reading
     for option, names in (("--as-is", stated.as_is), ("--no-one-hot", stated.no_one_hot)):
-        for name in names:
+        for name in (name for name in names if name != "*"):
             roles.require(name, option)
     for name, source in pairing.sources.items():
         column = source.column
@@ -116,7 +116,7 @@ def inputs_by_position(count: int, roles: Roles) -> list[str]:
 
 def vet_order(pairing: Pairing) -> Iterator[Assumption]:
     """Doubt inputs that were taken by position, unless the columns can have only one order."""
-    roles, columns = pairing.roles, pairing.by_position
+    roles, columns = pairing.roles, pairing.findings.by_position
     if not columns:
         return
     # A label or an id makes one column too many, and dropping the attribute shifts the rest.
@@ -137,7 +137,7 @@ def vet_order(pairing: Pairing) -> Iterator[Assumption]:
 
 def _sign_of_shift(pairing: Pairing) -> str | None:
     """Say why the columns that were taken by position seem to be the wrong ones."""
-    table, model, columns = pairing.roles.table, pairing.model, pairing.by_position
+    table, model, columns = pairing.roles.table, pairing.model, pairing.findings.by_position
     # Shifted columns seldom reach the model's cuts, so one cell holds all or most of their rows.
     tested = [pairing.variables[index] for index in model.tested]
     crowding = {each.names[0]: np.bincount(each.cells).max() / len(each.cells) for each in tested}

@@ -71,7 +71,7 @@ def vet_scales(pairing: Pairing) -> Iterator[Assumption]:
     if not names:
         return
     also = f", and {listing(names[1:], 5)} fit its cuts no better" if names[1:] else ""
-    order = "name the columns in order with --features, or " if pairing.by_position else ""
+    order = "name the columns in order with --features, or " if pairing.findings.by_position else ""
     advice = (
         f"The table does not seem to be on the model's scale: {names[0]!r} "
         f"{fits[names[0]].description}{also}. If the model was trained on other or rescaled "

@@ -4,27 +4,23 @@ A variable that is tied to an attribute changes with it in `individual`, and is 
 is wrongly left untied hides direct use, so anything close to a copy must be settled.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.groups import BoundAttribute, allowing, cells_seen
 from fairverify._binding.guess import is_among
-from fairverify._binding.guess.recodings import (
-    is_named_after,
-    marks_groups,
-    name_one_thing,
-    settles,
-)
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, scan
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._sources.names import folded
+from fairverify._sources.names import folded, words
 from fairverify._sources.tables.table import Coded
 
 # With fewer rows for each value, one column settles another by chance.
@@ -38,6 +34,11 @@ _STEPPED = 0.15
 # Not a seed that a synthetic table is drawn with, or the shuffle would follow its columns.
 _SEED = 0x9E3779B97F4A7C15
 _ROWS_OF_A_GROUP, _MOST_GROUPS = 250, 64
+# Words that say how a column is written, rather than what it measures.
+_FORM_WORDS = re.compile(
+    r"band|bin(ary|ned)?|bucket|cat(egory)?|coded?|enc(oded)?|flag|group|id|idx|index|int|is|label"
+    r"|le|name|num(eric)?|ohe|onehot|dummy|ord(inal)?|range|raw|scaled|str|text|x\d+"
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def tie_copies(pairing: Pairing) -> Ties:
             if index in attribute.boxes[0]:
                 continue
             if index in stated:
-                is_copy = stated[index] == folded(attribute.name)
+                is_copy = folded(attribute.name) in stated[index]
             elif bound.variable.name in stored:
                 is_copy = True
             else:
@@ -89,8 +90,8 @@ def tie_copies(pairing: Pairing) -> Ties:
     return Ties(tuple(attributes), names, guesses)
 
 
-def _stated(pairing: Pairing) -> dict[int, str | None]:
-    """For each variable that the options name, give the attribute that it restates, or None."""
+def _stated(pairing: Pairing) -> dict[int, set[str | None]]:
+    """For each variable that the options name, give the attributes that it restates, or None."""
     same_as, unrelated = pairing.options.reading.same_as, pairing.options.reading.unrelated
     for name in (*same_as, *same_as.values(), *unrelated):
         pairing.roles.require(name, "--unrelated" if name in unrelated else "--same-as")
@@ -98,12 +99,8 @@ def _stated(pairing: Pairing) -> dict[int, str | None]:
         raise InputError(f"--same-as and --unrelated both name {listing(both)}. Keep one.")
     stated: dict[str, str | None] = dict.fromkeys(map(folded, unrelated))
     stated |= {folded(name): folded(attribute) for name, attribute in same_as.items()}
-    return {
-        index: stated[name]
-        for index, bound in enumerate(pairing.variables)
-        for name in map(folded, bound.names)
-        if name in stated
-    }
+    named = (stated.keys() & map(folded, bound.names) for bound in pairing.variables)
+    return {index: set(map(stated.get, names)) for index, names in enumerate(named) if names}
 
 
 def _guess(bound: BoundVariable, attribute: Attribute, *, is_copy: bool) -> Assumption:
@@ -128,8 +125,8 @@ def _is_recoding(bound: BoundVariable, group: BoundAttribute, scanned: Scan) -> 
     cells, groups, values, written = _known_rows(bound, group, scanned)
     if not (np.ptp(cells) and np.ptp(groups)):
         return False
-    is_one_thing = name_one_thing(bound.names[0], group.attribute.name)
-    if is_one_thing and (settles(groups, cells) or settles(cells, groups)):
+    is_one_thing = _name_one_thing(bound.names[0], group.attribute.name)
+    if is_one_thing and (_settles(groups, cells) or _settles(cells, groups)):
         return True
     # A cell of one row agrees with anything, and a cut inside a band with nothing.
     effect = values.codes if _repeats(written) else cells
@@ -142,7 +139,7 @@ def _is_one_to_one(bound: BoundVariable, group: BoundAttribute, scanned: Scan) -
     for codes in (groups, written.codes):
         rows = np.bincount(codes)
         is_telling = (rows >= _ROWS_TO_TIE).sum() > 1 and rows[rows > 0].mean() >= _ROWS_TO_TIE
-        if is_telling and settles(values.codes, codes) and settles(codes, values.codes):
+        if is_telling and _settles(values.codes, codes) and _settles(codes, values.codes):
             return True
     return False
 
@@ -166,7 +163,7 @@ def _known_rows(
 
 def _gives(cause: Coded, effect: Ints, scanned: Scan) -> bool:
     """Whether a column's values settle an effect, and not just by being unique."""
-    if not (is_settled := settles(cause.codes, effect)) or _repeats(cause):
+    if not (is_settled := _settles(cause.codes, effect)) or _repeats(cause):
         return is_settled
     numbers = np.array([*map(scanned.table.spelling.number, cause.values)], np.float64)
     in_order = effect[np.argsort(numbers[cause.codes], kind="stable")]
@@ -272,3 +269,51 @@ def _sets_of_groups(counts: Ints) -> Ints:
     rows = inside.sum(axis=1)
     telling: Ints = inside[np.minimum(rows, counts.sum() - rows) >= _ROWS_TO_TIE]
     return telling
+
+
+def share_a_name(first: str, second: str) -> bool:
+    """Whether all the words of one name are in the other."""
+    one, other = set(words(first)), set(words(second))
+    return bool(one and other) and (one <= other or other <= one)
+
+
+def _name_one_thing(first: str, second: str) -> bool:
+    """Whether two names differ only in words for a form."""
+    return _subject(first) == _subject(second) != ()
+
+
+def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int) -> bool:
+    """Whether it is, as `age_band`, `sex_Male` and `is_male` are and `car_age` is not."""
+    own, wanted = _subject(column), _subject(attribute)
+    # Values that seldom repeat settle any column.
+    is_level = own[:-1] == wanted != () and rows >= 2 * len(values)
+    levels = filter(None, map(words, values))
+    is_word = "".join(own).isalpha()
+    is_value = any(own == wanted + level or (is_word and own == level) for level in levels)
+    return _name_one_thing(column, attribute) or is_level or is_value
+
+
+@lru_cache(1 << 16)
+def _subject(name: str) -> tuple[str, ...]:
+    """Give the words of a name that say what it measures."""
+    # scikit-learn writes `step__sex_Male`, and patsy `C(sex)[T.Male]`.
+    name = re.sub(r"^C\(|\[T\.", " ", name.rpartition("__")[2] or name)
+    return tuple(word for word in words(name) if not _FORM_WORDS.fullmatch(word))
+
+
+def marks_groups(cells: Ints, codes: Ints, least_rows: int) -> bool:
+    """Whether the group settles an input, as with a flag for one small group."""
+    # A few of the rows show for most inputs that it does not.
+    for step in (len(codes) // 1000 + 1, 1):
+        known = codes[::step] != UNKNOWN
+        if known.any() and not _settles(codes[::step][known], cells[::step][known]):
+            return False
+    rows = np.bincount(cells[known])
+    return bool(rows.sum() - rows.max() >= least_rows)
+
+
+def _settles(cause: Ints, effect: Ints) -> bool:
+    """Whether rows with the same cause always have the same effect."""
+    one_effect = np.zeros(int(cause.max()) + 1, effect.dtype)
+    one_effect[cause] = effect
+    return bool((one_effect.take(cause) == effect).all())
