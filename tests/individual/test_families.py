@@ -66,7 +66,7 @@ def test_infinity_in_the_table_is_a_valid_input():
     assert (result.rows_flipped, result.to_dict()["witnesses"][0]["a"]["x"]) == (40, "inf")
 
 
-def test_comparing_only_neighbouring_cells_gives_the_same_answer(monkeypatch):
+def test_keeping_every_cell_apart_gives_the_same_answer(monkeypatch):
     model, (frame, _) = fitted_pipeline("tree"), people()
     full = individual(model, frame, sensitive="hours:35")
     monkeypatch.setattr(flips, "_MOST_COMPARISONS", 0)

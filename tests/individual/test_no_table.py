@@ -53,6 +53,16 @@ def test_unnamed_inputs_go_by_their_place():
         individual(model, sensitive="x3")
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_made_up_rows_do_not_say_which_values_of_a_copy_go_with_a_group(sign):
+    # The trees cancel if `young` runs one way with `age`, and decide if it runs the other.
+    trees = [("age", 40, -1, 1), ("young", 0.5, sign, -sign), ("x", 0, 0.1, 0.2)]
+    model = booster(trees, ["age", "young", "x"])
+    result = individual(model, sensitive="age:40", same_as={"young": "age"})
+    assert result.verdict == "violated"
+    assert {result.witnesses[0].a["young"], result.witnesses[0].b["young"]} <= {0, 1}
+
+
 def test_a_made_up_witness_has_short_numbers():
     trees = [("x", 2, ("sex", 1, -1, 1), -1), ("x", 1, -9, 0)]
     (witness,) = individual(booster(trees, ["sex", "x"]), sensitive="sex").witnesses

@@ -55,7 +55,8 @@ class InputSpace(SourceScope[Table]):
 
     def fit(self, condition: Formula, sensitive: Collection[int] = ()) -> None:
         """Cut the columns so that their cells settle each of a condition's tests on one column."""
-        model, named = self.dataset.problem.model, named_columns(condition).difference(sensitive)
+        model = self.dataset.problem.model
+        named = named_columns(condition).difference(sensitive)
         for dummy in (self.columns[index] for index in model.tested if named):
             text, _ = self._as_dummy(dummy) or (-1, None)
             if text in named and text >= len(model.variables):

@@ -17,6 +17,7 @@ from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric
+from fairverify._sources.inputs import AnyInputs
 from fairverify._sources.tables.values import Spelling
 
 UNKNOWN_GROUP = "(unknown)"
@@ -111,6 +112,7 @@ def group_cuts(column: Column, request: SensitiveSpec, *, is_linked: bool) -> li
 def cell_settings(
     attribute: Attribute, request: SensitiveSpec, main: int, space: InputSpace, model: Model
 ) -> CellSettings:
+    """List each valid cell of the `main` column, with the cells that go with it in the others."""
     column = space.columns[main]
     others = [index for index in attribute.variables if index != main]
     codes = np.full(column.variable.size, UNKNOWN)
@@ -187,7 +189,8 @@ def _knows_missing(column: Column, index: int, model: Model) -> bool:
 def _allowed(attribute: Attribute, code: int | None, index: int, space: InputSpace) -> Bools:
     """Mark the cells that go with a group in a column that restates the attribute."""
     valid = space.columns[index].is_valid.copy()
-    if code is None:
+    # With no table the rows are made up, and do not show which values go together.
+    if code is None or isinstance(space.table, AnyInputs):
         valid[-1] = False
         return valid
     size = space.dataset.problem.model.variables[index].size

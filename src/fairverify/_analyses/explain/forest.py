@@ -61,7 +61,8 @@ class Leaves:
         # Forests are usually grown by Gini impurity, so the stored impurity will not do.
         entropy = entr(shares).sum(axis=1) / np.log(2)
         # By node, in bits: the gain of its test, and the largest above it. A root has none above.
-        self._gain, best_gain = np.zeros(nodes.size), np.full(nodes.size, -1.0)
+        self._gain = np.zeros(nodes.size)
+        best_gain = np.full(nodes.size, -1.0)
         for inner, left, right in nodes.levels:
             after = (weight[left] * entropy[left] + weight[right] * entropy[right]) / weight[inner]
             self._gain[inner] = np.maximum(entropy[inner] - after, 0)

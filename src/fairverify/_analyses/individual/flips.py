@@ -4,8 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._binding.variants import KEPT, distinct_rows
 from fairverify._clock import Clock
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.cells import cell_flags
 from fairverify._ir.conditions import Rows, holds
 from fairverify._models.prediction.rows import nanoseconds_a_row
 
@@ -58,15 +56,13 @@ class Variants:
 
 def _classes(question: PairQuestion, index: int) -> Ints:
     """Number a column's cells, alike where the model cannot tell them apart."""
-    dataset, size = question.space.dataset, question.columns[index].variable.size
-    if dataset.called and index < len(dataset.problem.model.variables):
+    model, dataset = question.model, question.space.dataset
+    size = model.variables[index].size
+    is_called = dataset.called and index < len(dataset.problem.model.variables)
+    # With very many tests, nearly every cell is apart anyway.
+    if is_called or size * sum(s.variable == index for s in model.splits) > _MOST_COMPARISONS:
         return np.arange(size)
-    tests = {split.left for split in question.model.splits if split.variable == index}
-    if len(tests) * size > _MOST_COMPARISONS:
-        # Only neighbours are compared, which may leave some alike cells apart.
-        return cell_flags(reduce(or_, (left ^ left << 1 for left in tests)), size + 1).cumsum()
-    sides = [cell_flags(left, size).view(np.uint8) for left in {0, *tests}]
-    return distinct_rows(sides)[1]
+    return model.cell_classes(index)
 
 
 class Moves:

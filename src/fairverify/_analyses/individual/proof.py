@@ -90,6 +90,8 @@ def decide(question: PairQuestion, clock: Clock) -> Finding:
 def _in_turns(
     question: PairQuestion, problem: PairProblem, is_whole: bool, clock: Clock
 ) -> Finding:
+    """Let the search and z3 take turns. `is_whole` is whether the search has all assumptions."""
+
     def solve(clock: Clock) -> Finding:
         pair, is_proof = Solver(question, problem, clock).find_witness()
         return Finding("solver" if is_proof or pair is not None else "unknown", pair, is_proof)
@@ -229,6 +231,7 @@ def _lookup(side: int, key: int, other: int, variable: int, allowed: Mapping[int
 
 
 def _nearness(question: PairQuestion, index: int, distance: Fraction) -> Rule:
+    """Require cells that come within a distance of each other."""
     column = question.columns[index]
     cells = np.flatnonzero(column.is_valid[:-1]).tolist()
     firsts, lasts = ([as_decimal(end[cell]) for cell in cells] for end in column.ends)
@@ -248,6 +251,7 @@ def _conjuncts(formula: Formula) -> list[Formula]:
 def _rule(
     question: PairQuestion, side: int, formula: Formula, yes: Rule = True, no: Rule = False
 ) -> Rule:
+    """State a formula without sums as a rule that goes on to `yes` or to `no`."""
     if len(named := named_columns(formula)) == 1:
         index = named.pop()
         values = [question.columns[index].ends[0]] * len(question.columns)

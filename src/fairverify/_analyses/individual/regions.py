@@ -209,7 +209,8 @@ def hotspots(question: PairQuestion, flipped: Bools) -> list[Hotspot]:
 def _best_step(question: PairQuestion, rows: Bools, flipped: Bools) -> tuple[int, int] | None:
     """Find the condition that most raises the flipped rows taken in, times their density."""
     hit = rows & flipped
-    best, choice = 1.05 * hit.sum() / rows.sum() * hit.sum(), None
+    best = 1.05 * hit.sum() / rows.sum() * hit.sum()
+    choice = None
     for index in question.others:
         column = question.columns[index]
         size = column.variable.size

@@ -67,6 +67,8 @@ def _decided(dataset: Dataset, options: Options, clock: Clock) -> "Run":
 
 
 class Run:
+    """One reading of the question. `decide` finds its verdict, and `result` all the rest."""
+
     def __init__(self, dataset: Dataset, options: Options, clock: Clock) -> None:
         self.dataset, self.options, self.clock = dataset, options, clock
         question = self.question = ask(dataset, options)

@@ -71,6 +71,7 @@ class Share:
         self.sampled: SampledShare | None = None
 
     def measure(self, variants: Variants, clock: Clock, *, is_thorough: bool) -> None:
+        """Walk a tree, or search an ensemble if `is_thorough`, and then draw people."""
         question = self._question
         model, budget = question.model, question.options.budget
         strata = _stratify(question, variants, 1 if is_thorough else _SLIGHT_EFFORT, clock)
@@ -119,7 +120,8 @@ class Share:
                 places, ended = tree.descend(box, places, ended)
                 inside, sure, possible = weigh(ended, tuple(box[index] for index in strata.cells))
                 if sure == possible:
-                    lower, upper = lower + mass * sure, upper - mass * (inside - sure)
+                    lower = lower + mass * sure
+                    upper = upper - mass * (inside - sure)
                     continue
                 split = tree.splits[places[0][0]]
                 index, cells = split.variable, box[split.variable]

@@ -221,6 +221,7 @@ class Solver(Circuit):
         return reached
 
     def _paths(self, side: int, nodes: Nodes) -> list[int]:
+        """Give for each node the literal for one side's passing through it."""
         splits, reached = self._question.model.splits, [TRUE] * nodes.size
         test = cache(lambda n: self._within(side, splits[n].variable, splits[n].left))
         rows = np.column_stack([np.arange(nodes.size), nodes.split, nodes.left, nodes.right])
@@ -280,6 +281,7 @@ class Solver(Circuit):
         return f"(+ 0.0 {' '.join(parts)})"
 
     def _number(self, side: int, index: int) -> str:
+        """Give a column's value as a real term, which is declared once and tied to its cell."""
         key, column = self._key(side, index), self._question.columns[index]
         name = f"x{key[0]}_{index}"
         value = f"(to_real {name})" if column.whole else name

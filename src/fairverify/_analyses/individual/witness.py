@@ -125,8 +125,7 @@ def _choices(question: PairQuestion, pair: Pair, aim: Floats) -> Iterator[list[_
             yield [(sides, [index], step) for step in steps]
     # Some columns can only move together.
     for columns in (sorted(linked - question.varying), *tied, *([i] for i in question.similar)):
-        moving = [[side] for side in _BOTH if not alike(pair[side, columns], aim[columns]).all()]
-        yield [(sides, columns, aim[columns]) for sides in (_BOTH, *moving)]
+        yield [(sides, columns, aim[columns]) for sides in (_BOTH, *_EITHER)]
 
 
 def _sides(pair: Pair, index: int) -> tuple[list[int], ...]:
@@ -147,9 +146,9 @@ def _towards(column: Column, now: float, aim: float, *, is_linked: bool) -> Iter
 
 
 def _values_near(column: Column, cell: int, aim: float) -> Iterator[float]:
-    """Give the cell's value for an aim. Where that is a hair from a cut, shorter ones go first."""
+    """Give the cell's value for an aim. Where that only marks a cut, shorter ones go first."""
     value = column.value_in(cell, float(aim))
-    if value != aim and value != float(f"{value:.6g}"):
+    if value != aim and (column.is_stand_in or value != float(f"{value:.6g}")):
         for distance in (2, 0.02, 0.0002):
             yield column.value_in(cell, value + math.copysign(distance, aim - value))
     yield value
@@ -173,6 +172,7 @@ def _changed(pair: Pair, change: _Change) -> Pair:
 
 
 def witness_of(question: PairQuestion, pair: Pair, near: Floats, row: int | None = None) -> Witness:
+    """Write out a pair and replay it. `near` is the row that it was moved towards."""
     columns, space, cells = question.columns, question.space, question.cells_of(pair.T)
     if space.dataset.called is None:
         a, b = (_raw_row(side, space) for side in pair)
@@ -187,6 +187,7 @@ def witness_of(question: PairQuestion, pair: Pair, near: Floats, row: int | None
 
 
 def _raw_row(values: Floats, space: InputSpace) -> Row:
+    """Give one side as the model's raw inputs, with each block as its dummies."""
     reading = space.dataset.reading
     inputs = {variable.name: variable for variable in reading.model.variables}
     row: Row = {}

@@ -23,7 +23,7 @@ from fairverify._report.witnesses import witness_facts
 from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import Verdict
 
-_CONFIDENCE, _MOST_WITNESSES, _MOST_GROUPS = 0.95, 3, 12
+_CONFIDENCE, _MOST_WITNESSES, _MOST_ROWS = 0.95, 3, 14
 
 
 @dataclass(frozen=True)
@@ -154,20 +154,19 @@ class ProbeResult(SubjectResult, Gating):
         return [table, Text([caveat] if self.witnesses else [])]
 
     def _scores(self) -> Table:
-        rates = self._group_rates
-        if len(rates) > _MOST_GROUPS:
-            rates = [pick(rates, key=lambda item: item[1].estimate) for pick in (min, max)]
         scores = [
             ("Causal score: the decision changes", self.causal_score),
             ("Group score: largest gap in favourable rate", self.group_score),
-            *((f"  {group_name(group)}", rate) for group, rate in rates),
+            *((f"  {group_name(group)}", rate) for group, rate in self._group_rates),
         ]
         rows = [[name, score.estimate, _interval(score)] for name, score in scores if score]
-        return Table(["Among uniform inputs", "Share", f"{_CONFIDENCE:.0%} interval"], rows)
+        headers = ["Among uniform inputs", "Share", f"{_CONFIDENCE:.0%} interval"]
+        return Table(headers, rows, most=_MOST_ROWS)
 
 
 def _interval(score: Score) -> str:
-    lower, upper = math.floor(score.interval.lower * 1000), math.ceil(score.interval.upper * 1000)
+    lower = math.floor(score.interval.lower * 1000)
+    upper = math.ceil(score.interval.upper * 1000)
     return f"{lower / 1000:.3f} to {upper / 1000:.3f}"
 
 

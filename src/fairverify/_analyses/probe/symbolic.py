@@ -74,7 +74,6 @@ class SymbolicSearch:
         self._space, self._surrogates = trials.space, Surrogates(trials.space, chance)
         self._queue: list[_Task] = []
         self._arrivals = count()
-        self._visited: set[tuple[tuple[int, int], ...]] = set()
         # By kind of directed step.
         self._tried, self._found = Counter[object](), Counter[object]()
         self._batch = min(max(self._settings.budget // _ROUNDS, 8), trials.batch_size, 256)
@@ -148,7 +147,8 @@ class SymbolicSearch:
             if rank == _EXPLAIN_HIT:
                 self._queue_directed(point, path)
             if self._settings.undirected:
-                self._queue_undirected(point, path)
+                for confidence, step in undirected(path, len(self._space.axes)):
+                    self._push(_UNDIRECTED - confidence, _moved(point, step), "undirected")
 
     def _queue_directed(self, point: Ints, path: Sequence[Step]) -> None:
         axes = self._space.axes
@@ -156,15 +156,6 @@ class SymbolicSearch:
             distance = abs(step.move) - (step.move > 0) if axes[step.axis].ordered else 0
             kind = step.axis, (distance.bit_length() + 1) // 2
             self._push(_DIRECTED + confidence, _moved(point, step), "directed", kind)
-
-    def _queue_undirected(self, point: Ints, path: Sequence[Step]) -> None:
-        tests: tuple[tuple[int, int], ...] = ()
-        for confidence, step in undirected(path, len(self._space.axes)):
-            moved = _moved(point, step)
-            tests += ((step.axis, moved[step.axis]),)
-            if tests not in self._visited:
-                self._visited.add(tests)
-                self._push(_UNDIRECTED - confidence, moved, "undirected")
 
 
 def _moved(point: Ints, step: Step) -> Ints:
@@ -220,7 +211,8 @@ class Surrogates:
         if (decisions == decisions[0]).all():
             return []
         # Features are differences from the input, which is 0 in all. A category is the same or not.
-        point, sensitive = neighbours[0], self._space.settings[neighbours[:, -1]]
+        point = neighbours[0]
+        sensitive = self._space.settings[neighbours[:, -1]]
         moves = np.where(self._ordered, neighbours - point, neighbours != point)
         features = np.column_stack([moves[:, :-1], sensitive - sensitive[0]]).astype(np.float32)
         distances = np.minimum(np.abs(moves) / np.where(self._ordered, self._spread, 1), 1)

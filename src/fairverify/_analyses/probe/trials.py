@@ -117,7 +117,8 @@ class Trials:
 
 def sample_uniformly(trials: Trials, chance: Generator) -> Counter[tuple[int, int]]:
     """Spend the budget by THEMIS's method, and count the decisions by group and class."""
-    space, tally = trials.space, Counter[tuple[int, int]]()
+    space = trials.space
+    tally = Counter[tuple[int, int]]()
     members = [np.flatnonzero(space.group == group) for group in range(len(space.groups))]
     for drawn in uniform_points(space, trials.remaining, trials.batch_size, chance):
         points = drawn[[trials.remaining > 0 and trials.claim(point) for point in drawn]]
