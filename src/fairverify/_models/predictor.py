@@ -247,7 +247,7 @@ class Predictor:
         except (InputError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            advice = self.misfit() or self._advice(error)
+            advice = self.misfit() or self._advice()
             raise InputError(
                 f"The model fails when called ({described(error)}). {advice}"
             ) from error
@@ -280,14 +280,13 @@ class Predictor:
             return slice(None)
         return labels.get_indexer(index)
 
-    def _advice(self, error: BaseException) -> str:
+    def _advice(self) -> str:
         if self.model.notes and self.model.source is not None:
             return f"{self.model.notes[0]} If that is the cause, run FairVerify with that release."
-        if "datetime" in str(error).lower():
-            return "Dates in a text file reach it as text. Give a Parquet file or a frame."
-        if self.model.inputs is not None:
-            return "Check that the table holds the values and types that it was trained on."
-        return f"It was given {listing(self.labels)}. Choose its columns with --features."
+        return (
+            f"It was given {listing(self.labels)}. Choose any others with --features, and check "
+            "that the values and types are those of training. A text file's dates stay text."
+        )
 
 
 def _joined(classes: Sequence[Value]) -> Value:

@@ -29,7 +29,7 @@ from fairverify._models.readers.xgboost import read_splits
 
 # In spreads of training: how far off a median must be, or how many times narrower a column.
 _FAR, _NARROW, _ROWS_FOR_SPREAD = 6, 200, 100
-_LEAST_ROWS, _MOST_ROWS, _ROWS_FOR_GAPS = 20, 300, 1_000
+_LEAST_ROWS, _MOST_ROWS = 20, 300
 # The share of rows with one answer at which a model is stuck, and that a rescaling must then move.
 _STUCK, _MOVED = 0.9, 0.2
 # The least spread of a column that may have been standardised, or put in logarithms or thousands.
@@ -48,7 +48,9 @@ class CalledChecks:
 
     def settle_types(self) -> Iterator[Finding]:
         """Settle what a file leaves open about its columns' types by trying the model on them."""
-        frames, model, head = self.frames, self.predictor.model, self.frames.table.head()
+        frames = self.frames
+        model = self.predictor.model
+        head = self.frames.table.head()
         if model.takes_array or model.source is None:
             return
         unlisted = {name: c for name, c in frames.plain.items() if not frames.known.get(name)}
@@ -115,10 +117,7 @@ class CalledChecks:
             )
             yield from self._doubt("The model learnt its texts without that space.", why, texts)
         # An imputer or an encoder would fill an empty input without a word.
-        named = [
-            name for name in model.inputs or () if frame[name].head(_ROWS_FOR_GAPS).isna().all()
-        ]
-        if empty := [name for name in named if frame[name].isna().all()]:
+        if empty := [name for name in model.inputs or () if not frame[name].count()]:
             yield Caution(
                 f"The model gets no value of {listing(empty)} in the first {len(frame):,} rows. "
                 "Check that the table is complete."
@@ -135,7 +134,8 @@ class CalledChecks:
 
     def vet_categories(self, scan: Scan) -> Iterator[Finding]:
         for column, variable in self.known_categories.items():
-            bound, is_settled = of_column(variable, column, scan), self.pairing.is_settled(column)
+            bound = of_column(variable, column, scan)
+            is_settled = self.pairing.is_settled(column)
             yield from unknown_values(bound, scan, may_doubt=not is_settled)
 
     def vet_answers(self, second: Bools | Floats, rows: Any) -> Iterator[Finding]:
@@ -239,7 +239,8 @@ class CalledChecks:
 
 def _rescalings(numbers: Any) -> Iterator[tuple[str, Any]]:
     spreads = numbers.std()
-    wide, amounts = numbers.loc[:, spreads > _WIDE], numbers.loc[:, spreads > _VERY_WIDE]
+    wide = numbers.loc[:, spreads > _WIDE]
+    amounts = numbers.loc[:, spreads > _VERY_WIDE]
     yield "standardised", (wide - wide.mean()) / wide.std()
     yield "scaled from 0 to 1", (wide - wide.min()) / (wide.max() - wide.min())
     yield "in logarithms", np.log1p(amounts.clip(lower=0))
@@ -250,7 +251,10 @@ class _Trial:
     """Some rows, and the answers that would best show a change in them."""
 
     def __init__(self, predictor: Predictor, rows: Any) -> None:
-        self._predictor, self.rows, self._answers, model = predictor, rows, None, predictor.model
+        self._predictor = predictor
+        self.rows = rows
+        self._answers = None
+        model = predictor.model
         finest = model.chances or model.probabilities or model.margins or model.predict
         with suppress(InputError):
             self._answers = predictor.ask(finest, rows)

@@ -53,7 +53,8 @@ def opaque_file(package: str, content: bytes, options: ReadOptions) -> OpaqueMod
             (path := Path(folder, "model")).write_bytes(content)
             kind = "cbm" if content.startswith(b"CBM1") else "json"
             return opaque_object(library.CatBoost().load_model(str(path), kind), options)
-    labels, settings = onnx_graph.class_labels(content), library.SessionOptions()
+    labels = onnx_graph.class_labels(content)
+    settings = library.SessionOptions()
     # Threads would add the trees in another order.
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     return _onnx(
@@ -96,7 +97,8 @@ def _estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         model.takes_array = _takes_array(library_of(first), names, options)
         is_made_up = model.takes_array and library_of(first) == "optbinning"
         model.inputs = options.input_names(None if is_made_up else names, count)
-        model.labels, model.gives_arrays = names, library_of(final) in _ARRAY_LIBRARIES
+        model.labels = names
+        model.gives_arrays = library_of(final) in _ARRAY_LIBRARIES
         if hasattr(first, "get_booster") and xgboost.serving_of(first, options).missing is None:
             model.without_marker = first
     # Native code need not have a signature.
@@ -182,7 +184,9 @@ def _classify(model: OpaqueModel, shares: Call, classes: Sequence[Any]) -> None:
         found = shares(rows)
         return np.take(classes, found.argmax(axis=1) if found.ndim == 2 else found > 0.5)
 
-    model.predict, model.probabilities, model.classes = predict, shares, classes
+    model.predict = predict
+    model.probabilities = shares
+    model.classes = classes
 
 
 def _xgboost(booster: Any, options: ReadOptions, *, is_file: bool = False) -> OpaqueModel:
@@ -202,8 +206,10 @@ def _xgboost(booster: Any, options: ReadOptions, *, is_file: bool = False) -> Op
         return found[:, 1] if found.shape[1:] == (2,) and serving.classes and not is_raw else found
 
     model = _estimator(booster, options)
-    model.description, model.predict = f"XGBoost model ({serving.objective})", output
-    model.guesses, model.without_marker = assumed, booster if serving.missing is None else None
+    model.description = f"XGBoost model ({serving.objective})"
+    model.predict = output
+    model.guesses = assumed
+    model.without_marker = booster if serving.missing is None else None
     if serving.classes:
         _classify(model, output, serving.classes)
     if serving.classes and serving.objective == "multi:softmax":
@@ -253,12 +259,14 @@ def _onnx(session: Any, options: ReadOptions, classes: Sequence[Any]) -> OpaqueM
             return np.concatenate([output(name, frame[at : at + 1]) for at in range(len(frame))])
         fed, start = {}, 0
         for item in declared:
-            kind, width = item.type[len("tensor(") : -1], math.prod(item.shape[1:])
+            kind = item.type[len("tensor(") : -1]
+            width = math.prod(item.shape[1:])
             columns = frame.iloc[:, start : start + width]
             values = columns.to_numpy(_ONNX_TYPES.get(kind, kind))
             if "int" in kind and (values != columns.to_numpy()).any():
                 raise ValueError(f"the input {item.name!r} takes only whole numbers")
-            fed[item.name], start = values.reshape(-1, *item.shape[1:]), start + width
+            fed[item.name] = values.reshape(-1, *item.shape[1:])
+            start = start + width
         (found,) = session.run([name], fed)
         if not isinstance(found, list):
             return found

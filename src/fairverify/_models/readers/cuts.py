@@ -69,11 +69,6 @@ def _with_crossings(steps: Steps, cuts: Floats, targets: Floats) -> Floats:
     piece = np.repeat(np.arange(len(counts)), counts)
     within = np.arange(len(piece)) - (np.cumsum(counts) - counts)[piece]
     crossed = targets[np.minimum(at_low, at_high)[piece] + within]
-    # Where the steps change no value, each target is its own cut, and nothing need be searched.
-    beyond = np.nextafter(crossed, math.inf)
-    is_inside = (lows[piece] <= crossed) & (crossed < highs[piece])
-    if (is_inside & (chain.apply(crossed) <= crossed) & (chain.apply(beyond) > crossed)).all():
-        return np.union1d(cuts, crossed + 0.0)
     found = last_alike(lambda raw: chain.apply(raw) <= crossed, lows[piece], highs[piece])
     return np.union1d(cuts, found)
 

@@ -63,6 +63,8 @@ class Draft(Remarks):
     takes_infinite: bool = False
     # Whether the codes in a node's set go left, or else right.
     sets_go_left: bool = True
+    # Whether a number is rounded towards zero before it is looked for in a set.
+    truncates_codes: bool = True
     notes: list[str] = field(default_factory=list)
 
     def cutoff(self, probability: Callable[[Floats], Scores]) -> float:
@@ -84,14 +86,15 @@ class Draft(Remarks):
             raise InputError("The model has no features or no trees. Fit it and export it again.")
         check_size(len(stored), sum(len(tree.left) for tree in stored))
         if any(tree.sets for tree in stored):
-            features = [*features, *_set_features(features, stored, self.sets_go_left)]
+            features = [*features, *_set_features(features, stored, self)]
         trees = all_checked(stored, len(features))
         if stored[0].counts is not None:
             counted = replace(stored[0], value=np.asarray(stored[0].counts, np.float64))
             self.trained_weights = checked(counted, len(features)).value
 
         tests_of, test_of_node = _distinct_tests(features, trees)
-        read, cuts = by_column([*features, *self.matrix.unused]), _numeric_cuts(tests_of)
+        read = by_column([*features, *self.matrix.unused])
+        cuts = _numeric_cuts(tests_of)
         columns = [traced_column(read[key], cuts.get(key), self.takes_infinite) for key in tests_of]
         splits: dict[Split, int] = {}
         # The extra last entry serves the leaves, whose test is -1.
@@ -130,7 +133,7 @@ class Draft(Remarks):
 
 
 def _set_features(
-    features: Sequence[Feature], trees: Sequence[RawTree], go_left: bool
+    features: Sequence[Feature], trees: Sequence[RawTree], draft: Draft
 ) -> list[Feature]:
     """Make each distinct set of codes a further feature, and point its nodes at that."""
     numbers: dict[tuple[int, tuple[int, ...]], int] = {}
@@ -144,12 +147,14 @@ def _set_features(
             codes[index].update(members)
             number = numbers.setdefault((index, tuple(members)), len(features) + len(numbers))
             tree.feature[node], tree.threshold[node] = number, 0.5
-    whole = {index: features[index].then(_truncation(used)) for index, used in codes.items()}
-    return [whole[index].then(_side(members, go_left)) for index, members in numbers]
+    coded = {index: features[index].then(_code(codes[index], draft)) for index in codes}
+    return [coded[index].then(_side(members, draft.sets_go_left)) for index, members in numbers]
 
 
-def _truncation(codes: set[int]) -> Step:
-    """A number's code is the number rounded towards zero."""
+def _code(codes: set[int], draft: Draft) -> Step:
+    """The step from a number to its code, which marks where these codes begin and end."""
+    if not draft.truncates_codes:
+        return Step(np.asarray, levels=tuple(codes))
     ends = {math.nextafter(code + side, -math.inf) for code in codes for side in (0, 1)}
     return Step(np.trunc, breaks=(-1.0, *ends))
 
@@ -174,14 +179,13 @@ def _distinct_tests(
     threshold = np.concatenate([tree.threshold for tree in trees], dtype=np.float64)
     missing_left = np.concatenate([tree.missing_left for tree in trees])
     inner = np.flatnonzero(feature != LEAF)
-    nodes = inner[np.lexsort((missing_left[inner], threshold[inner], feature[inner]))]
-    is_new = np.ones(len(nodes), np.bool_)
-    is_new[1:] = np.any(
-        [key[nodes[1:]] != key[nodes[:-1]] for key in (feature, threshold, missing_left)], axis=0
-    )
+    limits, rank = np.unique(threshold[inner], return_inverse=True)
+    keys = (feature[inner].astype(np.int64) * len(limits) + rank) * 2 + missing_left[inner]
     test_of_node = np.full(len(feature), -1, np.int32)
-    test_of_node[nodes] = np.cumsum(is_new) - 1
-    firsts = nodes[is_new]
+    distinct, test_of_node[inner] = np.unique(keys, return_inverse=True)
+    # For each test, one of its nodes.
+    firsts = np.empty(len(distinct), np.intp)
+    firsts[test_of_node[inner]] = inner
     starts = np.searchsorted(feature[firsts], np.arange(len(features) + 1)).tolist()
     tests_of = defaultdict(list)
     for tested, (start, stop) in zip(features, pairwise(starts), strict=True):

@@ -36,11 +36,12 @@ def read_json_tree(document: dict[str, Any], options: ReadOptions) -> Reading:
     missing_left = whole_numbers(document, "missing_go_to_left") if is_routed else left * 0
     steps = _CASTS[precision] if is_routed else (REFUSE_MISSING, *_CASTS[precision])
     written = document["threshold"]
-    is_long = [precision == "exact" and _is_long(number) for number in written]
+    long = {}
     floats = [float(number) if isinstance(number, Decimal) else number for number in written]
-    long = {node: Fraction(written[node]) for node in np.flatnonzero(is_long).tolist()}
-    for node, number in long.items():
-        floats[node] = float_at_most(number)
+    for node, number in enumerate(written):
+        if precision == "exact" and _is_long(number):
+            long[node] = Fraction(number)
+            floats[node] = float_at_most(long[node])
     thresholds = numbers({"threshold": floats}, "threshold")
     value = _leaf_classes(document["value"], left == LEAF, Threshold.asked(options))
     tree = RawTree(left, right, feature, thresholds, missing_left != 0, value)

@@ -98,7 +98,8 @@ def _parsed(text: str) -> Dump:
         {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
         for block in body.split("\nTree=")
     )
-    names, ranges = header["feature_names"].split(" "), header["feature_infos"].split()
+    names = header["feature_names"].split(" ")
+    ranges = header["feature_infos"].split()
     if len(header["tree_sizes"].split()) != len(trees) or len(names) != len(ranges):
         malformed("its trees or features are not as many as it states")
     stated = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
@@ -181,8 +182,10 @@ def _tree(fields: dict[str, Any], feature_count: int) -> RawTree:
         # A negative child is a leaf.
         side[side < 0] = inner + ~side[side < 0]
         side[inner:] = LEAF
-    kinds, threshold = nodes("decision_type", 0), nodes("threshold", 0.0, np.float64)
-    missing, is_set = kinds & ~(_CATEGORICAL | _DEFAULT_LEFT), kinds & _CATEGORICAL != 0
+    kinds = nodes("decision_type", 0)
+    threshold = nodes("threshold", 0.0, np.float64)
+    missing = kinds & ~(_CATEGORICAL | _DEFAULT_LEFT)
+    is_set = kinds & _CATEGORICAL != 0
     check_kinds(missing.tolist(), _MISSING_KINDS.values())
     missing_left = np.where(missing, kinds & _DEFAULT_LEFT != 0, threshold >= 0) & ~is_set
     feature[~is_set & (missing == _MISSING_KINDS["Zero"])] += feature_count
@@ -232,7 +235,8 @@ def _flattened(root: dict[str, Any]) -> dict[str, Any]:
 
     number(root)
     for node in inner:
-        limit, is_set = node["threshold"], ["<=", "=="].index(node["decision_type"])
+        limit = node["threshold"]
+        is_set = ["<=", "=="].index(node["decision_type"])
         if is_set:
             fields["sets"].append([*map(int, str(limit).split("||"))])
             limit = len(fields["sets"]) - 1

@@ -93,7 +93,9 @@ def _least_decision(classifier: Any, draft: Draft, dtype: np.dtype[Any]) -> floa
     # With one input of weight 1, the classifier's own code turns a decision into a probability.
     link = copy(classifier)
     vars(link).pop("feature_names_in_", None)
-    link.coef_, link.intercept_, link.n_features_in_ = np.ones((1, 1), dtype), dtype.type(0), 1
+    link.coef_ = np.ones((1, 1), dtype)
+    link.intercept_ = dtype.type(0)
+    link.n_features_in_ = 1
     return draft.cutoff(
         lambda decision: link.predict_proba(decision.clip(-1e30, 1e30).astype(dtype)[:, None])[:, 1]
     )
@@ -102,7 +104,8 @@ def _least_decision(classifier: Any, draft: Draft, dtype: np.dtype[Any]) -> floa
 def _slack(terms: Sequence[Term], weights: Floats, intercept: float, dtype: np.dtype[Any]) -> float:
     """How far the library's sum can be from ours, in whatever order BLAS adds the products."""
     peaks = ((np.abs(t.design) @ np.abs(weights[[*t.positions]])).max() for t in terms)
-    largest, epsilon = float(sum(peaks)) + abs(intercept), float(np.finfo(dtype).eps)
+    largest = float(sum(peaks)) + abs(intercept)
+    epsilon = float(np.finfo(dtype).eps)
     # Multiples of 1/256 are multiplied and added without rounding, while the total is small.
     factors = (weights, np.array(intercept), *(term.design for term in terms))
     if all((factor * 256 % 1 == 0).all() for factor in factors) and largest * epsilon < 2**-16:

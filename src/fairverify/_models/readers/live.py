@@ -58,7 +58,8 @@ def prove_reading(
     try:
         theirs, objection = live_second_class(reading, rows, given or {}), None
     except InputError as error:
-        theirs, objection = live_second_class(reading, rows), described(error.__cause__ or error)
+        theirs = live_second_class(reading, rows)
+        objection = described(error.__cause__ or error)
     _compare(model, rows, second, theirs, "row")
     probes = _accepted(reading, _probes(model, rows))
     cells = [cells_of(variable, probes[variable.name]) for variable in model.variables]
@@ -114,14 +115,16 @@ def _accepted(reading: Reading, rows: dict[str, Values]) -> Rows:
     """Move numbers to those that their column's type can hold, and drop any that are refused."""
     keep = np.ones(len(next(iter(rows.values()))), np.bool_)
     for variable in (v for v in reading.model.variables if isinstance(v, Numeric)):
-        values, dtype = rows[variable.name], reading.short_types.get(variable.name)
+        values = rows[variable.name]
+        dtype = reading.short_types.get(variable.name)
         if dtype == "float16":
             largest = np.finfo(np.float16).max
             values = values.clip(-largest, largest).astype(dtype).astype(np.float64)
         elif dtype:
             # Rounding both ways in turn reaches the whole numbers on either side of the cuts.
             whole = np.where(np.arange(len(values)) % 2, np.ceil(values), np.floor(values))
-            low, high = max(np.iinfo(dtype).min, -(2**53)), min(np.iinfo(dtype).max, 2**53)
+            low = max(np.iinfo(dtype).min, -(2**53))
+            high = min(np.iinfo(dtype).max, 2**53)
             values = np.nan_to_num(whole).clip(low, high)
         rows[variable.name] = values
         keep &= ~refused(reading.features[variable.name], values)
@@ -131,7 +134,8 @@ def _accepted(reading: Reading, rows: dict[str, Values]) -> Rows:
 
 def _compare(model: Model, rows: Rows, ours: Bools, theirs: Bools, noun: str) -> None:
     if differing := np.flatnonzero(ours != theirs).tolist():
-        row, names = differing[0], [model.variables[index].name for index in model.tested[:30]]
+        row = differing[0]
+        names = [model.variables[index].name for index in model.tested[:30]]
         shown = ", ".join(f"{name}={rows[name].item(row)!r}" for name in names)
         raise Disagreement(
             f"The model as read differs from its own predict on {len(differing):,} of "
@@ -143,7 +147,9 @@ def _compare(model: Model, rows: Rows, ours: Bools, theirs: Bools, noun: str) ->
 
 def _probes(model: Model, rows: Rows) -> dict[str, Values]:
     """Seeded rows either side of some nodes' tests, each a least change to one of `rows`."""
-    chance, variables, nodes = random.Random(0), model.variables, Nodes(model.trees)
+    chance = random.Random(0)
+    variables = model.variables
+    nodes = Nodes(model.trees)
     count = _MOST_NODES
     if len(nodes.split) > _LARGE_MODEL:
         count = max(4, min(count, 2_000 // len(model.trees)))

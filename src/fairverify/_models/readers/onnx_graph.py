@@ -159,7 +159,8 @@ def _reshape(node: Node, tensor: Tensor) -> Tensor:
 def _gather(node: Node, tensor: Tensor) -> Tensor:
     indices, axis = node.inputs[1].reshape(-1), -1
     if node.operator == "Gather":
-        indices, axis = node.inputs[1], _row_axis(node, node.attributes.get("axis", 0))
+        indices = node.inputs[1]
+        axis = _row_axis(node, node.attributes.get("axis", 0))
     return Tensor(np.array(tensor.features.take(indices, axis), object), tensor.element)
 
 

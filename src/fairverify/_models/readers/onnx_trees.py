@@ -13,7 +13,7 @@ from fairverify._ir.model import LEAF, Sum
 from fairverify._models.readers import onnx_graph
 from fairverify._models.readers.cuts import Threshold, exp, least_passing
 from fairverify._models.readers.draft import Draft
-from fairverify._models.readers.features import TO_FLOAT32, Feature, Step
+from fairverify._models.readers.features import TO_FLOAT32
 from fairverify._models.readers.onnx_graph import DOUBLE, STRING, Node, Tensor
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.stored import numbers, whole_numbers
@@ -70,7 +70,9 @@ def read_onnx(content: bytes, options: ReadOptions) -> Reading:
         elif node.operator not in _AFTERWARDS:
             raise node.refuse(" after the trees")
         values.update(dict.fromkeys(stored.output, output))
-    return _read(ensemble, Draft(options, inputs, takes_infinite=True, notes=[_NOTE]))
+    return _read(
+        ensemble, Draft(options, inputs, takes_infinite=True, truncates_codes=False, notes=[_NOTE])
+    )
 
 
 def _attribute(attribute: Any) -> Any:
@@ -98,8 +100,8 @@ def _read(node: Node, draft: Draft) -> Reading:
         )
         draft.classes = (0, 1)
     dtype: Any = "float64" if tensor.element == DOUBLE else "float32"
-    features = list((tensor if tensor.element == DOUBLE else tensor.then(TO_FLOAT32)).features)
-    trees = list(_trees(fields, features, _leaf_weights(node, fields, dtype), dtype))
+    features = (tensor if tensor.element == DOUBLE else tensor.then(TO_FLOAT32)).features.tolist()
+    trees = list(_trees(fields, _leaf_weights(node, fields, dtype), dtype))
     scoring = Sum(0.0, _cutoff(node, fields, dtype, Threshold.asked(draft.options)), dtype)
     return draft.of_trees("ONNX tree ensemble", features, trees, scoring)
 
@@ -148,15 +150,14 @@ def _cutoff(node: Node, fields: Fields, dtype: str, threshold: Threshold | None)
     return least_passing(lambda total: total.astype(dtype) + base > (0.5 if is_share else 0))
 
 
-def _trees(
-    fields: Fields, features: list[Feature], weights: Weights, dtype: str
-) -> Iterator[RawTree]:
-    """The trees in stored order. Tests of equality add their own features to `features`."""
+def _trees(fields: Fields, weights: Weights, dtype: str) -> Iterator[RawTree]:
+    """The trees in stored order. A test of equality is a set of one code."""
     tree_ids, ids, feature, if_true, if_false = (
         whole_numbers(fields, f"nodes_{key}")
         for key in ("treeids", "nodeids", "featureids", "truenodeids", "falsenodeids")
     )
-    modes, limit = np.array(fields["nodes_modes"]), numbers(fields, "nodes_values")
+    modes = np.array(fields["nodes_modes"])
+    limit = numbers(fields, "nodes_values")
     limit = limit.astype(dtype).astype(np.float64)
     missing_true = np.asarray(fields.get("nodes_missing_value_tracks_true", [0] * len(ids))) == 1
     if any(
@@ -167,17 +168,10 @@ def _trees(
         malformed("its arrays differ in length")
     check_kinds(modes.tolist(), _MODES)
     inner = modes != "LEAF"
-    if ((feature < 0) | (feature >= len(features)))[inner].any():
-        malformed("a node's feature is out of range")
-
+    is_equality = np.isin(modes, ["BRANCH_EQ", "BRANCH_NEQ"])
+    if not np.isfinite(limit[is_equality]).all():
+        raise Unreadable("A tree tests for a number that is not finite.")
     missing_true |= modes == "BRANCH_NEQ"
-    equalities: dict[tuple[int, float], int] = {}
-    for index in np.flatnonzero(np.isin(modes, ["BRANCH_EQ", "BRANCH_NEQ"])).tolist():
-        key = (int(feature[index]), float(limit[index]))
-        if key not in equalities:
-            equalities[key] = len(features)
-            features.append(features[key[0]].then(_differs_from(key[1])))
-        feature[index], limit[index] = equalities[key], 0.5
     strict = np.isin(modes, ["BRANCH_LT", "BRANCH_GTE"])
     limit = np.where(strict, np.nextafter(limit, -math.inf), limit)
     true_left = np.isin(modes, ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_EQ"])
@@ -196,12 +190,5 @@ def _trees(
         tree = int(tree_ids[nodes[0]])
         value = np.array([[weights.get((tree, node), 0.0)] for node in position])
         missing_left = missing_true[nodes] == true_left[nodes]
-        yield RawTree(left, right, feature[nodes], limit[nodes], missing_left, value)
-
-
-def _differs_from(level: float) -> Step:
-    if math.isnan(level):
-        malformed("a threshold is not a number")
-    return Step(
-        lambda values: np.where(np.isnan(values), math.nan, values != level), levels=(level,)
-    )
+        sets = {at: [limit[nodes[at]]] for at in np.flatnonzero(is_equality[nodes]).tolist()}
+        yield RawTree(left, right, feature[nodes], limit[nodes], missing_left, value, sets)

@@ -23,7 +23,8 @@ def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix
     """The library transforms one value from each bin, so that all its settings are kept."""
     import pandas as pd
 
-    names, kept = list(process.variable_names), process.get_support(indices=True).tolist()
+    names = list(process.variable_names)
+    kept = process.get_support(indices=True).tolist()
     # It finds a frame's columns by name.
     given = [feature.column for feature in matrix.features]
     matrix = matrix.take([*map(given.index, names)]) if sorted(given) == sorted(names) else matrix

@@ -86,7 +86,8 @@ def inner_inputs(model: Any) -> Sequence[str]:
 def add_evidence(model: OpaqueModel, options: ReadOptions) -> OpaqueModel:
     """Add the categories and the scales that a model's steps learnt of its inputs."""
     for step, names in walk(model.source, model.inputs or (), options):
-        library, categories = library_of(step), getattr(step, "categories_", ())
+        library = library_of(step)
+        categories = getattr(step, "categories_", ())
         if library == "sklearn" and len(categories) == len(names):
             pairs = zip(names, categories, strict=True)
             model.categories |= {name: list(listed) for name, listed in pairs if name}

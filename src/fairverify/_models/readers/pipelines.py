@@ -107,7 +107,8 @@ def _threshold(wrapper: Any, inner: Any) -> Threshold:
     if not hasattr(inner, response):
         raise InputError(f"The threshold classifier asks for {response}, which its model lacks.")
     if hasattr(wrapper, "best_threshold_"):
-        value, label = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+        value = wrapper.best_threshold_
+        label = wrapper._curve_scorer._get_pos_label()
     else:
         value, label = wrapper.threshold, wrapper.pos_label
     if value == "auto":

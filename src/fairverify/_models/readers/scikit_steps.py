@@ -38,7 +38,8 @@ _INCREASING: dict[Any, float] = {np.log1p: -1, np.log: 0, np.log2: 0, np.log10: 
 def read_one_hot(encoder: Any, matrix: Matrix) -> Matrix:
     features, coded = list[Feature](), []
     for index, feature in enumerate(matrix.features):
-        categories, merged = encoder.categories_[index], _merged_codes(encoder, index)
+        categories = encoder.categories_[index]
+        merged = _merged_codes(encoder, index)
         groups = merged or range(len(categories))
         unseen = None if encoder.handle_unknown == "error" else _NO_GROUP
         if merged and encoder.handle_unknown in ("infrequent_if_exist", "warn"):

@@ -162,11 +162,14 @@ def read_adaboost(booster: Any, draft: Draft) -> Reading:
     refuse_dropped_algorithm(booster)
     if getattr(booster, "algorithm", None) == "SAMME.R":
         raise Unreadable("AdaBoost with the algorithm SAMME.R is not supported.")
-    members, weights, threshold = booster.estimators_, booster.estimator_weights_, draft.threshold
+    members = booster.estimators_
+    weights = booster.estimator_weights_
+    threshold = draft.threshold
     trees = _member_trees(booster, members)
     for member, tree, weight in zip(members, trees, weights, strict=False):
         votes_second = member.classes_[tree.value.argmax(axis=1)] == booster.classes_[1]
-        tree.value, tree.counts = np.where(votes_second, weight, -weight)[:, None], None
+        tree.value = np.where(votes_second, weight, -weight)[:, None]
+        tree.counts = None
 
     def second_wins(total: Floats) -> Any:
         # Beyond 2 no margin occurs, and the softmax of an infinite one is NaN.
@@ -228,7 +231,8 @@ def stored_tree(stored: Any) -> tuple[RawTree, Any]:
     if unknown := set(nodes.dtype.names) - _KNOWN_FIELDS:
         raise Unreadable(f"This scikit-learn's trees hold {min(unknown)!r}, not supported yet.")
     left, right, feature, threshold = (nodes[key].copy() for key in _ARRAYS)
-    missing_left, value = nodes["missing_go_to_left"] != 0, state["values"][:, 0, :]
+    missing_left = nodes["missing_go_to_left"] != 0
+    value = state["values"][:, 0, :]
     counts = nodes["n_node_samples"]
     return RawTree(left, right, feature, threshold, missing_left, value, counts=counts), nodes
 

@@ -119,7 +119,8 @@ def _halvings(shape: Sequence[int]) -> tuple[Ints, Ints, Ints]:
         parents = np.flatnonzero(half)
         axis, firsts = axis[parents], 2 * np.arange(len(parents))
         middle = low[parents, axis] + half[parents]
-        low, high = low[parents].repeat(2, axis=0), high[parents].repeat(2, axis=0)
+        low = low[parents].repeat(2, axis=0)
+        high = high[parents].repeat(2, axis=0)
         high[firsts, axis] = low[firsts + 1, axis] = middle
     corners, axes, halves = map(np.concatenate, zip(*levels, strict=True))
     return corners, axes, halves

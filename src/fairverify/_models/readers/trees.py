@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -60,13 +60,6 @@ def all_checked(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
     return [tree for lot in lots for tree in _checked_together(lot, feature_count)]
 
 
-def parted(joined: RawTree, sizes: Iterable[int]) -> list[RawTree]:
-    """The trees of these sizes, whose arrays stand end to end."""
-    arrays: Any = joined.arrays
-    ends = pairwise(accumulate(sizes, initial=0))
-    return [RawTree(*[array[start:stop] for array in arrays]) for start, stop in ends]
-
-
 def _checked_together(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
     by_field = list(zip(*(tree.arrays for tree in trees), strict=True))
     sizes = [len(tree.left) for tree in trees]
@@ -83,23 +76,27 @@ def _checked_together(trees: Sequence[RawTree], feature_count: int) -> list[RawT
         ("feature", nodes.feature, np.full_like(size, feature_count)),
     ):
         if (wrong := np.flatnonzero(inner & ((indices < 0) | (indices >= count)))).size:
-            node, index, last = wrong[0] - root[wrong[0]], indices[wrong[0]], count[wrong[0]] - 1
+            node = wrong[0] - root[wrong[0]]
+            index = indices[wrong[0]]
+            last = count[wrong[0]] - 1
             malformed(f"node {node} has {name} {index}, outside 0 to {last}")
 
     children = np.array([nodes.left, nodes.right], np.int64) + root
     order = _parents_first(children, inner, roots, root)
-    inner, threshold, value = inner[order], nodes.threshold[order], nodes.value[order]
+    inner = inner[order]
+    threshold = nodes.threshold[order]
+    value = nodes.value[order]
     if np.isnan(threshold[inner]).any():
         malformed("a threshold is not a number")
     if not np.isfinite(value[~inner]).all():
         malformed("a leaf value is not a finite number")
-    kept = np.diff([*root[order].searchsorted(roots).tolist(), len(order)])
+    starts = [*root[order].searchsorted(roots).tolist(), len(order)]
     position = np.zeros(len(root), np.int32)
-    position[order] = np.arange(len(order)) - np.repeat(kept.cumsum() - kept, kept)
+    position[order] = np.arange(len(order)) - np.repeat(starts[:-1], np.diff(starts))
     left, right = (np.where(inner, position[side[order]], LEAF) for side in children)
     feature = np.where(inner, nodes.feature[order], LEAF)
-    reached = RawTree(left, right, feature, threshold, nodes.missing_left[order], value)
-    return parted(reached, kept.tolist())
+    arrays: Any = left, right, feature, threshold, nodes.missing_left[order], value
+    return [RawTree(*[array[start:stop] for array in arrays]) for start, stop in pairwise(starts)]
 
 
 def _parents_first(children: Ints, inner: Bools, roots: Ints, root: Ints) -> Ints:

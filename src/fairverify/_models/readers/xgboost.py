@@ -22,7 +22,6 @@ from fairverify._models.readers.trees import (
     check_kinds,
     check_size,
     malformed,
-    parted,
     two_classes,
 )
 from fairverify._models.readers.xgboost_categories import encode_categories, trees_part
@@ -75,7 +74,8 @@ def serving_of(model: Any, options: ReadOptions, *, is_file: bool = False) -> Se
 
 def _serving(learner: Document, options: ReadOptions, is_file: bool) -> Serving:
     saved = json.loads(learner["attributes"].get("scikit_learn", "{}"))
-    objective, count = learner["objective"]["name"], learner["learner_model_param"]["num_class"]
+    objective = learner["objective"]["name"]
+    count = learner["learner_model_param"]["num_class"]
     classifies = objective in _LOGISTIC or objective.startswith(("binary:", "multi:"))
     kind = saved.get("_estimator_type", "classifier" if classifies else None)
     # A `Booster` object ignores what the scikit-learn class saved with it.
@@ -96,7 +96,8 @@ def read_ubjson(content: bytes, options: ReadOptions) -> Reading:
 
 def read_document(document: Document, options: ReadOptions) -> Reading:
     learner = _supported(document)
-    serving, count = _serving(learner, options, True), learner["learner_model_param"]["num_feature"]
+    serving = _serving(learner, options, True)
+    count = learner["learner_model_param"]["num_feature"]
     inputs = options.input_names(learner.get("feature_names"), int(count))
     threshold = Threshold.asked(options, on_score=not serving.classes)
     draft = Draft(options, inputs, options.matrix(inputs), threshold)
@@ -114,7 +115,8 @@ def read_object(model: Any, draft: Draft) -> Reading:
 
 def read_splits(model: Any, inputs: tuple[str, ...], options: ReadOptions) -> Reading:
     """The first trees of any booster, of which only the splits mean anything."""
-    document, draft = dump(model), Draft(options, inputs, options.matrix(inputs))
+    document = dump(model)
+    draft = Draft(options, inputs, options.matrix(inputs))
     if not (stored := trees_part(document).get("trees", [])[:_TREES_FOR_SPLITS]):
         raise Unreadable("The booster has no trees.")
     _read_inputs(document, draft, None)
@@ -123,10 +125,12 @@ def read_splits(model: Any, inputs: tuple[str, ...], options: ReadOptions) -> Re
 
 def _supported(document: Document) -> Any:
     """The learner, if it is of a kind that is read."""
-    version, learner = whole_numbers(document, "version").tolist(), document["learner"]
+    version = whole_numbers(document, "version").tolist()
+    learner = document["learner"]
     if not 1 <= version[0] <= _NEWEST_MAJOR_VERSION:
         raise Unreadable(f"XGBoost format version {'.'.join(map(str, version))} is not supported.")
-    sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
+    sizes = learner["learner_model_param"]
+    objective = learner["objective"]["name"]
     if max(int(sizes["num_class"]), 1) != 1 + (objective in _SOFTMAX):
         raise Unreadable(f"The model is multiclass ({objective}).")
     if int(sizes.get("num_target", 1)) != 1:
@@ -140,7 +144,8 @@ def _supported(document: Document) -> Any:
 
 def _read(document: Document, draft: Draft, serving: Serving) -> Reading:
     learner, model = document["learner"], trees_part(document)
-    booster, objective = learner["gradient_booster"], learner["objective"]["name"]
+    booster = learner["gradient_booster"]
+    objective = learner["objective"]["name"]
     stored = model["trees"]
     if not 0 < len(stored) == int(model["gbtree_model_param"]["num_trees"]):
         malformed("it has no trees, or not as many as it states")
@@ -185,7 +190,8 @@ def _read_inputs(document: Document, draft: Draft, missing: float | None) -> Non
             "out, which it reads as absent. Give a dense array with NaN for each entry left out."
         )
     is_raw = all(feature.is_raw for feature in draft.matrix.features)
-    draft.forgot_missing, draft.sets_go_left = missing is None and is_raw and not is_sparse, False
+    draft.forgot_missing = missing is None and is_raw and not is_sparse
+    draft.sets_go_left = False
     is_categorical = encode_categories(document, draft)
     steps = [TO_FLOAT32, REFUSE_INFINITE]
     if missing is not None and not math.isnan(missing):
@@ -235,37 +241,33 @@ def _base_margin(objective: str, score: np.float32) -> float:
 
 
 def _trees(stored: Sequence[Document]) -> list[RawTree]:
-    """Read all at once, since a model can have 100,000 stumps."""
-    sizes = [int(tree["tree_param"]["num_nodes"]) for tree in stored]
-    check_size(len(sizes), sum(sizes))
-
-    def joined(key: str, read: Callable[[Any, str], Any] = whole_numbers) -> Any:
-        arrays = [read(tree, key) for tree in stored]
-        if [*map(len, arrays)] != sizes:
-            malformed("its arrays differ in length")
-        return np.concatenate(arrays)
-
-    left, right, feature = map(joined, ("left_children", "right_children", "split_indices"))
-    # A leaf's condition is its value.
+    check_size(len(stored), sum(len(tree["left_children"]) for tree in stored))
     with np.errstate(over="ignore"):
-        conditions = joined("split_conditions", numbers).astype(_F32).astype(np.float64)
-    threshold, missing_left = np.nextafter(conditions, -math.inf), joined("default_left") != 0
-    # A leaf of several values keeps their position in place of its right child.
-    right[left == LEAF] = LEAF
-    trees = parted(
-        RawTree(left, right, feature, threshold, missing_left, conditions[:, None]), sizes
-    )
-    if len(stored[0].get("sum_hessian", ())) == sizes[0]:
+        trees = [*map(_tree, stored)]
+    if len(stored[0].get("sum_hessian", ())) == len(trees[0].left):
         # In the first round every row has the same hessian, so a node's sum counts its rows.
         trees[0].counts = numbers(stored[0], "sum_hessian")
-    # Files from before native categories list no kinds.
-    if "split_type" in stored[0] and (kinds := joined("split_type") * (left != LEAF)).any():
-        check_kinds(kinds.tolist(), (0, 1))
-        by_tree = np.split(kinds, np.cumsum(sizes))
-        for tree, fields, is_set in zip(trees, stored, by_tree, strict=False):
-            members = _members(fields) if is_set.any() else {}
-            tree.sets = {node: members[node] for node in np.flatnonzero(is_set).tolist()}
     return trees
+
+
+def _tree(stored: Document) -> RawTree:
+    left, right, feature, default_left = (
+        whole_numbers(stored, key)
+        for key in ("left_children", "right_children", "split_indices", "default_left")
+    )
+    # A leaf of several values keeps their position in place of its right child.
+    right[left == LEAF] = LEAF
+    # A leaf's condition is its value.
+    conditions = numbers(stored, "split_conditions").astype(_F32).astype(np.float64)
+    threshold = np.nextafter(conditions, -math.inf)
+    tree = RawTree(left, right, feature, threshold, default_left != 0, conditions[:, None])
+    # Files from before native categories list no kinds.
+    if np.count_nonzero(stored.get("split_type", ())):
+        kinds = whole_numbers(stored, "split_type") * (left != LEAF)
+        check_kinds(kinds.tolist(), (0, 1))
+        members = _members(stored)
+        tree.sets = {node: members[node] for node in np.flatnonzero(kinds).tolist()}
+    return tree
 
 
 def _members(tree: Document) -> dict[int, list[int]]:

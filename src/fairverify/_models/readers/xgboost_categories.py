@@ -103,7 +103,8 @@ def _stored_names(
         if encoding["type"] not in _INDEX_TYPES:
             raise Unreadable(f"The categories of {column!r} are neither text nor whole numbers.")
         return list(values.astype(_INDEX_TYPES[encoding["type"]]).tolist())
-    text, offsets = values.astype(np.uint8).tobytes(), whole_numbers(encoding, "offsets").tolist()
+    text = values.astype(np.uint8).tobytes()
+    offsets = whole_numbers(encoding, "offsets").tolist()
     if offsets[:1] != [0] or offsets[-1] != len(text) or offsets != sorted(offsets):
         malformed(f"the category names of {column!r} are damaged")
     if trusts_bytes or text.isascii():
