@@ -200,9 +200,8 @@ def _xgboost(booster: Any, options: ReadOptions, *, is_file: bool = False) -> Op
 
     def output(rows: Any, is_raw: bool = False) -> Any:
         matrix = DMatrix(rows, missing=missing, enable_categorical=True)
-        found = booster.predict(
-            matrix, is_raw, validate_features=False, iteration_range=(0, rounds)
-        )
+        served = {"iteration_range": (0, rounds), "validate_features": False}
+        found = booster.predict(matrix, output_margin=is_raw, **served)
         return found[:, 1] if found.shape[1:] == (2,) and serving.classes and not is_raw else found
 
     model = _estimator(booster, options)
