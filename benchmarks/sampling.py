@@ -28,7 +28,8 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 
 from benchmarks.credit import files
 from fairverify._binding.load import load
-from fairverify._engines.probabilities import Favoured, Query, sample_bounds
+from fairverify._engines.query import Favoured, Query
+from fairverify._engines.sampling.rounds import sample_bounds
 from fairverify._options import Budget, Options
 from fairverify._populations.base import Independent
 from fairverify._populations.tally import Tally

@@ -21,10 +21,10 @@ from fairverify._engines.additive import convolution
 from fairverify._engines.additive.convolution import Checkable, Convolution
 from fairverify._engines.additive.spectrum import Spectrum
 from fairverify._engines.additive.terms import terms_of
-from fairverify._engines.probabilities import Favoured, probabilities, proved_bounds
-from fairverify._engines.query import Query
+from fairverify._engines.probabilities import probabilities, proved_bounds
+from fairverify._engines.query import Favoured, Query
 from fairverify._engines.search import bound_rates
-from fairverify._ir.distributions import Product
+from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import Sum
 from fairverify._options import Budget
 from tests.search.random_problems import (
@@ -125,7 +125,7 @@ def test_totals_within_a_librarys_slack_stay_open(seed):
             bound_rates(asked(loose, [product], EXACT)),
         ):
             assert [*ends(found.bounds[0])] == expected
-        for distribution in (product, product.as_network()):
+        for distribution in (product, Network(product.parents, product.states, product.tables)):
             query = Query(Favoured(loose), [distribution], Budget(600, jobs=1), lambda _: [0])
             lower, upper = ends(probabilities(query).narrowest[0])
             assert lower <= expected[0] <= expected[1] <= upper

@@ -10,7 +10,7 @@ import pytest
 import fairverify
 from fairverify._binding.load import load
 from fairverify._engines.paths import Paths
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, all_cells
 from fairverify._options import Options
 from fairverify._populations.base import PerSplit
 from fairverify._populations.tally import Tally
@@ -28,20 +28,33 @@ ELSEWHERE = [
 CASES = sorted(path.stem for path in (JUSTICIA / "results").glob("*.json")) + ELSEWHERE
 
 
-class RoundedCoins(PerSplit):
+class RoundedCoins:
     """Justicia's coins: three decimals, never 0 or 1, and one half for an empty group."""
 
-    @property
-    def total(self):
-        return np.full(len(self.tally.slices), 1000, object)
+    def __init__(self, population, variable):
+        self.frequencies = population.marginals[variable]
+        self.whole = all_cells(population.problem.model.variables[variable])
+        self.fixed = [each.group.box.get(variable) for each in population.tally.slices]
+        self.lefts = {s.left for s in population.problem.model.splits if s.variable == variable}
 
-    def left_count(self, split):
-        pairs = zip(super().left_count(split), self.marginals.total, strict=True)
+    def count(self, cells):
+        if cells == self.whole:
+            return np.full(len(self.fixed), 1000, object)
+        if cells not in self.lefts:
+            return 1000 - self.count(self.whole & ~cells)
+        pairs = zip(self.frequencies.count(cells), self.frequencies.below[-1], strict=True)
         coins = [min(max(round(n / total * 1000), 1), 999) if total else 500 for n, total in pairs]
-        for index, group in enumerate(each.group for each in self.tally.slices):
-            if split.variable in group.box:
-                coins[index] = 1000 * bool(group.box[split.variable] & split.left)
+        for index, fixed in enumerate(self.fixed):
+            if fixed is not None:
+                coins[index] = 1000 * bool(fixed & cells)
         return np.array(coins, object)
+
+
+def with_rounded_coins(problem, pooled):
+    population = PerSplit(Tally(problem), pooled=pooled)
+    population.marginals = [RoundedCoins(population, v) for v in range(len(problem.cells))]
+    population.defined = np.ones(len(population.tally.slices), bool)
+    return population
 
 
 def recorded(name):
@@ -82,7 +95,7 @@ def test_matches_once_the_rounding_is_imitated(name):
     problem = compared_in_float64(load(tree, table, Options.of(options)), tree)
     paths, compared = Paths(problem.model), 0
     for encoding, pooled in ENCODINGS.items():
-        rates, _ = paths.per_split_rates(RoundedCoins(Tally(problem), pooled=pooled))
+        rates, _ = paths.per_split_rates(with_rounded_coins(problem, pooled))
         for (group, rate), ours in zip(product(problem.groups, problem.rates), rates, strict=True):
             if theirs := case["justicia"].get(SLICES[rate], {}).get(encoding):
                 assert float(ours) == pytest.approx(theirs["groups"][key(group.values)], abs=1e-6)

@@ -81,8 +81,8 @@ def test_small_batches_and_the_table_on_random_trees(monkeypatch, seed):
     monkeypatch.setattr(
         "fairverify._analyses.envelope.best_group._BATCHES_BEFORE_TABLE", seed % 3 * 4
     )
-    monkeypatch.setattr("fairverify._analyses.envelope.objectives._SMALLEST_BATCH", 1)
-    monkeypatch.setattr("fairverify._analyses.envelope.objectives._VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("fairverify._analyses.envelope.best_group._SMALLEST_BATCH", 1)
+    monkeypatch.setattr("fairverify._analyses.envelope.best_group._VALUES_AT_ONCE", 1)
     model = random_pipeline(seed, classifier=DecisionTreeClassifier(random_state=0))
     population = "independent" if seed % 2 else "per-split"
     sensitive = ["age:20,41,65", "job", "sex"]

@@ -184,7 +184,7 @@ def test_an_ensemble_that_does_not_close_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="per-split population is defined for single trees"):
         exported(tmp_path, model, random_table(3), "pcsp", sensitive="sex", population="per-split")
     monkeypatch.setattr("fairverify._engines.one_tree.MAX_LEAVES", 8)
-    monkeypatch.setattr("fairverify._engines.diagram.MAX_WORK", 8)
+    monkeypatch.setattr("fairverify._engines.one_tree.MAX_WORK", 8)
     with pytest.raises(InputError, match="does not close into one tree within 8 leaves"):
         exported(tmp_path, model, random_table(3), "pcsp", sensitive="sex")
     assert not (tmp_path / "pcsp").exists()

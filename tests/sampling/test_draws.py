@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairverify._engines.probabilities import Aim, Favoured, probabilities, sample_bounds
-from fairverify._engines.query import Probabilities, Query
+from fairverify._engines.probabilities import probabilities
+from fairverify._engines.query import Favoured, Probabilities, Query
 from fairverify._engines.sampling.drawing import Drawer
+from fairverify._engines.sampling.rounds import Aim, sample_bounds
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Product
 from fairverify._ir.variables import Numeric
@@ -39,7 +40,7 @@ BUDGET = Budget(time_limit=600, precision=Fraction(1, 30), jobs=1)
 def test_the_kernel_draws_what_plain_numpy_does(make, seed):
     sizes = [2, 3, 70, 300, 5]
     distribution = make(np.random.default_rng(seed), sizes, huge=seed % 2)
-    drawn = Drawer(distribution.as_network(), range(5)).sample(5000, np.random.default_rng(1))
+    drawn = Drawer(distribution, range(5)).sample(5000, np.random.default_rng(1))
     assert np.array_equal(drawn, distribution.sample(5000, np.random.default_rng(1)))
 
 
@@ -48,7 +49,7 @@ def test_the_ends_of_the_unit_interval_never_give_a_cell_without_weight():
         def random(self, shape):
             return np.array([[0.0, np.nextafter(0.25, 0), 0.25, np.nextafter(1, 0)]])
 
-    (cells,) = Drawer(Product(((0, 1, 0, 0, 3, 0),)).as_network(), [0]).sample(4, Ends())
+    (cells,) = Drawer(Product(((0, 1, 0, 0, 3, 0),)), [0]).sample(4, Ends())
     assert cells.tolist() == [1, 1, 4, 4]
 
 
@@ -66,7 +67,7 @@ def test_each_drawn_point_gets_the_class_that_predict_gives(family, walked, monk
     pipeline = fitted_pipeline(family, missing=True)
     model = read_model(pipeline, ReadOptions()).model
     evenly = [tuple(each.domain >> c & 1 for c in range(each.size)) for each in model.variables]
-    drawer = Drawer(Product(tuple(evenly)).as_network(), range(len(evenly)))
+    drawer = Drawer(Product(tuple(evenly)), range(len(evenly)))
     cells = drawer.sample(4000, np.random.default_rng(0))
     points = {v.name: values_in(v)[own] for v, own in zip(model.variables, cells, strict=True)}
     expected = pipeline.predict(pd.DataFrame(points)[people()[0].columns]).ravel()

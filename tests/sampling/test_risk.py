@@ -9,9 +9,8 @@ import pytest
 from scipy.stats import binom
 
 import fairverify
-from fairverify._engines.probabilities import Favoured, sample_bounds
-from fairverify._engines.query import Query
-from fairverify._engines.sampling.rounds import chance_bound
+from fairverify._engines.query import Favoured, Query
+from fairverify._engines.sampling.rounds import chance_bound, sample_bounds
 from fairverify._ir.distributions import Product
 from fairverify._ir.walk import favoured_rows
 from fairverify._options import Budget

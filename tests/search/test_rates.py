@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from fairverify._engines.search import bound_rates, driver, workspace
+from fairverify._engines.search import bound_rates, descent, driver
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import LEAF, Model, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
@@ -79,7 +79,7 @@ def test_a_tolerance_is_met_soundly(seed, tolerance):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_full_stack_changes_nothing(seed, monkeypatch):
-    monkeypatch.setattr(workspace, "STACK_NODES", 0)
+    monkeypatch.setattr(descent, "STACK_NODES", 0)
     model, distributions, rates = larger_problem(seed)
     found = bound_rates(asked(model, distributions, EXACT))
     assert [ends(bound) for bound in found.bounds] == [(rate, rate) for rate in rates]

@@ -1,18 +1,35 @@
-"""An ensemble or a rule list as a single tree, where its partition closes."""
+"""An ensemble or a rule list as one tree: a closed partition, or an ordered decision diagram.
 
-from dataclasses import replace
+A diagram is a tree whose equal subtrees are one. Its variables are fixed in one order. What then
+remains of the model is some subtrees and a score so far, and a whole range of such scores leads to
+the same decisions, so each result is remembered with its range.
+"""
+
+import math
+from bisect import bisect, insort
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cache, reduce
+from operator import attrgetter, or_
 
 import numpy as np
 
+from fairverify._clock import Clock
 from fairverify._engines.probabilities import is_searchable
 from fairverify._engines.query import Favoured, Query
 from fairverify._errors import InputError
-from fairverify._ir.cells import members
+from fairverify._ir.arrays import Ints
+from fairverify._ir.cells import CellSet, members
 from fairverify._ir.distributions import Product
-from fairverify._ir.model import Model
+from fairverify._ir.margin import integer_margin
+from fairverify._ir.model import FAVOURABLE, LEAF, UNFAVOURABLE, Model, Part, Partition, Split, Tree
+from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem
 from fairverify._options import Budget
+from fairverify._progress import progress
 
 MAX_LEAVES = 100_000
 
@@ -43,12 +60,9 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
         limit, remedy = f"{MAX_LEAVES:,} leaves", "Use a smaller model"
         if searched.stop == "time-limit":
             limit, remedy = f"{options.time_limit:g} seconds", "Raise --time-limit"
-        other = (
-            "use --population per-split" if model.kind == "rules" else "run `fairverify explain`"
-        )
         raise InputError(
             f"This {model.description} does not close into one tree within {limit}. {remedy}, "
-            f"{other}, or get certified bounds from `fairverify exact`."
+            "use a rule list under --population per-split, or get bounds from `fairverify exact`."
         )
     assert searched.partition
     return searched.partition.as_tree(model)
@@ -63,3 +77,130 @@ def support(problem: Problem) -> Product:
             for cells in {box[variable] for box in attribute.boxes}:
                 counts[variable][members(cells)] += 1
     return Product(tuple(tuple(each.tolist()) for each in counts))
+
+
+# In subtrees looked at or held. It bounds the memory, and does not depend on the machine.
+MAX_WORK = 5_000_000
+_NO, _YES = 0, 1
+# The least and greatest score so far that lead to a node, and that node.
+_Found = tuple[float, float, int]
+_least, _greatest, _tested = map(attrgetter, ("least", "greatest", "tested"))
+
+
+def as_diagram(problem: Problem, options: Budget, first: Collection[int] = ()) -> Model | None:
+    """Builds a diagram that decides as the model does, on every input that a population can draw.
+
+    Its one "tree" has nodes with several parents, and tests the variables in `first` before all
+    others. It is None if that takes too much work or time, or if rounding decides some input.
+    """
+    model, counts = problem.model, support(problem).counts
+    order = sorted(_order(model), key=lambda variable: variable not in first)
+    cells = {variable: np.flatnonzero(counts[variable]).tolist() for variable in order}
+    with progress("Merging the trees", None), suppress(TimeoutError, RecursionError):
+        return _Builder(model, cells, Clock(options.time_limit)).diagram()
+    return None
+
+
+def _order(model: Model) -> list[int]:
+    """Puts first the variables that many paths test and that have few tests. Tuned on Adult."""
+    nodes, variable_of = Nodes(model.trees), np.array([s.variable for s in model.splits], np.intp)
+    shares = 0.5 ** nodes.down(np.ones(nodes.size))
+    inner, tests = ~nodes.is_leaf, np.bincount(variable_of)
+    reach = np.bincount(variable_of[nodes.split[inner]], shares[inner], len(tests))
+    return sorted(model.tested, key=lambda variable: -reach[variable] / (tests[variable] + 1))
+
+
+@dataclass(eq=False, slots=True)
+class _Subtree:
+    """Equal ones are one object."""
+
+    least: int
+    greatest: int
+    # One bit for each variable. A leaf has none, and no split or children.
+    tested: int = 0
+    parts: tuple[int, "_Subtree", "_Subtree"] | None = None
+
+
+class _Builder:
+    def __init__(self, model: Model, cells: Mapping[int, Sequence[int]], clock: Clock) -> None:
+        """`cells` holds the tested variables in order, each with the cells that it can have."""
+        self._model, self._cells, self._clock, self._work = model, cells, clock, 0
+        self._margin = integer_margin(model)
+        self._leaf = cache(lambda score: _Subtree(score, score))
+        self._test, self._fixed = cache(self._new_test), cache(self._fix)
+        self._known: defaultdict[tuple[_Subtree, ...], list[_Found]] = defaultdict(list)
+        # Split, cells possible, left and right. All paths to a node thus give it the same coin.
+        self._nodes: dict[tuple[Split, CellSet, int, int], int] = {}
+
+    def diagram(self) -> Model:
+        _, _, root = self._decide([*map(self._subtree, self._model.trees, self._margin.scores)], 0)
+        # Reversed, so that the root is node 0 and every child follows its parents.
+        tests = reversed(self._nodes)
+        parts: list[Part] = [(split, root - left, root - right) for split, _, left, right in tests]
+        parts += [UNFAVOURABLE] if root == _NO else [FAVOURABLE, UNFAVOURABLE]
+        return Partition.of(parts).as_tree(self._model)
+
+    def _decide(self, subtrees: Sequence[_Subtree], score: int) -> _Found:
+        self._work += len(subtrees)
+        least = sum(map(_least, subtrees))
+        if score + least >= self._margin.accept:
+            return self._margin.accept - least, math.inf, _YES
+        greatest = sum(map(_greatest, subtrees))
+        if score + greatest <= self._margin.reject:
+            return -math.inf, self._margin.reject - greatest, _NO
+        unsettled = tuple(filter(_tested, subtrees))
+        settled = least - sum(map(_least, unsettled))
+        known, score = self._known[unsettled], score + settled
+        place = bisect(known, (score, math.inf, math.inf))
+        if place and known[place - 1][1] >= score:
+            found = known[place - 1]
+        else:
+            insort(known, found := self._fix_next(unsettled, score))
+        return found[0] - settled, found[1] - settled, found[2]
+
+    def _fix_next(self, subtrees: tuple[_Subtree, ...], score: int) -> _Found:
+        if not subtrees or self._work > MAX_WORK or not self._clock.left:
+            raise TimeoutError
+        tested = reduce(or_, map(_tested, subtrees))
+        variable = next(each for each in self._cells if tested >> each & 1)
+        by_cell = list(zip(*(self._fixed(subtree, variable) for subtree in subtrees), strict=True))
+        found = {rest: self._decide(rest, score) for rest in dict.fromkeys(by_cell)}
+        leading_to: defaultdict[int, CellSet] = defaultdict(int)
+        for cell, rest in zip(self._cells[variable], by_cell, strict=True):
+            leading_to[found[rest][2]] |= 1 << cell
+        # One test for each child but the last, in a run.
+        (node, among), *others = reversed(leading_to.items())
+        for child, cells in others:
+            among |= cells
+            parts = Split(variable, cells), among, child, node
+            node = self._nodes.setdefault(parts, len(self._nodes) + 2)
+        lows, highs, _ = zip(*found.values(), strict=True)
+        return max(lows), min(highs), node
+
+    def _subtree(self, tree: Tree, scores: Ints) -> _Subtree:
+        left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
+        made = [*map(self._leaf, scores.tolist())]
+        for node in np.flatnonzero(tree.split != LEAF)[::-1].tolist():
+            made[node] = self._test(split[node], made[left[node]], made[right[node]])
+        return made[0]
+
+    def _fix(self, subtree: _Subtree, variable: int) -> list[_Subtree]:
+        """Gives what is left of the subtree in each of the variable's cells."""
+        cells = self._cells[variable]
+        self._work += len(cells)
+        if self._work > MAX_WORK:
+            raise TimeoutError
+        if not (subtree.parts and subtree.tested >> variable & 1):
+            return [subtree] * len(cells)
+        test, left, right = subtree.parts
+        sides = zip(cells, self._fixed(left, variable), self._fixed(right, variable), strict=True)
+        if (split := self._model.splits[test]).variable == variable:
+            return [first if split.left >> cell & 1 else second for cell, first, second in sides]
+        return [self._test(test, first, second) for _, first, second in sides]
+
+    def _new_test(self, split: int, left: _Subtree, right: _Subtree) -> _Subtree:
+        if left is right:
+            return left
+        ends = min(left.least, right.least), max(left.greatest, right.greatest)
+        tested = left.tested | right.tested | 1 << self._model.splits[split].variable
+        return _Subtree(*ends, tested, (split, left, right))

@@ -1,7 +1,7 @@
 """The engine for one tree: z3 says which paths a group can take, and sympy adds their products."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import compress
@@ -11,28 +11,20 @@ import numpy as np
 from sympy import QQ, Rational
 
 from fairverify._engines.solver import reachable
-from fairverify._ir.arrays import BigInts, Bools
+from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import rational
 from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.describe import describe
-from fairverify._ir.distributions import Counts, Marginals, Network, Product, RunningCount
-from fairverify._ir.model import LEAF, Model, Split
+from fairverify._ir.distributions import Counts, Network, Product, RunningCount, side_by_side
+from fairverify._ir.model import LEAF, Model
 from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem, by_group
 from fairverify._ir.variables import Numeric, all_cells
 from fairverify._ir.walk import leaf_boxes
-from fairverify._populations.base import (
-    DrawnPopulation,
-    Factors,
-    PerSplit,
-    TablePopulation,
-    over_totals,
-)
+from fairverify._populations.base import DrawnPopulation, Factors, PerSplit, TablePopulation
 
 # An element of sympy's `QQ`, whose type depends on what is installed.
 Chance = Any
-# From a test and the cells that its path allows, to each slice's weight on the left and in all.
-Branching = Callable[[Split, CellSet], tuple[BigInts, BigInts]]
 _MOST_REMEMBERED = 128
 
 
@@ -68,7 +60,7 @@ class Paths:
     def slice_reach(self, problem: Problem) -> Bools:
         return np.repeat(self.reach(problem), len(problem.rates), axis=1)
 
-    def rates(self, distributions: Sequence[Product | Network], reach: Bools) -> list[Rational]:
+    def rates(self, distributions: Sequence[Network], reach: Bools) -> list[Rational]:
         """Adds up the favourable paths that `reach` marks, for distributions of one type."""
         counted = reach & self.favourable[:, None] & np.ones(len(distributions), np.bool_)
         # Pooled groups often share both their frequencies and their paths.
@@ -80,15 +72,10 @@ class Paths:
             counted[:, [*firsts.values()]],
         )
         if products := [each for each in distinct if isinstance(each, Product)]:
-            count = lru_cache(_MOST_REMEMBERED)(Marginals(products).count)
-
-            def given_the_path(test: Split, cells: CellSet) -> tuple[BigInts, BigInts]:
-                return count(test.variable, cells & test.left), count(test.variable, cells)
-
-            sums = self._sums(given_the_path, counted)
+            sums = self._sums(side_by_side(products), counted, given_path=True)
         else:
             pairs = zip(distinct, counted.T, strict=True)
-            sums = [each.as_network().total(compress(self.boxes, marks)) for each, marks in pairs]
+            sums = [each.total(compress(self.boxes, marks)) for each, marks in pairs]
         return [*map(dict(zip(firsts.values(), sums, strict=True)).__getitem__, alike)]
 
     def per_split_rates(self, population: PerSplit) -> list[list[Rational | None]]:
@@ -96,18 +83,21 @@ class Paths:
 
         It gives each slice's rate, and then the probability on impossible paths of either class.
         """
-        defined, left_count = population.total.astype(bool), cache(population.left_count)
-        found = []
+        defined, found = population.defined, []
         for counted in (self.favourable[:, None], ~self.slice_reach(population.problem)):
-            sums = self._sums(lambda s, _: (left_count(s), population.total), counted & defined)
+            sums = self._sums(population.marginals, counted & defined, given_path=False)
             found.append([total if has else None for total, has in zip(sums, defined, strict=True)])
         return found
 
-    def _sums(self, branching: Branching, counted: Bools) -> list[Rational]:
+    def _sums(
+        self, weights: list[RunningCount], counted: Bools, *, given_path: bool
+    ) -> list[Rational]:
         """Adds up each slice's paths, given marks by path and slice.
 
-        Paths share the product of the branches that they have in common.
+        Paths share the product of the branches that they have in common. With `given_path`, a test
+        is weighed among the cells that earlier tests of its variable left.
         """
+        count = lru_cache(_MOST_REMEMBERED)(lambda v, cells: weights[v].count(cells).tolist())
         tree, whole, quotient = self.tree, [*map(all_cells, self.model.variables)], QQ.dtype
         left, right, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
         leads_on = np.zeros((len(splits), counted.shape[1]), np.bool_)
@@ -123,17 +113,20 @@ class Paths:
                 continue
             split = self.model.splits[splits[node]]
             cells = box.get(split.variable, whole[split.variable])
-            on_left, in_all = branching(split, cells)
-            sides = (left[node], split.left, on_left), (right[node], ~split.left, in_all - on_left)
-            for child, side, weights in sides:
-                is_wanted = leads_on[child].tolist()
+            total = count(split.variable, cells)
+            sides = (left[node], cells & split.left), (right[node], cells & ~split.left)
+            for child, side in sides:
+                if not any(is_wanted := leads_on[child].tolist()):
+                    continue
+                on_side = count(split.variable, side)
                 below = {
-                    index: chance * quotient(weights[index], in_all[index])
+                    index: chance * quotient(on_side[index], total[index])
                     for index, chance in chances.items()
-                    if is_wanted[index] and weights[index]
+                    if is_wanted[index] and on_side[index]
                 }
                 if below:
-                    pending.append((child, {**box, split.variable: cells & side}, below))
+                    narrowed = {**box, split.variable: side} if given_path else box
+                    pending.append((child, narrowed, below))
         return [*map(rational, totals)]
 
 
@@ -200,11 +193,11 @@ def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[Li
 def _factors(paths: Paths, population: TablePopulation, node: int, box: Box) -> Factors:
     if isinstance(population, DrawnPopulation):
         return population.factors(box)
-    assert isinstance(population, PerSplit)
-    counts = []
+    tests = []
     while node:
         parent = paths.nodes.parent[node]
-        left = population.left_count(paths.model.splits[paths.tree.split[parent]])
-        counts.append(left if paths.tree.left[parent] == node else population.total - left)
+        split = paths.model.splits[paths.tree.split[parent]]
+        right = all_cells(paths.model.variables[split.variable]) & ~split.left
+        tests.append((split.variable, split.left if paths.tree.left[parent] == node else right))
         node = parent
-    return over_totals(counts[::-1], population.total)
+    return population.coins(reversed(tests))

@@ -39,8 +39,6 @@ from fairverify._models.prediction.rows import node_count
 from fairverify._options import Budget
 from fairverify._populations.base import BoxPopulation, PerSplit, TablePopulation
 
-__all__ = ["Aim", "Disagrees", "Favoured", "Query", "after_search", "sample_bounds"]
-
 T = TypeVar("T")
 # Like Steer, over every slice, including those with no rate.
 SliceSteer = Callable[[Sequence[Bound | None]], Collection[int]]

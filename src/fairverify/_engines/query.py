@@ -17,7 +17,7 @@ from fairverify._engines.paths import Paths
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.cells import Box
-from fairverify._ir.distributions import Distribution, Network, Product
+from fairverify._ir.distributions import Distribution, Network
 from fairverify._ir.model import CalledModel, Model, Partition
 from fairverify._models.prediction.rows import favoured
 from fairverify._options import Budget
@@ -52,18 +52,19 @@ class Event(ABC):
     """Any event can be counted on rows and sampled. The search knows only the two below."""
 
     model: Model
+    # It looks at the model's class under each. All fix the same variables, to one cell each.
+    variants: Sequence[Box]
 
     @abstractmethod
     def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools: ...
 
     def inputs(self, cells: CellColumns) -> Iterator[CellColumns]:
-        """Gives what the model is asked about, for these rows."""
-        yield cells
-
-    @property
-    def evaluations(self) -> int:
-        """How many `inputs` there are."""
-        return 1
+        """Gives the rows under each variant."""
+        for variant in self.variants:
+            varied = list(cells)
+            for variable, cell in variant.items():
+                varied[variable] = np.full_like(cells[variable], cell.bit_length() - 1)
+            yield varied
 
     @property
     def reads(self) -> list[int]:
@@ -86,6 +87,7 @@ class Event(ABC):
 class Favoured(Event):
     """The model gives the favourable class. Questions that share this value share its work."""
 
+    variants: Sequence[Box] = ({},)
     _last: list[tuple[CellColumns, Bools]] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
@@ -103,24 +105,11 @@ class Favoured(Event):
 
 @dataclass(frozen=True, eq=False)
 class Disagrees(Event):
-    """The class differs between some variants. Each fixes the same variables, to one cell each."""
-
-    variants: Sequence[Box]
+    """The class differs between some variants."""
 
     def happens(self, cells: CellColumns, jobs: int | None = None) -> Bools:
         accepted = sum(favoured(self.model, varied, jobs) for varied in self.inputs(cells))
         return np.not_equal(accepted, 0) & np.not_equal(accepted, len(self.variants))
-
-    def inputs(self, cells: CellColumns) -> Iterator[CellColumns]:
-        for variant in self.variants:
-            varied = list(cells)
-            for variable, cell in variant.items():
-                varied[variable] = np.full_like(cells[variable], cell.bit_length() - 1)
-            yield varied
-
-    @property
-    def evaluations(self) -> int:
-        return len(self.variants)
 
 
 @dataclass(frozen=True)
@@ -161,17 +150,16 @@ class Query:
     record: bool = False
 
     @cached_property
-    def tables(self) -> list[Product | Network]:
+    def tables(self) -> list[Network]:
         """The distributions as a proof needs them. Empty if only draws can serve."""
-        tables = [each for each in self.distributions if isinstance(each, Product | Network)]
+        tables = [each for each in self.distributions if isinstance(each, Network)]
         is_called = isinstance(self.event.model, CalledModel)
         return [] if is_called or len(tables) < len(self.distributions) else tables
 
     @property
     def examples(self) -> list[Network]:
         """A few of the tables, by which to judge how hard a proof is."""
-        step = math.ceil(len(self.tables) / _MOST_EXAMPLES)
-        return [table.as_network() for table in self.tables[::step]]
+        return self.tables[:: math.ceil(len(self.tables) / _MOST_EXAMPLES)]
 
     @cached_property
     def bits(self) -> float:

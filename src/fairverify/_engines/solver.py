@@ -23,6 +23,8 @@ def may_hold(given: str, terms: Sequence[str], *, effort: int = 0) -> list[bool]
 
     An `effort` above 0 limits z3's work, and what that leaves undecided may be true.
     """
+    if not terms:
+        return []
     checks = "".join(f"(push)(assert {term})(check-sat)(pop)\n" for term in terms)
     with _LOCK:
         context = _context(effort).ref()
@@ -76,5 +78,4 @@ def _satisfiable(index: int, variable: Variable, constraints: set[CellSet]) -> s
 
 def _solve(index: int, variable: Variable, constraints: Collection[CellSet]) -> set[CellSet]:
     terms = [smt.within(index, variable, cells) for cells in constraints]
-    answers = may_hold(smt.declaration(index, variable), terms) if terms else []
-    return set(compress(constraints, answers))
+    return set(compress(constraints, may_hold(smt.declaration(index, variable), terms)))

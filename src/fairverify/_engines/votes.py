@@ -9,7 +9,7 @@ from gmpy2 import mpq, mpz
 from sympy import Rational
 
 from fairverify._errors import InputError
-from fairverify._ir.bound import ratio
+from fairverify._ir.bound import as_mpq, ratio
 from fairverify._ir.model import chains, winning_total
 from fairverify._populations.base import PerSplit
 from fairverify._progress import progress
@@ -24,13 +24,13 @@ _Coin = tuple[int, mpq]
 
 def vote_rates(population: PerSplit) -> list[Rational | None]:
     """Gives each slice's probability that the votes give the favourable class."""
-    model, totals = population.problem.model, population.total
-    counts, rules = [*map(population.left_count, model.splits)], chains(model)
-    rates: list[Rational | None] = [None] * len(totals)
-    with progress("Adding up votes", len(totals)) as advance:
-        for index in totals.nonzero()[0].tolist():
+    model, rules = population.problem.model, chains(population.problem.model)
+    rates: list[Rational | None] = [None] * len(population.defined)
+    with progress("Adding up votes", len(rates)) as advance:
+        for index in population.defined.nonzero()[0].tolist():
             advance(index)
-            coins = [mpq(count[index], totals[index]) for count in counts]
+            running = population.products[index].running
+            coins = [as_mpq(running[split.variable].chance(split.left)) for split in model.splits]
             firing = [(rule.votes, math.prod(coins[s] for s in rule.splits)) for rule in rules]
             second = reaching(firing, winning_total(model))
             rates[index] = second if model.favourable else 1 - second

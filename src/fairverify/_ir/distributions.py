@@ -5,28 +5,26 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
 from sympy import QQ, Rational
 
-from fairverify._ir.arrays import BigInts, CellColumns, Floats, Ints, narrow
+from fairverify._ir.arrays import BigInts, CellColumns, Floats, narrow
 from fairverify._ir.bound import rational
 from fairverify._ir.cells import Box, CellSet, members, runs
 
 # One whole-number weight per cell of a variable.
 Counts = tuple[int, ...]
-# Identifies a message: its variable, the cells allowed there (None for all), and its children's.
-_Key = tuple[int, CellSet | None, tuple[int, ...]]
+# A variable, and the cells that it may take.
+_Condition = tuple[int, CellSet]
 _MOST_REMEMBERED = 100_000
-# Divides arrays of whole numbers, into sympy's `QQ`.
-quotients = np.frompyfunc(QQ.dtype, 2, 1)
 
 
 class Distribution(Protocol):
-    """`Product`, `Network`, or a population file's `Draws`."""
+    """A `Network`, or a population file's `Draws`."""
 
     @property
     def error(self) -> Fraction:
@@ -82,36 +80,6 @@ def running_shares(counts: Sequence[int]) -> Floats:
     return shares
 
 
-def cells_at(counts: Sequence[int], uniform: Floats) -> Ints:
-    """Turns numbers in [0, 1) into cells. A cell without weight is never given."""
-    return narrow(running_shares(counts).searchsorted(uniform, side="right"), len(counts))
-
-
-@dataclass(frozen=True)
-class Product:
-    """Each variable is drawn on its own: cell `c` of `v` with `counts[v][c] / sum(counts[v])`."""
-
-    counts: tuple[Counts, ...]
-
-    @cached_property
-    def running(self) -> list[RunningCount]:
-        return [RunningCount.of(counts) for counts in self.counts]
-
-    @property
-    def error(self) -> Fraction:
-        return self.as_network().error
-
-    def sample(self, n: int, rng: np.random.Generator) -> CellColumns:
-        return [cells_at(counts, rng.random(n)) for counts in self.counts]
-
-    def changed(self, variable: int, counts: Counts) -> "Product":
-        return Product((*self.counts[:variable], counts, *self.counts[variable + 1 :]))
-
-    def as_network(self) -> "Network":
-        count = len(self.counts)
-        return Network((None,) * count, ((),) * count, tuple((row,) for row in self.counts))
-
-
 @dataclass(frozen=True)
 class Network:
     """A forest-shaped Bayesian network: each variable is drawn given at most one other.
@@ -151,41 +119,38 @@ class Network:
             parent, uniform = self.parents[variable], rng.random(n)
             states = 0 if parent is None else np.take(self.states[variable], columns[parent])
             for state, counts in enumerate(self.tables[variable]):
-                rows = np.broadcast_to(states == state, n)
-                columns[variable][rows] = cells_at(counts, uniform[rows])
+                rows = slice(None) if parent is None else states == state
+                # A cell without weight is never given.
+                columns[variable][rows] = running_shares(counts).searchsorted(
+                    uniform[rows], "right"
+                )
         return columns
-
-    def as_network(self) -> "Network":
-        return self
 
     @cached_property
     def _inference(self) -> "_Inference":
         return _Inference(self)
 
 
-class Marginals:
-    """Many products side by side, so that one pass over some boxes serves them all.
+class Product(Network):
+    """Each variable is drawn on its own: cell `c` of `v` with `counts[v][c] / sum(counts[v])`."""
 
-    In product `p`, some cells have probability `count(variable, cells)[p] / total[p]`. The total is
-    0 where some variable has no weight.
-    """
+    def __init__(self, counts: Sequence[Counts]) -> None:
+        super().__init__((None,) * len(counts), ((),) * len(counts), tuple(zip(counts)))
+        self.counts = tuple(counts)
 
-    def __init__(self, products: Sequence[Product]) -> None:
-        by_variable = zip(*(product.counts for product in products), strict=True)
-        below = [
-            np.array([(0, *sums) for sums in counts], object).T.cumsum(axis=0)
-            for counts in by_variable
-        ]
-        totals = [table[-1] for table in below]
-        self.total: BigInts = np.array([*map(math.lcm, *totals)], object)
-        for table, sums in zip(below, totals, strict=True):
-            if (sums != self.total).any():
-                table *= self.total // np.maximum(sums, 1)
-        self._running = [RunningCount(list(table)) for table in below]
+    @cached_property
+    def running(self) -> list[RunningCount]:
+        return [RunningCount.of(counts) for counts in self.counts]
 
-    def count(self, variable: int, cells: CellSet) -> BigInts:
-        count: BigInts = self._running[variable].count(cells)
-        return count
+    def changed(self, variable: int, counts: Counts) -> "Product":
+        return Product((*self.counts[:variable], counts, *self.counts[variable + 1 :]))
+
+
+def side_by_side(products: Sequence[Product]) -> list[RunningCount]:
+    """Gives each variable's weights in all of the products, so that one pass serves them all."""
+    by_variable = zip(*(product.counts for product in products), strict=True)
+    tables = (np.array([(0, *counts) for counts in rows], object).T for rows in by_variable)
+    return [RunningCount(list(table.cumsum(axis=0))) for table in tables]
 
 
 class _Inference:
@@ -196,48 +161,39 @@ class _Inference:
     """
 
     def __init__(self, network: Network) -> None:
-        self._network = network
-        self._states = dict(zip(network.parents, network.states, strict=True))
-        self._lines: dict[int, list[int]] = {}
-        self._shares: dict[tuple[int, CellSet | None], BigInts] = {}
-        self._numbers: dict[_Key, int] = {}
-        self._messages: list[BigInts] = []
+        self._tables, self._states = (
+            network.tables,
+            dict(zip(network.parents, network.states, strict=True)),
+        )
+        # From each variable's root down to itself.
+        self._lines: dict[int | None, list[int]] = {None: []}
+        for variable in network.parents_first():
+            self._lines[variable] = [*self._lines[network.parents[variable]], variable]
+        self._message = lru_cache(_MOST_REMEMBERED)(self._new_message)
+        self._shares = cache(self._by_state)
 
     def chance(self, box: Box) -> Any:
         """Gives the box's probability, in sympy's `QQ`."""
-        if len(self._messages) > _MOST_REMEMBERED:
-            self._numbers.clear()
-            self._messages.clear()
-        involved = {above for variable in box for above in self._line(variable)}
-        inbox: dict[int | None, list[int]] = {}
-        for variable in sorted(involved, key=lambda index: (-len(self._line(index)), index)):
-            key = (variable, box.get(variable), tuple(inbox.get(variable, ())))
-            if key not in self._numbers:
-                self._numbers[key] = len(self._messages)
-                self._messages.append(self._message(*key))
-            inbox.setdefault(self._network.parents[variable], []).append(self._numbers[key])
-        return math.prod((self._messages[root][0] for root in inbox.get(None, ())), start=QQ.one)
+        return math.prod((root[0] for root in self._messages(0, sorted(box.items()))), start=QQ.one)
 
-    def _message(self, variable: int, cells: CellSet | None, children: tuple[int, ...]) -> BigInts:
-        shares = self._by_state(variable, cells)
-        below = np.multiply.reduce([self._messages[number] for number in children])
-        message: BigInts = shares.dot(below) if children else shares.sum(axis=1)
-        return message
+    def _messages(self, depth: int, conditions: Iterable[_Condition]) -> list[BigInts]:
+        """Gives those of the variables at a depth that lead to some of the conditions."""
+        branches: dict[int, list[_Condition]] = {}
+        for condition in conditions:
+            if depth < len(line := self._lines[condition[0]]):
+                branches.setdefault(line[depth], []).append(condition)
+        return [self._message(variable, *below) for variable, below in branches.items()]
+
+    def _new_message(self, variable: int, *conditions: _Condition) -> BigInts:
+        shares = self._shares(variable, dict(conditions).get(variable))
+        below = self._messages(len(self._lines[variable]), conditions)
+        return np.asarray(shares.dot(np.multiply.reduce(below)) if below else shares.sum(axis=1))
 
     def _by_state(self, variable: int, cells: CellSet | None) -> BigInts:
         """Adds up the shares of the table's allowed cells, by the state that they give children."""
-        if (variable, cells) not in self._shares:
-            table = np.array(self._network.tables[variable], object)
-            states = self._states.get(variable, (0,) * table.shape[1])
-            counts = np.zeros((len(table), max(states) + 1), object)
-            for cell in range(table.shape[1]) if cells is None else members(cells):
-                counts[:, states[cell]] += table[:, cell]
-            self._shares[variable, cells] = quotients(counts, table.sum(axis=1, keepdims=True))
-        return self._shares[variable, cells]
-
-    def _line(self, variable: int) -> list[int]:
-        """Lists a variable and its ancestors."""
-        if variable not in self._lines:
-            parent = self._network.parents[variable]
-            self._lines[variable] = [variable, *([] if parent is None else self._line(parent))]
-        return self._lines[variable]
+        table = np.array(self._tables[variable], object)
+        states = self._states.get(variable, (0,) * table.shape[1])
+        counts = np.zeros((len(table), max(states) + 1), object)
+        for cell in range(table.shape[1]) if cells is None else members(cells):
+            counts[:, states[cell]] += table[:, cell]
+        return np.asarray(np.frompyfunc(QQ.dtype, 2, 1)(counts, table.sum(axis=1, keepdims=True)))

@@ -1,17 +1,17 @@
 """What every population offers to the engines, and the three that need only frequencies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from sympy import Rational
 
-from fairverify._ir.arrays import BigInts, Bools
+from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box
-from fairverify._ir.distributions import Marginals, Network, Product
-from fairverify._ir.model import Split
+from fairverify._ir.cells import Box, CellSet
+from fairverify._ir.distributions import Network, Product, RunningCount, side_by_side
 from fairverify._populations.pooling import Pooling
 from fairverify._populations.tally import Tally
 
@@ -38,8 +38,8 @@ class TablePopulation:
         return [Product(counts) for counts in zip(*columns, strict=True)]
 
     @cached_property
-    def marginals(self) -> Marginals:
-        return Marginals(self.products)
+    def marginals(self) -> list[RunningCount]:
+        return side_by_side(self.products)
 
     @cached_property
     def defined(self) -> Bools:
@@ -47,6 +47,14 @@ class TablePopulation:
         if self.pooled:
             return np.array([all(map(any, product.counts)) for product in self.products])
         return self.tally.weight.astype(bool)
+
+    def coins(self, conditions: Iterable[tuple[int, CellSet]]) -> Factors:
+        """Give the frequency of each of some sets of a variable's cells."""
+        counts = [(self.marginals[v].count(c), self.marginals[v].below[-1]) for v, c in conditions]
+        return [
+            [ratio(count[index], total[index]) for count, total in counts] if has else None
+            for index, has in enumerate(self.defined)
+        ]
 
 
 class DrawnPopulation(TablePopulation, ABC):
@@ -61,7 +69,7 @@ class BoxPopulation(DrawnPopulation):
     """It draws inputs that the table does not hold, so an ensemble needs a search."""
 
     @abstractmethod
-    def distribution(self, slice_index: int) -> Product | Network:
+    def distribution(self, slice_index: int) -> Network:
         """That of one defined slice."""
 
 
@@ -73,7 +81,7 @@ class Independent(BoxPopulation):
         return self.products[slice_index]
 
     def factors(self, box: Box) -> Factors:
-        return over_totals([self.marginals.count(*c) for c in box.items()], self.marginals.total)
+        return self.coins(box.items())
 
 
 class Observed(DrawnPopulation):
@@ -90,19 +98,3 @@ class PerSplit(TablePopulation):
 
     name = "per-split"
     meaning = "each test a fresh coin with its frequency, as in the paper"
-
-    @property
-    def total(self) -> BigInts:
-        """The denominator of every coin, in each slice."""
-        return self.marginals.total
-
-    def left_count(self, split: Split) -> BigInts:
-        """The numerator of the probability of going left, in each slice."""
-        return self.marginals.count(split.variable, split.left)
-
-
-def over_totals(counts: list[BigInts], totals: BigInts) -> Factors:
-    return [
-        [ratio(count[index], total) for count in counts] if total else None
-        for index, total in enumerate(totals)
-    ]

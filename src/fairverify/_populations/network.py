@@ -9,7 +9,7 @@ import numpy as np
 from sympy import S
 
 from fairverify._ir.arrays import BigInts, Floats, Ints
-from fairverify._ir.cells import Box, cell_flags
+from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Network
 from fairverify._ir.model import LEAF, CalledModel, Model
 from fairverify._ir.problem import Problem, Rate
@@ -129,11 +129,8 @@ def _most_tested(model: Model) -> list[int]:
 def _linkable(problem: Problem, index: int) -> Linkable:
     """Categories that no split tells apart are of one kind."""
     model, variable = problem.model, problem.model.variables[index]
-    kinds: Ints = np.arange(variable.size)
-    if not isinstance(variable, Numeric) and not isinstance(model, CalledModel):
-        kinds = np.zeros_like(kinds)
-        for left in sorted({split.left for split in model.splits if split.variable == index}):
-            kinds = np.unique(2 * kinds + cell_flags(left, variable.size), return_inverse=True)[1]
+    keeps_cells = isinstance(variable, Numeric) or isinstance(model, CalledModel)
+    kinds = np.arange(variable.size) if keeps_cells else model.cell_classes(index)
     return Linkable(problem.cells[index], kinds, isinstance(variable, Numeric))
 
 

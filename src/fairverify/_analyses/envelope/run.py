@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from sympy import Rational
 
-from fairverify._analyses.envelope.best_group import BestGroup
-from fairverify._analyses.envelope.objectives import FREE, Objective, RuleObjective, TreeObjective
+from fairverify._analyses.envelope.best_group import (
+    FREE,
+    BestGroup,
+    Objective,
+    RuleObjective,
+    TreeObjective,
+)
 from fairverify._analyses.envelope.pool import Coins, Pool, tree_coins
 from fairverify._binding.load import load
 from fairverify._clock import Clock
-from fairverify._engines.diagram import as_diagram
-from fairverify._engines.one_tree import as_one_tree
+from fairverify._engines.one_tree import as_diagram, as_one_tree
 from fairverify._engines.probabilities import require_per_split
 from fairverify._errors import InputError
 from fairverify._ir.bound import Bound, rational
@@ -72,7 +76,7 @@ class FreeChoice:
     """A problem in which each test on a sensitive attribute may go either way."""
 
     def __init__(self, problem: Problem, population: str, options: Budget) -> None:
-        self.original, self._given_path = problem.model, population == "independent"
+        self._given_path = population == "independent"
         tested = {*problem.model.tested}
         self.tested = [each for each in problem.attributes if tested & {*each.variables}]
         if self._given_path:

@@ -35,7 +35,7 @@ def population_of(dataset: Dataset) -> "DeclaredPopulation":
 
 
 def warnings(population: "DeclaredPopulation", dataset: Dataset, options: Options) -> Iterator[str]:
-    from fairverify._engines.feasible import dead_cases
+    from fairverify._engines.declared import dead_cases
 
     # The cases for a hidden label are meant never to apply while it is shown.
     if isinstance(file := dataset.table, PopulationFile) and not file.record.hide_label:

@@ -18,7 +18,7 @@ from fairverify._assumptions import (
 )
 from fairverify._binding.guess.rows import signs_in_rows
 from fairverify._binding.people import people_of
-from fairverify._engines.probabilities import after_search
+from fairverify._engines.query import after_search
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.readings import about_cut_off, about_left_out, about_rows, either_way_up
 from fairverify._report.text import decimal

@@ -10,13 +10,8 @@ from fairverify._analyses.exact.paths import gap_paths
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.spellings import refuse_measures
 from fairverify._engines.paths import list_paths
-from fairverify._engines.probabilities import (
-    Favoured,
-    Rates,
-    require_per_split,
-    slice_rates,
-    with_likely,
-)
+from fairverify._engines.probabilities import Rates, require_per_split, slice_rates, with_likely
+from fairverify._engines.query import Favoured
 from fairverify._errors import InputError
 from fairverify._metrics.assess import Assessor
 from fairverify._metrics.noise import is_within_noise

@@ -9,8 +9,8 @@ from sympy import Rational, S
 
 from fairverify._analyses.proxies.swaps import Change, Figure, Study
 from fairverify._engines.paths import LinearRate
-from fairverify._engines.probabilities import Favoured, Query, proved_bounds
-from fairverify._engines.query import Stop
+from fairverify._engines.probabilities import proved_bounds
+from fairverify._engines.query import Favoured, Query, Stop
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import ANY_RATE, Bound, ratio, rational
 from fairverify._ir.distributions import Product

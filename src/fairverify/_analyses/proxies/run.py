@@ -24,7 +24,7 @@ from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load
 from fairverify._binding.people import People, people_of
 from fairverify._clock import Clock
-from fairverify._engines.probabilities import Favoured
+from fairverify._engines.query import Favoured
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.bound import ZERO, Bound, ratio

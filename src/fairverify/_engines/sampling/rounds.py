@@ -24,7 +24,7 @@ from fairverify._engines.query import Event, Probabilities, Query, Stop
 from fairverify._engines.workers import Runner, Workers, run_tasks
 from fairverify._ir.arrays import CellColumns
 from fairverify._ir.bound import Bound, as_mpq, ratio
-from fairverify._ir.distributions import Distribution, Network, Product
+from fairverify._ir.distributions import Distribution, Network
 from fairverify._ir.model import CalledModel
 from fairverify._models.prediction.packed import BLOCK_ROWS
 from fairverify._models.prediction.rows import nanoseconds_a_row, pack
@@ -109,7 +109,7 @@ class _Rounds:
         self._query, self._proved, self._aim = query, proved.bounds, aim
         model = query.event.model
         a_row = _PER_CALLED_ROW if isinstance(model, CalledModel) else nanoseconds_a_row(model)
-        self._cost = a_row * query.event.evaluations + _PER_VARIABLE * len(model.variables)
+        self._cost = a_row * len(query.event.variants) + _PER_VARIABLE * len(model.variables)
         # Each distribution's are one tuple, so that Ctrl-C cannot part them.
         self.counts = list(proved.counts) or [(0, 0, 0)] * len(proved.bounds)
         self._bound = lru_cache(2 * len(self.counts))(self._find_bound)
@@ -178,7 +178,7 @@ class _Runner(Runner[_Task, tuple[int, int]]):
         self._event, self._distributions, self._seed = event, distributions, seed
         self._sampler = lru_cache(_MOST_DRAWERS)(self._new_sampler)
         # An event that tries many variants takes fewer rows at once, so that it can be abandoned.
-        self._block = BLOCK_ROWS if event.evaluations < _MANY_VARIANTS else BLOCK_ROWS // 15
+        self._block = BLOCK_ROWS if len(event.variants) < _MANY_VARIANTS else BLOCK_ROWS // 15
 
     def compile(self) -> None:
         if not isinstance(self._event.model, CalledModel):
@@ -201,9 +201,9 @@ class _Runner(Runner[_Task, tuple[int, int]]):
 
     def _new_sampler(self, index: int) -> Callable[[int, np.random.Generator], CellColumns]:
         distribution, model = self._distributions[index], self._event.model
-        if isinstance(model, CalledModel) or not isinstance(distribution, Product | Network):
+        if isinstance(model, CalledModel) or not isinstance(distribution, Network):
             return distribution.sample
         # Imported here since it loads numba.
         from fairverify._engines.sampling.drawing import Drawer
 
-        return Drawer(distribution.as_network(), self._event.reads).sample
+        return Drawer(distribution, self._event.reads).sample

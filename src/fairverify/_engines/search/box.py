@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._engines.search.forest import NONE, SOFT_VOTE, SOFTMAX, Forest
+from fairverify._engines.search.forest import NONE, SOFT_VOTE, SOFTMAX, Forest, zeros
 from fairverify._engines.search.measure import TINY, Measure
 from fairverify._jit import Array, kernel
 
@@ -13,30 +13,17 @@ INSIDE = 2**31 - 1
 
 class Region(NamedTuple):
     # Per slot: the depth at which it left the box, or INSIDE.
-    left_at: Array
+    left_at: Array = zeros(np.int32, "slots")
     # Per slot: the weight of the variable's earlier cells inside the box.
-    before: Array
+    before: Array = zeros(np.float64, "slots")
     # Per variable: its weight in the box, how many cells it has there, and the heaviest one's slot.
-    total: Array
-    cells: Array
-    heaviest: Array
+    total: Array = zeros(np.float64, "variables")
+    cells: Array = zeros(np.int64, "variables")
+    heaviest: Array = zeros(np.int64, "variables")
     # Per slot: the mass of its variable's descendants, given that cell.
-    below: Array
+    below: Array = zeros(np.float64, "slots")
     # One slot per variable.
-    point: Array
-
-
-def new_region(forest: Forest) -> Region:
-    slots, variables = int(forest.first_slot[-1]), len(forest.categorical)
-    return Region(
-        left_at=np.zeros(slots, np.int32),
-        before=np.zeros(slots),
-        total=np.zeros(variables),
-        cells=np.zeros(variables, np.int64),
-        heaviest=np.zeros(variables, np.int64),
-        below=np.zeros(slots),
-        point=np.zeros(variables, np.int64),
-    )
+    point: Array = zeros(np.int64, "variables")
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairverify._engines.search.box import Region, favours, reset
-from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.forest import NONE, Forest, zeros
 from fairverify._engines.search.residual import Scratch, restrict, summarise
 from fairverify._jit import Array, as_int, entry_point, kernel
 
@@ -22,23 +22,12 @@ _VARIABLE = np.dtype(
 class OpenTests(NamedTuple):
     """The distinct tests and variables of a residual."""
 
-    tests: Array
-    variables: Array
-    listed_tests: Array
-    listed_variables: Array
+    tests: Array = zeros(_TEST, "tests")
+    variables: Array = zeros(_VARIABLE, "variables")
+    listed_tests: Array = zeros(np.uint32, "tests")
+    listed_variables: Array = zeros(np.uint32, "variables")
     # How many of each are listed.
-    counts: Array
-
-
-def new_open_tests(forest: Forest) -> OpenTests:
-    tests, variables = int(forest.nodes["test"].max(initial=0)) + 1, len(forest.categorical)
-    return OpenTests(
-        np.zeros(tests, _TEST),
-        np.zeros(variables, _VARIABLE),
-        np.zeros(tests + 1, np.uint32),
-        np.zeros(variables, np.uint32),
-        np.zeros(2, np.int64),
-    )
+    counts: Array = zeros(np.int64, 2)
 
 
 @kernel
@@ -110,12 +99,6 @@ def choose_cut(
         if merit > most and variable != varied:
             chosen, cut, most = variable, candidate, merit
     return chosen, cut
-
-
-@kernel
-def priority_of(undecided: float, nodes: int) -> float:
-    """The mass that a box leaves undecided, for the work that a cut takes."""
-    return undecided / (1 + nodes / 200)
 
 
 @kernel

@@ -5,23 +5,101 @@ whose priority reaches its threshold, and reports only what it adds to the pass 
 the first to cut a box, it takes back what that box was credited with, and credits the parts.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from fairverify._engines.search.box import box_mass, happens, narrow, reduced, reset, widen
-from fairverify._engines.search.choice import choose_cut, list_open_tests, priority_of, suits_grid
-from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.box import Region, box_mass, happens, narrow, reduced, reset, widen
+from fairverify._engines.search.choice import OpenTests, choose_cut, list_open_tests, suits_grid
+from fairverify._engines.search.forest import NODE, NONE, Forest, zeros
 from fairverify._engines.search.grid import (
     MAX_NODES,
+    Grid,
     decide_points,
     grid_mass,
     sum_along_axes,
     write_terms,
 )
-from fairverify._engines.search.grid_layout import index_classes, lay_out
+from fairverify._engines.search.grid_layout import Layout, index_classes, lay_out
 from fairverify._engines.search.measure import TINY, Measure
-from fairverify._engines.search.residual import restrict, share_short_of, summarise
-from fairverify._engines.search.workspace import FINISHED, ONE, Workspace, credit, credit_closed
+from fairverify._engines.search.residual import Scratch, restrict, share_short_of, summarise
 from fairverify._jit import Array, Record, as_int, entry_point, inlined, kernel
+
+# Room for the residuals of the boxes around the current one. Those that do not fit are rebuilt.
+STACK_NODES = 2**21
+
+# One box on the way down from the whole space.
+LEVEL = np.dtype(
+    # Its residual's place in the stack, and the deepest level so far whose residual stays there.
+    [(name, np.int64) for name in ("start", "stop", "kept")]
+    # How it is cut.
+    + [("variable", np.int64), ("cut", np.int64), ("total", np.float64)]
+    + [("settled", np.float64), ("mass", np.float64)]
+    # Whether this pass is the first to cut it.
+    + [("fresh", np.int64)]
+)
+
+# Masses are added up as whole numbers of 1 / ONE, so their order does not matter.
+ONE = 2**61
+FINISHED = -1
+
+LEDGER = np.dtype(
+    # The orders. The stretch starts at the box that the path leads to after `depth` cuts, and
+    # stays inside the one that it leads to after `floor`.
+    [(name, np.int64) for name in ("depth", "floor", "budget")]
+    + [(name, np.float64) for name in ("threshold", "previous", "slack")]
+    # The change in the mass where the event surely happens, and where it surely does not.
+    + [(name, np.int64) for name in ("yes", "no")]
+    # The mass of the boxes that this pass leaves open, and of those that the last one left open.
+    + [(name, np.int64) for name in ("open_mass", "inherited")]
+    # Work is counted in about the time that one node takes.
+    + [("work", np.int64), ("top_priority", np.float64)]
+)
+
+
+class Workspace(NamedTuple):
+    """The memory of one thread, whose size depends on the model alone."""
+
+    # One ledger, and per channel the event's weight in the boxes closed so far.
+    ledgers: Array = zeros(LEDGER, 1)
+    residues: Array = zeros(np.float64, 1)
+    # Once its one entry is set, kernels return at once with meaningless results.
+    stop: Array = zeros(np.bool_, 1)
+    stack: Array = zeros(NODE, "stack")
+    levels: Array = zeros(LEVEL, "levels")
+    # Per level: 0 while in its first side, and 1 in its second.
+    path: Array = zeros(np.uint8, "levels")
+    region: Region = Region()
+    scratch: Scratch = Scratch()
+    open_tests: OpenTests = OpenTests()
+    layout: Layout = Layout()
+    grid: Grid = Grid()
+
+
+def new_workspace(forest: Forest) -> Workspace:
+    leaves, nodes, slots = len(forest.scores), len(forest.nodes), int(forest.first_slot[-1])
+    sizes = {"slots": slots, "variables": len(forest.categorical), "references": leaves + nodes}
+    # Lists are written one entry past their end, to spare a branch. Every cut takes a cell away.
+    tests = int(forest.nodes["test"].max(initial=0)) + 1
+    sizes |= {"tests": tests + 1, "nodes": nodes + 1, "trees": len(forest.roots) + 1}
+    sizes |= {"levels": slots + 1, "stack": max(STACK_NODES, 3 * nodes)}
+
+    def allocated(part: Any) -> Any:
+        return part(sizes) if callable(part) else part._make(map(allocated, part))
+
+    space: Workspace = allocated(Workspace())
+    for name in ("mean", "low", "high"):
+        space.scratch.summary[name][:leaves] = forest.scores
+    space.scratch.renamed[:] = np.arange(leaves + nodes)
+    space.layout.dimension_of[:] = NONE
+    return space
+
+
+@kernel
+def credit(ledger: Record, mass: float, yes: float, no: float, sign: int) -> None:
+    """Add shares of a box's mass, or take them back. `slack` outweighs every rounding error."""
+    ledger.yes += sign * int(mass * max(yes - ledger.slack, 0.0) * ONE)
+    ledger.no += sign * int(mass * max(no - ledger.slack, 0.0) * ONE)
 
 
 @entry_point
@@ -99,7 +177,8 @@ def _visit(forest: Forest, measure: Measure, space: Workspace, depth: int, retra
     yes = no = 0.0
     if measure.independent:
         yes, no = _sure_shares(forest, space, roots, mean)
-    priority = max(priority_of(level.mass * (1 - yes - no), len(nodes)), TINY)
+    # The mass that the box leaves undecided, for the work that a cut takes.
+    priority = max(level.mass * (1 - yes - no) / (1 + len(nodes) / 200), TINY)
     inherited = not new and not retracing and priority < ledger.previous
     ledger.inherited += int(level.mass * ONE) * inherited
     if priority < ledger.threshold:
@@ -162,7 +241,7 @@ def _close_box(
 ) -> None:
     """Close a box in which the event happens everywhere or nowhere."""
     ledger, skipped = space.ledgers[0], space.layout.dimension_of
-    credit_closed(ledger, level.mass, np.float64(event))
+    credit(ledger, level.mass, np.float64(event), 1 - np.float64(event), as_int(1))
     for channel in range(1, len(measure.moduli) if event else 0):
         weight = box_mass(forest.first_slot, measure, space.region, channel, skipped)
         space.residues[channel] = reduced(space.residues[channel] + weight, measure.moduli[channel])
@@ -182,7 +261,7 @@ def _close_grid(forest: Forest, measure: Measure, space: Workspace, level: Recor
     for channel in range(len(measure.moduli)):
         weight = grid_mass(slots, measure, channel, region.left_at, layout, grid)
         if channel == 0:
-            credit_closed(ledger, level.mass, weight)
+            credit(ledger, level.mass, weight, 1 - weight, as_int(1))
         elif weight:
             weight *= box_mass(slots, measure, region, channel, layout.dimension_of)
             modulus = measure.moduli[channel]

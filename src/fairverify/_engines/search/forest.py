@@ -5,12 +5,15 @@ variable. A set of cells is stored as its runs of slots. A *reference* below the
 names a leaf; any other, less that number, is the position of an inner node.
 """
 
+import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from functools import cache
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fairverify._ir.cells import runs
 from fairverify._ir.margin import integer_margin
@@ -57,6 +60,19 @@ class Forest(NamedTuple):
     favourable: bool
     # If this names a variable, the event is that its cells do not all get the same class.
     varied: int
+
+
+def zeros(kind: DTypeLike, *shape: int | str) -> Any:
+    """Declares an array of the kernels' memory. `new_workspace` knows the sizes that are named."""
+
+    def allocate(sizes: Mapping[str, int]) -> Array:
+        lengths = [sizes[size] if isinstance(size, str) else size for size in shape]
+        count = math.prod(lengths) * np.dtype(kind).itemsize
+        # Vectors that straddle cache lines are slower.
+        memory = np.zeros(count + 64, np.uint8)
+        return memory[-memory.ctypes.data % 64 :][:count].view(kind).reshape(lengths)
+
+    return allocate
 
 
 # Each stretch of cells as its first one and the one after its last. Bit sets would cost time and

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairverify._engines.search.box import INSIDE, Region, favours, reduced
 from fairverify._engines.search.choice import OpenTests
-from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.forest import NONE, Forest, zeros
 from fairverify._engines.search.grid_layout import MAX_DIMENSIONS, MAX_ROWS, Layout, first_bits
 from fairverify._engines.search.measure import Measure
 from fairverify._engines.search.simd import (
@@ -29,42 +29,23 @@ _TERM, _RUNNING = MAX_ROWS, MAX_ROWS + 2
 
 
 class Grid(NamedTuple):
-    rows: Array
+    rows: Array = zeros(np.int32, (_RUNNING + 1) * LANES)
     # Rows that are not marked count as zeros, and are never cleared or read.
-    written: Array
+    written: Array = zeros(np.bool_, MAX_ROWS)
     # Per row: the lanes in which the event happens.
-    outcomes: Array
+    outcomes: Array = zeros(np.int64, MAX_ROWS)
     # Per inner node: the score reached by always following class 0.
-    anchors: Array
+    anchors: Array = zeros(np.float64, MAX_NODES)
     # Per inner node: the axes that its path constrains, as bits, and what it allows on each.
-    constrained: Array
-    allowed: Array
+    constrained: Array = zeros(np.int64, MAX_NODES + 1)
+    allowed: Array = zeros(np.int64, MAX_NODES + 1, MAX_DIMENSIONS + 1)
     # A term's corners: twice the row, plus one where it is subtracted.
-    corners: Array
+    corners: Array = zeros(np.int64, MAX_ROWS)
     # The mass of each class, of each lane, of each byte of a row's outcomes, and of each row.
-    by_class: Array
-    by_lane: Array
-    by_byte: Array
-    by_row: Array
-
-
-def new_grid() -> Grid:
-    memory = np.zeros((_RUNNING + 2) * LANES, np.int32)
-    # Vectors that straddle cache lines are slower.
-    aligned = memory[-memory.ctypes.data % 64 // 4 :]
-    return Grid(
-        rows=aligned,
-        written=np.zeros(MAX_ROWS, np.bool_),
-        outcomes=np.zeros(MAX_ROWS, np.int64),
-        anchors=np.zeros(MAX_NODES),
-        constrained=np.zeros(MAX_NODES + 1, np.int64),
-        allowed=np.zeros((MAX_NODES + 1, MAX_DIMENSIONS + 1), np.int64),
-        corners=np.zeros(MAX_ROWS, np.int64),
-        by_class=np.zeros((MAX_DIMENSIONS, LANES)),
-        by_lane=np.zeros(LANES),
-        by_byte=np.zeros(8 * 256),
-        by_row=np.zeros(MAX_ROWS),
-    )
+    by_class: Array = zeros(np.float64, MAX_DIMENSIONS, LANES)
+    by_lane: Array = zeros(np.float64, LANES)
+    by_byte: Array = zeros(np.float64, 8 * 256)
+    by_row: Array = zeros(np.float64, MAX_ROWS)
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairverify._engines.search.box import INSIDE, Region
 from fairverify._engines.search.choice import OpenTests
-from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.forest import NONE, Forest, zeros
 from fairverify._engines.search.simd import LANES
 from fairverify._jit import Array, Record, kernel
 
@@ -22,33 +22,19 @@ _DIMENSION = np.dtype([(name, np.int64) for name in ("variable", "size", "axis",
 
 
 class Layout(NamedTuple):
-    dimensions: Array
+    dimensions: Array = zeros(_DIMENSION, MAX_DIMENSIONS)
     # The dimension on each axis but the first.
-    on_axis: Array
+    on_axis: Array = zeros(np.int64, MAX_DIMENSIONS + 1)
     # Per variable: its dimension, or NONE.
-    dimension_of: Array
+    dimension_of: Array = zeros(np.int64, "variables")
     # Per slot: its class, and whether a test's run starts or stops there.
-    class_of: Array
-    edges: Array
+    class_of: Array = zeros(np.int64, "slots")
+    edges: Array = zeros(np.bool_, "slots")
     # Per dimension and class: one of its slots, and the bits that stand for it on its axis.
-    members: Array
-    bits: Array
+    members: Array = zeros(np.int64, MAX_DIMENSIONS, LANES)
+    bits: Array = zeros(np.int64, MAX_DIMENSIONS, LANES)
     # How many dimensions, axes, lanes and rows are in use.
-    shape: Array
-
-
-def new_layout(forest: Forest) -> Layout:
-    slots = int(forest.first_slot[-1])
-    return Layout(
-        dimensions=np.zeros(MAX_DIMENSIONS, _DIMENSION),
-        on_axis=np.zeros(MAX_DIMENSIONS + 1, np.int64),
-        dimension_of=np.full(len(forest.categorical), NONE, np.int64),
-        class_of=np.zeros(slots, np.int64),
-        edges=np.zeros(slots, np.bool_),
-        members=np.zeros((MAX_DIMENSIONS, LANES), np.int64),
-        bits=np.zeros((MAX_DIMENSIONS, LANES), np.int64),
-        shape=np.zeros(4, np.int64),
-    )
+    shape: Array = zeros(np.int64, 4)
 
 
 @kernel

@@ -16,7 +16,7 @@ from sympy.ntheory.modular import crt
 from fairverify._engines.query import Query
 from fairverify._engines.search.forest import NONE
 from fairverify._ir.arrays import BigInts
-from fairverify._ir.distributions import Counts, Network
+from fairverify._ir.distributions import Network
 from fairverify._jit import Array
 
 # A sum of 64 products of two residues stays below 2**53.
@@ -49,8 +49,7 @@ def as_networks(query: Query) -> list[Network]:
     model, networks = query.event.model, []
     sizes = [variable.size for variable in model.variables]
     fixed = [(None, (), ((1,) + (0,) * (size - 1),)) for size in sizes]
-    for table in query.tables:
-        whole = table.as_network()
+    for whole in query.tables:
         if [len(rows[0]) for rows in whole.tables] != sizes:
             # The kernels check no bounds.
             raise ValueError("A distribution does not fit the model's variables.")
@@ -73,9 +72,7 @@ def whole_tables(network: Network) -> tuple[list[BigInts], int]:
 
 def measure_of(network: Network, *, exact: bool) -> Measure:
     """Only an exact measure has channels beyond the first."""
-    order = network.parents_first()
-    scaled = [[_scaled(row) for row in rows] for rows in network.tables]
-    shares = [np.array(rows, np.float64) for rows in scaled]
+    shares = [np.array([*map(_scaled, rows)], np.float64) for rows in network.tables]
     shares = [table / table.sum(axis=1, keepdims=True) for table in shares]
     channels, moduli = [np.concatenate([[], *(table.ravel() for table in shares)])], [0]
     if exact:
@@ -84,17 +81,16 @@ def measure_of(network: Network, *, exact: bool) -> Measure:
         moduli += _primes(denominator)
         channels += [(entries % prime).astype(np.float64) for prime in moduli[1:]]
 
-    independent = all(parent is None for parent in network.parents)
-    weights = [rows[0] for rows in scaled] if independent else _guides(network, order)
+    weights = [_scaled([*map(sum, zip(*rows, strict=True))]) for rows in network.tables]
     first_entry = np.cumsum([0, *(table.size for table in shares)])
     row_starts = [
         start + table.shape[1] * np.array(states, np.int64)
         for start, table, states in zip(first_entry, shares, network.states, strict=False)
     ]
     return Measure(
-        weights=np.array([weight for own in weights for weight in (*own, 0)], np.float64),
-        independent=independent,
-        order=np.array(order, np.int64),
+        weights=np.array([weight for row in weights for weight in (*row, 0)], np.float64),
+        independent=all(parent is None for parent in network.parents),
+        order=np.array(network.parents_first(), np.int64),
         parents=np.array([NONE if each is None else each for each in network.parents], np.int64),
         first_state=np.cumsum([0, *map(len, row_starts)]).astype(np.int64),
         row_starts=np.concatenate([np.empty(0, np.int64), *row_starts]),
@@ -118,7 +114,7 @@ def from_residues(residues: Sequence[int], network: Network) -> mpq:
     return mpq(int(numerator), denominator)
 
 
-def _scaled(row: Counts) -> Sequence[int]:
+def _scaled(row: Sequence[int]) -> Sequence[int]:
     total = sum(row)
     if total <= _LARGEST_TOTAL:
         return row
@@ -132,21 +128,3 @@ def _primes(denominator: int) -> list[int]:
         primes.append(int(gmpy2.prev_prime(primes[-1])))
         product *= primes[-1]
     return primes[1:]
-
-
-def _guides(network: Network, order: list[int]) -> list[Sequence[int]]:
-    """Each variable's marginal, rounded up. Integers make it the same on every machine."""
-    guides: list[Sequence[int]] = [()] * len(order)
-    for variable in order:
-        parent, rows = network.parents[variable], network.tables[variable]
-        by_state = [1] if parent is None else [0] * len(rows)
-        if parent is not None:
-            for state, weight in zip(network.states[variable], guides[parent], strict=True):
-                by_state[state] += weight
-        whole = sum(by_state)
-        parts = [
-            -(np.array(row, object) * -(weight << 30) // (sum(row) * whole))
-            for weight, row in zip(by_state, rows, strict=True)
-        ]
-        guides[variable] = np.sum(parts, axis=0).tolist()
-    return guides

@@ -14,16 +14,15 @@ from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
 from fairverify._engines.query import Probabilities, Query, Stop
-from fairverify._engines.search.box import new_region
-from fairverify._engines.search.choice import appraise, new_open_tests
+from fairverify._engines.search.choice import appraise
+from fairverify._engines.search.descent import new_workspace
 from fairverify._engines.search.driver import StopRule
 from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import as_networks, measure_of, whole_tables
-from fairverify._engines.search.residual import new_scratch
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.cells import CellSet, cell_flags, cell_set, members
-from fairverify._ir.distributions import Network
+from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import FAVOURABLE, OPEN, UNFAVOURABLE, Part, Partition, Split
 from fairverify._ir.variables import all_cells
 from fairverify._progress import Advance, progress
@@ -37,7 +36,7 @@ _Cells = tuple[CellSet, ...]
 
 def partition_space(query: Query, max_parts: int | None = None) -> Probabilities[Bound]:
     """The bounds are the mass of the favourable parts, and that plus the mass of the open ones."""
-    most = _MOST_NETWORK_PARTS if isinstance(query.tables[0], Network) else _MOST_PARTS
+    most = _MOST_PARTS if isinstance(query.tables[0], Product) else _MOST_NETWORK_PARTS
     limit = query.budget.time_limit
     with progress("Partitioning", limit if limit < math.inf else None) as advance:
         advance(0, "preparing; the first run also compiles")
@@ -52,8 +51,8 @@ class _Cutter:
         self._splits, self._most = model.splits, most
         self._forest = forest = flatten(model, bits=48)
         self._starts: list[int] = forest.first_slot.tolist()
-        self._memory = new_region(forest), new_scratch(forest), new_open_tests(forest)
-        self._residual = np.empty_like(forest.nodes)
+        space = new_workspace(forest)
+        self._memory = space.region, space.scratch, space.open_tests, space.stack
         self._weights = _BoxWeights(networks)
         # Every cell of a box needs some weight, or the kernel would take it to be outside.
         guides = np.array([measure_of(network, exact=False).weights for network in networks])
@@ -121,7 +120,7 @@ class _Cutter:
         masses = (weights / self._weights.whole).tolist()
         slots = sum(cells << start for cells, start in zip(box, self._starts, strict=False))
         guide = self._guides[masses.index(max(masses))] * cell_flags(slots, self._starts[-1])
-        variable, cut = appraise(self._forest, guide, *self._memory, self._residual)
+        variable, cut = appraise(self._forest, guide, *self._memory)
         if variable != NONE:
             alone = Split(variable, 1 << ~cut - self._starts[variable]) if cut < 0 else None
             heapq.heappush(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._engines.search.forest import NONE, Forest
+from fairverify._engines.search.forest import NONE, Forest, zeros
 from fairverify._engines.search.simd import select
 from fairverify._jit import Array, kernel
 
@@ -19,32 +19,15 @@ _SUMMARY = np.dtype([(name, np.float64) for name in ("mean", "variance", "low", 
 
 
 class Scratch(NamedTuple):
-    # Per reference.
-    reached: Array
-    renamed: Array
-    summary: Array
-    influence: Array
+    reached: Array = zeros(np.bool_, "references")
+    renamed: Array = zeros(np.uint32, "references")
+    summary: Array = zeros(_SUMMARY, "references")
+    influence: Array = zeros(np.float64, "references")
     # Positions of the nodes to weigh again, and references to the roots.
-    stale: Array
-    roots: Array
+    stale: Array = zeros(np.uint32, "nodes")
+    roots: Array = zeros(np.uint32, "trees")
     # Per root, for `share_short_of`.
-    spreads: Array
-
-
-def new_scratch(forest: Forest) -> Scratch:
-    leaves = len(forest.scores)
-    references = leaves + len(forest.nodes)
-    summary = np.zeros(references, _SUMMARY)
-    summary["mean"][:leaves] = summary["low"][:leaves] = summary["high"][:leaves] = forest.scores
-    return Scratch(
-        reached=np.zeros(references, np.bool_),
-        renamed=np.arange(references, dtype=np.uint32),
-        summary=summary,
-        influence=np.zeros(references),
-        stale=np.zeros(len(forest.nodes) + 1, np.uint32),
-        roots=np.zeros(len(forest.roots) + 1, np.uint32),
-        spreads=np.zeros((len(forest.roots), 3)),
-    )
+    spreads: Array = zeros(np.float64, "trees", 3)
 
 
 @kernel

@@ -13,9 +13,9 @@ from sympy import Rational
 from fairverify._analyses.envelope.pool import Frequencies, tree_coins
 from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._engines.declared import declared_rates
-from fairverify._engines.diagram import as_diagram
-from fairverify._engines.one_tree import as_one_tree, closed_tree
-from fairverify._engines.probabilities import Favoured, slice_rates
+from fairverify._engines.one_tree import as_diagram, as_one_tree, closed_tree
+from fairverify._engines.probabilities import slice_rates
+from fairverify._engines.query import Favoured
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq, rational
 from fairverify._ir.cells import Box
 from fairverify._ir.model import LEAF, Model

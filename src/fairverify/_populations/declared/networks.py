@@ -28,7 +28,7 @@ class Networks(NamedTuple):
     # With the hidden variables after its own.
     model: Model
     # None for a slice with nobody in it.
-    distributions: Sequence[Product | Network | None]
+    distributions: Sequence[Network | None]
     # The most by which rounding changes any probability, beyond the width of its ball. It makes
     # nothing possible or impossible.
     error: Fraction
@@ -66,7 +66,7 @@ def as_networks(population: DeclaredPopulation, parts: int) -> Networks | None:
     def padded(values: Sequence[int], variable: int) -> Counts:
         return (*values, *(0,) * (variables[variable].size - len(values)))
 
-    def distribution(tables: list[_Table]) -> Product | Network:
+    def distribution(tables: list[_Table]) -> Network:
         if not hidden:
             return Product(tuple(table.rows[0] for table in tables))
         tables = tables + [_Table(None, (), [(1,)])] * (len(variables) - len(tables))

@@ -26,8 +26,8 @@ class DeclaredPopulation:
         self.problem = problem
         used = {problem.axes, problem.unlabelled}
         self._circuits = {axes: CircuitBuilder(axes, problem.given).circuit() for axes in used}
-        # By axis, those of all who meet the condition.
-        self.states = self._circuits[problem.axes].states
+        # That of all who meet the condition.
+        self.everyone = self._circuits[problem.axes]
         self._cells = lru_cache(1 << 14)(self._axis_cells)
         self._maps = [np.array(cells) for _, cells in problem.inputs]
         # Only the latest is kept, with the work that its boxes share.
