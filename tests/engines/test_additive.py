@@ -131,6 +131,19 @@ def test_totals_within_a_librarys_slack_stay_open(seed):
             assert lower <= expected[0] <= expected[1] <= upper
 
 
+@pytest.mark.parametrize("population", ["independent", "network"])
+def test_draws_do_not_settle_a_linear_models_near_ties(population):
+    """Whether 0.1 + 0.2 + 0.3 exceeds 0.6 turns on the order. Half of group b has that score."""
+    rows = [("a", 2, 1, 1)] * 40 + [("b", 2, 1, 1), ("b", 1, 1, 1)] * 20
+    table = pd.DataFrame(rows, columns=["g", "x", "y", "z"])
+    model = LogisticRegression().fit(table[["x", "y", "z"]], table["x"] == 2)
+    model.coef_, model.intercept_ = np.array([[0.1, 0.2, 0.3]]), np.array([-0.6])
+    report = fairverify.exact(model, table, sensitive="g", positive=True, population=population)
+    tied = report.populations[population].groups[1]
+    assert report.verdict == "undecided"
+    assert ends(tied.sampled.get("positive") or tied.rates["positive"]) == (Fraction(1, 2), 1)
+
+
 def enumerated(model, rows, inputs, weight):
     """The rate under `independent`, by the library's predict on every combination of values."""
     shares = [rows.groupby(name, dropna=False)[weight].sum() for name in inputs]

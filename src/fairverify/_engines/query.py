@@ -25,17 +25,9 @@ from fairverify._options import Budget
 _Bound = TypeVar("_Bound", Bound, Bound | None)
 # Given the bounds so far, those whose narrowing can still matter. Empty once the verdict is known.
 Steer = Callable[[Sequence[Bound]], Collection[int]]
+_AnyStop = Literal["decided", "tolerance", "time-limit", "interrupted"]
 # "stalled" and "skipped" leave the question to draws.
-Stop = Literal[
-    "closed",
-    "tolerance",
-    "decided",
-    "stalled",
-    "skipped",
-    "size-limit",
-    "time-limit",
-    "interrupted",
-]
+Stop = Literal["closed", "stalled", "skipped", "size-limit", _AnyStop]
 
 # Of the time limit. The rest is for draws, but those that decide nothing get at most these seconds.
 FOR_PROOFS, BRIEF_SECONDS = 0.75, 0.5

@@ -121,9 +121,8 @@ class Network:
             for state, counts in enumerate(self.tables[variable]):
                 rows = slice(None) if parent is None else states == state
                 # A cell without weight is never given.
-                columns[variable][rows] = running_shares(counts).searchsorted(
-                    uniform[rows], "right"
-                )
+                shares = running_shares(counts)
+                columns[variable][rows] = shares.searchsorted(uniform[rows], "right")
         return columns
 
     @cached_property
@@ -161,10 +160,8 @@ class _Inference:
     """
 
     def __init__(self, network: Network) -> None:
-        self._tables, self._states = (
-            network.tables,
-            dict(zip(network.parents, network.states, strict=True)),
-        )
+        self._tables = network.tables
+        self._states = dict(zip(network.parents, network.states, strict=True))
         # From each variable's root down to itself.
         self._lines: dict[int | None, list[int]] = {None: []}
         for variable in network.parents_first():
