@@ -12,7 +12,7 @@ from fairverify._errors import FairVerifyError, InputError
 
 if TYPE_CHECKING:
     from fairverify._analyses.audit.report import AuditReport
-    from fairverify._analyses.compare.result import Comparison
+    from fairverify._analyses.compare import Comparison
     from fairverify._analyses.envelope.run import Envelope
     from fairverify._analyses.exact.report import Report
     from fairverify._analyses.explain.explanation import Explanation
@@ -45,7 +45,7 @@ _MODULES = {
     "AuditReport": "fairverify._analyses.audit.report",
     "Bound": "fairverify._ir.bound",
     "Check": "fairverify._evidence.certificate.check",
-    "Comparison": "fairverify._analyses.compare.result",
+    "Comparison": "fairverify._analyses.compare",
     "Crosscheck": "fairverify._evidence.pat.crosscheck",
     "Demo": "fairverify._api.demo",
     "Envelope": "fairverify._analyses.envelope.run",

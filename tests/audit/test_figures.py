@@ -175,6 +175,14 @@ def test_a_sweep_of_many_scores_takes_200_quantiles():
     ]
 
 
+def test_a_sweep_takes_fewer_cut_offs_among_many_strata(monkeypatch):
+    monkeypatch.setattr("fairverify._metrics.figures._MOST_RATES", 400)
+    rows = np.arange(2000)
+    table = {"s": rows // 20, "g": rows % 2, "branch": rows // 2 % 10}
+    steps = audit(table, scores="s", sensitive="g", within="branch", sweep=True).views[0].sweep
+    assert [step.ratio for step in steps] == [1] * 20
+
+
 def test_the_tables_of_local_law_144():
     """Only a category under 2% may be left out, and the ratio is always to the highest."""
     cells = ("a", 240, 500), ("b", 180, 450), ("c", 15, 25), ("d", 10, 10), (None, 15, 15)

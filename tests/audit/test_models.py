@@ -42,7 +42,7 @@ def test_low_scores_are_called_better_where_the_first_class_is_favourable(loans)
     model = LogisticRegression().fit(loans[INPUTS], 1 - loans["repaid"])
     report = audit(loans, model=model, features=INPUTS, positive=0, top=0.2, sensitive="sex")
     scores = np.sort(model.predict_proba(loans[INPUTS])[:, 1])
-    assert f"A score of at most {scores[599]} is" in " ".join(str(report).split())
+    assert f"is a score of at most {scores[599]}." in " ".join(str(report).split())
 
 
 @pytest.mark.parametrize("model", [GradientBoostingRegressor(n_estimators=5), LinearRegression()])

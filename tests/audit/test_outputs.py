@@ -98,7 +98,7 @@ def test_the_page_and_its_command(loans, tmp_path, monkeypatch):
     assert all(text in html for text in ("<h1>Q4 &lt;review&gt;", "Card lending", "2026-01-31"))
     top = page.text("verdict")
     assert top.startswith("Violated (at 95% confidence): a limit is broken By sex, Female is")
-    assert "A score of at least 0.5 is the good outcome" in top
+    assert "The good outcome is a score of at least 0.5." in top
     assert "breaks the limit of 0.9." in top
     assert ["Female", f"{women['rows']:,}"] in [row[:2] for row in page.rows("verdict")]
     assert {"sweep", "calibration", "local-law-144-scoring-rates", "method"} <= set(page.texts)
@@ -112,7 +112,7 @@ def test_the_page_lists_guesses_and_leads_with_doubts(tmp_path):
     audit(table, decisions="d", sensitive="g", html=tmp_path / "a.html")
     page = Page((tmp_path / "a.html").read_text(encoding="utf-8"))
     assert re.match("Undecided.* not stated. 'g' has both 'B' and 'b'", page.text("verdict"))
-    assert "decision is 1. Settle it with --positive." in page.text("what-was-assumed")
+    assert "is 1. Settle it with --positive." in page.text("what-was-assumed")
     assert "holds" not in page.text("selection")
 
 

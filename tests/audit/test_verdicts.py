@@ -60,7 +60,7 @@ def test_a_small_label_slice_is_listed_and_decides_nothing():
     report = decided(table, min_group_size=30, **options)
     assert (report.verdict, rate(groups(report)["c"], "true_positive")) == ("holds", 0)
     assert "leaves out the error rates of 1 group" in str(report)
-    assert "true positive rate runs from 90.0% for g=a to 90.0% for g=b" in str(report)
+    assert "the gap in true positive rate is 0.000" in str(report)
 
 
 @pytest.mark.parametrize("given", ["g=b", "b", "G=B", {"g": "b"}])

@@ -234,7 +234,7 @@ def compare(data: object, options: Options) -> "fv.Comparison":
     >>> found = fairverify.compare(loans, model=[old, new], sensitive="race", label="repaid")
     >>> [entry.name for entry in found.models if entry.is_alternative]
     """
-    from fairverify._analyses.compare.run import run
+    from fairverify._analyses.compare import run
 
     chosen = options.compare
     first = next((name for name in options.given if name in ("model", "scores")), None)

@@ -1,7 +1,6 @@
 """Scores, and the cut-off that turns them into decisions."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -20,11 +19,6 @@ class Scores:
     # keeps its type, since each score stands for the decimal that it prints as.
     values: Floats
     lower_is_better: bool = False
-
-    @classmethod
-    def of(cls, written: Floats, *, lower_is_better: bool) -> "Scores":
-        values = written if written.dtype.kind == "f" else written.astype(np.float64)
-        return cls(-values if lower_is_better else values, lower_is_better)
 
     @property
     def sign(self) -> int:
@@ -63,25 +57,19 @@ class Scores:
         score = self.values.dtype.type(self.sign * value)
         return np.format_float_positional(score, trim="-") if score else "0"
 
-    def round_thresholds(self, steps: Floats) -> Iterator[str]:
-        """For each step, the shortest number that selects the same rows, and so hides its score."""
-        for step, place in zip(steps, np.searchsorted(self.ordered, steps), strict=True):
-            score = Decimal(str(step))
-            # Nothing lies under the first step, so it gets as much room as lies above it.
-            room = Decimal(str(steps[min(1, len(steps) - 1)])) - score or 1
-            below = Decimal(str(self.ordered[place - 1])) if place else score - room
-            units = (Decimal(10) ** power for power in count(score.adjusted() + 1, -1))
-            floors = (math.floor(score / unit) * unit for unit in units)
-            yield self.as_written(float(next(n for n in floors if n > below or n == score)))
+    def rounded(self, score: float, way: int) -> str:
+        """Hide a score behind the shortest number short of the next one, up (1) or down (-1)."""
+        ordered = self.ordered
+        place = ordered.searchsorted(score, "right") if way > 0 else ordered.searchsorted(score) - 1
+        if 0 <= place < len(ordered):
+            return self.as_written(shortest(score, ordered[place]))
+        return self.as_written(shortest(score, score + way * (ordered[-1] - ordered[0]) / 100))
 
-    def ranked(self, weights: BigInts | None) -> tuple[Ints | BigInts, int]:
-        """The weight up to each of the ordered scores, and the whole."""
-        running = (
-            np.arange(1, len(self.values) + 1)
-            if weights is None
-            else np.cumsum(weights[self.order].astype(object))
-        )
-        return running, int(running[-1])
+    def running(self, weights: BigInts | None) -> Ints | BigInts:
+        """Add up the weight to each of the ordered scores."""
+        if weights is None:
+            return np.arange(1, len(self.values) + 1)
+        return np.cumsum(weights[self.order].astype(object))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +78,30 @@ class Cut:
     # In the scores' own units.
     at: str
     favoured: Bools
-    # The threshold or the share that was asked for.
-    asked: Fraction = Fraction(1, 2)
+    # What was asked for. With neither, the cut-off is the median.
+    threshold: Fraction | None = None
+    top: Fraction | None = None
     # Under `top`: the rows at the cut-off, if they take the selection past that share.
     tied: Bools | None = None
 
-    def again(self, scores: Scores, weights: BigInts | None) -> "Cut":
-        """Apply the same rule to other scores."""
-        if self.rule == "threshold":
-            return at_threshold(scores, self.asked)
-        if self.rule == "top":
-            return at_top(scores, self.asked, weights)
-        return at_median(scores, weights)
+
+def cut_by(
+    scores: Scores, threshold: Fraction | None, top: Fraction | None, weights: BigInts | None
+) -> Cut:
+    if top is not None:
+        return at_top(scores, top, weights)
+    return at_median(scores, weights) if threshold is None else _at_threshold(scores, threshold)
 
 
-def at_threshold(scores: Scores, threshold: Fraction) -> Cut:
+def shortest(start: float, stop: float) -> float:
+    """Find the number with the fewest digits that lies from `start` to just short of `stop`."""
+    first, last = Decimal(str(start)), Decimal(str(stop))
+    units = (Decimal(10) ** power for power in count(first.adjusted() + 1, -1))
+    rounded = ((math.floor if last < first else math.ceil)(first / unit) * unit for unit in units)
+    return float(next(n for n in rounded if n == first or abs(n - first) < abs(last - first)))
+
+
+def _at_threshold(scores: Scores, threshold: Fraction) -> Cut:
     least, kind = scores.sign * threshold, scores.values.dtype.type
     with np.errstate(over="ignore"):
         nearest = kind(float(least))
@@ -116,17 +113,19 @@ def at_threshold(scores: Scores, threshold: Fraction) -> Cut:
 
 def at_top(scores: Scores, share: Fraction, weights: BigInts | None) -> Cut:
     """The fewest best scores that make up the share. Equal scores get equal decisions."""
-    running, total = scores.ranked(weights)
+    running = scores.running(weights)
+    total = int(running[-1])
     first = int(np.searchsorted(running, total - math.ceil(share * total), "right"))
     cut = scores.ordered[first]
     favoured = scores.values >= cut
     tied = scores.values == cut if first and scores.ordered[first - 1] == cut else None
-    return Cut("top", scores.as_written(cut), favoured, share, tied)
+    return Cut("top", scores.as_written(cut), favoured, None, share, tied)
 
 
 def at_median(scores: Scores, weights: BigInts | None) -> Cut:
     """Who is strictly on the favourable side of the median of all rows."""
-    running, total = scores.ranked(weights)
+    running = scores.running(weights)
+    total = int(running[-1])
     low, high = scores.ordered[np.searchsorted(running, [(total + 1) // 2, total // 2 + 1])]
     middle = (Fraction(scores.as_written(low)) + Fraction(scores.as_written(high))) / 2
     # No weight lies between the middle two, so the lower one stands in for their mean.

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._binding.cuts import Cut, Scores, at_median, at_threshold, at_top
+from fairverify._binding.cuts import Cut, Scores, cut_by
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.grounds import Control, Strata, read_controls, read_strata
 from fairverify._binding.guess.spellings import refuse_measures
@@ -17,6 +17,7 @@ from fairverify._binding.references import named_group, named_references
 from fairverify._binding.shares import Shares, read_shares
 from fairverify._errors import InputError, NeedsThreshold
 from fairverify._ir.arrays import Bools, Ints
+from fairverify._ir.describe import value_text
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._models.prediction.rows import favoured
@@ -57,6 +58,18 @@ class People:
     def has_amounts(self) -> bool:
         return self.controls is not None
 
+    @property
+    def outcome(self) -> str:
+        """The good outcome in words, as in "a score of at least 0.5"."""
+        model, is_lower = self.problem.model, self.scores and self.scores.lower_is_better
+        if self.has_amounts:
+            return "a lower amount" if is_lower else "a higher amount"
+        if self.cut is None:
+            return f"the decision {value_text(model.classes[model.favourable])}"
+        if self.cut.rule == "median":
+            return f"a score {'below' if is_lower else 'above'} the median, {self.cut.at}"
+        return f"a score of at {'most' if is_lower else 'least'} {self.cut.at}"
+
     def deciding(self, favoured: Bools) -> "People":
         return replace(self, favoured=favoured)
 
@@ -77,7 +90,7 @@ class People:
         """Decide by the same rule again, after a change to the scores or the rows."""
         if self.cut is None or self.scores is None:
             return self
-        cut = self.cut.again(self.scores, self.problem.weights)
+        cut = cut_by(self.scores, self.cut.threshold, self.cut.top, self.problem.weights)
         return replace(self, cut=cut, favoured=cut.favoured)
 
     def turned(self) -> "People":
@@ -197,7 +210,8 @@ def _scores(dataset: Dataset, kept: Ints | slice, options: Options) -> Scores | 
         )
     if values is None or not np.isfinite(values[kept]).all():
         return None
-    return Scores.of(values[kept], lower_is_better=is_lower)
+    scores = Scores(values[kept] if values.dtype.kind == "f" else values[kept].astype(np.float64))
+    return scores.turned() if is_lower else scores
 
 
 def _cut(dataset: Dataset, scores: Scores | None, problem: Problem, options: Options) -> Cut | None:
@@ -212,13 +226,7 @@ def _cut(dataset: Dataset, scores: Scores | None, problem: Problem, options: Opt
             "--top, --sweep and --lower-is-better need a score for each row, and this model gives "
             "only decisions here. Put its scores in the table, and use --scores."
         )
-    if scores is None or not is_cut:
-        return None
-    if top is not None:
-        return at_top(scores, top, problem.weights)
-    if threshold is not None:
-        return at_threshold(scores, threshold)
-    return at_median(scores, problem.weights)
+    return cut_by(scores, threshold, top, problem.weights) if scores and is_cut else None
 
 
 def _decisions(dataset: Dataset, seed: int) -> Bools:

@@ -1,6 +1,7 @@
 """Groups that the user names, as in `--reference sex=Male`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.describe import value_text
@@ -46,7 +47,7 @@ def named_group(text: str, values: Values, flag: str) -> tuple[str, str]:
     found = _matches(text, values)
     if len(found) == 1:
         return found[0]
-    known = [f"{name}={value}" for name, own in values.items() for value in own]
+    known = [f"{name}={value}" for name, listed in values.items() for value in listed]
     problem = "could be more than one group" if found else "is not a group in the table"
     raise InputError(f"{flag} {text!r} {problem}. {suggestion(text, known)}")
 
@@ -61,29 +62,18 @@ def _parts(text: str, values: Values) -> list[str]:
 
 
 def _matches(text: str, values: Values) -> list[tuple[str, str]]:
-    """As written if possible, else in another case or spelling."""
-    for same in (str.__eq__, _is_alike):
-        found = [
-            (name, value)
-            for name, own in values.items()
-            for value in own
-            if any(same(asked, value) for asked in _values_asked(text, name))
-        ]
-        if found:
+    """Find the groups that it names: as written if possible, else in another case or spelling."""
+    # Reports speak of a band as `age<40`.
+    splits = [(text[: mark.start()], text[mark.start() :]) for mark in re.finditer("[=<>]", text)]
+    groups = [(name, value) for name, listed in values.items() for value in listed]
+    for form in (str, _plain):
+        bare = form(text)
+        named = {(folded(name), form(rest.removeprefix("=").strip())) for name, rest in splits}
+        if found := [(n, v) for n, v in groups if form(v) == bare or (folded(n), form(v)) in named]:
             return found
     return []
 
 
-def _values_asked(text: str, attribute: str) -> Iterator[str]:
-    yield text
-    for at, mark in enumerate(text):
-        # Reports speak of a band as `age<40`.
-        if mark in "=<>" and folded(text[:at]) == folded(attribute):
-            yield text[at:].removeprefix("=").strip()
-
-
-def _is_alike(asked: str, value: str) -> bool:
-    number = Spelling().number(asked)
-    return folded(asked) == folded(value) or (
-        number is not None and number == Spelling().number(value)
-    )
+def _plain(value: str) -> object:
+    number = Spelling().number(value)
+    return folded(value) if number is None or number != number else number

@@ -26,6 +26,7 @@ from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.proportions import Proportion
 from fairverify._metrics.views import GroupView
+from fairverify._options import Options
 
 # An eigenvalue of the scaled normal equations that counts as 0.
 _SINGULAR = 1e-10
@@ -88,51 +89,33 @@ class Levels:
 
             return floor, [*range(len(members))]
 
-        return Figure(members.tolist(), means, means, floors)
+        return Figure(members, means, means, floors)
 
 
 @dataclass(frozen=True, eq=False)
 class AmountView(GroupView):
     # By metric and estimate. The last metric decides, and the first estimate is the main one.
     levels: Mapping[str, Mapping[str, Levels]]
-    # The groups whose difference from the largest no rows show, each with the control at fault.
-    # That is None where it is the groups' probabilities which tell too little.
-    restated: Mapping[int, str | None]
-    # The controls that follow from the others.
-    redundant: Sequence[str]
     # Turns a level back into the column's units: -1 where lower is better.
     sign: int
 
     @classmethod
-    def of(cls, grouping: Grouping, people: People, chosen: str) -> "AmountView":
-        """With no group compared yet. `chosen` keeps one estimate of those that shares allow."""
+    def of(cls, grouping: Grouping, people: People, options: Options, least: int) -> "AmountView":
+        """Fit, with no group compared yet. Those with `least` people must be told apart."""
         assert people.scores
+        amounts, chosen = people.scores.values, options.question.estimate
+        if not np.ptp(amounts):
+            raise InputError("The amount is the same in every row. Check the column, and --given.")
         design = _Design(grouping, ())
-        levels = {AMOUNT_GAP: design.fit(people.scores.values, chosen)}
+        levels = {AMOUNT_GAP: design.fit(amounts, chosen)}
         if people.controls:
             design = _Design(grouping, people.controls)
-            levels[ADJUSTED_GAP] = design.fit(people.scores.values, chosen)
+            levels[ADJUSTED_GAP] = design.fit(amounts, chosen)
         rows = np.rint(design.groups.T @ (grouping.heads * (design.weights > 0))).astype(int)
-        faults, sign = (design.restated(), design.redundant()), people.scores.sign
-        return cls(grouping, rows.tolist(), (), None, levels, *faults, sign)
-
-    def refuse_unsound(self, as_is: Sequence[str]) -> None:
-        """Stop where the compared groups' differences would mean nothing."""
-        for group in (group for group in self.compared if group in self.restated):
-            name, control = group_name(self.grouping.names[group]), self.restated[group]
-            if control is None:
-                raise InputError(f"The probabilities vary too little to tell {name} apart.")
-            if not is_among(control, as_is):
-                raise InputError(
-                    f"The control {control!r} restates {self.grouping.title}: the controls all but "
-                    f"tell who is {name}, so they would hide any gap. Leave it out, or pass "
-                    f"--as-is {control}."
-                )
-        if self.redundant:
-            raise InputError(
-                f"--control {listing(self.redundant)}: each is constant, or collinear with other "
-                "controls, and so adds nothing. Leave one out."
-            )
+        # An intersection's sparse groups may follow from the controls by chance.
+        if not grouping.attributes[1:]:
+            design.refuse_unsound(rows >= least, options.reading.as_is)
+        return cls(grouping, rows.tolist(), (), None, levels, people.scores.sign)
 
     def main(self, name: str) -> Levels:
         return next(iter(self.levels[name].values()))
@@ -252,25 +235,34 @@ class _Design:
             if name in names
         }
 
-    def restated(self) -> dict[int, str | None]:
-        owners = self.owners
-        raw, adjusted = (self._spread(np.full(len(owners), used)) for used in (False, True))
-        lost = np.flatnonzero(np.isinf(raw) | (adjusted > _MOST_INFLATION * raw.clip(1e-100)))
-        lost = lost[self.gram.diagonal()[lost] > 0]
-        alone = {name: self._spread(owners == name) for name in set(owners.tolist()) if len(lost)}
-        return {
-            group: None if np.isinf(raw[group]) else max(alone, key=lambda name: alone[name][group])
-            for group in lost.tolist()
-        }
+    def refuse_unsound(self, is_compared: Bools, as_is: Sequence[str]) -> None:
+        """Stop where no rows show a group's difference, or where a control adds nothing."""
+        owners, every = self.owners, np.ones(len(self.owners), np.bool_)
+        names, raw = list(dict.fromkeys(owners.tolist())), self._spread(~every)
+        is_lost = np.isinf(raw) | (self._spread(every) > _MOST_INFLATION * raw.clip(1e-100))
+        lost = np.flatnonzero(is_lost & is_compared)
+        alone = {name: self._spread(owners == name) for name in names if len(lost)}
+        for group in lost:
+            who = group_name(self.grouping.names[group])
+            if np.isinf(raw[group]):
+                raise InputError(f"The probabilities vary too little to tell {who} apart.")
+            if not is_among(control := max(names, key=lambda name: alone[name][group]), as_is):
+                raise InputError(
+                    f"The control {control!r} restates {self.grouping.title}: the controls all but "
+                    f"tell who is {who}, so they would hide any gap. Leave it out, or pass "
+                    f"--as-is {control}."
+                )
 
-    def redundant(self) -> list[str]:
         def rank(used: Bools) -> int:
             return int(used.sum() - self._inverse(used)[1].shape[1])
 
-        whole = rank(np.ones(len(self.owners), np.bool_))
-        is_full = whole == rank(np.zeros(len(self.owners), np.bool_)) + len(self.owners)
-        names = [] if is_full else dict.fromkeys(self.owners.tolist())
-        return [name for name in names if rank(self.owners != name) == whole]
+        whole = rank(every)
+        is_full = whole == rank(~every) + len(owners)
+        if idle := [name for name in names if not is_full and rank(owners != name) == whole]:
+            raise InputError(
+                f"--control {listing(idle)}: each is constant, or collinear with other controls, "
+                "and so adds nothing. Leave one out."
+            )
 
     def _spread(self, used: Bools) -> Floats:
         """The variance of each group's difference from the largest, with some of the controls."""

@@ -45,22 +45,25 @@ class Comparisons:
 
     def again(self, people: People) -> "Comparisons":
         """Ask the same of another reading of the rows, for the deciding metrics alone."""
-        policy = self.policy if people.controls is None else sample_policy(people, self.options)
+        policy = sample_policy(people, self.options) if people.has_amounts else self.policy
         is_alike = people.problem is self.people.problem and people.shares is self.people.shares
         deciding = replace(policy, reported=policy.deciding)
         return Comparisons(people, self.options, deciding, self.groupings if is_alike else ())
 
     @cached_property
     def views(self) -> list[GroupView]:
-        people, estimate, mix = self.people, self.options.question.estimate, mix_of(self.people)
-        return [
-            self._with_members(
-                RateView.of(grouping, people, mix, estimate)
-                if people.controls is None
-                else AmountView.of(grouping, people, estimate)
-            )
-            for grouping in self.groupings
-        ]
+        people, mix, views = self.people, mix_of(self.people), list[GroupView]()
+        for grouping in self.groupings:
+            view: GroupView
+            if people.has_amounts:
+                view = AmountView.of(grouping, people, self.options, self.least_rows)
+            else:
+                view = RateView.of(grouping, people, mix, self.options.question.estimate)
+            compared = [group for group, rows in enumerate(view.rows) if rows >= self.least_rows]
+            named = {name: people.references.get(name) for name in grouping.attributes}
+            index = next((i for i, name in enumerate(grouping.names) if name == named), None)
+            views.append(replace(view, compared=compared, named=index))
+        return views
 
     @cached_property
     def judgement(self) -> Judgement:
@@ -83,13 +86,6 @@ class Comparisons:
             return Answer(verdict, "nothing can be compared")
         value, name, title = min(figures, key=lambda f: f[0] if f[1] in RATIOS else -f[0])
         return Answer(verdict, f"{name} by {title} is {value:.3f}")
-
-    def _with_members(self, view: GroupView) -> GroupView:
-        grouping, references = view.grouping, self.people.references
-        named = {name: references.get(name) for name in grouping.attributes}
-        compared = [group for group, rows in enumerate(view.rows) if rows >= self.least_rows]
-        index = next((index for index, name in enumerate(grouping.names) if name == named), None)
-        return replace(view, compared=compared, named=index)
 
 
 def sample_policy(people: People, options: Options) -> Policy:

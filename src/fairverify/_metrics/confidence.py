@@ -19,7 +19,7 @@ from gmpy2 import mpq
 from numpy.typing import NDArray
 from sympy import Rational
 
-from fairverify._ir.arrays import Floats
+from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.bound import Bound, as_mpq, rational
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Contrast, Policy
 from fairverify._metrics.proportions import (
@@ -64,7 +64,8 @@ class Finding:
 class Figure:
     """A rate or a mean of each group that has the rows for it. Higher counts as better."""
 
-    members: Sequence[int]
+    # In rising order.
+    members: Ints
     lower: Numbers
     upper: Numbers
     # For a tail and a growth: the floor, and the places of the members that may be the best.
@@ -73,7 +74,7 @@ class Figure:
 
     def can_be_reference(self, reference: int | None) -> bool:
         """Whether it is among the members and, for a ratio, surely above 0. None is the best."""
-        bases = self.lower if reference is None else self.lower[np.equal(self.members, reference)]
+        bases = self.lower if reference is None else self.lower[self.members == reference]
         return bool(bases.any() if self.is_ratio else len(bases))
 
     def in_floats(self) -> "Figure":
@@ -83,7 +84,7 @@ class Figure:
         """Give the low ends of each member's comparison with the reference, and the high ends."""
         floor, rivals = self._exact_floors if tail is None else self.floors(tail, growth)
         if reference is not None:
-            rivals = [self.members.index(reference)]
+            rivals = [int(self.members.searchsorted(reference))]
         level, everyone = int(self.is_ratio), np.arange(len(self.members))[:, None]
         trails = np.where(everyone == rivals, level, floor(everyone, rivals)).min(axis=1)
         leads = np.where(everyone == rivals, level, floor(rivals, everyone)).max(axis=1)
@@ -126,7 +127,7 @@ def _rates(groups: Sequence[Sample], contrast: Contrast, least_rows: int, is_rat
         return lambda one, other: float(scale) * compare(band.take(one), band.take(other)), rivals
 
     lower, upper = np.sum([term.exact for term in terms], axis=0) * scale
-    return Figure(members, lower, upper, floors, is_ratio)
+    return Figure(np.array(members, int), lower, upper, floors, is_ratio)
 
 
 def _leaders(values: Floats, ends: Floats) -> list[int]:
@@ -175,14 +176,14 @@ class MetricQuestion:
             return Finding(Bound(*value), float(low), float(high), self._judged(low, high), groups)
 
         is_by_group = self.name in RATIOS or self.name not in CONTRASTS
-        members = enumerate(self.figures[0].members if is_by_group else (), 1)
+        members = enumerate(self.figures[0].members.tolist() if is_by_group else (), 1)
         return found(0, {group: found(column, {}) for column, group in members})
 
     def _ends(self, tail: float | None, growth: float = 1) -> Numbers:
         """Give the low and the high ends: the metric's, and then each group's on one figure."""
         by_figure = [figure.against(self.reference, tail, growth) for figure in self.figures]
         worst = [
-            ends[:, np.array(figure.members) != self.reference].min(axis=1)
+            ends[:, figure.members != self.reference].min(axis=1)
             for figure, ends in zip(self.figures, by_figure, strict=True)
         ]
         whole = np.sum(worst, axis=0) / 2 if self.name == "average_odds" else np.min(worst, axis=0)

@@ -1,20 +1,30 @@
-"""What validators quote beside a ratio: Fisher's test, and what the scores show by group."""
+"""Figures beside a ratio: Fisher's test, and what scores show by group and by cut-off."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
+from sympy import Rational
 
 from fairverify._binding.cuts import Scores
-from fairverify._ir.arrays import Bools, Floats, Ints
+from fairverify._binding.people import People
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._ir.bound import ratio, rational
 from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.views import GroupView, RateView
+from fairverify._populations.tally import Tally
 
 _CALIBRATION_BANDS = 10
 # A mean of fewer rows than this says too much about each of them.
 LEAST_SHOWN = 10
+_MOST_STEPS, _FEWEST_STEPS = 200, 10
+# Two steps of a sweep that differ by one row would show that person's group and label.
+_ROWS_A_STEP = 5
+# In a sweep: those of a step, a stratum and a group.
+_MOST_RATES = 2_000_000
 
 
 def fisher(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
@@ -73,6 +83,10 @@ class ScoreFigures:
 class ScoreReader:
     def __init__(self, scores: Scores, labels: Ints | None) -> None:
         self.scores, self.labels = scores, None if labels is None else labels[scores.order]
+        self._starts = scores.steps(_CALIBRATION_BANDS)
+        ends = scores.ordered[np.roll(scores.ordered.searchsorted(self._starts) - 1, -1)]
+        self._lows = [scores.rounded(start, -1) for start in self._starts]
+        self._highs = [scores.rounded(end, 1) for end in ends]
 
     def by_group(self, grouping: Grouping) -> dict[int, ScoreFigures]:
         """Leave out the groups of too few people."""
@@ -94,37 +108,24 @@ class ScoreReader:
             figures.calibration = self._calibration(values, weights, good, heads)
         return figures
 
-    @cached_property
-    def _edges(self) -> tuple[Floats, Floats]:
-        """Where each tenth starts and ends, in round numbers that give nobody's score away."""
-        steps = np.append(self.scores.steps(_CALIBRATION_BANDS), self.scores.ordered[-1])
-        gaps = np.diff(np.unique(steps))
-        places = 1 - math.floor(math.log10(np.median(gaps))) if len(gaps) else 1
-        units = steps.astype(np.float64) * 10.0**places
-        starts = np.unique(np.floor(units[:-1] + 1e-3))
-        is_coarse = np.allclose(units, np.rint(units), rtol=0, atol=1e-3)
-        ends = np.append(starts[1:] - is_coarse, np.ceil(units[-1] - 1e-3))
-        first, last = (np.round(edges / 10.0**places, places) for edges in (starts, ends))
-        return first.astype(steps.dtype), last.astype(steps.dtype)
-
     def _calibration(
         self, values: Floats, weights: Floats, good: Floats, heads: Floats
     ) -> list[CalibrationBand]:
         """A tenth with too few of the group's people is joined to the next."""
-        (firsts, lasts), scores, bands = self._edges, self.scores, []
-        stops = [*np.searchsorted(values, firsts[1:]).tolist(), len(values)]
+        sign, bands = self.scores.sign, []
+        stops = [*np.searchsorted(values, self._starts[1:]).tolist(), len(values)]
         first, start, left = 0, 0, round(heads.sum())
         for last, stop in enumerate(stops):
             rows = slice(start, stop)
             people = round(heads[rows].sum())
             if people >= LEAST_SHOWN and not 0 < left - people < LEAST_SHOWN:
-                low, high = sorted(map(scores.as_written, (firsts[first], lasts[last])), key=float)
+                low, high = (self._lows[first], self._highs[last])[::sign]
                 total = weights[rows].sum()
-                mean = scores.sign * float(values[rows] @ weights[rows] / total)
+                mean = sign * float(values[rows] @ weights[rows] / total)
                 share = float(good[rows].sum() / total)
                 bands.append(CalibrationBand(low, high, people, mean, share))
                 first, start, left = last + 1, stop, left - people
-        return bands[:: scores.sign]
+        return bands[::sign]
 
 
 def _where(kept: Bools, *columns: Any) -> Sequence[Any]:
@@ -132,8 +133,53 @@ def _where(kept: Bools, *columns: Any) -> Sequence[Any]:
 
 
 def auc(values: Floats, good: Floats, bad: Floats) -> float | None:
-    """From scores that are already in order, which scikit-learn would sort for every group."""
+    """Take scores that are already in order, which scikit-learn would sort for every group."""
     ends = np.append(np.flatnonzero(values[1:] != values[:-1]), len(values) - 1)
     goods, bads = np.cumsum(good)[ends], np.cumsum(bad)[ends]
     area = goods[0] * bads[0] + np.diff(goods) @ (bads[1:] + bads[:-1])
     return float(area / 2 / pairs) if (pairs := goods[-1] * bads[-1]) else None
+
+
+@dataclass(frozen=True)
+class SweepStep:
+    threshold: str
+    # Of all rows, those of unknown group too.
+    selected: Rational
+    accuracy: Rational | None
+    ratio: Rational | None = None
+
+
+class Sweep:
+    def __init__(self, people: People, most_groups: int) -> None:
+        problem, scores, strata = people.problem, people.scores, people.strata
+        assert scores
+        self._strata = len(strata.names) if strata else 1
+        room = min(problem.size // _ROWS_A_STEP, _MOST_RATES // (most_groups * self._strata))
+        cuts = scores.steps(min(max(room, _FEWEST_STEPS), _MOST_STEPS))
+        bins, self._rising = scores.bins(cuts), scores.sign
+        self._codes = strata.codes * len(cuts) + bins if strata else bins
+        chosen, *by_label = _reaching(Tally(replace(problem, attributes=())).count(bins, len(cuts)))
+        accuracies: list[Rational | None] = [None] * len(cuts)
+        if by_label and (labelled := by_label[0][0] + by_label[1][0]):
+            good, bad = by_label
+            accuracies = [ratio(right, labelled) for right in good + bad[0] - bad]
+        steps = zip((scores.rounded(cut, -1) for cut in cuts), chosen, accuracies, strict=True)
+        self._steps = [SweepStep(cut, ratio(part, chosen[0]), right) for cut, part, right in steps]
+
+    def of(self, view: GroupView) -> list[SweepStep]:
+        """List the steps with this view's ratios, in rising order of threshold."""
+        assert isinstance(view, RateView)
+        counts = view.grouping.counts(self._codes, self._strata * len(self._steps))[:, 0]
+        chosen = _reaching(counts.reshape(len(counts), self._strata, -1))
+        has_rows, shares, steps = chosen[..., 0] > 0, mpq(1) / np.maximum(chosen[..., 0], 1), []
+        for index, step in enumerate(self._steps):
+            pairs = view.paired(chosen[..., index] * shares, has_rows)
+            rates, bases = pairs.rates[view.is_compared], pairs.bases[view.is_compared]
+            is_defined = len(bases) > 1 and all(bases)
+            steps.append(replace(step, ratio=rational(min(rates / bases))) if is_defined else step)
+        return steps[:: self._rising]
+
+
+def _reaching(counts: BigInts) -> BigInts:
+    """Turn the weight in each bin into that in it or a higher one."""
+    return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]

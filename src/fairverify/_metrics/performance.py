@@ -179,11 +179,6 @@ class Performance:
     # Under group shares, each is the worse of its estimates.
     metrics: Mapping[str, Fraction | None]
 
-    def to_dict(self) -> dict[str, Any]:
-        exact = {"selected": self.selected, "bad_rate": self.bad_rate, "accuracy": self.accuracy}
-        texts = {key: fraction_text(value) for key, value in {**exact, **self.metrics}.items()}
-        return {**texts, "auc": self.auc}
-
 
 @dataclass(frozen=True)
 class Difference:
@@ -318,7 +313,3 @@ def _worst(finding: Finding, is_ratio: bool) -> Fraction | None:
     ends = [bound.lower if is_ratio else bound.upper for bound in bounds if bound]
     worst = (min if is_ratio else max)(ends) if len(ends) == len(bounds) else None
     return None if worst is None else Fraction(int(worst.p), int(worst.q))
-
-
-def fraction_text(value: Fraction | None) -> str | None:
-    return None if value is None else str(value)

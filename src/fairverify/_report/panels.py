@@ -34,10 +34,6 @@ class Groups:
         return reasons
 
 
-def subject_of(panel: Panel, notes: Sequence[str], warnings: Sequence[str]) -> Subject:
-    return sample_subject(panel.people, [panel.grouping], notes, warnings)
-
-
 def sample_subject(
     people: People,
     groupings: Sequence[Grouping],

@@ -1,6 +1,7 @@
 """What an audit found for each view and group. The attributes are the keys of the JSON form."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -8,16 +9,15 @@ from typing import Any
 import numpy as np
 from sympy import Rational
 
-from fairverify._analyses.audit.sweep import Sweep
 from fairverify._binding.cuts import at_median
 from fairverify._ir.arrays import Bools
-from fairverify._ir.bound import Bound, ratio, rational
+from fairverify._ir.bound import ratio, rational
 from fairverify._ir.problem import RATES
 from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.confidence import Finding
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
-from fairverify._metrics.figures import LEAST_SHOWN, ScoreReader, fisher
+from fairverify._metrics.figures import LEAST_SHOWN, ScoreFigures, ScoreReader, Sweep, fisher
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.proportions import MEASURES, Interval
 from fairverify._metrics.views import GroupView, RateView
@@ -27,6 +27,9 @@ from fairverify._verdict import Verdict, overall
 # The rule lets an auditor leave a category out of the ratios only below this share of the data.
 _LAW_LEAST_SHARE = Fraction(2, 100)
 _SIGNIFICANT = 0.05
+# By these, a group is shown in the same way for rates and for amounts: its own figure, the
+# comparison that decides, and the same two when reckoned in other ways.
+_ONLY_SHOWN = ("level", "against", "other_ways")
 # Each group's hits, and all its people.
 Heads = list[tuple[int, int]]
 
@@ -36,27 +39,31 @@ class Sources:
 
     def __init__(self, found: Comparisons) -> None:
         self.found, people = found, found.people
-        problem, scores = people.problem, None if people.has_amounts else people.scores
+        problem = people.problem
+        scores = None if people.has_amounts else people.scores
         most_groups = max(len(grouping.names) for grouping in found.groupings)
         self.sweep = Sweep(people, most_groups) if found.options.audit.sweep else None
-        self.heads = [_heads(grouping, people.favoured) for grouping in found.groupings]
-        reader = scores and ScoreReader(scores, problem.labels)
-        self.scores = [reader.by_group(g) if reader else {} for g in found.groupings]
+        self.scores: list[dict[int, ScoreFigures]] = [{}] * len(found.groupings)
+        if scores:
+            with ThreadPoolExecutor(2) as pool:
+                reader = ScoreReader(scores, problem.labels)
+                self.scores = [*pool.map(reader.by_group, found.groupings)]
         # By head count, as Local Law 144 has it.
         self.median = scores and at_median(scores, problem.weights if problem.is_counted else None)
-        self.raw = None
-        if people.strata:
-            plain = replace(people, strata=None)
-            policy = replace(found.policy, reported=(RATIO,), deciding=(RATIO,))
-            self.raw = Comparisons(plain, found.options, policy, found.groupings)
+        self.heads = [_heads(grouping, people.favoured) for grouping in found.groupings]
+        policy = replace(found.policy, reported=(RATIO,), deciding=(RATIO,))
+        raw = Comparisons(replace(people, strata=None), found.options, policy, found.groupings)
+        self.raw = raw if people.strata else None
 
     def views(self) -> list["ViewFindings"]:
         return [ViewFindings(self, index) for index in range(len(self.found.views))]
 
 
 class _Record:
+    """Findings that work themselves out from the counts, and keep none of the rows."""
+
     def __json__(self) -> dict[str, Any]:
-        return vars(self)
+        return {name: value for name, value in vars(self).items() if name not in _ONLY_SHOWN}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
@@ -74,13 +81,15 @@ class Estimate(_Record):
 
     def __init__(self, view: GroupView, group: int, finding: Finding, way: str = "") -> None:
         assert isinstance(view, RateView)
-        sample, pairs = view.samples[way or view.main][group], view.pairs[way or view.main]
+        sample = view.samples[way or view.main][group]
+        pairs = view.pairs[way or view.main]
         self.rates = {"positive": sample["positive"].value if sample else None}
         self.ratio = Comparison(None, 0, np.inf, "undecided") if view.is_compared[group] else None
         if (found := finding.groups.get(group)) and pairs.bases[group]:
             value = rational(pairs.rates[group] / pairs.bases[group])
             # Where strata are lacking, the value covers fewer of them than the interval does.
-            low, high = min(found.low, float(value)), max(found.high, float(value))
+            low = min(found.low, float(value))
+            high = max(found.high, float(value))
             self.ratio = Comparison(value, low, high, found.verdict)
 
 
@@ -89,8 +98,10 @@ class GroupRates(_Record):
 
     def __init__(self, sources: Sources, index: int, view: RateView, group: int) -> None:
         found, raw = sources.found, sources.raw
-        finding, strata = found.judgement.findings[index][RATIO], found.people.strata
-        self.group, self.rows = view.grouping.names[group], view.rows[group]
+        finding = found.judgement.findings[index][RATIO]
+        strata = found.people.strata
+        self.group = view.grouping.names[group]
+        self.rows = view.rows[group]
         self.compared = bool(view.is_compared[group])
         # The rates of one person are that person's decision and label.
         sample = view.samples[view.main][group] if self.rows > 1 or self.compared else {}
@@ -126,6 +137,9 @@ class GroupRates(_Record):
             name: {"size": p.size, "variance": p.variance, "heaviest": p.heaviest}
             for name, p in sample.items()
         }
+        self.level, self.against = self.rates["positive"], self.ratio
+        others = ({"raw": self.raw} | self.estimates).items()
+        self.other_ways = {way: (e.rates["positive"], e.ratio) for way, e in others if e}
 
     def _meets_usual_rule(self, found: Comparisons) -> bool:
         """Whether the ratio is under the limit, and significantly under 1."""
@@ -135,46 +149,27 @@ class GroupRates(_Record):
             return bool(found.confidence and self.ratio.high < 1)
         return self.p_value < _SIGNIFICANT
 
-    @property
-    def level(self) -> Bound | None:
-        return self.rates["positive"]
-
-    @property
-    def against(self) -> Comparison | None:
-        return self.ratio
-
-    @property
-    def other_ways(self) -> dict[str, tuple[Bound | None, Comparison | None]]:
-        ways = {"raw": self.raw} | self.estimates
-        return {way: (found.rates["positive"], found.ratio) for way, found in ways.items() if found}
-
 
 class GroupAmount(_Record):
-    """A group in an audit of amounts. Its properties are those of `GroupRates`."""
+    """A group in an audit of amounts. A few people who are not compared get no `amount`."""
 
     def __init__(self, sources: Sources, index: int, view: AmountView, group: int) -> None:
-        self.group, self.rows = view.grouping.names[group], view.rows[group]
+        self.group = view.grouping.names[group]
+        self.rows = view.rows[group]
         self.compared = bool(view.is_compared[group])
-        is_shown = self.rows >= LEAST_SHOWN or self.compared
-        findings = sources.found.judgement.findings[index]
-        self.amount = Amount(view, group, findings) if is_shown else None
-
-    @property
-    def level(self) -> float | None:
-        return self.amount.mean if self.amount else None
-
-    @property
-    def against(self) -> Comparison | None:
-        return (self.amount.adjusted or self.amount.difference) if self.amount else None
-
-    @property
-    def other_ways(self) -> dict[str, tuple[None, Comparison | None]]:
-        amount = self.amount
-        ways = {"raw": amount.adjusted and amount.difference} | amount.estimates if amount else {}
-        return {way: (None, found) for way, found in ways.items() if found}
+        self.amount = self.level = self.against = None
+        self.other_ways = {}
+        if self.rows >= LEAST_SHOWN or self.compared:
+            self.amount = amount = Amount(view, group, sources.found.judgement.findings[index])
+            self.level = amount.mean
+            self.against = amount.adjusted or amount.difference
+            ways = {"raw": amount.adjusted and amount.difference} | amount.estimates
+            self.other_ways = {way: (None, found) for way, found in ways.items() if found}
 
 
 class Amount(_Record):
+    """A group's mean and its differences, in the column's own units."""
+
     def __init__(self, view: AmountView, group: int, findings: Mapping[str, Finding]) -> None:
         def difference(finding: Finding) -> Comparison | None:
             gap = finding.groups.get(group)
@@ -200,15 +195,19 @@ class MetricFindings(_Record):
         self.lower = found.value and found.value.lower
         self.upper = found.value and found.value.upper
         self.value = self.lower if self.lower == self.upper else None
-        self.low, self.high, self.verdict = found.low, found.high, found.verdict
-        self.limit, self.decides = policy.limit(name), name in policy.deciding
+        self.low = found.low
+        self.high = found.high
+        self.verdict = found.verdict
+        self.limit = policy.limit(name)
+        self.decides = name in policy.deciding
 
 
 class Category(_Record):
     """A line of the table that New York's Local Law 144 asks for."""
 
     def __init__(self, view: GroupView, group: int, heads: Heads, people: int) -> None:
-        (hits, rows), is_compared = heads[group], view.is_compared[group]
+        (hits, rows) = heads[group]
+        is_compared = view.is_compared[group]
         self.group, self.applicants = view.grouping.names[group], rows
         self.hits = None if rows == 1 and not is_compared else hits
         self.rate = ratio(hits, rows) if rows > 1 or is_compared else None
@@ -221,12 +220,14 @@ class ViewFindings(_Record):
 
     def __init__(self, sources: Sources, index: int) -> None:
         policy, people = sources.found.policy, sources.found.people
-        view, findings = sources.found.views[index], sources.found.judgement.findings[index]
+        view = sources.found.views[index]
+        findings = sources.found.judgement.findings[index]
         self.attributes = view.grouping.attributes
         self.verdict = overall(findings[name].verdict for name in policy.deciding)
         # The people who are in none of the groups.
         self.unknown = people.problem.heads(view.grouping.is_unknown)
-        self.reference, self.reference_named = view.reference_name, view.named is not None
+        self.reference = view.reference_name
+        self.reference_named = view.named is not None
         # Under `--within`, another group may lead before standardising.
         self.raw_reference = sources.raw.views[index].reference_name if sources.raw else None
         kind: Any = GroupAmount if people.has_amounts else GroupRates
@@ -250,16 +251,21 @@ class Selection(_Record):
     """How the rows were decided."""
 
     def __init__(self, sources: Sources) -> None:
-        people, given = sources.found.people, vars(sources.found.options.decisions)
-        problem, cut, scores, median = people.problem, people.cut, people.scores, sources.median
+        people = sources.found.people
+        given = vars(sources.found.options.decisions)
+        problem = people.problem
+        cut = people.cut
+        scores = people.scores
+        median = sources.median
         # "model", "decisions", "amounts", or a cut of the scores: "threshold", "top" or "median".
         self.rule = cut.rule if cut else next((k for k in given if given[k] is not None), "model")
         (selected,) = Tally(replace(problem, attributes=(), labels=None)).shares(people.favoured)
         # The weighted share of all rows with the favourable outcome.
         self.selected = None if people.has_amounts else selected
+        self.outcome = people.outcome
         self.lower_is_better = bool(scores and scores.lower_is_better)
         self.threshold = cut.at if cut else None
-        self.top = cut.asked if cut and cut.rule == "top" else None
+        self.top = cut.top if cut else None
         # Under `top`, the rows at the threshold, if they take the selection past that share.
         self.tied_rows = problem.heads(cut.tied) if cut and cut.tied is not None else 0
         # Of the scores, if there are any: by weight, and by head count.

@@ -4,22 +4,20 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairverify._files import StrPath
 from fairverify._ir.arrays import Floats
 from fairverify._ir.bound import Bound, parse_fraction, rational
 from fairverify._ir.describe import group_name
 from fairverify._metrics.amounts import Levels
+from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import Figure, MetricQuestion, View
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Policy, measures_of
 from fairverify._metrics.proportions import Proportion, Sample
-from fairverify._report.baseline import gate_headline, lost_text, stored_report
+from fairverify._report.baseline import GATE_WORDS, gate_headline, lost_text
 from fairverify._report.document import Headline
-from fairverify._report.text import confidence_words
 from fairverify._verdict import Verdict
 
 _ROUNDING = 1e-12
@@ -46,6 +44,7 @@ class StoredView:
         )
 
     def rows(self, measure: str) -> dict[str, int]:
+        """Give each group's rows behind a measure."""
         return {name: s[measure].rows for name, s in self.samples.items() if measure in s}
 
     def turned(self, *, decisions: bool, labels: bool) -> "StoredView":
@@ -87,7 +86,8 @@ def _sample(entry: Mapping[str, Any], estimate: str | None) -> Sample:
     for measure, evidence in entry["evidence"].items():
         ends = (entry["rates"] | entry["derived"])[measure]
         value = Bound(parse_fraction(ends["lower"]), parse_fraction(ends["upper"]))
-        size, variance = float(evidence["size"]), float(evidence["variance"])
+        size = float(evidence["size"])
+        variance = float(evidence["variance"])
         heaviest = float(evidence.get("heaviest", 0))
         shares = value.lower, value.upper - value.lower, value.upper, heaviest
         is_sound = 0 < size < math.inf and 0 <= variance <= (math.inf if is_regressed else 1)
@@ -105,26 +105,20 @@ def stored_views(views: Sequence[Any], estimate: str | None) -> Views:
     return {frozenset(view["attributes"]): StoredView.of(view, estimate) for view in views}
 
 
-@dataclass(frozen=True)
 class StoredAudit:
-    name: str
-    # Audits that differ in one of these measure different things.
-    settings: Mapping[str, object]
-    views: Views
+    """What a gate needs of an audit's JSON. A malformed one raises what the look-up raises."""
 
-    @classmethod
-    def read(cls, path: StrPath) -> "StoredAudit":
-        with stored_report(path, "an audit", "audit") as document:
-            return cls.of(Path(path).name, document)
-
-    @classmethod
-    def of(cls, name: str, document: Mapping[str, Any]) -> "StoredAudit":
-        selection, estimate = document["selection"], document.get("estimate")
-        views = stored_views(document["views"], estimate)
+    def __init__(self, name: str, document: Mapping[str, Any]) -> None:
+        selection = document["selection"]
+        estimate = document.get("estimate")
+        self.name = name
+        self.views = stored_views(document["views"], estimate)
         has_amounts = selection["rule"] == "amounts"
-        named = (view.reference for key, view in views.items() if len(key) == 1)
-        settings = {
-            "attributes": sorted(frozenset().union(*views)),
+        is_lower = selection["lower_is_better"]
+        named = (view.reference for key, view in self.views.items() if len(key) == 1)
+        # Audits that differ in one of these measure different things.
+        self.settings = {
+            "attributes": sorted(frozenset().union(*self.views)),
             "reference": sorted(filter(None, named)),
             "amounts": has_amounts,
             "control": sorted(document.get("controls", ())),
@@ -134,22 +128,8 @@ class StoredAudit:
             "weight": document["table"]["weight"],
             "label-positive": document["table"]["label_positive"],
             "positive": document["positive"] if selection["threshold"] is None else None,
-            "lower-is-better": (has_amounts or selection["median"])
-            and selection["lower_is_better"],
+            "lower-is-better": is_lower if has_amounts or selection["median"] else None,
         }
-        return cls(name, settings, views)
-
-
-@dataclass(frozen=True)
-class Worsening:
-    """One group against another, as a ratio or as a difference."""
-
-    metric: str
-    group: str
-    against: str
-    # None if the baseline did not compare the two.
-    before: float | None
-    now: float
 
 
 class Change:
@@ -158,7 +138,9 @@ class Change:
     def __init__(
         self, attributes: list[str], metric: str, old: StoredView, new: StoredView, policy: Policy
     ) -> None:
-        self.attributes, self.metric, self.sign = attributes, metric, 1 if metric in RATIOS else -1
+        self.attributes = attributes
+        self.metric = metric
+        self.sign = 1 if metric in RATIOS else -1
         names = filter(None, (*new.compared, *old.compared, new.reference))
         self.names = list(dict.fromkeys(names))
         self.judged = [view.question(metric, self.names, policy) for view in (old, new)]
@@ -171,8 +153,8 @@ class Change:
     def __json__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("attributes", "metric", "before", "now")}
 
-    def worse(self, tail: float | None) -> Iterator[Worsening]:
-        """List pairs that have fallen, and to below the limit or the baseline's worst pair."""
+    def worse(self, tail: float | None) -> Iterator[tuple[float, str]]:
+        """Rank and describe pairs that fell, and to below the limit or the baseline's worst."""
         earlier, later = self.judged if tail is None else self.in_full
         limit = self.sign * float(later.limit)
         worst = limit if self.before is None else self.sign * self.before
@@ -188,14 +170,17 @@ class Change:
                 with np.errstate(invalid="ignore"):
                     fell = before - now > np.hypot(before - floor, ceiling - now) + _ROUNDING
                 # A pair that is new, or had no ratio, fails if it breaks the limit.
-                is_past, breaks = now < bar - _ROUNDING, ceiling < limit - _ROUNDING
+                is_past = now < bar - _ROUNDING
+                breaks = ceiling < limit - _ROUNDING
                 was_small = np.isfinite(before) & (is_small | is_small[other])
                 fails = np.where(np.isfinite(then) | was_small, fell & is_past, breaks)
                 if fails.any():
                     group = int(np.where(fails, now, np.inf).argmin())
-                    was = float(then[group]) if np.isfinite(then[group]) else None
-                    names = self.names[group], self.names[other]
-                    yield Worsening(self.metric, *names, was, float(value[group]))
+                    pair = f"{self.names[group]} against {self.names[other]}"
+                    was = f"{then[group]:.3f}" if np.isfinite(then[group]) else "not compared"
+                    kind = "ratio" if new.is_ratio else "difference"
+                    change = f"was {was}, and is now {value[group]:.3f}"
+                    yield value[group], f"The {kind} ({self.metric}) of {pair} {change}."
 
     def _ends(self, figure: Figure, other: int, tail: float | None) -> Floats:
         """Compare every group with one other. What cannot be compared gives NaN.
@@ -204,67 +189,52 @@ class Change:
         """
         ends = np.full((5, len(self.names)), np.nan)
         if other in figure.members:
-            ends[np.ix_([0, 4], figure.members)] = figure.against(other, tail)
-            ends[np.ix_([1, 3], figure.members)] = figure.against(other, tail and 0.5)
+            ends[[[0], [4]], figure.members] = figure.against(other, tail)
+            ends[[[1], [3]], figure.members] = figure.against(other, tail and 0.5)
             if figure.can_be_reference(other):
                 ends[2, figure.members] = figure.against(other, None)[0]
         return ends
 
 
-@dataclass(frozen=True)
 class Gate:
-    name: str
-    changes: Sequence[Change]
-    # For each view and metric that got worse, the pair that is now furthest apart.
-    worse: Sequence[Worsening]
-    # Compared in the baseline, and now gone or down to under half its share of the people.
-    lost_groups: Sequence[str]
-    # Compared now, and too small for it in the baseline.
-    grown_groups: Sequence[str]
-    # What another reading would change.
-    doubts: Sequence[str] = ()
+    """An audit's views against those of a baseline."""
 
-    @property
-    def empty_views(self) -> list[str]:
-        """The attributes by which nothing is compared. An intersection may just be too sparse."""
-        alone = (change for change in self.changes if not change.attributes[1:])
-        return list(dict.fromkeys(change.attributes[0] for change in alone if change.now is None))
+    def __init__(self, name: str, before: Views, now: Views, found: Comparisons) -> None:
+        self.name = name
+        policy = found.policy
+        confidence = found.confidence
+        empty = StoredView({})
+        self.changes = [
+            Change(sorted(key), metric, before.get(key, empty), view, policy)
+            for key, view in now.items()
+            # An intersection that the baseline lacks is covered by a finer one that it has.
+            if key in before or not any(key < finer for finer in before)
+            for metric in policy.deciding
+        ]
+        tail = (1 - confidence) / 2 / max(sum(change.judged[1].pairs for change in self.changes), 1)
+        failures = [[*change.worse(tail if confidence else None)] for change in self.changes]
+        # For each view and metric that got worse, the pair that is now furthest apart.
+        self.worse = [min(pairs)[1] for pairs in failures if pairs]
+        # Those that are gone or down to under half their share, and those that were too small.
+        self.lost_groups, self.grown_groups = list[str](), list[str]()
+        for key, old in before.items():
+            new, kept = now.get(key, empty), set(old.compared)
+            self.lost_groups += dict.fromkeys(_lost(old, new, policy, confidence))
+            self.grown_groups += [g for g in new.compared if old.samples.get(g) and g not in kept]
+        # An intersection may just be too sparse to compare anything.
+        alone = (c.attributes[0] for c in self.changes if c.now is None and not c.attributes[1:])
+        self.doubts = [f"Nothing can be compared by {title}." for title in dict.fromkeys(alone)]
+        self.doubts += [lost_text(self.lost_groups)] if self.lost_groups else []
 
     @property
     def verdict(self) -> Verdict:
-        if self.worse:
-            return "violated"
-        return "undecided" if self.lost_groups or self.empty_views or self.doubts else "holds"
+        return "violated" if self.worse else "undecided" if self.doubts else "holds"
 
-    def headline(self, confidence: float) -> Headline:
-        reasons = list(self.doubts)
-        for pair in self.worse:
-            before = "was not compared" if pair.before is None else f"was {pair.before:.3f}"
-            kind = "ratio" if pair.metric in RATIOS else "difference"
-            whom = f"{pair.group} against {pair.against}"
-            reasons.append(f"The {kind} ({pair.metric}) of {whom} {before}, and is {pair.now:.3f}.")
-        reasons += [f"Nothing can be compared by {name}." for name in self.empty_views]
-        reasons += [lost_text(self.lost_groups)] if self.lost_groups else []
-        return gate_headline(self.name, self.verdict, confidence_words(confidence), reasons)
+    def headline(self, basis: str) -> Headline:
+        return gate_headline(self.name, self.verdict, basis, [*self.worse, *self.doubts])
 
-
-def gate(name: str, before: Views, now: Views, policy: Policy, confidence: float) -> Gate:
-    empty, lost, grown = StoredView({}), list[str](), list[str]()
-    changes = [
-        Change(sorted(key), metric, before.get(key, empty), view, policy)
-        for key, view in now.items()
-        # An intersection that the baseline lacks is covered by a finer one that it has.
-        if key in before or not any(key < finer for finer in before)
-        for metric in policy.deciding
-    ]
-    tail = (1 - confidence) / 2 / max(sum(change.judged[1].pairs for change in changes), 1)
-    failures = [[*change.worse(tail if confidence else None)] for change in changes]
-    worse = [min(pairs, key=lambda pair: pair.now) for pairs in failures if pairs]
-    for key, old in before.items():
-        new, was_compared = now.get(key, empty), set(old.compared)
-        lost += _lost(old, new, policy, confidence)
-        grown += [g for g in new.compared if old.samples.get(g) and g not in was_compared]
-    return Gate(name, changes, worse, list(dict.fromkeys(lost)), grown)
+    def __json__(self) -> dict[str, Any]:
+        return {"gate": GATE_WORDS[self.verdict], **vars(self)}
 
 
 def _lost(old: StoredView, new: StoredView, policy: Policy, confidence: float) -> Iterator[str]:

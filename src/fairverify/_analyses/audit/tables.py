@@ -14,7 +14,6 @@ from fairverify._metrics.definitions import MEANINGS, measures_of
 from fairverify._report.cells import (
     BLANK,
     Cell,
-    Dot,
     Shows,
     exact_cell,
     number_cell,
@@ -41,14 +40,12 @@ def blocks(audit: "AuditReport") -> Iterator[Block]:
         return Deferred(partial(make, audit, *arguments), shown=shown)
 
     if audit.gate:
-        changes = [
-            [" and ".join(c.attributes), c.metric, c.before, c.now] for c in audit.gate.changes
-        ]
-        yield Table(["By", "Metric", "Before", "Now"], changes)
-    yield later(Shown.PAGE, _differences if audit.has_amounts else _ratios)
-    yield from (_main(audit), _other_ways(audit))
+        rows = [[" and ".join(c.attributes), c.metric, c.before, c.now] for c in audit.gate.changes]
+        yield Table(["By", "Metric", "Before", "Now"], rows)
     if audit.has_amounts:
+        yield from (_main(audit), _other_ways(audit))
         return
+    yield from (later(Shown.PAGE, _ratios), _main(audit), _other_ways(audit))
     if audit.policy.deciding != (RATIO,):
         yield _metrics(audit, "Metrics")
     on_errors = measures_of(audit.policy.deciding) != ["positive"]
@@ -82,15 +79,11 @@ def end_cells(audit: "AuditReport", found: Comparison | MetricFindings) -> list[
     return [low, Cell(f"{high:.{places}f}", found.high, "0.000")]
 
 
-def _interval(audit: "AuditReport", found: Any, *, is_shown: bool = True) -> dict[str, Cell]:
-    low, high = end_cells(audit, found) if audit.confidence and is_shown else (BLANK, BLANK)
-    return {"Low": low, "High": high}
-
-
 def _comparison(audit: "AuditReport", found: Any, *, is_reference: bool = False) -> dict[str, Cell]:
-    is_shown = found and found.value is not None and not is_reference
-    value = {"Difference" if audit.has_amounts else "Ratio": value_cell(audit, found)}
-    return value | _interval(audit, found, is_shown=is_shown)
+    has_ends = audit.confidence and found and found.value is not None and not is_reference
+    low, high = end_cells(audit, found) if has_ends else (BLANK, BLANK)
+    kind = "Difference" if audit.has_amounts else "Ratio"
+    return {kind: value_cell(audit, found), "Low": low, "High": high}
 
 
 def _ruling(audit: "AuditReport", view: ViewFindings, group: Any) -> Cell:
@@ -128,19 +121,6 @@ def _ratios(audit: "AuditReport") -> Table:
         decides=RATIO in audit.policy.deciding,
         line=line if audit.confidence else "",
     )
-
-
-def _differences(audit: "AuditReport") -> Table:
-    is_floor = not audit.selection.lower_is_better
-    limit = float(audit.policy.max_gap) * (-1 if is_floor else 1)
-
-    def rows(view: ViewFindings, group: Any) -> Rows:
-        if (found := group.against) and (verdict := _ruling(audit, view, group).verdict):
-            dot = Dot(found.value, found.low, found.high, limit, is_floor, verdict)
-            yield {"Difference": value_cell(audit, found), "": Cell(drawing=dot)}
-
-    legend = {"dot": "the difference that decides", "limit": "the limit, against the group"}
-    return _by_group(audit, "", rows, legend=legend)
 
 
 def _main(audit: "AuditReport") -> Table:
@@ -190,13 +170,8 @@ def _other_ways(audit: "AuditReport") -> Table:
     def rows(_: ViewFindings, group: Any) -> Rows:
         for way, (rate, found) in group.other_ways.items():
             strata = group.absent_from if way == "raw" and rate else ()
-            absent = {"Absent from": listing(map(group_name, strata)) if strata else ""}
-            yield {
-                "Estimate": way,
-                "Rate": percent_cell(rate),
-                **_comparison(audit, found),
-                **absent,
-            }
+            cells = {"Estimate": Cell(way), "Rate": percent_cell(rate), **_comparison(audit, found)}
+            yield cells | {"Absent from": listing(map(group_name, strata)) if strata else ""}
 
     note = (
         "Raw figures are from before like is compared with like, and decide nothing. In a stratum "
@@ -215,7 +190,7 @@ def _metrics(audit: "AuditReport", title: str) -> Table:
             if metric.decides == (title == "Metrics"):
                 bounds = None if metric.lower is None else Bound(metric.lower, metric.upper)
                 value = exact_cell(bounds, metric.limit) if bounds else "undefined"
-                ends = _interval(audit, metric, is_shown=bool(bounds)).values()
+                ends = end_cells(audit, metric) if bounds and audit.confidence else [BLANK] * 2
                 verdict = verdict_cell(audit.subject.settled(metric.verdict))
                 ruling = (limit_phrase(name, metric.limit), verdict) if metric.decides else ("", "")
                 rows.append(Row([name, MEANINGS[name], value, *ends, *ruling], view.title))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fairverify._binding.bins import Binned, attribute_columns, binned, from_columns, head_counts
 from fairverify._binding.columns import Column
+from fairverify._binding.cuts import shortest
 from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Span
 from fairverify._errors import InputError, listing
@@ -121,8 +122,6 @@ def condition(column: Binned, span: Span) -> str:
 
 
 def _number(column: Binned, below: float, above: float) -> str:
-    """Write the shortest number from `below` to just under `above`, or else `below`."""
     if column.dates:
         return quoted("'", column.dates[int(below)])
-    rounded = (float(f"{x:.{digits}g}") for digits in range(1, 18) for x in (below, above))
-    return value_text(next((cut for cut in rounded if below <= cut < above), below) + 0.0)
+    return value_text(shortest(below, above))

@@ -120,8 +120,7 @@ class _Run:
             lambda other: self._ask(under(other, self.people, self.options)),
             passing="none-found",
         )
-        if (cut := self.people.cut) and cut.rule != "threshold":
-            self.notes.append(f"The cut-off is {cut.at}. Keep it under --given with --threshold.")
+        self.notes.append(f"The good outcome is {self.people.outcome}.")
         return SegmentReport(
             "none-found" if earned.verdict == "holds" else earned.verdict,
             tuple(findings[:show]),

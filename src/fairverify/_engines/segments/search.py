@@ -17,7 +17,6 @@ from fairverify._ir.arrays import Bools, Floats, Ints, narrow
 from fairverify._progress import progress
 
 Column = TypeVar("Column", bound=Axis)
-
 # The most rows and cubes in one task, which bound the wait after Ctrl-C.
 _TASK_ROWS, _TASK_CUBES = 100_000_000, 100
 _BLOCK_ROWS = 1024
@@ -75,14 +74,12 @@ class Search:
         cubes = np.arange(space.firsts[-1])
         self._scores: Floats = np.full(len(cubes), -1.0)
         self._chosen = np.zeros((len(cubes), len(space.combinations)), np.int64)
-        self._tested, self._hidden = np.zeros((2, len(space.combinations)))
         with progress("Searching segments", 1) as advance:
             advance(0, "preparing; the first run also compiles")
             with clock.paused():
                 self._count(0, cubes[:0])
-            self._count_all(cubes, advance)
-        # By number of conditions: the comparisons with enough people, and the others' best score.
-        self.tested, self.hidden = self._tested.copy(), self._hidden.copy()
+            # By length of segment: the comparisons with enough people, and the others' best score.
+            self.tested, self.hidden = self._count_all(cubes, advance)
         ends = itertools.pairwise(space.firsts)
         leaders = (first + self._scores[first:stop].argmax() for first, stop in ends)
         # The worst segment of each length.
@@ -99,10 +96,8 @@ class Search:
             if self._scores[cube := cubes[self._scores[cubes].argmax()]] >= 0:
                 yield (segment := self._segment(cube))
                 self._classes[rows_inside(self.space.axes, segment)] = LEFT_OUT
-            cubes = np.sort(
-                np.argsort(-self._scores, kind="stable")[: most * bool(self.clock.left)]
-            )
-            cubes = cubes[self._scores[cubes] >= 0]
+            best = np.argsort(-self._scores, kind="stable")[: most if self.clock.left else 0]
+            cubes = np.sort(best[self._scores[best] >= 0])
             self._scores[cubes] = -1
             self._count_all(cubes)
 
@@ -113,7 +108,7 @@ class Search:
         ends = zip(columns.tolist(), space.spans[spans].tolist(), strict=True)
         return {column: (first, last) for column, (first, last) in sorted(ends)}
 
-    def _count_all(self, cubes: Ints, advance: Callable[[float], object] = float) -> None:
+    def _count_all(self, cubes: Ints, advance: Callable[[float], object] = float) -> Floats:
         step = max(min(_TASK_ROWS // len(self._classes), _TASK_CUBES, len(cubes) // self.jobs), 1)
         by_length = np.split(cubes, cubes.searchsorted(self.space.firsts[1:-1]))
         tasks = [
@@ -121,6 +116,7 @@ class Search:
             for outer, alike in enumerate(by_length)
             for start in range(0, len(alike), step)
         ]
+        found = np.zeros((2, len(by_length)))
         with deferred_interrupt() as pressed, ThreadPoolExecutor(self.jobs) as pool:
 
             def run(task: tuple[int, Ints]) -> tuple[int, float]:
@@ -133,9 +129,9 @@ class Search:
 
             for done, (tested, hidden) in enumerate(pool.map(run, tasks)):
                 outer = tasks[done][0]
-                self._tested[outer] += tested
-                self._hidden[outer] = max(self._hidden[outer], hidden)
+                found[:, outer] = found[0, outer] + tested, max(found[1, outer], hidden)
                 advance(done / len(tasks))
+        return found
 
     def _count(self, outer: int, cubes: Ints) -> tuple[int, float]:
         space = self.space

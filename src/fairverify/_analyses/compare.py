@@ -1,4 +1,4 @@
-"""Cuts each challenger to the champion's share approved, and sets it against the champion."""
+"""`compare`: whether a challenger, at the champion's share approved, is a fairer alternative."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.compare.result import Comparison, Entry
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, earn
 from fairverify._binding.cuts import Scores, at_top
 from fairverify._binding.guess import as_is, is_among
@@ -20,18 +19,138 @@ from fairverify._errors import InputError, suggestion
 from fairverify._files import file_name
 from fairverify._ir.arrays import Floats
 from fairverify._ir.describe import value_text
+from fairverify._json import fields_of
 from fairverify._limits import MAX_COMPARED_GROUPS
 from fairverify._metrics import readings
-from fairverify._metrics.comparisons import Comparisons, sample_policy
-from fairverify._metrics.performance import Difference, Panel, Trial
+from fairverify._metrics.comparisons import RATIO, Comparisons, sample_policy
+from fairverify._metrics.performance import Difference, Panel, Performance, Trial
+from fairverify._metrics.proportions import Interval
 from fairverify._options import Options
 from fairverify._options.shared import DecisionOptions
+from fairverify._report.cells import Cell, Shows, percent_cell
+from fairverify._report.charts import Guide, Plot, Point, Series
+from fairverify._report.document import Case, Document, Headline, Table
 from fairverify._report.panels import Groups, sample_subject
+from fairverify._report.result import Gating
+from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.text import confidence_words, decimal, level, percent
 from fairverify._sources.tables.opening import reusable
 from fairverify._verdict import Verdict, overall
 
 # Ties that take a challenger further than this past the champion's share are tried both ways.
 _SAME_SHARE = Fraction(1, 200)
+_WORDS = {"violated": "yes", "holds": "no", "undecided": "not settled", None: "champion"}
+_THERE = {"violated": "is a", "holds": "is no", "undecided": "may be a"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model. The champion has no changes and no verdict."""
+
+    name: str
+    sha256: str | None
+    performance: Performance
+    difference: Difference
+    # `violated` for an alternative, and `holds` for a challenger that is shown to be none.
+    verdict: Verdict | None = None
+    # Whether tied scores make it approve more than the champion.
+    is_tied: bool = False
+
+    @property
+    def ratio(self) -> Fraction | None:
+        return self.performance.metrics[RATIO]
+
+    @property
+    def is_alternative(self) -> bool:
+        return self.verdict == "violated"
+
+    def __json__(self) -> dict[str, Any]:
+        found = {"name": self.name, "sha256": self.sha256, "ratio": self.ratio}
+        ruling = {"is_alternative": self.is_alternative, "verdict": self.verdict}
+        changes = fields_of(self.difference) | ruling if self.verdict else {}
+        return found | fields_of(self.performance, without="metrics") | changes
+
+    def row(self) -> dict[str, Shows]:
+        return {
+            "Model": self.name,
+            "Approved": percent_cell(self.performance.selected),
+            "Ratio": self.ratio,
+            "Change in ratio": _change(self.difference.ratio_change, "+.3f"),
+            "Bad rate": percent_cell(self.performance.bad_rate, 2),
+            "Change in bad rate": _change(self.difference.bad_rate_change, "+.2%"),
+            "AUC": self.performance.auc,
+            "Change in AUC": _change(self.difference.auc_change, "+.3f"),
+            "Alternative": Cell(_WORDS[self.verdict], verdict=self.verdict),
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(SubjectResult, Gating):
+    """The `models`, champion first. The `verdict` is `violated` if one is an alternative."""
+
+    verdict: Verdict
+    models: Sequence[Entry]
+    confidence: float
+    max_loss: Fraction
+    _groups: Groups
+    _subject: Subject
+
+    def __json__(self) -> dict[str, Any]:
+        small = [group for group, _ in self._groups.left_out]
+        return fields_of(self) | {"reference": self._groups.reference, "not_compared": small}
+
+    def _document(self) -> Document:
+        subject, (champion, *challengers) = self._subject, self.models
+        shown = "violated" if any(entry.is_alternative for entry in challengers) else "undecided"
+        found = f"there {_THERE[self.verdict]} less discriminatory alternative"
+        reasons = [
+            f"{found.capitalize()} to {champion.name}.",
+            *(subject.doubt_reasons() if subject.withheld else []),
+            *(self._sentence(entry) for entry in challengers if entry.verdict == shown),
+            "An alternative approves the same share, has a higher least ratio between groups, and "
+            f"has a bad rate at most {level(float(self.max_loss))} above the champion's. The good "
+            f"outcome is {subject.table.label} = {subject.table.label_positive}.",
+            *self._groups.reasons(subject),
+        ]
+        note = "Changes are from the champion. Each figure's intervals hold for all challengers."
+        return subject.document(
+            "Alternatives to",
+            Headline(self.verdict, confidence_words(self.confidence), reasons=reasons, gloss=found),
+            Table.of((entry.row() for entry in self.models), note=note),
+            self._plot(),
+            cases=[
+                Case("", e.name, self._sentence(e), e.verdict) for e in challengers if e.verdict
+            ],
+        )
+
+    def _sentence(self, entry: Entry) -> str:
+        ratios = " to ".join(decimal(model.ratio) for model in (self.models[0], entry))
+        rates = " to ".join(percent(m.performance.bad_rate, 2) for m in (self.models[0], entry))
+        tied = " Its tied scores make it approve more than the champion." * entry.is_tied
+        return f"With {entry.name} the ratio goes from {ratios}, the bad rate from {rates}.{tied}"
+
+    def _plot(self) -> Plot:
+        champion, points = self.models[0], []
+        ratio, rate = float(champion.ratio or 0), float(champion.performance.bad_rate or 0)
+        for entry in self.models:
+            pairs = (rate, entry.difference.bad_rate_change), (ratio, entry.difference.ratio_change)
+            ends = ((base + c.low, base + c.high) if c else None for base, c in pairs)
+            if entry.ratio is not None and (bad_rate := entry.performance.bad_rate) is not None:
+                points.append(Point(float(bad_rate), float(entry.ratio), entry.name, *ends))
+        guides = [
+            Guide("the highest comparable bad rate", "x", rate * float(1 + self.max_loss), "below"),
+            Guide("the champion's ratio", "y", ratio),
+        ]
+        series = [Series("models, with the intervals of their changes", points, "points")]
+        labels, title = ("bad rate among the approved", "least ratio"), "Ratio against bad rate"
+        return Plot(*labels, series, guides=guides, x_format="{:.2%}", title=title)
+
+
+def _change(interval: Interval | None, form: str) -> Cell:
+    if interval is None:
+        return Cell()
+    value, low, high = (format(number, form) for number in vars(interval).values())
+    return Cell(value, interval.value, "0.0000", remark=f"{low} to {high}" if low != high else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +195,7 @@ def run(data: object, options: Options) -> Comparison:
     assumptions += [assumed for rival in challengers for assumed in rival.assumptions]
     earned = earn(overall(entry.verdict for entry in entries if entry.verdict), assumptions, ask)
     warnings = [text for rival in challengers for text in rival.warnings]
-    notes = [f"The cut-off of {name} is {people.cut.at}."] if people.cut else []
+    notes = [f"{name} approves those with {people.outcome}."]
     return Comparison(
         earned.verdict,
         entries,

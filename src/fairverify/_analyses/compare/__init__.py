@@ -1,1 +1,0 @@
-"""`fairverify compare`: whether a challenger is a less discriminatory alternative."""
