@@ -60,7 +60,7 @@ class Term:
     def floats(self, values: Floats) -> Floats:
         if self.by_cell is None:
             return values
-        numbers = np.array([math.nan if each is None else float(each) for each in self.by_cell])
+        numbers = np.array([math.nan if n is None else float(n) for n in self.by_cell])
         return numbers[np.nan_to_num(values, nan=-1).astype(np.intp)]
 
 
@@ -83,7 +83,7 @@ class Linear:
             close = ~(np.abs(excess) > doubt) & ~np.isnan(values).any(axis=0)
         if close.any():
             distinct, back = np.unique(values[:, close], axis=1, return_inverse=True)
-            result[close] = np.array([self._exactly(each) for each in distinct.T.tolist()])[back]
+            result[close] = np.array([*map(self._exactly, distinct.T.tolist())])[back]
         return result
 
     def _exactly(self, values: list[float]) -> bool:
@@ -134,6 +134,7 @@ def named_columns(formula: Formula) -> set[int]:
 
 
 def holds(formula: Formula, rows: Rows) -> Bools:
+    """Whether each row meets the formula."""
     if isinstance(formula, Among):
         return formula.holds(rows[formula.column])
     if isinstance(formula, Linear):

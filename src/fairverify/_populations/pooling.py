@@ -12,7 +12,7 @@ from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._populations.tally import Tally
 
 # One value of each of some attributes.
-Codes = tuple[int, ...]
+_Codes = tuple[int, ...]
 
 
 class Pooling:
@@ -43,7 +43,7 @@ class Pooling:
         """One for each of the problem's slices."""
         columns = []
         for index, variable in enumerate(self.problem.model.variables):
-            alike: dict[Codes, list[Counts]] = {}
+            alike: dict[_Codes, list[Counts]] = {}
             column = []
             for group in self.problem.groups:
                 codes = tuple(group.codes[reader] for reader in self._readers[index])
@@ -54,7 +54,7 @@ class Pooling:
             columns.append(column)
         return [Product(counts) for counts in zip(*columns, strict=True)]
 
-    def _counted(self, variable: int, codes: Codes) -> list[RunningCount]:
+    def _counted(self, variable: int, codes: _Codes) -> list[RunningCount]:
         cells, size = self.problem.cells[variable], self.problem.model.variables[variable].size
         for reader, code in zip(self._readers[variable], codes, strict=True):
             # Other people are counted in one more cell, which is then dropped.

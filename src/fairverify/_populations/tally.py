@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sympy import Rational
 
 from fairverify._errors import InputError
-from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints, rows_by_code
 from fairverify._ir.bound import ratio
 from fairverify._ir.problem import UNKNOWN, Problem, Rate, Slice
 
@@ -81,9 +81,9 @@ class Tally:
         return [ratio(part, whole * scale) if whole else None for part, whole in sums]
 
     def members(self, rate: Rate, group: int | None = None) -> Ints:
-        """The rows of some weight in one slice, or in that rate's slices of all groups."""
-        order, starts = self._rows_by_group
-        rows = order[starts[0] :] if group is None else order[starts[group] : starts[group + 1]]
+        """The rows of some weight in a slice that has any, or in that rate's of all groups."""
+        by_group = self._rows_by_group
+        rows = np.concatenate([*by_group.values()]) if group is None else by_group[group]
         if self.problem.labels is not None and rate != "positive":
             rows = rows[self.problem.labels[rows] == (rate == "true_positive")]
         return rows
@@ -114,13 +114,11 @@ class Tally:
         return [self.count(cells, variable.size) for cells, variable in pairs]
 
     @cached_property
-    def _rows_by_group(self) -> tuple[Ints, Ints]:
-        """Row numbers in order of group, and where each group starts among them."""
+    def _rows_by_group(self) -> dict[int, Ints]:
         groups = self.problem.row_groups
         if self.problem.weights is not None:
             groups = np.where(self.problem.weights > 0, groups, UNKNOWN)
-        order = np.argsort(groups, kind="stable")
-        return order, np.searchsorted(groups[order], np.arange(len(self.problem.groups) + 1))
+        return {group: rows for group, rows in rows_by_code(groups) if group != UNKNOWN}
 
     @cached_property
     def _strata(self) -> Ints:

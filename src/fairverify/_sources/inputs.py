@@ -1,11 +1,11 @@
 """Stand-in rows for a model that is given no table, from all that it accepts."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fairverify._ir.variables import Numeric, Value, Variable
+from fairverify._ir.variables import Numeric, Variable
+from fairverify._sources.tables.columns import Column
 from fairverify._sources.tables.table import Table
 
 
@@ -15,13 +15,10 @@ class AnyInputs(Table):
     name, noun, has_rows = "the model", "input", False
 
     def __init__(self, variables: Sequence[Variable]) -> None:
-        self._numbers = {each.name for each in variables if isinstance(each, Numeric)}
-        values = [
-            np.array(_values(each), float if isinstance(each, Numeric) else object)
-            for each in variables
-        ]
+        self._numbers = {variable.name for variable in variables if isinstance(variable, Numeric)}
+        values = [*map(_values, variables)]
         size = max(len(variables) + 1, *map(len, values))
-        super().__init__([each.name for each in variables], [np.resize(v, size) for v in values])
+        super().__init__([v.name for v in variables], [np.resize(v, size) for v in values])
         self.original = self.head().columns
 
     def is_continuous(self, column: str) -> bool:
@@ -33,12 +30,11 @@ class AnyInputs(Table):
         self.original |= {name: 1.0 * (places == place) for place, name in enumerate(names)}
 
 
-def _values(variable: Variable) -> Sequence[Value]:
+def _values(variable: Variable) -> Column:
     """A value in each cell, and a whole one where there is one."""
     if not isinstance(variable, Numeric):
-        return variable.categories
-    cuts = [cut for cut in variable.cuts if abs(cut) < 1e30] or [0.0]
-    pairs = zip([-math.inf, *cuts], cuts, strict=False)
-    return [math.floor(top) if math.floor(top) > low else top for low, top in pairs] + [
-        math.floor(cuts[-1]) + 1
-    ]
+        return np.array(variable.categories, object)
+    tops = np.array([cut for cut in variable.cuts if abs(cut) < 1e30] or [0.0])
+    wholes = np.floor(tops)
+    is_in_cell = wholes > np.append(-np.inf, tops[:-1])
+    return np.append(np.where(is_in_cell, wholes, tops), wholes[-1] + 1)

@@ -48,6 +48,7 @@ class Axes:
         return self.axes[self.place[index]]
 
     def test(self, formula: Formula, *, wanted: bool = True) -> Test:
+        """Restates on cells that a formula has the truth `wanted`."""
         if isinstance(formula, Not):
             return self.test(formula.part, wanted=not wanted)
         if isinstance(formula, All):
@@ -112,6 +113,7 @@ def _drawing_order(variables: Variables, wanted: Iterable[int]) -> list[int]:
 
 
 def _cuts_of(atom: Linear) -> list[Cut]:
+    """Where a test on one variable changes its truth."""
     weight = atom.terms[0][1]
     if not weight:
         return []

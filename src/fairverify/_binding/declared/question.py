@@ -88,7 +88,7 @@ def _keeps_apart(file: PopulationFile, request: SensitiveSpec) -> bool:
             continue
         # The variable that `population` adds for the bands has the longest such name.
         parents = (file.columns[parent] for parent in file[column].parents)
-        added = (each for each in parents if re.fullmatch(f"{re.escape(column)}(_band)+", each))
+        added = filter(re.compile(f"{re.escape(column)}(_band)+").fullmatch, parents)
         bands = max(added, default=None) if file.record.counted else None
         if bands and not edges:
             # The first release recorded the edges only in the names of the bands.

@@ -164,6 +164,8 @@ _Past = tuple[int, ...]
 
 
 class CircuitBuilder:
+    """Follows the axes in order, and keeps apart only the pasts that leave different futures."""
+
     def __init__(self, axes: Sequence[Axis], given: Test) -> None:
         self.axes, self.steps = axes, 0
         self.among = cache(lambda operand, axis: axes[operand].cells_among(axes[axis].cuts))
@@ -307,6 +309,7 @@ def _forest(reads: Sequence[set[int]]) -> list[int | None]:
 
 
 def _fixed(test: Test, axis: int, cell: int) -> Test:
+    """What is left of a test once an axis is known to be in a cell."""
     if isinstance(test, Within):
         return bool(test.cells >> cell & 1) if test.axis == axis else test
     if isinstance(test, Junction):

@@ -93,6 +93,7 @@ def _exact(number: Fraction) -> Mass:
 
 
 def support(axis: Axis, law: Points | Bins | Normal) -> CellSet:
+    """The cells to which a law gives any probability."""
     if isinstance(law, Points):
         return sum(1 << cell for cell in set(map(axis.cell_of, law.possible)))
     cuts, cells = axis.cuts, 0

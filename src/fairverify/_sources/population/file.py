@@ -147,6 +147,7 @@ class Draws(Batch):
     def cells(self, column: str) -> NDArray[Any]:
         """A continuous variable's numbers, or the places of another's levels."""
         variables, needed = self._file.variables, {self._file.index_of[column]}
+        # Parents come earlier in the file, so one pass backwards finds all that it depends on.
         for index in reversed(range(max(needed) + 1)):
             if index in needed and index not in self._cells:
                 needed.update(variables[index].parents)
@@ -170,6 +171,7 @@ class Draws(Batch):
         return Coded(self.cells(column).astype(np.intp), values)
 
     def _draw(self, index: int, written: FileVariable, chance: np.random.Generator) -> None:
+        """Draws each row by its case, and then makes room for the values that did not come up."""
         points, waiting = np.empty(self.size), np.ones(self.size, np.bool_)
         for when, law in written.cases:
             if len(rows := np.flatnonzero(waiting & holds(when, self._points))):

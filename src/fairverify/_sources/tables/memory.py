@@ -24,19 +24,19 @@ def memory_table(
     `names` are those of a plain array's columns.
     """
     written, arrays = [], []
-    for name, values in _named_columns(source, names):
-        written.append(str(name))
-        arrays.append(unmarked(as_column(values, str(name)), str(name), markers, retype=not file))
-        _check_length(str(name), arrays[-1], repr(written[0]), len(arrays[0]))
+    for label, values in _named_columns(source, names):
+        name = str(label)
+        written.append(name)
+        arrays.append(unmarked(as_column(values, name), name, markers, retype=not file))
+        _check_length(name, arrays[-1], repr(written[0]), len(arrays[0]))
     _indexes(_parts(source))
 
     def read(positions: list[int]) -> Iterator[list[Column]]:
         for start in range(0, len(arrays[0]), BATCH_ROWS):
             yield [arrays[place][start : start + BATCH_ROWS] for place in positions]
 
-    is_long = bool(arrays) and len(arrays[0]) > BATCH_ROWS
-    first = [array[:BATCH_ROWS] for array in arrays] if is_long else arrays
-    table = Table(written, first, read if is_long else None, file)
+    first = [array[:BATCH_ROWS] for array in arrays]
+    table = Table(written, first, read if arrays and len(arrays[0]) > BATCH_ROWS else None, file)
     table.types = narrow_types(dict(zip(table.columns, arrays, strict=True)))
     if is_a(source, "pandas", "DataFrame") and not source.columns.is_unique:
         # A model that is given the frame asks for one column under each name.
@@ -64,9 +64,9 @@ def _named_columns(source: Any, names: Sequence[str] | None) -> list[tuple[objec
     if array.dtype.names:
         return [(name, array[name]) for name in array.dtype.names]
     if array.ndim != 2 or (names and len(names) != array.shape[1]):
-        wanted = f"a column for each of the {len(names):,} names" if names else "a column per input"
         raise InputError(
-            f"The array has the shape {array.shape}. Give one with a row per case, and {wanted}."
+            f"The array has the shape {array.shape}. Give one with a row for each case, and with "
+            "as many columns as any --columns names."
         )
     names = names or [f"x{place}" for place in range(array.shape[1])]
     return [(name, array[:, place]) for place, name in enumerate(names)]

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ _TOTAL = re.compile(
 _REMARK = re.compile(r"#\s|```|(sources?|notes?):|\(\d+ rows?( affected)?\)", re.I)
 _EMPTY, _REPEATS = "Empty rows skipped", "Repeats of the header skipped"
 _SPANNING = "Rows that span lines"
+_read_csv = partial(pl.read_csv, has_header=False, skip_lines=1, infer_schema=False)
 
 
 class Shape(NamedTuple):
@@ -110,15 +112,11 @@ class RecordReader:
             or _has_row_starting(layout.header, text, shape)
         ):
             return None
-        # A header of our own keeps polars from taking the first bytes for a compressed file.
-        letter = "d" if layout.separator == "c" else "c"
-        header = layout.separator.join(f'"{letter}{place}"' for place in range(len(layout.names)))
         changes = np.flatnonzero(np.diff(~shape.blank, prepend=False, append=False))
         runs = np.append(0, shape.stops)[changes].reshape(-1, 2).tolist()
-        rows = b"".join([f"{header}\n".encode(), *(memoryview(text)[a:b] for a, b in runs)])
-        frame = pl.read_csv(
-            rows, separator=layout.separator, columns=self._wanted, infer_schema=False
-        )
+        # A line to skip keeps polars from taking the first bytes for a compressed file.
+        rows = b"".join([b"\n", *(memoryview(text)[start:stop] for start, stop in runs)])
+        frame = _read_csv(rows, separator=layout.separator, columns=self._wanted)
         if frame.height != np.count_nonzero(~shape.blank):
             raise RuntimeError(f"polars and the scan disagree on the rows of {self._name}")
         lines = self._line + np.append(0, shape.lines[:-1])
