@@ -15,7 +15,8 @@ from fairverify._ir.problem import UNKNOWN, Problem, Rate, Slice
 
 # Sums of limbs this wide stay whole in float64 for any table of under 2**33 rows.
 _LIMB_BITS = 20
-_CHUNK_ROWS = 1 << 20
+# Counted at a time, so that they stay in the cache.
+_CHUNK_ROWS = 1 << 17
 _MAX_COUNTS = 100_000_000
 
 
@@ -32,16 +33,16 @@ class Tally:
     def by_group(self, codes: Ints | None, size: int, *, weighted: bool = True) -> BigInts:
         """As `count`, by group, rate and code."""
         groups = len(self.problem.groups)
-        if (groups + 1) * 3 * size > _MAX_COUNTS:
+        bins = (groups + 1) * 3 * size
+        if bins > _MAX_COUNTS:
             raise InputError(
                 f"{groups:,} groups by {size:,} cells of one variable pass the limit of "
                 f"{_MAX_COUNTS:,} counts. Use fewer groups."
             )
         limbs = self._limbs if weighted or self.problem.is_counted else [None]
-        bins = (groups + 1) * 3 * size
-        sums = np.zeros((len(limbs), bins), np.int64)
-        for start in range(0, self.problem.size, _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        sums, step = np.zeros((len(limbs), bins), np.int64), max(_CHUNK_ROWS, bins)
+        for start in range(0, self.problem.size, step):
+            rows = slice(start, start + step)
             index = np.multiply(self._strata[rows], size, dtype=np.intp)
             if codes is not None:
                 index += codes[rows]

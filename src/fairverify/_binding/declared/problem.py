@@ -120,6 +120,7 @@ def _cells(parts: Sequence[int], part: int) -> CellSet:
 
 
 def _groups(request: SensitiveSpec, attribute: Attribute, file: PopulationFile) -> Partition:
+    """Divides a variable into the groups of one attribute."""
     column = request.column or file.require(request.name, "sensitive")
     if not (written := file[column]).is_continuous:
         return _listed(column, attribute.codes, UNKNOWN, file)
@@ -162,6 +163,7 @@ def _slices(
 def _refused(
     model: Model, inputs: Sequence[Partition], placed: Sequence[_Placed], file: PopulationFile
 ) -> Iterator[tuple[Box, str]]:
+    """The cells on which the model fails, each with the message in case anyone is there."""
     for variable, partition, (axis, parts) in zip(model.variables, inputs, placed, strict=True):
         written, start = file[partition.column], f"In {file.name}, {partition.column!r} can be"
         if written.may_be_missing and not variable.takes_missing:

@@ -123,6 +123,7 @@ class _Builder:
         return rows
 
     def _table(self, parent: int | None, rows: Sequence[Counts]) -> _Table:
+        """Keeps each distinct row once. A variable with only one needs no parent."""
         distinct = {row: place for place, row in enumerate(dict.fromkeys(rows))}
         self._entries += len(distinct) * len(rows[0])
         if self._entries > _MOST_ENTRIES:
@@ -136,6 +137,7 @@ class _Builder:
         return self._counts([row.mass(cells & kept) for part in parts for kept in part.values()])
 
     def _counts(self, masses: Sequence[Mass]) -> Counts:
+        """Whole numbers in proportion to the masses. Rounding adds to `error`."""
         if sum(not is_zero(mass) for mass in masses) == 1:
             return tuple(int(not is_zero(mass)) for mass in masses)
         if all(isinstance(mass, fmpq) for mass in masses):

@@ -52,6 +52,7 @@ class DeclaredPopulation:
 
     @cached_property
     def slices(self) -> list[Slice]:
+        """Weighed by the lower ends of their shares, as whole numbers."""
         scale, slices = lcm(*{int(share.lower.denominator) for share in self.shares}), []
         index = -1
         for part, share in zip(self.problem.slices, self.shares, strict=True):
