@@ -19,7 +19,8 @@ class Pooling:
     """A variable is counted on all rows that agree on the attributes that the model reads in it."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._count = problem, cache(self._counted)
+        self.problem = problem
+        self._count = cache(self._counted)
         known = np.ones(problem.size, np.bool_)
         # By variable, the positions of the attributes that it holds.
         self._readers: list[list[int]] = [[] for _ in problem.model.variables]

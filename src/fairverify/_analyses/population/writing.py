@@ -111,8 +111,9 @@ class Writer:
             self.smallest = min(self.smallest, len(rows))
             counts = weigh(variable.codes.take(rows), len(values), self._weights, rows)
             held = [values[code] for code in np.flatnonzero(counts).tolist()]
-            keys = {"values": held, "counts": counts[counts > 0].tolist()}
-            keys = keys if held[1:] else {"value": held[0]}
+            keys: dict[str, Any] = {"value": held[0]}
+            if len(held) > 1:
+                keys = {"values": held, "counts": counts[counts > 0].tolist()}
             self._append(variable.name, when, keys, is_last=number == len(parts))
         for column, value in variable.dummies.items():
             if value in variable.values:
@@ -146,7 +147,7 @@ def _among(variable: Listed, codes: Sequence[int]) -> str:
     """The condition that it has one of these codes. A range of numbers is given by its ends."""
     name, values = quoted_name(variable.name), variable.values
     present = [code for code in codes if code < len(values)]
-    texts = [quoted("'", v) if isinstance(v := values[c], str) else _toml(v) for c in present]
+    texts = [_in_condition(values[code]) for code in present]
     options = [f"{name} is missing"] if len(values) in codes else []
     if len(texts) == 1:
         options.insert(0, f"{name} == {texts[0]}")
@@ -156,6 +157,10 @@ def _among(variable: Listed, codes: Sequence[int]) -> str:
         low = f"{_toml(values[present[0] - 1])} < " if present[0] else ""
         options.insert(0, f"{low}{name} <= {texts[-1]}")
     return f"({' or '.join(options)})" if options[1:] else options[0]
+
+
+def _in_condition(value: Value) -> str:
+    return quoted("'", value) if isinstance(value, str) else _toml(value)
 
 
 def _toml(value: Any) -> str:

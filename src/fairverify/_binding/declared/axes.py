@@ -23,7 +23,8 @@ class Axes:
     def __init__(
         self, variables: Variables, cuts: Mapping[int, Iterable[Cut]], given: Formula
     ) -> None:
-        self._variables, order = variables, _drawing_order(variables, cuts)
+        self._variables = variables
+        order = _drawing_order(variables, cuts)
         # By a variable's place in the file.
         self.place = {index: place for place, index in enumerate(order)}
         finer = {index: set(cuts.get(index, ())) for index in order}

@@ -214,14 +214,16 @@ def _called_inputs(
 
 def _read_inputs(dataset: Dataset, file: PopulationFile) -> tuple[Model, list[Partition]]:
     """The model with its dummies in the order of the file, and how it divides each variable."""
-    model, variables, inputs = dataset.problem.model, list[Variable](), list[Partition]()
+    model = dataset.problem.model
+    variables, inputs = list[Variable](), list[Partition]()
     moves: dict[int, tuple[int, Ints | None]] = {}
     for index, variable in enumerate(model.variables):
         written = written_as(variable, file, dataset.schema.sources)
         name, levels = written.name, tuple(written.levels.values())
         if any(partition.column == name for partition in inputs):
             raise InputError(f"The model reads {name!r} through several inputs. Declare each.")
-        if written.is_text if isinstance(variable, Numeric) else written.is_continuous:
+        is_misfit = written.is_text if isinstance(variable, Numeric) else written.is_continuous
+        if is_misfit:
             wanted = "numbers" if isinstance(variable, Numeric) else listing(variable.categories)
             raise InputError(f"The model reads {wanted} from {name!r}. List those as its 'values'.")
         if isinstance(variable, Numeric):

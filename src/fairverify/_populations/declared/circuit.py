@@ -167,9 +167,11 @@ class CircuitBuilder:
     """Follows the axes in order, and keeps apart only the pasts that leave different futures."""
 
     def __init__(self, axes: Sequence[Axis], given: Test) -> None:
-        self.axes, self.steps = axes, 0
+        self.axes = axes
+        self.steps = 0
         self.among = cache(lambda operand, axis: axes[operand].cells_among(axes[axis].cuts))
-        self.advance, self.row = cache(self._advance), cache(self._row)
+        self.advance = cache(self._advance)
+        self.row = cache(self._row)
         ending: list[list[Test]] = [[] for _ in axes]
         for part in given.parts if isinstance(given, Junction) and given.is_all else [given]:
             ending[max(tested_axes(part), default=0)].append(part)
@@ -258,7 +260,10 @@ class CircuitBuilder:
 
     def _row(self, axis: int, case: int, cell: int | None) -> CellMasses:
         law = self.axes[axis].cases[case][1]
-        return CellMasses(self.axes[axis], cell or 0 if isinstance(law, Extreme) else law)
+        if not isinstance(law, Extreme):
+            return CellMasses(self.axes[axis], law)
+        assert cell is not None
+        return CellMasses(self.axes[axis], cell)
 
     def _told_apart(self, index: int) -> Iterator[Within]:
         """The sets of any axis's cells that this one's cases and its condition tell apart."""

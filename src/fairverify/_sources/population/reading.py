@@ -60,7 +60,8 @@ _MOST_DIGITS = 400
 
 def read_population(path: StrPath, markers: Sequence[str] = ()) -> PopulationFile:
     """`markers` are the listed values that mean missing."""
-    name, content = repr(Path(path).name), read_bytes(path, "population file", MAX_POPULATION_BYTES)
+    name = repr(Path(path).name)
+    content = read_bytes(path, "population file", MAX_POPULATION_BYTES)
     with _place(f"In {name}: "):
         document = _document(content)
         record = _record(document, content)
@@ -139,7 +140,8 @@ class _VariableReader:
             if name in _KEYS:
                 raise InputError(f"the file's {name} must come above [variables].")
             raise InputError("write a distribution, such as { uniform = [0, 1] }, or cases.")
-        whens, laws, markers = [], [], markers_of(name, self._markers)
+        markers = markers_of(name, self._markers)
+        whens, laws = [], []
         for number, case in enumerate(cases, 1):
             with _place(f"case {number}: " if cases[1:] else ""):
                 when, is_last = case.pop("when", None), number == len(cases)
@@ -204,6 +206,7 @@ class _VariableReader:
 
 def _listed(values: Sequence[Any], markers: Sequence[str]) -> tuple[Any, ...]:
     """Numbers, texts and truth values, with None for `nan` and for a marker."""
+    # Only `nan` differs from itself.
     read = [v if isinstance(v, str | bool) or v != v else _number(v) for v in values]
     if len(set(read)) < len(read):
         raise InputError("a value is listed twice. Add up its weights.")

@@ -80,7 +80,8 @@ class TextLayout:
         """`expected` are names that the header should have, which tell it from a title."""
         raw = _first_lines(text)
         self._lines = [line.decode(errors="replace") for line in raw]
-        self._name, self.notes = name, list[str]()
+        self._name = name
+        self.notes: list[str] = []
         given = options.columns
         best = self._best_attempt(options.separator, [*expected, *given])
         words = [cell for cell in best.header.cells if not _is_number(cell)]

@@ -84,11 +84,14 @@ class ExtendedTable(Table):
     """Extra columns are matched to rows by position, and hide columns of the same name."""
 
     def __init__(self, base: Table, extra: Mapping[str, object]) -> None:
-        self._base, self._extra = base, {}
+        self._base = base
+        self._extra = {}
         for name, values in extra.items():
             self._extra[name] = unmarked(as_column(values, name), name, base.markers, retype=True)
         self.name, self.spelling, self.unnamed = base.name, base.spelling, base.unnamed
-        self.original, self.notes = base.original, base.notes
+        self.original = base.original
+        # One list for both, since the base adds to it while it is read.
+        self.notes = base.notes
         self.columns = tuple(dict.fromkeys([*base.columns, *extra]))
         kept = {name: kind for name, kind in base.types.items() if name not in extra}
         self.types = kept | narrow_types(self._extra)
@@ -125,7 +128,9 @@ class ExtendedTable(Table):
     def _check_order(self, extra: Mapping[str, object]) -> None:
         """A file or an array has no index, but pandas would number its rows from 0."""
         indexes = _indexes([*_parts(self.original), *_parts(extra)])
-        for name, index in () if _indexes(_parts(self.original)) else indexes:
+        if _indexes(_parts(self.original)):
+            return
+        for name, index in indexes:
             numbered = sys.modules["pandas"].RangeIndex(len(index))
             if _index_conflict(index, numbered):
                 cause = f"The index of {name} has the row numbers of {self.name} in another order."

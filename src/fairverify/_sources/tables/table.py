@@ -136,7 +136,9 @@ class Table(Source):
         file: TableFile | None = None,
     ) -> None:
         """`first` is the first batch. Without `read`, that is all of the table."""
-        self.name, self.file, self._read = file.name if file else self.name, file, read
+        if file:
+            self.name, self.file = file.name, file
+        self._read = read
         check_width(names, self.name)
         if not first or not len(first[0]):
             raise no_rows(self.name)

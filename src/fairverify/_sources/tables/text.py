@@ -21,7 +21,8 @@ class TextTable(Table):
     def __init__(self, file: TableFile, options: TableReading, expected: Sequence[str]) -> None:
         if options.decimal not in (None, ".", ","):
             raise InputError(f"{options.decimal!r} cannot be the decimal mark. Give . or , for it.")
-        self._text, self._options, notes = file, options, list[str]()
+        self._text, self._options = file, options
+        notes: list[str] = []
         blocks = file.text(options.encoding, notes)
         top = next(blocks, b"")
         self._layout = layout = TextLayout(top, file.name, options, expected)
@@ -40,7 +41,8 @@ class TextTable(Table):
         if decimal == "," and not options.decimal:
             self.note(f"Numbers in {self.name} were read with a decimal comma.")
         self.spelling = Spelling(untyped=True, decimal=decimal, padded=layout.padded)
-        self.note(*(reader.notes if first.is_last else ()))
+        if first.is_last:
+            self.note(*reader.notes)
 
     def place(self, row: int) -> str:
         if row < len(self._first_lines):
