@@ -116,8 +116,8 @@ def proved_figures(
         ("total", study.pair, rates[:2]),
         ("direct", study.pooled, rates[2:]),
     ):
-        counts = ((cohorts[0].counts[v], cohorts[1].counts[v]) for v in event.model.tested)
-        figures[name] = (high - low) & _within(counts)
+        pairs = ((cohorts[0].counts[v], cohorts[1].counts[v]) for v in event.model.tested)
+        figures[name] = (high - low) & _within(pairs)
     for change, (high, low) in changed.items():
         befores = [cohort.counts[change.variable] for cohort in study.pair]
         distance = _within(zip(befores, afters[change], strict=True))

@@ -33,7 +33,7 @@ from fairverify._metrics import readings
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.confidence import more_rows
 from fairverify._metrics.performance import Trial
-from fairverify._models.writers.writer import SUPPORTED, Writer, Written, open_writer
+from fairverify._models.writers.writer import SUPPORTED, Writer, Written
 from fairverify._options import Options
 from fairverify._report.panels import Groups, sample_subject
 
@@ -62,7 +62,7 @@ def run(model: object, data: object, options: Options) -> Repair:
     is_tree = dataset.problem.model.kind == "tree"
     usual = _SECONDS_FOR_A_TREE if is_tree else math.inf
     clock = Clock(usual if settings.time_limit is None else settings.time_limit)
-    writer = open_writer(model, dataset.reading, dataset.read_options, settings.out)
+    writer = Writer(model, dataset.reading, settings.out)
     warnings = _attribute_warnings(dataset, options)
     goal = Goal(people_of(dataset, options, scored=False), options)
     forest = _forest(goal.whole.people, writer)

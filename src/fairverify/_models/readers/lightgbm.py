@@ -48,7 +48,7 @@ _INFINITE = 1e300
 
 
 def read_text(content: bytes, options: ReadOptions) -> Reading:
-    return _read_file(_parsed(content.decode("utf-8-sig")), options)
+    return _read_file(parsed(content.decode("utf-8-sig")), options)
 
 
 def read_document(document: dict[str, Any], options: ReadOptions) -> Reading:
@@ -71,7 +71,7 @@ def read_object(model: Any, draft: Draft) -> Reading:
 
 
 def dump(model: Any, rounds: int | None = None) -> Dump:
-    return _parsed(getattr(model, "booster_", model).model_to_string(rounds))
+    return parsed(getattr(model, "booster_", model).model_to_string(rounds))
 
 
 def with_whole_types(stored: Dump, options: ReadOptions) -> ReadOptions:
@@ -86,7 +86,7 @@ def takes_array(names: Sequence[str], options: ReadOptions) -> bool:
     return has_no_names or options.array is not None
 
 
-def _parsed(text: str) -> Dump:
+def parsed(text: str) -> Dump:
     body, _, tail = text.replace("\r\n", "\n").partition("\nend of trees\n")
     _, closed, last = tail.partition("\nend of parameters\n")
     key, _, categories = last.strip().partition(":")
@@ -130,7 +130,7 @@ def _read(stored: Dump, draft: Draft) -> Reading:
     matrix = matrix.then(TO_FLOAT64 if matrix.sparse else _TINY_TO_ZERO)
     # A second copy of each feature serves the nodes that treat zero as missing.
     features = matrix.features + matrix.then(_ZERO_TO_MISSING).features
-    trees = [_tree(fields, len(matrix.features)) for fields in stored.trees]
+    trees = [raw_tree(fields, len(matrix.features)) for fields in stored.trees]
     divisor = 1 if stored.header.get("average_output", False) is False else len(trees)
     scoring: Scoring
     if stored.objective == ["multiclass", "num_class:2"] and divisor == 1:
@@ -163,7 +163,7 @@ def _output(stored: Dump) -> Callable[[Floats], Scores]:
     raise Unreadable(f"LightGBM's objective {' '.join(stored.objective)!r} is not supported.")
 
 
-def _tree(fields: dict[str, Any], feature_count: int) -> RawTree:
+def raw_tree(fields: dict[str, Any], feature_count: int) -> RawTree:
     """The leaves are numbered after the inner nodes."""
     if fields.get("is_linear", "0") != "0":
         raise Unreadable("LightGBM's linear leaves (`linear_tree`) are not supported.")

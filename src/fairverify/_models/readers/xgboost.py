@@ -120,7 +120,7 @@ def read_splits(model: Any, inputs: tuple[str, ...], options: ReadOptions) -> Re
     if not (stored := trees_part(document).get("trees", [])[:_TREES_FOR_SPLITS]):
         raise Unreadable("The booster has no trees.")
     _read_inputs(document, draft, None)
-    return draft.of_trees("XGBoost", draft.matrix.features, _trees(stored), ONE_TREE)
+    return draft.of_trees("XGBoost", draft.matrix.features, raw_trees(stored), ONE_TREE)
 
 
 def _supported(document: Document) -> Any:
@@ -152,7 +152,7 @@ def _read(document: Document, draft: Draft, serving: Serving) -> Reading:
     if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in stored):
         raise Unreadable("XGBoost's vector leaves are not supported.")
     _read_inputs(document, draft, serving.missing)
-    trees = _trees(stored[: _served(learner, model, draft, serving.rounds)])
+    trees = raw_trees(stored[: _served(learner, model, draft, serving.rounds)])
     # Since XGBoost 3.1 the text is a bracketed list.
     bases = np.array(learner["learner_model_param"]["base_score"].strip("[]").split(","), _F32)
     if objective in _LOGISTIC and trees[0].counts is not None and 0 < bases[0] < 1:
@@ -240,7 +240,7 @@ def _base_margin(objective: str, score: np.float32) -> float:
     return base
 
 
-def _trees(stored: Sequence[Document]) -> list[RawTree]:
+def raw_trees(stored: Sequence[Document]) -> list[RawTree]:
     check_size(len(stored), sum(len(tree["left_children"]) for tree in stored))
     with np.errstate(over="ignore"):
         trees = [*map(_tree, stored)]

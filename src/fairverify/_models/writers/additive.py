@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,12 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import LEAF
 from fairverify._models.readers.optbinning import telling_values
 from fairverify._models.readers.reading import Reading, Term
-from fairverify._models.writers.editable import Editable, LinearTerm, NativeTree
+from fairverify._models.readers.trees import RawTree
+from fairverify._models.writers.editable import Editable, LinearTerm, bare_tree
 
 _EMPIRICAL = {"metric_special": "empirical", "metric_missing": "empirical"}
 # The counts that give a larger weight of evidence would lose digits.
 _MOST_EVIDENCE = 16
-
-
-class _TermTree(NativeTree):
-    @cached_property
-    def order(self) -> Ints:
-        return np.arange(len(self.left))
 
 
 def edit(model: Any, reading: Reading) -> Editable:
@@ -32,28 +25,23 @@ def edit(model: Any, reading: Reading) -> Editable:
 
 
 def _edit_ebm(ebm: Any, reading: Reading) -> Editable:
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(ebm)
+    def store(copy: Any, values: Sequence[Floats]) -> None:
         copy.term_scores_ = list(map(_scores, reading.terms, values))
-        return copy
 
     # The first bin is for missing values, and the last for unseen ones.
-    runs = [
-        np.arange(
-            1, 0 if others or ebm.feature_types_in_[first] == "nominal" else len(term.scores) - 1
-        )
-        for term, (first, *others) in zip(reading.terms, ebm.term_features_, strict=True)
-    ]
+    runs = []
+    for term, (first, *others) in zip(reading.terms, ebm.term_features_, strict=True):
+        is_number = not others and ebm.feature_types_in_[first] != "nominal"
+        runs.append(_leaves(term, np.arange(1, len(term.scores) - 1 if is_number else 0)))
     log_odds = float(ebm.link_ == "logit")
-    return Editable(_trees(reading), with_values, None, log_odds=log_odds, runs=_at(reading, runs))
+    return Editable(_trees(reading), store, None, log_odds=log_odds, runs=runs)
 
 
 def _edit_linear(classifier: Any, reading: Reading) -> Editable:
     stored = classifier.coef_
     stored = stored.toarray() if hasattr(stored, "toarray") else stored
 
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(classifier)
+    def store(copy: Any, values: Sequence[Floats]) -> None:
         copy.coef_ = stored.copy()
         for term, value in zip(reading.terms, values, strict=True):
             bins = term.bins[term.bins != LEAF]
@@ -61,30 +49,23 @@ def _edit_linear(classifier: Any, reading: Reading) -> Editable:
             added = np.linalg.lstsq(design - design.mean(axis=0), change, rcond=None)[0]
             copy.coef_.flat[list(term.positions)] += added
             copy.intercept_ = copy.intercept_ + float((change - design @ added).mean())
-        return copy
 
-    terms = [
-        LinearTerm(
-            term.design[term.bins] * (term.bins != LEAF)[:, None],
-            stored.flat[list(term.positions)],
-        )
-        for term in reading.terms
-    ]
-    return Editable(_trees(reading), with_values, None, **_link(classifier), linear=terms)
+    terms = []
+    for term in reading.terms:
+        design = term.design[term.bins] * (term.bins != LEAF)[:, None]
+        terms.append(LinearTerm(design, stored.flat[list(term.positions)]))
+    return Editable(_trees(reading), store, None, **_link(classifier), linear=terms)
 
 
 def _edit_scorecard(card: Any, reading: Reading) -> Editable:
     """Each bin gets a new weight of evidence, and the points that go with it on the same scale."""
     bins = list(_scorecard_bins(card, reading))
 
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(card)
+    def store(copy: Any, values: Sequence[Floats]) -> None:
         copy._metric_special = copy._metric_missing = "empirical"
         copy.binning_process_.binning_transform_params = None
-        table, scale = copy._df_scorecard, _points_for_a_unit(card, reading, bins)
-        for term, value, (name, rows, held, unseen) in zip(
-            reading.terms, values, bins, strict=True
-        ):
+        table, scale = copy._df_scorecard, _points_for_a_unit(card, bins)
+        for (term, name, rows, held, unseen), value in zip(bins, values, strict=True):
             binning, scores = copy.binning_process_.get_binned_variable(name), _scores(term, value)
             # A coefficient near 0, as for one bin or under a lasso, cannot carry the new scores.
             coefficient = card.estimator_.coef_.flat[term.positions[0]]
@@ -102,20 +83,17 @@ def _edit_scorecard(card: Any, reading: Reading) -> Editable:
             points = offset + scale * scores[held]
             table.loc[is_set, "Points"] = points.round() if card.rounding else points
             table.loc[is_set, "WoE"] = evidence
-        return copy
 
-    process = card.binning_process_
-    runs = [
-        held[rows <= len(binning.splits)] if binning.dtype == "numerical" else held[:0]
-        for name, rows, held, _ in bins
-        for binning in [process.get_binned_variable(name)]
-    ]
-    link = _link(card.estimator_)
-    return Editable(_trees(reading), with_values, None, **link, runs=_at(reading, runs))
+    runs = []
+    for term, name, rows, held, _ in bins:
+        binning = card.binning_process_.get_binned_variable(name)
+        is_number = binning.dtype == "numerical"
+        runs.append(_leaves(term, held[rows <= len(binning.splits)] if is_number else held[:0]))
+    return Editable(_trees(reading), store, None, **_link(card.estimator_), runs=runs)
 
 
-def _scorecard_bins(card: Any, reading: Reading) -> Iterator[tuple[str, Ints, Ints, Ints]]:
-    """For each term: its variable, that one's rows of the card, and the term's bin for each.
+def _scorecard_bins(card: Any, reading: Reading) -> Iterator[tuple[Term, str, Ints, Ints, Ints]]:
+    """Give each term, its variable, that one's rows of the card, and the term's bin for each.
 
     Last comes the term's bin for unseen categories, if it has one.
     """
@@ -129,13 +107,13 @@ def _scorecard_bins(card: Any, reading: Reading) -> Iterator[tuple[str, Ints, In
         held = np.abs(binning.transform(values, **metrics) - term.design).argmin(axis=0)
         rows = binning.transform(values, "indices", **_EMPIRICAL).astype(int)
         known, first = np.unique(rows, return_index=True)
-        yield name, known[known >= 0], held[first[known >= 0]], held[first[known < 0]]
+        yield term, name, known[known >= 0], held[first[known >= 0]], held[first[known < 0]]
 
 
-def _points_for_a_unit(card: Any, reading: Reading, bins: Sequence[Any]) -> float:
+def _points_for_a_unit(card: Any, bins: Sequence[Any]) -> float:
     """The slope of the card's points on the terms' scores."""
     table, products, squares = card._df_scorecard, 0.0, 0.0
-    for term, (name, rows, held, _) in zip(reading.terms, bins, strict=True):
+    for term, name, rows, held, _ in bins:
         scores = term.scores[held] - term.scores[held].mean()
         products += scores @ table.loc[table["Variable"] == name, "Points"].to_numpy()[rows]
         squares += scores @ scores
@@ -161,11 +139,8 @@ def _link(classifier: Any) -> dict[str, Any]:
     return {"log_odds": float(is_logistic), "intercept": np.ravel(classifier.intercept_).item()}
 
 
-def _trees(reading: Reading) -> list[NativeTree]:
-    return [
-        _TermTree(tree.left, tree.right, np.full(len(tree.left), LEAF), tree.value[:, 0])
-        for tree in reading.model.trees
-    ]
+def _trees(reading: Reading) -> list[RawTree]:
+    return [bare_tree(tree.left, tree.right, tree.value) for tree in reading.model.trees]
 
 
 def _scores(term: Term, value: Floats) -> Floats:
@@ -175,10 +150,7 @@ def _scores(term: Term, value: Floats) -> Floats:
     return scores
 
 
-def _at(reading: Reading, runs: Sequence[Ints]) -> list[Ints]:
-    """For each term, the leaves that hold these of its bins."""
-    leaves = [{held: leaf for leaf, held in enumerate(t.bins.tolist())} for t in reading.terms]
-    return [
-        np.array([leaf_of[held] for held in run.tolist() if held in leaf_of], np.int64)
-        for leaf_of, run in zip(leaves, runs, strict=True)
-    ]
+def _leaves(term: Term, bins: Ints) -> Ints:
+    """Find the leaves that hold these of a term's bins."""
+    leaf_of = {held: leaf for leaf, held in enumerate(term.bins.tolist())}
+    return np.array([leaf_of[held] for held in bins.tolist() if held in leaf_of], np.int64)

@@ -1,83 +1,62 @@
 """scikit-learn's trees, forests and boosters, and the JSON form of its tree."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from fairverify._ir.arrays import Floats
-from fairverify._ir.model import LEAF
-from fairverify._models.readers.scikit_trees import histogram_tree
-from fairverify._models.writers.editable import Editable, NativeTree
+from fairverify._models.readers.scikit_trees import histogram_tree, stored_tree
+from fairverify._models.writers.editable import Editable, bare_tree
 from fairverify._outputs import MARK
 
 
-def edit_shares(classifier: Any) -> Editable:
-    """A single tree or a forest."""
+def edit_trees(classifier: Any) -> Editable:
+    """`classifier` is a single tree, a forest or a `GradientBoostingClassifier`."""
 
     def members(model: Any) -> list[Any]:
-        return [member.tree_ for member in getattr(model, "estimators_", [model])]
+        return [member.tree_ for member in np.ravel(getattr(model, "estimators_", [model]))]
 
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(classifier)
-        for tree, shares in zip(members(copy), values, strict=True):
-            moved = shares != tree.value[:, 0, 1]
-            tree.value[moved, 0] = np.column_stack([1 - shares, shares])[moved]
-        return copy
+    def store(model: Any, values: Sequence[Floats]) -> None:
+        for tree, new in zip(members(model), values, strict=True):
+            moved = new != tree.value[:, 0, -1]
+            # A classifier's tree has the first class's share too.
+            tree.value[moved, 0, 0] = 1 - new[moved]
+            tree.value[moved, 0, -1] = new[moved]
 
-    trees = [_native(tree, column=1) for tree in members(classifier)]
-    return Editable(trees, with_values, _monotone(classifier), holds_shares=True)
-
-
-def edit_gradient_boosting(booster: Any) -> Editable:
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(booster)
-        for (member,), value in zip(copy.estimators_, values, strict=True):
-            member.tree_.value[:, 0, 0] = value
-        return copy
-
-    trees = [_native(member.tree_, 0, booster.learning_rate) for (member,) in booster.estimators_]
-    log_odds = 2 if booster.loss == "exponential" else 1
-    return Editable(trees, with_values, _monotone(booster), log_odds=log_odds)
+    trees, monotone = [stored_tree(tree)[0] for tree in members(classifier)], _monotone(classifier)
+    if not hasattr(classifier, "learning_rate"):
+        return Editable(trees, store, monotone, holds_shares=True)
+    log_odds = 2 if classifier.loss == "exponential" else 1
+    return Editable(trees, store, monotone, scale=classifier.learning_rate, log_odds=log_odds)
 
 
 def edit_histogram_boosting(booster: Any) -> Editable:
-    def with_values(values: Sequence[Floats]) -> Any:
-        copy = deepcopy(booster)
-        for (predictor,), value in zip(copy._predictors, values, strict=True):
+    def store(model: Any, values: Sequence[Floats]) -> None:
+        for (predictor,), value in zip(model._predictors, values, strict=True):
             predictor.nodes["value"] = value
-        return copy
 
-    plain = [histogram_tree(predictor) for (predictor,) in booster._predictors]
-    trees = [NativeTree(tree.left, tree.right, tree.feature, tree.value[:, 0]) for tree in plain]
+    trees = [histogram_tree(predictor) for (predictor,) in booster._predictors]
     monotone = _monotone(booster)
     if monotone and booster.is_categorical_ is not None:
         # The booster moves its categorical columns to the front.
         monotone = [monotone[at] for at in np.argsort(~booster.is_categorical_, kind="stable")]
-    return Editable(trees, with_values, monotone, log_odds=1)
+    return Editable(trees, store, monotone, log_odds=1)
 
 
 def edit_json_tree(document: dict[str, Any]) -> Editable:
     stored = np.array(document["value"], np.float64)
     weights = stored.reshape(-1, 2)
-    totals = np.where(weights.any(axis=1), weights.sum(axis=1), 1.0)
-    shares = weights[:, 1] / totals
+    totals = np.where(weights.any(axis=1), weights.sum(axis=1), 1.0)[:, None]
 
-    def with_values(values: Sequence[Floats]) -> dict[str, Any]:
-        (new,) = values
-        scaled = np.column_stack([1 - new, new]) * totals[:, None]
-        value = np.where((new != shares)[:, None], scaled, weights)
-        return document | {"value": value.reshape(stored.shape).tolist(), "note": MARK}
+    def store(copy: dict[str, Any], values: Sequence[Floats]) -> None:
+        new = values[0][:, None]
+        value = np.where(new != tree.value[:, 1:], np.hstack([1 - new, new]) * totals, weights)
+        copy |= {"value": value.reshape(stored.shape).tolist(), "note": MARK}
 
     left, right = (np.array(document[key]) for key in ("children_left", "children_right"))
-    tree = NativeTree(left, right, np.full(len(left), LEAF), shares)
-    return Editable([tree], with_values, holds_shares=True)
-
-
-def _native(tree: Any, column: int, scale: float = 1.0) -> NativeTree:
-    value = tree.value[:, 0, column]
-    return NativeTree(tree.children_left, tree.children_right, tree.feature, value, scale)
+    tree = bare_tree(left, right, weights / totals)
+    return Editable([tree], store, holds_shares=True)
 
 
 def _monotone(estimator: Any) -> list[int]:

@@ -3,12 +3,11 @@
 import hashlib
 import os
 import pickle
-from collections.abc import Callable
+import re
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,15 +15,15 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from fairverify._errors import InputError
+from fairverify._errors import Inapplicable, InputError
 from fairverify._files import StrPath, file_name, parse_json, read_bytes, write_whole
 from fairverify._ir.arrays import Floats
-from fairverify._ir.model import LEAF, Model, SoftVote
+from fairverify._ir.model import Model, SoftVote
 from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.load import model_file, read_model
-from fairverify._models.readers.pipelines import known_type, unwrapped
-from fairverify._models.readers.reading import Reading, ReadOptions
-from fairverify._models.readers.serialized import import_skops, is_pickle, is_skops
+from fairverify._models.readers.pipelines import descends, known_type, unwrapped
+from fairverify._models.readers.reading import Reading
+from fairverify._models.readers.serialized import import_skops, is_pickle
 from fairverify._models.readers.stored import decode_ubjson, described
 from fairverify._models.writers import additive, lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
@@ -35,20 +34,12 @@ SUPPORTED = (
     "gradient boosting, XGBoost and LightGBM models saved with `save_model`, and the linear "
     "models, EBMs and scorecards that can be read."
 )
-_SCIKIT: dict[str, Callable[[Any], Editable]] = {
-    "sklearn.DecisionTreeClassifier": scikit.edit_shares,
-    "sklearn.ExtraTreeClassifier": scikit.edit_shares,
-    "sklearn.RandomForestClassifier": scikit.edit_shares,
-    "sklearn.ExtraTreesClassifier": scikit.edit_shares,
-    "sklearn.GradientBoostingClassifier": scikit.edit_gradient_boosting,
-    "sklearn.HistGradientBoostingClassifier": scikit.edit_histogram_boosting,
-}
-_XGBOOST = ("xgboost.Booster", "xgboost.XGBModel")
-_LIGHTGBM = ("lightgbm.Booster", "lightgbm.LGBMModel")
+_TREES = ("DecisionTree", "ExtraTree", "RandomForest", "ExtraTrees", "GradientBoosting")
 # The formats, each by the ending that names it best.
 _ENDINGS = {".pickle": ".pkl", ".joblib": ".pkl"}
 _ENDINGS |= {ending: ending for ending in (".skops", ".pkl", ".json", ".ubj", ".txt")}
-Formats = dict[str, Callable[[Any], bytes]]
+# The libraries that have formats of their own.
+_OWN_FORMATS = {"xgboost": [".json", ".ubj"], "lightgbm": [".txt"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,173 +64,160 @@ class Written:
         }
 
 
-@dataclass(frozen=True, eq=False)
 class Writer:
-    editable: Editable
-    reading: Reading
-    options: ReadOptions
-    ending: str
-    serialise: Callable[[Any], bytes]
-    # The library that has a loader of its own for this format, if one does.
-    library: str | None
+    """The ending of `out` names the format. Any other ending keeps the source's own."""
+
+    def __init__(self, source: Any, reading: Reading, out: StrPath | None) -> None:
+        self.reading = reading
+        is_file = isinstance(source, str | os.PathLike)
+        content = read_bytes(model_file(source), "model") if is_file else b""
+        if isinstance(scoring := reading.model.scoring, SoftVote) and scoring.lead is not None:
+            raise _refusal(f"{reading.model.description} model with a score for each class")
+        # What is copied, and the part of that which holds the trees.
+        if (estimator := reading.estimator) is None:
+            self._whole = self._part = _opened(content, reading) if is_file else source
+        else:
+            self._whole, self._part = estimator, _classifier(estimator)
+        self.editable, self._library = _editable(self._part, reading)
+
+        endings = _OWN_FORMATS.get(self._library, [])
+        if estimator is None:
+            endings = endings[::-1] if _is_ubjson(content) else endings or [".json"]
+        else:
+            # skops cannot save every model, and is slow. It is not needed where no file is kept.
+            general = [".pkl", ".skops"] if is_pickle(content) or not out else [".skops", ".pkl"]
+            own = endings if self._part is estimator else []
+            is_booster = type(estimator).__name__ == "Booster" and not is_pickle(content)
+            endings = own + general if is_booster else general + own
+        asked = Path(out or "").suffix.lower()
+        is_named = asked in _ENDINGS and not (is_file and asked == Path(source).suffix.lower())
+        self._ending = _ENDINGS[asked] if is_named else endings[0]
+        if self._ending not in endings:
+            raise InputError(
+                f"This model cannot be saved as a {asked} file. Give --out a name that ends in "
+                f"{' or '.join(endings).replace('.pkl', '.joblib')}."
+            )
 
     @property
     def cutoff(self) -> float:
         """The sum of `editable.scores` above which the second class wins."""
-        model, trees = self.reading.model, self.editable.trees
+        model = self.reading.model
         if model.kind == "tree":
-            estimator = self.reading.estimator
-            own = None if estimator is None else unwrapped(estimator).threshold
-            threshold = Threshold.asked(self.options, on_score=False) or own or Threshold(0.5)
+            estimator, options = self.reading.estimator, self.reading.options
+            stored = None if estimator is None else unwrapped(estimator).threshold
+            threshold = Threshold.asked(options, on_score=False) or stored or Threshold(0.5)
             return threshold.value if threshold.positive else 1 - threshold.value
         if isinstance(model.scoring, SoftVote):
-            return len(trees) / 2
+            return len(model.trees) / 2
         # A forest that cuts the first class's share is read with other leaves than it stores.
-        leaves = [int((tree.split == LEAF).argmax()) for tree in model.trees]
-        stored = sum(t.value[t.order[at]] * t.scale for t, at in zip(trees, leaves, strict=True))
-        read = sum(tree.value[at, 0] for tree, at in zip(model.trees, leaves, strict=True))
-        return float(model.scoring.cutoff - model.scoring.base + stored - read)
+        # A tree's last node is a leaf.
+        lasts = np.cumsum([len(tree.split) for tree in model.trees]) - 1
+        shift = sum(self.editable.scores[lasts] - [tree.value[-1, 0] for tree in model.trees])
+        return float(model.scoring.cutoff - model.scoring.base + shift)
 
     def write(self, scores: Floats) -> Written:
-        """The model with these scores, saved and loaded again. Its splits must be the same."""
-        model = self.editable.changed(scores)
-        try:
-            content = self.serialise(model)
-        except Exception as error:
-            raise InputError(
-                f"The model cannot be saved as a {self.ending} file ({described(error)}). Give "
-                "--out another ending, such as .skops or .joblib."
-            ) from error
-        # The content is our own copy of a model that is already loaded.
-        types = import_skops().get_untrusted_types(data=content) if is_skops(content) else ()
-        options = replace(
-            self.options,
-            trust_pickle=True,
-            trust_type=types,
-            name_inputs=lambda _: self.reading.inputs,
-        )
+        """Save the model with these scores, and load it again. Its splits must be the same."""
+        copies: dict[int, Any] = {}
+        model, old = deepcopy(self._whole, copies), self.reading.model
+        self.editable.store(copies[id(self._part)], self.editable.values(scores))
         with TemporaryDirectory() as folder:
-            path = Path(folder, f"repaired{self.ending}")
-            path.write_bytes(content)
-            is_loaded = self.library is not None and find_spec(self.library) is not None
+            path = Path(folder, f"repaired{self._ending}")
             try:
-                reading = read_model(self._loaded(path) if is_loaded else path, options)
-            except InputError as error:
-                cause = str(error).replace(str(path), path.name)
-                raise InputError(f"The repaired model cannot be read back. {cause}") from error
+                _save(model, path)
+            except Exception as error:
+                raise InputError(
+                    f"The model cannot be saved as a {self._ending} file ({described(error)}). "
+                    "Give --out another ending, such as .skops or .joblib."
+                ) from error
+            content, reading = path.read_bytes(), self._read_back(path)
         if self.reading.terms:
             # Its trees follow from its scores, and so may be others now.
-            old, ends = self.reading.model, np.cumsum([len(t.left) for t in self.editable.trees])
-            values = zip(old.trees, np.split(scores[:, None], ends[:-1]), strict=True)
-            trees = tuple(replace(tree, value=value) for tree, value in values)
+            values = zip(old.trees, self.editable.values(scores), strict=True)
+            trees = tuple(replace(tree, value=value[:, None]) for tree, value in values)
             return Written(model, content, reading, replace(old, trees=trees))
-        if not _have_same_splits(self.reading, reading):
+        if _shape(old) != _shape(reading.model):
             raise InputError(
-                f"A {self.ending} file does not keep all that this model decides by, such as its "
+                f"A {self._ending} file does not keep all that this model decides by, such as its "
                 "marker for missing values. Give --out a name that ends in .skops or .joblib."
             )
-        if self.reading.estimator is None and self.library:
-            model = reading.estimator if is_loaded else content
+        if self.reading.estimator is None and self._library:
+            model = content if reading.estimator is None else reading.estimator
         return Written(model, content, reading, reading.model)
 
-    def _loaded(self, path: Path) -> Any:
-        return import_module(str(self.library)).Booster(model_file=str(path))
+    def _read_back(self, path: Path) -> Reading:
+        """Read our own copy of a model that is already loaded, by its library if that is here."""
+        source, types = path, ()
+        if path.suffix == ".skops":
+            types = import_skops().get_untrusted_types(file=path)
+        elif path.suffix != ".pkl" and self._library and find_spec(self._library):
+            source = import_module(self._library).Booster(model_file=str(path))
+        options = replace(self.reading.options, trust_pickle=True, trust_type=types)
+        try:
+            return read_model(source, replace(options, name_inputs=lambda _: self.reading.inputs))
+        except InputError as error:
+            raise InputError(f"The repaired model cannot be read back. {error}") from error
 
 
-def open_writer(source: Any, reading: Reading, options: ReadOptions, out: StrPath | None) -> Writer:
-    """The ending of `out` names the format. Any other ending keeps the source's own."""
-    is_file = isinstance(source, str | os.PathLike)
-    content = read_bytes(model_file(source), "model") if is_file else b""
-    if isinstance(scoring := reading.model.scoring, SoftVote) and scoring.lead is not None:
-        raise _refusal(f"{reading.model.description} model with a score for each class")
-    if reading.estimator is None:
-        editable, formats, library = _stored(content if is_file else source, reading)
-    else:
-        editable, formats, library = _live(reading)
-    ending = next(iter(formats))
-    # skops cannot save every model, and is slow. It is not needed where no file is kept.
-    if is_pickle(content) or (ending == ".skops" and not out):
-        ending = ".pkl"
-    asked = Path(out or "").suffix.lower()
-    if asked in _ENDINGS and not (is_file and asked == Path(source).suffix.lower()):
-        ending = _ENDINGS[asked]
-    if ending not in formats:
-        raise InputError(
-            f"This model cannot be saved as a {asked} file. Give --out a name that ends in "
-            f"{' or '.join(formats).replace('.pkl', '.joblib')}."
-        )
-    own = None if ending in (".skops", ".pkl") else library
-    return Writer(editable, reading, options, ending, formats[ending], own)
+def _opened(content: bytes, reading: Reading) -> Any:
+    """Open a library's own file as something that can be changed in place."""
+    if reading.model.description.startswith(("XGBoost", "decision tree")):
+        return decode_ubjson(content) if _is_ubjson(content) else parse_json(content)
+    return bytearray(content) if b"\nend of trees" in content else None
 
 
-def _stored(source: Any, reading: Reading) -> tuple[Editable, Formats, str | None]:
-    """A library's own file, or its parsed JSON. The first format is the source's."""
-    description = reading.model.description
-    is_bytes = isinstance(source, bytes)
-    if description.startswith("LightGBM") and is_bytes and b"\nend of trees" in source:
-        return lightgbm.edit_text(source.decode("utf-8-sig")), {".txt": lightgbm.encode}, "lightgbm"
-    if description.startswith("XGBoost"):
-        formats: Formats = {".json": xgboost.encode_json, ".ubj": xgboost.encode_ubjson}
-        if is_bytes and source[1] in b"iUIlL#":
-            source, formats = decode_ubjson(source), dict(reversed(formats.items()))
-        document = parse_json(source) if isinstance(source, bytes) else source
-        return xgboost.edit_document(document, len(reading.model.trees)), formats, "xgboost"
-    if description == "decision tree":
-        document = parse_json(source) if is_bytes else source
-        return scikit.edit_json_tree(document), {".json": xgboost.encode_json}, None
-    raise _refusal(f"{description} model in this format")
+def _is_ubjson(content: bytes) -> bool:
+    return bool(re.match(rb"{[iUIlL#]", content))
 
 
-def _live(reading: Reading) -> tuple[Editable, Formats, str | None]:
-    estimator = reading.estimator
+def _classifier(estimator: Any) -> Any:
     parts = unwrapped(estimator)
     cards = (step for step in parts.transformers if known_type(step, ["optbinning.Scorecard"]))
-    classifier = next(cards, parts.classifier)
-    lineage = {f"{c.__module__.partition('.')[0]}.{c.__name__}" for c in type(classifier).__mro__}
-    native: Formats = {}
-    if lineage.intersection(_XGBOOST):
-        editable, library = xgboost.edit_live(classifier, len(reading.model.trees)), "xgboost"
-        native = {".json": xgboost.saved_as(".json"), ".ubj": xgboost.saved_as(".ubj")}
-    elif lineage.intersection(_LIGHTGBM):
-        editable, library = lightgbm.edit_live(classifier), "lightgbm"
-        native = {".txt": lightgbm.encode}
-    elif names := lineage.intersection(_SCIKIT):
-        editable, library = _SCIKIT[min(names)](classifier), None
-    elif reading.terms and hasattr(parts.classifier, "classes_"):
-        editable, library = additive.edit(classifier, reading), None
+    return next(cards, parts.classifier)
+
+
+def _editable(model: Any, reading: Reading) -> tuple[Editable, str]:
+    """Choose the writer, and name its library if that has formats of its own."""
+    description, is_document = reading.model.description, isinstance(model, dict)
+    is_xgboost = is_document and description.startswith("XGBoost")
+    if is_xgboost or descends(model, "xgboost.Booster", "xgboost.XGBModel"):
+        return xgboost.edit(model, len(reading.model.trees)), "xgboost"
+    if isinstance(model, bytearray) or descends(model, "lightgbm.Booster", "lightgbm.LGBMModel"):
+        return lightgbm.edit(model), "lightgbm"
+    if is_document and description == "decision tree":
+        return scikit.edit_json_tree(model), ""
+    if descends(model, *(f"sklearn.{name}Classifier" for name in _TREES)):
+        return scikit.edit_trees(model), ""
+    if descends(model, "sklearn.HistGradientBoostingClassifier"):
+        return scikit.edit_histogram_boosting(model), ""
+    if reading.terms and hasattr(unwrapped(reading.estimator).classifier, "classes_"):
+        return additive.edit(model, reading), ""
+    raise _refusal(f"{description} model in this form")
+
+
+def _save(model: Any, path: Path) -> None:
+    """Write a model in the format that the path's ending names, with the mark of our outputs."""
+    if path.suffix == ".skops":
+        import_skops().dump(model, path)
+        with ZipFile(path, "a") as archive:
+            archive.comment = MARK.encode()
+    elif path.suffix == ".pkl":
+        # Nothing after a pickle's last opcode is read.
+        path.write_bytes(pickle.dumps(model) + MARK.encode())
+    elif path.suffix == ".txt":
+        path.write_bytes(lightgbm.encode(model))
+    elif isinstance(model, dict):
+        encode = xgboost.encode_json if path.suffix == ".json" else xgboost.encode_ubjson
+        path.write_bytes(encode(model))
     else:
-        raise _refusal(type(classifier).__name__)
-
-    def in_its_wrappers(values: Any) -> Any:
-        return deepcopy(estimator, {id(classifier): editable.with_values(values)})
-
-    formats: Formats = {".skops": _as_skops, ".pkl": _as_pickle}
-    if classifier is estimator:
-        formats = native | formats if type(estimator).__name__ == "Booster" else formats | native
-    return replace(editable, with_values=in_its_wrappers), formats, library
-
-
-def _as_skops(model: Any) -> bytes:
-    with ZipFile(content := BytesIO(import_skops().dumps(model)), "a") as archive:
-        archive.comment = MARK.encode()
-    return content.getvalue()
-
-
-def _as_pickle(model: Any) -> bytes:
-    # Nothing after a pickle's last opcode is read.
-    return pickle.dumps(model) + MARK.encode()
+        # Only `save_model` records which scikit-learn class the trees belong to.
+        model.save_model(path)
 
 
 def _refusal(what: str) -> InputError:
-    return InputError(f"Cannot repair this {what}. {SUPPORTED}")
+    return Inapplicable(f"Cannot repair this {what}. {SUPPORTED}")
 
 
-def _have_same_splits(old: Reading, new: Reading) -> bool:
-    first, second = old.model, new.model
-    if (first.variables, first.splits) != (second.variables, second.splits):
-        return False
-    return len(first.trees) == len(second.trees) and all(
-        np.array_equal(getattr(one, field), getattr(other, field))
-        for one, other in zip(first.trees, second.trees, strict=True)
-        for field in ("left", "right", "split")
-    )
+def _shape(model: Model) -> tuple[Any, ...]:
+    """Give all that a model decides by, but for its leaves' values."""
+    nodes = [[tree.left.tolist(), tree.right.tolist(), tree.split.tolist()] for tree in model.trees]
+    return model.variables, model.splits, nodes
