@@ -2,6 +2,7 @@
 
 import itertools
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -177,6 +178,15 @@ def test_only_the_chosen_metrics_decide(echo):
     rows = ("aaaabbbb", [1, 1, 1, 0, 1, 0, 0, 0], [1, 1, 1, 0, 1, 0, 0, 0])
     assert observe(echo, *rows).verdict == "violated"
     assert observe(echo, *rows, metric=["equalized-odds"]).verdict == "holds"
+
+
+def test_a_limit_that_is_given_decides(echo):
+    """The rates are 9/10 and 1: a gap of 0.1 and a ratio of 0.9."""
+    rows = "a" * 10 + "b" * 10, [0] + [1] * 19
+    ask = partial(observe, echo, *rows, positive=1, threshold=0.5)
+    assert ask(metric="disparate_impact").verdict == "holds"
+    assert ask(metric="disparate_impact", max_gap=0.05).verdict == "violated"
+    assert ask(metric="statistical_parity", min_ratio=0.95).verdict == "violated"
 
 
 def test_every_group_gets_an_exact_binomial_interval(echo):

@@ -25,6 +25,7 @@ from fairverify._report.document import (
 )
 from fairverify._report.files import write_outputs
 from fairverify._report.result import Result
+from fairverify._report.text import as_bound
 from tests.support.browser import Page
 
 HOSTILE = "=1+1 <script>[red]x\x1b"
@@ -39,8 +40,8 @@ RATES = Table(
     is_main=True,
 )
 MARKS = [
-    Mark("F", 9, "25%", "0.5", 0.5, 0.4, 0.6, "violated"),
-    Mark("M", 8, "", "1", 1, 1, 1, None),
+    Mark("F", 9, as_bound(Rational(1, 4)), as_bound(Rational(1, 2)), "violated", (0.4, 0.6)),
+    Mark("M", 8, None, as_bound(Rational(1)), None),
 ]
 LINES = [Series("new", [Point(0, 0), Point(1, 2)]), Series("", [Point(1, 1, HOSTILE)], "points")]
 DOCUMENT = Document(

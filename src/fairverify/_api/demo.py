@@ -31,13 +31,13 @@ _INTRODUCTION = (
     "verified by sex on the other 30%."
 )
 _TO_TRY = (
-    "exact {model} {data} --sensitive sex --label income",
-    "exact {model} {data} --sensitive sex --sensitive race --min-group-size 30",
-    "exact {model} {data} --sensitive age:25,62 --population network --reference '25 to <62'",
-    "exact {model} {data} --sensitive sex --label income --html {page} --certificate {proof}",
-    "check {proof} {model} {data}",
-    "proxies {model} {data} --sensitive sex",
-    "individual {model} {data} --sensitive sex",
+    "exact {files} --sensitive sex --label income",
+    "exact {files} --sensitive sex --sensitive race --min-group-size 30",
+    "exact {files} --sensitive age:25,62 --population network --reference '25 to <62'",
+    "exact {files} --sensitive sex --label income --html {page} --certificate {proof}",
+    "check {proof} {files}",
+    "proxies {files} --sensitive sex",
+    "individual {files} --sensitive sex",
 )
 
 
@@ -46,8 +46,8 @@ class Demo(Result):
     report: Report
     _commands: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.report.to_dict()
+    def __json__(self) -> dict[str, Any]:
+        return self.report.__json__()
 
     def _document(self) -> Document:
         document = document_of(self.report)
@@ -69,9 +69,8 @@ def run(options: Options) -> Demo:
     model = make_pipeline(encoder, DecisionTreeClassifier(max_depth=8, random_state=0))
     model.fit(inputs, train["income"])
     commands = () if out is None else _keep(Path(out), model, train, test, options)
-    return Demo(
-        exact.run(model, test, Options.of({"sensitive": "sex", "label": "income"})), commands
-    )
+    asked = Options.of({"sensitive": "sex", "label": "income"})
+    return Demo(exact.run(model, test, asked), commands)
 
 
 def _keep(
@@ -94,11 +93,7 @@ def _keep(
         require_room({"--out": (path, is_ours)}, [], force=options.outputs.force)
     for path, content in written.items():
         write_whole(path, content)
-    names = {
-        "model": "tree.skops",
-        "data": "adult.csv",
-        "page": "audit.html",
-        "proof": "proof.json",
-    }
-    places = {role: shlex.quote(str(folder / name)) for role, name in names.items()}
+    names = "tree.skops", "adult.csv", "audit.html", "proof.json"
+    tree, data, page, proof = (shlex.quote(str(folder / name)) for name in names)
+    places = {"files": f"{tree} {data}", "page": page, "proof": proof}
     return tuple(f"fairverify {command.format(**places)}" for command in _TO_TRY)

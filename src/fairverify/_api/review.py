@@ -85,8 +85,7 @@ def _fitted(options: Options) -> Options:
     """Have a part judge what `audit` judges, as far as it can."""
     question, given = options.question, options.given
     if options.command == "exact" and question.reference and not question.metric:
-        gaps = ["statistical_parity"] if "max_gap" in given else []
-        return options.asking(metric=("reference_ratio", *gaps))
+        return options.asking(metric=("reference_ratio",))
     if options.command == "segments" and ("max_gap" in given or {*question.metric} - {*_RATIOS}):
         on_ratios = {key: given[key] for key in given if key not in ("max_gap", "metric")}
         notes = (*options.notes, "Segments are held only to --min-ratio, and to no other limit.")

@@ -97,13 +97,11 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", metavar="", callback=_show_version, help="Show the version.")
+
+
 @app.callback()
-def _program(
-    version: Annotated[
-        bool,
-        typer.Option("--version", metavar="", callback=_show_version, help="Show the version."),
-    ] = False,
-) -> None:
+def _program(version: Annotated[bool, _VERSION] = False) -> None:
     """Audit a model's decisions, prove or refute its fairness, and repair it."""
 
 
@@ -136,16 +134,12 @@ def _run() -> int:
         raise
     # Not only Exception: a panic in a compiled library must not exit 1, which means "violated".
     except BaseException as error:
-        return _failed(error)
+        if message := str(error) if isinstance(error, InputError) else _trouble_behind(error):
+            return _refuse(message)
+        traceback.print_exception(error)
+        print("This is a bug in FairVerify. Please report the lines above.", file=sys.stderr)
+        return OUR_BUG
     return 0
-
-
-def _failed(error: BaseException) -> int:
-    if message := str(error) if isinstance(error, InputError) else _trouble_behind(error):
-        return _refuse(message)
-    traceback.print_exception(error)
-    print("This is a bug in FairVerify. Please report it with the lines above.", file=sys.stderr)
-    return OUR_BUG
 
 
 def _refuse(message: str) -> int:

@@ -14,7 +14,14 @@ from fairverify._binding.people import People
 from fairverify._errors import InputError
 from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.confidence import Finding, Judgement, judge
-from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, ERROR_RATIOS, RATIOS, Policy
+from fairverify._metrics.definitions import (
+    ADJUSTED_GAP,
+    AMOUNT_GAP,
+    RATIOS,
+    Policy,
+    chosen_metrics,
+    usable_metrics,
+)
 from fairverify._metrics.grouping import Grouping, groupings
 from fairverify._metrics.views import GroupView, RateView, mix_of
 from fairverify._options import Options
@@ -99,20 +106,11 @@ def sample_policy(people: People, options: Options) -> Policy:
         return Policy(names, names[-1:], limit, Rational(question.min_ratio), size)
     if gap is not None and gap > 1:
         raise InputError(f"--max-gap takes a number from 0 to 1 for rates, not {given['max_gap']}.")
-    chosen = list(question.metric or [RATIO])
-    if "max_gap" in given and RATIOS.issuperset(chosen):
-        chosen.append("statistical_parity")
-    if "min_ratio" in given and RATIOS.isdisjoint(chosen):
-        chosen.append(RATIO)
     labelled = people.problem.labels is not None
-    if (of_errors := [name for name in ERROR_RATIOS if name in chosen]) and not labelled:
-        raise InputError(f"The metric {of_errors[0]!r} needs true outcomes. Add --label COLUMN.")
-    usual = (*(name for name in chosen if name not in of_errors), RATIO)
-    asked = options.asking(metric=usual, max_gap=question.max_gap if gap is None else gap)
-    policy = Policy.of(asked, labelled=labelled, reference={})
-    deciding = (*(name for name in policy.deciding if name in chosen), *of_errors)
-    reported = tuple(dict.fromkeys((*deciding, *policy.reported)))
-    return replace(policy, reported=reported, deciding=deciding, min_group_size=size)
+    deciding = chosen_metrics(options, [RATIO], labelled=labelled)
+    reported = tuple(dict.fromkeys((*deciding, *usable_metrics(labelled))))
+    limit = Rational(question.max_gap if gap is None else gap)
+    return Policy(reported, deciding, limit, Rational(question.min_ratio), size)
 
 
 def _usual_gap(people: People) -> Fraction:

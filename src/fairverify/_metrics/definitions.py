@@ -13,7 +13,6 @@ from fairverify._errors import InputError
 from fairverify._ir.bound import (
     Bound,
     complement,
-    fraction_text,
     gap,
     larger,
     loosened,
@@ -24,6 +23,7 @@ from fairverify._ir.bound import (
     weighted_sum,
 )
 from fairverify._ir.problem import RATES, Rate
+from fairverify._json import fields_of
 from fairverify._options import Options
 from fairverify._verdict import Verdict, against_limit
 
@@ -178,7 +178,6 @@ METRICS = {
         is_to_reference=True,
     ),
 }
-DEFAULT_METRICS = tuple(METRICS)[:4]
 
 
 @dataclass(frozen=True)
@@ -225,6 +224,22 @@ def measures_of(metrics: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for contrast in contrasts for name in contrast.measures))
 
 
+def usable_metrics(labelled: bool) -> list[str]:
+    return [name for name in METRICS if labelled or METRICS[name].measures == ("positive",)]
+
+
+def chosen_metrics(options: Options, default: Sequence[str], *, labelled: bool) -> tuple[str, ...]:
+    """List the metrics that decide. A limit that is given always does, by its usual metric."""
+    chosen = {*(options.question.metric or default)}
+    if "max_gap" in options.given and chosen <= RATIOS:
+        chosen.add("statistical_parity")
+    if "min_ratio" in options.given and chosen.isdisjoint(RATIOS):
+        chosen |= RATIOS & {*default}
+    if not labelled and (unusable := sorted(chosen - {*usable_metrics(labelled)})):
+        raise InputError(f"The metric {unusable[0]!r} needs true outcomes. Add --label COLUMN.")
+    return tuple(name for name in (*METRICS, *ERROR_RATIOS) if name in chosen)
+
+
 @dataclass(frozen=True)
 class Policy:
     # Every metric that the table allows, and those of them that decide.
@@ -242,24 +257,18 @@ class Policy:
     def of(
         cls, options: Options, *, labelled: bool, reference: Mapping[str, str] | None = None
     ) -> "Policy":
-        reported = [name for name in METRICS if labelled or METRICS[name].rates == ("positive",)]
-        chosen = options.question.metric
-        for name in chosen:
-            if name in ERROR_RATIOS:
-                raise InputError(f"The metric {name!r} is only for `fairverify audit`.")
-            if name not in reported:
-                raise InputError(f"The metric {name!r} needs true outcomes. Add --label COLUMN.")
+        usable = usable_metrics(labelled)
+        chosen = chosen_metrics(options, usable[: 4 if labelled else 2], labelled=labelled)
+        for name in (name for name in chosen if name in ERROR_RATIOS):
+            raise InputError(f"The metric {name!r} is only for `fairverify audit`.")
         if "reference_ratio" not in chosen:
-            reported.remove("reference_ratio")
+            usable.remove("reference_ratio")
             reference = None
         elif reference is None:
-            raise InputError(
-                "The metric 'reference_ratio' needs a group to compare with, as in "
-                "--reference sex=Male."
-            )
+            raise InputError("The metric 'reference_ratio' needs a group, as --reference sex=Male.")
         return cls(
-            tuple(reported),
-            tuple(name for name in reported if name in (chosen or DEFAULT_METRICS)),
+            tuple(usable),
+            chosen,
             Rational(options.question.max_gap),
             Rational(options.question.min_ratio),
             options.question.min_group_size or 0,
@@ -268,12 +277,8 @@ class Policy:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "metrics": list(self.deciding),
-            "max_gap": fraction_text(self.max_gap),
-            "min_ratio": fraction_text(self.min_ratio),
-            "min_group_size": self.min_group_size,
-        }
+        limits = fields_of(self, without="reported deciding reference risk")
+        return {"metrics": self.deciding, **limits}
 
     def is_reference(self, group: Mapping[str, str]) -> bool:
         """Among groups of fewer attributes, the reference is the one that holds its members."""

@@ -23,6 +23,7 @@ from fairverify._binding.shares import CERTAIN, Shares
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools
 from fairverify._ir.describe import group_name, value_text
+from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Attribute
 from fairverify._metrics.amounts import restates
 from fairverify._metrics.comparisons import Comparisons
@@ -337,4 +338,4 @@ def _reading(
 def _column(people: People) -> str | None:
     """Name the column that stands in for a model."""
     model = people.problem.model
-    return model.variables[0].name if model.kind == "column" else None
+    return model.column if isinstance(model, RecordedModel) else None

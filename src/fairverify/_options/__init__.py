@@ -11,7 +11,7 @@ from fairverify._files import read_bytes
 from fairverify._options import commands
 from fairverify._options.commands import ProbeSettings
 from fairverify._options.declaring import Group, Option
-from fairverify._options.kinds import FILE, Class, PathLike, flag, listed
+from fairverify._options.kinds import FILE, PathLike, flag, listed
 from fairverify._options.question import DIRECTIONS, OPPOSITES, Question
 from fairverify._options.shared import (
     Budget,
@@ -201,15 +201,17 @@ def _read_config(path: PathLike, command: str, in_review: bool) -> dict[str, Any
             raise InputError(f"{written!r} cannot be set in {name!r}. Pass it as a flag.")
         if key in options:
             raise InputError(f"The key {written!r} is given twice in {name!r}.")
-        wanted = own[key].kind.in_config if key in own else "anything"
-        if wanted in ("text", "path") and (not isinstance(value, str) or "\0" in value):
-            raise InputError(f"The key {written!r} in {name!r} takes text in quotes.")
-        if wanted == "value" and not isinstance(value, Class):
+        # Only Python may give a column's values in place of its name.
+        if key in own and isinstance(value, list | dict) and own[key].kind.parsed_as is str:
             raise InputError(f"The key {written!r} in {name!r} takes a single value.")
-        options[key] = Path(path).parent / value if wanted == "path" else value
-        if wanted == "paths":
-            options[key] = [Path(path).parent / str(file) for file in listed(value)]
+        options[key] = _beside(path, value) if key in own and own[key].kind.is_path else value
     return options
+
+
+def _beside(config: PathLike, files: Any) -> Any:
+    if isinstance(files, list):
+        return [_beside(config, file) for file in files]
+    return Path(config).parent / files if files and isinstance(files, str) else files
 
 
 def _config_table(path: PathLike, known: Collection[str]) -> dict[str, Any]:

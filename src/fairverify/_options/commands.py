@@ -24,8 +24,6 @@ PARTS = ("audit", "exact", "individual", "segments", "proxies", "repair")
 _MODEL = "A skops, pickle, XGBoost, LightGBM, CatBoost, ONNX or JSON file, or an MLflow folder."
 _TABLE = "A CSV, TSV, Parquet, xlsx, Stata, SAS or SPSS file, or - for standard input."
 _PEOPLE = f"{_TABLE} A .toml file declares a population instead."
-_CUT_OFF = "A score of at least this is favourable; with --lower-is-better, at most this."
-_REFERENCE = "Compare with this group, as in sex=Male. Default: the most favoured."
 # The seal of a population file or an export begins with the same words, and then a full stop.
 _IS_REPAIRED = holding(rf"{MARK}(?!\.)")
 
@@ -77,14 +75,7 @@ class ExactSettings(
 
 
 class AuditSettings(groups.DecisionOptions, asked.Audited, _OnDecisions, Settings):
-    sensitive: kinds.NamesOrMapping = shared(
-        "A column, a one-hot prefix, or bands such as age:25,62. Several are compared by each, "
-        "and all together."
-    )
-    label: kinds.Column = shared("True outcomes, for error rates, AUC and calibration.")
-    threshold: kinds.MaybeExact = shared(_CUT_OFF)
     within: kinds.Names = shared()
-    reference: kinds.NamesOrMapping = shared(_REFERENCE)
     metric: kinds.Choices = shared(
         "What decides, from the metrics of `exact` and the ratios of error "
         "rates, such as false_negative_ratio. Default: reference_ratio."
@@ -129,8 +120,6 @@ class SegmentsSettings(groups.Decided, _Segmenting, _OnDecisions, Settings):
     sensitive: kinds.NamesOrMapping = shared(
         "Look for a broken limit by this attribute. Without it, look for errors."
     )
-    threshold: kinds.MaybeExact = shared(_CUT_OFF)
-    reference: kinds.NamesOrMapping = shared(_REFERENCE)
     metric: kinds.Choices = shared("Only reference_ratio can be searched.")
     max_gap: kinds.Exact = shared("How far an error rate may exceed the table's. Default: 0.")
     min_group_size: kinds.MaybeCount = shared("What each group needs in a segment. Default: 30.")
@@ -152,7 +141,6 @@ class ReviewSettings(groups.Pages, _Segmenting, _OnModel, Settings):
 
 class ProbeSettings(groups.Pages, _OnModel, Settings):
     unaffected_by = (*asked.LIMITS, "weight", "count")
-    label: kinds.Column = shared("A column that is not an input.")
     seed: kinds.Count = shared()
     method: kinds.Choice = in_search(
         "symbolic (default) finds the most; random estimates the share.",
@@ -269,7 +257,6 @@ class ExplainSettings(_OnModel, Settings):
     unaffected_by = (*asked.LIMITS, "group_shares", "unknown")
     model: object = argument("MODEL", "A scikit-learn forest or bagged trees, as a skops file.")
     sensitive: kinds.NamesOrMapping = shared("Taken so that other commands' options carry over.")
-    label: kinds.Column = shared("True outcomes, by which the trees are weighted.")
     seed: kinds.Count = shared()
     # A rule list that was written by hand has no forest behind it.
     out: kinds.Out = option(
@@ -287,7 +274,6 @@ class ExplainSettings(_OnModel, Settings):
 
 
 class MitigateSettings(groups.TableReading, asked.Roles, _OnTable, Settings):
-    label: kinds.Column = shared("True outcomes, for recalibration.")
     unknown: kinds.Names = shared()
     seed: kinds.Count = shared()
     force: kinds.Switch = shared()

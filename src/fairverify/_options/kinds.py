@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from numbers import Integral, Rational
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from fairverify._errors import InputError, suggestion
 
@@ -34,8 +34,8 @@ class Kind:
     default: Any = None
     # What the command line parses. A list makes the flag repeatable, and bool makes it a switch.
     parsed_as: Any = str
-    # What a config file must hold. A path there is relative to that file.
-    in_config: Literal["anything", "text", "path", "paths", "value"] = "anything"
+    # Whether it names files, which in a config file are relative to that.
+    is_path: bool = False
     # Whether a lone flag holds a list with commas. Repeating it lets names hold commas.
     has_commas: bool = False
 
@@ -210,9 +210,9 @@ _Names = str | Iterable[str]
 _Exact = float | str | Fraction
 _Texts = tuple[str, ...]
 _COUNT, _SECONDS = Kind(_count, "N", None, int), Kind(_number, "SECONDS", None, float)
-_TEXT = Kind(partial(_instance, str, "text"), "TEXT", in_config="text")
-_VALUE = Kind(partial(_instance, Class, "a single value"), "NAME", in_config="value")
-FILE = Kind(_path, "FILE", in_config="path")
+_TEXT = Kind(partial(_instance, str, "text"), "TEXT")
+_VALUE = Kind(partial(_instance, Class, "a single value"), "NAME")
+FILE = Kind(_path, "FILE", is_path=True)
 
 Switch = Annotated[Takes[bool, bool], Kind(_switch, "", False, bool)]
 Count = Annotated[Takes[int, int], _COUNT]
@@ -246,12 +246,12 @@ Pairs = Annotated[
 ]
 File = Annotated[Takes[PathLike, PathLike | None], FILE]
 # Unlike the other paths, `out` in a config file is relative to the working folder.
-Out = Annotated[Takes[PathLike, PathLike | None], Kind(_path, "FILE", in_config="text")]
+Out = Annotated[Takes[PathLike, PathLike | None], Kind(_path, "FILE")]
 # The rest can only be checked against the table. A column is a name, or a value for each row.
-Column = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "COLUMN", in_config="text")]
+Column = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "COLUMN")]
 # A file, or in Python the model itself.
-Model = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "FILE", in_config="path")]
+Model = Annotated[Takes[Any, Any], Kind(lambda flag, given: given, "FILE", is_path=True)]
 Models = Annotated[
     Takes[Any, tuple[Any, ...]],
-    _several(lambda flag, given: listed(given), "FILE", in_config="paths"),
+    _several(lambda flag, given: listed(given), "FILE", is_path=True),
 ]

@@ -17,16 +17,15 @@ DIRECTIONS = ("lower_is_better", "higher_is_better")
 OUTCOME = ("positive", *DIRECTIONS, "threshold", "top")
 # Pairs that cannot both be meant. A flag for one overrides a config file's other.
 OPPOSITES = (DIRECTIONS, ("cross", "no_cross"), ("weight", "count"))
-_ANY_SCORE = ("-1e300", "1e300")
 
 
 class Roles(Group):
     # Names, or a mapping from each name to a value for each row.
     sensitive: kinds.NamesOrMapping = in_roles(
-        "A column, a one-hot prefix, or bands such as age:25,62. Several make compound groups.",
+        "A column, a one-hot prefix, or bands such as age:25,62.",
         "NAME",
     )
-    label: kinds.Column = in_roles("True outcomes, for the true and false positive rates.")
+    label: kinds.Column = in_roles("The true outcomes. It is not an input of the model.")
 
 
 class Outcome(Roles):
@@ -35,7 +34,10 @@ class Outcome(Roles):
         "The good outcome. Without it, a pass must hold whichever outcome is good."
     )
     threshold: kinds.MaybeExact = in_decisions(
-        "Predict the second class from this probability or score up.", "X", allowed=_ANY_SCORE
+        "The cut-off. A model predicts its second class from it up. A score is favourable from it "
+        "up or, with --lower-is-better, down.",
+        "X",
+        allowed=("-1e300", "1e300"),
     )
 
 
@@ -110,12 +112,9 @@ class Question(Audited):
 
     def __post_init__(self) -> None:
         for one, other in OPPOSITES:
-            if self._is_set(one) and self._is_set(other):
+            values = getattr(self, one), getattr(self, other)
+            if all(v if isinstance(v, bool | tuple) else v is not None for v in values):
                 raise InputError(f"Give {kinds.flag(one)} or {kinds.flag(other)}, not both.")
-
-    def _is_set(self, name: str) -> bool:
-        value = getattr(self, name)
-        return bool(value) if isinstance(value, bool | tuple) else value is not None
 
     @property
     def only_positive(self) -> kinds.Class | None:

@@ -7,9 +7,10 @@ from typing import Literal
 
 from sympy import Rational
 
-from fairverify._report.cells import Cell, Dot, count_cell
+from fairverify._ir.bound import Bound
+from fairverify._report.cells import Cell, Dot, exact_cell, percent_cell
 from fairverify._report.document import Block, Row, Shown, Table
-from fairverify._report.text import limit_text
+from fairverify._report.text import is_narrow, limit_text
 
 _MOST_MARKS, _LARGEST_RATIO = 16, 2.0
 
@@ -20,14 +21,12 @@ class Mark:
 
     name: str
     rows: int | None
-    rate: str
-    ratio: str
-    # None where only the ends are known.
-    value: float | None
-    low: float
-    high: float
+    rate: Bound | None
+    ratio: Bound
     # None for the reference.
     verdict: str | None
+    # A statistical interval, which is drawn in place of the bound's ends.
+    ends: tuple[float, float] | None = None
 
 
 def ratio_plot(
@@ -38,15 +37,15 @@ def ratio_plot(
     fitting = (n for n in range(3, 99) if sum(min(n, size) for size in sizes) <= _MOST_MARKS)
     most, rows = max(fitting, default=2), []
     for heading, group in marks.items():
-        kept = sorted(group, key=lambda m: (m.verdict is not None, m.value or m.low))[:most]
+        kept = sorted(group, key=lambda m: (m.verdict is not None, float(m.ratio.lower)))[:most]
         for mark in sorted(kept, key=lambda m: m.verdict is None):
-            value = mark.value and min(mark.value, _LARGEST_RATIO)
-            low, high = (min(end, _LARGEST_RATIO) for end in (mark.low, mark.high))
-            dot = Dot(value, low, high, float(limit), verdict=mark.verdict if decides else None)
+            bound = float(mark.ratio.lower), float(mark.ratio.upper)
+            value, low, high = (min(x, _LARGEST_RATIO) for x in (bound[0], *(mark.ends or bound)))
+            middle = value if is_narrow(mark.ratio) else None
+            dot = Dot(middle, low, high, float(limit), verdict=mark.verdict if decides else None)
             name = Cell(mark.name, remark="" if mark.verdict else "reference")
-            figures = [Cell(text, mark.low) for text in (mark.rate, mark.ratio)]
-            cells = [name, count_cell(mark.rows or None), *figures, Cell(drawing=dot)]
-            rows.append(Row(cells, heading))
+            figures = percent_cell(mark.rate), exact_cell(mark.ratio, limit)
+            rows.append(Row([name, mark.rows or None, *figures, dot], heading))
     colours = "Red is wholly below the limit, amber crosses it, and green is at or above it."
     omitted = sum(sizes) - len(rows)
     legend = {
@@ -100,10 +99,8 @@ class Plot(Block):
     _: KW_ONLY
     guides: Sequence[Guide] = ()
     caption: str = ""
-    note: str = ""
-    # Formats for the ticks, such as "{:.0%}", and values that the upright axis must reach.
+    # The format of the level axis, such as "{:.0%}", and values that the upright axis must reach.
     x_format: str = "{:g}"
-    y_format: str = "{:g}"
     y_covers: Sequence[float] = ()
     # Two narrow plots stand side by side.
     is_narrow: bool = False

@@ -89,7 +89,7 @@ def _file(role: str, source: object) -> str:
 
 def _values(name: str, option: Option, given: Any) -> Iterator[str]:
     checked, kind = option.checked(name, given), option.kind
-    if option.is_ours or kind.in_config in ("path", "paths"):
+    if option.is_ours or kind.is_path:
         yield from (_file(name, source) for source in listed(checked))
     elif name == "reference" and isinstance(given, Mapping):
         yield ",".join(f"{attribute}={value_text(value)}" for attribute, value in given.items())

@@ -1,8 +1,8 @@
 """What a result is about: the model, the table, and what was assumed in reading them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +43,12 @@ class ModelFacts:
     leaves: int
     classes: tuple[str, ...]
     threshold: float | None
-    access: Literal["read", "called", "column"] = "read"
+    # "read", "called", or "column" where the table holds the decisions.
+    access: str
     # Why a called model was not read.
-    reason: str | None = None
+    reason: str | None
     # What each of its trees stands for.
-    part: str = "tree"
+    part: str
 
 
 @dataclass(frozen=True)
@@ -91,32 +92,17 @@ class Subject:
         """`pairs` is for questions about individuals rather than about the rates of groups."""
         problem, findings = dataset.problem, dataset.findings
         model = problem.model
-        unknown = sum(attribute.codes == UNKNOWN for attribute in problem.attributes)
-        unlabelled = 0 if problem.labels is None else int((problem.labels == UNKNOWN).sum())
-        counts = problem.size, int(np.count_nonzero(unknown)) - problem.excluded, unlabelled
-        notes, warnings = list(findings.notes), list(findings.warnings)
         topics = FOR_PAIRS if pairs else FOR_POOLED_RATES if pooled else FOR_RATES
-        warnings[:0] = findings.doubts({*topics, *FOR_RATES})
-        if pooled:
-            notes += _pooling_notes(dataset)
         return cls(
             _model_facts(dataset),
-            TableFacts(
-                dataset.table_name,
-                # A digest helps to find a file again; for a frame it would only cost time.
-                None if dataset.in_memory else dataset.table.sha256(),
-                *(counts if dataset.table.has_rows else (0, 0, 0)),
-                dataset.label,
-                dataset.label_positive,
-                dataset.weight,
-            ),
+            _table_facts(dataset),
             value_text(model.classes[model.favourable]),
             tuple(attribute.name for attribute in problem.attributes),
             dataset.reading_check,
             dataset.schema.blocks,
             tuple(findings.unseen),
-            tuple(notes),
-            tuple(warnings),
+            (*findings.notes, *(_pooling_notes(dataset) if pooled else ())),
+            (*findings.doubts({*topics, *FOR_RATES}), *findings.warnings),
             ListedGuess.all_in(findings),
             tuple(findings.doubts(topics)),
             problem.given,
@@ -124,7 +110,7 @@ class Subject:
         )
 
     def after(self, earned: Earned) -> "Subject":
-        """Takes on what the other readings showed."""
+        """Take on what the other readings showed."""
         warnings = tuple(dict.fromkeys((*earned.doubts, *self.warnings)))
         withheld = earned.verdict == "undecided" and bool(earned.doubts)
         return replace(self, doubts=earned.doubts, warnings=warnings, withheld=withheld)
@@ -140,15 +126,11 @@ class Subject:
         return dict(as_json(self))
 
     def outcome(self) -> str:
-        """A sentence for the first lines, since the verdict turns on it."""
+        """Name the good outcome for the first lines, since the verdict turns on it."""
         label = self.table.label
         same = label is None or self.table.label_positive == self.positive
         also = "" if same else f", and so is {label} = {self.table.label_positive}"
         return f"Class {self.positive} is taken as the favourable outcome{also}."
-
-    def why_called(self) -> str:
-        scope = " beyond the table's rows" if self.table.rows else ""
-        return f"{self.model.reason} So nothing is proved{scope}."
 
     def about(self) -> str:
         """Name the model and the attributes for a title, as in "tree.skops by sex"."""
@@ -166,38 +148,29 @@ class Subject:
         gate: Headline | None = None,
     ) -> Document:
         """Put a command's blocks between the facts and the closing. `title` is as "Probe of"."""
-        own_facts = [(label, text) for label, text in (facts or {}).items() if text]
-        body = [
-            Facts([*self.facts(), *own_facts]),
-            *(b for b in blocks if b is not None),
-            *self.closing(),
-        ]
+        stated = [(label, text) for label, text in (facts or {}).items() if text]
+        body = [Facts([*self.facts(), *stated]), *(block for block in blocks if block is not None)]
         title = f"{title} {self.about()}"
-        return Document(headline, body, title=title, cases=list(cases), gate=gate)
+        return Document(headline, body + self.closing(), title=title, cases=[*cases], gate=gate)
 
     def facts(self) -> list[tuple[str, str]]:
         """Describe the model, the favourable class and the table, a line each."""
         model, table = self.model, self.table
-        size = counted(model.leaves, "leaf", "leaves")
-        if model.kind == "called":
-            size = "called"
-        elif model.kind != "tree":
-            size = counted(model.trees, model.part)
+        sizes = {"tree": counted(model.leaves, "leaf", "leaves"), "called": "called", "column": ""}
+        size = sizes.get(model.kind, counted(model.trees, model.part))
         outcome = f"favourable class {self.positive or 'not stated'}"
         if model.threshold is not None:
             outcome += f"; predicts {model.classes[1]} from a score of {model.threshold} up"
-        roles = (("label", table.label), ("weight", table.weight))
         people = counted(table.rows, "row") if table.rows else "a declared population"
-        facts = [people, *(f"{role} {name}" for role, name in roles if name)]
-        source = "Table" if table.rows else "People"
-        model_name, table_name = (f"{name}: " if name else "" for name in (model.name, table.name))
-        what = model.description if model.kind == "column" else f"{model.description}, {size}"
-        return [
-            ("Model", f"{model_name}{what}; {outcome}"),
-            *([("Called", self.why_called())] if model.reason else []),
-            *([(source, table_name + ", ".join(facts))] if table.rows or table.name else []),
-            *([("Given", self.condition())] if self.given else []),
-        ]
+        roles = (table.label and f"label {table.label}", table.weight and f"weight {table.weight}")
+        scope = " beyond the table's rows" if table.rows else ""
+        facts = {
+            "Model": f"{_described(model.name, model.description, size)}; {outcome}",
+            "Called": model.reason and f"{model.reason} So nothing is proved{scope}.",
+            "Table": _described(table.name, people, *roles) if table.rows or table.name else "",
+            "Given": self.given and self.condition(),
+        }
+        return [(label, str(text)) for label, text in facts.items() if text]
 
     def closing(self) -> list[Block]:
         """End a document with what was assumed, and the digests of the files."""
@@ -205,49 +178,34 @@ class Subject:
         few = guesses[:_MOST_GUESSES_SHOWN]
         if more := len(guesses) - len(few):
             few.append(("Guessed", f"{more:,} more things, which --json lists."))
-        files: dict[str, ModelFacts | TableFacts] = {
-            "Model": self.model,
-            "Table" if self.table.rows else "People": self.table,
-        }
+        files: dict[str, ModelFacts | TableFacts] = {"Model": self.model, "Table": self.table}
         digests = [
             (role, f"{file.name or 'In memory'}, SHA-256 {file.sha256}")
             for role, file in files.items()
             if file.sha256
         ]
         return [
-            Notes(self.remarks(), title=ASSUMED),
+            Notes([*self.notes, *self._remarks()], title=ASSUMED),
             Facts(few, shown=Shown.TERMINAL),
             Facts(guesses, title=ASSUMED, shown=Shown.FILES),
             Facts(digests, title=RECHECKING, shown=Shown.FILES),
         ]
 
     def condition(self) -> str:
-        """Whom `--given` keeps."""
-        text = " and ".join(f"({each})" if self.given[1:] else each for each in self.given)
+        """Say whom `--given` keeps."""
+        text = " and ".join(f"({part})" if self.given[1:] else part for part in self.given)
         rows = self.table.rows
         return f"{text}, met by {counted(rows - self.excluded_rows, 'row')}" if rows else text
 
-    def remarks(self) -> list[str]:
-        """The notes, with the one-hot blocks and the reading check in words."""
-        remarks = list(self.notes)
+    def _remarks(self) -> Iterator[str]:
         if self.one_hot:
             blocks = ", ".join(map(_block_text, self.one_hot))
-            remarks.append(f"One-hot blocks: {blocks}. Override with --one-hot or --no-one-hot.")
-        if self.model.access != "read":
-            return remarks
-        if (check := self.reading_check) is None:
-            return [*remarks, "The reading was not compared with predict: no live estimator."]
-        if not self.table.rows:
-            return [
-                *remarks,
-                f"The reading matches the model's own predict on {check.probes:,} probes.",
-            ]
-        rows = "all" if check.rows == self.table.rows else "the first"
-        return [
-            *remarks,
-            f"The reading matches the model's own predict on {rows} {counted(check.rows, 'row')} "
-            f"and {counted(check.probes, 'probe')}.",
-        ]
+            yield f"One-hot blocks: {blocks}. Override with --one-hot or --no-one-hot."
+        if self.model.access == "read" and (check := self.reading_check):
+            rows = f"{counted(check.rows, 'row')} and " if self.table.rows else ""
+            yield f"The reading matches the model's own predict on {rows}{check.probes:,} probes."
+        elif self.model.access == "read":
+            yield "The reading was not compared with predict: no live estimator."
 
 
 class SubjectResult(Result):
@@ -268,7 +226,7 @@ class SubjectResult(Result):
 
 def _model_facts(dataset: Dataset) -> ModelFacts:
     model = dataset.problem.model
-    facts = ModelFacts(
+    return ModelFacts(
         dataset.model_name,
         dataset.reading.sha256,
         model.kind,
@@ -277,13 +235,25 @@ def _model_facts(dataset: Dataset) -> ModelFacts:
         sum(int((tree.split == LEAF).sum()) for tree in model.trees),
         tuple(map(value_text, model.classes)),
         dataset.threshold,
-        part="term" if dataset.reading.terms else "rule" if model.kind == "rules" else "tree",
+        model.kind if model.kind in ("called", "column") else "read",
+        dataset.why_called if model.kind == "called" else None,
+        "term" if dataset.reading.terms else "rule" if model.kind == "rules" else "tree",
     )
-    if model.kind == "column":
-        return replace(facts, access="column")
-    if model.kind == "called":
-        return replace(facts, access="called", reason=dataset.why_called)
-    return facts
+
+
+def _table_facts(dataset: Dataset) -> TableFacts:
+    problem = dataset.problem
+    unknown = sum(attribute.codes == UNKNOWN for attribute in problem.attributes)
+    unlabelled = 0 if problem.labels is None else int((problem.labels == UNKNOWN).sum())
+    counts = problem.size, int(np.count_nonzero(unknown)) - problem.excluded, unlabelled
+    # A digest helps to find a file again; for a frame it would only cost time.
+    file = dataset.table_name, None if dataset.in_memory else dataset.table.sha256()
+    roles = dataset.label, dataset.label_positive, dataset.weight
+    return TableFacts(*file, *(counts if dataset.table.has_rows else (0, 0, 0)), *roles)
+
+
+def _described(name: str | None, *parts: str | None) -> str:
+    return (f"{name}: " if name else "") + ", ".join(filter(None, parts))
 
 
 def _block_text(block: FoundBlock) -> str:
@@ -291,14 +261,11 @@ def _block_text(block: FoundBlock) -> str:
     return f"{block.name} ({len(block.columns)}{dropped})"
 
 
-def _pooling_notes(dataset: Dataset) -> list[str]:
-    model, notes = dataset.problem.model, []
+def _pooling_notes(dataset: Dataset) -> Iterator[str]:
+    model = dataset.problem.model
     for attribute in dataset.problem.attributes:
-        read = [model.variables[at].name for at in attribute.variables if at in model.tested]
+        read = [model.variables[i].name for i in attribute.variables if i in model.tested]
         if not read:
-            notes.append(
-                f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
-            )
+            yield f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
         elif others := [name for name in read if name != attribute.name]:
-            notes.append(f"Not pooled, as a form of {attribute.name!r}: {listing(others)}.")
-    return notes
+            yield f"Not pooled, as a form of {attribute.name!r}: {listing(others)}."

@@ -23,7 +23,7 @@ from fairverify._report.cells import (
 from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
 from fairverify._report.document import Block, Deferred, Row, Shown, Table
 from fairverify._report.terms import definitions, limit_phrase
-from fairverify._report.text import counted, level, percent
+from fairverify._report.text import as_bound, counted, level
 
 if TYPE_CHECKING:
     from fairverify._analyses.audit.report import AuditReport
@@ -109,10 +109,9 @@ def _ratios(audit: "AuditReport") -> Table:
     def marks(view: ViewFindings) -> Iterator[Mark]:
         for group in view.groups:
             if (ratio := group.ratio) and ratio.value is not None:
-                value, verdict = float(ratio.value), _ruling(audit, view, group).verdict
-                texts = percent(group.level), value_cell(audit, ratio).text
-                ends: tuple[float, float] = (ratio.low, ratio.high) if verdict else (value, value)
-                yield Mark(group_values(group.group), group.rows, *texts, value, *ends, verdict)
+                name, verdict = group_values(group.group), _ruling(audit, view, group).verdict
+                ends = (ratio.low, ratio.high) if verdict else None
+                yield Mark(name, group.rows, group.level, as_bound(ratio.value), verdict, ends)
 
     line = f"where the true ratio lies, at {level(audit.confidence)} confidence"
     return ratio_plot(

@@ -197,7 +197,7 @@ def reference_ratios(found: Findings) -> Table | None:
 def ratios(found: Findings) -> Table:
     policy = found.policy
     marks = {where(name): [*_marks(result, found)] for name, result in found.narrowest.items()}
-    is_open = any(mark.value is None for column in marks.values() for mark in column)
+    is_open = not all(text.is_narrow(mark.ratio) for column in marks.values() for mark in column)
     decides = ("reference_ratio" if policy.reference else "disparate_impact") in policy.deciding
     line = "the bounds within which the ratio lies" if is_open else ""
     return ratio_plot(marks, policy.min_ratio, decides=decides, line=line)
@@ -215,8 +215,5 @@ def _marks(result: PopulationResult, found: Findings) -> Iterator[Mark]:
     for group, rate in rated:
         if ratio := Bound.exactly(S.One) if group is reference else quotient(rate, base):
             verdict = found.subject.settled(policy.judge("disparate_impact", ratio))
-            name, shown = group_values(group.group), text.span(ratio, policy.min_ratio)
-            low, high = float(ratio.lower), float(ratio.upper)
-            ends = low if text.is_narrow(ratio) else None, low, high
             judged = None if group is reference else verdict
-            yield Mark(name, group.rows, text.percent(rate), shown, *ends, judged)
+            yield Mark(group_values(group.group), group.rows, rate, ratio, judged)

@@ -68,7 +68,9 @@ def other_readings(
     limits = {name: policy.get(name) for name in ("max_gap", "min_ratio", "reference")}
     limits |= {"metric": policy["metrics"], "min_group_size": policy["min_group_size"] or None}
     stated = {"population": [*populations], "pooled": report["pooled"], **limits}
-    analysis = Analysis(dataset, Options.of({**options.given, **stated}))
+    # A limit that counted as given would add a metric to those that decided.
+    asked = replace(Options.of({**options.given, **stated}), given=options.given)
+    analysis = Analysis(dataset, asked)
 
     def bounds(groups: Any, key: str) -> list[Bound | None]:
         ends = (g.get(key, {}).get(rate) for g in groups for rate in dataset.problem.rates)
