@@ -21,7 +21,7 @@ _IN_PYTHON = {
     "DATA": "Or a pandas or polars frame, a numpy array, or a mapping of columns.",
     "CERTIFICATE": "Or its parsed JSON.",
 }
-_RAISES = "Raises\n------\nInputError\n    If an input or an option cannot be used.\n\n"
+_SECTIONS = "Bad input raises `InputError`.\n\nParameters\n----------\n"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Command:
 
     @property
     def description(self) -> str:
-        return (inspect.getdoc(self.compute) or "").partition("Returns\n---")[0]
+        return (inspect.getdoc(self.compute) or "").partition("Returns a")[0]
 
     def options(self, given: Mapping[str, Any]) -> Options:
         """Check the arguments and keywords, and that the outputs would replace nothing of value."""
@@ -85,9 +85,8 @@ def command(
             return result
 
         public.__signature__ = signature  # type: ignore[attr-defined]
-        rest = (inspect.getdoc(compute) or "").removeprefix(made.description)
         entries = "".join(_entry(name, option) for name, option in made.declared.items())
-        public.__doc__ = f"{made.description}Parameters\n----------\n{entries}\n{_RAISES}{rest}"
+        public.__doc__ = f"{inspect.getdoc(compute)}\n\n{_SECTIONS}{entries}"
         return public
 
     return declare

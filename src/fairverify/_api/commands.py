@@ -24,10 +24,7 @@ def demo(options: Options) -> "fv.Demo":
 
     The files are `tree.skops`, the held-out rows `adult.csv`, and `train.csv`.
 
-    Returns
-    -------
-    Demo
-        Its `report` is that of `exact`, by sex.
+    Returns a `Demo`: its `report` is that of `exact`, by sex.
     """
     from fairverify._api.demo import run
 
@@ -41,13 +38,9 @@ def review(model: object, data: object, options: Options) -> "fv.Review":
     It runs audit, exact, individual and segments, which decide, then proxies and, after a
     violation, the search of repair. A deciding part that cannot run leaves the verdict undecided.
 
-    Returns
-    -------
-    Review
-        The `verdict`, the result of each of its `parts`, and why others were `skipped`.
+    Returns a `Review`: the `verdict`, the result of each of its `parts`, and why others were
+    `skipped`.
 
-    Examples
-    --------
     >>> found = fairverify.review(model, frame, sensitive="sex", label="repaid", positive=1)
     >>> found.verdict, found.parts["audit"].to_frame()
     """
@@ -63,13 +56,9 @@ def audit(data: object, options: Options) -> "fv.AuditReport":
     The rows are taken as a sample of people. Each attribute, and each intersection, is compared
     with its reference group, and the verdict has a confidence for the run as a whole.
 
-    Returns
-    -------
-    AuditReport
-        The `verdict`, and under `views` each group's rates and its ratio with an interval.
+    Returns an `AuditReport`: the `verdict`, and under `views` each group's rates and its ratio with
+    an interval.
 
-    Examples
-    --------
     >>> report = fairverify.audit(frame, scores="score", threshold=620, sensitive=["sex", "race"])
     >>> report.verdict, report.views[0].groups[0].ratio
     """
@@ -85,13 +74,8 @@ def exact(model: object, data: object, options: Options) -> "fv.Report":
     By default the populations are independent and observed, and the verdict must hold in both.
     With a population file in place of the table, the one population is that declared there.
 
-    Returns
-    -------
-    Report
-        The `verdict`, and under `populations` each group's rates and the metrics.
+    Returns a `Report`: the `verdict`, and under `populations` each group's rates and the metrics.
 
-    Examples
-    --------
     >>> report = fairverify.exact(tree, frame, sensitive=["sex", "age:25,62"], label="income")
     >>> report.populations["observed"].metrics["disparate_impact"].value
     """
@@ -104,13 +88,8 @@ def exact(model: object, data: object, options: Options) -> "fv.Report":
 def individual(model: object, data: object, options: Options) -> "fv.IndividualResult":
     """Prove that the sensitive attributes alone never change a decision, or find who is affected.
 
-    Returns
-    -------
-    IndividualResult
-        The `verdict`, and the `witnesses` of a violation.
+    Returns an `IndividualResult`: the `verdict`, and the `witnesses` of a violation.
 
-    Examples
-    --------
     >>> result = fairverify.individual(forest, frame, sensitive="sex", assume="age >= 18")
     >>> result.verdict, result.witnesses[0].a, result.witnesses[0].b
     """
@@ -123,14 +102,9 @@ def individual(model: object, data: object, options: Options) -> "fv.IndividualR
 def segments(data: object, options: Options) -> "fv.SegmentReport":
     """Search every combination of a few conditions for a group that is hurt, or for many errors.
 
-    Returns
-    -------
-    SegmentReport
-        The `verdict`, the number `searched`, and the worst `segments`. Each has `where`, a
-        condition that `given` takes, and as `figure` its ratio or error rate.
+    Returns a `SegmentReport`: the `verdict`, the number `searched`, and the worst `segments`. Each
+    has `where`, a condition that `given` takes, and as `figure` its ratio or error rate.
 
-    Examples
-    --------
     >>> found = fairverify.segments(frame, decisions="hired", positive=1, sensitive="sex")
     >>> found.verdict, found.segments[0].where, found.segments[0].figure
     """
@@ -148,13 +122,9 @@ def probe(model: object, data: object, options: Options) -> "fv.ProbeResult":
     A find is a violation. Finding nothing proves nothing, so it is undecided. The table gives each
     input's range and categories, and the rows to start from.
 
-    Returns
-    -------
-    ProbeResult
-        How many of the `generated` inputs were `discriminatory`, and the `witnesses`.
+    Returns a `ProbeResult`: how many of the `generated` inputs were `discriminatory`, and the
+    `witnesses`.
 
-    Examples
-    --------
     >>> result = fairverify.probe(network, frame, sensitive="sex", budget=1000, seed=0)
     >>> result.discriminatory, result.generated, result.witnesses[0].a
     """
@@ -170,14 +140,10 @@ def proxies(model: object, data: object, options: Options) -> "fv.ProxyReport":
     With no sensitive attribute, scan the columns for the groups that the model treats most
     unequally.
 
-    Returns
-    -------
-    ProxyReport
-        Its `proxies` and `values`, strongest first. Each `carries` the part of the gap that goes
-        when its frequencies are pooled, and `reveals` the group to some degree from 0 to 1.
+    Returns a `ProxyReport`: its `proxies` and `values`, strongest first. Each `carries` the part of
+    the gap that goes when its frequencies are pooled, and `reveals` the group to some degree from 0
+    to 1.
 
-    Examples
-    --------
     >>> found = fairverify.proxies(tree, frame, sensitive="sex")
     >>> found.proxies[0].variable, found.proxies[0].carries, found.values[0].condition
     """
@@ -198,13 +164,9 @@ def repair(model: object, data: object, options: Options) -> "fv.Repair":
     loaded again and verified before it is written. If nothing is confirmed, nothing is written,
     and the exit code is 3.
 
-    Returns
-    -------
-    Repair
-        The new `model`, its figures `before` and `after`, and the `frontier` of the search.
+    Returns a `Repair`: the new `model`, its figures `before` and `after`, and the `frontier` of the
+    search.
 
-    Examples
-    --------
     >>> fairer = fairverify.repair(model, validation, sensitive="sex", label="repaid", positive=1)
     >>> fairer.model.predict(applicants)
     """
@@ -224,13 +186,9 @@ def compare(data: object, options: Options) -> "fv.Comparison":
 
     The exit code is 1 if one is, 0 if none is, and 3 if the rows do not settle it.
 
-    Returns
-    -------
-    Comparison
-        The `verdict`, and the `models` with their figures and their differences from the champion.
+    Returns a `Comparison`: the `verdict`, and the `models` with their figures and their differences
+    from the champion.
 
-    Examples
-    --------
     >>> found = fairverify.compare(loans, model=[old, new], sensitive="race", label="repaid")
     >>> [entry.name for entry in found.models if entry.is_alternative]
     """
@@ -247,11 +205,8 @@ def compare(data: object, options: Options) -> "fv.Comparison":
 def check(certificate: Any, model: object, data: object, options: Options) -> "fv.Check":
     """Re-check a certificate against the model and the table, without the engines.
 
-    Returns
-    -------
-    Check
-        Its `verdict` is "valid" or "invalid". A valid certificate may well prove that the model is
-        unfair: `certified_verdict` says.
+    Returns a `Check`: its `verdict` is "valid" or "invalid". A valid certificate may well prove
+    that the model is unfair: `certified_verdict` says.
     """
     from fairverify._evidence.certificate.check import check
 
@@ -271,13 +226,9 @@ def population(data: object, options: Options) -> "fv.Population":
 
     Identifiers are left out, and values that only a few rows have are merged.
 
-    Returns
-    -------
-    Population
-        The `file`, its `variables`, and the fewest rows behind any of its lists.
+    Returns a `Population`: the `file`, its `variables`, and the fewest rows behind any of its
+    lists.
 
-    Examples
-    --------
     >>> fairverify.population(frame, sensitive="sex", out="people.toml")
     >>> fairverify.exact(tree, "people.toml", sensitive="sex")
     """
@@ -296,13 +247,8 @@ def export(model: object, data: object, options: Options) -> "fv.Export":
 
     One file per group and rate. The default population is per-split, or independent for ensembles.
 
-    Returns
-    -------
-    Export
-        The files that were written, as the folder's manifest lists them.
+    Returns an `Export`: the files that were written, as the folder's manifest lists them.
 
-    Examples
-    --------
     >>> fairverify.export(tree, frame, sensitive="sex", format="pcsp", out="models")
     """
     from fairverify._evidence.export.writer import run
@@ -314,10 +260,7 @@ def export(model: object, data: object, options: Options) -> "fv.Export":
 def crosscheck(folder: PathLike, options: Options) -> "fv.Crosscheck":
     """Compare PAT's answers to an export with the exact values.
 
-    Returns
-    -------
-    Crosscheck
-        The `verdict`, and a comparison for each model.
+    Returns a `Crosscheck`: the `verdict`, and a comparison for each model.
     """
     from fairverify._evidence.pat.crosscheck import run
 
@@ -330,13 +273,9 @@ def envelope(model: object, data: object, options: Options) -> "fv.Envelope":
 
     It is always pooled, so it shows the model's direct use of the attributes.
 
-    Returns
-    -------
-    Envelope
-        For each of its `rates`, outer bounds and the groups with the lowest and highest rate.
+    Returns an `Envelope`: for each of its `rates`, outer bounds and the groups with the lowest and
+    highest rate.
 
-    Examples
-    --------
     >>> span = fairverify.envelope(tree, frame, sensitive=["sex", "race"]).rates["positive"]
     >>> span.outer, span.min.rate, span.min.group
     """
@@ -353,13 +292,9 @@ def explain(model: object, data: object, options: Options) -> "fv.Explanation":
     table; the fidelity is measured on the rest. The rule list is a model for the other commands,
     whose results then describe the rules.
 
-    Returns
-    -------
-    Explanation
-        The rule list as `model`, its `fidelity`, and the `baseline` that a constant reaches.
+    Returns an `Explanation`: the rule list as `model`, its `fidelity`, and the `baseline` that a
+    constant reaches.
 
-    Examples
-    --------
     >>> rules = fairverify.explain(forest, train, label="income")
     >>> fairverify.exact(rules.model, test, sensitive="sex", population="per-split")
     """
@@ -378,13 +313,8 @@ def mitigate(data: object, options: Options) -> "pd.DataFrame":
 
     Verify the new model on rows that were not changed.
 
-    Returns
-    -------
-    pandas.DataFrame
-        The new table.
+    Returns a `pandas.DataFrame`: the new table.
 
-    Examples
-    --------
     >>> fairer = fairverify.mitigate(train, method="augmentation", sensitive="sex")
     """
     from fairverify._analyses.mitigate import run
