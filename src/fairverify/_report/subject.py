@@ -153,6 +153,10 @@ class Subject:
         title = f"{title} {self.about()}"
         return Document(headline, body + self.closing(), title=title, cases=[*cases], gate=gate)
 
+    @property
+    def _source(self) -> str:
+        return "Table" if self.table.rows else "People"
+
     def facts(self) -> list[tuple[str, str]]:
         """Describe the model, the favourable class and the table, a line each."""
         model, table = self.model, self.table
@@ -167,7 +171,7 @@ class Subject:
         facts = {
             "Model": f"{_described(model.name, model.description, size)}; {outcome}",
             "Called": model.reason and f"{model.reason} So nothing is proved{scope}.",
-            "Table": _described(table.name, people, *roles) if table.rows or table.name else "",
+            self._source: (table.rows or table.name) and _described(table.name, people, *roles),
             "Given": self.given and self.condition(),
         }
         return [(label, str(text)) for label, text in facts.items() if text]
@@ -178,7 +182,7 @@ class Subject:
         few = guesses[:_MOST_GUESSES_SHOWN]
         if more := len(guesses) - len(few):
             few.append(("Guessed", f"{more:,} more things, which --json lists."))
-        files: dict[str, ModelFacts | TableFacts] = {"Model": self.model, "Table": self.table}
+        files: dict[str, ModelFacts | TableFacts] = {"Model": self.model, self._source: self.table}
         digests = [
             (role, f"{file.name or 'In memory'}, SHA-256 {file.sha256}")
             for role, file in files.items()
