@@ -49,7 +49,8 @@ class Caller:
         self._pairing = pairing
         self._reading = model if isinstance(model, Reading) else None
         self.model = called_cells.through_reading(model) if isinstance(model, Reading) else model
-        guesses, self._attributes = pairing.findings.guesses, self._attribute_columns()
+        guesses = pairing.findings.guesses
+        self._attributes = self._attribute_columns()
         # A model that does not say what it takes, and refuses the first choice, gets the next.
         if not (self._connect() or self.model.inputs or pairing.options.reading.features):
             inner = tuple(filter(pairing.read.has_column, inner_inputs(self.model.source)))
@@ -95,7 +96,9 @@ class Caller:
 
     def black_box(self) -> Dataset:
         """Bind the model without asking it about the rows. Its classes stand for any two."""
-        pairing, checks, asking = self._pairing, self._checks, self._pairing.options.asking
+        pairing = self._pairing
+        checks = self._checks
+        asking = self._pairing.options.asking
         pairing.findings.add(checks.vet_inputs(self.frames.whole))
         if known := checks.known_categories:
             pairing.findings.add(checks.vet_categories(scan(self.frames.table, [], known)))
@@ -115,7 +118,9 @@ class Caller:
 
         The model is called during one pass over the table, which also reads the `variables`.
         """
-        predictor, checks, findings = self.predictor, self._checks, self._pairing.findings
+        predictor = self.predictor
+        checks = self._checks
+        findings = self._pairing.findings
         ask = predictor.chances if self.model.chances else predictor.decide
         parts, spread_out = list[NDArray[Any]](), []
 
@@ -164,7 +169,9 @@ class Caller:
 
     def _connect(self) -> bool:
         """Find the model's inputs in the table, and tell whether it takes them."""
-        model, roles, options = self.model, self._pairing.roles, self._pairing.options
+        model = self.model
+        roles = self._pairing.roles
+        options = self._pairing.options
         labels: dict[str, Any] = self._unnamed_inputs() if model.inputs is None else {}
         labels.update(zip(model.inputs or (), model.labels or model.inputs or (), strict=True))
         self.sources = find_sources([*dict.fromkeys([*labels, *self._attributes])], roles)
@@ -197,7 +204,8 @@ class Caller:
 
     def _attribute_columns(self) -> list[str]:
         """The columns for a model that takes each row's group."""
-        roles, named = self._pairing.roles, self._pairing.options.reading.sensitive_features
+        roles = self._pairing.roles
+        named = self._pairing.options.reading.sensitive_features
         if not self.model.takes_attribute:
             return []
         if named:

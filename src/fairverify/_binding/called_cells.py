@@ -39,7 +39,8 @@ def fine_variables(frames: InputFrames, names: Iterable[str]) -> tuple[Variable,
     variables: list[Variable] = []
     for name, points in cuts.items():
         if points is None:
-            values, spelling = coded[columns[name]].values, frames.table.spelling
+            values = coded[columns[name]].values
+            spelling = frames.table.spelling
             categories = _categories(values, spelling, [*listed_categories(known.get(name, ()))])
             variables.append(Categorical(name, categories, takes_missing=True, takes_unseen=True))
         else:

@@ -20,7 +20,9 @@ _MOST_ROWS_COMPARED = 50_000
 
 def compare_with_predict(dataset: Dataset, most: int = _MOST_ROWS_COMPARED) -> ReadingCheck:
     """Stop unless the bound model decides the table's first rows as the estimator does."""
-    table, problem, reading = dataset.table, dataset.problem, dataset.reading
+    table = dataset.table
+    problem = dataset.problem
+    reading = dataset.reading
     columns = dataset.inputs([table.head()])
     rows = np.arange(table.head().size) if table.has_rows else _accepted_rows(problem, columns)
     if not len(rows := rows[:most]):
@@ -40,7 +42,9 @@ def _own_values(dataset: Dataset, rows: Ints) -> dict[str, Any]:
     """A series for each input, but those that the table leaves to the model to type or to make."""
     from fairverify._models.frames import own_columns
 
-    table, reading, sources = dataset.table, dataset.reading, dataset.schema.sources
+    table = dataset.table
+    reading = dataset.reading
+    sources = dataset.schema.sources
     columns = {name: s.column for name, s in sources.items() if s.level is None}
     if reading.live and reading.live.takes_array:
         # Dropped columns share in the type of an array.

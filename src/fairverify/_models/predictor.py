@@ -203,6 +203,7 @@ class Predictor:
         raise NeedsThreshold(f"{problem} Or are these scores? {_GIVE_THRESHOLD}")
 
     def _code(self, answer: Any) -> int:
+        """An answer's index in `classes`, to which a new class is added."""
         label = None if pd.isna(answer) is True else as_value(answer)
         if label is None:
             raise InputError("The model returned a missing value. Make it decide every row.")

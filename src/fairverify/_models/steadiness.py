@@ -63,7 +63,8 @@ def _decides_alone(predictor: Predictor, rows: Any) -> bool:
 
 def _refuse_disorder(predictor: Predictor, rows: Any) -> None:
     """A rule such as "the top third" gives each row its decision in any order, but for ties."""
-    decisions, order = _answers(predictor, rows), np.random.default_rng(1).permutation(len(rows))
+    decisions = _answers(predictor, rows)
+    order = np.random.default_rng(1).permutation(len(rows))
     if any((_answers(predictor, rows) != decisions).any() for _ in range(3)):
         raise unsteady("is random")
     with suppress(InputError):

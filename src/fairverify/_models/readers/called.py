@@ -27,6 +27,7 @@ _ONNX_TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 def require_model(source: Any) -> None:
+    """Refuse an object that can neither predict nor be called."""
     if isinstance(source, type) or not (hasattr(source, "predict") or callable(source)):
         raise InputError(
             f"A {type(source).__name__} is not a model. Give a fitted estimator, a model file, or "
@@ -245,6 +246,7 @@ def _statsmodels(results: Any, options: ReadOptions) -> OpaqueModel:
 
 
 def _onnx(session: Any, options: ReadOptions, classes: Sequence[Any]) -> OpaqueModel:
+    """Feed each input of the graph its columns, in order and in its own type."""
     declared = session.get_inputs()
     shapes = {item.name: item.shape[1:] for item in declared}
     inputs = onnx_graph.input_names(shapes, options)

@@ -59,7 +59,8 @@ def read_binary(content: bytes, options: ReadOptions) -> Reading:
     if find_spec("catboost") is None:
         raise InputError(f"Reading a .cbm file needs the catboost package. {advice}")
     with TemporaryDirectory() as folder:
-        source, target = Path(folder, "model.cbm"), Path(folder, "model.json")
+        source = Path(folder, "model.cbm")
+        target = Path(folder, "model.json")
         source.write_bytes(content)
         command = [sys.executable, "-P", "-c", _CONVERT, str(source), str(target)]
         try:
@@ -90,7 +91,8 @@ def _columns(document: Document) -> list[Document]:
 
 
 def _read(document: Document, draft: Draft) -> Reading:
-    info, (scale, biases) = document["model_info"], document["scale_and_bias"]
+    info = document["model_info"]
+    (scale, biases) = document["scale_and_bias"]
     loss, width = info["params"]["loss_function"]["type"], len(biases)
     scoring: Scoring
     if loss == "MultiClass" and (scale, biases) == (1, [0, 0]):

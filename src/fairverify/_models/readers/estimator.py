@@ -50,6 +50,7 @@ _READERS = {
 
 
 def read_estimator(estimator: Any, options: ReadOptions) -> Reading:
+    """Read a fitted object, and keep the way to call it for the check against `predict`."""
     name = _family(unwrapped(estimator).classifier, options)
     if unwrapped(estimator).transformers:
         # An unknown step need not show that it is fitted, nor on what.

@@ -43,6 +43,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Feature:
+    """A raw column, and the steps that it passes through."""
+
     column: str
     steps: tuple[Step, ...] = ()
 

@@ -133,6 +133,7 @@ def _accepted(reading: Reading, rows: dict[str, Values]) -> Rows:
 
 
 def _compare(model: Model, rows: Rows, ours: Bools, theirs: Bools, noun: str) -> None:
+    """Stop at the first row on which the reading and the estimator differ."""
     if differing := np.flatnonzero(ours != theirs).tolist():
         row = differing[0]
         names = [model.variables[index].name for index in model.tested[:30]]
@@ -226,6 +227,7 @@ def _some_cell(cells: CellSet, chance: random.Random) -> int:
 
 
 def _value(variable: Variable, cell: int) -> Any:
+    """A raw value in that cell."""
     if cell == variable.missing:
         return math.nan
     if isinstance(variable, Categorical):

@@ -192,6 +192,7 @@ def _of_file(content: bytes, options: ReadOptions) -> _Recognised:
 
 
 def _of_object(source: Any) -> _Recognised:
+    """Recognise an estimator or a parsed JSON file."""
     parts = dict(enumerate(source)) if isinstance(source, list | tuple) else source
     # What lies beside the model, such as a scaler or a threshold, may be part of the decision.
     for key in parts if isinstance(parts, dict) else ():

@@ -107,6 +107,7 @@ def _read(node: Node, draft: Draft) -> Reading:
 
 
 def _leaf_weights(node: Node, fields: Fields, dtype: str) -> Weights:
+    """The second class's scores, where the runtimes agree on them."""
     trees, nodes, ids = (
         whole_numbers(fields, f"class_{key}").tolist() for key in ("treeids", "nodeids", "ids")
     )
@@ -126,6 +127,7 @@ def _leaf_weights(node: Node, fields: Fields, dtype: str) -> Weights:
 
 
 def _cutoff(node: Node, fields: Fields, dtype: str, threshold: Threshold | None) -> float:
+    """The least sum of leaves that gives the second class."""
     bases = numbers(fields, "base_values") if "base_values" in fields else np.zeros(0)
     # Given two, even zeros, ONNX Runtime puts the first class's score in the second's place, and
     # its probabilities no longer go with its labels.

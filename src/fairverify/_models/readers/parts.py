@@ -157,6 +157,7 @@ def walk(
 
 
 def _held(wrapper: Any) -> list[Any]:
+    """The estimators inside a wrapper."""
     parts: list[Any] = []
     inner: Any
     for inner in (getattr(wrapper, "__dict__", {}).get(key) for key in _INNER):

@@ -56,6 +56,7 @@ def known_type(instance: Any, known: Container[str]) -> str | None:
 
 @cache
 def _is_behaviour(base: type, key: str) -> bool:
+    """Whether an attribute of this name would replace a method that predicting may use."""
     if key.startswith("__"):
         return key in ("__getattr__", "__getattribute__")
     if key in _HARMLESS or key.endswith("_request"):
@@ -197,6 +198,7 @@ def branches(container: Any, width: int) -> list[tuple[Any, Sequence[int]]]:
 
 
 def _side_by_side(container: Any, matrix: Matrix, depth: int) -> Matrix:
+    """The columns of all branches, joined as the container joins them."""
     if container.transformer_weights:
         raise Unreadable("Steps with `transformer_weights` are not supported.")
     if not hasattr(container, "transformer_list"):

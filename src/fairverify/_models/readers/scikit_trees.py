@@ -209,6 +209,7 @@ def _has_categories(estimator: Any) -> bool:
 
 
 def _member_trees(ensemble: Any, members: Any) -> list[RawTree]:
+    """The trees of an ensemble, if all its members are plain trees."""
     name = type(ensemble).__name__
     check_size(len(members))
     for member in members:

@@ -153,6 +153,7 @@ def bitset_members(words: Ints) -> list[int]:
 
 
 def two_classes(classes: Iterable[object]) -> tuple[Value, Value]:
+    """The two classes as plain values. A model with more is left to be called."""
     found = [label.item() if isinstance(label, np.generic) else label for label in classes]
     if len(found) > 2:
         raise Unreadable(f"The model is multiclass ({listing(found)}).")
