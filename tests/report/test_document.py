@@ -10,7 +10,7 @@ from sympy import Rational
 
 from fairverify._ir.bound import Bound
 from fairverify._options import Options
-from fairverify._report.cells import BLANK, Bar, Cell, count_cell, exact_cell, verdict_cell
+from fairverify._report.cells import BLANK, Bar, Cell, exact_cell, verdict_cell
 from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
 from fairverify._report.document import (
     Case,
@@ -33,8 +33,8 @@ OPEN = Bound(Rational(1, 4), Rational(1, 2))
 RATES = Table(
     ["Group", "Rows", "Rate", "Unused", "Verdict"],
     [
-        Row([HOSTILE, count_cell(1200), exact_cell(OPEN), BLANK, verdict_cell("violated")], "sex"),
-        Row(["M", count_cell(8), Cell("0.750", 0.75, drawing=Bar(0.75)), BLANK, ""], "sex"),
+        Row([HOSTILE, 1200, exact_cell(OPEN), BLANK, verdict_cell("violated")], "sex"),
+        Row(["M", 8, Cell("0.750", 0.75, drawing=Bar(0.75)), BLANK, ""], "sex"),
     ],
     title="Rates: a/b",
     is_main=True,

@@ -78,12 +78,8 @@ def as_cell(value: Shows) -> Cell:
     if isinstance(value, str):
         return Cell(value)
     if isinstance(value, int):
-        return count_cell(value)
+        return Cell(f"{value:,}", value, "#,##0")
     return number_cell(value) if isinstance(value, float) else exact_cell(value)
-
-
-def count_cell(count: int | None) -> Cell:
-    return BLANK if count is None else Cell(f"{count:,}", count, "#,##0")
 
 
 def number_cell(number: float | None, places: int = 3) -> Cell:

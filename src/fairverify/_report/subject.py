@@ -122,21 +122,12 @@ class Subject:
     def doubt_reasons(self) -> list[str]:
         return ["The verdict turns on something that was not stated.", *self.doubts]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(as_json(self))
-
     def outcome(self) -> str:
         """Name the good outcome for the first lines, since the verdict turns on it."""
         label = self.table.label
         same = label is None or self.table.label_positive == self.positive
         also = "" if same else f", and so is {label} = {self.table.label_positive}"
         return f"Class {self.positive} is taken as the favourable outcome{also}."
-
-    def about(self) -> str:
-        """Name the model and the attributes for a title, as in "tree.skops by sex"."""
-        name = self.table.name if self.model.access == "column" else self.model.name
-        by = f" by {in_words(self.sensitive)}" if self.sensitive else ""
-        return f"{name or self.model.description}{by}"
 
     def document(
         self,
@@ -148,35 +139,40 @@ class Subject:
         gate: Headline | None = None,
     ) -> Document:
         """Put a command's blocks between the facts and the closing. `title` is as "Probe of"."""
-        stated = [(label, text) for label, text in (facts or {}).items() if text]
-        body = [Facts([*self.facts(), *stated]), *(block for block in blocks if block is not None)]
-        title = f"{title} {self.about()}"
-        return Document(headline, body + self.closing(), title=title, cases=[*cases], gate=gate)
+        lines = {**self._facts(), **(facts or {})}
+        opening = Facts([(label, text) for label, text in lines.items() if text])
+        body = [opening, *(block for block in blocks if block is not None), *self._closing()]
+        name = self.table.name if self.model.access == "column" else self.model.name
+        title += f" {name or self.model.description}"
+        title += f" by {in_words(self.sensitive)}" if self.sensitive else ""
+        return Document(headline, body, title=title, cases=[*cases], gate=gate)
 
     @property
     def _source(self) -> str:
         return "Table" if self.table.rows else "People"
 
-    def facts(self) -> list[tuple[str, str]]:
+    def _facts(self) -> dict[str, str | None]:
         """Describe the model, the favourable class and the table, a line each."""
         model, table = self.model, self.table
-        sizes = {"tree": counted(model.leaves, "leaf", "leaves"), "called": "called", "column": ""}
-        size = sizes.get(model.kind, counted(model.trees, model.part))
-        outcome = f"favourable class {self.positive or 'not stated'}"
+        sizes = {"tree": counted(model.leaves, "leaf", "leaves"), "called": "called"}
+        what = model.description
+        if model.access != "column":
+            what += f", {sizes.get(model.kind, counted(model.trees, model.part))}"
+            what += f"; favourable class {self.positive or 'not stated'}"
         if model.threshold is not None:
-            outcome += f"; predicts {model.classes[1]} from a score of {model.threshold} up"
+            what += f"; predicts {model.classes[1]} from a score of {model.threshold} up"
         people = counted(table.rows, "row") if table.rows else "a declared population"
         roles = (table.label and f"label {table.label}", table.weight and f"weight {table.weight}")
+        source = _described(table.name, people, *roles)
         scope = " beyond the table's rows" if table.rows else ""
-        facts = {
-            "Model": f"{_described(model.name, model.description, size)}; {outcome}",
+        return {
+            "Model": _described(model.name, what),
             "Called": model.reason and f"{model.reason} So nothing is proved{scope}.",
-            self._source: (table.rows or table.name) and _described(table.name, people, *roles),
-            "Given": self.given and self.condition(),
+            self._source: source if table.rows or table.name else "",
+            "Given": self.condition() if self.given else "",
         }
-        return [(label, str(text)) for label, text in facts.items() if text]
 
-    def closing(self) -> list[Block]:
+    def _closing(self) -> list[Block]:
         """End a document with what was assumed, and the digests of the files."""
         guesses = [("Guessed", f"{g.what} Settle it with {g.settle_with}.") for g in self.guesses]
         few = guesses[:_MOST_GUESSES_SHOWN]
@@ -224,7 +220,7 @@ class SubjectResult(Result):
     def to_dict(self) -> dict[str, Any]:
         """Give the JSON form, with fractions as strings."""
         found = super().to_dict()
-        shared = self._subject.to_dict() | {"warnings": list(self.warnings)}
+        shared = as_json(self._subject) | {"warnings": list(self.warnings)}
         return found | {key: value for key, value in shared.items() if key not in found}
 
 

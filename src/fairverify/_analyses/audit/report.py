@@ -115,7 +115,7 @@ class AuditReport(Gating):
             "controls": self.options.audit.control,
             "estimate": question.estimate or None,
             "method": _method(self),
-            **self.subject.to_dict(),
+            **fields_of(self.subject),
         }
         return found | present(baseline=self.gate)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairverify._analyses.exact.paths import paths_json
 from fairverify._engines.paths import Feasibility, ListedPath
-from fairverify._json import present
+from fairverify._json import fields_of, present
 from fairverify._metrics.definitions import Policy
 from fairverify._metrics.results import PopulationResult
 from fairverify._report.document import Table
@@ -86,7 +86,7 @@ class Findings:
             "populations": self.populations,
             "pooled": self.pooled,
             "policy": limits | present(reference=policy.reference),
-            **subject.to_dict(),
+            **fields_of(subject),
             "notes": [*subject.notes, NOISE] if self.is_noise else subject.notes,
             **present(feasibility=self.feasibility and self.feasibility._asdict()),
             **present(attributes=self.alone, baseline=self.gate, certified_verdict=self.certified),
