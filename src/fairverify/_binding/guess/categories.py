@@ -159,7 +159,7 @@ def _stands_for(level: str, spare: Sequence[str]) -> str | None:
         is_spelt_out = _SYMBOL.search(value) and not marks(level) and skeleton(value) in bare
         is_text = Spelling().number(level) is None
         if folded(value) == folded(level) or (is_cleaned and is_text) or is_spelt_out:
-            return f"it may be a respelt or cleaned name for {value!r}, which has no dummy"
+            return f"it may stand for {value!r}, which has no dummy, under a cleaned name"
     if _BUCKET.fullmatch(bare) and len(spare) > 1:
         return f"it may stand for {listing(spare)}, which have no dummy"
     return None
