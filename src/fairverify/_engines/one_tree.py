@@ -10,10 +10,10 @@ from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache, reduce
-from operator import attrgetter, or_
+from operator import or_
 
 import numpy as np
 
@@ -84,7 +84,6 @@ MAX_WORK = 5_000_000
 _NO, _YES = 0, 1
 # The least and greatest score so far that lead to a node, and that node.
 _Found = tuple[float, float, int]
-_least, _greatest, _tested = map(attrgetter, ("least", "greatest", "tested"))
 
 
 def as_diagram(problem: Problem, options: Budget, first: Collection[int] = ()) -> Model | None:
@@ -110,46 +109,41 @@ def _order(model: Model) -> list[int]:
     return sorted(model.tested, key=lambda variable: -reach[variable] / (tests[variable] + 1))
 
 
-@dataclass(eq=False, slots=True)
-class _Subtree:
-    """Equal ones are one object."""
-
-    least: int
-    greatest: int
-    # One bit for each variable. A leaf has none, and no split or children.
-    tested: int = 0
-    parts: tuple[int, "_Subtree", "_Subtree"] | None = None
-
-
 class _Builder:
     def __init__(self, model: Model, cells: Mapping[int, Sequence[int]], clock: Clock) -> None:
         """`cells` holds the tested variables in order, each with the cells that it can have."""
         self._model, self._cells, self._clock, self._work = model, cells, clock, 0
         self._margin = integer_margin(model)
-        self._leaf = cache(lambda score: _Subtree(score, score))
+        # Subtrees are numbered, which spares the garbage collector. Each has its least and greatest
+        # score, a bit for each variable that it tests, and its split and sides unless a leaf.
+        self._least, self._greatest, self._tested = list[int](), list[int](), list[int]()
+        self._parts: list[tuple[int, ...]] = []
+        self._leaf = cache(lambda score: self._add(score, score, 0))
         self._test, self._fixed = cache(self._new_test), cache(self._fix)
-        self._known: defaultdict[tuple[_Subtree, ...], list[_Found]] = defaultdict(list)
-        # Split, cells possible, left and right. All paths to a node thus give it the same coin.
-        self._nodes: dict[tuple[Split, CellSet, int, int], int] = {}
+        self._known: defaultdict[tuple[int, ...], list[_Found]] = defaultdict(list)
+        # Variable, cells that go left, cells possible, left and right. So a node has one coin.
+        self._nodes: dict[tuple[int, CellSet, CellSet, int, int], int] = {}
 
     def diagram(self) -> Model:
         _, _, root = self._decide([*map(self._subtree, self._model.trees, self._margin.scores)], 0)
         # Reversed, so that the root is node 0 and every child follows its parents.
-        tests = reversed(self._nodes)
-        parts: list[Part] = [(split, root - left, root - right) for split, _, left, right in tests]
+        parts: list[Part] = [
+            (Split(variable, cells), root - left, root - right)
+            for variable, cells, _, left, right in reversed(self._nodes)
+        ]
         parts += [UNFAVOURABLE] if root == _NO else [FAVOURABLE, UNFAVOURABLE]
         return Partition.of(parts).as_tree(self._model)
 
-    def _decide(self, subtrees: Sequence[_Subtree], score: int) -> _Found:
+    def _decide(self, subtrees: Sequence[int], score: int) -> _Found:
         self._work += len(subtrees)
-        least = sum(map(_least, subtrees))
+        least = sum(map(self._least.__getitem__, subtrees))
         if score + least >= self._margin.accept:
             return self._margin.accept - least, math.inf, _YES
-        greatest = sum(map(_greatest, subtrees))
+        greatest = sum(map(self._greatest.__getitem__, subtrees))
         if score + greatest <= self._margin.reject:
             return -math.inf, self._margin.reject - greatest, _NO
-        unsettled = tuple(filter(_tested, subtrees))
-        settled = least - sum(map(_least, unsettled))
+        unsettled = tuple(filter(self._tested.__getitem__, subtrees))
+        settled = least - sum(map(self._least.__getitem__, unsettled))
         known, score = self._known[unsettled], score + settled
         place = bisect(known, (score, math.inf, math.inf))
         if place and known[place - 1][1] >= score:
@@ -158,10 +152,10 @@ class _Builder:
             insort(known, found := self._fix_next(unsettled, score))
         return found[0] - settled, found[1] - settled, found[2]
 
-    def _fix_next(self, subtrees: tuple[_Subtree, ...], score: int) -> _Found:
+    def _fix_next(self, subtrees: tuple[int, ...], score: int) -> _Found:
         if not subtrees or self._work > MAX_WORK or not self._clock.left:
             raise TimeoutError
-        tested = reduce(or_, map(_tested, subtrees))
+        tested = reduce(or_, map(self._tested.__getitem__, subtrees))
         variable = next(each for each in self._cells if tested >> each & 1)
         by_cell = list(zip(*(self._fixed(subtree, variable) for subtree in subtrees), strict=True))
         found = {rest: self._decide(rest, score) for rest in dict.fromkeys(by_cell)}
@@ -172,35 +166,43 @@ class _Builder:
         (node, among), *others = reversed(leading_to.items())
         for child, cells in others:
             among |= cells
-            parts = Split(variable, cells), among, child, node
+            parts = variable, cells, among, child, node
             node = self._nodes.setdefault(parts, len(self._nodes) + 2)
         lows, highs, _ = zip(*found.values(), strict=True)
         return max(lows), min(highs), node
 
-    def _subtree(self, tree: Tree, scores: Ints) -> _Subtree:
+    def _subtree(self, tree: Tree, scores: Ints) -> int:
         left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
         made = [*map(self._leaf, scores.tolist())]
         for node in np.flatnonzero(tree.split != LEAF)[::-1].tolist():
             made[node] = self._test(split[node], made[left[node]], made[right[node]])
         return made[0]
 
-    def _fix(self, subtree: _Subtree, variable: int) -> list[_Subtree]:
+    def _fix(self, subtree: int, variable: int) -> list[int]:
         """Gives what is left of the subtree in each of the variable's cells."""
         cells = self._cells[variable]
         self._work += len(cells)
         if self._work > MAX_WORK:
             raise TimeoutError
-        if not (subtree.parts and subtree.tested >> variable & 1):
+        if not self._tested[subtree] >> variable & 1:
             return [subtree] * len(cells)
-        test, left, right = subtree.parts
+        test, left, right = self._parts[subtree]
         sides = zip(cells, self._fixed(left, variable), self._fixed(right, variable), strict=True)
         if (split := self._model.splits[test]).variable == variable:
             return [first if split.left >> cell & 1 else second for cell, first, second in sides]
         return [self._test(test, first, second) for _, first, second in sides]
 
-    def _new_test(self, split: int, left: _Subtree, right: _Subtree) -> _Subtree:
-        if left is right:
+    def _new_test(self, split: int, left: int, right: int) -> int:
+        if left == right:
             return left
-        ends = min(left.least, right.least), max(left.greatest, right.greatest)
-        tested = left.tested | right.tested | 1 << self._model.splits[split].variable
-        return _Subtree(*ends, tested, (split, left, right))
+        least = min(self._least[left], self._least[right])
+        greatest = max(self._greatest[left], self._greatest[right])
+        tested = self._tested[left] | self._tested[right] | 1 << self._model.splits[split].variable
+        return self._add(least, greatest, tested, split, left, right)
+
+    def _add(self, least: int, greatest: int, tested: int, *parts: int) -> int:
+        self._least.append(least)
+        self._greatest.append(greatest)
+        self._tested.append(tested)
+        self._parts.append(parts)
+        return len(self._parts) - 1
