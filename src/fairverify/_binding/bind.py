@@ -99,7 +99,7 @@ def bind(pairing: Pairing) -> Dataset:
     )
     good = roles.label and favourable_label(model, options.question.label_positive)
     stated = roles.label, good, roles.weight, pairing.read.threshold
-    return Dataset(problem, reading, roles.table, schema, findings, pairing.read, *stated)
+    return Dataset(problem, reading, roles.table, schema, findings, *stated)
 
 
 def _check(pairing: Pairing, findings: ReadingNotes) -> None:

@@ -13,7 +13,7 @@ from fairverify._ir.declared import DeclaredProblem
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
 from fairverify._models.readers.live import ReadingCheck
-from fairverify._models.readers.reading import Reading, ReadOptions
+from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
 from fairverify._sources.tables.table import Batch, Table
 
@@ -36,8 +36,6 @@ class Dataset:
     table: Table
     schema: Schema
     findings: ReadingNotes
-    # What the model was read with, for reading a changed copy of it.
-    read_options: ReadOptions
     label: str | None
     label_positive: str | None
     weight: str | None
