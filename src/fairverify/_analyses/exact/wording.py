@@ -142,11 +142,11 @@ def facts(found: Findings) -> dict[str, str]:
     # Pooling compares a group that has no rows.
     compared = sum(any(group.compared for group in groups) for groups in by_group)
     some = f", of which {compared:,} compared" if compared < len(by_group) else ""
-    lines = {"Groups": f"{len(by_group):,} by {in_words(found.subject.sensitive)}{some}"}
-    for name in found.populations:
-        pooling = "; pooled across groups" if found.pooled and name != "observed" else ""
-        lines[name.capitalize()] = MEANINGS[name] + pooling
-    return lines
+    under = "; ".join(f"{name} ({MEANINGS[name]})" for name in found.populations)
+    return {
+        "Groups": f"{len(by_group):,} by {in_words(found.subject.sensitive)}{some}",
+        "Under": under + ("; all but observed are pooled across groups" if found.pooled else ""),
+    }
 
 
 def for_committee(found: Findings) -> list[tuple[str, str]]:
