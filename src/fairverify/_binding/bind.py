@@ -8,9 +8,8 @@ from fairverify._binding.dataset import Dataset
 from fairverify._binding.given import among
 from fairverify._binding.guess import refuse_guesses
 from fairverify._binding.guess.categories import vet_categories, vet_dummies
-from fairverify._binding.guess.codes import vet_group_codes, vet_input_codes
+from fairverify._binding.guess.codes import vet_group_codes, vet_input_codes, vet_markers
 from fairverify._binding.guess.inputs import inputs_by_position, vet_names, vet_order
-from fairverify._binding.guess.markers import vet_markers
 from fairverify._binding.guess.outcome import favourable_label, settle_outcome
 from fairverify._binding.guess.scale import vet_scales
 from fairverify._binding.guess.spellings import vet_given, vet_spellings, vet_unknown
@@ -43,7 +42,8 @@ CHECKS: tuple[Callable[[Pairing], Iterable[Finding]], ...] = (
 
 def open_pairing(data: object, options: Options, certified: Certified | None = None) -> Pairing:
     """Open a source under a question, ready for a model to be read."""
-    roles, findings = open_roles(data, options), ReadingNotes()
+    roles = open_roles(data, options)
+    findings = ReadingNotes()
 
     def by_position(count: int) -> list[str]:
         findings.by_position = inputs_by_position(count, roles)
@@ -69,7 +69,8 @@ def bind(pairing: Pairing) -> Dataset:
     findings = pairing.findings.copy()
     findings.guesses += reading.guesses
     _check(pairing, findings)
-    ties, outcome = tie_copies(pairing), settle_outcome(pairing)
+    ties = tie_copies(pairing)
+    outcome = settle_outcome(pairing)
     findings.add([*ties.guesses, *outcome.findings])
 
     model = replace(pairing.model, favourable=outcome.favourable)
@@ -125,7 +126,8 @@ def named(
     """Add the names of its files, and give it findings of its own that a command may add to."""
     findings = dataset.findings.copy()
     findings.notes += options.notes
-    model_name, table_name = file_name(model), file_name(data)
+    model_name = file_name(model)
+    table_name = file_name(data)
     return replace(
         dataset, model_name=model_name, table_name=table_name, findings=findings, again=again
     )

@@ -57,7 +57,9 @@ def from_columns(
     people: People, names: Sequence[str], notes: list[str], make: Callable[[Column], Made]
 ) -> list[Made]:
     """Make something of these people's values in each column, a few columns at a time."""
-    table, size, found = people.dataset.table, people.dataset.problem.size, list[Made]()
+    table = people.dataset.table
+    size = people.dataset.problem.size
+    found = list[Made]()
     step, rows = max(_VALUES_A_PASS // size, 1), people.rows
     with ThreadPoolExecutor(cores()) as pool:
         for start in range(0, len(names), step):
@@ -111,7 +113,8 @@ def of_levels(
 def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -> Binned:
     """Bin at each quantile, so that a value that fills several, such as a gain of 0, ends a bin."""
     values = column.values
-    is_missing, is_finite = np.isnan(values), np.isfinite(values)
+    is_missing = np.isnan(values)
+    is_finite = np.isfinite(values)
     distinct, people = np.unique(values[is_finite], return_counts=True)
     if heads is not None:
         people = np.bincount(distinct.searchsorted(values[is_finite]), heads[is_finite])
@@ -120,7 +123,8 @@ def _of_numbers(column: Column, bins: int, table: Table, heads: Floats | None) -
     if len(distinct) > bins:
         ends = people.cumsum().searchsorted(np.arange(1, bins) * people.sum() // bins, "right")
         above = np.unique(np.minimum(ends + 1, len(distinct) - 1))
-    count, names = len(above) + (not is_missing.all()), (None,) * bool(is_missing.any())
+    count = len(above) + (not is_missing.all())
+    names = (None,) * bool(is_missing.any())
     codes = np.zeros(len(values), np.min_scalar_type(count))
     for start in distinct[above]:
         codes += values >= start

@@ -74,7 +74,8 @@ class Dataset:
 
     def _inputs_of(self, batch: Batch) -> Columns:
         columns: Columns = {}
-        sources, rows = self.schema.sources, slice(batch.start, batch.start + batch.size)
+        sources = self.schema.sources
+        rows = slice(batch.start, batch.start + batch.size)
         for variable, cells in zip(self.problem.model.variables, self.problem.cells, strict=True):
             # A dummy made from a raw column has no column of its own.
             for cell, name in enumerate(getattr(variable, "indicators", ())):

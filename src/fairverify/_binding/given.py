@@ -51,7 +51,9 @@ class _TableScope(SourceScope[Table]):
 
     def __init__(self, table: Table, words: Sequence[str]) -> None:
         super().__init__(table)
-        self._words, self.columns, self._index = words, list[Column](), dict[str, int]()
+        self._words = words
+        self.columns = list[Column]()
+        self._index = dict[str, int]()
 
     def find(self, name: str) -> tuple[int, int | None] | None:
         return super().find(name) or self._block(name)

@@ -68,7 +68,8 @@ def parse_request(
     name, _, edges = text.rpartition(":")
     if table.find(name) is None and table.under(name):
         raise InputError(f"{name!r} is a one-hot block, so it cannot be banded. Leave out the ':'.")
-    column, numbers = table.require(name or text, role), map(Spelling().number, edges.split(","))
+    column = table.require(name or text, role)
+    numbers = map(Spelling().number, edges.split(","))
     bands = np.array(list(numbers), np.float64)
     if not np.isfinite(bands).all() or (np.diff(bands) <= 0).any():
         raise InputError(f"The bands in {text!r} must be rising numbers, as in age:25,62.")
@@ -160,7 +161,8 @@ def bind_attribute(
     }
     attribute = allowing(written, allowed)
     keys = {text: value_key(unknown_value(text, request.name)) for text in unknown}
-    codes, held = [key for key in keys.values() if isinstance(key, float)], set[str | float]()
+    codes = [key for key in keys.values() if isinstance(key, float)]
+    held = set[str | float]()
     if codes and request.column and request.edges:
         # A code such as 999 would otherwise fall in a band.
         (numbers,) = read_numbers(scan.table, [request.column]).values()

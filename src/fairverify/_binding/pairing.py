@@ -123,7 +123,8 @@ class Pairing:
     @cached_property
     def model(self) -> Model:
         """The model over the bound variables."""
-        read, variables = self.reading.model, [each.variable for each in self.variables]
+        read = self.reading.model
+        variables = [each.variable for each in self.variables]
         moves = {
             index: (place, old_cells(read.variables[index], variables[place]))
             for place, indices in enumerate(self._members.values())

@@ -78,7 +78,8 @@ def scan(
 ) -> Scan:
     """Read some columns into the cells of a variable, others as written, and `floats` as such."""
     visitor = visitor or Visitor((), (), lambda *_: None)
-    chance, sampled = np.random.default_rng(0), list[Ints]()
+    chance = np.random.default_rng(0)
+    sampled = list[Ints]()
     pieces = [(key, list[Numbers]()) for key in dict.fromkeys(numbers)]
     # By column: the code of each value so far, and each batch's codes.
     known = {column: dict[Value | None, int]() for column in (*coded, *visitor.coded)}
@@ -111,7 +112,9 @@ def scan(
 def _cut(batch: Batch, column: str, variable: Numeric, sampled: Ints) -> Numbers:
     """Reduce one batch of a column to a variable's cells."""
     values, table = batch.numbers(column), batch.table
-    is_whole, least, most = not table.is_continuous(column), values.min(), values.max()
+    is_whole = not table.is_continuous(column)
+    least = values.min()
+    most = values.max()
     if least >= 0 and most <= 1 and np.array_equal(values, ones := values == 1):
         zero, one = variable.cells_of(np.array([0.0, 1.0]))
         cells = np.where(ones, one, zero)
@@ -133,7 +136,8 @@ def _cut(batch: Batch, column: str, variable: Numeric, sampled: Ints) -> Numbers
 
 
 def _refuse_values(batch: Batch, column: str, variable: Numeric, values: Floats) -> None:
-    missing, huge = np.isnan(values), np.abs(values) > FLOAT32_MAX
+    missing = np.isnan(values)
+    huge = np.abs(values) > FLOAT32_MAX
     if missing.any() and not variable.takes_missing:
         raise refuse_missing(batch.table, batch.start + int(missing.argmax()), column)
     if huge.any() and not variable.takes_infinite:

@@ -56,7 +56,8 @@ def unknown_values(bound: BoundVariable, scan: Scan, *, may_doubt: bool) -> Iter
     # Reports are handed on, and a value that only one row has may be that person's name.
     named = [value for value in unseen if value.rows > 1 or value.resembles]
     named.sort(key=lambda value: (not value.resembles, -value.rows, value.value))
-    is_misspelt, rows = any(value.resembles for value in unseen), [value.rows for value in unseen]
+    is_misspelt = any(value.resembles for value in unseen)
+    rows = [value.rows for value in unseen]
     if dummies and len(unseen) == 1 and not is_misspelt:
         which = f"{column!r} = {named[0].value!r}" if named else f"One value of {column!r}"
         yield Note(f"{which} has no dummy, so it is read as the dropped level.")
@@ -85,7 +86,8 @@ def _unseen(variable: Categorical, bound: BoundVariable, scan: Scan) -> list[Uns
     is_known += [False, True]
     if not (codes := [code for code, cell in enumerate(bound.value_cells) if not is_known[cell]]):
         return []
-    column, known = bound.names[0], map(value_text, compress(variable.categories, is_known))
+    column = bound.names[0]
+    known = map(value_text, compress(variable.categories, is_known))
     coded, similar = scan.coded[column], {folded(text): text for text in known}
     counts = np.bincount(coded.codes).tolist()
     texts = {code: value_text(v) for code in codes if (v := coded.values[code]) is not None}

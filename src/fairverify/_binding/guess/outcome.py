@@ -51,8 +51,10 @@ def settle_outcome(pairing: Pairing) -> Outcome:
         return Outcome(favourable, None, [] if is_stated else [*_unstated(pairing, favourable, 0)])
     wanted, scan = question.label_positive, pairing.scan
     of_value = _value_labels(label, wanted, replace(model, favourable=favourable), scan)
-    labels, (rows, merits) = of_value.take(scan.coded[label].codes), _merits(pairing)
-    evidence, findings = _agreement(merits, labels[rows]), list[Finding]()
+    labels = of_value.take(scan.coded[label].codes)
+    rows, merits = _merits(pairing)
+    evidence = _agreement(merits, labels[rows])
+    findings = list[Finding]()
     named = _PLAIN.match(wanted[:1], model.classes) if pairing.reading.stores_classes else []
     shown = _class_of_label(pairing, evidence, *named) if wanted and not is_stated else None
     favourable = favourable if shown is None else shown
@@ -170,7 +172,9 @@ def _group_against(pairing: Pairing, rows: Ints, merits: Floats, labels: Ints) -
 
 def _upside_down(pairing: Pairing, where: str, *, is_meant: bool) -> Iterator[Finding]:
     """Doubt an outcome that runs against the label, or only point it out if that may be meant."""
-    label, column, settle = pairing.roles.label, pairing.roles.recorded, _option(pairing)
+    label = pairing.roles.label
+    column = pairing.roles.recorded
+    settle = _option(pairing)
     sign = (
         f"In {where}, {repr(column) if column else 'the model'} runs against {label!r}: those whom "
         "it favours more often have an unfavourable label. One of the two seems upside down. Check "
@@ -186,7 +190,9 @@ def _vet_labels(
 ) -> Iterator[Finding]:
     """Report missing labels. Of several bad ones, one may be another spelling of the good."""
     coded = pairing.scan.coded[label]
-    values, good, bad = np.array(coded.values, object), of_value == 1, of_value == 0
+    values = np.array(coded.values, object)
+    good = of_value == 1
+    bad = of_value == 0
     if unknown := int(np.count_nonzero((of_value == UNKNOWN).take(coded.codes))):
         count = pairing.scan.rows_text(unknown)
         yield Caution(f"The label is missing in {count}, counted in the positive rate only.")
@@ -233,7 +239,8 @@ def _value_labels(column: str, positives: Sequence[Value], model: Model, scan: S
                 f"{listing(values)}."
             )
     classes = np.array(spelling.match(values, model.classes), np.float64)
-    is_class, is_missing = ~np.isnan(classes), np.array([*map(spelling.is_missing, values)])
+    is_class = ~np.isnan(classes)
+    is_missing = np.array([*map(spelling.is_missing, values)])
     is_good = classes == model.favourable
     if positives:
         hits = spelling.match(values, [*positives, *map(as_class, positives)])

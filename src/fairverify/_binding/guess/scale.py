@@ -90,7 +90,8 @@ def _is_a_cut_flag(variable: Numeric, numbers: Numbers) -> bool:
 
 def _fit(variable: Numeric, numbers: Numbers, reading: Reading) -> _Fit | None:
     """Set an input's cuts beside its values. None where either can show nothing."""
-    cuts, values = _learnt_cuts(variable, reading), np.append(numbers.sample, numbers.ends)
+    cuts = _learnt_cuts(variable, reading)
+    values = np.append(numbers.sample, numbers.ends)
     distinct, rows = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < 2 or not len(cuts):
         return None
@@ -111,10 +112,13 @@ def _measured(cuts: Floats, values: Floats, rows: Ints, *, is_drawn: bool) -> _F
     Extra trees draw their cuts, so some lie anywhere between two whole numbers.
     """
     low, high, count = values[0], values[-1], len(cuts)
-    is_varied, is_measure = len(values) >= _VALUES_TO_REFUSE, len(values) >= _VALUES_OF_A_MEASURE
+    is_varied = len(values) >= _VALUES_TO_REFUSE
+    is_measure = len(values) >= _VALUES_OF_A_MEASURE
     used = len(set(np.searchsorted(values, cuts, "right").tolist()) - {0, len(values)})
     gaps = np.maximum(low - cuts, cuts - high)
-    outside, sizes, amounts = np.count_nonzero(gaps > 0), np.abs(cuts), np.abs(values[values != 0])
+    outside = np.count_nonzero(gaps > 0)
+    sizes = np.abs(cuts)
+    amounts = np.abs(values[values != 0])
     factor = 1.0
     if sizes.max() >= _NEAR_ZERO:
         factor = max(np.median(amounts) / sizes.max(), np.median(sizes) / amounts.max())
@@ -129,7 +133,8 @@ def _measured(cuts: Floats, values: Floats, rows: Ints, *, is_drawn: bool) -> _F
     are_fractions = 4 * len(values) <= rows.sum() and _are_whole(10 * values).mean() < 0.5
     was_whole = are_fractions and (cuts > high + 0.5).mean() >= 0.5 and _are_whole(2 * cuts).all()
     # The chance that cuts at random stray only among the least counts.
-    crowding, is_low = 1, 2 * rows[1:][values[1:] <= cuts[-1]].sum() <= rows[1:].sum()
+    crowding = 1
+    is_low = 2 * rows[1:][values[1:] <= cuts[-1]].sum() <= rows[1:].sum()
     if is_low and low >= 0 and len(values) > 2 and len(strays) > 1 and used < count:
         crowding = min(abs(cuts[-1]) / high, 1) ** min(len(strays), 8)
 

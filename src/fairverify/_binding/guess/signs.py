@@ -29,7 +29,8 @@ NEARLY_EVERYONE = 0.95
 def sounds_bad(name: object) -> bool:
     """Whether a class, a label or a score is named like a bad outcome."""
     parts = words(str(name))
-    is_bad, is_negated = any(map(_BAD.fullmatch, parts)), not _NEGATIONS.isdisjoint(parts)
+    is_bad = any(map(_BAD.fullmatch, parts))
+    is_negated = not _NEGATIONS.isdisjoint(parts)
     # "not hired" is bad, and "no default" is not.
     return is_bad != is_negated
 

@@ -149,7 +149,8 @@ def _known_rows(
 ) -> tuple[Ints, Ints, Coded, Coded]:
     """Give the rows of known group: their cells and groups, and both columns as written."""
     columns = bound.origin if isinstance(bound.origin, str) else None, group.request.column
-    codes, raw = group.attribute.codes, scan(scanned.table, [], filter(None, columns)).coded
+    codes = group.attribute.codes
+    raw = scan(scanned.table, [], filter(None, columns)).coded
     known = codes != UNKNOWN
     # A one-hot block is no column, and its cells are its values.
     values, written = (
@@ -195,7 +196,8 @@ def _stepped(pairing: Pairing, groups: Sequence[BoundAttribute], suspects: set[i
 
 def _rows_of_each_group(attribute: Attribute) -> Ints:
     """Pick as many rows of each group, so that a small one shows too."""
-    groups, chance = _few_groups(attribute.codes, attribute), np.random.default_rng(0)
+    groups = _few_groups(attribute.codes, attribute)
+    chance = np.random.default_rng(0)
     members = (np.flatnonzero(groups == group) for group in range(int(groups.max()) + 1))
     picks = [chance.choice(rows, min(len(rows), _ROWS_OF_A_GROUP), False) for rows in members]
     return np.concatenate(picks)
@@ -213,7 +215,8 @@ def _is_near(bound: BoundVariable, attribute: Attribute, rows: Ints, scanned: Sc
     values: Floats | Ints = bound.cells[rows]
     found = _separation(values, _few_groups(codes[rows], attribute), is_ordered=False)
     if bound.numbers:
-        groups, values = _few_groups(codes[scanned.sampled], attribute), bound.numbers.sample
+        groups = _few_groups(codes[scanned.sampled], attribute)
+        values = bound.numbers.sample
         known = groups != UNKNOWN
         found = max(found, _separation(values[known], groups[known], is_ordered=True))
     return (
@@ -251,7 +254,8 @@ def _best_rate(counts: Ints, *, is_ordered: bool) -> float:
     if not len(inside):
         return 0
     outside = counts.sum(axis=0) - inside
-    ins, outs = inside.sum(axis=1, keepdims=True), outside.sum(axis=1, keepdims=True)
+    ins = inside.sum(axis=1, keepdims=True)
+    outs = outside.sum(axis=1, keepdims=True)
     hits = inside / ins * ((inside - 1) / (ins - 1) > outside / outs)
     passes = outside / outs * ((outside - 1) / (outs - 1) >= inside / ins)
     found = float((hits + passes).sum(axis=1).max()) - 1
@@ -273,7 +277,8 @@ def _sets_of_groups(counts: Ints) -> Ints:
 
 def share_a_name(first: str, second: str) -> bool:
     """Whether all the words of one name are in the other."""
-    one, other = set(words(first)), set(words(second))
+    one = set(words(first))
+    other = set(words(second))
     return bool(one and other) and (one <= other or other <= one)
 
 
@@ -284,7 +289,8 @@ def _name_one_thing(first: str, second: str) -> bool:
 
 def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int) -> bool:
     """Whether it is, as `age_band`, `sex_Male` and `is_male` are and `car_age` is not."""
-    own, wanted = _subject(column), _subject(attribute)
+    own = _subject(column)
+    wanted = _subject(attribute)
     # Values that seldom repeat settle any column.
     is_level = own[:-1] == wanted != () and rows >= 2 * len(values)
     levels = filter(None, map(words, values))
