@@ -80,7 +80,16 @@ class ScoreFigures:
         return (self.mean - base.mean) / math.sqrt(squares / freedom) if squares else None
 
 
-class ScoreReader:
+def score_figures(people: People, views: Sequence[Grouping]) -> list[dict[int, ScoreFigures]]:
+    """Describe the scores by view and group. For speed, coarser intersections are left out."""
+    if people.scores is None or people.has_amounts:
+        return [{} for _ in views]
+    reader = _ScoreReader(people.scores, people.problem.labels)
+    sizes = 1, max(len(view.attributes) for view in views)
+    return [reader.by_group(view) if len(view.attributes) in sizes else {} for view in views]
+
+
+class _ScoreReader:
     def __init__(self, scores: Scores, labels: Ints | None) -> None:
         self.scores, self.labels = scores, None if labels is None else labels[scores.order]
         self._starts = scores.steps(_CALIBRATION_BANDS)

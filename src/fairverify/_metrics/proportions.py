@@ -144,16 +144,13 @@ class Evidence:
         unseen_row = np.maximum(self._heaviest * size / growth, 1)
         error = np.sqrt(self._variance / growth) * self._regressed
 
-        def floor(share: Floats, chance: float) -> Floats:
-            exact = np.nan_to_num(betaincinv(share * size, (1 - share) * size + unseen_row, chance))
-            lowest: Floats = np.clip(np.minimum(exact, share + ndtri(chance) * error), 0, share)
-            return covered * lowest
-
-        low, high = floor(rate, tail), 1 - floor(1 - rate, tail)
+        # The floors of the hits and of the misses, at the tail and at a chance of one half.
+        share, chance = np.array([rate, 1 - rate]), np.reshape([tail, 0.5], (2, 1, 1))
+        exact = np.nan_to_num(betaincinv(share * size, (1 - share) * size + unseen_row, chance))
+        ends, halves = covered * np.minimum(exact, share + ndtri(chance) * error).clip(0, share)
         # Margins that cannot be added in squares start at the ends, and so add in full.
-        least = np.where(self._regressed, low, floor(rate, 0.5))
-        most = np.where(self._regressed, high, 1 - floor(1 - rate, 0.5))
-        return IntervalBand(low, least, most, high)
+        starts = np.where(self._regressed, ends, halves)
+        return IntervalBand(ends[0], starts[0], 1 - starts[1], 1 - ends[1])
 
 
 def least_difference(first: IntervalBand, second: IntervalBand) -> Floats:

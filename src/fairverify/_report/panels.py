@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fairverify._binding.people import People
 from fairverify._ir.describe import group_name
 from fairverify._metrics.grouping import Grouping
-from fairverify._metrics.performance import Panel
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
+
+if TYPE_CHECKING:
+    from fairverify._metrics.performance import Panel
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Groups:
     left_out: Sequence[tuple[Mapping[str, str], str]]
 
     @classmethod
-    def of(cls, panel: Panel) -> "Groups":
+    def of(cls, panel: "Panel") -> "Groups":
         reference = None if panel.reference is None else panel.grouping.names[panel.reference]
         return cls(reference, panel.left_out())
 

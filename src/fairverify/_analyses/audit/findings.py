@@ -1,7 +1,6 @@
 """What an audit found for each view and group. The attributes are the keys of the JSON form."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -17,7 +16,7 @@ from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.confidence import Finding
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
-from fairverify._metrics.figures import LEAST_SHOWN, ScoreFigures, ScoreReader, Sweep, fisher
+from fairverify._metrics.figures import LEAST_SHOWN, Sweep, fisher, score_figures
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.proportions import MEASURES, Interval
 from fairverify._metrics.views import GroupView, RateView
@@ -43,11 +42,7 @@ class Sources:
         scores = None if people.has_amounts else people.scores
         most_groups = max(len(grouping.names) for grouping in found.groupings)
         self.sweep = Sweep(people, most_groups) if found.options.audit.sweep else None
-        self.scores: list[dict[int, ScoreFigures]] = [{}] * len(found.groupings)
-        if scores:
-            with ThreadPoolExecutor(2) as pool:
-                reader = ScoreReader(scores, problem.labels)
-                self.scores = [*pool.map(reader.by_group, found.groupings)]
+        self.scores = score_figures(people, found.groupings)
         # By head count, as Local Law 144 has it.
         self.median = scores and at_median(scores, problem.weights if problem.is_counted else None)
         self.heads = [_heads(grouping, people.favoured) for grouping in found.groupings]
