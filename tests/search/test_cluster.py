@@ -28,7 +28,7 @@ def local_cluster(**options):
 def small_tasks(monkeypatch):
     monkeypatch.setattr(driver, "_SMALLEST_TASK", 20_000)
     monkeypatch.setattr(driver, "_PATIENCE", 0)
-    monkeypatch.setattr("fairverify._engines.cluster._served", set())
+    monkeypatch.setattr("fairverify._engines.workers._served", set())
 
 
 def test_a_cluster_agrees_with_one_process_also_when_workers_are_killed(monkeypatch):
@@ -69,7 +69,7 @@ def test_a_cluster_agrees_with_one_process_also_when_workers_are_killed(monkeypa
 
 @pytest.mark.parametrize("lost", ["scheduler", "worker"])
 def test_losing_the_cluster_is_said_and_leaves_the_rest_to_this_machine(lost, caplog, monkeypatch):
-    monkeypatch.setattr("fairverify._engines.cluster._FETCH_SECONDS", 0.5)
+    monkeypatch.setattr("fairverify._engines.workers._FETCH_SECONDS", 0.5)
     model, distributions, rates = larger_problem(2)
     with local_cluster(n_workers=1, processes=False) as cluster:
 
@@ -87,7 +87,7 @@ def test_losing_the_cluster_is_said_and_leaves_the_rest_to_this_machine(lost, ca
 
 
 def test_an_unusable_cluster_is_bad_input(monkeypatch):
-    monkeypatch.setattr("fairverify._engines.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("fairverify._engines.workers._CONNECT_SECONDS", 1)
     model, distributions, _ = larger_problem(2)
     with local_cluster(n_workers=0, processes=False) as cluster:
         options = replace(EXACT, scheduler=cluster.scheduler_address)
