@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 import fairverify
+from benchmarks.marks import report
 from tests.support.lending import borrowers
 
 ASKED = {"sensitive": "race", "label": "bad", "label_positive": 0, "lower_is_better": True}
@@ -68,14 +69,5 @@ def error():
             )
 
 
-def main(names):
-    all_met, parts = True, {"size": size(), "error": error()}
-    for name in names or parts:
-        for line, is_met in parts[name]:
-            print(f"{line}: {'met' if is_met else 'MISSED'}", flush=True)
-            all_met &= bool(is_met)
-    return 0 if all_met else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    report(size=size(), error=error())

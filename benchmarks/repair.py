@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import fairverify
+from benchmarks.marks import report
 from tests.support import lending
 from tests.support.data import SHARED, adult
 
@@ -191,17 +192,6 @@ def error():
         )
 
 
-def main(names):
-    all_met = True
-    parts = {"size": size(), "tree": tree(), "groups": groups(), "lender": lender()}
-    parts |= {"error": error()}
-    parts |= {name: against_fairlearn(name) for name in BOOSTERS}
-    for name in names or parts:
-        for line, is_met in parts[name]:
-            print(f"{line}: {'met' if is_met else 'MISSED'}", flush=True)
-            all_met &= bool(is_met)
-    return 0 if all_met else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    peers = {name: against_fairlearn(name) for name in BOOSTERS}
+    report(size=size(), tree=tree(), groups=groups(), lender=lender(), error=error(), **peers)

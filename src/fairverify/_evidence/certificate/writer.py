@@ -1,7 +1,7 @@
 """Writes down the evidence for a report."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,17 +18,16 @@ from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
 from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._ir.cells import runs
-from fairverify._ir.distributions import Network
-from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition, Tree
-from fairverify._json import as_json
+from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition
+from fairverify._json import as_json, present
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._populations.base import BoxPopulation
+from fairverify._populations.network import ChowLiuNetwork
 
 _MARKS = {FAVOURABLE: format.FAVOURABLE, UNFAVOURABLE: format.UNFAVOURABLE, OPEN: format.OPEN}
-_NO_NODE = np.array([LEAF])
-_ONE_OPEN_PART = Partition((), Tree(_NO_NODE, _NO_NODE, _NO_NODE, np.array([[OPEN]])))
+_ONE_OPEN_PART = {"splits": [], "nodes": [format.OPEN]}
 _WIDER = "The proved bounds are those that a certificate can hold. Without one they narrow faster."
 
 
@@ -63,7 +62,7 @@ def _left_open(found: Findings) -> int:
 def other_readings(
     dataset: Dataset, options: Options, report: Mapping[str, Any]
 ) -> tuple[str, ...]:
-    """Gives the doubts for which `exact` would withhold the verdict of these checked figures."""
+    """Give the doubts for which `exact` would withhold the verdict of these checked figures."""
     policy, populations = report["policy"], report["populations"]
     limits = {name: policy.get(name) for name in ("max_gap", "min_ratio", "reference")}
     limits |= {"metric": policy["metrics"], "min_group_size": policy["min_group_size"] or None}
@@ -85,7 +84,7 @@ def other_readings(
 
 
 def input_options(options: Options) -> dict[str, Any]:
-    """The options with which `check` reads the model and the table again, as JSON."""
+    """Give the options with which `check` reads the model and the table again, as JSON."""
     roles, given = options.question, options.given
     if isinstance(roles.sensitive, Mapping) or np.ndim(roles.label) or np.ndim(roles.row_weights):
         raise InputError(
@@ -123,44 +122,38 @@ def _certificate_text(analysis: Analysis, found: Findings) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _own_partition(model: Model) -> Partition:
-    (tree,) = model.trees
-    outcomes = np.where(model.favours([tree.value]), FAVOURABLE, UNFAVOURABLE)[:, None]
-    return Partition(model.splits, Tree(tree.left, tree.right, tree.split, outcomes))
-
-
 def _evidence(analysis: Analysis, model: Model) -> dict[str, Any]:
-    """Stores no count or mass, since the checker derives each from the table or the file."""
+    """Store no count or mass, since the checker derives each from the table or the file."""
     dataset = analysis.dataset
     boxed = {each.name: each for each in analysis.populations if isinstance(each, BoxPopulation)}
-    partitions = [_own_partition(model)] if model.kind == "tree" else []
+    partitions = []
+    if model.kind == "tree":
+        (tree,) = model.trees
+        outcomes = np.where(model.favours([tree.value]), FAVOURABLE, UNFAVOURABLE)[:, None]
+        partitions.append(_partition_entry(Partition(model.splits, replace(tree, value=outcomes))))
     entries: dict[str, dict[str, Any]] = {name: {} for name in analysis.rates}
     for name, rates in analysis.rates.items():
-        if dataset.declared or (name in boxed and any(rates.bounds)):
-            partitions += [] if model.kind == "tree" else [rates.partition or _ONE_OPEN_PART]
-            networks = _networks(boxed[name]) if name in boxed else []
-            entries[name] = {"partition": len(partitions) - 1}
-            entries[name] |= {"networks": networks} if networks else {}
-            entries[name] |= {"grids": rates.grids} if rates.grids else {}
+        if not (dataset.declared or (name in boxed and any(rates.bounds))):
+            continue
+        if model.kind != "tree":
+            found = rates.partition
+            partitions.append(_partition_entry(found) if found else _ONE_OPEN_PART)
+        population = boxed.get(name)
+        networks = [*_shapes(population)] if isinstance(population, ChowLiuNetwork) else None
+        entries[name] = present(partition=len(partitions) - 1, networks=networks, grids=rates.grids)
     return {
         "table": {"sha256": dataset.table.sha256(), "in_memory": dataset.in_memory},
         **({} if dataset.declared else {"ties": dataset.schema.ties}),
-        "partitions": [_partition_entry(partition) for partition in partitions],
+        "partitions": partitions,
         "populations": entries,
     }
 
 
-def _networks(population: BoxPopulation) -> list[dict[str, Any] | None]:
-    """Each slice's structure, if it is a network. The checker counts its tables afresh."""
-    entries: list[dict[str, Any] | None] = []
-    for index, defined in enumerate(population.defined):
-        if not defined:
-            entries.append(None)
-        elif isinstance(network := population.distribution(index), Network):
-            entries.append({"parents": network.parents, "states": network.states})
-        else:
-            return []
-    return entries
+def _shapes(population: ChowLiuNetwork) -> Iterator[dict[str, Any] | None]:
+    """Give the shape of each slice's network. The checker counts its tables afresh."""
+    for index, is_defined in enumerate(population.defined):
+        network = population.distribution(index) if is_defined else None
+        yield {"parents": network.parents, "states": network.states} if network else None
 
 
 def _partition_entry(partition: Partition) -> dict[str, Any]:
