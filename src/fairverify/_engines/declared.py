@@ -60,7 +60,8 @@ def declared_rates(
         if not is_closed or not any(0 < each.upper < error * _SHARPNESS for each in bounds):
             break
         # The search has closed on a tiny rate, so it runs again with finer rounding.
-        budget, steer = replace(after_search(budget, started), tolerance=Fraction(0)), None
+        budget = replace(after_search(budget, started), tolerance=Fraction(0))
+        steer = None
     if kept:
         return kept
     draws = [Draws(population, index) for index in np.flatnonzero(defined).tolist()]
@@ -85,7 +86,8 @@ def _feasible(population: DeclaredPopulation, paths: Sequence[Box], groups: Sequ
 
     What is not asked or not decided counts as feasible, so no probability depends on it.
     """
-    circuit, reach = population.everyone, np.ones((len(paths), len(groups)), np.bool_)
+    circuit = population.everyone
+    reach = np.ones((len(paths), len(groups)), np.bool_)
     if population.problem.unlabelled is not population.problem.axes:
         # The rates then draw from different cases.
         return reach

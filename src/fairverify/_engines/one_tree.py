@@ -102,7 +102,8 @@ def as_diagram(problem: Problem, options: Budget, first: Collection[int] = ()) -
 
 def _order(model: Model) -> list[int]:
     """Puts first the variables that many paths test and that have few tests. Tuned on Adult."""
-    nodes, variable_of = Nodes(model.trees), np.array([s.variable for s in model.splits], np.intp)
+    nodes = Nodes(model.trees)
+    variable_of = np.array([s.variable for s in model.splits], np.intp)
     shares = 0.5 ** nodes.down(np.ones(nodes.size))
     inner, tests = ~nodes.is_leaf, np.bincount(variable_of)
     reach = np.bincount(variable_of[nodes.split[inner]], shares[inner], len(tests))
@@ -116,7 +117,9 @@ class _Builder:
         self._margin = integer_margin(model)
         # Subtrees are numbered, which spares the garbage collector. Each has its least and greatest
         # score, a bit for each variable that it tests, and its split and sides unless a leaf.
-        self._least, self._greatest, self._tested = list[int](), list[int](), list[int]()
+        self._least = list[int]()
+        self._greatest = list[int]()
+        self._tested = list[int]()
         self._parts: list[tuple[int, ...]] = []
         self._leaf = cache(lambda score: self._add(score, score, 0))
         self._test, self._fixed = cache(self._new_test), cache(self._fix)

@@ -67,16 +67,16 @@ class Paths:
         keys = zip(distributions, map(bytes, np.packbits(counted.T, axis=1)), strict=True)
         firsts: dict[object, int] = {}
         alike = [firsts.setdefault(key, column) for column, key in enumerate(keys)]
-        distinct, counted = (
-            [distributions[c] for c in firsts.values()],
-            counted[:, [*firsts.values()]],
-        )
+        columns = list(firsts.values())
+        distinct = [distributions[column] for column in columns]
+        counted = counted[:, columns]
         if products := [each for each in distinct if isinstance(each, Product)]:
             sums = self._sums(side_by_side(products), counted, given_path=True)
         else:
             pairs = zip(distinct, counted.T, strict=True)
             sums = [each.total(compress(self.boxes, marks)) for each, marks in pairs]
-        return [*map(dict(zip(firsts.values(), sums, strict=True)).__getitem__, alike)]
+        by_column = dict(zip(columns, sums, strict=True))
+        return [by_column[column] for column in alike]
 
     def per_split_rates(self, population: PerSplit) -> list[list[Rational | None]]:
         """Runs the paper's Algorithm 1, which counts favourable paths that no input can take too.
@@ -98,13 +98,16 @@ class Paths:
         is weighed among the cells that earlier tests of its variable left.
         """
         count = lru_cache(_MOST_REMEMBERED)(lambda v, cells: weights[v].count(cells).tolist())
-        tree, whole, quotient = self.tree, [*map(all_cells, self.model.variables)], QQ.dtype
+        tree = self.tree
+        whole = [*map(all_cells, self.model.variables)]
+        quotient = QQ.dtype
         left, right, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
         leads_on = np.zeros((len(splits), counted.shape[1]), np.bool_)
         leads_on[self.leaves] = counted
         leads_on = self.nodes.up(leads_on, np.logical_or)
         everyone = dict.fromkeys(np.flatnonzero(leads_on[0]).tolist(), QQ.one)
-        pending, totals = [(0, dict[int, CellSet](), everyone)], [QQ.zero] * counted.shape[1]
+        pending = [(0, dict[int, CellSet](), everyone)]
+        totals = [QQ.zero] * counted.shape[1]
         while pending:
             node, box, chances = pending.pop()
             if splits[node] == LEAF:
@@ -140,7 +143,8 @@ class LinearRate:
         self._slopes: list[dict[CellSet, Chance]] = [{} for _ in product.counts]
         for box in compress(paths.boxes, paths.favourable):
             factors = [product.running[variable].chance(cells) for variable, cells in box.items()]
-            zeros, rest = factors.count(0), math.prod(filter(None, factors), start=QQ.one)
+            zeros = factors.count(0)
+            rest = math.prod(filter(None, factors), start=QQ.one)
             self.rate += 0 if zeros else rest
             for (variable, cells), factor in zip(box.items(), factors, strict=True):
                 if zeros == (factor == 0):

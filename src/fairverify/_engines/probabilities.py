@@ -107,7 +107,8 @@ def proved_bounds(query: Query) -> Probabilities[Bound]:
 
 
 def _suits_convolution(query: Query, *, is_near: bool) -> bool:
-    event, is_independent = query.event, all(isinstance(each, Product) for each in query.tables)
+    event = query.event
+    is_independent = all(isinstance(each, Product) for each in query.tables)
     if not (isinstance(event, Favoured) and is_independent and (terms := event.terms)):
         return False
     if query.record:

@@ -67,7 +67,8 @@ class TreeObjective:
         self.slack = (count + 2) * 2.0**-50
 
     def estimates(self, choices: Ints) -> Floats:
-        by_factor, values = np.ascontiguousarray(choices.T), np.zeros((0, len(choices)))
+        by_factor = np.ascontiguousarray(choices.T)
+        values = np.zeros((0, len(choices)))
         for level in reversed(self._levels):
             values = level.values(values, by_factor)
         return values.ravel()
@@ -208,7 +209,8 @@ class RuleObjective:
 
     def __init__(self, model: Model, coins: Sequence[Coins], *, second: bool) -> None:
         """The outcome is the model's second class, or else its first."""
-        target, rules = winning_total(model) if second else 1 - winning_total(model), []
+        target = winning_total(model) if second else 1 - winning_total(model)
+        rules = []
         for chain, by_node in zip(chains(model), coins, strict=True):
             tests = [coin for coin in by_node.values() if isinstance(coin, SensitiveTest)]
             others = (coin for coin in by_node.values() if not isinstance(coin, SensitiveTest))
@@ -303,9 +305,11 @@ class BestGroup:
             children = np.repeat(hopeful, size, axis=0)
             children[:, factors[depth]] = np.tile(np.arange(size), len(hopeful))
             chunks = np.split(children, range(objective.batch, len(children), objective.batch))
-            estimates, batches = np.concatenate([*map(estimate, chunks)]), batches + len(chunks)
+            estimates = np.concatenate([*map(estimate, chunks)])
+            batches += len(chunks)
             # Each batch falls in promise, and the best one is taken first.
-            order, step = np.argsort(-estimates, kind="stable"), objective.batch // later[0] or 1
+            order = np.argsort(-estimates, kind="stable")
+            step = objective.batch // later[0] or 1
             for rows in reversed(np.split(order, range(step, len(order), step))):
                 pending.append((depth + 1, children[rows], estimates[rows]))
 

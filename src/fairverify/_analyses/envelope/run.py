@@ -105,7 +105,8 @@ class FreeChoice:
         return _outer(pool, self._objectives(coins))
 
     def span(self, pool: Pool, clock: Clock) -> Span:
-        objectives, sizes = self._objectives(self.coins(pool)), [*map(len, pool.options)]
+        objectives = self._objectives(self.coins(pool))
+        sizes = [*map(len, pool.options)]
         worst, best = (BestGroup(objective, sizes, clock) for objective in objectives)
         worst.value = 1 - worst.value
         return Span(_outer(pool, objectives), self._extreme(pool, worst), self._extreme(pool, best))
@@ -119,7 +120,7 @@ class FreeChoice:
         return [TreeObjective(model.trees[0], coins[0], each) for each in (~favoured, favoured)]
 
     def _extreme(self, pool: Pool, best: BestGroup) -> Extreme:
-        codes = ChainMap(*map(list.__getitem__, pool.options, best.choice))
+        codes = ChainMap(*(pool.options[factor][pick] for factor, pick in enumerate(best.choice)))
         members = np.ones(self.problem.size, np.bool_)
         for position, attribute in enumerate(self.problem.attributes):
             if attribute in self.tested:

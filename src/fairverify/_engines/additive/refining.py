@@ -56,7 +56,8 @@ class _Refiner:
                 return "decided" if is_done else "stalled"
             # A round that the time limit cuts short is wasted, so it keeps to the last one's speed.
             affordable = 0.8 * speed * self.clock.left / sum(wanted.values()) if speed else 1
-            planned, started = self._worthwhile(wishes, min(affordable, 1)), self.clock.spent
+            planned = self._worthwhile(wishes, min(affordable, 1))
+            started = self.clock.spent
             if not planned or not self.clock.left:
                 return "time-limit"
             list(pool.map(self._refine, planned, planned.values()))

@@ -48,7 +48,8 @@ def terms_of(model: Model) -> Terms | None:
     classes = {variable: paired.cell_classes(variable) for variable in paired.tested}
     examples = {v: np.unique(numbers, return_index=True)[1] for v, numbers in classes.items()}
 
-    margin, sizes = integer_margin(model, _SCORE_BITS), [each.size for each in model.variables]
+    margin = integer_margin(model, _SCORE_BITS)
+    sizes = [each.size for each in model.variables]
     tables: dict[tuple[int, ...], Any] = {(v,): np.zeros(sizes[v], np.int64) for v in model.tested}
     for read, tree, scores in zip(reads, model.trees, margin.scores, strict=True):
         axes = [examples[each] if len(read) == 2 else np.arange(sizes[each]) for each in read]

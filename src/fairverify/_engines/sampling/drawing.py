@@ -70,5 +70,6 @@ class Drawer:
         uniform = rng.random((len(self._order), n))
         cells = np.empty(uniform.shape, np.uint32)
         _look_up(uniform, cells, *self._tables)
-        drawn, unread = dict(zip(self._order, cells, strict=True)), np.zeros(n, np.uint32)
+        drawn = dict(zip(self._order, cells, strict=True))
+        unread = np.zeros(n, np.uint32)
         return [drawn.get(variable, unread) for variable in range(self._count)]

@@ -64,7 +64,9 @@ def sample_bounds(
 
     The chance that any is wrong, now or at any look that `steer` took, is at most the budget's.
     """
-    event, budget, proved = query.event, query.budget, proved or query.unanswered()
+    event = query.event
+    budget = query.budget
+    proved = proved or query.unanswered()
     rounds = _Rounds(query, proved, aim or Aim())
     stop: Stop = "time-limit" if budget.risk and rounds.wanted() else "decided"
     if stop != "decided" and budget.time_limit:
