@@ -79,7 +79,8 @@ def _rule(process: Process, index: int, added: dict[int, int]) -> Iterator[str]:
 def _sequence(calls: list[str]) -> Iterator[str]:
     parts = 0
     while len(calls) > _LONGEST_SEQUENCE:
-        whole, calls = calls, []
+        whole = calls
+        calls = []
         for start in range(0, len(whole), _LONGEST_SEQUENCE):
             parts += 1
             calls.append(f"Part{parts}()")
@@ -98,7 +99,8 @@ def _tests(process: Process, index: int, call: Callable[[int], str]) -> Iterator
                 # Neither branch may become impossible.
                 coin = mpq(max(int(coin * _RESCALED_SUM), 1), _RESCALED_SUM)
                 test = f"rescaled: {test}"
-            first, second = coin.numerator, coin.denominator - coin.numerator
+            first = coin.numerator
+            second = coin.denominator - coin.numerator
             body = f"pcase {{ {first} : {call(left)}  {second} : {call(right)} }}"
         else:
             body = call(child := left if coin else right)

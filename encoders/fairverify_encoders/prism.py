@@ -29,7 +29,8 @@ def encode(process: Process, heading: Sequence[str]) -> Encoded:
 
 def _tree(process: Process) -> tuple[list[str], str]:
     """The state is the node, and then one of two outcomes."""
-    outcomes, no = process.outcomes(), len(process.model.trees[0].split)
+    outcomes = process.outcomes()
+    no = len(process.model.trees[0].split)
 
     def state(node: int) -> int:
         return no + outcomes[node] if node in outcomes else node

@@ -44,7 +44,8 @@ class Process:
 
     def steps(self, index: int) -> Iterator[tuple[int, int, int, mpq | None, str]]:
         """Give a tree's inner nodes, each with its children, its coin and its test."""
-        tree, texts = self.model.trees[index], _conditions(self.model)
+        tree = self.model.trees[index]
+        texts = _conditions(self.model)
         left, right, split = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
         for node, coin in self.coins[index].items():
             chance = coin if isinstance(coin, mpq) else None
@@ -69,7 +70,8 @@ class Votes:
     """A rule list as one counter of 32 bits. The outcome is favourable if it ends above 0."""
 
     def __init__(self, model: Model) -> None:
-        sign, needed = 1 if model.favourable else -1, winning_total(model)
+        sign = 1 if model.favourable else -1
+        needed = winning_total(model)
         self.start = 1 - needed if model.favourable else needed
         # For each rule, what each of its leaves adds to the counter.
         self.added = [

@@ -50,7 +50,8 @@ def _queries(model: Model, tree: Tree, group: Box, feasible: Iterator[bool]) -> 
             yield f"(set-info :status {'sat' if next(feasible) else 'unsat'})\n(check-sat)"
             continue
         split = model.splits[tree.split[node]]
-        index, variable = split.variable, model.variables[split.variable]
+        index = split.variable
+        variable = model.variables[split.variable]
         others = all_cells(variable) & ~split.left
         for child, cells in ((tree.right[node], others), (tree.left[node], split.left)):
             narrowed = box.get(index, cells) & cells

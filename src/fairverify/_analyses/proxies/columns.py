@@ -47,8 +47,10 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
 
     With `least`, every value with that many people is kept apart, however many there are.
     """
-    dataset, heads = people.dataset, head_counts(people)
-    problem, sources = dataset.problem, dataset.schema.sources
+    dataset = people.dataset
+    heads = head_counts(people)
+    problem = dataset.problem
+    sources = dataset.schema.sources
     sensitive = {index for attribute in problem.attributes for index in attribute.variables}
     found: list[tuple[Binned, int | None]] = []
     inputs: dict[str, int] = {}
@@ -69,17 +71,20 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
     names = [*inputs, *(name for name in dataset.table.columns if name not in taken)]
     others = bins.from_columns(people, names, notes, partial(bins.binned, people, _FEW_VALUES, 1))
     found += [(column, inputs.get(column.name)) for column in others]
-    tested, columns = set(problem.model.tested), []
+    tested = set(problem.model.tested)
+    columns = []
     for column, place in found:
         codes, conditions, request = column.codes, *_conditions(column, dataset.table)
         if column.is_identifier:
-            codes, conditions = np.zeros_like(codes), []
+            codes = np.zeros_like(codes)
+            conditions = []
         elif not column.bins:
             sizes = np.sort(np.bincount(codes, heads))[::-1]
             cut_off = max([_FEWEST_PEOPLE, *sizes[_MOST_VALUES : _MOST_VALUES + 1] + 1])
             fewest = cut_off * (len(sizes) > _FEW_VALUES) if least is None else least
             joined = of_levels(column.name, codes, [*conditions, None], fewest, heads)
-            codes, conditions = joined.codes, [*joined.names]
+            codes = joined.codes
+            conditions = [*joined.names]
         use: Use = "absent" if place is None else "tested" if place in tested else "ignored"
         read = place if use == "tested" else None
         columns.append(ProxyColumn(column.name, codes, (*conditions, None), use, read, request))

@@ -47,7 +47,8 @@ def pairing_of(
     others = [group for group in rates if group != high and group not in references]
     low = min(others, key=rates.__getitem__)
     if rates[low] > rates[high]:
-        leaders, others = others, [high]
+        leaders = others
+        others = [high]
         high, low = max(leaders, key=rates.__getitem__), high
     rivals = [g for g in leaders if g != high and bounds[g].upper > bounds[high].lower]
     rivals += [g for g in others if g != low and bounds[g].lower < bounds[low].upper]
@@ -105,11 +106,13 @@ def proved_figures(
         }
         products = [*dict.fromkeys([*given, *(p for pair in searched.values() for p in pair)])]
         found = proved_bounds(Query(event, products, budget, _leading))
-        known, stop = dict(zip(products, found.bounds, strict=True)), found.stop
+        known = dict(zip(products, found.bounds, strict=True))
+        stop = found.stop
         rates = [known[product] for product in given]
         changed |= {change: [known[p] for p in pair] for change, pair in searched.items()}
     else:
-        rates, stop = [ANY_RATE] * 4, "time-limit"
+        rates = [ANY_RATE] * 4
+        stop = "time-limit"
 
     figures: dict[Figure, Bound] = {"high": rates[0], "low": rates[1]}
     for name, cohorts, (high, low) in (

@@ -79,7 +79,8 @@ class ProxyReport(SubjectResult):
         rates = f"{_text(sides[0].rate)} for {high} against {_text(sides[1].rate)} for {low}"
         where, aside = "on the rows", ""
         if gap.population != "observed":
-            where, aside = "under independent", f" On the rows, it is {decimal(gap.observed)}."
+            where = "under independent"
+            aside = f" On the rows, it is {decimal(gap.observed)}."
         yield f"The gap is {_text(gap.total)} {where}: a positive rate of {rates}.{aside}"
         if not gap.reference and gap.widest_observed.lower > abs(gap.observed.lower):
             yield (
@@ -108,7 +109,8 @@ class ProxyReport(SubjectResult):
             )
 
     def _cells(self, proxy: Proxy) -> dict[str, Shows]:
-        part, is_tested = proxy.part, proxy.use == "tested"
+        part = proxy.part
+        is_tested = proxy.use == "tested"
         return {
             "carries": part and Cell(_text(part), float(part.best), "0.000"),
             "low": proxy.low if is_tested else None,
@@ -167,7 +169,8 @@ def _remark(column: Proxy) -> Cell:
 
 
 def _leaning(value: ValueProxy) -> str:
-    group, overall = group_values(value.group), percent(value.overall_share, 0)
+    group = group_values(value.group)
+    overall = percent(value.overall_share, 0)
     return f"{percent(value.share, 0)} {group} ({overall} overall)"
 
 
@@ -179,7 +182,8 @@ def _text(amount: Amount) -> str:
 
 
 def _scanned(subject: Subject, found: Sequence[Disparity]) -> Document:
-    summary, advice = "No column has two values with enough rows to compare.", []
+    summary = "No column has two values with enough rows to compare."
+    advice = []
     if found and found[0].gap.lower:
         summary = (
             f"The model treats the values of {found[0].variable} most unequally: a gap of "

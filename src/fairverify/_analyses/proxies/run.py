@@ -44,7 +44,8 @@ _BRIEF_SEARCH = 0.3
 
 
 def run(model: object, data: object, options: Options) -> ProxyReport:
-    question, notes = options.question, list[str]()
+    question = options.question
+    notes = list[str]()
     has_groups = bool(question.sensitive or question.group_shares)
     dataset = load(model, data, options, needs_groups=False, may_call=True, rebuilds=has_groups)
     people = _decided(dataset, options)
@@ -65,13 +66,15 @@ def run(model: object, data: object, options: Options) -> ProxyReport:
 
 def _decided(dataset: Dataset, options: Options) -> People:
     """Where an audit would cut the scores elsewhere than the model does, move the model's cut."""
-    question, uncut = options.question, options.asking(top=None, lower_is_better=False)
+    question = options.question
+    uncut = options.asking(top=None, lower_is_better=False)
     people = people_of(dataset, uncut, scored=False)
     if question.top is None and not question.lower_is_better:
         return people
     audited = people_of(dataset, options)
     if audited.scores and not np.array_equal(people.favoured, audited.favoured):
-        scores, chosen = audited.scores.values.astype(np.float64), audited.favoured
+        scores = audited.scores.values.astype(np.float64)
+        chosen = audited.favoured
         between = (scores[chosen].min() + scores[~chosen].max(initial=scores.min() - 1)) / 2
         threshold = Fraction(-between if audited.scores.lower_is_better else between)
         dataset = dataset.again(options.asking(top=None, threshold=threshold))
@@ -107,7 +110,8 @@ class _Attribution:
             raise InputError(f"No row is in --reference {group_name(people.references)}.")
 
     def findings(self) -> tuple[ExplainedGap | None, Sequence[Any], Sequence[ValueProxy]]:
-        columns, observed = read_columns(self.people, self.notes), self._compared()
+        columns = read_columns(self.people, self.notes)
+        observed = self._compared()
         pairing = self._pairing(observed)
         pair = [pairing.high, pairing.low] if pairing else []
         for group in pair:
@@ -119,7 +123,8 @@ class _Attribution:
             variable: Change(variable, None, float(high.losses.mean() - low.losses.mean()))
             for variable, (high, low) in self.study.surveys.items()
         }
-        proxies, values = [], list[tuple[ValueProxy, Change | None]]()
+        proxies = []
+        values = list[tuple[ValueProxy, Change | None]]()
         for column in columns:
             counts = self._count(column.codes, len(column.conditions))
             proxy = Proxy(variable=column.name, use=column.use, reveals=revealed(counts))
@@ -142,7 +147,9 @@ class _Attribution:
 
         On the rows, small groups are left out as in an audit, unless nobody else is left.
         """
-        question, rates, references = self.options.question, self.rates, self.references
+        question = self.options.question
+        rates = self.rates
+        references = self.references
         least = max(question.min_group_size or 0, math.ceil(question.min_share * self.people.size))
         if question.min_group_size is None and self.population == "observed":
             large = {group for group, rate in rates.items() if rate.rows >= SMALL_GROUP}
@@ -166,7 +173,8 @@ class _Attribution:
 
     def _enrol(self, group: int) -> None:
         """Add a group to the study, and everybody as they would be with its attributes."""
-        grouping, size = self.grouping, len(self.people.rows)
+        grouping = self.grouping
+        size = len(self.people.rows)
         weights: list[Any] = [None, None]
         if self.population == "observed":
             rows, parts = [*grouping.members(np.arange(size))][group]
@@ -208,8 +216,12 @@ class _Attribution:
     def _explain(
         self, pairing: Pairing, observed: dict[int, Bound], changes: Sequence[Change]
     ) -> tuple[ExplainedGap, dict[Any, Amount]]:
-        study, names, (high, low, rivals) = self.study, self.grouping.names, pairing
-        gap, any_gap, stop = observed[high] - observed[low], Bound(-S.One, S.One), None
+        study = self.study
+        names = self.grouping.names
+        (high, low, rivals) = pairing
+        gap = observed[high] - observed[low]
+        any_gap = Bound(-S.One, S.One)
+        stop = None
         if self.population == "observed":
             proved: dict[Figure, Bound] = {"high": observed[high], "low": observed[low]}
             proved |= {"total": gap, "direct": any_gap if study.direct else ZERO}

@@ -93,9 +93,12 @@ class Study:
 
     def __init__(self, model: Model, cells: CellColumns, direct: list[int], budget: Budget) -> None:
         self.model, self.cells, self.direct, self.budget = model, cells, direct, budget
-        self.pair, self.pooled, self.draws = list[Cohort](), list[Cohort](), 0
+        self.pair = list[Cohort]()
+        self.pooled = list[Cohort]()
+        self.draws = 0
         self.surveys: dict[int, list[Survey]] = {}
-        self._random, self._seconds = np.random.default_rng([budget.seed, *b"swaps"]), 0.0
+        self._random = np.random.default_rng([budget.seed, *b"swaps"])
+        self._seconds = 0.0
         if len(model.trees) > 1:
             pack(model)
 
@@ -124,7 +127,8 @@ class Study:
         found = {figure: Amount(bound) for figure, bound in proved.items()}
         # The number of draws, the sum of their outcomes, and that of their squares.
         sums = {f: np.zeros(3, object) for f, bound in proved.items() if not bound.is_exact}
-        precision, risk = self.budget.precision, self.budget.risk / max(len(sums), 1)
+        precision = self.budget.precision
+        risk = self.budget.risk / max(len(sums), 1)
         seconds = _SECONDS if precision is None else math.inf
         for look, size in enumerate(self._rounds(clock, seconds, math.inf) if sums else (), 1):
             try:
@@ -135,7 +139,8 @@ class Study:
                 break
             self.draws += 2 * size
             for figure in [*sums]:
-                span, drawn = _SPANS.get(figure, 4), outcomes[figure]
+                span = _SPANS.get(figure, 4)
+                drawn = outcomes[figure]
                 sums[figure] += size, int(drawn.sum()), int((drawn * drawn).sum())
                 allowed = risk / (look * (look + 1)) or _READABLE
                 found[figure] = amount = _mean(proved[figure], sums[figure], span, allowed)
@@ -149,11 +154,14 @@ class Study:
 
     def _rounds(self, clock: Clock, seconds: float, most: float) -> Iterator[int]:
         """Yield growing sizes while one more round fits. There is always a first."""
-        size, drawn, self._seconds = _FIRST_DRAWS, 0, 0.0
+        size = _FIRST_DRAWS
+        drawn = 0
+        self._seconds = 0.0
         while True:
             started = clock.spent
             yield size
-            drawn, took = drawn + size, (clock.spent - started) / size
+            drawn = drawn + size
+            took = (clock.spent - started) / size
             size = int(min(3 * drawn, _LARGEST_ROUND, most - drawn))
             if not size or self._seconds > seconds or clock.left < took * size:
                 return
@@ -178,7 +186,8 @@ class Study:
         return outcomes
 
     def _swapped(self, rows: CellColumns, group: Cohort, pooled: Cohort, change: Change) -> Ints:
-        cells, before = rows[change.variable], group.shares[change.variable]
+        cells = rows[change.variable]
+        before = group.shares[change.variable]
         after = change.applied(before, pooled.shares[change.variable])
         if group.weights is not None and change.inside is None:
             return self._pick(after, len(cells))
@@ -218,10 +227,12 @@ class Study:
 
     def _decide(self, tables: Iterable[CellColumns]) -> Iterator[Ints]:
         """Give each table's decisions. Many small tables are decided far faster as one."""
-        model, remaining = self.model, iter(tables)
+        model = self.model
+        remaining = iter(tables)
         cost = _PER_CALLED_ROW if isinstance(model, CalledModel) else nanoseconds_a_row(model)
         for first in remaining:
-            batch, rows = [first], len(first[0])
+            batch = [first]
+            rows = len(first[0])
             while rows * len(first) < _CELLS_AT_ONCE and (table := next(remaining, None)):
                 batch.append(table)
                 rows += len(table[0])
@@ -234,7 +245,8 @@ class Study:
 def _mean(proved: Bound, sums: BigInts, span: int, risk: Fraction) -> Amount:
     """Bound the mean of draws that lie within `span` of each other, as Maurer and Pontil do."""
     draws, total, squares = sums
-    mean, error = total / draws, math.sqrt((squares * draws - total**2) / (draws - 1)) / draws
+    mean = total / draws
+    error = math.sqrt((squares * draws - total**2) / (draws - 1)) / draws
     surprise = math.log(4 * risk.denominator) - math.log(risk.numerator)
     margin = error * math.sqrt(2 * surprise) + 7 * span * surprise / 3 / (draws - 1)
     # One more millionth allows for rounding, here and in the frequencies.

@@ -40,7 +40,8 @@ def tested_values(
 
     A number offers one cut. `counts` and `people` are by the variable's cells.
     """
-    variable, totals = study.model.variables[index], counts.sum(axis=1)
+    variable = study.model.variables[index]
+    totals = counts.sum(axis=1)
     starts = np.arange(variable.size)
     stops = starts + 1
     if is_number := isinstance(variable, Numeric):
@@ -54,7 +55,8 @@ def tested_values(
     ranked = _by_contrast(insides, totals, sizes, pair)
     carried = np.zeros(len(starts))
     for sign, group, survey in zip((1, -1), study.pair, study.surveys.get(index, ()), strict=False):
-        shares, pooled = group.shares[index], study.pooled[0].shares[index]
+        shares = group.shares[index]
+        pooled = study.pooled[0].shares[index]
         carried += sign * _lost(shares, pooled, survey, starts, stops)
     carrying = sorted(ranked, key=lambda run: -abs(float(carried[run])))
     most = 1 if is_number else _how_many(ranked)
@@ -88,7 +90,9 @@ def _sums(table: Any, starts: Ints, stops: Ints) -> Any:
 
 def _lost(shares: Floats, pooled: Floats, survey: Survey, starts: Ints, stops: Ints) -> Floats:
     """Estimate how far a group's rate falls when each run of cells takes its pooled share."""
-    cells, size, least = survey.cells.ravel(), len(shares), 1e-12
+    cells = survey.cells.ravel()
+    size = len(shares)
+    least = 1e-12
     drawn = np.bincount(cells, minlength=size)
     gains = -np.bincount(cells, survey.losses.ravel(), size) / np.maximum(drawn, 1)
     # Means are over the cells that were drawn. Where the group has none, everybody's stand in.

@@ -34,11 +34,13 @@ class Walks:
     """`path` has each candidate's decisions for the whole table."""
 
     def __init__(self, goal: Goal, path: Sequence[Bools]) -> None:
-        self.goal, self.tail, limits = goal, (1 - goal.confidence) / 2, goal.comparisons
+        self.goal = goal
+        self.tail = (1 - goal.confidence) / 2
+        limits = goal.comparisons
         rates = np.array([goal.rates(goal.choosing, favoured) for favoured in path])
         self.start = int((goal.shortfall(rates) <= ROUNDING).argmax())
-        own, other = rates[[0, -1]][:, limits.own], rates[[0, -1]][:, limits.other]
-        first, last = np.where(limits.is_ratio, np.arctan2(own, other), own - other)
+        one, other = rates[[0, -1]][:, limits.one], rates[[0, -1]][:, limits.other]
+        first, last = np.where(limits.is_ratio, np.arctan2(one, other), one - other)
         # Groups that are alike all along only drift, and the far end would magnify that noise.
         is_easy, gains = limits.tightened(1 / 2).excess(rates[self.start]) >= 0, last - first
         self.is_improved = gains > np.where(is_easy, max(gains.max(), 0) * _LEAST_TREND, 0)
@@ -50,7 +52,8 @@ class Walks:
         """List the candidates that both walks pass, if the rows were so many times as many."""
 
         def walk(order: Sequence[int], tested: Bools) -> set[int]:
-            passed, tail = set(), self.tail * (1 - _SPREAD)
+            passed = set()
+            tail = self.tail * (1 - _SPREAD)
             for place in order:
                 tail += self.tail * _SPREAD / len(order)
                 evidence = self._evidence[place]
@@ -84,8 +87,9 @@ class Walks:
 
     def _within_limits(self, evidence: Evidence, tail: float, growth: float) -> Bools:
         """For each comparison, whether the whole of its interval is within the limit."""
-        band, limits = evidence.band(tail, growth), self.goal.comparisons
-        ends = band.take(limits.own), band.take(limits.other)
+        band = evidence.band(tail, growth)
+        limits = self.goal.comparisons
+        ends = band.take(limits.one), band.take(limits.other)
         by_gap = least_difference(*ends) >= -limits.slack
         within: Bools = np.where(limits.is_ratio, least_ratio(*ends) >= limits.factor, by_gap)
         return within

@@ -40,9 +40,11 @@ class ScoredNodes(Nodes):
 
     def __init__(self, model: Model, writer: Writer, cells: CellColumns) -> None:
         super().__init__(model.trees)
-        self.model, self.editable = model, writer.editable
+        self.model = model
+        self.editable = writer.editable
         self.sign = 1 if model.favourable else -1
-        self.scores, self.cutoff = self.sign * self.editable.scores, self.sign * writer.cutoff
+        self.scores = self.sign * self.editable.scores
+        self.cutoff = self.sign * writer.cutoff
         self.low, self.high = sorted(self.sign * limit for limit in self.editable.limits)
         # For each node, the variable that it tests. A leaf has -1.
         self.variable = np.array([*(split.variable for split in model.splits), -1])[self.split]
@@ -68,7 +70,9 @@ class ScoredNodes(Nodes):
 
     def chances(self, margins: Floats) -> tuple[Floats, Floats] | None:
         """Give the chances of the second class, if any, and their slopes on the margins."""
-        editable, scoring, trees = self.editable, self.model.scoring, len(self.roots)
+        editable = self.editable
+        scoring = self.model.scoring
+        trees = len(self.roots)
         totals = self.sign * (margins + self.cutoff)
         if editable.holds_shares:
             return totals / trees, np.full(len(totals), self.sign / trees)
@@ -79,10 +83,13 @@ class ScoredNodes(Nodes):
 
     def credits(self, rows: Ints, shares: Floats, scores: Floats) -> Floats:
         """Add up, by row and tested column, the steps between mean scores at its splits."""
-        leaves, width = self.reached[rows], len(self.model.tested)
+        leaves = self.reached[rows]
+        width = len(self.model.tested)
         columns = np.searchsorted(self.model.tested, self.variable)
-        steps, credit = self.steps(leaves.T @ shares, scores), np.zeros(len(rows) * width)
-        nodes, firsts = leaves.indices, np.repeat(np.arange(len(rows)) * width, len(self.roots))
+        steps = self.steps(leaves.T @ shares, scores)
+        credit = np.zeros(len(rows) * width)
+        nodes = leaves.indices
+        firsts = np.repeat(np.arange(len(rows)) * width, len(self.roots))
         while (moving := self.parent[nodes] != nodes).any():
             nodes, firsts = nodes[moving], firsts[moving]
             credit += np.bincount(firsts + columns[self.parent[nodes]], steps[nodes], len(credit))

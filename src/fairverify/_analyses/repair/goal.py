@@ -35,12 +35,14 @@ _SPARE = 1.4
 
 
 class Demands:
-    """Each row asks that `rates[own] + slack >= factor * rates[other]`, in exact fractions."""
+    """Each row asks that `rates[one] + slack >= factor * rates[other]`, in exact fractions."""
 
     def __init__(self, rows: Any) -> None:
         self.rows = np.array(rows, object)
-        own, other, is_ratio, factor, slack = self.rows.T
-        self.own, self.other, self.is_ratio = own.astype(int), other.astype(int), is_ratio > 0
+        one, other, is_ratio, factor, slack = self.rows.T
+        self.one = one.astype(int)
+        self.other = other.astype(int)
+        self.is_ratio = is_ratio > 0
         self.factor, self.slack = factor.astype(np.float64), slack.astype(np.float64)
 
     def with_terms(self, factor: Any, slack: Any) -> "Demands":
@@ -57,7 +59,7 @@ class Demands:
 
     def excess(self, rates: Floats) -> Floats:
         """By how much each is met. Here and below, `rates` may have a row for each model."""
-        excess: Floats = rates[..., self.own] + self.slack - self.factor * rates[..., self.other]
+        excess: Floats = rates[..., self.one] + self.slack - self.factor * rates[..., self.other]
         return excess
 
     def misses(self, rates: Floats) -> Floats:
@@ -68,7 +70,8 @@ class Demands:
 
 
 def panel_of(people: People, options: Options) -> Panel:
-    question, policy = options.question, sample_policy(people, options)
+    question = options.question
+    policy = sample_policy(people, options)
     # With no group named, the ratio to the highest is the disparate impact.
     renamed = {} if people.references or RATIO in question.metric else {RATIO: "disparate_impact"}
     names = tuple(renamed.get(name, name) for name in policy.deciding)
@@ -87,22 +90,26 @@ class Goal:
 
     def __init__(self, people: People, options: Options) -> None:
         self.whole = self.choosing = self.testing = whole = panel_of(people, options)
-        self.confidence, policy = float(options.question.confidence), whole.policy
+        self.confidence = float(options.question.confidence)
+        policy = whole.policy
         if self.confidence:
             chosen, self.held = _split(whole, float(options.repair.held_out), options.budget.seed)
-            self.choosing, self.testing = part_of(whole, chosen), part_of(whole, self.held)
+            self.choosing = part_of(whole, chosen)
+            self.testing = part_of(whole, self.held)
         if not all((part.labels >= 0) @ part.weights for part in (self.choosing, self.testing)):
             raise InputError("Too few rows have a label to choose and confirm by. Give more.")
         self.within = options.repair.keep_selected
-        self.room, self.keeps_share = max(self.within - _SPARE_SHARE, Fraction(0)), self.within < 1
+        self.room = max(self.within - _SPARE_SHARE, Fraction(0))
+        self.keeps_share = self.within < 1
         self.limits = {name: Fraction(str(policy.limit(name))) for name in policy.deciding}
         rows, metrics = [], []
         for index, (name, limit) in enumerate(self.limits.items()):
-            for own, other in whole.pairs(name).T.tolist():
+            for one, other in whole.pairs(name).T.tolist():
                 terms = (limit, 0) if name in RATIOS else (1, limit)
-                rows.append((own, other, name in RATIOS, *terms))
+                rows.append((one, other, name in RATIOS, *terms))
                 metrics.append(index)
-        self.comparisons, self._metrics = Demands(rows), np.array(metrics)
+        self.comparisons = Demands(rows)
+        self._metrics = np.array(metrics)
         self._is_selection = np.array([rate == "positive" for _, rate, _ in whole.slices])
         self._before = _share_of(whole, people.favoured)
 
@@ -142,17 +149,20 @@ class Goal:
 
         Beyond 1 the groups change places. Fitted rows flatter a repair, so new rows may need that.
         """
-        limits, panel, worst = self.comparisons, self.choosing, np.zeros(len(self.limits))
-        rates, allowed = panel.averages @ panel.people.favoured, 1 - limits.factor + limits.slack
+        limits = self.comparisons
+        panel = self.choosing
+        worst = np.zeros(len(self.limits))
+        rates = panel.averages @ panel.people.favoured
+        allowed = 1 - limits.factor + limits.slack
         np.maximum.at(worst, self._metrics, limits.misses(rates))
         room = np.maximum((allowed + worst[self._metrics]) * (1 - position), allowed * _LEAST_ROOM)
-        own, other = rates[limits.own], rates[limits.other]
-        lead = (other - own) * max(position - 1, 0)
-        tilt = (1 + np.abs(lead) / np.maximum(own, other).clip(ROUNDING)) ** np.sign(lead)
+        one, other = rates[limits.one], rates[limits.other]
+        lead = (other - one) * max(position - 1, 0)
+        tilt = (1 + np.abs(lead) / np.maximum(one, other).clip(ROUNDING)) ** np.sign(lead)
         factor = _rounded(np.where(limits.is_ratio, (1 - room) * tilt, 1))
         slack = _rounded(np.where(limits.is_ratio, 0, room - lead))
         has_rows = panel.averages @ np.ones(len(panel.weights)) > 1 / 2
-        is_kept = has_rows[limits.own] & has_rows[limits.other]
+        is_kept = has_rows[limits.one] & has_rows[limits.other]
         return Demands(limits.with_terms(factor, slack).rows[is_kept])
 
     def positions(self, hundredths: Sequence[int]) -> Iterator[tuple[Demands, int]]:
@@ -192,13 +202,16 @@ def _split(whole: Panel, held_out: float, seed: int) -> tuple[Ints, Ints]:
 
     Both parts get their share of every group and label.
     """
-    people, chance = whole.people, np.random.default_rng(seed)
-    problem, parts = people.problem, np.zeros((2, people.dataset.problem.size), np.int64)
+    people = whole.people
+    chance = np.random.default_rng(seed)
+    problem = people.problem
+    parts = np.zeros((2, people.dataset.problem.size), np.int64)
     if problem.is_counted and problem.weights is not None:
         held = chance.binomial(counts := problem.weights.astype(np.int64), held_out)
         parts[:, people.rows] = counts - held, held
     else:
-        shuffled, weighs = chance.permutation(problem.size), whole.weights > 0
+        shuffled = chance.permutation(problem.size)
+        weighs = whole.weights > 0
         kinds = np.stack([whole.labels * weighs, problem.row_groups * weighs, weighs])
         is_held = np.diff(np.floor(np.arange(problem.size + 1) * held_out)) > 0
         parts[:, people.rows[shuffled[np.lexsort(kinds[:, shuffled])]]] = ~is_held, is_held

@@ -46,13 +46,16 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
     least = forest.up(np.where(forest.is_leaf, forest.scores, np.inf), np.minimum)
     features = forest.editable.features
     splits = np.flatnonzero(~forest.is_leaf & (features >= 0))
-    left, right, features = forest.left[splits], forest.right[splits], features[splits]
+    left = forest.left[splits]
+    right = forest.right[splits]
+    features = features[splits]
     rising = np.zeros(len(splits), np.bool_)
     falling = rising.copy()
     if declared := forest.editable.monotone:
         # XGBoost takes a list that stops short.
         direction = forest.sign * np.append(declared, 0).take(features, mode="clip")
-        rising, falling = direction > 0, direction < 0
+        rising = direction > 0
+        falling = direction < 0
     elif declared is None and infers:
         rising = ~np.isin(features, features[most[left] > least[right]])
         falling = ~np.isin(features, features[most[right] > least[left]])
@@ -64,7 +67,8 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
     is_parted = most[low] <= least[high]
     scores[splits[is_parted]] = (most[low] + least[high])[is_parted] / 2
     below: list[Ints] = [np.zeros(0, np.int64)]
-    above, boxes = below.copy(), {} if is_parted.all() else _boxes(forest)
+    above = below.copy()
+    boxes = {} if is_parted.all() else _boxes(forest)
     for split, parted, *sides in zip(splits, is_parted, low, high, strict=True):
         under, over = (_leaves_under(forest, side) for side in sides)
         if parted:
@@ -83,7 +87,8 @@ def monotone_order(forest: ScoredNodes, *, infers: bool) -> Order:
                 below.append(leaves[:-1])
                 above.append(leaves[1:])
                 splits = np.append(splits, root)
-    variables, pointwise = {*forest.variable[splits].tolist()}, {*forest.model.pointwise}
+    variables = {*forest.variable[splits].tolist()}
+    pointwise = {*forest.model.pointwise}
     for root, term in zip(forest.roots, forest.editable.linear if infers else (), strict=False):
         # `Refit` keeps the sign of a number's one coefficient.
         name = forest.model.variables[forest.variable[root]].name

@@ -25,11 +25,14 @@ class RefittedPath:
     """A share that is kept is the whole table's, which looks at no held-out group or label."""
 
     def __init__(self, forest: ScoredNodes, order: Order, goal: Goal) -> None:
-        self.forest, self.goal, self._refit = forest, goal, Refit(forest, order, goal)
+        self.forest = forest
+        self.goal = goal
+        self._refit = Refit(forest, order, goal)
 
     def candidates(self, clock: Clock) -> list[Candidate]:
         """Give the original, and then the path."""
-        goal, steps = self.goal, range(1, _BETWEEN + 1)
+        goal = self.goal
+        steps = range(1, _BETWEEN + 1)
         original = Candidate(goal.whole.people.favoured, lambda: self.forest.original)
         pairs = pairwise([self.forest.original, *self._refitted(clock)])
         mixes = {self._mixed(*pair, step): (pair, step) for pair in pairs for step in steps}
@@ -42,7 +45,9 @@ class RefittedPath:
         return [original, *mixes]
 
     def _refitted(self, clock: Clock) -> Iterator[Fit]:
-        goal, refit, is_met = self.goal, self._refit, bool(self.goal.confidence)
+        goal = self.goal
+        refit = self._refit
+        is_met = bool(self.goal.confidence)
         shares = goal.shares(goal.choosing, goal.room)
 
         def towards(demands: Demands) -> tuple[Fit, Bools]:
@@ -74,7 +79,8 @@ class RefittedPath:
         panel = self.goal.choosing
         rates = self.goal.rates(panel, favoured)
         inverse_sizes = panel.averages.power(2) @ (1 / panel.grouping.heads)
-        level, fewest = rates[demands.other].clip(0), inverse_sizes[[demands.own, demands.other]]
+        level = rates[demands.other].clip(0)
+        fewest = inverse_sizes[[demands.one, demands.other]]
         # Chasing a small slice's noise would only ruin the model for new rows.
         noise = 2 * np.sqrt(level * fewest.max(axis=0)) if self.goal.confidence else 0
         return bool((-demands.excess(rates) <= np.maximum(level * _NEAR_ENOUGH, noise)).all())
@@ -87,8 +93,10 @@ class RefittedPath:
 
     def _centre(self, margins: Floats) -> float:
         """Find the margin at which a cut-off keeps the share approved."""
-        weights, room = self.goal.whole.weights, float(self.goal.room)
-        before, now = weights @ self.goal.whole.people.favoured, weights @ (margins > 0)
+        weights = self.goal.whole.weights
+        room = float(self.goal.room)
+        before = weights @ self.goal.whole.people.favoured
+        now = weights @ (margins > 0)
         wanted = np.clip(now, before - room, before + room)
         if wanted == now or not self.goal.keeps_share:
             return 0
@@ -103,7 +111,8 @@ class RefittedPath:
 
     def _fit(self, first: Fit, second: Fit, share: float, centre: float) -> Fit:
         """Mix two fits, and bring the margin `centre` to the cut-off."""
-        forest, trees = self.forest, len(self.forest.roots)
+        forest = self.forest
+        trees = len(self.forest.roots)
         margins = first.margins + share * (second.margins - first.margins) - centre
         # Each leaf's distance from its tree's part of the cut-off.
         leaves = first.scores + share * (second.scores - first.scores)
@@ -118,8 +127,10 @@ class RefittedPath:
 
     def _stretch(self, margins: Floats) -> float:
         """Find a factor that restores the mean chance. It changes no decision or rank."""
-        forest, weights = self.forest, self.goal.whole.weights
-        factor, wanted = 1.0, forest.chances(forest.original.margins)
+        forest = self.forest
+        weights = self.goal.whole.weights
+        factor = 1.0
+        wanted = forest.chances(forest.original.margins)
         for _ in range(3):
             if not (wanted and (found := forest.chances(factor * margins))):
                 break

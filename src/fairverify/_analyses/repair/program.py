@@ -69,9 +69,9 @@ class Program:
         """All the inequalities as a sparse matrix and its bounds, on a like scale."""
         scales = np.maximum(np.abs(self.matrix).max(axis=1), 1)
         unit = sparse.identity(len(self.gains), format="csr")
-        own = sparse.csr_matrix((self.matrix / scales[:, None]).astype(np.float64))
+        demands = sparse.csr_matrix((self.matrix / scales[:, None]).astype(np.float64))
         bounds = np.pad((self.bounds / scales).astype(np.float64), (0, len(self.below)))
-        return sparse.vstack([own, unit[self.below] - unit[self.above]], format="csc"), bounds
+        return sparse.vstack([demands, unit[self.below] - unit[self.above]], "csc"), bounds
 
     @cached_property
     def fingerprints(self) -> Floats | None:
@@ -105,7 +105,8 @@ class BranchAndBound:
 
     def run(self, clock: Clock, most_effort: float = math.inf) -> None:
         """In rounds of growing effort, each with one wide sweep of the whole and some branching."""
-        whole, effort = self._open[0][2], 1
+        whole = self._open[0][2]
+        effort = 1
         timed = Clock(math.inf) if self.program.matrix.size <= _TINY else clock
         prices, _ = self._relaxed(whole, timed)
         while effort <= most_effort:
@@ -154,7 +155,8 @@ class BranchAndBound:
     def _relaxed(self, fixed: Ints, clock: Clock) -> tuple[Floats, Floats]:
         """Prices and the optimum, if entries may be fractions and a demand broken at great cost."""
         (matrix, bounds), gains = self.program.in_floats, self.program.float_gains
-        free, shares = fixed == _FREE, (fixed == 1).astype(np.float64)
+        free = fixed == _FREE
+        shares = (fixed == 1).astype(np.float64)
         fines = np.full(len(bounds), 1e4 * (1 + np.abs(gains).sum()))
         answer = linprog(
             np.concatenate([-gains[free], fines]),
@@ -176,7 +178,8 @@ class BranchAndBound:
         Returns whether none had to be left out, the most that the branch can gain, and the entries
         that any improvement in it must have.
         """
-        program, free = self.program, fixed == _FREE
+        program = self.program
+        free = fixed == _FREE
         matrix, bounds = program.in_floats
         lists, trusts = _price_lists(prices, len(program.bounds), program.float_gains)
         # By entry and price list. A list that does not trust the gains tests only a demand.
@@ -185,40 +188,47 @@ class BranchAndBound:
         sizes = np.abs(gains).sum(axis=0) + lists @ (abs(matrix) @ np.ones(len(free)) + abs(bounds))
         most = lists @ bounds + reduced[fixed == 1].sum(axis=0) + reduced[free].clip(0).sum(axis=0)
         most += sizes * sum(matrix.shape, 8) * 2.0**-50
-        ceiling, wanted = float(most[0]), self._wanted * trusts
+        ceiling = float(most[0])
+        wanted = self._wanted * trusts
         if (most < wanted).any():
             return True, ceiling, fixed
 
-        chosen, regret = np.where(free, reduced[:, 0] > 0, fixed == 1), np.abs(reduced[:, 0])
+        chosen = np.where(free, reduced[:, 0] > 0, fixed == 1)
+        regret = np.abs(reduced[:, 0])
         fixed = np.where(free & (ceiling - regret < wanted[0]), chosen, fixed)
         entries = np.flatnonzero(fixed == _FREE)
         # Those that lose the least for their size are varied, and the largest of them first.
         bulk = np.abs(reduced[:, trusts > 0] - reduced[:, :1]).mean(axis=1) + 1e-12
         entries = entries[np.argsort((regret / bulk)[entries], kind="stable")]
-        is_whole, entries = len(entries) <= _LENGTH * effort, entries[: _LENGTH * effort]
+        is_whole = len(entries) <= _LENGTH * effort
+        entries = entries[: _LENGTH * effort]
         entries = entries[np.argsort(-(bulk + regret)[entries], kind="stable")]
         free[entries] = False
         most -= (reduced[free].clip(0) - reduced[free] * chosen[free, None]).sum(axis=0)
 
         width = min(_WIDTH * effort, _MOST_HELD // len(most), _MOST_RECORDED // (len(entries) + 1))
         prints = program.fingerprints
-        states, sums = most[None, :], np.zeros((1, 0 if prints is None else prints.shape[1]))
+        states = most[None, :]
+        sums = np.zeros((1, 0 if prints is None else prints.shape[1]))
         steps: list[tuple[int, int, Ints]] = []
         for entry in entries.tolist():
             if not clock.left:
                 return False, ceiling, fixed
-            own, count = reduced[entry], len(states)
-            states = np.concatenate([states - own.clip(0), states + own.clip(None, 0)])
+            change = reduced[entry]
+            count = len(states)
+            states = np.concatenate([states - change.clip(0), states + change.clip(None, 0)])
             kept = np.flatnonzero((states >= wanted).all(axis=1))
             if prints is not None:
                 sums = np.concatenate([sums, sums + prints[entry]])
                 kept = kept[_distinct(sums[kept])] if len(kept) > width // 2 else kept
             if len(kept) > width:
                 hopes = states[kept, : _PRICE_LISTS + 1].min(axis=1)
-                is_whole, kept = False, kept[np.argpartition(-hopes, width)[:width]]
+                is_whole = False
+                kept = kept[np.argpartition(-hopes, width)[:width]]
             if not len(kept):
                 return is_whole, ceiling, fixed
-            states, sums = states[kept], sums if prints is None else sums[kept]
+            states = states[kept]
+            sums = sums if prints is None else sums[kept]
             steps.append((entry, count, kept.astype(np.int32)))
 
         for last in np.argsort(-states[:, 1]).tolist():
@@ -237,7 +247,8 @@ def _traced(chosen: Bools, steps: list[tuple[int, int, Ints]], place: int) -> Bo
 
 def _price_lists(prices: Floats, demands: int, gains: Floats) -> tuple[Floats, Floats]:
     """The best prices, none, some near the best, and each demand alone; and which trust gains."""
-    chance, count = np.random.default_rng(0), _PRICE_LISTS - 1
+    chance = np.random.default_rng(0)
+    count = _PRICE_LISTS - 1
     spread = np.geomspace(0.02, 2, count)[:, None]
     varied = prices * np.exp(spread * chance.normal(size=(count, len(prices))))
     typical = prices[:demands].max() or np.abs(gains).max()

@@ -38,7 +38,9 @@ class Point(Performance):
 
 class Recorder:
     def __init__(self, forest: ScoredNodes, goal: Goal) -> None:
-        self.forest, self.goal, self.whole = forest, goal, goal.whole
+        self.forest = forest
+        self.goal = goal
+        self.whole = goal.whole
         self.original = goal.whole.people.favoured, forest.original.margins
         self.before = self.point(*self.original)
 
@@ -60,12 +62,14 @@ class Recorder:
 
     def difference(self, favoured: Bools, margins: Floats) -> Difference:
         panel, confidence = self.goal.testing, self.goal.confidence
-        old, new = self._trial(panel, *self.original), self._trial(panel, favoured, margins)
+        old = self._trial(panel, *self.original)
+        new = self._trial(panel, favoured, margins)
         return new.against(old, (1 - confidence) / 2 if confidence else 0)
 
     def frontier(self, candidates: Sequence[Candidate], shown: Candidate) -> list[Point]:
         """Measure distinct candidates from the least fair to the fairest, and none past parity."""
-        listed, averages = [each for each in candidates if each.is_listed], self.whole.averages
+        listed = [each for each in candidates if each.is_listed]
+        averages = self.whole.averages
         misses = {each: self.goal.shortfall(averages @ each.favoured) for each in [*listed, shown]}
         last = listed.index(min(listed[::-1], key=misses.__getitem__))
         distinct = {each.favoured.tobytes(): each for each in [*listed[: last + 1], shown]}
@@ -117,7 +121,8 @@ class Recorder:
         """Name the columns whose credit changed most, over rows spread through the table."""
         whole, forest = self.whole, self.forest
         rows = np.random.default_rng(0).permutation(np.flatnonzero(whole.weights))[:_ROWS]
-        shares, members = whole.weights[rows], whole.averages[: len(whole.compared)][:, rows]
+        shares = whole.weights[rows]
+        members = whole.averages[: len(whole.compared)][:, rows]
         before, after = (forest.credits(rows, shares, each) for each in (forest.scores, scores))
         sizes = [shares @ np.abs(credit) for credit in (before, after, after - before)]
         old, new, change = (size / (size.sum() or 1) for size in sizes)

@@ -42,7 +42,8 @@ _MOST_SHRUNK = 0.99
 
 
 class _NodeAmounts:
-    least, most = -np.inf, np.inf
+    least = -np.inf
+    most = np.inf
 
     def __init__(self, forest: ScoredNodes, panel: Panel, reached: Any) -> None:
         self.down, self.up = forest.down, forest.up
@@ -63,12 +64,14 @@ class _CoefficientAmounts:
     """The intercept's, and then one for each coefficient, with its column centred and scaled."""
 
     def __init__(self, forest: ScoredNodes, panel: Panel, reached: Any, order: Order) -> None:
-        terms, shares = forest.editable.linear, _by_leaf(reached, panel.weights)
+        terms = forest.editable.linear
+        shares = _by_leaf(reached, panel.weights)
         design = sparse.block_diag([sparse.csr_matrix(t.design) for t in terms], format="csr")
         # About the size of a column's values that are not 0.
         sizes = (design.power(2).T @ shares + 1e-30) / (abs(design).T @ shares + 1e-30)
         self.design = design @ sparse.diags(1 / sizes)
-        self.means, self.first = self.design.T @ shares, len(terms[0].design)
+        self.means = self.design.T @ shares
+        self.first = len(terms[0].design)
         self.cover = np.append(1, (self.design.power(2).T @ shares - self.means**2).clip(0))
         self.parting = np.ones(len(self.cover))
         pairs = zip(terms, np.isin(forest.variable[forest.roots], order.variables), strict=True)
@@ -92,7 +95,8 @@ class Refit:
 
     def __init__(self, forest: ScoredNodes, order: Order, goal: Goal) -> None:
         self.forest, self.order = forest, order
-        panel, rows = goal.choosing, goal.places(goal.choosing)
+        panel = goal.choosing
+        rows = goal.places(goal.choosing)
         self.reached = reached = forest.reached[rows] if goal.confidence else forest.reached
         self.shares = shares = panel.weights
         self.margins = margins = forest.original.margins[rows]
@@ -115,7 +119,9 @@ class Refit:
         parting = self.amounts.parting
         self.ridge = ridge * np.average(parting, weights=self.amounts.cover) / parting
         self.steps = self._even_steps()
-        self.softness, self.pressure, self.centre = _SOFTNESS, 1.0, 0.0
+        self.softness = _SOFTNESS
+        self.pressure = 1.0
+        self.centre = 0.0
         self.position = np.zeros(len(parting))
         self.prices: Floats | float = 0.0
 
@@ -133,13 +139,14 @@ class Refit:
         # A small slice's rate is cheap to move, and moves in jumps.
         cheapness = averages.power(2) @ (1 / shares.clip(1e-300))
         cheapness[-1] = cheapness[EVERYONE]
-        stiffness = _STIFFNESS * self.pressure / (cheapness[demands.own] + cheapness[demands.other])
+        stiffness = _STIFFNESS * self.pressure / (cheapness[demands.one] + cheapness[demands.other])
         # The soft rates are corrected by what they now differ from the real ones.
         margins = self._placed(self._scores(self.position)[0])
         correction = averages @ ((margins > 0) - expit(margins / self.softness))
 
         def loss(position: Floats) -> tuple[float, Floats]:
-            amounts, (scores, sources) = position * self.steps, self._scores(position)
+            amounts = position * self.steps
+            (scores, sources) = self._scores(position)
             margins = self._followed(scores, self.usual - correction[EVERYONE])
             soft = expit(margins / self.softness)
             missed, slopes = self._missed(demands, averages @ soft + correction)
@@ -147,8 +154,9 @@ class Refit:
             drift, pull = self._drift(margins)
             value = (prices @ (prices / stiffness) + self.ridge * amounts @ amounts) / 2
 
-            by_slice, turning = np.zeros(len(correction)), soft * (1 - soft) / self.softness
-            np.add.at(by_slice, [demands.own, demands.other], prices * slopes)
+            by_slice = np.zeros(len(correction))
+            turning = soft * (1 - soft) / self.softness
+            np.add.at(by_slice, [demands.one, demands.other], prices * slopes)
             by_row = (averages.T @ by_slice - self.gains) * turning + pull
             if self.is_fixed:
                 # The cut-off follows, and takes back whatever moves all rows alike.
@@ -179,7 +187,8 @@ class Refit:
         # A ratio's shortfall is relative, or else approving fewer would always seem to help.
         usual = max(self.usual, _LEAST_RATE)
         divisor = np.where(demands.is_ratio, rates[demands.other] / usual, 1)
-        is_free, divisor = demands.is_ratio & (divisor > _LEAST_RATE), divisor.clip(_LEAST_RATE)
+        is_free = demands.is_ratio & (divisor > _LEAST_RATE)
+        divisor = divisor.clip(_LEAST_RATE)
         missed = -demands.excess(rates) / divisor
         on_other = demands.factor - is_free * missed / usual
         return missed, np.array([-1 / divisor, on_other / divisor])
@@ -187,7 +196,8 @@ class Refit:
     def _drift(self, margins: Floats) -> tuple[float, Floats]:
         """A penalty on moving rows' scores and their mean chance, and its slope."""
         moved = margins - self.margins / self.unit
-        penalty, slope = self.nearness * self.shares @ moved**2 / 2, self.nearness * moved
+        penalty = self.nearness * self.shares @ moved**2 / 2
+        slope = self.nearness * moved
         if self.mean and (found := self.forest.chances(margins * self.unit)):
             scale = min(self.mean, 1 - self.mean)
             off = (self.shares @ found[0] - self.mean) / scale
@@ -204,10 +214,12 @@ class Refit:
         from sklearn.isotonic import IsotonicRegression
 
         panel = goal.choosing
-        known, labels = (panel.labels >= 0) & (self.shares > 0), 1.0 * (panel.labels == 1)
+        known = (panel.labels >= 0) & (self.shares > 0)
+        labels = 1.0 * (panel.labels == 1)
         curve = IsotonicRegression(out_of_bounds="clip")
         curve.fit(self.margins[known], labels[known], self.shares[known])
-        trust, approved = _LABEL_TRUST * known, self.shares * panel.people.favoured
+        trust = _LABEL_TRUST * known
+        approved = self.shares * panel.people.favoured
         chances: Floats = trust * labels + (1 - trust) * curve.predict(self.margins)
         bar = approved @ chances / (approved.sum() or 1) if goal.keeps_share else 1 / 2
         return 2 * (chances - float(bar))

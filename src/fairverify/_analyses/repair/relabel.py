@@ -38,12 +38,15 @@ class Relabelling:
 
     def __init__(self, forest: ScoredNodes, order: Order, goal: Goal) -> None:
         self.forest, self.order, self.goal = forest, order, goal
-        panel, reached, rows = goal.choosing, forest.reached, goal.places(goal.choosing)
+        panel = goal.choosing
+        reached = forest.reached
+        rows = goal.places(goal.choosing)
         self.before = forest.model.favours([forest.model.trees[0].value]) & forest.is_leaf
         # A kept share is that of the whole table, so it counts the leaves of held-out rows too.
         sharing, leaves = (goal.whole, reached) if goal.keeps_share else (panel, reached[rows])
         self.nodes = np.union1d(leaves.indices, np.concatenate([order.below, order.above]))
-        codes, size = self.nodes.searchsorted(reached.indices[rows]), len(self.nodes)
+        codes = self.nodes.searchsorted(reached.indices[rows])
+        size = len(self.nodes)
         _, self.good, self.bad = panel.everyone.count(codes, size)
         counts = panel.grouping.counts(codes, size)
         regressed = (panel.averages @ reached[rows][:, self.nodes]).toarray() * _PARTS
@@ -62,7 +65,9 @@ class Relabelling:
 
     def candidates(self, clock: Clock) -> list[Candidate]:
         """Give the original, the best at the limits if no rows are held out, and then the path."""
-        goal, forest, at_limits = self.goal, self.forest, None
+        goal = self.goal
+        forest = self.forest
+        at_limits = None
         if not goal.confidence:
             at_limits = self._best(goal.comparisons.with_share(*self._shares), clock.part(3 / 4))
         along = [
@@ -79,7 +84,8 @@ class Relabelling:
 
     def _gap(self, classes: Bools, target: _Optimum | None, clock: Clock) -> Fraction | None:
         """Bound what other classes could gain under the demands of `target`."""
-        ceiling, merit = target.ceiling if target else None, self._merit(classes)
+        ceiling = target.ceiling if target else None
+        merit = self._merit(classes)
         if target and self.goal.confidence and ceiling != merit:
             # It is confirmed and can no longer change, but the time that is left narrows the bound.
             best = self._best(target.demands, clock, start=classes)
@@ -101,7 +107,8 @@ class Relabelling:
         A share of good outcomes is no sum over leaves. So each round asks for classes that beat
         the best share yet, until none do (Dinkelbach's method).
         """
-        best, excess = start, demands.excess(self._rates @ self.before[self.nodes])
+        best = start
+        excess = demands.excess(self._rates @ self.before[self.nodes])
         taken = np.argsort(excess, kind="stable")[:_DEMANDS_AT_ONCE]
         while True:
             merit = self._merit(self.before if best is None else best)
@@ -114,7 +121,8 @@ class Relabelling:
             found = self._tidied(program, search.best)
             excess = demands.excess(self._rates @ found[self.nodes])
             broken = np.argsort(excess)[: min((excess < -ROUNDING).sum(), _DEMANDS_AT_ONCE)]
-            taken, best = np.union1d(taken, broken), best if broken.size else found
+            taken = np.union1d(taken, broken)
+            best = best if broken.size else found
             if not broken.size and not self.goal.keeps_share:
                 gap = Fraction(search.ceiling - search.gain, self.good.sum() + self.bad.sum())
                 ceiling = self._merit(found) + gap
@@ -128,7 +136,8 @@ class Relabelling:
     def _scores(self, favoured: Bools) -> Floats:
         """Each changed leaf goes just past the cut-off, and they keep their order there."""
         forest = self.forest
-        scores, cutoff = forest.scores.copy(), forest.cutoff
+        scores = forest.scores.copy()
+        cutoff = forest.cutoff
         for side, is_on_side in ((1, favoured), (-1, ~favoured)):
             moved = is_on_side & (favoured != self.before)
             beyond = side * (forest.scores - cutoff)
@@ -144,8 +153,10 @@ class Relabelling:
 
     def _with_mean_kept(self, scores: Floats) -> Floats:
         """Draw the side that has grown heavier towards the cut-off, by at most half."""
-        forest, shares = self.forest, self._rates[EVERYONE]
-        surplus, margins = shares @ (scores - forest.scores)[self.nodes], scores - forest.cutoff
+        forest = self.forest
+        shares = self._rates[EVERYONE]
+        surplus = shares @ (scores - forest.scores)[self.nodes]
+        margins = scores - forest.cutoff
         is_heavy = (margins * surplus > 0) & forest.is_leaf
         drawn = min(surplus / (shares @ (margins * is_heavy)[self.nodes] or math.inf), 1 / 2)
         kept: Floats = scores - drawn * margins * is_heavy
@@ -155,11 +166,14 @@ class Relabelling:
         gains = self.good - self.bad
         if self.goal.keeps_share:
             gains = self.good * merit.denominator - (self.good + self.bad) * merit.numerator
-        rows, bounds, weights = [], [], self.weights
-        for own, other, _, factor, slack in demands:
-            gives, takes = Fraction(1, self.totals[own]), Fraction(factor) / self.totals[other]
+        rows = []
+        bounds = []
+        weights = self.weights
+        for one, other, _, factor, slack in demands:
+            gives = Fraction(1, self.totals[one])
+            takes = Fraction(factor) / self.totals[other]
             scale = math.lcm(gives.denominator, takes.denominator)
-            rows.append(int(takes * scale) * weights[other] - int(gives * scale) * weights[own])
+            rows.append(int(takes * scale) * weights[other] - int(gives * scale) * weights[one])
             bounds.append(math.floor(slack * scale))
         # Refusing everyone meets any limit, and is no repair.
         matrix = np.array([*rows, (-1 * self._is_compared).tolist()], object)
@@ -168,7 +182,8 @@ class Relabelling:
 
     def _tidied(self, program: Program, found: Bools) -> Bools:
         """Flag all nodes, with every change undone that brings nothing."""
-        found, before = found.copy(), self.before[self.nodes]
+        found = found.copy()
+        before = self.before[self.nodes]
         room = program.bounds - program.matrix[:, found].sum(axis=1)
         is_ordered = np.isin(np.arange(len(found)), np.concatenate([program.below, program.above]))
         for node in np.flatnonzero((found != before) & ~is_ordered).tolist():

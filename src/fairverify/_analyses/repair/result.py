@@ -89,7 +89,9 @@ class Repair(SubjectResult, Gating):
         return {"original": self.before, "repaired" if self.after else "nearest": self._shown}
 
     def _document(self) -> Document:
-        named, moved, written = self._named, self.cutoff["nearest"], self.written
+        named = self._named
+        moved = self.cutoff["nearest"]
+        written = self.written
         models = {**named, "cut-off moved": moved}
         models |= {f"{name}, held-out rows": point.held_out for name, point in named.items()}
         compared = ({"Model": name, **self._cells(p)} for name, p in models.items() if p)
@@ -239,8 +241,8 @@ class Repair(SubjectResult, Gating):
 def _cutoff_sentence(nearest: Point | None) -> str:
     if nearest is None:
         return "On this table no cut-off of the original scores meets the limit."
-    at = "" if nearest.threshold is None else f", about {nearest.threshold:.4g},"
+    aside = "" if nearest.threshold is None else f", about {nearest.threshold:.4g},"
     return (
-        f"On this table, the nearest cut-off of the original scores that meets the limit{at} "
+        f"On this table, the nearest cut-off of the original scores that meets the limit{aside} "
         f"approves {percent(nearest.selected)}, with a bad rate of {percent(nearest.bad_rate, 2)}."
     )

@@ -73,7 +73,10 @@ def run(model: object, data: object, options: Options) -> Repair:
     passed = [candidates[i] for i in walks.confirmed()] if walks else _best_first(candidates, goal)
     allowed = [candidate for candidate in candidates if goal.allows(candidate.favoured)]
     verified = _verified([each for each in passed if each in allowed], forest, goal, writer)
-    earned, saved, needed, tested = Earned("undecided"), None, None, goal.testing
+    earned = Earned("undecided")
+    saved = None
+    needed = None
+    tested = goal.testing
     if verified:
         shown, written, people = verified
         earned = _earned(goal, people, shown.fit().margins)
@@ -85,7 +88,8 @@ def run(model: object, data: object, options: Options) -> Repair:
         if walks and (growth := walks.growth(candidates.index(shown))):
             needed = more_rows(goal.whole.people.size, growth + 1)
 
-    recorder, fit = Recorder(forest, goal), shown.fit()
+    recorder = Recorder(forest, goal)
+    fit = shown.fit()
     (findings,) = tested.judgement(shown.favoured[goal.places(tested)], goal.confidence).findings
     intervals = {n: {"low": f.low, "high": min(f.high, max(f.low, 1))} for n, f in findings.items()}
     monotone = [forest.model.variables[index].name for index in order.variables]
@@ -214,7 +218,8 @@ def _with_leaves(dataset: Dataset, leaves: Model) -> Dataset:
 
 def _earned(goal: Goal, people: People, margins: Floats) -> Earned:
     """Ask whether the written model would also pass under each other reading."""
-    whole, options = goal.whole, goal.whole.options
+    whole = goal.whole
+    options = goal.whole.options
 
     def answer(people: People, confidence: float = goal.confidence) -> Answer:
         panel = panel_of(people, options)

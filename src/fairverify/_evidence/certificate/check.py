@@ -85,7 +85,8 @@ def check(
         raise
     except _MALFORMED as error:
         return Check("invalid", f"The certificate fails: it is malformed ({error!r:.80}).")
-    basis, guesses = document["report"]["basis"], ListedGuess.all_in(dataset.findings)
+    basis = document["report"]["basis"]
+    guesses = ListedGuess.all_in(dataset.findings)
     reason = " ".join(sentences)
     return Check("valid", reason, verdict, basis, confirmed.draws, confirmed.risk, guesses)
 
@@ -95,7 +96,8 @@ def _opened(certificate: PathLike | Json) -> Json:
     name = "The certificate"
     if not isinstance(certificate, Mapping):
         FILE.check("--certificate", certificate)
-        name, content = repr(os.fspath(certificate)), read_bytes(certificate, "certificate")
+        name = repr(os.fspath(certificate))
+        content = read_bytes(certificate, "certificate")
         try:
             document = parse_json(content)
         except (ValueError, RecursionError) as error:
@@ -186,7 +188,9 @@ def _listed_cells(variable: Variable) -> Json:
 
 def _require_subject(document: Json, dataset: Dataset) -> None:
     """Require the report to be whole, and to be about the model and the people that were read."""
-    report, table, hashes = document["report"], document["table"], _hashes(document)
+    report = document["report"]
+    table = document["table"]
+    hashes = _hashes(document)
     model = dataset.problem.model
     keys = {*_FIRST_KEYS, *_LATER_KEYS, *(["feasibility"] if model.kind == "tree" else [])}
     require(keys <= report.keys(), f"it lacks {listing(sorted(keys - report.keys()))}")
@@ -224,7 +228,8 @@ def _earned(
     A certificate from before a doubt was known stays valid, but no longer certifies its verdict.
     """
     report = document["report"]
-    verdict, is_current = report["verdict"], document["version"] >= 3
+    verdict = report["verdict"]
+    is_current = document["version"] >= 3
     assumed = dataset.findings.about(FOR_POOLED_RATES if report["pooled"] else FOR_RATES)
     standing = [each for each in assumed if each.doubt]
     doubts = tuple(each.doubt for each in standing if each.doubt)
@@ -251,7 +256,8 @@ def _earned(
 
 def _sentences(document: Json, verdict: str, confirmed: Confirmed) -> Iterator[str]:
     """Say what was confirmed, with every choice that the verdict rests on. Each can turn it."""
-    report, policy = document["report"], document["report"]["policy"]
+    report = document["report"]
+    policy = document["report"]["policy"]
     rows = report["table"]["rows"]
     yield (
         f"The verdict '{verdict}' follows from the model and "

@@ -37,7 +37,8 @@ def certified_findings(analysis: Analysis, baseline: Baseline | None) -> tuple[F
     Asking for a certificate must not cost the verdict. So where the record leaves it open, the
     usual search has its turn.
     """
-    found, searches = earned_findings(analysis, baseline), analysis.rates.values()
+    found = earned_findings(analysis, baseline)
+    searches = analysis.rates.values()
     if any(each.grids or each.stop in ("time-limit", "size-limit", "stalled") for each in searches):
         found = replace(found, subject=replace(found.subject, notes=(*found.subject.notes, _WIDER)))
     text = _certificate_text(analysis, found)

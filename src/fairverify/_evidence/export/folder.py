@@ -41,7 +41,8 @@ class Entry:
     def cells(self) -> dict[str, Cell | str]:
         """Start a table's row about it."""
         group = "all groups" if self.group is None else group_name(self.group)
-        rate, exact = self.rate.replace("_", " "), exact_cell(self.value, places=7)
+        rate = self.rate.replace("_", " ")
+        exact = exact_cell(self.value, places=7)
         return {"File": self.file, "Group": group, "Rate": rate, "Exact": exact}
 
 

@@ -46,7 +46,8 @@ class Job:
 
 def table_jobs(population: TablePopulation, budget: Budget, *, weighted: bool) -> list[Job]:
     """Unless the format is `weighted`, an ensemble need not close, and its rates may be bounds."""
-    problem, diagram = population.problem, None
+    problem = population.problem
+    diagram = None
     model = problem.model
     if weighted and model.kind != "tree" and not isinstance(population, PerSplit):
         diagram = as_diagram(problem, budget) if isinstance(population, Independent) else None
@@ -61,7 +62,8 @@ def table_jobs(population: TablePopulation, budget: Budget, *, weighted: bool) -
 
 
 def declared_jobs(population: DeclaredPopulation, budget: Budget, *, weighted: bool) -> list[Job]:
-    model, budget = population.problem.model, replace(budget, risk=Fraction(0))
+    model = population.problem.model
+    budget = replace(budget, risk=Fraction(0))
     if not weighted:
         return _jobs(population.slices, declared_rates(population, budget).bounds, None)
     tree = closed_tree(model, population.support, budget)

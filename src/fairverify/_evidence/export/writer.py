@@ -83,7 +83,8 @@ class Export(SubjectResult):
         return f"{self.population}, pooled" if self.pooled else self.population
 
     def _document(self) -> Document:
-        doubts, notes = self._subject.doubts, []
+        doubts = self._subject.doubts
+        notes = []
         written = counted(len(self.models), f"{FORMATS[self.format].title} file")
         summary = f"Wrote {written} and {MANIFEST} to {self.folder}"
         if self.skipped:
@@ -106,7 +107,8 @@ def run(model: object, data: object, options: Options) -> Export:
         raise InputError(f"Name one --format: {', '.join(FORMATS)}.")
     if settings.out is None:
         raise InputError("Name a folder for the files, as in --out models.")
-    dataset, target = load(model, data, options, declares=True), FORMATS[settings.format]
+    dataset = load(model, data, options, declares=True)
+    target = FORMATS[settings.format]
     name = DECLARED if dataset.declared else options.population.only(dataset.problem.model.kind)
     weighted = target.encode is not None
     if dataset.declared:
@@ -116,7 +118,8 @@ def run(model: object, data: object, options: Options) -> Export:
     else:
         (population,) = chosen_populations(dataset, Tally(dataset.problem), options, [name])
         jobs = table_jobs(population, budget, weighted=weighted)
-    folder, pooled = Path(settings.out), options.population.pooled or settings.envelope
+    folder = Path(settings.out)
+    pooled = options.population.pooled or settings.envelope
     skipped = tuple({"group": job.group, "rate": job.rate} for job in jobs if not job.value)
     subject = Subject.of(dataset, pooled=pooled)
     export = Export(folder, settings.format, name, pooled, settings.envelope, (), skipped, subject)
@@ -128,7 +131,8 @@ def run(model: object, data: object, options: Options) -> Export:
     if not named:
         raise InputError("No group has any rows, so there is nothing to export. Check --sensitive.")
     with files.usable(folder):
-        paths, force = [folder / name for name in (MANIFEST, *named)], options.outputs.force
+        paths = [folder / name for name in (MANIFEST, *named)]
+        force = options.outputs.force
         files.require_room("--out", paths, is_exported, options.input_files, force=force)
         entries = _write(export, subject, (dataset.declared or dataset.problem).model, named)
         export = replace(export, models=tuple(entries))
@@ -143,7 +147,8 @@ def _write(
     export: Export, subject: Subject, model: Model, jobs: Mapping[str, Job]
 ) -> Iterator[Entry]:
     """Write each job under its file name."""
-    target, reach = FORMATS[export.format], {}
+    target = FORMATS[export.format]
+    reach = {}
     if target.encode is None:
         boxes = [box for tree in model.trees for _, box in leaf_boxes(model, tree)]
         groups = {job.number: job.box for job in jobs.values()}

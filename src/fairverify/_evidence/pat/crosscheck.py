@@ -90,7 +90,8 @@ def run(folder: PathLike, options: Options) -> Crosscheck:
                     "beside each model under that name, or pass --pat to run your copy of PAT."
                 )
             return Crosscheck(tuple(map(_compare, outputs, entries)))
-        command, found = console.pat_command(pat), list[Comparison]()
+        command = console.pat_command(pat)
+        found = list[Comparison]()
         require_room("--pat", outputs, console.is_output, [pat], force=options.outputs.force)
         with progress("Running PAT", len(outputs)) as advance:
             for path, entry in zip(outputs, entries, strict=True):
@@ -119,8 +120,10 @@ def _unchanged_models(folder: Path) -> list[Entry]:
 
 def _compare(path: Path, entry: Entry) -> Comparison:
     """Every answer to the model's assertion must agree, and together they must give both ends."""
-    text, exact = console.decoded(read_bytes(path, "output of PAT")), entry.value
-    every, claim = console.read_answers(text), console.split_assertion(entry.assertion)[0]
+    text = console.decoded(read_bytes(path, "output of PAT"))
+    exact = entry.value
+    every = console.read_answers(text)
+    claim = console.split_assertion(entry.assertion)[0]
     # Without `with ...`, VALID means only that the goal can be reached.
     if not (answers := [answer for answer in every if answer.claim == claim and answer.mode]):
         problem = "holds no answer from PAT" if text.strip() else "is empty"

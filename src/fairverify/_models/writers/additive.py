@@ -45,7 +45,8 @@ def _edit_linear(classifier: Any, reading: Reading) -> Editable:
         copy.coef_ = stored.copy()
         for term, value in zip(reading.terms, values, strict=True):
             bins = term.bins[term.bins != LEAF]
-            design, change = term.design[bins], (_scores(term, value) - term.scores)[bins]
+            design = term.design[bins]
+            change = (_scores(term, value) - term.scores)[bins]
             added = np.linalg.lstsq(design - design.mean(axis=0), change, rcond=None)[0]
             copy.coef_.flat[list(term.positions)] += added
             copy.intercept_ = copy.intercept_ + float((change - design @ added).mean())
@@ -64,9 +65,11 @@ def _edit_scorecard(card: Any, reading: Reading) -> Editable:
     def store(copy: Any, values: Sequence[Floats]) -> None:
         copy._metric_special = copy._metric_missing = "empirical"
         copy.binning_process_.binning_transform_params = None
-        table, scale = copy._df_scorecard, _points_for_a_unit(card, bins)
+        table = copy._df_scorecard
+        scale = _points_for_a_unit(card, bins)
         for (term, name, rows, held, unseen), value in zip(bins, values, strict=True):
-            binning, scores = copy.binning_process_.get_binned_variable(name), _scores(term, value)
+            binning = copy.binning_process_.get_binned_variable(name)
+            scores = _scores(term, value)
             # A coefficient near 0, as for one bin or under a lasso, cannot carry the new scores.
             coefficient = card.estimator_.coef_.flat[term.positions[0]]
             least = np.ptp(np.append(scores, 0)) / _MOST_EVIDENCE or 1e-300
@@ -112,7 +115,9 @@ def _scorecard_bins(card: Any, reading: Reading) -> Iterator[tuple[Term, str, In
 
 def _points_for_a_unit(card: Any, bins: Sequence[Any]) -> float:
     """The slope of the card's points on the terms' scores."""
-    table, products, squares = card._df_scorecard, 0.0, 0.0
+    table = card._df_scorecard
+    products = 0.0
+    squares = 0.0
     for term, name, rows, held, _ in bins:
         scores = term.scores[held] - term.scores[held].mean()
         products += scores @ table.loc[table["Variable"] == name, "Points"].to_numpy()[rows]
@@ -127,7 +132,8 @@ def _set_evidence(binning: Any, rows: Ints, evidence: Floats) -> None:
     binning's table still has the true counts.
     """
     counts = np.array([binning._n_event, binning._n_nonevent], np.float64)
-    totals, sizes = counts.sum(axis=1), np.maximum(counts.sum(axis=0), 1)[rows]
+    totals = counts.sum(axis=1)
+    sizes = np.maximum(counts.sum(axis=0), 1)[rows]
     events = sizes / (1 + np.exp(evidence) * totals[1] / totals[0])
     counts[:, rows] = events, sizes - events
     binning._n_event, binning._n_nonevent = np.column_stack([counts, totals - counts.sum(axis=1)])

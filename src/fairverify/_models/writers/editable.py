@@ -68,7 +68,8 @@ class Editable:
 
     def values(self, scores: Floats) -> list[Floats]:
         """Give each tree's values for these scores. Those that are the same keep every bit."""
-        values, moved = self._values, scores != self.scores
+        values = self._values
+        moved = scores != self.scores
         places = self._places[moved]
         values[places] = scores[moved].clip(*self.limits) / self._scales[places]
         return np.split(values, np.cumsum([len(tree.left) for tree in self.trees[:-1]]))
@@ -84,7 +85,8 @@ class Editable:
     @cached_property
     def _places(self) -> Ints:
         """For each node of the IR, its place among all the stored nodes."""
-        numbered, first = [], 0
+        numbered = []
+        first = 0
         for tree in self.trees:
             places = np.arange(first, first + len(tree.left), dtype=np.float64)
             numbered.append(replace(tree, feature=0 * tree.left, threshold=places, value=places))

@@ -24,7 +24,8 @@ def edit_trees(classifier: Any) -> Editable:
             tree.value[moved, 0, 0] = 1 - new[moved]
             tree.value[moved, 0, -1] = new[moved]
 
-    trees, monotone = [stored_tree(tree)[0] for tree in members(classifier)], _monotone(classifier)
+    trees = [stored_tree(tree)[0] for tree in members(classifier)]
+    monotone = _monotone(classifier)
     if not hasattr(classifier, "learning_rate"):
         return Editable(trees, store, monotone, holds_shares=True)
     log_odds = 2 if classifier.loss == "exponential" else 1

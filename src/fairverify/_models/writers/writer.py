@@ -77,7 +77,8 @@ class Writer:
         if (estimator := reading.estimator) is None:
             self._whole = self._part = _opened(content, reading) if is_file else source
         else:
-            self._whole, self._part = estimator, _classifier(estimator)
+            self._whole = estimator
+            self._part = _classifier(estimator)
         self.editable, self._library = _editable(self._part, reading)
 
         endings = _OWN_FORMATS.get(self._library, [])
@@ -86,9 +87,9 @@ class Writer:
         else:
             # skops cannot save every model, and is slow. It is not needed where no file is kept.
             general = [".pkl", ".skops"] if is_pickle(content) or not out else [".skops", ".pkl"]
-            own = endings if self._part is estimator else []
+            native = endings if self._part is estimator else []
             is_booster = type(estimator).__name__ == "Booster" and not is_pickle(content)
-            endings = own + general if is_booster else general + own
+            endings = native + general if is_booster else general + native
         asked = Path(out or "").suffix.lower()
         is_named = asked in _ENDINGS and not (is_file and asked == Path(source).suffix.lower())
         self._ending = _ENDINGS[asked] if is_named else endings[0]
@@ -118,7 +119,8 @@ class Writer:
     def write(self, scores: Floats) -> Written:
         """Save the model with these scores, and load it again. Its splits must be the same."""
         copies: dict[int, Any] = {}
-        model, old = deepcopy(self._whole, copies), self.reading.model
+        model = deepcopy(self._whole, copies)
+        old = self.reading.model
         self.editable.store(copies[id(self._part)], self.editable.values(scores))
         with TemporaryDirectory() as folder:
             path = Path(folder, f"repaired{self._ending}")
@@ -129,7 +131,8 @@ class Writer:
                     f"The model cannot be saved as a {self._ending} file ({described(error)}). "
                     "Give --out another ending, such as .skops or .joblib."
                 ) from error
-            content, reading = path.read_bytes(), self._read_back(path)
+            content = path.read_bytes()
+            reading = self._read_back(path)
         if self.reading.terms:
             # Its trees follow from its scores, and so may be others now.
             values = zip(old.trees, self.editable.values(scores), strict=True)
@@ -146,7 +149,8 @@ class Writer:
 
     def _read_back(self, path: Path) -> Reading:
         """Read our own copy of a model that is already loaded, by its library if that is here."""
-        source, types = path, ()
+        source = path
+        types = ()
         if path.suffix == ".skops":
             types = import_skops().get_untrusted_types(file=path)
         elif path.suffix != ".pkl" and self._library and find_spec(self._library):
@@ -177,7 +181,8 @@ def _classifier(estimator: Any) -> Any:
 
 def _editable(model: Any, reading: Reading) -> tuple[Editable, str]:
     """Choose the writer, and name its library if that has formats of its own."""
-    description, is_document = reading.model.description, isinstance(model, dict)
+    description = reading.model.description
+    is_document = isinstance(model, dict)
     is_xgboost = is_document and description.startswith("XGBoost")
     if is_xgboost or descends(model, "xgboost.Booster", "xgboost.XGBModel"):
         return xgboost.edit(model, len(reading.model.trees)), "xgboost"

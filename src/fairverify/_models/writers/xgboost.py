@@ -25,13 +25,15 @@ def edit(model: Any, used: int) -> Editable:
 
     After early stopping, more are stored.
     """
-    document, monotone = model, None
+    document = model
+    monotone = None
     if not isinstance(model, dict):
         document = dump(model)
         # Only a model that was trained in this process, or pickled, still knows its constraints.
         stated = re.search(r'"monotone_constraints":"([^"]*1[^"]*)"', _booster(model).save_config())
         monotone = [int(sign) for sign in re.findall(r"-?\d", stated[1])] if stated else None
-    learner, part = document["learner"], trees_part(document)
+    learner = document["learner"]
+    part = trees_part(document)
     weights = learner["gradient_booster"].get("weight_drop", part.get("weight_drop", [1.0] * used))
     log_odds = float(learner["objective"]["name"].endswith(":logistic"))
     trees = raw_trees(part["trees"][:used])
@@ -57,7 +59,8 @@ def _end_after(document: Document, used: int) -> None:
 
     `Booster` predicts with every round, and `XGBClassifier` only up to the best one.
     """
-    model, attributes = trees_part(document), document["learner"]["attributes"]
+    model = trees_part(document)
+    attributes = document["learner"]["attributes"]
     if "best_iteration" not in attributes:
         return
     # A binary model has as many trees in each round. Before XGBoost 1.6 only a limit shows it.

@@ -24,10 +24,13 @@ _ROUNDING = Fraction(1, 2**40)
 
 class PopulationFile:
     def __init__(self, certificate: Any, problem: DeclaredProblem) -> None:
-        self._problem, self.model, self.slices = problem, problem.model, list[Slice]()
+        self._problem = problem
+        self.model = problem.model
+        self.slices = list[Slice]()
         populations = certificate["report"]["populations"]
         require([*populations] == ["declared"], "it is not about a population file")
-        self._claimed, self._on_axis = populations["declared"]["groups"], cache(self._axis_cells)
+        self._claimed = populations["declared"]["groups"]
+        self._on_axis = cache(self._axis_cells)
         people = {axes: People(axes, problem.given) for axes in {problem.axes, problem.unlabelled}}
         for index, (axis, _) in enumerate(problem.inputs):
             taken = self._on_axis(index, self.model.variables[index].domain)
@@ -36,7 +39,8 @@ class PopulationFile:
         self._people = [people[problem.axes_of(part.rate)] for part in problem.slices]
         rates = len({part.rate for part in problem.slices})
         for index, part in enumerate(problem.slices):
-            place, true = index // rates, share(*map(self._people[index].mass, (part.box, {})))
+            place = index // rates
+            true = share(*map(self._people[index].mass, (part.box, {})))
             low, high = _holding(self._claimed[place]["shares"][part.rate], true, true, "share")
             require(low or not high, "a share may be 0")
             slack = high / low if low else Fraction(1)
@@ -61,7 +65,8 @@ class PopulationFile:
         return draw
 
     def _rate(self, index: int, by_mark: Sequence[Sequence[Cells]]) -> Span:
-        people, members = self._people[index], self._problem.slices[index].box
+        people = self._people[index]
+        members = self._problem.slices[index].box
         if not (whole := people.mass(members)):
             return None
 
@@ -89,7 +94,9 @@ class PopulationFile:
 
 
 def _holding(claimed: Any, least: Number, most: Number, what: str) -> Ends:
-    (lower, upper), low, high = read_ends(claimed), ends(least)[0], ends(most)[1]
+    (lower, upper) = read_ends(claimed)
+    low = ends(least)[0]
+    high = ends(most)[1]
     is_sound = mpq(lower) <= low and high <= mpq(upper)
     is_tight = low <= mpq(lower + _ROUNDING) and mpq(upper - _ROUNDING) <= high
     require(

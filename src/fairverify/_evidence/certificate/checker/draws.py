@@ -58,7 +58,8 @@ class FreshDraws:
     def _decide(self, cells: Sequence[Ints], sizes: Mapping[int, int]) -> Bools:
         if self.counts.total() <= _FEW_DRAWS:
             return favoured(self._model, cells)
-        decisions, counts = self._quick(self._model, cells), self._trusted
+        decisions = self._quick(self._model, cells)
+        counts = self._trusted
         if any(self._compared[at] < max(counts[at] // _ONE_IN, BLOCK // 2) for at in sizes):
             is_same = np.array_equal(decisions, favoured(self._model, cells))
             require(is_same, "two ways of running the model disagree")
@@ -80,10 +81,14 @@ def confirm(
     Each slice is looked at after fixed numbers of draws, and look j has 1 / (j (j + 1)) of its
     share of the risk. So the choice of what to draw next cannot add to the risk.
     """
-    spans, looks, widths, verdict = list(proved), Counter[int](), {}, claimed["verdict"]
+    spans = list(proved)
+    looks = Counter[int]()
+    widths = {}
+    verdict = claimed["verdict"]
     rests_on_draws = claimed["basis"] == "sampled" and verdict != "undecided"
     asked = {index: float(high - low) + 1 / _STEPS for index, (low, high) in sampled.items()}
-    wanted, lot = list(sampled), max(BLOCK // len(sampled), _SMALLEST_LOT)
+    wanted = list(sampled)
+    lot = max(BLOCK // len(sampled), _SMALLEST_LOT)
     with progress("Drawing afresh", None) as advance:
         while wanted:
             lots = [int(fresh.counts[index] * (_GROWTH - 1)) // lot or 1 for index in wanted]
@@ -103,7 +108,8 @@ def confirm(
             if not wanted and rests_on_draws and (found := judge(spans)["verdict"]) != verdict:
                 require(found == "undecided", f"fresh draws give {found!r}, not {verdict!r}")
                 ratios = {index: widths[index] / asked[index] for index in sampled}
-                most, total = max(ratios.values()), fresh.counts.total()
+                most = max(ratios.values())
+                total = fresh.counts.total()
                 require(
                     most >= _NARROWEST and total <= _MOST_TIMES * claimed["draws"] + _SPARE_DRAWS,
                     f"{total:,} fresh draws do not confirm the verdict {verdict!r}",

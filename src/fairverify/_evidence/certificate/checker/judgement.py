@@ -41,13 +41,16 @@ class _Group:
 
     def __init__(self, members: Sequence[tuple[Slice, Span]]) -> None:
         self.whole, self.positive = members[0]
-        self.name, self.sizes = self.whole.group, {part.rate: part.size for part, _ in members}
+        self.name = self.whole.group
+        self.sizes = {part.rate: part.size for part, _ in members}
         rates = {part.rate: span for part, span in members}
         weights = {part.rate: part.weight for part, _ in members}
         true, false = rates.get("true_positive"), rates.get("false_positive")
         yes, no = weights.get("true_positive", 0), weights.get("false_positive", 0)
         negative, missed = (span and (1 - span[1], 1 - span[0]) for span in (false, true))
-        right, wrong, precision = _mix([(yes, true)]), _mix([(no, false)]), None
+        right = _mix([(yes, true)])
+        wrong = _mix([(no, false)])
+        precision = None
         if right and wrong and (right[1] or wrong[1]):
             precision = Fraction(0), Fraction(1)
             if right[0] or wrong[0]:
@@ -99,7 +102,8 @@ def population_entry(
 ) -> Entry:
     """Give what the report must say of these rates. Only the reference is taken as `claimed`."""
     groups = _groups(slices, spans)
-    metrics, least = _metrics(groups, policy), policy["min_slice_size"]
+    metrics = _metrics(groups, policy)
+    least = policy["min_slice_size"]
     solid = [span if part.size >= least else None for part, span in zip(slices, spans, strict=True)]
     # No verdict may turn on a label that few of a group have.
     for name, metric in _metrics(_groups(slices, solid), policy).items():

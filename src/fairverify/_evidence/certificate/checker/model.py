@@ -39,7 +39,8 @@ def favoured(model: Model, cells: Sequence[Ints]) -> Bools:
     decisions = np.zeros(len(cells[0]), np.bool_)
     for first in range(0, len(decisions), block):
         columns = [column[first : first + block] for column in cells]
-        count, going_left = len(columns[0]), _tests(model, columns)
+        count = len(columns[0])
+        going_left = _tests(model, columns)
         totals = np.tile(start(model), (count, 1))
         values = np.empty_like(totals)
         for tree, term in zip(model.trees, values_by_cell(model), strict=True):
@@ -90,7 +91,8 @@ def _tests(model: Model, cells: Sequence[Ints]) -> Callable[[int], Ints]:
         inside = below(variable, 0)
         while edges > 1:
             edge = edges.bit_length() - 1
-            inside, edges = inside ^ below(variable, edge), edges ^ 1 << edge
+            inside = inside ^ below(variable, edge)
+            edges = edges ^ 1 << edge
         return inside
 
     return going_left
@@ -117,7 +119,8 @@ def _ends(tree: Tree, going_left: Callable[[int], Ints], count: int) -> tuple[In
         while tests[node] != LEAF:
             staying = rows & going_left(tests[node])
             pending.append((right[node], rows ^ staying, len(leaves)))
-            node, rows = left[node], staying
+            node = left[node]
+            rows = staying
         leaves.append(node)
     places = np.zeros(count, np.min_scalar_type(len(leaves)))
     for ones in reversed(digits):
@@ -150,7 +153,8 @@ def checked_parts(partition: Any, model: Model) -> Parts:
     The nodes are a binary tree, root first and left before right. A split divides its box in two,
     so the parts cover the space without overlap exactly if the list is one whole tree.
     """
-    splits, leaves = [_split(entry, model) for entry in partition["splits"]], _Leaves(model)
+    splits = [_split(entry, model) for entry in partition["splits"]]
+    leaves = _Leaves(model)
     parts: Parts = {FAVOURABLE: [], UNFAVOURABLE: [], OPEN: []}
     pending = [leaves.whole]
     for position, node in enumerate(partition["nodes"]):
@@ -171,7 +175,8 @@ def checked_parts(partition: Any, model: Model) -> Parts:
 
 
 def _split(entry: Any, model: Model) -> tuple[int, int]:
-    variable, left = entry["variable"], 0
+    variable = entry["variable"]
+    left = 0
     require(0 <= variable < len(model.variables), "a split names no variable")
     for first, stop in entry["left"]:
         require(0 <= first < stop <= model.variables[variable].size, "a split names no cell")
@@ -204,7 +209,8 @@ class _Leaves:
         chosen = reached.nonzero()[0]
         # A box that is not empty reaches a leaf of every tree.
         first_chosen = chosen.searchsorted(first_leaves)
-        second, totals = favourable == bool(self.model.favourable), start(self.model)
+        second = favourable == bool(self.model.favourable)
+        totals = start(self.model)
         for column, values in enumerate(columns):
             # The last column speaks for the second class, and any other against it.
             worst = np.minimum if second == (column == len(columns) - 1) else np.maximum
@@ -229,10 +235,12 @@ class _Leaves:
     @cached_property
     def _listed(self) -> tuple[Floats, Ints]:
         """Walk the trees. Gives the leaves' values by column, and each tree's first leaf."""
-        values, firsts = [], [0]
+        values = []
+        firsts = [0]
         for tree in self.model.trees:
             left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
-            found, pending = list[int](), [(0, dict[int, int]())]
+            found = list[int]()
+            pending = [(0, dict[int, int]())]
             while pending:
                 node, path = pending.pop()
                 if tests[node] == LEAF:

@@ -29,7 +29,8 @@ class Network:
         for variable in self._order:
             self._order += self._children[variable]
         require(len(self._order) == len(parents), "a network has a cycle")
-        self._sent, self._message = list[BigInts](), cache(self._send)
+        self._sent = list[BigInts]()
+        self._message = cache(self._send)
 
     @property
     def total(self) -> int:

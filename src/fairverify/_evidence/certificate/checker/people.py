@@ -41,7 +41,8 @@ _MOST_REMEMBERED = 1_000_000
 
 class People:
     def __init__(self, axes: Sequence[Axis], given: Test) -> None:
-        self.axes, self._known = axes, dict[tuple[Any, ...], Number]()
+        self.axes = axes
+        self._known = dict[tuple[Any, ...], Number]()
         self._part = cache(lambda tasks: _Part(self, tasks))
         self.mass_of, self.fixed = cache(self._mass_of), cache(self._fixed)
         self._masses, self.coarser = cache(enclosures.cell_masses), cache(self._coarser)
@@ -63,7 +64,8 @@ class People:
             waiting[root.axis][root].append(np.arange(count))
         for axis, parts in enumerate(waiting):
             for part, pieces in parts.items():
-                rows, whole = np.concatenate(pieces), self._product([part], box)
+                rows = np.concatenate(pieces)
+                whole = self._product([part], box)
                 options, chances = [], []
                 for branch, rest in part.branches:
                     after = self._product(rest, box)
@@ -85,7 +87,8 @@ class People:
         while pending:
             part = pending[-1]
             asked = [(axis, box[axis]) for axis in sorted(part.axes.intersection(box))]
-            key, allowed = (part, *asked), box.get(part.axis, -1)
+            key = (part, *asked)
+            allowed = box.get(part.axis, -1)
             if (asked or part.is_conditioned) and key not in self._known:
                 branches = [(own & allowed, rest) for own, rest in part.branches if own & allowed]
                 if unknown := [each for _, rest in branches for each in rest if each not in found]:
@@ -123,7 +126,8 @@ class People:
         yield from () if axis is None else (axis,)
 
     def _fixed(self, task: _Task, drawn: int, cell: int) -> _Task:
-        axis, cases = task[0], []
+        axis = task[0]
+        cases = []
         for test, number, so_far in task[1]:
             law = None if axis is None else self.axes[axis].cases[number][1]
             if axis is not None and isinstance(law, Extreme) and drawn in law.operands:
@@ -137,7 +141,8 @@ class People:
         return self.axes[operand].cells_among(self.axes[result].cuts)
 
     def _mass_of(self, index: int, number: int, so_far: int | None, cells: int) -> Number:
-        axis, law = self.axes[index], self.axes[index].cases[number][1]
+        axis = self.axes[index]
+        law = self.axes[index].cases[number][1]
         if isinstance(law, Extreme):
             return mpq(cells >> (so_far or 0) & 1)
         if not isinstance(law, Normal):
@@ -153,7 +158,8 @@ class _Part:
     def __init__(self, people: People, tasks: tuple[_Task, ...]) -> None:
         self._people, ((axis, (self._case,)), *self._others) = people, tasks
         assert axis is not None
-        self.axis, self.axes = axis, {axis for axis, _ in tasks if axis is not None}
+        self.axis = axis
+        self.axes = {axis for axis, _ in tasks if axis is not None}
         self.is_conditioned = len(self.axes) < len(tasks)
 
     def mass(self, cells: int) -> Number:

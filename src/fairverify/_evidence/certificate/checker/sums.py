@@ -22,13 +22,15 @@ _MOST_STEPS, _MASS_BITS = 2**23, 31
 
 class Sums:
     def __init__(self, model: Model) -> None:
-        scoring, terms = model.scoring, [*filter(None, values_by_cell(model))]
+        scoring = model.scoring
+        terms = [*filter(None, values_by_cell(model))]
         require(isinstance(scoring, Sum) and len(terms) == len(model.trees), "nothing is convolved")
         assert isinstance(scoring, Sum)
         exponent = 50 - math.frexp(sum(np.abs(values).max() for _, values in terms))[1]
         # By variable and cell, in units of 2**-exponent, and the most that these fall short in all.
         self._scores: dict[int, Any] = defaultdict(int)
-        self._lost, self._favourable = 0, model.favourable
+        self._lost = 0
+        self._favourable = model.favourable
         for variable, values in terms:
             scaled = np.ldexp(values[:, 0], exponent)
             self._scores[variable] += np.floor(scaled).astype(np.int64)
@@ -42,7 +44,9 @@ class Sums:
         require(0 <= steps <= _MOST_STEPS, "a grid is too fine")
         held = [(s[counts[v] != 0], counts[v][counts[v] != 0]) for v, s in self._scores.items()]
         step = 1 << max((sum(int(np.ptp(s)) for s, _ in held) // (steps or 1)).bit_length() - 1, 0)
-        least, lost, grids = 0, self._lost, []
+        least = 0
+        lost = self._lost
+        grids = []
         for scores, weights in held:
             places, rests = divmod(scores - scores.min(), step)
             least, lost = least + int(scores.min()), lost + int(rests.max())
@@ -55,7 +59,8 @@ class Sums:
         while len(grids) > 1:
             grids.sort(key=len, reverse=True)
             skipped, grid = _convolved(grids.pop(), grids.pop())
-            least, grids = least + skipped * step, [*grids, grid]
+            least = least + skipped * step
+            grids = [*grids, grid]
         surely, possibly = (
             int(grids[0][min(max(math.ceil((limit - start) / step), 0), len(grids[0])) :].sum())
             for limit, start in zip(self._limits, (least, least + lost), strict=True)
@@ -77,12 +82,15 @@ def _drift(scoring: Sum, terms: Sequence[Floats]) -> Fraction:
     """How far from the cut-off a real sum must end for the library's rounded one to stay there."""
     roundoff = Fraction(float(np.finfo(scoring.precision).eps)) / 2
     peaks = [Fraction(float(np.abs(values).max())) for values in terms]
-    so_far, to_come, sizes = abs(Fraction(scoring.base)), sum(peaks, Fraction()), Fraction()
+    so_far = abs(Fraction(scoring.base))
+    to_come = sum(peaks, Fraction())
+    sizes = Fraction()
     quantum = 2.0 ** math.frexp((so_far + to_come) * roundoff)[1]
     if not (scoring.base % quantum or any((values % quantum).any() for values in terms)):
         return Fraction(0)
     for peak in peaks:
-        so_far, to_come = so_far + peak, to_come - peak
+        so_far = so_far + peak
+        to_come = to_come - peak
         # A sum that ends near the cut-off was never further from it than the terms still to come.
         sizes += min(so_far, Fraction(min(abs(scoring.cutoff), 1e300)) + to_come)
     # Twice the first-order error covers the errors of the errors.

@@ -35,8 +35,11 @@ class Rows(Slice):
 
 class Table:
     def __init__(self, certificate: Any, problem: Problem) -> None:
-        self.problem, self.model, self._report = problem, problem.model, certificate["report"]
-        self._evidence, self.slices = certificate["populations"], self._sliced(problem.attributes)
+        self.problem = problem
+        self.model = problem.model
+        self._report = certificate["report"]
+        self._evidence = certificate["populations"]
+        self.slices = self._sliced(problem.attributes)
         # For each variable, the weight by slice and cell.
         self.unpooled = [
             np.array([self._weigh(s.rows, cells[s.rows], variable.size) for s in self.slices])
@@ -48,7 +51,9 @@ class Table:
 
     def facts(self, policy: Entry) -> Entry:
         """Give what else the report must say."""
-        problem, labels, alone = self.problem, self.problem.labels, {}
+        problem = self.problem
+        labels = self.problem.labels
+        alone = {}
         grouped = sum(len(part.rows) for part in self.slices if part.rate == "positive")
         for attribute in problem.attributes if problem.attributes[1:] else ():
             slices = self._sliced([attribute])
@@ -93,11 +98,13 @@ class Table:
 
     def _sliced(self, attributes: Sequence[Attribute]) -> list[Rows]:
         """Sort the rows group by group, and within a group rate by rate."""
-        sizes, labels = [len(attribute.values) for attribute in attributes], self.problem.labels
+        sizes = [len(attribute.values) for attribute in attributes]
+        labels = self.problem.labels
         known = np.flatnonzero(np.all([each.codes != UNKNOWN for each in attributes], axis=0))
         group_of = np.ravel_multi_index([each.codes[known] for each in attributes], sizes)
         ends = np.bincount(group_of, minlength=math.prod(sizes)).cumsum()
-        by_group, slices = np.split(known[group_of.argsort(kind="stable")], ends[:-1]), []
+        by_group = np.split(known[group_of.argsort(kind="stable")], ends[:-1])
+        slices = []
         for place, codes in enumerate(itertools.product(*map(range, sizes))):
             group = {a.name: a.values[code] for a, code in zip(attributes, codes, strict=True)}
             members = by_group[place]
@@ -126,7 +133,8 @@ class Table:
 
     def _pooled(self, variable: int) -> BigInts:
         """Add up a variable's counts over the groups that agree on the attributes it encodes."""
-        attributes, pooled = self.problem.attributes, np.zeros_like(self.unpooled[variable])
+        attributes = self.problem.attributes
+        pooled = np.zeros_like(self.unpooled[variable])
         read = [place for place, each in enumerate(attributes) if variable in each.boxes[0]]
         alike = defaultdict(list)
         for index, part in enumerate(self.slices):
@@ -163,11 +171,15 @@ class Table:
 
     def _network(self, population: str, index: int) -> Network:
         """Count a slice's network afresh, in the shape claimed. `independent` has no links."""
-        tables, cells = [counts[index][None] for counts in self._counts], self.problem.cells
+        tables = [counts[index][None] for counts in self._counts]
+        cells = self.problem.cells
         if population == "independent":
             return Network(tables, [None] * len(tables), {})
-        shape, rows = self._evidence[population]["networks"][index], self.slices[index].rows
-        parents, states, apart = shape["parents"], {}, set[int]()
+        shape = self._evidence[population]["networks"][index]
+        rows = self.slices[index].rows
+        parents = shape["parents"]
+        states = {}
+        apart = set[int]()
         require(len(parents) == len(shape["states"]) == len(tables), "a network omits a variable")
         if self._report["pooled"]:
             rate = self.slices[index].rate
@@ -178,7 +190,8 @@ class Table:
                 continue
             require(not {variable, parent} & apart, "a pooled network links a sensitive variable")
             require(0 <= parent < len(parents), "a network names no variable")
-            named, size = shape["states"][variable], tables[variable].shape[1]
+            named = shape["states"][variable]
+            size = tables[variable].shape[1]
             require(len(named) == tables[parent].shape[1], "a network omits a cell")
             distinct, states[variable] = np.unique(named, return_inverse=True)
             keys = states[variable][cells[parent][rows]] * size + cells[variable][rows]
@@ -208,7 +221,8 @@ def _per_split(counts: Sequence[BigInts], model: Model) -> Span:
         Fraction(_weight_in(before[test.variable], as_bytes(test.left)), before[test.variable][-1])
         for test in model.splits
     ]
-    totals, denominator = {0: 1}, 1
+    totals = {0: 1}
+    denominator = 1
     for tree in model.trees:
         left, right, tests = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
         outcomes: dict[int, Fraction] = defaultdict(Fraction)
@@ -226,7 +240,8 @@ def _per_split(counts: Sequence[BigInts], model: Model) -> Span:
             factor = int(chance * scale)
             for total, weight in totals.items() if factor else ():
                 combined[total + votes] += weight * factor
-        totals, denominator = combined, denominator * scale
+        totals = combined
+        denominator = denominator * scale
     sums = decisions.start(model) + np.array([*totals], np.float64)[:, None]
     winning = itertools.compress(totals.values(), decisions.favours(model, sums))
     return (Fraction(sum(winning), denominator),) * 2

@@ -23,19 +23,23 @@ class Confirmed(NamedTuple):
 
 
 def verify(certificate: Any, source: Table | PopulationFile, quick: draws.Quick) -> Confirmed:
-    report, model, slices = certificate["report"], source.model, source.slices
+    report = certificate["report"]
+    model = source.model
+    slices = source.slices
     policy, populations = report["policy"], report["populations"]
     require(populations and policy["metrics"], "it asks no question")
     require(populations.keys() == certificate["populations"].keys(), "a population is absent")
     compare(certificate["variables"], [*map(variable_entry, model.variables)], "variables")
     partitions = [checked_parts(partition, model) for partition in certificate["partitions"]]
 
-    entries, confirmations = {}, []
+    entries = {}
+    confirmations = []
     for name, claimed in populations.items():
         if "reference" in policy:
             compare(policy["reference"], claimed["reference"]["group"], "policy.reference")
         judge = partial(judgement.population_entry, slices, policy=policy, claimed=claimed)
-        proved, drawn = source.rates(name, partitions), None
+        proved = source.rates(name, partitions)
+        drawn = None
         if sampled := _sampled(claimed, slices, proved):
             drawn = judge([sampled.get(index, span) for index, span in enumerate(proved)])
             fresh = draws.FreshDraws(model, source.drawing(name), quick)
