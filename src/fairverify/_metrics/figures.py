@@ -180,9 +180,10 @@ class Sweep:
         assert isinstance(view, RateView)
         counts = view.grouping.counts(self._codes, self._strata * len(self._steps))[:, 0]
         chosen = _reaching(counts.reshape(len(counts), self._strata, -1))
-        has_rows, shares, steps = chosen[..., 0] > 0, mpq(1) / np.maximum(chosen[..., 0], 1), []
+        paired = view.pairing(chosen[..., 0] > 0)
+        shares, steps = mpq(1) / np.maximum(chosen[..., 0], 1), []
         for index, step in enumerate(self._steps):
-            pairs = view.paired(chosen[..., index] * shares, has_rows)
+            pairs = paired(chosen[..., index] * shares)
             rates, bases = pairs.rates[view.is_compared], pairs.bases[view.is_compared]
             is_defined = len(bases) > 1 and all(bases)
             steps.append(replace(step, ratio=rational(min(rates / bases))) if is_defined else step)

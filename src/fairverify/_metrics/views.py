@@ -1,9 +1,9 @@
 """One view counted: its groups' rates, standardised if there are strata, and its reference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -119,19 +119,29 @@ class RateView(GroupView):
         found = {}
         for estimate, cells in self.cells.items():
             rates = [[as_mpq(c["positive"].value.lower) if c else 0 for c in row] for row in cells]
-            found[estimate] = self.paired(np.array(rates, object), np.array(cells).astype(np.bool_))
+            paired = self.pairing(np.array(cells).astype(np.bool_))
+            found[estimate] = paired(np.array(rates, object))
         return found
 
-    def paired(self, rates: Numbers, has_rows: Bools) -> Pairs:
-        """Set the compared groups' rates, given by group and stratum, against the reference's."""
+    def pairing(self, has_rows: Bools) -> Callable[[Numbers], Pairs]:
+        """Prepare to set groups' rates against the reference's. Both go by group and stratum."""
         has_rows = has_rows & self.is_compared[:, None]
-        # The first of the highest. A stratum without rows adds nothing to a group's rate.
-        highest = np.where(has_rows.any(axis=1), rates @ self.mix, -1).argmax()
-        reference = int(highest) if self.named is None else self.named
-        shared = self.mix * (has_rows & has_rows[reference])
-        totals = shared.sum(axis=1)
-        shares = shared * (mpq(1) / np.maximum(totals, 1))[:, None]
-        return Pairs(reference, (shares * rates).sum(axis=1), shares @ rates[reference], totals > 0)
+        is_idle = ~has_rows.any(axis=1)
+
+        @lru_cache(maxsize=2)
+        def shared_with(reference: int) -> tuple[Numbers, Bools]:
+            weights = self.mix * (has_rows & has_rows[reference])
+            totals = weights.sum(axis=1)
+            return weights * (mpq(1) / np.maximum(totals, 1))[:, None], totals > 0
+
+        def paired(rates: Numbers) -> Pairs:
+            # The first of the highest. A stratum without rows adds nothing to a group's rate.
+            highest = int(np.where(is_idle, -1, rates @ self.mix).argmax())
+            reference = highest if self.named is None else self.named
+            shares, exist = shared_with(reference)
+            return Pairs(reference, (shares * rates).sum(axis=1), shares @ rates[reference], exist)
+
+        return paired
 
 
 def mix_of(people: People) -> Mix | None:
