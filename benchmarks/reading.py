@@ -6,7 +6,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.trees import pipeline, seconds, show
-from fairverify._models.readers.live import prove_reading
+from fairverify._binding.comparison import prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from tests.support.data import JUSTICIA, adult

@@ -12,9 +12,9 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fairverify._binding.comparison import cells_of, prove_reading
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.walk import leaves_reached
-from fairverify._models.readers.live import cells_of, prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import (

@@ -167,8 +167,7 @@ def test_a_node_count_that_is_not_the_stored_nodes(count, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_too_many_nodes_are_refused_before_parsing(start, node, encoding, tmp_path, monkeypatch):
     """The text is cut short, so that parsing it would give another error."""
-    for module in ("stored", "trees"):
-        monkeypatch.setattr(f"fairverify._models.readers.{module}.MAX_NODES", 1000)
+    monkeypatch.setattr("fairverify._models.readers.trees.MAX_NODES", 1000)
     (tmp_path / "model.json").write_text(start + node * 1001, encoding)
     with pytest.raises(InputError, match="nodes; the limit is 1,000"):
         read_model(tmp_path / "model.json", ReadOptions())

@@ -21,8 +21,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 import fairverify
+from fairverify._binding.comparison import prove_reading
 from fairverify._errors import InputError, Unreadable
-from fairverify._models.readers.live import prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from tests.readers.test_scores import files_of

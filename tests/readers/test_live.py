@@ -12,11 +12,11 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
+from fairverify._binding.comparison import live_second_class, prove_reading
 from fairverify._binding.load import load
 from fairverify._errors import InputError
 from fairverify._ir.model import Split
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.live import live_second_class, prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options

@@ -11,8 +11,8 @@ from sklearn import ensemble, tree
 from sklearn.pipeline import make_pipeline
 
 import fairverify
+from fairverify._binding.comparison import prove_reading
 from fairverify._errors import InputError, Unreadable
-from fairverify._models.readers.live import prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from tests.support.differential import assert_same, inputs_of, second_class

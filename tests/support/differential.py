@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from fairverify._binding.comparison import cells_of, prove_reading
 from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import favoured_rows
-from fairverify._models.readers.live import cells_of, prove_reading
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._sources.source import Source

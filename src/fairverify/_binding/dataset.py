@@ -12,7 +12,6 @@ from fairverify._binding.variables import as_categories
 from fairverify._ir.declared import DeclaredProblem
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.live import ReadingCheck
 from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
 from fairverify._sources.tables.table import Batch, Table
@@ -26,6 +25,16 @@ Columns = dict[str, NDArray[Any]]
 
 def _not_loaded(options: Options) -> "Dataset":
     raise NotImplementedError("Only a dataset that `load` returned can be loaded again.")
+
+
+@dataclass(frozen=True)
+class ReadingCheck:
+    """How many table rows and made-up probes the estimator and the reading agreed on."""
+
+    rows: int
+    probes: int
+    # Why `predict` could not be given the user's own values, if it could not.
+    objection: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """Asks a live model about frames of its inputs, and checks and counts its answers."""
 
+import re
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,9 +18,10 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._models.frames import as_array
-from fairverify._models.outputs import as_frame, in_order, name_scores, pick_decision
+from fairverify._models.readers.features import printed_as
 from fairverify._models.readers.reading import ATTRIBUTE, Call, OpaqueModel, ReadOptions
-from fairverify._models.readers.stored import described
+from fairverify._models.readers.trees import described
+from fairverify._sources.tables.columns import is_a
 from fairverify._sources.tables.values import Spelling, as_value
 
 _MOST_CLASSES = 20
@@ -27,6 +29,8 @@ _MOST_CLASSES = 20
 _LARGE_CALL = 25_000
 _GIVE_THRESHOLD = "Give --threshold, the least score that is accepted."
 _ONE_PER_ROW = "It must return one value per row."
+_WORD = re.compile(r"[^\W\d_]+|-?\d+(?:\.\d+)?|.")
+_DECISION = re.compile(r"(y_?)?pred(ict(ed|ion)?)?s?|(\w+_)?(label|class|decision|outcome)", re.I)
 
 
 @dataclass(eq=False)
@@ -292,3 +296,82 @@ class Predictor:
 
 def _joined(classes: Sequence[Value]) -> Value:
     return classes[0] if len(classes) == 1 else " or ".join(map(value_text, classes))
+
+
+def as_frame(returned: Any) -> Any:
+    """Any table with named columns as a pandas frame. All else stays as it is."""
+    if is_a(returned, "polars", "DataFrame"):
+        returned = returned.to_dict(as_series=False)
+    are_records = isinstance(returned, list) and returned and isinstance(returned[0], Mapping)
+    return pd.DataFrame(returned) if are_records or isinstance(returned, Mapping) else returned
+
+
+def in_order(classes: Collection[Value]) -> list[Value]:
+    return sorted(classes, key=lambda label: (isinstance(label, str), label))
+
+
+def pick_decision(
+    model: OpaqueModel, returned: Any, inputs: Collection[str], positive: Sequence[Value]
+) -> None:
+    """Make the model give one column for its decision, given what it returned for some rows."""
+    table = pd.DataFrame(returned).drop(columns=[*inputs], errors="ignore").infer_objects()
+    named = [name for name in table if _DECISION.fullmatch(str(name))]
+    scores = [name for name in table.select_dtypes("floating") if name not in named]
+    if len(scores) > 1 and not np.allclose(table[scores].sum(axis=1), 1, atol=0.01):
+        scores = []
+    few = max(len(scores), 2)
+    unnamed = [
+        name for name in table.select_dtypes(exclude="floating") if table[name].nunique() <= few
+    ]
+    decisions, whole = named or unnamed, model.predict
+    if len(decisions) != 1 and len(scores) < 2:
+        raise InputError(
+            f"The model returns the columns {listing(table.columns)}, and it is not clear which "
+            "one decides. Wrap it in a function that returns that column."
+        )
+    if len(decisions) != 1:
+        name_scores(model, whole, scores, positive)
+        return
+    decided, model.predict = table[decisions[0]], _columns(whole, decisions[0])
+    seen = in_order({label for label in map(as_value, decided) if label is not None})
+    if model.probabilities is None and len(scores) > 1:
+        if None not in Spelling().match(seen, [*model.classes] or _classes_named(scores)):
+            name_scores(model, whole, scores, positive)
+    elif model.probabilities is None and len(scores) == 1 and len(seen) == 2:
+        # One score may be that of either class, or of whichever was predicted.
+        first, second = (table[scores[0]][decided == label] for label in seen)
+        if first.max() <= second.min():
+            model.probabilities, model.classes = _columns(whole, scores), seen
+
+
+def name_scores(
+    model: OpaqueModel, function: Call, names: Sequence[Any], positive: Sequence[Value]
+) -> None:
+    """Make these columns of `function` the model's probabilities, in its classes' order."""
+    meant = _classes_named(names)
+    # A threshold cuts the second class's score, and words have no order of their own.
+    classes = model.classes or sorted(
+        in_order(meant), key=lambda c: isinstance(c, str) and c in positive
+    )
+    places = Spelling().match([as_value(label) for label in classes], meant)
+    if None in places and meant == [*range(len(classes))]:
+        places = [*range(len(classes))]
+    if None in places or len({*places}) != len(names):
+        raise InputError(
+            f"The model's probabilities are named {listing(names)}, which does not show their "
+            f"classes among {listing(classes)}. Name the columns after the classes."
+        )
+    ordered = [names[place] for place in places if place is not None]
+    model.probabilities, model.classes = _columns(function, ordered), classes
+
+
+def _classes_named(names: Sequence[Any]) -> list[Value]:
+    """The class in each name such as `p1`, `probability(1)` or `proba_good`."""
+    words = [_WORD.findall(str(name).rstrip(")]")) for name in names]
+    while all(len(parts) > 1 and parts[0] == words[0][0] for parts in words):
+        words = [parts[1:] for parts in words]
+    return [printed_as("".join(parts)) for parts in words]
+
+
+def _columns(function: Call, names: Any) -> Call:
+    return lambda rows, **more: pd.DataFrame(as_frame(function(rows, **more)))[names]

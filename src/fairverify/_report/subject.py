@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
-from fairverify._binding.dataset import Dataset
+from fairverify._binding.dataset import Dataset, ReadingCheck
 from fairverify._binding.schema import FoundBlock, UnseenValue
 from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
 from fairverify._json import as_json
-from fairverify._models.readers.live import ReadingCheck
 from fairverify._report.document import (
     ASSUMED,
     RECHECKING,

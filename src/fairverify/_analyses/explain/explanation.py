@@ -11,6 +11,7 @@ from sympy import Rational
 from fairverify._analyses.explain.document import rule_texts, rules_document, rules_text
 from fairverify._analyses.explain.forest import Leaves, Parameters, live_forest, tree_accuracies
 from fairverify._analyses.explain.tuning import Referee, tuned
+from fairverify._binding.comparison import cells_of
 from fairverify._binding.dataset import Columns
 from fairverify._binding.load import load
 from fairverify._errors import InputError
@@ -22,7 +23,6 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN
 from fairverify._json import fields_of
 from fairverify._models.prediction.rows import favoured
-from fairverify._models.readers.live import cells_of
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options

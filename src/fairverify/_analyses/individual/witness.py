@@ -13,6 +13,7 @@ import numpy as np
 
 from fairverify._analyses.individual.question import Pair, PairQuestion, alike
 from fairverify._binding.columns import Column
+from fairverify._binding.comparison import cells_of, live_second_class
 from fairverify._binding.space import InputSpace
 from fairverify._binding.variables import value_cells
 from fairverify._clock import Clock
@@ -22,7 +23,6 @@ from fairverify._ir.conditions import holds, linked_columns
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
 from fairverify._ir.walk import favoured_rows
 from fairverify._json import fields_of
-from fairverify._models.readers.live import cells_of, live_second_class
 from fairverify._sources.tables.values import Spelling
 
 Row = dict[str, Value | None]

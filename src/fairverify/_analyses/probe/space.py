@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairverify._binding.called_cells import inputs_of
+from fairverify._binding.called import inputs_of
 from fairverify._binding.schema import ReadingNotes
 from fairverify._binding.variants import distinct_rows, first_match
 from fairverify._errors import InputError, listing

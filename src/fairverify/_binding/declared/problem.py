@@ -181,7 +181,7 @@ def _called_inputs(
 ) -> tuple[Model, list[Partition]]:
     """A model with one variable for each of the file's that it gets, and no cuts in its numbers."""
     # Imported here so that a model that is read does not pay for pandas.
-    from fairverify._binding.called_cells import cell_caller
+    from fairverify._binding.called import cell_caller
 
     variables, inputs = list[Variable](), list[Partition]()
     for name in dict.fromkeys(source.column for source in caller.sources.values()):

@@ -22,8 +22,7 @@ from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._models.frames import InputFrames, listed_categories
 from fairverify._models.predictor import Predictor
-from fairverify._models.readers.parts import final_step
-from fairverify._models.readers.pipelines import descends
+from fairverify._models.readers.pipelines import descends, final_step
 from fairverify._models.readers.xgboost import read_splits
 
 # In spreads of training: how far off a median must be, or how many times narrower a column.

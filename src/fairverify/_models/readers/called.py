@@ -17,7 +17,7 @@ import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, listing
-from fairverify._models.readers import catboost, lightgbm, onnx_graph, parts, xgboost
+from fairverify._models.readers import catboost, lightgbm, onnx, pipelines, xgboost
 from fairverify._models.readers.pipelines import descends, library_of, unwrapped
 from fairverify._models.readers.reading import ATTRIBUTE, Call, OpaqueModel, ReadOptions, are_real
 
@@ -37,7 +37,7 @@ def require_model(source: Any) -> None:
 
 def opaque_object(source: Any, options: ReadOptions) -> OpaqueModel:
     """An object as a model to call, with all that it tells about its inputs."""
-    return parts.add_evidence(library_call(source, options), options)
+    return pipelines.add_evidence(library_call(source, options), options)
 
 
 def opaque_file(package: str, content: bytes, options: ReadOptions) -> OpaqueModel:
@@ -45,7 +45,7 @@ def opaque_file(package: str, content: bytes, options: ReadOptions) -> OpaqueMod
     library = import_module(package)
     if package == "xgboost":
         booster = library.Booster(model_file=bytearray(content))
-        return parts.add_evidence(_xgboost(booster, options, is_file=True), options)
+        return pipelines.add_evidence(_xgboost(booster, options, is_file=True), options)
     if package == "lightgbm":
         text = content.decode("utf-8-sig").replace("\r\n", "\n")
         return opaque_object(library.Booster(model_str=text), options)
@@ -54,7 +54,7 @@ def opaque_file(package: str, content: bytes, options: ReadOptions) -> OpaqueMod
             (path := Path(folder, "model")).write_bytes(content)
             kind = "cbm" if content.startswith(b"CBM1") else "json"
             return opaque_object(library.CatBoost().load_model(str(path), kind), options)
-    labels = onnx_graph.class_labels(content)
+    labels = onnx.class_labels(content)
     settings = library.SessionOptions()
     # Threads would add the trees in another order.
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
@@ -87,14 +87,14 @@ def library_call(source: Any, options: ReadOptions) -> OpaqueModel:
 def _estimator(source: Any, options: ReadOptions) -> OpaqueModel:
     """Any object with `predict`, or a function."""
     require_model(source)
-    first, final = parts.first_step(source), parts.final_step(source)
+    first, final = pipelines.first_step(source), pipelines.final_step(source)
     name = f"{'' if final is source else 'pipeline ending in '}{type(final).__name__}"
     if not hasattr(source, "predict"):
         name = f"function {getattr(source, '__name__', name)}"
     predict = getattr(source, "predict", source)
     model = OpaqueModel(name, predict, source=source)
-    if count := parts.stored_width(first):
-        names = parts.stored_names(first)
+    if count := pipelines.stored_width(first):
+        names = pipelines.stored_names(first)
         model.takes_array = _takes_array(library_of(first), names, options)
         is_made_up = model.takes_array and library_of(first) == "optbinning"
         model.inputs = options.input_names(None if is_made_up else names, count)
@@ -116,7 +116,7 @@ def _estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         )
     model.probabilities = getattr(source, "predict_proba", None)
     model.margins = getattr(source, "decision_function", None)
-    for step, _ in parts.walk(source):
+    for step, _ in pipelines.walk(source):
         # Over two classes, XGBoost's `predict` then gives a column of 0 and 1 for each.
         if getattr(step, "objective", None) == "multi:softprob" and len(model.classes) == 2:
             model.predict = lambda rows, **more: np.c_[predict(rows, **more)][:, -1]
@@ -138,7 +138,7 @@ def _takes_array(library: str, names: Sequence[str], options: ReadOptions) -> bo
 def _as_stated(estimator: Any, options: ReadOptions) -> tuple[Any, list[Assumption]]:
     """The estimator, or a copy whose own `predict` follows `--missing` and `--rounds`."""
     # XGBoost's own `Booster` is told its rounds in each call, by whoever holds it.
-    steps = (step for step, _ in parts.walk(estimator) if not descends(step, "xgboost.Booster"))
+    steps = (step for step, _ in pipelines.walk(estimator) if not descends(step, "xgboost.Booster"))
     boosters = (getattr(step, "_Booster", step) for step in steps)
     stopped = {id(booster): found for booster in boosters if (found := _rounds(booster, options))}
     assumptions = [assumption for _, made in stopped.values() for assumption in made][:1]
@@ -249,7 +249,7 @@ def _onnx(session: Any, options: ReadOptions, classes: Sequence[Any]) -> OpaqueM
     """Feed each input of the graph its columns, in order and in its own type."""
     declared = session.get_inputs()
     shapes = {item.name: item.shape[1:] for item in declared}
-    inputs = onnx_graph.input_names(shapes, options)
+    inputs = onnx.input_names(shapes, options)
     # The label comes before the probabilities, in whatever order the graph has them.
     outputs = sorted(session.get_outputs(), key=lambda item: not re.match(_LABEL_TYPE, item.type))
     # A graph that was traced on one row may take no more.

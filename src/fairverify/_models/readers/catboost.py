@@ -18,12 +18,12 @@ from fairverify._models.readers.cuts import Threshold, least_passing, sigmoid
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import TO_FLOAT32
 from fairverify._models.readers.reading import Reading, ReadOptions
-from fairverify._models.readers.stored import numbers
 from fairverify._models.readers.trees import (
     RawTree,
     check_kinds,
     check_size,
     malformed,
+    numbers,
     two_classes,
 )
 

@@ -14,8 +14,7 @@ from fairverify._models.readers.cuts import Threshold
 from fairverify._models.readers.draft import Draft
 from fairverify._models.readers.features import REFUSE_MISSING, TO_FLOAT32, Feature
 from fairverify._models.readers.reading import Reading, ReadOptions, checked_inputs
-from fairverify._models.readers.stored import numbers, whole_numbers
-from fairverify._models.readers.trees import RawTree, malformed, two_classes
+from fairverify._models.readers.trees import RawTree, malformed, numbers, two_classes, whole_numbers
 
 _INDICES = ("children_left", "children_right", "feature")
 _KEYS = ("feature_names", "classes", *_INDICES, "threshold", "value")

@@ -21,7 +21,7 @@ from fairverify._models.readers.features import (
 )
 from fairverify._models.readers.pipelines import allows_nan, descends, known_type
 from fairverify._models.readers.reading import Reading
-from fairverify._models.readers.scikit_steps import read_ordinal
+from fairverify._models.readers.transformers import read_ordinal
 from fairverify._models.readers.trees import (
     RawTree,
     bitset_members,

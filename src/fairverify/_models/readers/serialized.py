@@ -28,8 +28,7 @@ from fairverify._models.readers.scikit_trees import (
     refuse_dropped_algorithm,
     stored_tree,
 )
-from fairverify._models.readers.stored import described
-from fairverify._models.readers.trees import checked, malformed
+from fairverify._models.readers.trees import checked, described, malformed
 
 # What a skops file may hold beyond what skops trusts itself. None runs code that a file can
 # choose. scipy's distributions are absent on purpose: they execute text from their saved state.

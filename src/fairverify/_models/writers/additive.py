@@ -8,8 +8,8 @@ import numpy as np
 
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import LEAF
-from fairverify._models.readers.optbinning import telling_values
 from fairverify._models.readers.reading import Reading, Term
+from fairverify._models.readers.transformers import telling_values
 from fairverify._models.readers.trees import RawTree
 from fairverify._models.writers.editable import Editable, LinearTerm, bare_tree
 

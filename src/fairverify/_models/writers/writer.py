@@ -24,7 +24,7 @@ from fairverify._models.readers.load import model_file, read_model
 from fairverify._models.readers.pipelines import descends, known_type, unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._models.readers.serialized import import_skops, is_pickle
-from fairverify._models.readers.stored import decode_ubjson, described
+from fairverify._models.readers.trees import decode_ubjson, described
 from fairverify._models.writers import additive, lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK

@@ -11,8 +11,7 @@ import numpy as np
 
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
-from fairverify._models.readers.xgboost import dump, raw_trees
-from fairverify._models.readers.xgboost_categories import trees_part
+from fairverify._models.readers.xgboost import dump, raw_trees, trees_part
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK
 

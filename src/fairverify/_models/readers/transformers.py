@@ -1,8 +1,8 @@
-"""scikit-learn's encoders, scalers and imputer, each working on one column at a time."""
+"""scikit-learn's encoders, scalers and imputer, and optbinning's bins, a column at a time."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,11 +17,13 @@ from fairverify._models.readers.features import (
     Feature,
     Matrix,
     Step,
+    Values,
     as_level,
     code_indicator,
     flag,
     is_nan,
     lookup,
+    stepwise,
     substitute,
 )
 
@@ -33,6 +35,8 @@ _NO_GROUP = -1
 _STORED_ZERO = math.ulp(0.0)
 # Increasing functions, each with the number below which it gives NaN.
 _INCREASING: dict[Any, float] = {np.log1p: -1, np.log: 0, np.log2: 0, np.log10: 0, np.sqrt: 0}
+_CONSTANT_IN_BINS = ("OptimalBinning", "ContinuousOptimalBinning", "MulticlassOptimalBinning")
+_UNSEEN = "\0unseen"
 
 
 def read_one_hot(encoder: Any, matrix: Matrix) -> Matrix:
@@ -215,3 +219,69 @@ def read_imputer(imputer: Any, matrix: Matrix) -> Matrix:
         features += matrix.take(imputer.indicator_.features_).then(flag(blank)).features
     output = matrix.becomes(features, dtype, sparse=matrix.sparse)
     return replace(output, unused=matrix.without(kept))
+
+
+def read_scorecard_bins(card: Any, matrix: Matrix) -> Matrix:
+    """What a scorecard hands to its estimator."""
+    metrics = {"metric_special": card._metric_special, "metric_missing": card._metric_missing}
+    return read_binning_process(card.binning_process_, matrix, **metrics)
+
+
+def read_binning_process(process: Any, matrix: Matrix, **metrics: Any) -> Matrix:
+    """The library transforms one value from each bin, so that all its settings are kept."""
+    import pandas as pd
+
+    names = list(process.variable_names)
+    kept = process.get_support(indices=True).tolist()
+    # It finds a frame's columns by name.
+    given = [feature.column for feature in matrix.features]
+    matrix = matrix.take([*map(given.index, names)]) if sorted(given) == sorted(names) else matrix
+    points = {names[at]: telling_values(process.get_binned_variable(names[at])) for at in kept}
+    rows = max(map(len, points.values()), default=0)
+    tried = pd.DataFrame({name: np.resize(values, rows) for name, values in points.items()})
+    results = np.asarray(process.transform(tried, **metrics))
+    if matrix.sparse or not kept or results.dtype.kind not in "if":
+        raise Unreadable("The BinningProcess does not turn dense columns into numbers.")
+    features = []
+    for index, values, column in zip(kept, points.values(), results.T, strict=True):
+        *present, missing = column[: len(values)].astype(np.float64).tolist()
+        if values.dtype == object:
+            codes = dict(zip(values[:-2], present, strict=False))
+            step = lookup(codes, unseen=present[-1], missing=missing)
+        else:
+            step = stepwise(values[1:-1], np.array(present), missing=missing)
+        features.append(matrix.features[index].then(step))
+    return matrix.becomes(features, results.dtype)
+
+
+def telling_values(binning: Any) -> Values:
+    """The least number of each stretch, or every category and an unseen one. Then a missing one."""
+    if (kind := type(binning).__name__) not in _CONSTANT_IN_BINS:
+        raise Unreadable(f"optbinning's {kind} is not supported.")
+    codes = binning.special_codes
+    groups: Sequence[Any] = [*codes.values()] if isinstance(codes, dict) else [codes]
+    special = [code for group in groups if group is not None for code in np.ravel(group).tolist()]
+    if getattr(binning, "dtype", None) == "categorical":
+        known = (as_level(category) for group in binning.splits for category in group)
+        texts = (code for code in special if not is_nan(code))
+        return np.array([*dict.fromkeys([*known, *texts]), _UNSEEN, math.nan], object)
+    numbers = np.array([code for code in special if isinstance(code, int | float)], np.float64)
+    edges = np.concatenate([[-math.inf], binning.splits, numbers, np.nextafter(numbers, math.inf)])
+    return np.append(np.unique(edges[~np.isnan(edges)]), math.nan)
+
+
+STEP_READERS: dict[str, Callable[[Any, Matrix], Matrix]] = {
+    "sklearn.OneHotEncoder": read_one_hot,
+    "sklearn.OrdinalEncoder": read_ordinal,
+    "sklearn.TargetEncoder": read_target_encoder,
+    "sklearn.KBinsDiscretizer": read_bins,
+    "sklearn.StandardScaler": read_standard_scaler,
+    "sklearn.RobustScaler": read_robust_scaler,
+    "sklearn.MinMaxScaler": read_min_max_scaler,
+    "sklearn.MaxAbsScaler": read_max_abs_scaler,
+    "sklearn.Binarizer": read_binarizer,
+    "sklearn.FunctionTransformer": read_function,
+    "sklearn.SimpleImputer": read_imputer,
+    "optbinning.BinningProcess": read_binning_process,
+    "optbinning.Scorecard": read_scorecard_bins,
+}
