@@ -7,12 +7,15 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier
 from scipy.sparse import csr_matrix
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import VotingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import fairverify
+from fairverify._models.readers.called import opaque_object
+from fairverify._models.readers.reading import ReadOptions
 
 CATBOOST = {"iterations": 8, "thread_count": 1, "allow_writing_files": False, "verbose": False}
 
@@ -88,6 +91,43 @@ def test_xgboost_that_was_trained_on_a_sparse_matrix(strategy, kind, is_saved, t
             # Read as numbers, the zeros would pass.
             assert fairverify.exact(source, table, missing=np.nan, **question).exit_code == 0
             assert fairverify.exact(source, table, missing=0, **question).exit_code == 1
+
+
+def test_a_linear_booster_that_was_trained_with_a_marker(tmp_path, assert_rates):
+    table, _ = graded("amount")
+    points = table["age"] + 3 * table["bonus"]
+    table["bonus"] = table["bonus"].replace(0, -999)
+    inputs = table[["age", "bonus"]]
+    model = XGBClassifier(booster="gblinear", missing=-999, n_estimators=20, n_jobs=1)
+    served = model.fit(inputs, points > points.median()).predict(inputs)
+    model.save_model(path := tmp_path / "model.json")
+    question = {"sensitive": "sex", "positive": 1, "max_gap": 1, "min_ratio": 0}
+    for source in (path, model.get_booster()):
+        report = fairverify.exact(source, table, **question)
+        assert report.exit_code == 3
+        assert "--missing -999" in str(report.to_dict()["doubts"])
+    assert fairverify.exact(model, table, **question).exit_code == 0
+    assert_rates(path, table, served, missing=-999)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.5])
+def test_several_outputs_are_refused(x, y, people, threshold, tmp_path):
+    labels = np.c_[y, x.iloc[:, 0] > x.iloc[:, 0].median()]
+    booster = XGBClassifier(n_estimators=2, n_jobs=1).fit(x, labels)
+    booster.save_model(path := tmp_path / "model.json")
+    multilabel = CatBoostClassifier(loss_function="MultiLogloss", **CATBOOST).fit(x, labels)
+    for model in (booster, path, multilabel, LinearRegression().fit(x, labels)):
+        with pytest.raises(fairverify.InputError, match="not clear which one decides"):
+            fairverify.exact(model, people, sensitive="sex", threshold=threshold)
+
+
+def test_a_boosters_categories_outrank_an_encoders(people, y):
+    order = sorted(people["job"].unique(), reverse=True)
+    inputs = people[["job"]].astype(pd.CategoricalDtype(order))
+    booster = LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
+    members = [("booster", booster), ("line", make_pipeline(OneHotEncoder(), LogisticRegression()))]
+    model = VotingClassifier(members).fit(inputs, y)
+    assert opaque_object(model, ReadOptions()).categories == {"job": order}
 
 
 def test_linear_boosters(x, y, people, tmp_path, assert_rates):

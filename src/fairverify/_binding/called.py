@@ -195,7 +195,7 @@ class Caller:
         self.frames = InputFrames(roles.table, columns, self._dummies(), *types)
         question = options.question.positive, self._attributes, self.frames.misfit
         self.predictor = Predictor(model, self._pairing.read, labels, *question)
-        if model.gives_arrays and not model.takes_array:
+        if self._reading:
             return True
         rows = self.frames.of(self.frames.sample(_ROWS_TRIED))
         is_taken = self.predictor.takes(rows)
@@ -408,7 +408,6 @@ def through_reading(reading: Reading) -> OpaqueModel:
         model.description,
         predict,
         tuple(variable.name for variable in model.variables),
-        gives_arrays=True,
         classes=model.classes,
         categories={v.name: v.categories for v in model.variables if isinstance(v, Categorical)},
         guesses=reading.guesses,

@@ -63,18 +63,18 @@ class Predictor:
     def takes(self, frame: Any) -> bool:
         """Whether the model runs on these rows. Any named output columns are put in order."""
         model = self.model
-        decided: Any = None
-        with suppress(InputError):
+        probabilities, scores = model.probabilities, None
+        try:
             decided = self._run(model.chances or model.predict, frame)
+        except InputError:
+            return False
         if np.shape(decided)[1:] > (1,) and not model.chances:
-            pick_decision(model, decided, frame.columns, self.positive)
-        elif decided is not None and model.probabilities:
-            scores = None
-            with suppress(InputError):
-                scores = self._run(model.probabilities, frame.iloc[:2])
-            if isinstance(scores, pd.DataFrame) and scores.shape[1] > 1:
-                name_scores(model, model.probabilities, [*scores.columns], self.positive)
-        return decided is not None
+            _pick_decision(model, decided, frame.columns, self.positive)
+        with suppress(InputError):
+            scores = probabilities and self._run(probabilities, frame.iloc[:2])
+        if probabilities and isinstance(scores, pd.DataFrame) and scores.shape[1] > 1:
+            _name_scores(model, probabilities, [*scores.columns], self.positive)
+        return True
 
     def decide(self, frame: Any) -> Ints:
         """Each row's index in `classes` or, under a threshold, in `pair`."""
@@ -194,7 +194,7 @@ class Predictor:
         classes = self.classes or ([] if self.threshold is None else [0, 1])
         if len(classes) == 1 and classes[0] in (0, 1):
             return [False, True] if isinstance(classes[0], bool) else [0, 1]
-        return classes if self.model.classes else in_order(classes)
+        return classes if self.model.classes else _in_order(classes)
 
     def _named_classes(self) -> list[Value]:
         if good := self.good_classes():
@@ -246,7 +246,7 @@ class Predictor:
                 # What a model prints must not end up in the JSON.
                 redirect_stdout(sys.stderr),
             ):
-                returned = as_frame(function(rows, **arguments))
+                returned = _as_frame(function(rows, **arguments))
                 is_pandas = isinstance(returned, pd.Series | pd.DataFrame)
                 answers = returned if is_pandas else np.asarray(returned)
         except (InputError, MemoryError):
@@ -298,7 +298,7 @@ def _joined(classes: Sequence[Value]) -> Value:
     return classes[0] if len(classes) == 1 else " or ".join(map(value_text, classes))
 
 
-def as_frame(returned: Any) -> Any:
+def _as_frame(returned: Any) -> Any:
     """Any table with named columns as a pandas frame. All else stays as it is."""
     if is_a(returned, "polars", "DataFrame"):
         returned = returned.to_dict(as_series=False)
@@ -306,11 +306,11 @@ def as_frame(returned: Any) -> Any:
     return pd.DataFrame(returned) if are_records or isinstance(returned, Mapping) else returned
 
 
-def in_order(classes: Collection[Value]) -> list[Value]:
+def _in_order(classes: Collection[Value]) -> list[Value]:
     return sorted(classes, key=lambda label: (isinstance(label, str), label))
 
 
-def pick_decision(
+def _pick_decision(
     model: OpaqueModel, returned: Any, inputs: Collection[str], positive: Sequence[Value]
 ) -> None:
     """Make the model give one column for its decision, given what it returned for some rows."""
@@ -330,13 +330,15 @@ def pick_decision(
             "one decides. Wrap it in a function that returns that column."
         )
     if len(decisions) != 1:
-        name_scores(model, whole, scores, positive)
+        if model.probabilities is None:
+            _name_scores(model, whole, scores, positive)
         return
-    decided, model.predict = table[decisions[0]], _columns(whole, decisions[0])
-    seen = in_order({label for label in map(as_value, decided) if label is not None})
+    decided = table[decisions[0]]
+    model.predict = _columns(whole, decisions[0])
+    seen = _in_order({label for label in map(as_value, decided) if label is not None})
     if model.probabilities is None and len(scores) > 1:
         if None not in Spelling().match(seen, [*model.classes] or _classes_named(scores)):
-            name_scores(model, whole, scores, positive)
+            _name_scores(model, whole, scores, positive)
     elif model.probabilities is None and len(scores) == 1 and len(seen) == 2:
         # One score may be that of either class, or of whichever was predicted.
         first, second = (table[scores[0]][decided == label] for label in seen)
@@ -344,14 +346,14 @@ def pick_decision(
             model.probabilities, model.classes = _columns(whole, scores), seen
 
 
-def name_scores(
+def _name_scores(
     model: OpaqueModel, function: Call, names: Sequence[Any], positive: Sequence[Value]
 ) -> None:
     """Make these columns of `function` the model's probabilities, in its classes' order."""
     meant = _classes_named(names)
     # A threshold cuts the second class's score, and words have no order of their own.
     classes = model.classes or sorted(
-        in_order(meant), key=lambda c: isinstance(c, str) and c in positive
+        _in_order(meant), key=lambda c: isinstance(c, str) and c in positive
     )
     places = Spelling().match([as_value(label) for label in classes], meant)
     if None in places and meant == [*range(len(classes))]:
@@ -374,4 +376,4 @@ def _classes_named(names: Sequence[Any]) -> list[Value]:
 
 
 def _columns(function: Call, names: Any) -> Call:
-    return lambda rows, **more: pd.DataFrame(as_frame(function(rows, **more)))[names]
+    return lambda rows, **more: pd.DataFrame(_as_frame(function(rows, **more)))[names]

@@ -19,6 +19,7 @@ from fairverify._binding.schema import Caution, Finding, Note
 from fairverify._binding.variables import of_column
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats
+from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Numeric
 from fairverify._models.frames import InputFrames, listed_categories
 from fairverify._models.predictor import Predictor
@@ -210,13 +211,18 @@ class CalledChecks:
 
         far_off = (code for name in numbers for code in far_off_values(numbers[name].values))
         # Asking first spares most models a second pass over the table.
-        if any(map(matters, {0.0, *far_off})):
-            with suppress(InputError):
-                splits = replace(
-                    read_splits(model.without_marker, model.inputs, options), live=model
-                )
-                for guess in vet_markers(replace(self.pairing, reading=splits), matters):
-                    yield replace(guess, is_refuted=False)
+        if not (markers := [*filter(matters, {0.0, *far_off})]):
+            return
+        try:
+            splits = replace(read_splits(model.without_marker, model.inputs, options), live=model)
+            for guess in vet_markers(replace(self.pairing, reading=splits), matters):
+                yield replace(guess, is_refuted=False)
+        except InputError:
+            # No split shows that these were numbers. Only a live estimator knows its marker.
+            for text in () if hasattr(model.source, "missing") else map(value_text, markers):
+                doubt = f"{text} may have meant a missing value in training, and decisions depend "
+                doubt += f"on it. Pass --missing {text} if it did, or else --missing nan."
+                yield Assumption("inputs", f"{text} is a number.", "--missing", doubt)
 
     def _is_stuck(self, rows: Any) -> bool:
         """Where an outcome is merely rare, its probability still varies."""

@@ -21,7 +21,6 @@ from fairverify._models.readers import catboost, lightgbm, onnx, pipelines, xgbo
 from fairverify._models.readers.pipelines import descends, library_of, unwrapped
 from fairverify._models.readers.reading import ATTRIBUTE, Call, OpaqueModel, ReadOptions, are_real
 
-_ARRAY_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 _LABEL_TYPE = r"tensor\((u?int|string|bool)"
 _ONNX_TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
@@ -99,7 +98,6 @@ def _estimator(source: Any, options: ReadOptions) -> OpaqueModel:
         is_made_up = model.takes_array and library_of(first) == "optbinning"
         model.inputs = options.input_names(None if is_made_up else names, count)
         model.labels = names
-        model.gives_arrays = library_of(final) in _ARRAY_LIBRARIES
         if hasattr(first, "get_booster") and xgboost.serving_of(first, options).missing is None:
             model.without_marker = first
     # Native code need not have a signature.
@@ -203,7 +201,8 @@ def _xgboost(booster: Any, options: ReadOptions, *, is_file: bool = False) -> Op
         matrix = DMatrix(rows, missing=missing, enable_categorical=True)
         served = {"iteration_range": (0, rounds), "validate_features": False}
         found = booster.predict(matrix, output_margin=is_raw, **served)
-        return found[:, 1] if found.shape[1:] == (2,) and serving.classes and not is_raw else found
+        is_pair = serving.objective == "multi:softprob" and len(serving.classes) == 2
+        return found[:, 1] if is_pair else found
 
     model = _estimator(booster, options)
     model.description = f"XGBoost model ({serving.objective})"

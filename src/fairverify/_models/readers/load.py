@@ -58,7 +58,7 @@ _FILE_FORMATS: dict[bytes, tuple[Reader, str]] = {
 # The same, by a key that a JSON object has.
 _JSON_FORMATS: dict[str, tuple[Reader, str | None]] = {
     "learner": (xgboost.read_document, "xgboost"),
-    "tree_info": (lightgbm.read_document, "lightgbm"),
+    "tree_info": (lightgbm.read_document, None),
     "features_info": (catboost.read_document, "catboost"),
     "children_left": (read_json_tree, None),
     "threshold": (read_json_tree, None),

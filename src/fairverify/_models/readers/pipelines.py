@@ -317,14 +317,16 @@ def add_evidence(model: OpaqueModel, options: ReadOptions) -> OpaqueModel:
     for step, names in walk(model.source, model.inputs or (), options):
         library = library_of(step)
         categories = getattr(step, "categories_", ())
+        encoded: dict[Any, Sequence[Any]] = {}
         if library == "sklearn" and len(categories) == len(names):
-            pairs = zip(names, categories, strict=True)
-            model.categories |= {name: list(listed) for name, listed in pairs if name}
+            encoded = dict(zip(names, map(list, categories), strict=True))
         elif descends(step, "catboost.CatBoost") and names:
-            encoded = (names[index] for index in step.get_cat_feature_indices())
-            model.categories |= {name: [] for name in encoded if name}
+            encoded = {names[index]: [] for index in step.get_cat_feature_indices()}
         elif library in ("xgboost", "lightgbm") and stored_width(step) and not model.category_typed:
             _add_typed_inputs(model, step, names, options)
+        # A booster's order gives its codes, so no other step's list replaces that.
+        kept = (name for name in encoded if name and name not in model.category_typed)
+        model.categories |= {name: encoded[name] for name in kept}
         for name, middle, spread in zip(names, *_trained_scales(step), strict=False):
             if name and spread > 0:
                 model.scales[name] = middle, spread

@@ -169,8 +169,6 @@ class OpaqueModel:
     # The library's object, or a copy that follows `--missing` and `--rounds`. None where our own
     # reading of a file is called, which takes any spelling of its values.
     source: Any = None
-    # Whether it names its inputs and comes from a library that returns plain arrays.
-    gives_arrays: bool = False
     # Empty where it lists none.
     classes: Sequence[Any] = ()
     # Each has a column for each class, or one for the second of two.

@@ -73,7 +73,7 @@ class Serving:
     missing: float | None
     # Which rounds decide after early stopping, unless `--rounds` says.
     rounds: str
-    # Empty for a model that gives scores, and a range where no labels are stored.
+    # Empty for a model of scores or several outputs, and a range where no labels are stored.
     classes: Sequence[Any] = ()
     objective: str = ""
 
@@ -92,12 +92,13 @@ def serving_of(model: Any, options: ReadOptions, *, is_file: bool = False) -> Se
 def _serving(learner: Document, options: ReadOptions, is_file: bool) -> Serving:
     saved = json.loads(learner["attributes"].get("scikit_learn", "{}"))
     objective = learner["objective"]["name"]
-    count = learner["learner_model_param"]["num_class"]
+    sizes = learner["learner_model_param"]
     classifies = objective in _LOGISTIC or objective.startswith(("binary:", "multi:"))
     kind = saved.get("_estimator_type", "classifier" if classifies else None)
     # A `Booster` object ignores what the scikit-learn class saved with it.
     saved = saved if is_file else {}
-    classes = saved.get("classes_", range(max(int(count), 2))) if kind == "classifier" else ()
+    has_classes = kind == "classifier" and int(sizes.get("num_target", 1)) == 1
+    classes = saved.get("classes_", range(max(int(sizes["num_class"]), 2))) if has_classes else ()
     missing = saved.get("missing") if options.missing is None else options.missing
     return Serving(missing, "best" if saved else "all", classes, objective)
 
