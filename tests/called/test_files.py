@@ -93,7 +93,7 @@ def test_xgboost_that_was_trained_on_a_sparse_matrix(strategy, kind, is_saved, t
             assert fairverify.exact(source, table, missing=0, **question).exit_code == 1
 
 
-def test_a_linear_booster_that_was_trained_with_a_marker(tmp_path, assert_rates):
+def test_a_linear_booster_that_was_trained_with_a_marker(tmp_path):
     table, _ = graded("amount")
     points = table["age"] + 3 * table["bonus"]
     table["bonus"] = table["bonus"].replace(0, -999)
@@ -107,7 +107,10 @@ def test_a_linear_booster_that_was_trained_with_a_marker(tmp_path, assert_rates)
         assert report.exit_code == 3
         assert "--missing -999" in str(report.to_dict()["doubts"])
     assert fairverify.exact(model, table, **question).exit_code == 0
-    assert_rates(path, table, served, missing=-999)
+    report = fairverify.exact(path, table, missing=-999, **question)
+    for group in report.populations["observed"].groups:
+        expected = served[table["sex"] == group.group["sex"]].mean()
+        assert float(group.rates["positive"].lower) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("threshold", [None, 0.5])
