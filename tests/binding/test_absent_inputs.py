@@ -81,3 +81,23 @@ def test_numbered_rows_are_an_input_only_if_the_cuts_fit_them(cut, is_refused):
     table = {"n": list(range(100)), "sex": [0] * 50 + [1] * 50}
     with pytest.raises(InputError, match="an id") if is_refused else nullcontext():
         assert rates_of(fairverify.exact(model, table, sensitive="sex")) == {"0": 0, "1": 1}
+
+
+def test_gaps_do_not_show_that_a_column_has_the_models_levels(tmp_path):
+    tree = json_tree(tmp_path, ("job_nan", 0.5, ("job_clerk", 0.5, 1, 0), 1))
+    table = {"g": GROUPS, "job": ["1", "2", None, "1"]}
+    with pytest.raises(InputError, match="none of its values"):
+        fairverify.exact(tree, table, sensitive="g", positive=1)
+
+
+@pytest.mark.parametrize(
+    ("dummy", "jobs"),
+    [
+        ("job_nan", ["clerk", "nurse", "clerk", "nurse"]),
+        ("job_clerk", ["nurse", "nurse", None, "nurse"]),
+    ],
+)
+def test_a_lone_dummy_that_no_row_sets_is_zero(tmp_path, dummy, jobs):
+    tree = json_tree(tmp_path, (dummy, 0.5, 1, 0))
+    report = fairverify.exact(tree, {"g": GROUPS, "job": jobs}, sensitive="g", positive=1)
+    assert rates_of(report) == {"a": 1, "b": 1}

@@ -188,3 +188,17 @@ def test_a_column_that_only_shares_a_word_with_the_attribute_stays_apart(tmp_pat
     assert fairverify.individual(reads_age, table, sensitive="age").verdict == "violated"
     reads_the_car = json_tree(tmp_path, ("car_age", 9.5, 1, 0))
     assert fairverify.individual(reads_the_car, table, sensitive="age").verdict == "holds"
+
+
+@pytest.mark.parametrize("rows", [4, 12, 400])
+def test_a_miscoded_dummy_beside_its_attribute_is_still_direct_use(tmp_path, rows):
+    table = {"sex": ["F", "M"] * (rows // 2), "sex_M": [1, 1, *[0, 1] * (rows // 2 - 1)]}
+    tree = json_tree(tmp_path, ("sex_M", 0.5, 0, 1))
+    assert fairverify.individual(tree, table, sensitive="sex", positive=1).exit_code == 1
+
+
+def test_a_few_rows_do_not_clear_an_input_named_after_the_attribute(tmp_path):
+    table = {"sex": ["F", "M", "F", "M"], "sex_code": [0, 1, 1, 1]}
+    tree = json_tree(tmp_path, ("sex_code", 0.5, 0, 1))
+    assert fairverify.individual(tree, table, sensitive="sex").exit_code == 3
+    assert fairverify.individual(tree, table, sensitive="sex", unrelated="sex_code").exit_code == 0

@@ -69,16 +69,15 @@ def bind(pairing: Pairing) -> Dataset:
     findings = pairing.findings.copy()
     findings.guesses += reading.guesses
     _check(pairing, findings)
-    ties = tie_copies(pairing)
-    outcome = settle_outcome(pairing)
-    findings.add([*ties.guesses, *outcome.findings])
+    attributes = tie_copies(pairing, findings)
+    favourable, labels = settle_outcome(pairing, findings)
 
-    model = replace(pairing.model, favourable=outcome.favourable)
+    model = replace(pairing.model, favourable=favourable)
     problem = Problem(
         model,
         [each.cells for each in pairing.variables],
-        ties.attributes,
-        outcome.labels,
+        tuple(attributes),
+        labels,
         read_weights(roles.weight, pairing.scan, options.question),
         is_counted=options.question.count is not None,
     )
@@ -92,12 +91,14 @@ def bind(pairing: Pairing) -> Dataset:
         refuse_guesses(findings.guesses, strict=options.reading.strict)
     if options.is_other_reading:
         findings.guesses = [replace(guess, alternatives=()) for guess in findings.guesses]
-    blocks = [each.origin for each in pairing.variables if isinstance(each.origin, Block)]
-    schema = Schema(
-        {variable.name: pairing.sources[variable.name] for variable in reading.model.variables},
-        tuple(FoundBlock(block.name, block.columns, block.has_dropped_level) for block in blocks),
-        ties.names,
-    )
+    ties = {}
+    for tied, group in zip(attributes, pairing.groups, strict=True):
+        copies = (index for index in tied.variables if index not in group.attribute.variables)
+        ties[tied.name] = tuple(model.variables[index].name for index in copies)
+    sources = {each.name: pairing.sources[each.name] for each in reading.model.variables}
+    blocks = (each.origin for each in pairing.variables if isinstance(each.origin, Block))
+    found = tuple(FoundBlock(each.name, each.columns, each.has_dropped_level) for each in blocks)
+    schema = Schema(sources, found, ties)
     good = roles.label and favourable_label(model, options.question.label_positive)
     stated = roles.label, good, roles.weight, pairing.read.threshold
     return Dataset(problem, reading, roles.table, schema, findings, *stated)

@@ -116,13 +116,16 @@ def vet_dummies(pairing: Pairing) -> Iterator[Finding]:
         # The last two cells are those of unseen and missing values.
         levels = [*map(value_text, bound.variable.categories), "", "missing"]
         column, held = bound.names[0], sorted(set(bound.value_cells))
-        matched = [levels[cell] for cell in held if bound.dummies[cell]]
+        present = [cell for cell in held if cell != bound.variable.missing]
+        matched = [levels[cell] for cell in present if bound.dummies[cell]]
         spare = [levels[cell] for cell in held if not bound.dummies[cell]]
         level_of = {name: level for name, level in zip(bound.dummies, levels, strict=True) if name}
+        named = {name: level for name, level in level_of.items() if name != bound.dummies[-1]}
         unset = tested.intersection(level_of).difference(bound.dummies[cell] for cell in held)
         for name, level in level_of.items():
             reason = "the model reads it as a number" if _is_a_number(inputs[name]) else None
-            if not matched and (len(spare) > 1 or len(level_of) > 1):
+            # One value beside one dummy may be the dropped level. Gaps show nothing either way.
+            if name in named and not matched and (len(present) > 1 or len(named) > 1):
                 reason = f"none of its values ({listing(spare, 4)}) matches"
             elif name in unset:
                 reason = reason or _stands_for(level, spare) or _combines(level, matched, table)
@@ -138,9 +141,9 @@ def vet_dummies(pairing: Pairing) -> Iterator[Finding]:
                 f"taken for a level of {column!r} that no row has, and so for 0. If it is anything "
                 "else, add it as a column."
             )
-        named = ((name, level) for name, level in level_of.items() if name != bound.dummies[-1])
-        if cleaned := [f"{n!r} for {v!r}" for n, v in named if pairing.sources[n].level != v]:
-            what = f"The dummies of {column!r} have cleaned names: {', '.join(cleaned)}."
+        if cleaned := [name for name in named if pairing.sources[name].level != named[name]]:
+            pairs = ", ".join(f"{name!r} for {named[name]!r}" for name in cleaned)
+            what = f"The dummies of {column!r} have cleaned names: {pairs}."
             yield Assumption("inputs", what, "adding the dummies to the table")
 
 

@@ -5,7 +5,7 @@ A model's classes, a column of decisions and a column of scores all take the one
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -15,7 +15,7 @@ from fairverify._binding.guess import as_is, doubted
 from fairverify._binding.guess.signs import plain, sounds_bad, sounds_good
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Caution, Finding
+from fairverify._binding.schema import Caution, Finding, ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
@@ -33,51 +33,42 @@ _LEAST_ROWS = 10
 _PLAIN = Spelling()
 
 
-@dataclass(frozen=True)
-class Outcome:
-    # The index of the good class.
-    favourable: int
-    # For each row: 1 for the favourable label, 0 for another, or UNKNOWN.
-    labels: Ints | None
-    findings: list[Finding]
-
-
-def settle_outcome(pairing: Pairing) -> Outcome:
-    """Choose the good class, read the labels, and hold each against the other."""
+def settle_outcome(pairing: Pairing, findings: ReadingNotes) -> tuple[int, Ints | None]:
+    """Give the index of the good class and each row's label, and hold each against the other."""
     question, label, model = pairing.options.question, pairing.roles.label, pairing.model
     is_stated = bool(question.positive) or question.lower_is_better or question.higher_is_better
     favourable = _stated_class(pairing) if is_stated else _usual_class(pairing)
     if label is None:
-        return Outcome(favourable, None, [] if is_stated else [*_unstated(pairing, favourable, 0)])
+        findings.add(() if is_stated else _unstated(pairing, favourable, 0))
+        return favourable, None
     wanted, scan = question.label_positive, pairing.scan
     of_value = _value_labels(label, wanted, replace(model, favourable=favourable), scan)
     labels = of_value.take(scan.coded[label].codes)
     rows, merits = _merits(pairing)
     evidence = _agreement(merits, labels[rows])
-    findings = list[Finding]()
     named = _PLAIN.match(wanted[:1], model.classes) if pairing.reading.stores_classes else []
     shown = _class_of_label(pairing, evidence, *named) if wanted and not is_stated else None
     favourable = favourable if shown is None else shown
     agrees, merits = (evidence, merits) if favourable else (-evidence, -merits)
     # A table that is too small to tell may still lean against the class of the label's name.
     if not is_stated and (shown is None or (agrees < 0 and scan.table.has_rows)):
-        findings += _unstated(pairing, favourable, agrees)
+        findings.add(_unstated(pairing, favourable, agrees))
     elif not (is_stated or pairing.roles.recorded or named == [shown]):
         what = f"The favourable class is {model.classes[favourable]!r}."
-        findings.append(Assumption("outcome", what, "--positive"))
+        findings.guesses.append(Assumption("outcome", what, "--positive"))
     if pairing.roles.recorded and not wanted and agrees < _CLEAR:
         # A model's label follows its class, but a column's need not.
         bad, good = model.classes
         others = (Alternative("it is the other", {"label_positive": (bad,)}),)
         assumed = Assumption("outcome", f"The favourable label is {good!r}.", "--label-positive")
         is_suspect = agrees <= -_CLEAR or sounds_bad(label)
-        findings.append(replace(assumed, alternatives=others, is_suspect=is_suspect))
-    findings += _vet_labels(pairing, label, of_value, rows, _upper_half(merits))
+        findings.guesses.append(replace(assumed, alternatives=others, is_suspect=is_suspect))
+    findings.add(_vet_labels(pairing, label, of_value, rows, _upper_half(merits)))
     is_against = agrees <= -_CLEAR
     if where := "the table" if is_against else _group_against(pairing, rows, merits, labels[rows]):
         is_meant = is_stated and bool(wanted or not is_against)
-        findings += _upside_down(pairing, where, is_meant=is_meant)
-    return Outcome(favourable, labels, findings)
+        findings.add(_upside_down(pairing, where, is_meant=is_meant))
+    return favourable, labels
 
 
 def _stated_class(pairing: Pairing) -> int:

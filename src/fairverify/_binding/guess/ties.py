@@ -6,7 +6,6 @@ is wrongly left untied hides direct use, so anything close to a copy must be set
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +15,7 @@ from fairverify._binding.groups import BoundAttribute, allowing, cells_seen
 from fairverify._binding.guess import is_among
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, scan
+from fairverify._binding.schema import ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
@@ -41,23 +41,14 @@ _FORM_WORDS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Ties:
-    # With their copies tied in.
-    attributes: tuple[Attribute, ...]
-    # For each attribute, the names of its copies.
-    names: dict[str, tuple[str, ...]]
-    guesses: list[Assumption]
-
-
-def tie_copies(pairing: Pairing) -> Ties:
-    """Tie each attribute's copies to it, and doubt the inputs that are nearly copies."""
+def tie_copies(pairing: Pairing, findings: ReadingNotes) -> list[Attribute]:
+    """Give the attributes with their copies tied in, and doubt inputs that are nearly copies."""
     stated, scanned = _stated(pairing), pairing.scan
     groups, variables = pairing.groups, pairing.variables
     # Another attribute is compared in its own right, however closely it follows.
     read = {index for group in groups for index in group.attribute.variables}
     suspects = set(pairing.model.tested) - read - stated.keys()
-    attributes, names, guesses, noticed = [], {}, [], set[int]()
+    attributes, noticed = [], set[int]()
     for group in groups:
         attribute, copies = group.attribute, {}
         stored = pairing.certified.ties.get(attribute.name, ()) if pairing.certified else ()
@@ -67,10 +58,8 @@ def tie_copies(pairing: Pairing) -> Ties:
                 continue
             if index in stated:
                 is_copy = folded(attribute.name) in stated[index]
-            elif bound.variable.name in stored:
-                is_copy = True
             else:
-                is_copy = _is_named(bound, attribute) and _is_recoding(bound, group, scanned)
+                is_copy = bound.variable.name in stored or _is_recoding(bound, group, scanned)
             is_near = index in suspects and not is_copy
             is_near = is_near and _is_near(bound, attribute, rows, scanned)
             if is_near and not pairing.certified:
@@ -78,16 +67,16 @@ def tie_copies(pairing: Pairing) -> Ties:
             if is_copy:
                 copies[index] = cells_seen(bound, attribute)
             if (is_copy or is_near) and index not in stated:
-                guesses.append(_guess(bound, attribute, is_copy=is_copy))
+                findings.guesses.append(_guess(bound, attribute, is_copy=is_copy))
                 noticed.add(index)
         attributes.append(allowing(attribute, copies))
-        names[attribute.name] = tuple(variables[index].variable.name for index in copies)
     # An input may also be worked out from the numbers behind bands, or from several attributes.
-    for some in [[group] for group in groups if group.request.edges] + [groups] * (len(groups) > 1):
+    banded = [[group] for group in groups if group.request.edges]
+    for some in [*banded, groups] if len(groups) > 1 else banded:
         for index in _stepped(pairing, some, suspects - noticed):
-            guesses.append(_guess(variables[index], some[-1].attribute, is_copy=False))
+            findings.guesses.append(_guess(variables[index], some[-1].attribute, is_copy=False))
             noticed.add(index)
-    return Ties(tuple(attributes), names, guesses)
+    return attributes
 
 
 def _stated(pairing: Pairing) -> dict[int, set[str | None]]:
@@ -121,11 +110,20 @@ def _is_named(bound: BoundVariable, attribute: Attribute) -> bool:
 
 
 def _is_recoding(bound: BoundVariable, group: BoundAttribute, scanned: Scan) -> bool:
-    """Whether the rows bear out that an input named after an attribute is a recoding of it."""
+    """Whether an input is an attribute's dummy, or else named after it while the rows agree."""
+    if column := group.request.column:
+        # `sex_Male` beside `sex` says what it is, even in a few rows or miscoded ones.
+        dummies = scanned.table.under(column)
+        levels = {folded(dummies[name]) for name in bound.names if name in dummies}
+        is_dummy = levels and not levels.isdisjoint(map(folded, group.attribute.values))
+        if is_dummy or is_among(column, bound.names):
+            return True
+    if not _is_named(bound, group.attribute):
+        return False
     cells, groups, values, written = _known_rows(bound, group, scanned)
     if not (np.ptp(cells) and np.ptp(groups)):
         return False
-    is_one_thing = _name_one_thing(bound.names[0], group.attribute.name)
+    is_one_thing = _subject(bound.names[0]) == _subject(group.attribute.name) != ()
     if is_one_thing and (_settles(groups, cells) or _settles(cells, groups)):
         return True
     # A cell of one row agrees with anything, and a cut inside a band with nothing.
@@ -224,6 +222,7 @@ def _is_near(bound: BoundVariable, attribute: Attribute, rows: Ints, scanned: Sc
         or (found >= _NEAR_IF_NAMED and _is_named(bound, attribute))
         or (found >= _NEAR_IF_A_CODE and len(np.unique(values)) <= count + 1)
         # A small table, or a small group, has too few rows for such rates.
+        or (len(codes) < 2 * _ROWS_TO_TIE and _is_named(bound, attribute))
         or (len(codes) >= _FEW_ROWS * count and marks_groups(bound.cells, codes, _FEW_ROWS))
     )
 
@@ -282,21 +281,17 @@ def share_a_name(first: str, second: str) -> bool:
     return bool(one and other) and (one <= other or other <= one)
 
 
-def _name_one_thing(first: str, second: str) -> bool:
-    """Whether two names differ only in words for a form."""
-    return _subject(first) == _subject(second) != ()
-
-
 def is_named_after(column: str, attribute: str, values: Sequence[str], rows: int) -> bool:
     """Whether it is, as `age_band`, `sex_Male` and `is_male` are and `car_age` is not."""
-    own = _subject(column)
+    subject = _subject(column)
     wanted = _subject(attribute)
     # Values that seldom repeat settle any column.
-    is_level = own[:-1] == wanted != () and rows >= 2 * len(values)
-    levels = filter(None, map(words, values))
-    is_word = "".join(own).isalpha()
-    is_value = any(own == wanted + level or (is_word and own == level) for level in levels)
-    return _name_one_thing(column, attribute) or is_level or is_value
+    if wanted and (subject == wanted or (subject[:-1] == wanted and rows >= 2 * len(values))):
+        return True
+    levels = set(filter(None, map(words, values)))
+    if subject[: len(wanted)] == wanted and subject[len(wanted) :] in levels:
+        return True
+    return subject in levels and "".join(subject).isalpha()
 
 
 @lru_cache(1 << 16)
