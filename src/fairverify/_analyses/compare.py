@@ -10,7 +10,7 @@ import numpy as np
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, earn
 from fairverify._binding.cuts import Scores, at_top
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.guess.signs import far_off_values
+from fairverify._binding.guess.numbers import far_off_values
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, read_people
 from fairverify._binding.recorded import refuse_gaps

@@ -7,12 +7,21 @@ from fairverify._binding.blocks import Block
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.given import among
 from fairverify._binding.guess import refuse_guesses
-from fairverify._binding.guess.categories import vet_categories, vet_dummies
-from fairverify._binding.guess.codes import vet_group_codes, vet_input_codes, vet_markers
-from fairverify._binding.guess.inputs import inputs_by_position, vet_names, vet_order
+from fairverify._binding.guess.groups import (
+    vet_given,
+    vet_group_codes,
+    vet_spellings,
+    vet_unknown,
+)
+from fairverify._binding.guess.inputs import (
+    inputs_by_position,
+    vet_categories,
+    vet_dummies,
+    vet_names,
+    vet_order,
+)
+from fairverify._binding.guess.numbers import vet_input_codes, vet_markers, vet_scales
 from fairverify._binding.guess.outcome import favourable_label, settle_outcome
-from fairverify._binding.guess.scale import vet_scales
-from fairverify._binding.guess.spellings import vet_given, vet_spellings, vet_unknown
 from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.roles import open_roles

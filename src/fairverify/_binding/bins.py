@@ -10,7 +10,7 @@ import numpy as np
 
 from fairverify._binding.columns import Column, table_columns
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.rows import names_a_key
+from fairverify._binding.guess.groups import names_a_key
 from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Axis
 from fairverify._errors import InputError

@@ -7,8 +7,8 @@ import numpy as np
 
 from fairverify._binding.bind import bind, named, open_pairing
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.guess import plain
 from fairverify._binding.guess.outcome import as_class
-from fairverify._binding.guess.signs import plain
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
 from fairverify._errors import InputError, listing

@@ -14,8 +14,8 @@ import numpy as np
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption
 from fairverify._binding.cuts import at_top
 from fairverify._binding.guess import as_is, is_among
-from fairverify._binding.guess.rows import looks_like_counts, repeated_people
-from fairverify._binding.guess.signs import NEARLY_EVERYONE, far_off_values
+from fairverify._binding.guess.groups import NEARLY_EVERYONE, looks_like_counts, repeated_people
+from fairverify._binding.guess.numbers import far_off_values
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._binding.schema import rows_text

@@ -16,7 +16,7 @@ from fairverify._assumptions import (
     Assumption,
     earn,
 )
-from fairverify._binding.guess.rows import signs_in_rows
+from fairverify._binding.guess.groups import signs_in_rows
 from fairverify._binding.people import people_of
 from fairverify._engines.query import after_search
 from fairverify._metrics.comparisons import Comparisons

@@ -8,7 +8,7 @@ from fairverify._analyses.exact import declared
 from fairverify._analyses.exact.findings import Findings, Populations
 from fairverify._analyses.exact.paths import gap_paths
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.spellings import refuse_measures
+from fairverify._binding.guess.groups import refuse_measures
 from fairverify._engines.paths import list_paths
 from fairverify._engines.probabilities import Rates, require_per_split, slice_rates, with_likely
 from fairverify._engines.query import Favoured

@@ -3,11 +3,13 @@
 Names may suggest a guess. Only the table's values and the model's cuts bear one out.
 """
 
+import re
 import shlex
 from collections.abc import Sequence
 
 from fairverify._assumptions import Assumption, Topic
 from fairverify._errors import InputError
+from fairverify._ir.variables import Value
 from fairverify._sources.names import folded
 
 _MOST_LISTED = 10
@@ -41,3 +43,9 @@ def as_is(columns: Sequence[str]) -> str:
 def is_among(name: str, given: Sequence[str]) -> bool:
     """Whether an option such as `--as-is` names it."""
     return "*" in given or folded(name) in map(folded, given)
+
+
+def plain(value: Value) -> str:
+    """Drop what typing changes. Signs such as `+`, `-` and `<` mean something, and stay."""
+    text = folded(str(value)).strip("_.,;:!'\"")
+    return re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|_", "", text) or str(value)

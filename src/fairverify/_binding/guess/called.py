@@ -10,9 +10,8 @@ import numpy as np
 
 from fairverify._assumptions import Assumption
 from fairverify._binding.guess import doubted
-from fairverify._binding.guess.categories import unknown_values
-from fairverify._binding.guess.codes import missing_inputs, vet_markers
-from fairverify._binding.guess.signs import far_off_values
+from fairverify._binding.guess.inputs import unknown_values
+from fairverify._binding.guess.numbers import far_off_values, missing_inputs, vet_markers
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Caution, Finding, Note

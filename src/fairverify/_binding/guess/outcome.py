@@ -4,6 +4,7 @@ A model's classes, a column of decisions and a column of scores all take the one
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -11,8 +12,7 @@ from itertools import compress
 import numpy as np
 
 from fairverify._assumptions import Alternative, Assumption
-from fairverify._binding.guess import as_is, doubted
-from fairverify._binding.guess.signs import plain, sounds_bad, sounds_good
+from fairverify._binding.guess import as_is, doubted, plain
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
 from fairverify._binding.schema import Caution, Finding, ReadingNotes
@@ -23,6 +23,7 @@ from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
 from fairverify._models.prediction.rows import favoured
+from fairverify._sources.names import words
 from fairverify._sources.tables.values import Spelling
 
 # Standard errors. Unrelated labels reach this about once in a thousand tables.
@@ -31,6 +32,14 @@ _CLEAR = 3.2
 _MOST_GROUPS, _MOST_ROWS = 50, 50_000
 _LEAST_ROWS = 10
 _PLAIN = Spelling()
+# A name may speak against an assumption, but never clears one.
+_BAD = re.compile(
+    r"default\w*|den(y|ied|ial)\w*|reject\w*|declin\w*|refus\w*|risk\w*|fraud\w*|churn\w*|bad|"
+    r"(re)?(arrest|offend|convict)\w*|recid\w*|delinq\w*|fail\w*|charged?off|bankrupt\w*|pd|"
+    r"arrears|overdue|fired|terminated|attrition|adverse|flagged|ineligible|unqualified"
+)
+_GOOD = re.compile(r"approv\w*|accept\w*|hired?|admit\w*|grant\w*|good|pass(ed)?|(re)?paid|low")
+_NEGATIONS = {"no", "not", "non", "never"}
 
 
 def settle_outcome(pairing: Pairing, findings: ReadingNotes) -> tuple[int, Ints | None]:
@@ -61,7 +70,7 @@ def settle_outcome(pairing: Pairing, findings: ReadingNotes) -> tuple[int, Ints 
         bad, good = model.classes
         others = (Alternative("it is the other", {"label_positive": (bad,)}),)
         assumed = Assumption("outcome", f"The favourable label is {good!r}.", "--label-positive")
-        is_suspect = agrees <= -_CLEAR or sounds_bad(label)
+        is_suspect = agrees <= -_CLEAR or _sounds_bad(label)
         findings.guesses.append(replace(assumed, alternatives=others, is_suspect=is_suspect))
     findings.add(_vet_labels(pairing, label, of_value, rows, _upper_half(merits)))
     is_against = agrees <= -_CLEAR
@@ -127,10 +136,10 @@ def _unstated(pairing: Pairing, favourable: int, agrees: float) -> Iterator[Assu
     label, column = pairing.roles.label or "", pairing.roles.recorded or ""
     # A class such as 1 or "yes" means whatever its columns are named after.
     is_bare = _PLAIN.number(good) is not None or str(good).lower() in ("y", "yes")
-    is_named_bad = any(map(sounds_bad, [label, column] if is_bare else [good]))
+    is_named_bad = any(map(_sounds_bad, [label, column] if is_bare else [good]))
     # An amount is as likely to be a price as a wage.
     is_amount = pairing.options.decisions.amounts is not None
-    is_suspect = agrees <= -_CLEAR or is_named_bad or sounds_good(other) or is_amount
+    is_suspect = agrees <= -_CLEAR or is_named_bad or _sounds_good(other) or is_amount
     what = f"The favourable class is {good!r}."
     opposite = Alternative(f"{other!r} is the good outcome", {"positive": (other,)})
     if _has_scores(pairing):
@@ -141,6 +150,20 @@ def _unstated(pairing: Pairing, favourable: int, agrees: float) -> Iterator[Assu
     if not (_has_scores(pairing) and pairing.is_settled(column)):
         assumed = Assumption("outcome", what, _option(pairing), alternatives=(opposite,))
         yield replace(assumed, is_suspect=is_suspect)
+
+
+def _sounds_bad(name: object) -> bool:
+    """Whether a class, a label or a score is named like a bad outcome."""
+    parts = words(str(name))
+    is_bad = any(map(_BAD.fullmatch, parts))
+    is_negated = not _NEGATIONS.isdisjoint(parts)
+    # "not hired" is bad, and "no default" is not.
+    return is_bad != is_negated
+
+
+def _sounds_good(name: object) -> bool:
+    parts = words(str(name))
+    return any(map(_GOOD.fullmatch, parts)) and _NEGATIONS.isdisjoint(parts)
 
 
 def _has_scores(pairing: Pairing) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess.rows import signs_in_rows
+from fairverify._binding.guess.groups import signs_in_rows
 from fairverify._binding.load import load
 from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, listing

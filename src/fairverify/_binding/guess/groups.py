@@ -1,31 +1,61 @@
-"""Groups that may not be what they seem: lost, spelt in two ways, or the values of a measure."""
+"""Whether the groups are what they seem.
+
+A group may be lost, spelt in two ways, a code for "not known" or one value of a measure. Its rows
+may be counts, or repeat the same people.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairverify._assumptions import Alternative, Assumption
 from fairverify._binding.blocks import DROPPED_LEVEL
+from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import unknown_value
-from fairverify._binding.guess import doubted, is_among
-from fairverify._binding.guess.signs import plain
+from fairverify._binding.guess import doubted, is_among, plain
+from fairverify._binding.guess.numbers import far_off_values, not_a_code
 from fairverify._binding.pairing import Pairing
+from fairverify._binding.scan import scan
 from fairverify._binding.schema import Caution, Finding, Note, rows_text
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical
-from fairverify._sources.names import folded
+from fairverify._options import Options
+from fairverify._sources.names import folded, words
 from fairverify._sources.source import grouped
 from fairverify._sources.tables.values import Spelling
+
+if TYPE_CHECKING:
+    from fairverify._binding.people import People
 
 _MANY_GROUPS, _VERY_MANY_GROUPS = 20, 100
 _RARE_ROWS = 10
 # A smaller group can lack a column's values by chance.
 _LEAST_LOST = 30
+_UNSAID = re.compile(
+    r"unknown|unk|n ?a|missing|undisclosed|unspecified|unreported|undeclared|unstated|declined?|"
+    r"refused|withheld|.*\b(not|no) (\w+ )?(known|provided|available|applicable|reported|stated|"
+    r"given|specified|disclosed|recorded|answer\w*|response|say|data)\b.*|decline\w* to .*"
+)
+_CODE = re.compile(r"-\d+|9{2,}|[78]{3,}|\?+|\.|-{2,}")
+_COUNT = re.compile(r"n|num|number|cnt|freq\w*|\w*counts?|total|people|persons|applicants|cases")
+_IDENTIFIER = re.compile(
+    r"id|key|no|nr|number|ref|ssn|[ug]uid|e?mail|identifier|"
+    r"(person|applicant|candidate|customer|client|employee|borrower|patient|user)(id)?"
+)
+# A table of counts has a row for each kind of person, and so has few.
+_MOST_COUNTED_ROWS = 1000
+# Every column of a table this small is tried as an identifier, whatever its name.
+_MOST_CELLS = 200_000
+_LEAST_PEOPLE, _LEAST_REPEATED = 20, 0.05
+# From this share with one outcome up, the groups' rates say little about any other cut-off.
+NEARLY_EVERYONE = 0.95
 
 
 def vet_unknown(pairing: Pairing) -> Iterator[Finding]:
@@ -79,15 +109,37 @@ def _near_misses(attribute: Attribute) -> Iterator[tuple[str, str]]:
         if len(full) == 1:
             yield letter, full[0]
     rows = dict(zip(values, _rows_by_group(attribute), strict=True))
-    words = [value for value in values if len(value) > 3 and not re.search(r"\d", value)]
-    for rare in (word for word in words if rows[word] < _RARE_ROWS):
-        common = [w for w in words if rows[w] > 20 * rows[rare] and abs(len(w) - len(rare)) < 2]
+    texts = [value for value in values if len(value) > 3 and not re.search(r"\d", value)]
+    for rare in (word for word in texts if rows[word] < _RARE_ROWS):
+        common = [w for w in texts if rows[w] > 20 * rows[rare] and abs(len(w) - len(rare)) < 2]
         yield from ((rare, word) for word in get_close_matches(rare, common, 1, 0.75))
 
 
 def _rows_by_group(attribute: Attribute, rows: Bools | slice = slice(None)) -> Ints:
     codes = attribute.codes[rows]
     return np.bincount(codes[codes != UNKNOWN], minlength=len(attribute.values))
+
+
+def vet_group_codes(pairing: Pairing) -> Iterator[Assumption]:
+    """Try a group such as "Unknown", or an age such as 999, as no group."""
+    for group in pairing.groups:
+        attribute, request, scan = group.attribute, group.request, pairing.scan
+        if request.column and request.edges:
+            sample = scan.numbers[request.column, request.bands].sample
+            far_off = far_off_values(sample[attribute.codes[scan.sampled] != UNKNOWN])
+            codes, taken = [*map(value_text, far_off)], "a number like any other"
+        else:
+            codes, taken = [*filter(_sounds_unknown, attribute.values)], "a group"
+        # Two groups must be left to compare.
+        is_enough = request.edges or len(attribute.values) - len(codes) > 1
+        if codes and is_enough and not pairing.is_settled(name := attribute.name):
+            what = f"In {name!r}, {'each of ' * (len(codes) > 1)}{listing(codes)} is taken as"
+            stated = [f"{name}={code}" for code in codes]
+            yield not_a_code(f"{what} {taken}.", name, "unknown", stated, pairing.options)
+
+
+def _sounds_unknown(group: str) -> bool:
+    return bool(_UNSAID.fullmatch(" ".join(words(group))) or _CODE.fullmatch(group))
 
 
 def vet_given(pairing: Pairing) -> Iterator[Finding]:
@@ -142,3 +194,70 @@ def refuse_measures(
                 f"a group. Compare bands, as in {flag} {name}:{low},{high}, or pass --as-is {name} "
                 "if they are codes."
             )
+
+
+class Signs(NamedTuple):
+    is_lopsided: bool
+    has_blanks: bool
+    may_repeat: bool
+
+
+def signs_in_rows(dataset: Dataset, options: Options, rates: Iterable[float]) -> Signs:
+    """Look cheaply for what could withhold a pass of `exact`, whose positive `rates` these are."""
+    is_lopsided = any(max(rate, 1 - rate) >= NEARLY_EVERYONE for rate in rates)
+    return Signs(
+        is_lopsided and options.question.threshold is None,
+        any(rows.any() for rows in dataset.findings.blanks.values()),
+        bool(possible_identifiers(dataset, options.reading.as_is)),
+    )
+
+
+def looks_like_counts(people: "People") -> bool:
+    dataset, weights = people.dataset, people.problem.weights
+    if dataset.weight is None or weights is None or people.problem.is_counted or weights.max() < 2:
+        return False
+    is_named = any(map(_COUNT.fullmatch, words(dataset.weight)))
+    if not is_named and len(weights) > _MOST_COUNTED_ROWS:
+        return False
+    numbers = map(dataset.table.spelling.number, dataset.table.head_values(dataset.weight))
+    return all(number is not None and number.is_integer() for number in numbers)
+
+
+def possible_identifiers(dataset: Dataset, settled: Sequence[str]) -> list[str]:
+    """List the columns that have no role, and many values of which some repeat."""
+    problem, table = dataset.problem, dataset.table
+    if problem.is_counted or not problem.attributes or not table.has_rows:
+        return []
+    roles = [dataset.label, dataset.weight, *(table.find(a.name) for a in problem.attributes)]
+    roles += [variable.name for variable in problem.model.variables]
+    free = [name for name in table.columns if name not in roles and not is_among(name, settled)]
+    is_small = problem.size * len(free) <= _MOST_CELLS
+    most = (1 - _LEAST_REPEATED) * table.head().size
+    tried = sorted(free if is_small else filter(names_a_key, free), key=names_a_key, reverse=True)
+    return [name for name in tried if _LEAST_PEOPLE <= len(table.head_values(name)) <= most]
+
+
+def names_a_key(column: str) -> bool:
+    return any(map(_IDENTIFIER.fullmatch, words(column)[-1:]))
+
+
+def repeated_people(people: "People", settled: Sequence[str]) -> tuple[str, Ints] | None:
+    """Find a column whose repeats always share their groups, and the first row of each value.
+
+    One that is not named like an identifier must also repeat the decision, as a join does.
+    """
+    problem, table = people.problem, people.dataset.table
+    for name in possible_identifiers(people.dataset, settled):
+        coded = scan(table, [], [name]).coded[name]
+        codes = coded.codes[people.rows].astype(np.int64)
+        if None in coded.values:
+            # Rows without an identifier are all different people.
+            codes = np.where(codes == coded.values.index(None), -1 - people.rows, codes)
+        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+        alike: list[NDArray[Any]] = [attribute.codes for attribute in problem.attributes]
+        if not names_a_key(name):
+            alike.append(people.scores.values if people.scores else people.favoured)
+        is_repeated = len(firsts) <= (1 - _LEAST_REPEATED) * len(codes)
+        if is_repeated and all((values == values[firsts][places]).all() for values in alike):
+            return name, np.sort(firsts)
+    return None
