@@ -16,7 +16,7 @@ from fairverify import InputError
 from fairverify._binding.load import load
 from fairverify._binding.people import people_of
 from fairverify._options import Options
-from fairverify._sources.tables import memory
+from fairverify._sources.tables import opening
 
 
 def rule(rows):
@@ -71,7 +71,7 @@ def test_a_failure_names_the_cell_that_made_text_of_numbers(people, audit, tmp_p
 
 
 def test_rows_are_called_in_batches_unless_the_model_needs_all(people, assert_rates, monkeypatch):
-    monkeypatch.setattr(memory, "BATCH_ROWS", 250)
+    monkeypatch.setattr(opening, "BATCH_ROWS", 250)
     assert_rates(recording(frames := []), people, rule(people))
     assert [len(frame) for frame in frames[-3:]] == [250, 250, 100]
 

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import fairverify
 from fairverify._evidence.certificate.format import digest
-from fairverify._populations.declared import masses, networks
+from fairverify._populations.declared import masses
 from tests.support import populations as support
 from tests.support.populations import exact_tree, population_file
 
@@ -66,7 +66,7 @@ def test_far_tails_are_confirmed(tmp_path, cuts):
 def test_a_sampled_verdict_is_confirmed_by_fresh_draws(tmp_path, forest, monkeypatch):
     shifted = [{"when": "g == 0", "uniform": [0, 2]}, {"normal": {"mean": 3, "sd": 1}}]
     variables = {**GROUPS, "a": shifted, "b": {"max": ["a", 1]}, "c": {"uniform": [0, 4]}}
-    monkeypatch.setattr(networks, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr("fairverify._populations.declared.population._MOST_ENTRIES", 0)
     result = assert_valid(forest, population_file(tmp_path, variables), given="b < 3.5")
     assert (result.certified_verdict, result.basis) == ("violated", "sampled")
 

@@ -1,6 +1,7 @@
 """Every kind of model under a population file, against its own `predict`."""
 
 import random
+import re
 from fractions import Fraction
 
 import mpmath
@@ -15,7 +16,6 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._populations.declared import networks
 from tests.support import populations as support
 from tests.support.populations import exact_tree, population_file, reported
 from tests.support.storm import storm_range
@@ -84,7 +84,7 @@ def test_search_draws_and_calls_agree_with_simulation(forest, tmp_path, monkeypa
         lambda rows: forest.predict(rows[NAMES]), file, precision=0.04, **options
     )
     assert called.to_dict()["model"]["access"] == "called"
-    monkeypatch.setattr(networks, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr("fairverify._populations.declared.population._MOST_ENTRIES", 0)
     for report in (called, fairverify.exact(forest, file, precision=0.04, **options)):
         assert {(b.lower, b.upper) for b in reported(report).values() if b} == {(0, 1)}
         assert sampled(report).keys() == {key for key in proved if proved[key]}
@@ -125,6 +125,15 @@ def test_a_called_model_gets_real_numbers_from_a_rare_group(tmp_path):
         < sampled(report)[1, "positive"].upper
     )
     assert (report.verdict, report.basis) == ("violated", "sampled")
+
+
+def test_a_group_is_exported_with_only_its_own_value(tmp_path):
+    """The tree tests only g, so each group can take just one of its two paths."""
+    file = population_file(tmp_path, {"g": {"values": [0, 1], "counts": [1, 1]}})
+    tree, out = exact_tree(tmp_path, ("g", 0.5, 0, 1)), tmp_path / "out"
+    fairverify.export(tree, file, sensitive="g", positive=1, format="smtlib", out=out)
+    found = [re.findall(r"info :status (\w+)", f.read_text()) for f in sorted(out.glob("*.smt2"))]
+    assert found == [["sat", "unsat"], ["unsat", "sat"]]
 
 
 def test_a_model_without_names_takes_them_from_features(tmp_path):

@@ -323,6 +323,26 @@ def test_repeated_names_are_left_out_whatever_their_column_is_called(tmp_path, f
     assert "'x7'" in " ".join(written.warnings)
 
 
+def test_jobs_and_places_are_kept_though_they_look_like_names_or_keep_to_a_group(tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = np.repeat(np.arange(26), 20)
+    texts = np.array([f"San {letter}ana" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"])
+    table = pd.DataFrame({"race": np.where(kinds < 9, "a", "b"), "district": texts[kinds]})
+    table["census_tract"] = 36061000100 + kinds
+    table["branch_id"] = rng.permutation(kinds)
+    table["marital"] = rng.choice(["Never Married", "Civil Partner"], len(table))
+    for name in ("JobTitle", "city_name", "branch_manager", "account_title"):
+        table[name] = rng.permutation(texts[kinds])
+    written = fairverify.population(table, sensitive="race", out=tmp_path / "p.toml")
+    assert set(table) - set(written.variables) == {"branch_manager", "account_title"}
+
+
+def test_long_whole_numbers_stay_apart(tmp_path):
+    table = pd.DataFrame({"sex": [*"FM"] * 15, "code": 2**60 + np.arange(30) % 3})
+    file = fairverify.population(table, sensitive="sex", out=tmp_path / "p.toml").file
+    assert listed(file)["code"] == {2**60: 10, 2**60 + 1: 10, 2**60 + 2: 10}
+
+
 @pytest.mark.parametrize("dummies", [False, True])
 def test_no_condition_names_a_value_that_was_left_out(tmp_path, dummies):
     land = np.array(["Tuvalu", "Nauru", *["Peru", "Chile", "Fiji"] * 400])

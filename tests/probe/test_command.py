@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._sources.tables.writing import spreadsheet_text
+from fairverify._report.text import spreadsheet_text
 from tests.support.cli import run
 from tests.support.models import people
 

@@ -34,7 +34,7 @@ from fairverify._errors import InputError
 from fairverify._limits import MAX_COLUMNS, MAX_DEPTH, MAX_NESTING, MAX_TREES
 from fairverify._models.readers.load import open_model, read_model
 from fairverify._models.readers.reading import ReadOptions
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source
 from tests.support.differential import assert_reads, second_class
 from tests.support.models import FAMILIES, NUMBERS, TEXTS, fitted_bare, fitted_pipeline, people
 from tests.support.releases import TunedThresholdClassifierCV

@@ -11,7 +11,7 @@ from fairverify._ir.variables import Numeric
 from fairverify._ir.walk import favoured_rows
 from fairverify._models.readers.load import read_model
 from fairverify._models.readers.reading import ReadOptions
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source
 
 
 def inputs_of(model, frame):

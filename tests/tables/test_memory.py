@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from fairverify._errors import InputError
-from fairverify._sources.tables.opening import with_columns
+from fairverify._sources.tables.opening import ExtendedTable
 from tests.support.table_cells import column, numbers, opened
 
 DATA = {"g": ["a", "a", "b", None], "x": [1.5, None, 3.0, 1.5], "n": [4, 5, 6, 4]}
@@ -50,7 +50,7 @@ CONTAINERS = {
 
 @pytest.fixture(params=[3, 100])
 def batch_rows(request, monkeypatch):
-    for module in ("memory", "lazy"):
+    for module in ("opening", "lazy"):
         monkeypatch.setattr(f"fairverify._sources.tables.{module}.BATCH_ROWS", request.param)
 
 
@@ -134,7 +134,7 @@ def test_what_is_no_table_is_refused(source, message):
 
 
 def test_extra_columns_go_by_position(batch_rows):
-    table = with_columns(opened(DATA), {"y": pd.Series([0, 1, 1, 0], index=[3, 2, 1, 0])})
+    table = ExtendedTable(opened(DATA), {"y": pd.Series([0, 1, 1, 0], index=[3, 2, 1, 0])}, ())
     assert table.columns == ("g", "x", "n", "y")
     assert column(table, "y") == [0, 1, 1, 0]
     assert numbers(table, "n") == DATA["n"]
@@ -165,11 +165,11 @@ def test_indexes_that_contradict_position_are_refused(own, other, cause, wrap):
     first, second = indexed(own), wrap(indexed(other))
     for table in (pd.DataFrame(DATA, index=own), {"a": first}):
         with pytest.raises(InputError, match=message):
-            with_columns(opened(table), {"y": second})
+            ExtendedTable(opened(table), {"y": second}, ())
     with pytest.raises(InputError, match=message):
         opened({"a": first, "y": second})
     with pytest.raises(InputError, match=message):
-        with_columns(opened(pl.DataFrame(DATA)), {"w": first, "y": second})
+        ExtendedTable(opened(pl.DataFrame(DATA)), {"w": first, "y": second}, ())
 
 
 @pytest.mark.parametrize(
@@ -185,14 +185,14 @@ def test_indexes_that_contradict_position_are_refused(own, other, cause, wrap):
     ],
 )
 def test_indexes_that_leave_position_alone_are_accepted(own, y):
-    table = with_columns(opened(pd.DataFrame(DATA, index=own)), {"y": y})
+    table = ExtendedTable(opened(pd.DataFrame(DATA, index=own)), {"y": y}, ())
     assert column(table, "y") == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("length", [0, 2, 3, 5])
 def test_extra_columns_need_one_value_per_row(batch_rows, length):
     with pytest.raises(InputError, match=f"'y' has {length} values, but the table has 4 rows"):
-        column(with_columns(opened(DATA), {"y": [1] * length}), "y")
+        column(ExtendedTable(opened(DATA), {"y": [1] * length}, ()), "y")
 
 
 def test_pandas_is_not_imported_unasked_and_needs_no_pyarrow():

@@ -114,6 +114,11 @@ def test_numbers_as_names_do_not_make_a_header_of_the_first_row(read):
     assert column(read("1,2,1\n2,2,3\n", columns=["1", "2", "3"]), "3") == ["1", "3"]
 
 
+def test_the_encoding_of_an_arff_file_is_noted_once(read):
+    table = read((ARFF + "{0 39.5, 3 Male}\n% Müller, José\n").encode("cp1252"))
+    assert ["cp1252" in note for note in table.notes] == [True]
+
+
 def test_sparse_arff_rows_hold_zero_or_the_first_category(read):
     table = read(ARFF + "{0 39.5, 3 Male}\n{1 'cook, chief', 2 ?, 3 Female}\n")
     assert column(table, "job") == ["clerk", "cook, chief"]

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from fairverify._binding.bind import bind, named, open_pairing, stated_options
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.declared.problem import declared
-from fairverify._binding.declared.question import file_options, other_questions
+from fairverify._binding.declared.problem import declared, file_options, other_questions
 from fairverify._binding.guess import is_among, refuse_guesses
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.pairing import Pairing
@@ -29,10 +28,9 @@ from fairverify._models.readers.reading import OpaqueModel, Reading, numbered_in
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
 from fairverify._process import review_loads
-from fairverify._sources.inputs import AnyInputs
 from fairverify._sources.population.file import PopulationFile
 from fairverify._sources.population.reading import read_population
-from fairverify._sources.tables.opening import reusable
+from fairverify._sources.tables.opening import AnyInputs, reusable
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller

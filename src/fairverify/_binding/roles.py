@@ -20,7 +20,7 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.variables import Numeric, Variable
 from fairverify._options import Options
 from fairverify._sources.names import prefixes
-from fairverify._sources.tables.opening import open_table, with_columns
+from fairverify._sources.tables.opening import ExtendedTable, open_table
 from fairverify._sources.tables.table import Table
 
 
@@ -108,7 +108,7 @@ def open_roles(data: object, options: Options) -> Roles:
 
     expected = [name for name in (*map(_unbanded, texts), *outcomes.values()) if name not in added]
     base = open_table(data, options.reading, expected)
-    table = with_columns(base, added)
+    table = ExtendedTable(base, added, options.reading.na) if added else base
     found = {role: table.require(name, role) for role, name in outcomes.items()}
     # A bare --one-hot name of a raw column only states that the model reads it as dummies.
     blocks = {

@@ -17,8 +17,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model, Split
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
-from fairverify._sources.names import folded, skeleton
-from fairverify._sources.source import grouped
+from fairverify._sources.names import folded, grouped, skeleton
 from fairverify._sources.tables.values import Spelling
 
 # What pandas and polars append to the dummy for missing values.

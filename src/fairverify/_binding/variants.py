@@ -17,7 +17,7 @@ from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import Model
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical, Numeric
-from fairverify._sources.inputs import AnyInputs
+from fairverify._sources.tables.opening import AnyInputs
 from fairverify._sources.tables.values import Spelling
 
 UNKNOWN_GROUP = "(unknown)"

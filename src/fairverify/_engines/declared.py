@@ -24,10 +24,8 @@ from fairverify._ir.cells import Box, CellSet, overlap, runs
 from fairverify._ir.model import CalledModel
 from fairverify._options import Budget
 from fairverify._populations.declared.circuit import Circuit, CircuitBuilder
-from fairverify._populations.declared.draws import Draws
 from fairverify._populations.declared.masses import widened
-from fairverify._populations.declared.networks import as_networks
-from fairverify._populations.declared.population import DeclaredPopulation
+from fairverify._populations.declared.population import DeclaredPopulation, Draws, as_networks
 
 # Rounding gets finer, in these steps, until each rate is this many times its error.
 _ROUNDED_TO_BITS, _SHARPNESS = (80, 320, 1280, 5120), 10**16

@@ -21,7 +21,7 @@ from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem, by_group
 from fairverify._ir.variables import Numeric, all_cells
 from fairverify._ir.walk import leaf_boxes
-from fairverify._populations.base import DrawnPopulation, Factors, PerSplit, TablePopulation
+from fairverify._populations.base import Factors, PerSplit, TablePopulation
 
 # An element of sympy's `QQ`, whose type depends on what is installed.
 Chance = Any
@@ -195,7 +195,7 @@ def list_paths(paths: Paths, populations: Sequence[TablePopulation]) -> tuple[Li
 
 
 def _factors(paths: Paths, population: TablePopulation, node: int, box: Box) -> Factors:
-    if isinstance(population, DrawnPopulation):
+    if not isinstance(population, PerSplit):
         return population.factors(box)
     tests = []
     while node:

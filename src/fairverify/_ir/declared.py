@@ -187,4 +187,6 @@ def joined(parts: Sequence[Test], *, is_all: bool) -> Test:
             kept += part.parts
         else:
             kept.append(part)
-    return Junction(is_all, tuple(kept)) if kept[1:] else kept[0] if kept else is_all
+    if len(kept) > 1:
+        return Junction(is_all, tuple(kept))
+    return kept[0] if kept else is_all

@@ -1,14 +1,11 @@
-"""Populations: one module and one registry line each."""
+"""Populations: one module and one registry entry each."""
 
 from fairverify._options.shared import DECLARED
 from fairverify._populations.base import Independent, Observed, PerSplit, TablePopulation
 from fairverify._populations.network import ChowLiuNetwork
 
 POPULATIONS: dict[str, type[TablePopulation]] = {
-    Independent.name: Independent,
-    Observed.name: Observed,
-    PerSplit.name: PerSplit,
-    ChowLiuNetwork.name: ChowLiuNetwork,
+    kind.name: kind for kind in (Independent, Observed, PerSplit, ChowLiuNetwork)
 }
 MEANINGS = {
     **{name: population.meaning for name, population in POPULATIONS.items()},

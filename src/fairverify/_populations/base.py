@@ -12,8 +12,7 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import ratio
 from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.distributions import Network, Product, RunningCount, side_by_side
-from fairverify._populations.pooling import Pooling
-from fairverify._populations.tally import Tally
+from fairverify._populations.tally import Pooling, Tally
 
 # For each slice, a probability as the factors of a product. None where the slice has no rate.
 Factors = list[list[Rational] | None]
@@ -56,16 +55,12 @@ class TablePopulation:
             for index, has in enumerate(self.defined)
         ]
 
-
-class DrawnPopulation(TablePopulation, ABC):
-    """One true distribution over cells for each slice, which serves any model."""
-
-    @abstractmethod
     def factors(self, box: Box) -> Factors:
-        """The box's probability, written out for `--paths`."""
+        """The box's probability, written out for `--paths`: by default a coin for each variable."""
+        return self.coins(box.items())
 
 
-class BoxPopulation(DrawnPopulation):
+class BoxPopulation(TablePopulation, ABC):
     """It draws inputs that the table does not hold, so an ensemble needs a search."""
 
     @abstractmethod
@@ -80,11 +75,8 @@ class Independent(BoxPopulation):
     def distribution(self, slice_index: int) -> Product:
         return self.products[slice_index]
 
-    def factors(self, box: Box) -> Factors:
-        return self.coins(box.items())
 
-
-class Observed(DrawnPopulation):
+class Observed(TablePopulation):
     name = "observed"
     meaning = "the rows as they are"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
@@ -41,7 +42,7 @@ class ChowLiuNetwork(BoxPopulation):
         self._linkable = {i: _linkable(problem, i) for i in sorted(tested[:MOST_LINKED])}
         is_short = weights is not None and weights.sum() < 2**63
         self._weights = np.asarray(weights, np.int64) if is_short else weights
-        self._learnt: dict[tuple[Rate, int | None], Network] = {}
+        self._learnt = cache(self._learn)
         # By slice. They are kept, since a network remembers the work that paths share.
         self._networks: dict[int, Network] = {}
 
@@ -57,16 +58,14 @@ class ChowLiuNetwork(BoxPopulation):
 
     def distribution(self, slice_index: int) -> Network:
         part = self.tally.slices[slice_index]
-        source = part.rate, None if self.pooled else part.group_index
-        if source not in self._learnt:
-            self._learnt[source] = self._learn(self.tally.members(*source))
-        tables = list(self._learnt[source].tables)
+        learnt = self._learnt(part.rate, None if self.pooled else part.group_index)
+        tables = list(learnt.tables)
         for variable in self._apart:
             tables[variable] = (self.products[slice_index].counts[variable],)
-        network = replace(self._learnt[source], tables=tuple(tables))
-        return self._networks.setdefault(slice_index, network)
+        return self._networks.setdefault(slice_index, replace(learnt, tables=tuple(tables)))
 
-    def _learn(self, rows: Ints) -> Network:
+    def _learn(self, rate: Rate, group: int | None) -> Network:
+        rows = self.tally.members(rate, group)
         links, cells = chow_liu(self._linkable, self.problem.weights, rows), self.problem.cells
         parents, states, tables = [], [], []
         for index, variable in enumerate(self.problem.model.variables):

@@ -1,7 +1,9 @@
-"""Exact weighted counts of a table's rows, slice by slice."""
+"""Exact weighted counts of a table's rows, slice by slice or pooled across groups."""
 
 import itertools
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,16 @@ from sympy import Rational
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints, rows_by_code
 from fairverify._ir.bound import ratio
-from fairverify._ir.problem import UNKNOWN, Problem, Rate, Slice
+from fairverify._ir.cells import Box, members
+from fairverify._ir.distributions import Counts, Product, RunningCount
+from fairverify._ir.problem import UNKNOWN, Attribute, Problem, Rate, Slice
 
 # Sums of limbs this wide stay whole in float64 for any table of under 2**33 rows.
 _LIMB_BITS = 20
 # Counted at a time, so that they stay in the cache.
 _CHUNK_ROWS = 1 << 17
 _MAX_COUNTS = 100_000_000
+_NO_ROWS = np.zeros(0, np.intp)
 
 
 class Tally:
@@ -84,7 +89,7 @@ class Tally:
     def members(self, rate: Rate, group: int | None = None) -> Ints:
         """The rows of some weight in a slice that has any, or in that rate's of all groups."""
         by_group = self._rows_by_group
-        rows = np.concatenate([*by_group.values()]) if group is None else by_group[group]
+        rows = np.concatenate([_NO_ROWS, *by_group.values()]) if group is None else by_group[group]
         if self.problem.labels is not None and rate != "positive":
             rows = rows[self.problem.labels[rows] == (rate == "true_positive")]
         return rows
@@ -145,3 +150,73 @@ def weigh(codes: Ints, size: int, weights: BigInts | Ints | None, rows: Ints) ->
     sums = np.zeros(size, weights.dtype)
     np.add.at(sums, codes, weights[rows])
     return sums
+
+
+# One value of each of some attributes.
+_Codes = tuple[int, ...]
+
+
+class Pooling:
+    """Counts the frequencies of `--pooled` without listing the groups, of which there may be many.
+
+    A variable is counted on all rows that agree on the attributes that the model reads in it.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._count = cache(self._counted)
+        self._rows = cache(self._rows_by_value)
+        known = np.ones(problem.size, np.bool_)
+        # By variable, the positions of the attributes that it holds.
+        self._readers: list[list[int]] = [[] for _ in problem.model.variables]
+        for position, attribute in enumerate(problem.attributes):
+            known &= attribute.codes != UNKNOWN
+            for variable in attribute.variables:
+                self._readers[variable].append(position)
+        everyone = Attribute("everyone", ("",), ({},), np.where(known, 0, UNKNOWN).astype(np.int8))
+        # Its slices are the rates.
+        self.tally = Tally(replace(problem, attributes=(everyone,)))
+
+    def frequencies(self, variable: int, codes: Mapping[int, int], box: Box) -> list[RunningCount]:
+        """By rate, for people with these codes, by attribute, and the cells that those allow."""
+        if variable in box and box[variable].bit_count() <= 1:
+            # The group fixes the cell, or is impossible, so it needs no rows.
+            fixed = RunningCount.sparse((cell, 1) for cell in members(box[variable]))
+            return [fixed] * len(self.problem.rates)
+        return self._count(variable, tuple(codes[reader] for reader in self._readers[variable]))
+
+    def products(self) -> list[Product]:
+        """One for each of the problem's slices."""
+        columns = []
+        for index, variable in enumerate(self.problem.model.variables):
+            alike: dict[_Codes, list[Counts]] = {}
+            column = []
+            for group in self.problem.groups:
+                codes = tuple(group.codes[reader] for reader in self._readers[index])
+                if codes not in alike:
+                    found = self.frequencies(index, dict(enumerate(group.codes)), group.box)
+                    alike[codes] = [by_rate.counts(variable.size) for by_rate in found]
+                column += alike[codes]
+            columns.append(column)
+        return [Product(counts) for counts in zip(*columns, strict=True)]
+
+    def _counted(self, variable: int, codes: _Codes) -> list[RunningCount]:
+        cells, size = self.problem.cells[variable], self.problem.model.variables[variable].size
+        readers = self._readers[variable]
+        if not readers:
+            return [RunningCount.of(row) for row in self.tally.count(cells, size).tolist()]
+        counts = []
+        for rate in self.problem.rates:
+            rows = self._rows(readers[0], rate).get(codes[0], _NO_ROWS)
+            for reader, code in zip(readers, codes, strict=True):
+                rows = rows[self.problem.attributes[reader].codes[rows] == code]
+            held, places = np.unique(cells[rows], return_inverse=True)
+            weights = weigh(places, len(held), self.problem.weights, rows)
+            counts.append(RunningCount.sparse(zip(held.tolist(), weights.tolist(), strict=True)))
+        return counts
+
+    def _rows_by_value(self, attribute: int, rate: Rate) -> dict[int, Ints]:
+        """Sorts a rate's rows once, so that each band then costs only its own."""
+        rows = self.tally.members(rate)
+        codes = self.problem.attributes[attribute].codes[rows]
+        return {code: rows[places] for code, places in rows_by_code(codes)}

@@ -1,5 +1,8 @@
 """Numbers and names for people to read."""
 
+import csv
+import io
+import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
@@ -8,9 +11,12 @@ from sympy import Rational, S
 
 from fairverify._ir.bound import Bound, rational
 from fairverify._ir.describe import group_name
+from fairverify._ir.variables import Value
 from fairverify._verdict import Basis, Verdict
 
 _MOST_DECIMALS = 12
+# Some spreadsheets skip spaces first, and some take the full-width signs as well.
+FORMULA_START = r"^([\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 Number: TypeAlias = Rational | Fraction
 
 
@@ -122,3 +128,18 @@ def _floor(value: Rational) -> int:
 def _fixed(scaled: int, digits: int) -> str:
     whole, part = divmod(abs(scaled), 10**digits)
     return f"{'-' if scaled < 0 else ''}{whole}" + (f".{part:0{digits}}" if digits else "")
+
+
+def spreadsheet_text(rows: Iterable[Iterable[Value | None]]) -> str:
+    """A header and rows for people to open. Text that could start a formula gets a `'` first."""
+    text = io.StringIO()
+    # Quoting all text also protects it where a spreadsheet splits on `;` or tabs.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_defused, row) for row in rows)
+    return text.getvalue()
+
+
+def _defused(cell: Value | None) -> Value | None:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.encode(errors="backslashreplace").decode()
+    return f"'{text}" if re.match(FORMULA_START, text) else text

@@ -31,8 +31,7 @@ from fairverify._ir.conditions import (
 from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Categorical, Value, Variable
 from fairverify._limits import MAX_NESTING
-from fairverify._sources.names import name_hint, prefixes
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source, name_hint, prefixes
 from fairverify._sources.tables.values import Spelling, excerpt
 
 _GRAMMAR = r"""

@@ -18,7 +18,7 @@ from fairverify._ir.model import LEAF, Model, Tree
 from fairverify._ir.problem import Attribute
 from fairverify._ir.variables import all_cells
 from fairverify._limits import MAX_GROUPS
-from fairverify._populations.pooling import Pooling
+from fairverify._populations.tally import Pooling
 
 # The code of a value, for each of a factor's attributes by its position.
 Option = dict[int, int]

@@ -28,7 +28,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
 from fairverify._json import fields_of
 from fairverify._options import Budget, Options
-from fairverify._populations.pooling import Pooling
+from fairverify._populations.tally import Pooling
 from fairverify._progress import progress
 from fairverify._report.cells import exact_cell
 from fairverify._report.document import ASSUMED, Document, Headline, Notes, Row, Table

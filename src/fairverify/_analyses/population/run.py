@@ -1,39 +1,54 @@
-"""Settles which variables a population file gets and what it records, and writes it."""
+"""Settles which variables a population file gets, counts each by its cases, and writes TOML."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.population import columns as listed
-from fairverify._analyses.population.columns import Listed
-from fairverify._analyses.population.privacy import Crowd
-from fairverify._analyses.population.writing import Writer
+from fairverify._analyses.population.columns import (
+    Crowd,
+    Listed,
+    of_bands,
+    of_block,
+    of_column,
+    read_measures,
+)
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import open_pairing, read_groups
 from fairverify._binding.blocks import find_blocks, named_blocks
 from fairverify._binding.scan import read_weights
-from fairverify._binding.schema import ReadingNotes, rows_text
+from fairverify._binding.schema import rows_text
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
-from fairverify._ir.arrays import Ints
+from fairverify._ir.arrays import BigInts, Ints, rows_by_code
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
-from fairverify._json import fields_of, present
-from fairverify._limits import MAX_POPULATION_VARIABLES
+from fairverify._ir.variables import Value
+from fairverify._json import present
+from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Options
 from fairverify._outputs import write_sealed
+from fairverify._populations.network import MOST_LINKED, Linkable, chow_liu
+from fairverify._populations.tally import weigh
 from fairverify._report.document import Document, Headline, Notes, Shown, Table
 from fairverify._report.result import Result
 from fairverify._report.text import counted
+from fairverify._sources.conditions import quoted, quoted_name
 from fairverify._sources.population.reading import VERSION
+from fairverify._sources.tables.values import Spelling
 
 _MOST_GROUPS = 500
 # Unless --bins says otherwise: the most numbers of one variable, and of all lists together.
 _MOST_VALUES, _MOST_ENTRIES = 1_000, 300_000
+_MOST_CATEGORIES_LINKED, _VALUES_A_LINE = 200, 10
+# The conditions of a case, and the rows that meet them.
+_Part = tuple[list[str], Ints]
 
 
 @dataclass(frozen=True)
@@ -45,20 +60,14 @@ class Population(Result):
     rows: int
     variables: tuple[str, ...]
     smallest_case: int
-    _findings: ReadingNotes = field(repr=False)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(self._findings.warnings)
-
-    def __json__(self) -> dict[str, Any]:
-        return fields_of(self) | {"notes": self._findings.notes, "warnings": self.warnings}
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
 
     def _document(self) -> Document:
         size = f"{counted(len(self.variables), 'variable')} from {counted(self.rows, 'row')}"
         summary = f"Wrote the {self.population} population to {self.file}: {size}"
         names = Table(["Variable"], [[name] for name in self.variables], shown=Shown.PAGE)
-        return Document(Headline(None, "", summary), [names, Notes(self._findings.notes)])
+        return Document(Headline(None, "", summary), [names, Notes(self.notes)])
 
 
 def run(data: object, options: Options) -> Population:
@@ -69,7 +78,7 @@ def run(data: object, options: Options) -> Population:
     if more or kind not in ("independent", "network"):
         raise InputError("A file holds one population: --population independent, or network.")
     census = _Census(data, options)
-    writer, notes = Writer(census.crowd, census.weights), census.findings
+    writer, notes = _Writer(census.crowd, census.weights), census.findings
     for attribute in census.attributes:
         writer.add_attribute(attribute)
     if census.label is not None:
@@ -94,7 +103,8 @@ def run(data: object, options: Options) -> Population:
             f"Some lists were counted on only {rows_text(writer.smallest)}, and so tell much about "
             "those people. Use fewer groups before you share the file."
         )
-    return Population(Path(out), kind, len(writer.rows), (*writer.names,), writer.smallest, notes)
+    counts = len(writer.rows), tuple(writer.names), writer.smallest
+    return Population(Path(out), kind, *counts, tuple(notes.notes), tuple(notes.warnings))
 
 
 class _Census:
@@ -104,7 +114,7 @@ class _Census:
         pairing = open_pairing(data, options)
         self.roles, self.options, self.findings = pairing.roles, options, pairing.findings
         roles, wanted = self.roles, self._wanted()
-        measures = listed.read_measures(roles.table, wanted)
+        measures = read_measures(roles.table, wanted)
         scanned = roles.scan(also=[name for name in wanted if name not in measures])
         blocks = named_blocks(roles.blocks, scanned)
         groups = list(zip(roles.requests, read_groups(pairing, scanned), strict=True))
@@ -115,7 +125,7 @@ class _Census:
         in_blocks = {column for block in blocks.values() for column in block.columns}
         columns = {
             name: measures.get(name)
-            or listed.of_column(name, scanned.coded[name], named.get(name, ()), pairing)
+            or of_column(name, scanned.coded[name], named.get(name, ()), pairing)
             for name in wanted
             if name != roles.weight and name not in in_blocks
         }
@@ -123,11 +133,11 @@ class _Census:
         attributes, bands = [], {}
         for request, group in groups:
             if request.column is None:
-                attributes.append(listed.of_block(blocks.pop(request.name), wanted))
+                attributes.append(of_block(blocks.pop(request.name), wanted))
             elif request.column not in columns:
                 raise InputError(f"{request.column!r} has another role, so it cannot be sensitive.")
             elif request.edges:
-                attributes.append(listed.of_bands(group, columns[request.column], wanted))
+                attributes.append(of_bands(group, columns[request.column], wanted))
                 bands[request.column] = group.codes
             else:
                 attributes.append(columns.pop(request.column))
@@ -143,7 +153,7 @@ class _Census:
         in_blocks.update(column for block in found for column in block.columns)
         taken = [*wanted, *(attribute.name for attribute in attributes)]
         others = [column for name, column in columns.items() if name not in in_blocks]
-        others += [listed.of_block(block, taken) for block in found]
+        others += [of_block(block, taken) for block in found]
         others = [*map(self.crowd.only_held, others)]
         self.others = self._shareable(others, bands)
         self.merged = [column.name for column in self.others if column not in others]
@@ -204,18 +214,166 @@ class _Census:
             most = max(min(_MOST_VALUES, _MOST_ENTRIES // (cases * len(columns) or 1)), 100)
         shared: dict[str, Listed | None] = {}
         for column in columns:
-            is_asked_for = self.options.reading.features or column.name in bands
+            band_of = bands.get(column.name)
+            is_asked_for = self.options.reading.features or band_of is not None
             if not is_asked_for and crowd.is_identifier(column):
                 shared[column.name] = None
             elif column.is_text:
                 shared[column.name] = crowd.with_common_texts(column)
             else:
-                shared[column.name] = crowd.with_common_numbers(
-                    column, most, bands.get(column.name)
-                )
+                shared[column.name] = crowd.with_common_numbers(column, most, band_of)
         if lost := [name for name in shared if shared[name] is None]:
             self.findings.warnings.append(
-                f"Left out, since their values may identify people: {listing(lost)}. To keep them, "
-                "list the columns with --features. Rare values also need --min-rows 1."
+                f"Left out, since their values may identify people: {listing(lost, 100)}. To keep "
+                "them, list the columns with --features. Rare values also need --min-rows 1."
             )
         return list(filter(None, shared.values()))
+
+
+class _Writer:
+    """Adds variables in the order of drawing: the attributes, the label, and then the others."""
+
+    def __init__(self, crowd: Crowd, weights: BigInts | None) -> None:
+        self._crowd, self._weights, self.rows = crowd, weights, np.flatnonzero(crowd.people)
+        # What the next variable is counted by.
+        self._groups: list[_Part] = [([], self.rows)]
+        self._cases, self._bytes = list[str](), 0
+        # The variables so far, and the fewest rows that any of their lists was counted on.
+        self.names, self.smallest = list[str](), len(self.rows)
+
+    def text(self, kind: str, record: Mapping[str, Any]) -> str:
+        header = [f"# The {kind} population of {rows_text(len(self.rows))}."]
+        header += [f"{key} = {_toml(value)}" for key, value in record.items()]
+        return "\n\n".join(["\n".join(header), *self._cases]) + "\n"
+
+    def add_attribute(self, attribute: Listed) -> None:
+        self._add(attribute, self._groups)
+        states = np.arange(len(attribute.values) + 1)
+        self._groups = [p for group in self._groups for p in _divided(group, attribute, states)]
+
+    def add_label(self, label: Listed, positive: Sequence[Value]) -> None:
+        """Later variables are counted by the good label and all others, and then without it."""
+        found = Spelling().match(positive, label.values) if positive else [1]
+        if None in found or not (positive or len(label.values) == 2):
+            raise InputError(
+                f"The label {label.name!r} holds {listing(label.values)}. Name the favourable one "
+                "among these with --label-positive."
+            )
+        self._add(label, self._groups)
+        good = [code for code in range(len(label.values)) if code in found]
+        others = [code for code in range(len(label.values)) if code not in found]
+        otherwise = f"{quoted_name(label.name)} is not missing"
+        sides = [(_among(label, good), good)]
+        sides.append((_among(label, others) if len(others) == 1 else otherwise, others))
+        self._groups[:0] = [
+            ([*conditions, condition], members)
+            for conditions, rows in self._groups
+            for condition, codes in sides
+            if len(members := rows[np.isin(label.codes.take(rows), codes)])
+        ]
+
+    def add_others(self, variables: Sequence[Listed], *, linked: bool) -> None:
+        """A file has one order of drawing, so one forest of links serves all groups."""
+        few = (v for v in variables if not v.is_text or len(v.values) <= _MOST_CATEGORIES_LINKED)
+        linkable = {
+            variable: Linkable(
+                variable.codes, np.arange(len(variable.values) + 1), not variable.is_text
+            )
+            for variable in islice(few, MOST_LINKED if linked else 0)
+        }
+        links = chow_liu(linkable, self._weights, self.rows)
+        for variable in variables:
+            if variable not in links:
+                self._add(variable, self._groups)
+        for variable, (parent, states) in links.items():
+            # Where too few of a group share the parent's state, they follow the whole group.
+            parts = [
+                (conditions, rows if self._are_enough(rows) else group[1])
+                for group in self._groups
+                for conditions, rows in _divided(group, parent, states)
+            ]
+            self._add(variable, parts)
+
+    def _are_enough(self, rows: Ints) -> bool:
+        return bool(self._crowd.people[rows].sum() >= self._crowd.least)
+
+    def _add(self, variable: Listed, parts: Sequence[_Part]) -> None:
+        self.names += [variable.name, *variable.dummies]
+        values = [*variable.values, None]
+        for number, (conditions, rows) in enumerate(parts, 1):
+            when = " and ".join(conditions)
+            if not self._are_enough(rows) and (self._crowd.groups[rows] == UNKNOWN).all():
+                # A few people of unknown group are no reason to refuse. They follow everyone.
+                rows = self.rows
+            if not self._are_enough(rows):
+                raise InputError(
+                    f"The file would show the values of the {rows_text(len(rows))} with "
+                    f"{when or 'a group'}. Use fewer groups, or pass --min-rows 1 if it will not "
+                    "be shared."
+                )
+            self.smallest = min(self.smallest, len(rows))
+            counts = weigh(variable.codes.take(rows), len(values), self._weights, rows)
+            held = [values[code] for code in np.flatnonzero(counts).tolist()]
+            keys: dict[str, Any] = {"value": held[0]}
+            if len(held) > 1:
+                keys = {"values": held, "counts": counts[counts > 0].tolist()}
+            self._append(variable.name, when, keys, is_last=number == len(parts))
+        for column, value in variable.dummies.items():
+            if value in variable.values:
+                self._append(column, _among(variable, [values.index(value)]), {"value": 1})
+            self._append(column, "", {"value": 0}, is_last=True)
+
+    def _append(self, name: str, when: str, keys: dict[str, Any], *, is_last: bool = False) -> None:
+        bare = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
+        lines = [f"[[variables.{bare}]]"]
+        if when:
+            lines.append(f"# Otherwise: {when!r}" if is_last else f"when = {_toml(when)}")
+        lines += [f"{key} = {_toml(value)}" for key, value in keys.items()]
+        self._cases.append("\n".join(lines))
+        self._bytes += len(self._cases[-1].encode()) + 2
+        if self._bytes > MAX_POPULATION_BYTES - 10_000:
+            raise InputError(
+                f"The file would pass the limit of {MAX_POPULATION_BYTES:,} bytes. Merge close "
+                "numbers with --bins 100, or choose fewer columns with --features."
+            )
+
+
+def _divided(part: _Part, variable: Listed, states: Ints) -> Iterator[_Part]:
+    """Divides some rows by the state that the variable's value has."""
+    conditions, rows = part
+    for state, members in rows_by_code(states.take(variable.codes.take(rows))):
+        codes = np.flatnonzero(states == state).tolist()
+        yield [*conditions, _among(variable, codes)], rows[members]
+
+
+def _among(variable: Listed, codes: Sequence[int]) -> str:
+    """The condition that it has one of these codes. A range of numbers is given by its ends."""
+    name, values = quoted_name(variable.name), variable.values
+    present = [code for code in codes if code < len(values)]
+    texts = [_in_condition(values[code]) for code in present]
+    options = [f"{name} is missing"] if len(values) in codes else []
+    if len(texts) == 1:
+        options.insert(0, f"{name} == {texts[0]}")
+    elif texts and (variable.is_text or present[-1] - present[0] >= len(present)):
+        options.insert(0, f"{name} in ({', '.join(texts)})")
+    elif texts:
+        low = f"{_toml(values[present[0] - 1])} < " if present[0] else ""
+        options.insert(0, f"{low}{name} <= {texts[-1]}")
+    return f"({' or '.join(options)})" if options[1:] else options[0]
+
+
+def _in_condition(value: Value) -> str:
+    return quoted("'", value) if isinstance(value, str) else _toml(value)
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_toml(key)} = {_toml(value[key])}' for key in value)} }}"
+    if not isinstance(value, list):
+        return "nan" if value is None else value_text(value).lower()
+    # Lists break at the same places, so that each count stands like its value.
+    texts, starts = [*map(_toml, value)], range(0, len(value), _VALUES_A_LINE)
+    lines = (", ".join(texts[start : start + _VALUES_A_LINE]) for start in starts)
+    return "[" + ",\n  ".join(lines) + "]"

@@ -18,9 +18,8 @@ from fairverify._options import ProbeSettings
 from fairverify._report.document import Block, Document, Headline, Shown, Table, Text
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult
-from fairverify._report.text import basis_words, counted
+from fairverify._report.text import basis_words, counted, spreadsheet_text
 from fairverify._report.witnesses import witness_facts
-from fairverify._sources.tables.writing import spreadsheet_text
 from fairverify._verdict import Verdict
 
 _CONFIDENCE, _MOST_WITNESSES, _MOST_ROWS = 0.95, 3, 14

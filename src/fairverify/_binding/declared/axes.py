@@ -127,4 +127,6 @@ def _cells_of(atom: Linear, axis: Axis) -> CellSet:
     if not weight:
         return present if compares(weight, atom.sign, atom.bound) else 0
     first, *second = map(axis.below, _cuts_of(atom))
-    return first ^ second[0] if second else first if weight > 0 else present & ~first
+    if second:
+        return first ^ second[0]
+    return first if weight > 0 else present & ~first

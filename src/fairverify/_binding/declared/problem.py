@@ -1,33 +1,156 @@
-"""From a model that is bound to a file's stand-in rows to the exact problem on its variables."""
+"""Asks a question of a population file: whether it can answer, and the exact problem if so.
+
+A model is first bound to the file's stand-in rows, under `file_options`. `declared` then restates
+that on the file's variables.
+"""
 
 import itertools
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fairverify._assumptions import Assumption
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.declared.axes import Axes
-from fairverify._binding.declared.question import missing_texts, written_as
 from fairverify._binding.given import among
 from fairverify._binding.groups import SensitiveSpec
+from fairverify._binding.roles import Roles
+from fairverify._binding.schema import ColumnRef
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Ints
 from fairverify._ir.cells import Box, CellSet, cell_set, members
 from fairverify._ir.conditions import as_decimal, named_columns
 from fairverify._ir.declared import Axis, Cut, DeclaredProblem, DeclaredSlice, Points
+from fairverify._ir.describe import value_text
 from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Group, Rate, count_groups
 from fairverify._ir.variables import Categorical, Numeric, Variable
 from fairverify._options import Options
+from fairverify._options.shared import DECLARED
 from fairverify._sources.conditions import read_condition
-from fairverify._sources.population.file import FileScope, PopulationFile
+from fairverify._sources.population.file import FileScope, FileVariable, PopulationFile
 from fairverify._sources.tables.table import Batch
+from fairverify._sources.tables.values import Spelling
+
+_IS_MARKER = Spelling(untyped=True).is_missing
+_REMEDY = "Write it again with `fairverify population`, or delete its line `sensitive = ...`."
+_NUMBER = r"-?[\d.]+(?:e[+-]?\d+)?"
+
+
+def file_options(file: PopulationFile, options: Options, *, for_rates: bool) -> Options:
+    """Adds what the file records, and rules out one-hot blocks. Rates need no copies."""
+    question, reading = options.question, replace(options.reading, one_hot={}, no_one_hot=("*",))
+    needing_rows = {
+        "--weight": question.weight is not None,
+        "--count": question.count is not None,
+        "--population": set(options.population.population) - {DECLARED},
+        "--pooled": options.population.pooled,
+        "--envelope": options.export.envelope,
+    }
+    for flag in filter(needing_rows.get, needing_rows):
+        raise InputError(
+            f"{flag} needs a table. A population file has no rows, and says itself how people are "
+            "drawn. Leave it out, and edit the file or write another."
+        )
+    options = options.asking(unknown=question.unknown or tuple(file.record.unknown))
+    if isinstance(question.sensitive, Mapping) or not isinstance(question.label, str | None):
+        raise InputError("With a population file, name the attributes and the label as variables.")
+    if not for_rates:
+        return replace(options.asking(label=None, label_positive=()), reading=reading)
+    label = question.label or file.record.label
+    if label is not None and file[file.require(label, "label")].is_continuous:
+        raise InputError(f"The label {label!r} must list its outcomes, as in values = [0, 1].")
+    reading = replace(reading, same_as={}, unrelated=file.columns)
+    return replace(options.asking(label=label), reading=reading)
+
+
+def other_questions(file: PopulationFile, roles: Roles, options: Options) -> Iterator[Assumption]:
+    """A file keeps only the links that its own question needed, so another may miss a gap."""
+    record, question = file.record, options.question
+    if record.sensitive is None:
+        return
+    foreign = [
+        f"--sensitive {text}"
+        for text, request in zip(question.sensitive, roles.requests, strict=True)
+        if not _keeps_apart(file, request)
+    ]
+    if record.counted and roles.label and roles.label != file.find(record.label or ""):
+        foreign.append(f"--label {roles.label}")
+    elif record.counted and roles.label and len(values := [*file[roles.label].levels.values()]) > 2:
+        asked, made = (Spelling().match(q.label_positive, values) for q in (question, record))
+        if set(asked) != set(made):
+            foreign.append(f"another --label-positive than {listing(record.label_positive)}")
+    if foreign:
+        what = f"{file.name} was not made for {' and '.join(foreign)}, and could hide a gap."
+        yield Assumption("groups", what, "another file", f"{what} {_REMEDY}", is_refuted=True)
+    # A condition picks among people whose columns the file has already made independent. So does
+    # a code for unknown within a band.
+    new = [f"--given {text!r}" for text in question.given if text not in record.given]
+    if any(request.edges for request in roles.requests):
+        codes = (text for text in question.unknown if re.fullmatch(f"(.*=)? *{_NUMBER}", text))
+        new += [f"--unknown {text}" for text in codes if text not in record.unknown]
+    if record.counted and new:
+        what = f"{file.name} was not counted for {' and '.join(new)}."
+        yield Assumption("groups", what, "another file", f"{what} It could hide a gap. {_REMEDY}")
+
+
+def _keeps_apart(file: PopulationFile, request: SensitiveSpec) -> bool:
+    """Whether the groups that are asked for are those of the file, or unions of them."""
+    for text in file.record.sensitive or ():
+        name, _, edges = (text, "", "") if file.find(text) else text.rpartition(":")
+        if (column := file.find(name)) is None:
+            continue
+        # The variable that `population` adds for the bands has the longest such name.
+        parents = (file.columns[parent] for parent in file[column].parents)
+        added = filter(re.compile(f"{re.escape(column)}(_band)+").fullmatch, parents)
+        bands = max(added, default=None) if file.record.counted else None
+        if bands and not edges:
+            # The first release recorded the edges only in the names of the bands.
+            edges = ",".join(re.findall(_NUMBER, " ".join(map(str, file.head_values(bands)))))
+        is_union = request.edges and {*map(value_text, request.edges)} <= {*edges.split(",")}
+        if request.column == bands or (request.column == column and (is_union or not edges)):
+            return request.column is not None
+    return False
+
+
+def written_as(
+    variable: Variable, file: PopulationFile, sources: Mapping[str, ColumnRef]
+) -> FileVariable:
+    """Finds the file's variable behind one of the model's, which may be a block of dummies."""
+    dummies = variable.indicators if isinstance(variable, Categorical) else ()
+    return file[sources[next(filter(None, dummies), variable.name)].column]
+
+
+def missing_texts(
+    file: PopulationFile, model: Model, sources: Mapping[str, ColumnRef]
+) -> Iterator[Assumption]:
+    """Doubts a text such as NA that only one of the file and the model takes as missing."""
+    for variable in (v for v in model.variables if isinstance(v, Categorical)):
+        written, dummies = written_as(variable, file, sources), variable.indicators
+        known = compress(variable.categories, dummies) if dummies else variable.categories
+        listed, learnt = (
+            {*filter(_IS_MARKER, written.levels.values())},
+            {*filter(_IS_MARKER, known)},
+        )
+        takes_missing = dummies[-1] if dummies else variable.takes_missing
+        if written.may_be_missing and (texts := sorted(learnt - listed)):
+            what = f"The missing values of {written.name!r} are not the category {listing(texts)}."
+            advice = "If they are, write that in place of nan. If not, list it with weight 0."
+        elif takes_missing and (texts := sorted(listed - learnt)):
+            what = f"{listing(texts)} of {written.name!r} is a text, not a missing value."
+            advice = "If it means missing, write nan in its place. If not, give it another name."
+        else:
+            continue
+        yield Assumption("inputs", what, "editing the file", f"{what} {advice}")
+
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller
@@ -54,6 +177,11 @@ class Partition(NamedTuple):
             return (*self.parts[:-1], *self.parts[:1], *self.parts[-1:])
         lost = {*map(axis.cell_of, self.unknown)}
         return tuple(UNKNOWN if c in lost else p for c, p in enumerate(axis.cells_among(self.cuts)))
+
+    def cells(self, axis: Axis, count: int) -> list[CellSet]:
+        """The axis's cells in each of the first parts. That of a missing value is in none."""
+        parts = np.array((self.parts or self.on(axis))[:-1])
+        return [cell_set(parts == part) for part in range(count)]
 
 
 # An axis, and the part of each of its cells.
@@ -91,19 +219,25 @@ def declared(dataset: Dataset, requests: Sequence[SensitiveSpec], options: Optio
         index = file.index_of[partition.column]
         return axes.place[index], partition.on(axes[index])
 
+    def boxes(partition: Partition, count: int) -> list[Box]:
+        index = file.index_of[partition.column]
+        return [{axes.place[index]: cells} for cells in partition.cells(axes[index], count)]
+
     rates: dict[Rate, Box] = {"positive": {}}
     if dataset.label is not None and problem.labels is not None:
-        axis, labels = placed(_listed(dataset.label, problem.labels, UNKNOWN, file))
-        rates["true_positive"] = {axis: _cells(labels, 1)}
-        rates["false_positive"] = {axis: _cells(labels, 0)}
+        labels = _listed(dataset.label, problem.labels, UNKNOWN, file)
+        bad, good = boxes(labels, 2)
+        rates |= {"true_positive": good, "false_positive": bad}
     read = tuple(map(placed, inputs))
-    slices = tuple(_slices(problem.attributes, [*map(placed, groups)], read, rates))
+    by_value = [boxes(p, len(a.values)) for p, a in zip(groups, problem.attributes, strict=True)]
+    slices = tuple(_slices(problem.attributes, by_value, read, rates))
     refused = tuple(_refused(model, inputs, read, file))
     exact = DeclaredProblem(model, axes.axes, unlabelled, axes.test(given), read, slices, refused)
 
     # Other readings are tried on the stand-in rows, so those are held to the condition too.
-    problem, meets = replace(problem, given=texts), file.head().meet(given)
-    problem = among(problem, texts, meets) if texts and meets.any() else problem
+    problem = replace(problem, given=texts)
+    if texts and (meets := file.head().meet(given)).any():
+        problem = among(problem, texts, meets)
     return replace(dataset, problem=problem, declared=exact)
 
 
@@ -112,11 +246,6 @@ def _listed(column: str, by_row: Ints, otherwise: int, file: PopulationFile) -> 
     parts = np.full(len(file[column].points), otherwise)
     parts[file.head().coded(column).codes] = by_row
     return Partition(column, parts.tolist())
-
-
-def _cells(parts: Sequence[int], part: int) -> CellSet:
-    """The cells of an axis that are in one part, but for that of a missing value."""
-    return cell_set(np.array(parts[:-1]) == part)
 
 
 def _groups(request: SensitiveSpec, attribute: Attribute, file: PopulationFile) -> Partition:
@@ -137,17 +266,15 @@ def _groups(request: SensitiveSpec, attribute: Attribute, file: PopulationFile) 
 
 def _slices(
     attributes: Sequence[Attribute],
-    groups: Sequence[_Placed],
+    by_value: Sequence[Sequence[Box]],
     inputs: Sequence[_Placed],
     rates: dict[Rate, Box],
 ) -> Iterator[DeclaredSlice]:
     """Every combination of values, the last attribute varying fastest."""
-    cells = [
-        [(axis, _cells(parts, code)) for code in range(len(attribute.values))]
-        for attribute, (axis, parts) in zip(attributes, groups, strict=True)
-    ]
-    for codes in itertools.product(*(range(len(by_code)) for by_code in cells)):
-        box = dict(by_code[code] for by_code, code in zip(cells, codes, strict=True))
+    for codes in itertools.product(*(range(len(boxes)) for boxes in by_value)):
+        box: dict[int, CellSet] = {}
+        for boxes, code in zip(by_value, codes, strict=True):
+            box |= boxes[code]
         values = {a.name: a.values[code] for a, code in zip(attributes, codes, strict=True)}
         in_model = {
             variable: sum({1 << parts[cell] for cell in members(box[axis])})

@@ -27,8 +27,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical
 from fairverify._options import Options
-from fairverify._sources.names import folded, words
-from fairverify._sources.source import grouped
+from fairverify._sources.names import folded, grouped, words
 from fairverify._sources.tables.values import Spelling
 
 if TYPE_CHECKING:

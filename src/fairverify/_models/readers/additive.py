@@ -31,7 +31,7 @@ from fairverify._models.readers.features import (
 )
 from fairverify._models.readers.reading import Reading, Term
 from fairverify._models.readers.trees import check_size
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source
 from fairverify._sources.tables.table import Table
 
 # A set of cells takes a bit for each, so a test for every bin would cost the square of their

@@ -39,7 +39,7 @@ from fairverify._models.readers.trees import (
     two_classes,
     whole_numbers,
 )
-from fairverify._sources.source import grouped
+from fairverify._sources.names import grouped
 
 Fields = dict[str, Any]
 # The second class's score, by tree and node.

@@ -16,7 +16,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._models.readers.features import HELD_AS_FLOAT32, Feature, Matrix
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source
 from fairverify._sources.tables.table import Table
 
 # From a frame or an array of rows, and `ATTRIBUTE` if the model takes that, to an answer for each.

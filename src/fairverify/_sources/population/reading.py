@@ -105,8 +105,10 @@ def _document(content: bytes) -> dict[str, Any]:
 
 def _culprit(text: str, error: Exception) -> str:
     """What stands at the error's place. A curly quote or a hard space looks right, so is named."""
-    place = re.search(r"line (\d+), column (\d+)\)$", str(error))
-    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :].rstrip("\r") if place else ""
+    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+        return ""
+    line, column = map(int, place.groups())
+    rest = text.split("\n")[line - 1][column - 1 :].rstrip("\r")
     if rest[:1].isascii():
         return rest and f" See {excerpt(rest)}."
     return f" There stands a {unicodedata.name(rest[0], 'sign').lower()}; retype it as plain text."

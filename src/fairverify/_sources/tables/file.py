@@ -20,12 +20,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 
 from fairverify._errors import InputError
-from fairverify._files import StrPath
+from fairverify._files import StrPath, file_sha256
 
 BLOCK_BYTES = 1 << 24
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -62,10 +62,8 @@ class TableFile:
             return self.content.open("rb")
 
     def sha256(self) -> str:
-        if self._sha256:
-            return self._sha256
-        with self.open() as file:
-            return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+        assert isinstance(self.content, Path)
+        return self._sha256 or file_sha256(self.content)
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """The content, unpacked if it is compressed. A block ends with a line, if one is near."""

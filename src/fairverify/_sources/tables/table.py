@@ -10,7 +10,6 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
@@ -18,7 +17,7 @@ from fairverify._ir.describe import value_text
 from fairverify._ir.variables import Value
 from fairverify._limits import MAX_COLUMNS
 from fairverify._progress import progress
-from fairverify._sources.source import Source
+from fairverify._sources.names import Source
 from fairverify._sources.tables.columns import Column, as_floats, encode, is_text, narrow_types
 from fairverify._sources.tables.file import TableFile
 from fairverify._sources.tables.values import AMBIGUOUS, EXACT_WHOLE, excerpt, text_floats
@@ -36,9 +35,6 @@ class Coded:
 
     codes: Ints
     values: Sequence[Value | None]
-
-    def cells(self) -> NDArray[np.object_]:
-        return np.array(self.values, object)[self.codes]
 
 
 @dataclass(eq=False)
@@ -122,8 +118,6 @@ class Table(Source):
     original: Any = None
     # The columns that had no name, such as a saved index. They are named as pandas names them.
     unnamed: frozenset[str] = frozenset()
-    # Texts that the user declared to mean missing. Batches hold empty cells in their place.
-    markers: Sequence[str] = ()
     # For each name that was written more than once, what its later columns are called.
     _repeats: Mapping[str, Sequence[str]] = MappingProxyType({})
     _read: Reader | None = None
@@ -219,7 +213,8 @@ class Table(Source):
         for name, repeats in self._repeats.items():
             if name not in wanted or not set(repeats).isdisjoint(wanted):
                 continue
-            first, *others = (batch.coded(each).cells() for each in (name, *repeats))
+            coded = map(batch.coded, (name, *repeats))
+            first, *others = (np.array(column.values, object)[column.codes] for column in coded)
             if (differs := np.any([first != other for other in others], axis=0)).any():
                 raise InputError(
                     f"{self.place(batch.start + int(differs.argmax()))}: the {len(repeats) + 1} "
