@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, earn
+from fairverify._assumptions import (
+    FOR_RATES,
+    Alternative,
+    Answer,
+    Assumption,
+    as_is,
+    earn,
+    is_among,
+)
 from fairverify._binding.cuts import Scores, at_top
-from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.numbers import far_off_values
+from fairverify._binding.load import refuse_gaps
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, read_people
-from fairverify._binding.recorded import refuse_gaps
 from fairverify._binding.scan import read_numbers
 from fairverify._errors import InputError, suggestion
 from fairverify._files import file_name

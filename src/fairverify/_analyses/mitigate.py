@@ -15,11 +15,10 @@ import polars as pl
 
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import open_pairing, read_groups
-from fairverify._binding.blocks import find_blocks
 from fairverify._binding.columns import table_columns
-from fairverify._binding.pairing import Pairing
-from fairverify._binding.roles import Roles, open_roles, require_sensitive
+from fairverify._binding.pairing import Pairing, Roles, open_roles, require_sensitive
 from fairverify._binding.scan import scan
+from fairverify._binding.variables import find_blocks
 from fairverify._errors import InputError, listing
 from fairverify._files import write_whole
 from fairverify._ir.arrays import Ints, rows_by_code

@@ -6,7 +6,7 @@ from typing import Any
 
 from fairverify._analyses.review import Review, Skip
 from fairverify._api import COMMANDS
-from fairverify._binding.roles import require_sensitive
+from fairverify._binding.pairing import require_sensitive
 from fairverify._errors import Inapplicable, InputError
 from fairverify._files import file_name
 from fairverify._options import SETTINGS, Options, Question, flag

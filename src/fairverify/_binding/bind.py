@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from fairverify._binding.blocks import Block
-from fairverify._binding.dataset import Dataset
-from fairverify._binding.given import among
-from fairverify._binding.guess import refuse_guesses
+from fairverify._assumptions import refuse_guesses
+from fairverify._binding.dataset import Certified, Dataset, Finding, FoundBlock, ReadingNotes
 from fairverify._binding.guess.groups import (
     vet_given,
     vet_group_codes,
@@ -23,12 +21,10 @@ from fairverify._binding.guess.inputs import (
 from fairverify._binding.guess.numbers import vet_input_codes, vet_markers, vet_scales
 from fairverify._binding.guess.outcome import favourable_label, settle_outcome
 from fairverify._binding.guess.ties import tie_copies
-from fairverify._binding.pairing import Pairing
-from fairverify._binding.roles import open_roles
+from fairverify._binding.pairing import Pairing, among, open_roles
 from fairverify._binding.scan import Scan, read_weights
-from fairverify._binding.schema import Certified, Finding, FoundBlock, ReadingNotes, Schema
+from fairverify._binding.variables import Block
 from fairverify._errors import InputError
-from fairverify._files import file_name
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._options import Options
@@ -107,10 +103,9 @@ def bind(pairing: Pairing) -> Dataset:
     sources = {each.name: pairing.sources[each.name] for each in reading.model.variables}
     blocks = (each.origin for each in pairing.variables if isinstance(each.origin, Block))
     found = tuple(FoundBlock(each.name, each.columns, each.has_dropped_level) for each in blocks)
-    schema = Schema(sources, found, ties)
     good = roles.label and favourable_label(model, options.question.label_positive)
     stated = roles.label, good, roles.weight, pairing.read.threshold
-    return Dataset(problem, reading, roles.table, schema, findings, *stated)
+    return Dataset(problem, reading, roles.table, sources, found, ties, findings, *stated)
 
 
 def _check(pairing: Pairing, findings: ReadingNotes) -> None:
@@ -124,23 +119,6 @@ def _check(pairing: Pairing, findings: ReadingNotes) -> None:
     for group in pairing.groups:
         findings.empty[group.attribute.name] = group.empty
         findings.blanks[group.attribute.name] = group.attribute.codes == UNKNOWN
-
-
-def named(
-    dataset: Dataset,
-    model: object,
-    data: object,
-    options: Options,
-    again: Callable[[Options], Dataset],
-) -> Dataset:
-    """Add the names of its files, and give it findings of its own that a command may add to."""
-    findings = dataset.findings.copy()
-    findings.notes += options.notes
-    model_name = file_name(model)
-    table_name = file_name(data)
-    return replace(
-        dataset, model_name=model_name, table_name=table_name, findings=findings, again=again
-    )
 
 
 def stated_options(options: Options, otherwise: Callable[[int], Sequence[str]]) -> ReadOptions:

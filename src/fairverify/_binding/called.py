@@ -18,12 +18,11 @@ from numpy.typing import NDArray
 from fairverify._assumptions import Assumption
 from fairverify._binding.bind import bind
 from fairverify._binding.comparison import compare_with_predict
-from fairverify._binding.dataset import Dataset, ReadingCheck
+from fairverify._binding.dataset import Dataset, ReadingCheck, ReadingNotes
 from fairverify._binding.guess.called import CalledChecks
 from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.pairing import Pairing
-from fairverify._binding.scan import Scan, Visitor, scan
-from fairverify._binding.schema import ReadingNotes, rows_text
+from fairverify._binding.scan import Scan, Visitor, rows_text, scan
 from fairverify._binding.variables import dummy_variable, value_cells
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints

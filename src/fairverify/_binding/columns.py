@@ -171,18 +171,17 @@ class Column:
 
 def model_columns(dataset: Dataset) -> list[Column]:
     """A column for each of the bound model's variables, in their order."""
-    problem, table, sources = dataset.problem, dataset.table, dataset.schema.sources
-    variables = problem.model.variables
-    origins = {v.name: sources[v.name].column for v in variables if isinstance(v, Numeric)}
-    numbers = read_numbers(table, list(origins.values()))
-    return [
-        _with_unseen(dataset, variable, cells)
-        if isinstance(variable, Categorical)
-        else _typed(
-            Column(variable, numbers[origins[variable.name]]), table, origins[variable.name]
-        )
-        for variable, cells in zip(variables, problem.cells, strict=True)
-    ]
+    problem, table, sources = dataset.problem, dataset.table, dataset.sources
+    numeric = [each for each in problem.model.variables if isinstance(each, Numeric)]
+    numbers = read_numbers(table, [sources[variable.name].column for variable in numeric])
+    columns = []
+    for variable, cells in zip(problem.model.variables, problem.cells, strict=True):
+        if isinstance(variable, Categorical):
+            columns.append(_with_unseen(dataset, variable, cells))
+        else:
+            name = sources[variable.name].column
+            columns.append(_typed(Column(variable, numbers[name]), table, name))
+    return columns
 
 
 def table_columns(table: Table, names: Sequence[str], words: Sequence[str] = ()) -> list[Column]:
@@ -240,7 +239,7 @@ def _with_unseen(dataset: Dataset, variable: Categorical, cells: Ints) -> Column
     values = np.where(cells == variable.missing, math.nan, cells)
     levels = {level: at for at, level in enumerate(variable.categories)}
     if (cells == variable.unseen).any():
-        table, name = dataset.table, dataset.schema.sources[variable.name].column
+        table, name = dataset.table, dataset.sources[variable.name].column
         coded = scan(table, [], [name]).coded[name]
         written = as_categories(variable, coded.values, table.spelling)
         of_value = np.array([levels.setdefault(v, len(levels)) if v == v else v for v in written])

@@ -67,7 +67,7 @@ def _own_values(dataset: Dataset, rows: Ints) -> dict[str, Any]:
 
     table = dataset.table
     reading = dataset.reading
-    sources = dataset.schema.sources
+    sources = dataset.sources
     columns = {name: s.column for name, s in sources.items() if s.level is None}
     if reading.live and reading.live.takes_array:
         # Dropped columns share in the type of an array.

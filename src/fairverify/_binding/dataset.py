@@ -1,14 +1,16 @@
-"""A model that is bound to a source, as every command takes it."""
+"""A model that is bound to a source, with what was guessed or noticed on the way."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._binding.schema import ReadingNotes, Schema
+from fairverify._assumptions import Assumption, Topic
 from fairverify._binding.variables import as_categories
+from fairverify._ir.arrays import Bools
 from fairverify._ir.declared import DeclaredProblem
 from fairverify._ir.problem import Problem
 from fairverify._ir.variables import Numeric
@@ -21,6 +23,89 @@ if TYPE_CHECKING:
 
 # By input name: floats for a numeric input, objects for a categorical one. NaN is missing.
 Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class ColumnRef:
+    """Where a model input comes from: a column, or one level of it as a 0/1 dummy."""
+
+    column: str
+    level: str | None = None
+
+
+@dataclass(frozen=True)
+class FoundBlock:
+    """A set of 0/1 columns that was read as one categorical variable."""
+
+    name: str
+    columns: tuple[str, ...]
+    # Whether some rows have no 1, which is read as one more level.
+    dropped_level: bool
+
+
+@dataclass(frozen=True)
+class Certified:
+    """The guesses that a certificate was made with. `check` repeats them, and refuses none."""
+
+    ties: Mapping[str, Sequence[str]]
+    # Certificates without stored ties took the second class unless --positive was given.
+    infers_class: bool
+
+
+@dataclass(frozen=True)
+class UnseenValue:
+    """A value in the table that is not among the model's categories."""
+
+    column: str
+    value: str
+    rows: int
+    # A known category that differs only by case, spaces or Unicode form.
+    resembles: str | None
+
+
+class Note(str):
+    """Something that a report mentions."""
+
+
+class Caution(str):
+    """A note that points to a likely mistake, and is shown as a warning."""
+
+
+Finding = Note | Caution | Assumption | UnseenValue
+
+
+@dataclass
+class ReadingNotes:
+    """The findings about a model and a source, by kind."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    guesses: list[Assumption] = field(default_factory=list)
+    unseen: list[UnseenValue] = field(default_factory=list)
+    # The columns that were taken in order for a model without names.
+    by_position: list[str] = field(default_factory=list)
+    # By attribute: the rows that have no value, and those together with what `--unknown` names.
+    empty: dict[str, Bools] = field(default_factory=dict)
+    blanks: dict[str, Bools] = field(default_factory=dict)
+
+    def add(self, found: Iterable[Finding]) -> None:
+        lists: dict[type, list[Any]] = {
+            Note: self.notes,
+            Caution: self.warnings,
+            Assumption: self.guesses,
+            UnseenValue: self.unseen,
+        }
+        for finding in found:
+            lists[type(finding)].append(finding)
+
+    def copy(self) -> "ReadingNotes":
+        return ReadingNotes(*map(copy, vars(self).values()))
+
+    def about(self, topics: Collection[Topic]) -> list[Assumption]:
+        return [guess for guess in self.guesses if guess.topic in topics]
+
+    def doubts(self, topics: Collection[Topic]) -> list[str]:
+        return [guess.doubt for guess in self.about(topics) if guess.doubt]
 
 
 def _not_loaded(options: Options) -> "Dataset":
@@ -43,7 +128,11 @@ class Dataset:
     # The model as it was read, before its inputs were merged into the table's variables.
     reading: Reading
     table: Table
-    schema: Schema
+    # By input of the model as it was read.
+    sources: Mapping[str, ColumnRef]
+    blocks: tuple[FoundBlock, ...]
+    # For each attribute, the other variables that restate it.
+    ties: Mapping[str, tuple[str, ...]]
     findings: ReadingNotes
     label: str | None
     label_positive: str | None
@@ -76,22 +165,21 @@ class Dataset:
 
     def inputs(self, batches: Iterable[Batch] | None = None) -> Columns:
         """Reads the model's inputs again, since binding keeps only cells. By default, all rows."""
-        sources = self.schema.sources
+        sources = self.sources
         batches = batches or self.table.batches(list({each.column for each in sources.values()}))
         parts = [self._inputs_of(batch) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in sources}
 
     def _inputs_of(self, batch: Batch) -> Columns:
         columns: Columns = {}
-        sources = self.schema.sources
         rows = slice(batch.start, batch.start + batch.size)
         for variable, cells in zip(self.problem.model.variables, self.problem.cells, strict=True):
             # A dummy made from a raw column has no column of its own.
             for cell, name in enumerate(getattr(variable, "indicators", ())):
-                if name is not None and sources[name].level is not None:
+                if name is not None and self.sources[name].level is not None:
                     columns[name] = 1.0 * (cells[rows] == cell)
         for variable in (each for each in self.reading.model.variables if each.name not in columns):
-            column = sources[variable.name].column
+            column = self.sources[variable.name].column
             if isinstance(variable, Numeric):
                 columns[variable.name] = batch.numbers(column)
             else:

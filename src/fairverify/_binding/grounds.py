@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairverify._binding.blocks import named_blocks
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import parse_request, read_attribute
 from fairverify._binding.guess.groups import refuse_measures
-from fairverify._binding.roles import Roles
+from fairverify._binding.pairing import Roles
+from fairverify._binding.variables import named_blocks
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import RecordedModel

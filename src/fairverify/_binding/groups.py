@@ -7,9 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from fairverify._binding.blocks import Block
 from fairverify._binding.scan import Scan, read_numbers
-from fairverify._binding.variables import BoundVariable
+from fairverify._binding.variables import Block, BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.cells import CellSet, cell_set

@@ -11,8 +11,7 @@ from fairverify._binding.cuts import Cut, Scores, cut_by
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.grounds import Control, Strata, read_controls, read_strata
 from fairverify._binding.guess.groups import refuse_measures
-from fairverify._binding.load import load
-from fairverify._binding.recorded import load_recorded
+from fairverify._binding.load import load, load_recorded
 from fairverify._binding.references import named_group, named_references
 from fairverify._binding.shares import Shares, read_shares
 from fairverify._errors import InputError, NeedsThreshold

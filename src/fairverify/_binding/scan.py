@@ -7,7 +7,6 @@ from decimal import Decimal
 
 import numpy as np
 
-from fairverify._binding.schema import rows_text
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, BigInts, Bools, Floats, Ints, narrow
 from fairverify._ir.problem import UNKNOWN
@@ -210,3 +209,7 @@ def read_weights(column: str | None, scan: Scan, question: Question) -> BigInts 
         raise InputError(f"--count takes whole numbers, and {column!r} has others. Use --weight.")
     whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
     return np.array(whole, object).take(coded.codes)
+
+
+def rows_text(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

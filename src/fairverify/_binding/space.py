@@ -6,9 +6,9 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from fairverify._binding.blocks import DROPPED_LEVEL
 from fairverify._binding.columns import Column, model_columns, table_columns
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.variables import DROPPED_LEVEL
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import CellColumns, Ints
 from fairverify._ir.cells import cell_flags, cell_set
@@ -35,10 +35,10 @@ class InputSpace(SourceScope[Table]):
         self._index = {column.name: index for index, column in enumerate(self.columns)}
         # The 0/1 columns that stand for one cell of a categorical column.
         self._dummies: dict[str, tuple[int, int]] = {}
-        blocks = {block.name: block.columns for block in dataset.schema.blocks}
+        blocks = {block.name: block.columns for block in dataset.blocks}
         for index, variable in enumerate(column.variable for column in self.columns):
             if isinstance(variable, Numeric) or not variable.indicators:
-                self._index.setdefault(dataset.schema.sources[variable.name].column, index)
+                self._index.setdefault(dataset.sources[variable.name].column, index)
                 continue
             for names in (variable.indicators, blocks.get(variable.name.removesuffix("_*"), ())):
                 self._dummies |= {name: (index, cell) for cell, name in enumerate(names) if name}

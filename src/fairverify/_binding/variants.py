@@ -76,7 +76,7 @@ def own_column(attribute: Attribute, request: SensitiveSpec, space: InputSpace) 
     for index in attribute.variables:
         variable = dataset.problem.model.variables[index]
         inputs = variable.indicators if isinstance(variable, Categorical) else ()
-        sources = [dataset.schema.sources[name] for name in inputs or [variable.name] if name]
+        sources = [dataset.sources[name] for name in inputs or [variable.name] if name]
         is_block = isinstance(variable, Categorical) and variable.categories == attribute.values
         if request.column is None and is_block and np.array_equal(cells[index], attribute.codes):
             return index

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
+from fairverify._assumptions import is_among
 from fairverify._binding.grounds import Control
-from fairverify._binding.guess import is_among
 from fairverify._binding.people import People
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints

@@ -11,14 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption
+from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, as_is, is_among
 from fairverify._binding.cuts import at_top
-from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.groups import NEARLY_EVERYONE, looks_like_counts, repeated_people
 from fairverify._binding.guess.numbers import far_off_values
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
-from fairverify._binding.schema import rows_text
+from fairverify._binding.scan import rows_text
 from fairverify._binding.shares import CERTAIN, Shares
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools

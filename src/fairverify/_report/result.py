@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.dataset import ReadingNotes
 from fairverify._json import as_json, fields_of
 from fairverify._report.document import TONES, Document
 from fairverify._report.terminal import plain_text

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
-from fairverify._binding.dataset import Dataset, ReadingCheck
-from fairverify._binding.schema import FoundBlock, UnseenValue
+from fairverify._binding.dataset import Dataset, FoundBlock, ReadingCheck, UnseenValue
 from fairverify._errors import listing
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
@@ -98,7 +97,7 @@ class Subject:
             value_text(model.classes[model.favourable]),
             tuple(attribute.name for attribute in problem.attributes),
             dataset.reading_check,
-            dataset.schema.blocks,
+            dataset.blocks,
             tuple(findings.unseen),
             (*findings.notes, *(_pooling_notes(dataset) if pooled else ())),
             (*findings.doubts({*topics, *FOR_RATES}), *findings.warnings),

@@ -22,6 +22,12 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold().replace(" ", "_")
 
 
+def plain(value: object) -> str:
+    """Drop what typing changes. Signs such as `+`, `-` and `<` mean something, and stay."""
+    text = folded(str(value)).strip("_.,;:!'\"")
+    return re.sub(r"(?<=[^\W\d])-(?=[^\W\d])|_", "", text) or str(value)
+
+
 def skeleton(name: str) -> str:
     """What is left of a name however it was cleaned for a booster: its letters and digits."""
     return re.sub(r"[\W_]", "", folded(name))

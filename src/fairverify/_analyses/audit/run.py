@@ -8,8 +8,8 @@ from fairverify._analyses.audit.gate import Gate, StoredAudit, stored_views
 from fairverify._analyses.audit.report import AuditReport
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, earn
 from fairverify._binding.dataset import Dataset
+from fairverify._binding.pairing import require_sensitive
 from fairverify._binding.people import People, load_decided, people_of
-from fairverify._binding.roles import require_sensitive
 from fairverify._json import as_json
 from fairverify._metrics import readings
 from fairverify._metrics.comparisons import Comparisons

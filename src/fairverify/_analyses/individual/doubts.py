@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairverify._analyses.individual.question import PairQuestion, texts_of
-from fairverify._assumptions import Alternative, Assumption
+from fairverify._assumptions import Alternative, Assumption, as_is, is_among
 from fairverify._binding.columns import Column
-from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.guess.ties import is_named_after, marks_groups, share_a_name
 from fairverify._binding.space import lacks_zeros
 from fairverify._errors import listing

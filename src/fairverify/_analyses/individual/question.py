@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fairverify._assumptions import is_among
 from fairverify._binding.columns import Column
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import parse_request
-from fairverify._binding.guess import is_among
 from fairverify._binding.space import InputSpace
 from fairverify._binding.variants import (
     KEPT,

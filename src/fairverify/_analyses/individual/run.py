@@ -24,9 +24,8 @@ from fairverify._analyses.individual.witness import (
     nearest_row,
     witness_of,
 )
-from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Earned, Topic, earn
+from fairverify._assumptions import FOR_PAIRS, Alternative, Answer, Earned, Topic, earn, is_among
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess import is_among
 from fairverify._binding.load import load
 from fairverify._clock import Clock
 from fairverify._ir.bound import Bound, ratio

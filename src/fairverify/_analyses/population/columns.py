@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.blocks import Block
 from fairverify._binding.columns import table_columns
 from fairverify._binding.pairing import Pairing
+from fairverify._binding.variables import Block
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.describe import value_text

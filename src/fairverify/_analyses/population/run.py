@@ -20,9 +20,8 @@ from fairverify._analyses.population.columns import (
 )
 from fairverify._assumptions import FOR_RATES
 from fairverify._binding.bind import open_pairing, read_groups
-from fairverify._binding.blocks import find_blocks, named_blocks
-from fairverify._binding.scan import read_weights
-from fairverify._binding.schema import rows_text
+from fairverify._binding.scan import read_weights, rows_text
+from fairverify._binding.variables import find_blocks, named_blocks
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
 from fairverify._ir.arrays import BigInts, Ints, rows_by_code

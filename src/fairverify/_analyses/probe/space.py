@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairverify._binding.called import inputs_of
-from fairverify._binding.schema import ReadingNotes
+from fairverify._binding.dataset import ReadingNotes
 from fairverify._binding.variants import distinct_rows, first_match
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints

@@ -50,7 +50,7 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
     dataset = people.dataset
     heads = head_counts(people)
     problem = dataset.problem
-    sources = dataset.schema.sources
+    sources = dataset.sources
     sensitive = {index for attribute in problem.attributes for index in attribute.variables}
     found: list[tuple[Binned, int | None]] = []
     inputs: dict[str, int] = {}
@@ -66,7 +66,7 @@ def read_columns(people: People, notes: list[str], least: int | None = None) -> 
     taken = {dataset.label, dataset.weight, *dataset.table.unnamed}
     taken.update(bins.attribute_columns(dataset))
     taken.update(source.column for source in sources.values())
-    taken.update(column for block in dataset.schema.blocks for column in block.columns)
+    taken.update(column for block in dataset.blocks for column in block.columns)
     taken.update(column for shares in people.shares for column in shares.values)
     names = [*inputs, *(name for name in dataset.table.columns if name not in taken)]
     others = bins.from_columns(people, names, notes, partial(bins.binned, people, _FEW_VALUES, 1))

@@ -19,11 +19,10 @@ from fairverify._analyses.repair.result import Repair
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Earned, earn
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.cuts import Scores
-from fairverify._binding.dataset import Dataset
+from fairverify._binding.dataset import Dataset, ReadingNotes
 from fairverify._binding.load import load
 from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
-from fairverify._binding.schema import ReadingNotes
 from fairverify._clock import Clock
 from fairverify._errors import Inapplicable, InputError, Unreadable, listing
 from fairverify._ir.arrays import Bools, Floats
@@ -134,7 +133,7 @@ def _attribute_warnings(dataset: Dataset, options: Options) -> list[str]:
         for attribute in dataset.problem.attributes
         if (names := [model.variables[at].name for at in attribute.variables if at in tested])
     ]
-    read = {dataset.schema.sources[v.name].column for v in dataset.reading.model.variables}
+    read = {dataset.sources[v.name].column for v in dataset.reading.model.variables}
     uses += [
         f"the probabilities of {name!r}"
         for name, columns in options.question.group_shares.items()

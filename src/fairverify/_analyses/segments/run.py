@@ -11,10 +11,9 @@ import numpy as np
 from fairverify._analyses.segments.columns import searched_columns
 from fairverify._analyses.segments.hunt import Hunt, View, folded, views_of
 from fairverify._analyses.segments.report import Finding, SegmentReport
-from fairverify._assumptions import Alternative, Answer, Assumption, earn
+from fairverify._assumptions import Alternative, Answer, Assumption, as_is, earn, is_among
 from fairverify._binding.bins import Binned
 from fairverify._binding.dataset import Dataset
-from fairverify._binding.guess import as_is, is_among
 from fairverify._binding.people import People, load_decided, people_of
 from fairverify._clock import Clock
 from fairverify._engines.segments.axes import seconds_needed, segment_count

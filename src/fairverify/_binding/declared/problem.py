@@ -17,12 +17,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fairverify._assumptions import Assumption
-from fairverify._binding.dataset import Dataset
+from fairverify._binding.dataset import ColumnRef, Dataset
 from fairverify._binding.declared.axes import Axes
-from fairverify._binding.given import among
 from fairverify._binding.groups import SensitiveSpec
-from fairverify._binding.roles import Roles
-from fairverify._binding.schema import ColumnRef
+from fairverify._binding.pairing import Roles, among
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Ints
@@ -192,7 +190,7 @@ def declared(dataset: Dataset, requests: Sequence[SensitiveSpec], options: Optio
     """Adds the exact problem to a dataset of a population file's stand-in rows."""
     file, problem, texts = dataset.table, dataset.problem, options.question.given
     assert isinstance(file, PopulationFile)
-    dataset.findings.guesses += missing_texts(file, problem.model, dataset.schema.sources)
+    dataset.findings.guesses += missing_texts(file, problem.model, dataset.sources)
     if dataset.called:
         model, inputs = _called_inputs(problem.model, dataset.called, file, options)
     else:
@@ -345,7 +343,7 @@ def _read_inputs(dataset: Dataset, file: PopulationFile) -> tuple[Model, list[Pa
     variables, inputs = list[Variable](), list[Partition]()
     moves: dict[int, tuple[int, Ints | None]] = {}
     for index, variable in enumerate(model.variables):
-        written = written_as(variable, file, dataset.schema.sources)
+        written = written_as(variable, file, dataset.sources)
         name, levels = written.name, tuple(written.levels.values())
         if any(partition.column == name for partition in inputs):
             raise InputError(f"The model reads {name!r} through several inputs. Declare each.")

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
-from fairverify._binding.guess import doubted
+from fairverify._assumptions import Assumption, doubted
+from fairverify._binding.dataset import Caution, Finding, Note
 from fairverify._binding.guess.inputs import unknown_values
 from fairverify._binding.guess.numbers import far_off_values, missing_inputs, vet_markers
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Caution, Finding, Note
 from fairverify._binding.variables import of_column
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats

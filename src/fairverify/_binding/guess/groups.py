@@ -12,22 +12,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairverify._assumptions import Alternative, Assumption
-from fairverify._binding.blocks import DROPPED_LEVEL
-from fairverify._binding.dataset import Dataset
+from fairverify._assumptions import Alternative, Assumption, doubted, is_among
+from fairverify._binding.dataset import Caution, Dataset, Finding, Note
 from fairverify._binding.groups import unknown_value
-from fairverify._binding.guess import doubted, is_among, plain
 from fairverify._binding.guess.numbers import far_off_values, not_a_code
 from fairverify._binding.pairing import Pairing
-from fairverify._binding.scan import scan
-from fairverify._binding.schema import Caution, Finding, Note, rows_text
+from fairverify._binding.scan import rows_text, scan
+from fairverify._binding.variables import DROPPED_LEVEL
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Categorical
 from fairverify._options import Options
-from fairverify._sources.names import folded, grouped, words
+from fairverify._sources.names import folded, grouped, plain, words
 from fairverify._sources.tables.values import Spelling
 
 if TYPE_CHECKING:
@@ -59,18 +57,18 @@ NEARLY_EVERYONE = 0.95
 
 def vet_unknown(pairing: Pairing) -> Iterator[Finding]:
     """Say who is in no group. One attribute's code for that may be a real group of another."""
-    scan, texts = pairing.scan, pairing.options.question.unknown
+    texts = pairing.options.question.unknown
     for group in pairing.groups:
         name = group.attribute.name
         if group.request.column is None and pairing.named_blocks[name].has_dropped_level:
             yield Note(f"Rows with no 1 in the block {name!r} form the group {DROPPED_LEVEL!r}.")
         if count := int(np.count_nonzero(group.attribute.codes == UNKNOWN)):
-            rows = scan.rows_text(count)
+            rows = pairing.scan.rows_text(count)
             yield Caution(f"{name!r} is unknown in {rows}, left out of every group.")
     for text in texts:
         names = [group.attribute.name for group in pairing.groups if text in group.unknown]
         meant = (unknown_value(text, group.attribute.name) for group in pairing.groups)
-        if not names and not any(map(scan.table.spelling.is_missing, meant)):
+        if not names and not any(map(pairing.roles.table.spelling.is_missing, meant)):
             yield Caution(f"--unknown {text!r} occurs in no sensitive column.")
         if len(names) > 1:
             others = tuple(_as_a_group(text, name, names, texts) for name in names)
@@ -122,10 +120,10 @@ def _rows_by_group(attribute: Attribute, rows: Bools | slice = slice(None)) -> I
 def vet_group_codes(pairing: Pairing) -> Iterator[Assumption]:
     """Try a group such as "Unknown", or an age such as 999, as no group."""
     for group in pairing.groups:
-        attribute, request, scan = group.attribute, group.request, pairing.scan
+        attribute, request, scanned = group.attribute, group.request, pairing.scan
         if request.column and request.edges:
-            sample = scan.numbers[request.column, request.bands].sample
-            far_off = far_off_values(sample[attribute.codes[scan.sampled] != UNKNOWN])
+            sample = scanned.numbers[request.column, request.bands].sample
+            far_off = far_off_values(sample[attribute.codes[scanned.sampled] != UNKNOWN])
             codes, taken = [*map(value_text, far_off)], "a number like any other"
         else:
             codes, taken = [*filter(_sounds_unknown, attribute.values)], "a group"
@@ -145,7 +143,7 @@ def vet_given(pairing: Pairing) -> Iterator[Finding]:
     """Report the rows that `--given` leaves out for a gap or a spelling, and not for a value."""
     if (selection := pairing.roles.selection) is None:
         return
-    for column in selection.columns:
+    for column in selection.columns.values():
         name, gaps = column.name, np.isnan(column.values) & ~selection.rows
         if gaps.any():
             yield Caution(

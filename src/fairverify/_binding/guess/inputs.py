@@ -10,12 +10,10 @@ from itertools import compress
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
-from fairverify._binding.guess import doubted, is_among
-from fairverify._binding.pairing import Pairing
-from fairverify._binding.roles import Roles
+from fairverify._assumptions import Assumption, doubted, is_among
+from fairverify._binding.dataset import Caution, ColumnRef, Finding, Note, UnseenValue
+from fairverify._binding.pairing import Pairing, Roles
 from fairverify._binding.scan import Scan, first_numbers
-from fairverify._binding.schema import Caution, ColumnRef, Finding, Note, UnseenValue
 from fairverify._binding.variables import BoundVariable, marks
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.describe import value_text

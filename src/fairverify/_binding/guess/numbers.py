@@ -13,8 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairverify._assumptions import Alternative, Assumption, Topic
-from fairverify._binding.guess import as_is, doubted
+from fairverify._assumptions import Alternative, Assumption, Topic, as_is, doubted
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Numbers
 from fairverify._errors import listing

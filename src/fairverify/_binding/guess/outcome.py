@@ -11,11 +11,10 @@ from itertools import compress
 
 import numpy as np
 
-from fairverify._assumptions import Alternative, Assumption
-from fairverify._binding.guess import as_is, doubted, plain
+from fairverify._assumptions import Alternative, Assumption, as_is, doubted
+from fairverify._binding.dataset import Caution, Finding, ReadingNotes
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
-from fairverify._binding.schema import Caution, Finding, ReadingNotes
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import value_text
@@ -23,7 +22,7 @@ from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.problem import UNKNOWN
 from fairverify._ir.variables import Value
 from fairverify._models.prediction.rows import favoured
-from fairverify._sources.names import words
+from fairverify._sources.names import plain, words
 from fairverify._sources.tables.values import Spelling
 
 # Standard errors. Unrelated labels reach this about once in a thousand tables.

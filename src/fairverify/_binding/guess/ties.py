@@ -10,12 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairverify._assumptions import Assumption
+from fairverify._assumptions import Assumption, is_among
+from fairverify._binding.dataset import ReadingNotes
 from fairverify._binding.groups import BoundAttribute, allowing, cells_seen
-from fairverify._binding.guess import is_among
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, scan
-from fairverify._binding.schema import ReadingNotes
 from fairverify._binding.variables import BoundVariable
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints

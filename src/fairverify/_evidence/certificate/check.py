@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairverify._assumptions import FOR_POOLED_RATES, FOR_RATES
-from fairverify._binding.dataset import Dataset
+from fairverify._binding.dataset import Certified, Dataset
 from fairverify._binding.guess.groups import signs_in_rows
 from fairverify._binding.load import load
-from fairverify._binding.schema import Certified
 from fairverify._errors import InputError, listing
 from fairverify._evidence.certificate.checker.claims import Refuted, compare, require
 from fairverify._evidence.certificate.checker.declared import PopulationFile
@@ -174,7 +173,7 @@ def _upgraded(stored: Json, dataset: Dataset, source: Table | PopulationFile) ->
         compare(stored["counts"], counts, "counts")
     return {
         **stored,
-        "ties": {name: [*copies] for name, copies in dataset.schema.ties.items()},
+        "ties": {name: [*copies] for name, copies in dataset.ties.items()},
         "variables": [*map(variable_entry, source.model.variables)],
         "report": {**report, "withheld": False, "feasibility": None},
     }
@@ -212,7 +211,7 @@ def _require_subject(document: Json, dataset: Dataset) -> None:
     }
     compare(report, expected, "report")
     if not dataset.declared:
-        compare(document["ties"], {name: [*t] for name, t in dataset.schema.ties.items()}, "ties")
+        compare(document["ties"], {name: [*t] for name, t in dataset.ties.items()}, "ties")
 
 
 def _quickly(model: Model, cells: CellColumns) -> Bools:

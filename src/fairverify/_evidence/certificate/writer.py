@@ -144,7 +144,7 @@ def _evidence(analysis: Analysis, model: Model) -> dict[str, Any]:
         entries[name] = present(partition=len(partitions) - 1, networks=networks, grids=rates.grids)
     return {
         "table": {"sha256": dataset.table.sha256(), "in_memory": dataset.in_memory},
-        **({} if dataset.declared else {"ties": dataset.schema.ties}),
+        **({} if dataset.declared else {"ties": dataset.ties}),
         "partitions": partitions,
         "populations": entries,
     }
