@@ -37,5 +37,18 @@ def test_files_hold_a_witness_that_is_nobody(command, model, tmp_path):
         assert not people_in(text)
     witness = result.to_dict()["witnesses"][0]
     assert sorted(model.predict(pd.DataFrame([witness["a"], witness["b"]]))) == [False, True]
+    if command is fairverify.individual:
+        # The page shows `columns`, so those must be the inputs that were replayed.
+        assert witness["columns"] == {"a": witness["a"], "b": witness["b"]}
     request = tmp_path / "pairs.csv" if command is fairverify.probe else 2
     assert people_in(command(model, TABLE, witnesses=request, **options).to_json())
+
+
+def test_a_called_models_made_up_witness_is_the_pair_that_it_decided():
+    def model(rows):
+        return rows.income + 5 * rows.sex > 35.25
+
+    # A value between 30 and 30.3 shares the cell of 30.3, and is nearer to the median.
+    frame = pd.DataFrame({"sex": [0, 1] * 4, "income": [1, 2, 3, 4, 5, 30, 30.3, 50]})
+    (witness,) = fairverify.individual(model, frame, sensitive="sex").to_dict()["witnesses"]
+    assert model(pd.DataFrame(witness["columns"].values())).tolist() == [False, True]

@@ -17,7 +17,7 @@ from fairverify._binding.comparison import cells_of, live_second_class
 from fairverify._binding.space import InputSpace
 from fairverify._binding.variables import value_cells
 from fairverify._clock import Clock
-from fairverify._engines.pairs.problem import ACCEPTED, REFUSED
+from fairverify._engines.pairs import ACCEPTED, REFUSED
 from fairverify._ir.arrays import Floats
 from fairverify._ir.conditions import holds, linked_columns
 from fairverify._ir.variables import Categorical, Numeric, Value, Variable
@@ -156,6 +156,8 @@ def _values_near(column: Column, cell: int, aim: float) -> Iterator[float]:
 
 def _best_changes(question: PairQuestion, pair: Pair, choices: list[list[_Change]]) -> Pair:
     """Take each list's first change that keeps a witness, and make as many as go together."""
+    if question.space.dataset.called:
+        choices = [[_as_called(question, change) for change in changes] for changes in choices]
     tried = [_changed(pair, change) for changes in choices for change in changes]
     is_kept = iter(question.are_witnesses(np.array([pair, *tried]))[1:])
     kept = [[change for change in changes if next(is_kept)] for changes in choices]
@@ -163,6 +165,16 @@ def _best_changes(question: PairQuestion, pair: Pair, choices: list[list[_Change
     pairs = np.array([*itertools.accumulate(firsts, _changed, initial=pair)])
     last: Pair = pairs[np.flatnonzero(question.are_witnesses(pairs))[-1]]
     return last
+
+
+def _as_called(question: PairQuestion, change: _Change) -> _Change:
+    """Round values up to the table's, since a called model is given no others."""
+    sides, columns, values = change
+    values = np.array(values, np.float64, ndmin=1)
+    for place in np.flatnonzero(~np.isnan(values)):
+        held = question.columns[columns[place]].held
+        values[place] = held[min(held.searchsorted(values[place]), len(held) - 1)]
+    return sides, columns, values
 
 
 def _changed(pair: Pair, change: _Change) -> Pair:
