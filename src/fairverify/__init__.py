@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fairverify._analyses.explain.explanation import Explanation
     from fairverify._analyses.individual.result import IndividualResult
     from fairverify._analyses.population.run import Population
-    from fairverify._analyses.probe.result import ProbeResult
+    from fairverify._analyses.probe.run import ProbeResult
     from fairverify._analyses.proxies.report import ProxyReport
     from fairverify._analyses.repair.result import Repair
     from fairverify._analyses.review import Review
@@ -53,7 +53,7 @@ _MODULES = {
     "Export": "fairverify._evidence.export.writer",
     "IndividualResult": "fairverify._analyses.individual.result",
     "Population": "fairverify._analyses.population.run",
-    "ProbeResult": "fairverify._analyses.probe.result",
+    "ProbeResult": "fairverify._analyses.probe.run",
     "ProxyReport": "fairverify._analyses.proxies.report",
     "Repair": "fairverify._analyses.repair.result",
     "Report": "fairverify._analyses.exact.report",

@@ -7,8 +7,7 @@ import pytest
 from fairverify import InputError
 from fairverify._binding.columns import model_columns, table_columns
 from fairverify._binding.load import load
-from fairverify._binding.space import InputSpace
-from fairverify._binding.variants import first_match
+from fairverify._binding.space import InputSpace, first_match
 from fairverify._ir.conditions import holds
 from fairverify._ir.variables import Categorical
 from fairverify._options import Options

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fairverify._clock import Clock
-from fairverify._engines.pairs import driver, leaf_pairs
-from fairverify._engines.pairs import problem as stated
+from fairverify._engines import pairs as stated
+from fairverify._engines.pairs import driver, layout
 from fairverify._ir.cells import cell_flags, cell_set, members
 from fairverify._ir.model import Sum
 from fairverify._ir.walk import favoured_rows
@@ -72,7 +72,7 @@ def test_a_witness_is_found_exactly_when_there_is_one(way, monkeypatch):
     if way == "two cores":
         monkeypatch.setattr(driver, "_BRANCHING_WORK", 1)
     if way == "unpaired":
-        monkeypatch.setattr(leaf_pairs, "_MOST_PAIRS", 20)
+        monkeypatch.setattr(layout, "_MOST_PAIRS", 20)
     rng, flips = np.random.default_rng(len(way)), []
     for seed in range(150):
         problem = random_problem(rng)

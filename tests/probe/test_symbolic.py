@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import fairverify
-from fairverify._analyses.probe.space import Space
 from fairverify._analyses.probe.symbolic import (
     Step,
     Surrogates,
@@ -15,6 +14,7 @@ from fairverify._analyses.probe.symbolic import (
     directed,
     undirected,
 )
+from fairverify._analyses.probe.trials import Space
 from fairverify._binding.load import load_black_box
 from fairverify._options import Options
 

@@ -5,6 +5,7 @@ category is its cell's index, which makes one-hot siblings exclusive. Cuts are e
 """
 
 import math
+from fractions import Fraction
 
 from fairverify._ir.cells import CellSet, runs
 from fairverify._ir.variables import Categorical, Numeric, Variable
@@ -40,13 +41,13 @@ def _interval(index: int, variable: Numeric, start: int, stop: int) -> str:
         return "true" if variable.takes_infinite else "false"
     end = "(to_int {})" if variable.whole else "{}"
     ends = [(sign, cut) for sign, cut in ((">", low), ("<=", high)) if math.isfinite(cut)]
-    terms = [f"({sign} x{index} {end.format(_real(cut))})" for sign, cut in ends]
+    terms = [f"({sign} x{index} {end.format(real(cut))})" for sign, cut in ends]
     return _joined("and", terms)
 
 
-def _real(value: float) -> str:
-    numerator, denominator = abs(value).as_integer_ratio()
-    text = f"{numerator}.0" if denominator == 1 else f"(/ {numerator}.0 {denominator}.0)"
+def real(value: float | Fraction) -> str:
+    numerator, denominator = value.as_integer_ratio()
+    text = f"{abs(numerator)}.0" if denominator == 1 else f"(/ {abs(numerator)}.0 {denominator}.0)"
     return f"(- {text})" if value < 0 else text
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from fairverify._analyses.individual.flips import Variants
 from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._analyses.individual.solver import Solver
-from fairverify._binding.variants import KEPT
+from fairverify._binding.space import KEPT
 from fairverify._clock import Clock
-from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES, PairProblem, Rule, Test
+from fairverify._engines.pairs import ACCEPTED, REFUSED, SIDES, PairProblem, Rule, Test
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.cells import CellSet, cell_set, members

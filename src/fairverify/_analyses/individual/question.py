@@ -13,16 +13,8 @@ from fairverify._assumptions import is_among
 from fairverify._binding.columns import Column
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.groups import parse_request
-from fairverify._binding.space import InputSpace
-from fairverify._binding.variants import (
-    KEPT,
-    UNKNOWN_GROUP,
-    CellSettings,
-    cell_settings,
-    group_cuts,
-    own_column,
-)
-from fairverify._engines.pairs.problem import ACCEPTED, REFUSED
+from fairverify._binding.space import KEPT, UNKNOWN_GROUP, CellSettings, InputSpace, cell_settings
+from fairverify._engines.pairs import ACCEPTED, REFUSED
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.cells import CellSet
@@ -244,7 +236,7 @@ def ask(dataset: Dataset, options: Options) -> PairQuestion:
     space = InputSpace(dataset, asked.dropped_level)
     blocks = list(options.reading.one_hot)
     requests = [parse_request(text, space.table, blocks) for text in options.question.sensitive]
-    mains = [own_column(*pair, space) for pair in zip(bound, requests, strict=True)]
+    mains = [space.main_column(*pair) for pair in zip(bound, requests, strict=True)]
     assumption = read_condition([*options.question.given, *asked.assume], space, "--assume")
     sensitive = {*mains, *(index for attribute in bound for index in attribute.variables)}
     similar = _similar(space, options, sensitive)
@@ -269,8 +261,7 @@ def ask(dataset: Dataset, options: Options) -> PairQuestion:
     space.fit(assumption, sensitive)
     linked = linked_columns(assumption)
     for main, request in zip(mains, requests, strict=True):
-        cuts = group_cuts(space.columns[main], request, is_linked=main in linked)
-        space.columns[main] = space.columns[main].with_cuts(cuts)
+        space.cut_groups(main, request, is_linked=main in linked)
     model = space.model()
     if asked.margin and model.kind not in ("ensemble", "rules"):
         raise InputError(

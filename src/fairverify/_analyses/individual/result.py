@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._analyses.individual.flips import GroupFlips
+from fairverify._analyses.individual.flips import FlipRegion, GroupFlips, Hotspot
 from fairverify._analyses.individual.question import PairQuestion, texts_of
-from fairverify._analyses.individual.regions import FlipRegion, Hotspot
 from fairverify._analyses.individual.shares import SampledShare
 from fairverify._analyses.individual.witness import Witness
-from fairverify._binding.variants import KEPT, CellSettings
+from fairverify._binding.space import KEPT, CellSettings
 from fairverify._errors import listing
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.conditions import holds
@@ -262,7 +261,7 @@ class IndividualResult(SubjectResult, Gating):
             return "Inputs are the table's rows, each with every sensitive value that it holds."
         columns = defaultdict(list)
         for name, domain in self.scope.domains.items():
-            columns[domain].append(name)
+            columns[domain.replace(",", "")].append(name)
         parts = [
             f"{kind} in {f'{len(names):,} columns' if names[_MOST_NAMES:] else ', '.join(names)}"
             for kind, names in columns.items()

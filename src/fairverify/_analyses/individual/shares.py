@@ -19,7 +19,7 @@ import numpy as np
 
 from fairverify._analyses.individual.flips import Moves, Variants
 from fairverify._analyses.individual.question import PairQuestion
-from fairverify._binding.variants import distinct_rows
+from fairverify._binding.space import distinct_rows
 from fairverify._clock import Clock
 from fairverify._engines.probabilities import proved_bounds
 from fairverify._engines.query import Disagrees, Probabilities, Query

@@ -20,7 +20,7 @@ import z3
 
 from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._clock import Clock
-from fairverify._engines.pairs.problem import ACCEPTED, REFUSED, SIDES, PairProblem, Rule
+from fairverify._engines.pairs import ACCEPTED, REFUSED, SIDES, PairProblem, Rule
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import CellSet, cell_flags, cell_set, runs
 from fairverify._ir.conditions import (
@@ -35,6 +35,7 @@ from fairverify._ir.conditions import (
 )
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.nodes import Nodes
+from fairverify._ir.smt import real
 from fairverify._ir.walk import favoured_rows, leaves_reached
 
 # A literal is a variable's number, negative for its negation.
@@ -137,11 +138,6 @@ def _text(literal: int) -> str:
     return f"b{literal}" if literal > 0 else f"(not b{-literal})"
 
 
-def _real(number: Fraction) -> str:
-    size = f"(/ {abs(number.numerator)}.0 {number.denominator}.0)"
-    return f"(- {size})" if number < 0 else size
-
-
 class Solver(Circuit):
     """A refused input and an accepted one. Each solver answers one of the three questions."""
 
@@ -190,7 +186,7 @@ class Solver(Circuit):
             for index in self._linked:
                 if (distance := self._question.similar.get(index)) is not None:
                     gap = f"(- {self._number(side, index)} {self._number(1 - side, index)})"
-                    self.lines.append(f"(assert (<= {gap} {_real(distance)}))")
+                    self.lines.append(f"(assert (<= {gap} {real(distance)}))")
 
     def _require_rule(self, rule: Rule) -> None:
         pending = [(rule, TRUE)]
@@ -262,8 +258,8 @@ class Solver(Circuit):
             return -self._formula(side, formula.part)
         if not isinstance(formula, Linear):
             return self.all_of(self._formula(side, part) for part in formula.parts)
-        products = " ".join(f"(* {_real(w)} {self._value(side, t)})" for t, w in formula.terms)
-        compared = self.fresh(f"({formula.sign} (+ {products}) {_real(formula.bound)})")
+        products = " ".join(f"(* {real(w)} {self._value(side, t)})" for t, w in formula.terms)
+        compared = self.fresh(f"({formula.sign} (+ {products}) {real(formula.bound)})")
         return self.all_of([compared, *(self._has_value(side, t) for t, _ in formula.terms)])
 
     def _has_value(self, side: int, term: Term) -> int:
@@ -274,7 +270,7 @@ class Solver(Circuit):
         if term.by_cell is None:
             return self._number(side, term.column)
         parts = [
-            f"(ite {_text(self._within(side, term.column, 1 << cell))} {_real(number)} 0.0)"
+            f"(ite {_text(self._within(side, term.column, 1 << cell))} {real(number)} 0.0)"
             for cell, number in enumerate(term.by_cell)
             if number
         ]
@@ -291,7 +287,7 @@ class Solver(Circuit):
             steps = self._ladder(side, index)
             present = self._has_value(side, Term(index))
             for cell in np.flatnonzero(column.is_valid[:-1]).tolist():
-                first, last = (_real(as_decimal(end[cell])) for end in column.ends)
+                first, last = (real(as_decimal(end[cell])) for end in column.ends)
                 reached = self.both(-steps[cell], present)
                 self.lines.append(f"(assert (=> {_text(reached)} (>= {value} {first})))")
                 self.lines.append(f"(assert (=> {_text(steps[cell + 1])} (<= {value} {last})))")

@@ -23,8 +23,7 @@ from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.tree import DecisionTreeClassifier
 
-from fairverify._analyses.probe.space import Points, Space
-from fairverify._analyses.probe.trials import Trials, uniform_points
+from fairverify._analyses.probe.trials import Points, Space, Trials, uniform_points
 from fairverify._ir.arrays import Ints
 
 _DIRECTED, _EXPLAIN_HIT, _POSTPONED, _SEED, _UNDIRECTED, _EXPLAIN_MISS = 1, 2.5, 3, 5, 10, 11
