@@ -212,3 +212,10 @@ def test_a_column_that_matches_the_attribute_by_chance_gives_no_silent_proof(ask
     root = ("car_age", 9.5, ("age", 50, 1, 0), 0)
     result = ask(root, {"age": [20, 30, 60, 70], "car_age": [12, 15, 1, 2]}, sensitive="age:50")
     assert result.verdict != "holds"
+
+
+@pytest.mark.parametrize("pairs", [1, 2, 3])
+def test_a_few_rows_do_not_clear_an_input_that_is_named_as_a_copy(ask, pairs):
+    table, stump = {"sex": ["F", "M"] * pairs, "gender": [0, 1] * pairs}, ("gender", 0.5, 0, 1)
+    assert ask(stump, table).verdict == "undecided"
+    assert ask(stump, table, unrelated="gender").verdict == "holds"

@@ -297,20 +297,19 @@ def _may_restate(column: Column, attribute: Attribute, *, is_read: bool) -> bool
     """Whether there is a sign that it does, and no rows show that it does not."""
     name, variable = column.name, column.variable
     is_recoding = is_named_after(name, attribute.name, attribute.values, len(attribute.codes))
-    is_named = is_recoding or share_a_name(name, attribute.name)
-    for ground in _GROUNDS:
-        # `is_male` says nothing but sex. `male_cosigner` may say more.
-        if _words_like(ground, attribute.name) and _words_like(ground, name):
-            is_named = True
-            is_recoding |= _words_like(f"{ground}|{_FILLERS}", name) == len(words(name))
+    grounds = [g for g in _GROUNDS if _words_like(g, attribute.name) and _words_like(g, name)]
+    # `is_male` says nothing but sex. `male_cosigner` may say more.
+    is_synonym = any(_words_like(f"{g}|{_FILLERS}", name) == len(words(name)) for g in grounds)
+    is_named = is_recoding or bool(grounds) or share_a_name(name, attribute.name)
     if column.is_stand_in:
         # With no rows, a name that only holds the attribute's, as `car_age`, needs a second sign.
         if isinstance(variable, Numeric) and all(-1 < cut <= 1 for cut in variable.cuts):
             return is_named or _are_dummies(name, attribute.name)
-        return is_recoding if is_read else is_named
+        return (is_recoding or is_synonym) if is_read else is_named
     if len(column.held) < 2:
         return is_named or not np.ptp(attribute.codes[attribute.codes != UNKNOWN])
-    return _is_telling(attribute, column) and marks_groups(column.cells, attribute.codes, 1)
+    is_sign = is_synonym or _is_telling(attribute, column)
+    return is_sign and marks_groups(column.cells, attribute.codes, 1)
 
 
 def _words_like(pattern: str, name: str) -> int:
