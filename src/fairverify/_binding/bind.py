@@ -5,20 +5,7 @@ from dataclasses import replace
 
 from fairverify._assumptions import refuse_guesses
 from fairverify._binding.dataset import Certified, Dataset, Finding, FoundBlock, ReadingNotes
-from fairverify._binding.guess.groups import (
-    vet_given,
-    vet_group_codes,
-    vet_spellings,
-    vet_unknown,
-)
-from fairverify._binding.guess.inputs import (
-    inputs_by_position,
-    vet_categories,
-    vet_dummies,
-    vet_names,
-    vet_order,
-)
-from fairverify._binding.guess.numbers import vet_input_codes, vet_markers, vet_scales
+from fairverify._binding.guess import groups, inputs, numbers
 from fairverify._binding.guess.outcome import favourable_label, settle_outcome
 from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.pairing import Pairing, among, open_roles
@@ -31,17 +18,17 @@ from fairverify._options import Options
 
 # Each yields what it assumes or notices, in the order in which reports list that.
 CHECKS: tuple[Callable[[Pairing], Iterable[Finding]], ...] = (
-    vet_order,
-    vet_names,
-    vet_dummies,
-    vet_categories,
-    vet_markers,
-    vet_scales,
-    vet_input_codes,
-    vet_unknown,
-    vet_spellings,
-    vet_group_codes,
-    vet_given,
+    inputs.vet_order,
+    inputs.vet_names,
+    inputs.vet_dummies,
+    inputs.vet_categories,
+    numbers.vet_markers,
+    numbers.vet_scales,
+    numbers.vet_input_codes,
+    groups.vet_unknown,
+    groups.vet_spellings,
+    groups.vet_group_codes,
+    groups.vet_given,
 )
 
 
@@ -51,7 +38,7 @@ def open_pairing(data: object, options: Options, certified: Certified | None = N
     findings = ReadingNotes()
 
     def by_position(count: int) -> list[str]:
-        findings.by_position = inputs_by_position(count, roles)
+        findings.by_position = inputs.inputs_by_position(count, roles)
         return findings.by_position
 
     read = replace(stated_options(options, by_position), source=roles.table)

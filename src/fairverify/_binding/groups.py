@@ -1,6 +1,10 @@
-"""Sensitive attributes: what the user asked for, each row's value, and how the model reads it."""
+"""Sensitive attributes: each row's group or its probabilities, and how the model reads them.
+
+Options name an attribute as in `age:25,62`, and one of its groups as in `sex=Male`.
+"""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,7 +13,7 @@ import numpy as np
 
 from fairverify._binding.scan import Scan, read_numbers
 from fairverify._binding.variables import Block, BoundVariable
-from fairverify._errors import InputError, listing
+from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.describe import value_text
@@ -18,6 +22,13 @@ from fairverify._ir.variables import Categorical, Numeric, Value
 from fairverify._sources.names import divided, folded
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import LEADING_ZERO, Spelling
+
+# A probability of 1, since probabilities are kept as whole numbers.
+CERTAIN = 10**9
+# Probabilities are often published to two decimals, so their sum is allowed that rounding.
+_ROUNDING, _MOST_ROUNDING = 0.005, 0.03
+Values = Mapping[str, Sequence[str]]
+Given = Sequence[str] | Mapping[str, Value]
 
 
 @dataclass(frozen=True)
@@ -231,3 +242,101 @@ def allowing(attribute: Attribute, allowed: Mapping[int, Sequence[CellSet]]) -> 
         for group, box in enumerate(attribute.boxes)
     ]
     return replace(attribute, boxes=tuple(boxes))
+
+
+@dataclass(frozen=True, eq=False)
+class Shares:
+    name: str
+    values: tuple[str, ...]
+    # By value and row, in parts of `CERTAIN`. A row of unknown group has none.
+    parts: Ints
+
+    @property
+    def known(self) -> Bools:
+        return np.asarray(self.parts.any(axis=0))
+
+
+def read_shares(name: str, asked: tuple[str, ...], table: Table, rows: Ints | slice) -> Shares:
+    columns = tuple(table.require(column, "probability") for column in asked)
+    if not name or len(set(columns)) < max(len(columns), 2):
+        raise InputError(
+            "--group-shares takes a name and a column for each group, as in race=p_white,p_black."
+        )
+    whole = np.stack(list(read_numbers(table, columns).values()))
+    numbers = whole[:, rows]
+    unknown = np.isnan(numbers).all(axis=0)
+    if unknown.all():
+        raise InputError(f"The columns {listing(columns)} are empty in {table.name}.")
+    slack = min(_ROUNDING * len(columns), _MOST_ROUNDING) + 1e-9
+    in_range = ((numbers >= 0) & (numbers <= 1)).all(axis=0)
+    wrong = ~(unknown | in_range & (np.abs(numbers.sum(axis=0) - 1) <= slack))
+    if wrong.any():
+        row = int(np.arange(whole.shape[1])[rows][wrong.argmax()])
+        found = ", ".join("nothing" if np.isnan(x) else f"{x:g}" for x in whole[:, row])
+        raise InputError(
+            f"{table.place(row)}: the columns {listing(columns)} hold {found}. The "
+            f"probabilities of {name!r} must each be from 0 to 1, and add up to 1. List a "
+            "column for every group, and leave them all empty where nothing is known."
+        )
+    return Shares(name, columns, np.rint(np.nan_to_num(numbers) * CERTAIN).astype(np.int32))
+
+
+def named_references(given: Given, values: Values) -> dict[str, str]:
+    """Give each attribute's named value, from `sex=Male`, `Male`, `Male,White` or a mapping."""
+    if isinstance(given, Mapping):
+        given = [f"{name}={value_text(value)}" for name, value in given.items()]
+    split = (_parts(text, values) for text in given)
+    parts = [part.strip() for parts in split for part in parts]
+    if len(parts) == len(values) > 1:
+        # Bare values in the attributes' order are clear even where those share them, as in `0,1`.
+        pairs = zip(parts, values.items(), strict=True)
+        in_order = [pair for part, item in pairs for pair in _matches(part, dict([item]))[:1]]
+        if len(in_order) == len(values):
+            return dict(in_order)
+    named: dict[str, str] = {}
+    for name, value in (named_group(part, values, "--reference") for part in parts):
+        if named.setdefault(name, value) != value:
+            raise InputError(f"--reference names two groups of {name!r}. Give one.")
+    return named
+
+
+def find_reference(given: Given, groups: Sequence[Mapping[str, str]]) -> int:
+    """Give the place of the one compound group that is named."""
+    values = {name: [*dict.fromkeys(group[name] for group in groups)] for name in groups[0]}
+    named = named_references(given, values)
+    if lacking := [name for name in values if name not in named]:
+        example = f"{lacking[0]}={values[lacking[0]][0]}"
+        raise InputError(f"--reference does not name one group. Add a value such as {example}.")
+    return groups.index(named)
+
+
+def named_group(text: str, values: Values, flag: str) -> tuple[str, str]:
+    """Find the one attribute and value that `sex=Male` or `Male` stands for."""
+    found = _matches(text, values)
+    if len(found) == 1:
+        return found[0]
+    known = [f"{name}={value}" for name, listed in values.items() for value in listed]
+    problem = "could be more than one group" if found else "is not a group in the table"
+    raise InputError(f"{flag} {text!r} {problem}. {suggestion(text, known)}")
+
+
+def _parts(text: str, values: Values) -> list[str]:
+    """Split at the commas between groups. A value may hold one itself."""
+    pieces = text.split(",")
+    for count in range(len(pieces), 0, -1):
+        if _matches((first := ",".join(pieces[:count])).strip(), values):
+            return [first, *(_parts(",".join(pieces[count:]), values) if pieces[count:] else [])]
+    return [text]
+
+
+def _matches(text: str, values: Values) -> list[tuple[str, str]]:
+    """Find the groups that it names: as written if possible, else in another case or spelling."""
+    # Reports speak of a band as `age<40`.
+    splits = [(text[: mark.start()], text[mark.start() :]) for mark in re.finditer("[=<>]", text)]
+    groups = [(name, value) for name, listed in values.items() for value in listed]
+    for form in (str, value_key):
+        bare = form(text)
+        named = {(folded(name), form(rest.removeprefix("=").strip())) for name, rest in splits}
+        if found := [(n, v) for n, v in groups if form(v) == bare or (folded(n), form(v)) in named]:
+            return found
+    return []

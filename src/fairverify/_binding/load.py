@@ -39,6 +39,7 @@ from fairverify._sources.tables.values import Spelling, as_value
 
 if TYPE_CHECKING:
     from fairverify._binding.called import Caller
+
 # Squares of scores are added up in floats.
 _LARGEST_SCORE = 1e100
 _FIRST_VALUES = 200

@@ -51,7 +51,8 @@ def _fits(problem: Problem, trained: Floats) -> bool:
     if (stored < 0).any() or not stored.any():
         return False
     # Stored counts are a sample too. Of other weights it is not known how large a one.
-    scale, is_counted = problem.size / stored.sum(), np.allclose(stored, stored.round(), 1e-4, 0.05)
+    is_counted = np.allclose(stored, stored.round(), 1e-4, 0.05)
+    scale = problem.size / stored.sum()
     _, buckets = np.unique(stored.cumsum() * min(scale, 1) // _ROWS_A_BUCKET, return_inverse=True)
     expected, found = np.bincount(buckets, stored * scale), np.bincount(buckets, found)
     variance = np.maximum(expected, 1) * (1 + scale * is_counted)
@@ -63,7 +64,8 @@ def _smoothed(problem: Problem, rows_for_half: float) -> Floats:
     """Score each row with every step down a tree shrunk, the more the fewer rows take it."""
     model, scores = problem.model, np.zeros(problem.size)
     for tree in model.trees:
-        nodes, leaves = Nodes([tree]), leaves_reached(model, tree, problem.cells)
+        nodes = Nodes([tree])
+        leaves = leaves_reached(model, tree, problem.cells)
         at_leaves = np.bincount(leaves, minlength=nodes.size).astype(np.float64)
         values = tree.value[:, -1] - tree.value[:, :-1].sum(axis=1)
         rows = nodes.up(at_leaves)

@@ -15,8 +15,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from fairverify._assumptions import is_among
-from fairverify._binding.grounds import Control
-from fairverify._binding.people import People
+from fairverify._binding.people import Control, People
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.describe import group_name

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from sympy import Rational, S
 
-from fairverify._binding.references import find_reference
+from fairverify._binding.groups import find_reference
 from fairverify._engines.probabilities import LIKELY, Rates
 from fairverify._ir.bound import (
     Bound,

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fairverify._binding.grounds import Strata
-from fairverify._binding.people import People
-from fairverify._binding.shares import CERTAIN, Shares
+from fairverify._binding.groups import CERTAIN, Shares
+from fairverify._binding.people import People, Strata
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import Bound, rational

@@ -17,8 +17,8 @@ from scipy import sparse
 
 from fairverify._assumptions import Answer
 from fairverify._binding.cuts import Scores
+from fairverify._binding.groups import CERTAIN
 from fairverify._binding.people import People
-from fairverify._binding.shares import CERTAIN
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.problem import RATES, Rate
