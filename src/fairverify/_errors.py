@@ -31,6 +31,11 @@ class Disagreement(Unreadable):
     """A model was read, but the reading differs from its own `predict`."""
 
 
+def described(error: BaseException) -> str:
+    """Another library's error, on one short line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
 def listing(values: Iterable[object], most: int = 8) -> str:
     """Quote a few values for a message, and count the rest."""
     quoted = [repr(value) for value in values]

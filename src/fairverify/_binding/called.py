@@ -38,11 +38,10 @@ from fairverify._models.frames import (
     plain_rows,
 )
 from fairverify._models.prediction.rows import favoured
-from fairverify._models.predictor import Predictor
+from fairverify._models.predictor import ROWS_CHECKED, Predictor, unsteady, vet_steadiness
 from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.pipelines import inner_inputs
 from fairverify._models.readers.reading import OpaqueModel, Reading, checked_inputs
-from fairverify._models.steadiness import ROWS_CHECKED, unsteady, vet_steadiness
 from fairverify._progress import progress
 from fairverify._sources.tables.table import BATCH_ROWS, Batch, Coded
 from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairverify._binding.dataset import Columns, Dataset, ReadingCheck
-from fairverify._errors import Disagreement, InputError
+from fairverify._errors import Disagreement, InputError, described
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Ints
 from fairverify._ir.cells import CellSet
 from fairverify._ir.model import Model, Split, Sum
@@ -27,7 +27,6 @@ from fairverify._models.readers.features import (
     refused,
 )
 from fairverify._models.readers.reading import Reading
-from fairverify._models.readers.trees import described
 from fairverify._sources.tables.columns import is_a
 
 _MOST_ROWS_COMPARED = 50_000

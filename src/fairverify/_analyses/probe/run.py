@@ -19,8 +19,7 @@ from fairverify._ir.bound import ratio
 from fairverify._ir.describe import group_name, value_text
 from fairverify._json import fields_of
 from fairverify._metrics.results import Interval, binomial_interval
-from fairverify._models.predictor import Predictor
-from fairverify._models.steadiness import vet_steadiness
+from fairverify._models.predictor import Predictor, vet_steadiness
 from fairverify._options import Options, ProbeSettings
 from fairverify._progress import progress
 from fairverify._report.document import Block, Document, Headline, Shown, Table, Text

@@ -17,8 +17,14 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.model import LEAF, Split, Sum, Tree
 from fairverify._ir.variables import Numeric
-from fairverify._models.readers.cuts import least_passing, raw_cuts
-from fairverify._models.readers.draft import Column, Draft, is_numeric, traced_column
+from fairverify._models.readers.draft import (
+    Column,
+    Draft,
+    is_numeric,
+    least_passing,
+    raw_cuts,
+    traced_column,
+)
 from fairverify._models.readers.features import (
     ONLY_FINITE,
     Feature,

@@ -14,8 +14,7 @@ import numpy as np
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.arrays import Bools
 from fairverify._ir.model import LEAF, Scoring, SoftVote, Sum
-from fairverify._models.readers.cuts import Threshold, least_passing, sigmoid
-from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.draft import Draft, Threshold, least_passing, sigmoid
 from fairverify._models.readers.features import TO_FLOAT32
 from fairverify._models.readers.reading import Reading, ReadOptions
 from fairverify._models.readers.trees import (

@@ -15,8 +15,7 @@ from fairverify._errors import InputError, Unreadable, listing
 from fairverify._ir.arrays import Floats
 from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF, Scoring, SoftVote, Sum
-from fairverify._models.readers.cuts import Scores, Threshold, exp, least_passing, sigmoid
-from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.draft import Draft, Scores, Threshold, exp, least_passing, sigmoid
 from fairverify._models.readers.features import (
     TO_FLOAT32,
     TO_FLOAT64,

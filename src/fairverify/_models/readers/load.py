@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fairverify._errors import InputError, Unreadable, listing
+from fairverify._errors import InputError, Unreadable, described, listing
 from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._models.readers import (
     additive,
@@ -30,9 +30,7 @@ from fairverify._models.readers.called import (
     opaque_object,
     require_model,
 )
-from fairverify._models.readers.cuts import Threshold
-from fairverify._models.readers.draft import Draft
-from fairverify._models.readers.json_tree import read_json_tree
+from fairverify._models.readers.draft import Draft, Threshold
 from fairverify._models.readers.onnx import read_onnx
 from fairverify._models.readers.pipelines import (
     check_fitted,
@@ -43,7 +41,7 @@ from fairverify._models.readers.pipelines import (
     unwrapped,
 )
 from fairverify._models.readers.reading import OpaqueModel, Reading, ReadOptions
-from fairverify._models.readers.trees import check_json_size, described, two_classes
+from fairverify._models.readers.trees import check_json_size, two_classes
 from fairverify._progress import progress
 
 Reader = Callable[[Any, ReadOptions], Reading]
@@ -60,8 +58,8 @@ _JSON_FORMATS: dict[str, tuple[Reader, str | None]] = {
     "learner": (xgboost.read_document, "xgboost"),
     "tree_info": (lightgbm.read_document, None),
     "features_info": (catboost.read_document, "catboost"),
-    "children_left": (read_json_tree, None),
-    "threshold": (read_json_tree, None),
+    "children_left": (scikit_trees.read_json_tree, None),
+    "threshold": (scikit_trees.read_json_tree, None),
 }
 # How the formats that cannot be used start, each with the way out.
 _REFUSED_FORMATS = {

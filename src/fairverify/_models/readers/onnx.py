@@ -16,8 +16,7 @@ from fairverify._errors import InputError, Unreadable, listing
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF, Sum
 from fairverify._limits import MAX_COLUMNS
-from fairverify._models.readers.cuts import Threshold, exp, least_passing
-from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.draft import Draft, Threshold, exp, least_passing
 from fairverify._models.readers.features import (
     REFUSE_MISSING,
     TO_FLOAT32,

@@ -14,8 +14,7 @@ import numpy as np
 from fairverify._errors import InputError, Unreadable, listing
 from fairverify._limits import MAX_COLUMNS, MAX_NESTING
 from fairverify._models.readers import lightgbm, xgboost
-from fairverify._models.readers.cuts import Threshold
-from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.draft import Draft, Threshold
 from fairverify._models.readers.features import ONLY_FINITE, Matrix, raw_levels
 from fairverify._models.readers.reading import OpaqueModel, ReadOptions
 from fairverify._models.readers.transformers import STEP_READERS

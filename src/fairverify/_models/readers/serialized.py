@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from fairverify import _process
-from fairverify._errors import InputError, listing
+from fairverify._errors import InputError, described, listing
 from fairverify._models.readers.pipelines import descends, library_of
 from fairverify._models.readers.reading import ReadOptions
 from fairverify._models.readers.scikit_trees import (
@@ -28,7 +28,7 @@ from fairverify._models.readers.scikit_trees import (
     refuse_dropped_algorithm,
     stored_tree,
 )
-from fairverify._models.readers.trees import checked, described, malformed
+from fairverify._models.readers.trees import all_checked, malformed
 
 # What a skops file may hold beyond what skops trusts itself. None runs code that a file can
 # choose. scipy's distributions are absent on purpose: they execute text from their saved state.
@@ -190,14 +190,15 @@ def _check_native_trees(loaded: Any) -> None:
         if descends(item, "sklearn.Tree", "sklearn.TreePredictor"):
             tree = histogram_tree(item) if hasattr(item, "nodes") else stored_tree(item)[0]
             # Any values will do.
-            checked(replace(tree, value=np.zeros(len(tree.left))), width)
+            all_checked([replace(tree, value=np.zeros(len(tree.left)))], width)
         elif isinstance(item, dict | list | tuple):
             parts = item.values() if isinstance(item, dict) else item
         elif isinstance(item, np.ndarray) and item.dtype == object:
             parts = item.flat
         elif library_of(item) == "sklearn" or hasattr(type(item), "get_params"):
             state = getattr(item, "__dict__", {})
-            parts, width = state.values(), state.get("n_features_in_", width)
+            parts = state.values()
+            width = state.get("n_features_in_", width)
             _check_owner(item, state, width)
         pending += ((part, width) for part in parts)
 

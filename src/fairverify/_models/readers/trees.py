@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ from fairverify._ir.variables import Value
 from fairverify._limits import MAX_DEPTH, MAX_NESTING, MAX_NODES, MAX_TREES
 
 _NODES_AT_ONCE = 20_000
+_ARRAYS = attrgetter("left", "right", "feature", "threshold", "missing_left", "value")
 # Lists with an entry for each node, or for each leaf: a JSON tree's, XGBoost's and CatBoost's.
 _NODES_PER_ENTRY = {b"children_left": 1, b"left_children": 1, b"leaf_values": 2}
 # Keys that stand once at each split of a nested tree: LightGBM's and CatBoost's.
@@ -44,10 +46,6 @@ class RawTree:
     # How many training rows reached each node, if that is stored.
     counts: Any = None
 
-    @property
-    def arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.left, self.right, self.feature, self.threshold, self.missing_left, self.value
-
 
 def check_size(trees: int, nodes: int = 0) -> None:
     if trees > MAX_TREES:
@@ -56,20 +54,16 @@ def check_size(trees: int, nodes: int = 0) -> None:
         raise Unreadable(f"The model has {nodes:,} nodes; the limit is {MAX_NODES:,}.")
 
 
-def checked(tree: RawTree, feature_count: int) -> RawTree:
-    """The nodes that the root reaches, parents first, or an error if they do not form a tree."""
-    return _checked_together([tree], feature_count)[0]
-
-
 def all_checked(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
-    """`checked` for each. Small trees go in lots, since each call of numpy has a fixed cost."""
+    """Each tree's nodes that its root reaches, parents first. Stops unless they form a tree."""
+    # Small trees go in lots, since each call of numpy has a fixed cost.
     step = len(trees) * _NODES_AT_ONCE // (sum(len(tree.left) for tree in trees) + 1) + 1
     lots = (trees[first : first + step] for first in range(0, len(trees), step))
     return [tree for lot in lots for tree in _checked_together(lot, feature_count)]
 
 
 def _checked_together(trees: Sequence[RawTree], feature_count: int) -> list[RawTree]:
-    by_field = list(zip(*(tree.arrays for tree in trees), strict=True))
+    by_field = list(zip(*map(_ARRAYS, trees), strict=True))
     sizes = [len(tree.left) for tree in trees]
     if 0 in sizes or any([*map(len, arrays)] != sizes for arrays in by_field):
         malformed("its arrays are empty or differ in length")
@@ -169,11 +163,6 @@ def two_classes(classes: Iterable[object]) -> tuple[Value, Value]:
     if len(set(labels)) != 2:
         raise InputError(f"The model needs two distinct classes, but has [{listing(found)}].")
     return labels[0], labels[1]
-
-
-def described(error: BaseException) -> str:
-    """Another library's error, on one short line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
 def check_json_size(content: bytes) -> None:

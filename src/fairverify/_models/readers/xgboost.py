@@ -13,8 +13,7 @@ import numpy as np
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, Unreadable
 from fairverify._ir.model import LEAF, ONE_TREE, Scoring, SoftVote, Sum
-from fairverify._models.readers.cuts import Scores, Threshold, exp, in_float32, sigmoid
-from fairverify._models.readers.draft import Draft
+from fairverify._models.readers.draft import Draft, Scores, Threshold, exp, in_float32, sigmoid
 from fairverify._models.readers.features import (
     REFUSE_INFINITE,
     TO_FLOAT32,

@@ -15,16 +15,16 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from fairverify._errors import Inapplicable, InputError
+from fairverify._errors import Inapplicable, InputError, described
 from fairverify._files import StrPath, file_name, parse_json, read_bytes, write_whole
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import Model, SoftVote
-from fairverify._models.readers.cuts import Threshold
+from fairverify._models.readers.draft import Threshold
 from fairverify._models.readers.load import model_file, read_model
 from fairverify._models.readers.pipelines import descends, known_type, unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._models.readers.serialized import import_skops, is_pickle
-from fairverify._models.readers.trees import decode_ubjson, described
+from fairverify._models.readers.trees import decode_ubjson
 from fairverify._models.writers import additive, lightgbm, scikit, xgboost
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK
