@@ -3,8 +3,8 @@
 import pytest
 
 from fairverify._assumptions import Answer
+from fairverify._binding.guess.groups import training_rows
 from fairverify._binding.load import load
-from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import people_of
 from fairverify._options import Options
 from tests.support.lending import NOISY_INPUTS, noisy

@@ -17,9 +17,9 @@ from fairverify._assumptions import (
     is_among,
 )
 from fairverify._binding.cuts import Scores, at_top
+from fairverify._binding.guess.groups import training_rows
 from fairverify._binding.guess.numbers import far_off_values
 from fairverify._binding.load import refuse_gaps
-from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, read_people
 from fairverify._binding.scan import read_numbers
 from fairverify._errors import InputError, suggestion

@@ -14,9 +14,13 @@ import numpy as np
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Assumption, as_is, is_among
 from fairverify._binding.cuts import at_top
 from fairverify._binding.groups import CERTAIN, Shares
-from fairverify._binding.guess.groups import NEARLY_EVERYONE, looks_like_counts, repeated_people
+from fairverify._binding.guess.groups import (
+    NEARLY_EVERYONE,
+    looks_like_counts,
+    repeated_people,
+    training_rows,
+)
 from fairverify._binding.guess.numbers import far_off_values
-from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._binding.scan import rows_text
 from fairverify._errors import listing

@@ -20,8 +20,8 @@ from fairverify._assumptions import FOR_RATES, Alternative, Answer, Earned, earn
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.cuts import Scores
 from fairverify._binding.dataset import Dataset, ReadingNotes
+from fairverify._binding.guess.groups import training_rows
 from fairverify._binding.load import load
-from fairverify._binding.memorised import training_rows
 from fairverify._binding.people import People, people_of
 from fairverify._clock import Clock
 from fairverify._errors import Inapplicable, InputError, Unreadable, listing
