@@ -257,5 +257,6 @@ def no_rows(table_name: str) -> InputError:
 
 
 def _value_digest(value: Value | None) -> bytes:
-    text = "" if value is None else f"'{value}" if isinstance(value, str) else value_text(value)
+    text = "" if value is None else value_text(value)
+    text = f"'{value}" if isinstance(value, str) else text
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()

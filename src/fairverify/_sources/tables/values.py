@@ -186,8 +186,9 @@ def as_value(cell: object) -> Value | None:
     if isinstance(cell, np.generic):
         cell = cell.item()
     if isinstance(cell, Decimal):
-        whole = cell.is_finite() and cell == cell.to_integral_value()
-        return int(cell) if whole else None if cell.is_nan() else float(cell)
+        if cell.is_finite() and cell == cell.to_integral_value():
+            return int(cell)
+        return None if cell.is_nan() else float(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return cell if isinstance(cell, int | None) else str(cell)
