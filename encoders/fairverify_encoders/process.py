@@ -10,8 +10,8 @@ import numpy as np
 from gmpy2 import mpq
 
 from fairverify._errors import InputError
-from fairverify._ir.describe import describe
 from fairverify._ir.model import LEAF, Model, winning_total
+from fairverify._ir.variables import describe
 
 INT32_MAX = 2**31 - 1
 LEGEND = "The comment beside a step is its test. The first branch is taken where that holds."

@@ -4,10 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fairverify._ir import smt
-from fairverify._ir.cells import Box
-from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import LEAF, Model, Tree
-from fairverify._ir.variables import Categorical, Numeric, Variable, all_cells
+from fairverify._ir.variables import (
+    Box,
+    Categorical,
+    Numeric,
+    Variable,
+    all_cells,
+    describe,
+    value_text,
+)
 from fairverify_encoders.process import Encoded, comment
 
 _LEGEND = "One query per path, left first. The :status before each is the expected answer."

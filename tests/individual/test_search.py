@@ -9,8 +9,8 @@ import pytest
 from fairverify._clock import Clock
 from fairverify._engines import pairs as stated
 from fairverify._engines.pairs import driver, layout
-from fairverify._ir.cells import cell_flags, cell_set, members
 from fairverify._ir.model import Sum
+from fairverify._ir.variables import cell_flags, cell_set, members
 from fairverify._ir.walk import favoured_rows
 from tests.search.random_problems import random_model
 

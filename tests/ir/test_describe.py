@@ -2,8 +2,7 @@ import math
 
 import pytest
 
-from fairverify._ir.describe import describe
-from fairverify._ir.variables import Categorical, Numeric
+from fairverify._ir.variables import Categorical, Numeric, describe
 
 REAL = Numeric("x", (0.5, math.nextafter(25, 0)), takes_missing=True)
 WHOLE = Numeric("n", (-1.5, 0.5, 1.5), whole=True)

@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fairverify._ir.cells import cell_set
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Sum, Tree
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, cell_set
 from fairverify._ir.walk import favoured_rows
 from fairverify._models.prediction import rows
 from fairverify._models.prediction.swept import SweptTrees

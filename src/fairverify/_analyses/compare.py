@@ -25,7 +25,7 @@ from fairverify._binding.scan import read_numbers
 from fairverify._errors import InputError, suggestion
 from fairverify._files import file_name
 from fairverify._ir.arrays import Floats
-from fairverify._ir.describe import value_text
+from fairverify._ir.variables import value_text
 from fairverify._json import fields_of
 from fairverify._limits import MAX_COMPARED_GROUPS
 from fairverify._metrics import readings

@@ -22,8 +22,8 @@ from fairverify._binding.variables import find_blocks
 from fairverify._errors import InputError, listing
 from fairverify._files import write_whole
 from fairverify._ir.arrays import Ints, rows_by_code
-from fairverify._ir.describe import group_name
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
+from fairverify._ir.variables import group_name
 from fairverify._options import Options
 from fairverify._outputs import require_room
 from fairverify._report.document import Document, Headline

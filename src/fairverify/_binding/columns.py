@@ -17,10 +17,17 @@ from fairverify._binding.scan import first_numbers, read_numbers, scan
 from fairverify._binding.variables import as_categories
 from fairverify._errors import InputError
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Floats, Ints
-from fairverify._ir.cells import CellSet, cell_flags, cell_set
 from fairverify._ir.conditions import as_decimal
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._ir.variables import (
+    Categorical,
+    CellSet,
+    Numeric,
+    Value,
+    Variable,
+    cell_flags,
+    cell_set,
+    value_text,
+)
 from fairverify._sources.tables.table import Coded, Table
 
 _FEW_VALUES = 200

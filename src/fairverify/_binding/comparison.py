@@ -12,12 +12,10 @@ import numpy as np
 from fairverify._binding.dataset import Columns, Dataset, ReadingCheck
 from fairverify._errors import Disagreement, InputError, described
 from fairverify._ir.arrays import FLOAT32_MAX, Bools, Ints
-from fairverify._ir.cells import CellSet
 from fairverify._ir.model import Model, Split, Sum
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem
-from fairverify._ir.variables import Categorical, IntervalText, Numeric, Variable
-from fairverify._ir.walk import favoured_rows
+from fairverify._ir.variables import Categorical, CellSet, IntervalText, Numeric, Variable
+from fairverify._ir.walk import Nodes, favoured_rows
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.features import (
     HELD_AS_FLOAT32,

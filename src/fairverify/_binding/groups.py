@@ -15,10 +15,8 @@ from fairverify._binding.scan import Scan, read_numbers
 from fairverify._binding.variables import Block, BoundVariable
 from fairverify._errors import InputError, listing, suggestion
 from fairverify._ir.arrays import Bools, Ints
-from fairverify._ir.cells import CellSet, cell_set
-from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Categorical, Numeric, Value
+from fairverify._ir.variables import Categorical, CellSet, Numeric, Value, cell_set, value_text
 from fairverify._sources.names import divided, folded
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import LEADING_ZERO, Spelling

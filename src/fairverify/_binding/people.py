@@ -26,9 +26,9 @@ from fairverify._binding.pairing import Roles
 from fairverify._binding.variables import named_blocks
 from fairverify._errors import InputError, NeedsThreshold
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
+from fairverify._ir.variables import value_text
 from fairverify._models.prediction.rows import favoured
 from fairverify._options import Options, flag
 from fairverify._sources.names import folded

@@ -18,12 +18,18 @@ from fairverify._binding.groups import SensitiveSpec
 from fairverify._binding.variables import DROPPED_LEVEL, moved
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import cell_flags
 from fairverify._ir.conditions import Among, Formula, atoms, named_columns
-from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._ir.variables import (
+    Categorical,
+    Numeric,
+    Value,
+    Variable,
+    cell_flags,
+    describe,
+    value_text,
+)
 from fairverify._sources.conditions import SourceScope
 from fairverify._sources.names import folded, prefixes
 from fairverify._sources.tables.opening import AnyInputs

@@ -13,11 +13,17 @@ from fairverify._assumptions import is_among
 from fairverify._binding.scan import Numbers, Scan, first_numbers, refuse_missing
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Ints, narrow
-from fairverify._ir.cells import cell_flags, cell_set
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model, Split
 from fairverify._ir.problem import UNKNOWN
-from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._ir.variables import (
+    Categorical,
+    Numeric,
+    Value,
+    Variable,
+    cell_flags,
+    cell_set,
+    value_text,
+)
 from fairverify._sources.names import folded, grouped, prefixes, skeleton
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import Spelling

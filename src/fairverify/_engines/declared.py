@@ -20,8 +20,8 @@ from fairverify._engines.solver import may_hold
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import Bound
-from fairverify._ir.cells import Box, CellSet, overlap, runs
 from fairverify._ir.model import CalledModel
+from fairverify._ir.variables import Box, CellSet, overlap, runs
 from fairverify._options import Budget
 from fairverify._populations.declared.circuit import Circuit, CircuitBuilder
 from fairverify._populations.declared.masses import widened

@@ -22,12 +22,12 @@ from fairverify._engines.probabilities import is_searchable
 from fairverify._engines.query import Favoured, Query
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Ints
-from fairverify._ir.cells import CellSet, members
 from fairverify._ir.distributions import Product
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import FAVOURABLE, LEAF, UNFAVOURABLE, Model, Part, Partition, Split, Tree
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem
+from fairverify._ir.variables import CellSet, members
+from fairverify._ir.walk import Nodes
 from fairverify._options import Budget
 from fairverify._progress import progress
 

@@ -13,14 +13,11 @@ from sympy import QQ, Rational
 from fairverify._engines.solver import reachable
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import rational
-from fairverify._ir.cells import Box, CellSet
-from fairverify._ir.describe import describe
 from fairverify._ir.distributions import Counts, Network, Product, RunningCount, side_by_side
 from fairverify._ir.model import LEAF, Model
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import Problem, by_group
-from fairverify._ir.variables import Numeric, all_cells
-from fairverify._ir.walk import leaf_boxes
+from fairverify._ir.variables import Box, CellSet, Numeric, all_cells, describe
+from fairverify._ir.walk import Nodes, leaf_boxes
 from fairverify._populations.base import Factors, PerSplit, TablePopulation
 
 # An element of sympy's `QQ`, whose type depends on what is installed.

@@ -11,8 +11,7 @@ import z3
 
 from fairverify._ir import smt
 from fairverify._ir.arrays import Bools
-from fairverify._ir.cells import Box, CellSet, members
-from fairverify._ir.variables import Variable
+from fairverify._ir.variables import Box, CellSet, Variable, members
 
 # A context serves one thread at a time.
 _LOCK = Lock()

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairverify._ir.arrays import Floats
-from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.conditions import Sign
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Group, Rate
+from fairverify._ir.variables import Box, CellSet
 
 # The numbers below this one, and with True the number itself. Cuts sort as they lie on the line.
 Cut = tuple[Fraction, bool]

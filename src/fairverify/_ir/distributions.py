@@ -14,7 +14,7 @@ from sympy import QQ, Rational
 
 from fairverify._ir.arrays import BigInts, CellColumns, Floats, narrow
 from fairverify._ir.bound import rational
-from fairverify._ir.cells import Box, CellSet, members, runs
+from fairverify._ir.variables import Box, CellSet, members, runs
 
 # One whole-number weight per cell of a variable.
 Counts = tuple[int, ...]

@@ -17,8 +17,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import CellSet, cell_flags
-from fairverify._ir.variables import Numeric, Value, Variable
+from fairverify._ir.variables import CellSet, Numeric, Value, Variable, cell_flags
 
 LEAF = -1
 Kind = Literal["tree", "ensemble", "rules", "called", "column"]

@@ -11,8 +11,8 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import Box, cell_flags, overlap
 from fairverify._ir.model import Model
+from fairverify._ir.variables import Box, cell_flags, overlap
 from fairverify._limits import MAX_GROUPS
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ category is its cell's index, which makes one-hot siblings exclusive. Cuts are e
 import math
 from fractions import Fraction
 
-from fairverify._ir.cells import CellSet, runs
-from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._ir.variables import Categorical, CellSet, Numeric, Variable, runs
 
 
 def declaration(index: int, variable: Variable) -> str:

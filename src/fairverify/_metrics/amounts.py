@@ -18,7 +18,7 @@ from fairverify._assumptions import is_among
 from fairverify._binding.people import Control, People
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._limits import MAX_REGRESSORS
 from fairverify._metrics.confidence import Figure, Floor, MetricQuestion
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy

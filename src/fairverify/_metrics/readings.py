@@ -25,9 +25,9 @@ from fairverify._binding.people import People, people_of
 from fairverify._binding.scan import rows_text
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools
-from fairverify._ir.describe import group_name, value_text
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Attribute
+from fairverify._ir.variables import group_name, value_text
 from fairverify._metrics.amounts import restates
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import judge

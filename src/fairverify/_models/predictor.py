@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from fairverify._errors import InputError, NeedsThreshold, described, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, value_text
 from fairverify._models.frames import as_array
 from fairverify._models.readers.features import printed_as
 from fairverify._models.readers.reading import ATTRIBUTE, Call, OpaqueModel, ReadOptions

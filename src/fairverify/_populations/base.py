@@ -10,8 +10,8 @@ from sympy import Rational
 
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.distributions import Network, Product, RunningCount, side_by_side
+from fairverify._ir.variables import Box, CellSet
 from fairverify._populations.tally import Pooling, Tally
 
 # For each slice, a probability as the factors of a product. None where the slice has no rate.

@@ -10,11 +10,10 @@ import numpy as np
 from sympy import S
 
 from fairverify._ir.arrays import BigInts, Floats, Ints
-from fairverify._ir.cells import Box
 from fairverify._ir.distributions import Network
 from fairverify._ir.model import LEAF, CalledModel, Model
 from fairverify._ir.problem import Problem, Rate
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Box, Numeric
 from fairverify._populations.base import BoxPopulation, Factors
 from fairverify._populations.tally import Tally, weigh
 

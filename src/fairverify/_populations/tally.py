@@ -13,9 +13,9 @@ from sympy import Rational
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints, rows_by_code
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box, members
 from fairverify._ir.distributions import Counts, Product, RunningCount
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem, Rate, Slice
+from fairverify._ir.variables import Box, members
 
 # Sums of limbs this wide stay whole in float64 for any table of under 2**33 rows.
 _LIMB_BITS = 20

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from fairverify._files import file_name, write_whole
-from fairverify._ir.describe import value_text
+from fairverify._ir.variables import value_text
 from fairverify._options import Options, declarations, flag
 from fairverify._options.declaring import Option
 from fairverify._options.kinds import listed

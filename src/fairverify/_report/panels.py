@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairverify._binding.people import People
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._metrics.grouping import Grouping
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted

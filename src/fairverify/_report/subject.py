@@ -9,9 +9,9 @@ import numpy as np
 from fairverify._assumptions import FOR_PAIRS, FOR_POOLED_RATES, FOR_RATES, Earned
 from fairverify._binding.dataset import Dataset, FoundBlock, ReadingCheck, UnseenValue
 from fairverify._errors import listing
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
+from fairverify._ir.variables import value_text
 from fairverify._json import as_json
 from fairverify._report.document import (
     ASSUMED,

@@ -10,8 +10,7 @@ from typing import TypeAlias
 from sympy import Rational, S
 
 from fairverify._ir.bound import Bound, rational
-from fairverify._ir.describe import group_name
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, group_name
 from fairverify._verdict import Basis, Verdict
 
 _MOST_DECIMALS = 12

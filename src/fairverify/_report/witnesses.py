@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from fairverify._ir.describe import cell_text
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, cell_text
 from fairverify._report.document import Facts, Shown
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from fairverify._errors import InputError, suggestion
-from fairverify._ir.cells import cell_set, runs
 from fairverify._ir.conditions import (
     TRUE,
     All,
@@ -28,8 +27,7 @@ from fairverify._ir.conditions import (
     compares,
     float_at_most,
 )
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Categorical, Value, Variable
+from fairverify._ir.variables import Categorical, Value, Variable, cell_set, runs, value_text
 from fairverify._limits import MAX_NESTING
 from fairverify._sources.names import Source, name_hint, prefixes
 from fairverify._sources.tables.values import Spelling, excerpt

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairverify._ir.arrays import Floats
 from fairverify._ir.bound import Bound, parse_fraction, rational
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._metrics.amounts import Levels
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import Figure, MetricQuestion, View

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fairverify._analyses.audit.findings import Comparison, MetricFindings, ViewFindings
 from fairverify._errors import listing
 from fairverify._ir.bound import Bound
-from fairverify._ir.describe import group_name, group_values
+from fairverify._ir.variables import group_name, group_values
 from fairverify._metrics.comparisons import RATIO
 from fairverify._metrics.definitions import MEANINGS, measures_of
 from fairverify._report.cells import (

@@ -12,11 +12,10 @@ from gmpy2 import mpq
 from sympy.utilities.iterables import connected_components
 
 from fairverify._errors import InputError, listing
-from fairverify._ir.cells import Box, CellSet, overlap
 from fairverify._ir.distributions import RunningCount
 from fairverify._ir.model import LEAF, Model, Tree
 from fairverify._ir.problem import Attribute
-from fairverify._ir.variables import all_cells
+from fairverify._ir.variables import Box, CellSet, all_cells, overlap
 from fairverify._limits import MAX_GROUPS
 from fairverify._populations.tally import Pooling
 

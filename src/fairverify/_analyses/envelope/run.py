@@ -23,9 +23,9 @@ from fairverify._engines.one_tree import as_diagram, as_one_tree
 from fairverify._engines.probabilities import require_per_split
 from fairverify._errors import InputError
 from fairverify._ir.bound import Bound, rational
-from fairverify._ir.describe import group_name
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Problem
+from fairverify._ir.variables import group_name
 from fairverify._json import fields_of
 from fairverify._options import Budget, Options
 from fairverify._populations.tally import Pooling

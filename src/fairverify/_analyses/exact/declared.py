@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from fairverify._binding.dataset import Dataset
 from fairverify._engines.paths import ListedPath, Paths
 from fairverify._errors import InputError, listing
-from fairverify._ir.describe import describe_box
 from fairverify._ir.problem import by_group
+from fairverify._ir.variables import describe_box
 from fairverify._options import Options
 from fairverify._options.shared import DECLARED
 from fairverify._sources.population.file import PopulationFile

@@ -9,7 +9,7 @@ from fairverify._analyses.exact.findings import NOISE, Findings, Populations
 from fairverify._assumptions import Earned
 from fairverify._files import StrPath
 from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._json import as_json, present
 from fairverify._metrics.definitions import METRICS, RATIOS, GroupRates, Policy
 from fairverify._report import baseline

@@ -10,8 +10,8 @@ from sympy import Rational, S
 
 from fairverify._engines.paths import ListedPath
 from fairverify._ir.bound import fraction_text, ratio
-from fairverify._ir.describe import describe_box, group_name, group_values
 from fairverify._ir.problem import Problem
+from fairverify._ir.variables import describe_box, group_name, group_values
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._metrics.results import PopulationResult
 from fairverify._populations.tally import weigh

@@ -8,8 +8,8 @@ from sympy import Rational, S
 from fairverify._analyses.exact.findings import Findings, Populations
 from fairverify._analyses.exact.wording import where
 from fairverify._ir.bound import Bound, fraction_text, quotient
-from fairverify._ir.describe import group_name, group_values
 from fairverify._ir.problem import Rate
+from fairverify._ir.variables import group_name, group_values
 from fairverify._metrics.definitions import METRICS, Policy
 from fairverify._metrics.results import SMALL_GROUP, GroupResult, PopulationResult
 from fairverify._report import text

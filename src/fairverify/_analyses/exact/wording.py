@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fairverify._analyses.exact.findings import NOISE, Findings
 from fairverify._errors import listing
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._metrics.definitions import METRICS, measures_of
 from fairverify._metrics.results import PopulationResult
 from fairverify._options.shared import DECLARED

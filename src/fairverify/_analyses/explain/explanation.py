@@ -26,11 +26,18 @@ from fairverify._errors import InputError
 from fairverify._files import write_whole
 from fairverify._ir.arrays import Bools, CellColumns, Floats
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import CellSet, members, runs
-from fairverify._ir.describe import describe, value_text
 from fairverify._ir.model import Model, chains
 from fairverify._ir.problem import UNKNOWN
-from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._ir.variables import (
+    Categorical,
+    CellSet,
+    Numeric,
+    Variable,
+    describe,
+    members,
+    runs,
+    value_text,
+)
 from fairverify._json import fields_of
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.features import Values

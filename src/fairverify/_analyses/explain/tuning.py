@@ -15,11 +15,10 @@ from scipy.special import entr
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
-from fairverify._ir.cells import cell_flags
 from fairverify._ir.model import LEAF, Model
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import UNKNOWN
-from fairverify._ir.walk import leaves_reached
+from fairverify._ir.variables import cell_flags
+from fairverify._ir.walk import Nodes, leaves_reached
 from fairverify._models.readers.pipelines import known_type, unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._options import Options

@@ -18,12 +18,10 @@ from fairverify._clock import Clock
 from fairverify._engines.pairs import SIDES
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.bound import ratio
-from fairverify._ir.cells import Box, CellSet, cell_set, members
 from fairverify._ir.conditions import Rows, holds
-from fairverify._ir.describe import describe
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF
-from fairverify._ir.variables import Categorical
+from fairverify._ir.variables import Box, Categorical, CellSet, cell_set, describe, members
 from fairverify._models.prediction.rows import nanoseconds_a_row
 
 _ROWS_AT_ONCE, _MOST_VARIANTS, _FEW_KINDS, _NONE = 400_000, 100_000, 16, -1

@@ -18,7 +18,6 @@ from fairverify._clock import Clock
 from fairverify._engines.pairs import ACCEPTED, REFUSED, SIDES, PairProblem, Rule, Test
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Ints
-from fairverify._ir.cells import CellSet, cell_set, members
 from fairverify._ir.conditions import (
     All,
     Formula,
@@ -29,6 +28,7 @@ from fairverify._ir.conditions import (
     named_columns,
 )
 from fairverify._ir.margin import integer_margin
+from fairverify._ir.variables import CellSet, cell_set, members
 from fairverify._ir.walk import leaves_reached
 from fairverify._models.prediction.rows import node_count
 

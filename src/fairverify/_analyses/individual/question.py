@@ -17,7 +17,6 @@ from fairverify._binding.space import KEPT, UNKNOWN_GROUP, CellSettings, InputSp
 from fairverify._engines.pairs import ACCEPTED, REFUSED
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
-from fairverify._ir.cells import CellSet
 from fairverify._ir.conditions import (
     All,
     Among,
@@ -28,10 +27,9 @@ from fairverify._ir.conditions import (
     linked_columns,
     named_columns,
 )
-from fairverify._ir.describe import value_text
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import Model, SoftVote, Sum
-from fairverify._ir.variables import Categorical, Numeric
+from fairverify._ir.variables import Categorical, CellSet, Numeric, value_text
 from fairverify._models.prediction.rows import favoured
 from fairverify._options import Options
 from fairverify._populations.tally import Tally

@@ -15,8 +15,7 @@ from fairverify._binding.space import KEPT, CellSettings
 from fairverify._errors import listing
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.conditions import holds
-from fairverify._ir.describe import group_values
-from fairverify._ir.variables import Categorical
+from fairverify._ir.variables import Categorical, group_values
 from fairverify._json import fields_of
 from fairverify._report.document import (
     ASSUMED,

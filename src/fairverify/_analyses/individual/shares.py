@@ -26,11 +26,10 @@ from fairverify._engines.query import Disagrees, Probabilities, Query
 from fairverify._engines.sampling.rounds import Aim, sample_bounds
 from fairverify._ir.arrays import BigInts, Bools, CellColumns, Ints
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
-from fairverify._ir.cells import Box, cell_flags, cell_set
 from fairverify._ir.conditions import linked_columns, named_columns
 from fairverify._ir.distributions import Product
 from fairverify._ir.model import LEAF, Model, SoftVote, Split, Tree
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Box, Numeric, cell_flags, cell_set
 from fairverify._models.prediction.rows import favoured, nanoseconds_a_row
 
 _MOST_POINTS, _MOST_MOVES, _MOST_SEARCHES, _REMEMBERED = 1_000_000, 200_000_000, 200, 20_000

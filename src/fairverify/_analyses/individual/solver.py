@@ -22,7 +22,6 @@ from fairverify._analyses.individual.question import Pair, PairQuestion
 from fairverify._clock import Clock
 from fairverify._engines.pairs import ACCEPTED, REFUSED, SIDES, PairProblem, Rule
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.cells import CellSet, cell_flags, cell_set, runs
 from fairverify._ir.conditions import (
     Among,
     Formula,
@@ -34,9 +33,9 @@ from fairverify._ir.conditions import (
     linked_columns,
 )
 from fairverify._ir.margin import integer_margin
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.smt import real
-from fairverify._ir.walk import favoured_rows, leaves_reached
+from fairverify._ir.variables import CellSet, cell_flags, cell_set, runs
+from fairverify._ir.walk import Nodes, favoured_rows, leaves_reached
 
 # A literal is a variable's number, negative for its negation.
 TRUE, FALSE = 1, -1

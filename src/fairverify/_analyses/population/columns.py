@@ -14,9 +14,8 @@ from fairverify._binding.pairing import Pairing
 from fairverify._binding.variables import Block
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute
-from fairverify._ir.variables import Numeric, Value
+from fairverify._ir.variables import Numeric, Value, value_text
 from fairverify._populations.network import run_starts
 from fairverify._sources.names import SEPARATORS, words
 from fairverify._sources.tables.columns import encode

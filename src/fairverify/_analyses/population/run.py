@@ -25,9 +25,8 @@ from fairverify._binding.variables import find_blocks, named_blocks
 from fairverify._errors import InputError, listing
 from fairverify._files import is_population_file
 from fairverify._ir.arrays import BigInts, Ints, rows_by_code
-from fairverify._ir.describe import value_text
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, value_text
 from fairverify._json import present
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._metrics.results import SMALL_GROUP

@@ -16,7 +16,7 @@ from fairverify._binding.load import load_black_box
 from fairverify._errors import InputError, suggestion
 from fairverify._files import write_whole
 from fairverify._ir.bound import ratio
-from fairverify._ir.describe import group_name, value_text
+from fairverify._ir.variables import group_name, value_text
 from fairverify._json import fields_of
 from fairverify._metrics.results import Interval, binomial_interval
 from fairverify._models.predictor import Predictor, vet_steadiness

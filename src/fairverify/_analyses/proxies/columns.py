@@ -16,8 +16,7 @@ from fairverify._binding.bins import Binned, head_counts, of_levels
 from fairverify._binding.people import People
 from fairverify._ir.arrays import Ints
 from fairverify._ir.bound import Bound, ratio
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, value_text
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Question

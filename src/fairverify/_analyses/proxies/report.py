@@ -9,7 +9,7 @@ from sympy import Rational
 
 from fairverify._analyses.proxies import findings
 from fairverify._analyses.proxies.findings import Amount, Disparity, ExplainedGap, Proxy, ValueProxy
-from fairverify._ir.describe import group_name, group_values
+from fairverify._ir.variables import group_name, group_values
 from fairverify._report.cells import Bar, Cell, Shows
 from fairverify._report.document import Document, Headline, Table, Text
 from fairverify._report.subject import Subject, SubjectResult

@@ -28,8 +28,8 @@ from fairverify._engines.query import Favoured
 from fairverify._errors import InputError
 from fairverify._ir.arrays import BigInts, Ints
 from fairverify._ir.bound import ZERO, Bound, ratio
-from fairverify._ir.describe import group_name
 from fairverify._ir.model import CalledModel
+from fairverify._ir.variables import group_name
 from fairverify._metrics.grouping import Grouping
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Budget, Options

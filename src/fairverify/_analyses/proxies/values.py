@@ -13,9 +13,7 @@ from sympy import Rational, S
 from fairverify._analyses.proxies.swaps import Change, Study, Survey
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.bound import rational
-from fairverify._ir.cells import cell_flags
-from fairverify._ir.describe import describe
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, cell_flags, describe
 
 _VALUES_PER_COLUMN, _MOST_CUTS = 4, 256
 # A value is not named if fewer people have it, in a column of few values and in one of many.

@@ -11,8 +11,7 @@ from scipy.special import expit
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import Model, Sum
-from fairverify._ir.nodes import Nodes
-from fairverify._ir.walk import leaves_reached
+from fairverify._ir.walk import Nodes, leaves_reached
 from fairverify._models.writers.writer import Writer
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairverify._analyses.repair.forest import ScoredNodes
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.cells import Box
+from fairverify._ir.variables import Box
 from fairverify._ir.walk import leaf_boxes
 
 

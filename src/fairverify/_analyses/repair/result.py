@@ -8,7 +8,7 @@ from typing import Any
 
 from fairverify._analyses.repair.record import Point, Record
 from fairverify._ir.arrays import Ints
-from fairverify._ir.describe import group_values
+from fairverify._ir.variables import group_values
 from fairverify._json import fields_of
 from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Difference

@@ -12,9 +12,8 @@ from fairverify._binding.people import People
 from fairverify._engines.segments.axes import Span
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import RecordedModel
-from fairverify._ir.variables import Categorical, Numeric
+from fairverify._ir.variables import Categorical, Numeric, value_text
 from fairverify._options import Options
 from fairverify._sources.conditions import as_dates, quoted, quoted_name
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from fairverify._assumptions import Answer
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._json import fields_of
 from fairverify._metrics.proportions import Interval
 from fairverify._report.cells import Cell, Dot, Shows, exact_cell

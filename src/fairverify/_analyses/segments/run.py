@@ -19,7 +19,7 @@ from fairverify._clock import Clock
 from fairverify._engines.segments.axes import seconds_needed, segment_count
 from fairverify._engines.segments.search import Search, Space
 from fairverify._errors import InputError, listing
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.readings import assumptions, either_way_up, under
 from fairverify._models.prediction.rows import cores

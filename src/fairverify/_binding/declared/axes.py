@@ -9,9 +9,9 @@ from itertools import starmap
 import numpy as np
 
 from fairverify._errors import InputError
-from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.conditions import All, Among, Formula, Linear, Not, Term, atoms, compares
 from fairverify._ir.declared import Axis, Cut, Extreme, Law, Test, Total, Within, joined
+from fairverify._ir.variables import CellSet, cell_set
 from fairverify._sources.population.file import FileVariable
 
 Variables = Sequence[FileVariable]

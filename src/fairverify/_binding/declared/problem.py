@@ -24,13 +24,20 @@ from fairverify._binding.pairing import Roles, among
 from fairverify._binding.variables import moved
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Ints
-from fairverify._ir.cells import Box, CellSet, cell_set, members
 from fairverify._ir.conditions import as_decimal, named_columns
 from fairverify._ir.declared import Axis, Cut, DeclaredProblem, DeclaredSlice, Points
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import CalledModel, Model
 from fairverify._ir.problem import UNKNOWN, Attribute, Group, Rate, count_groups
-from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._ir.variables import (
+    Box,
+    Categorical,
+    CellSet,
+    Numeric,
+    Variable,
+    cell_set,
+    members,
+    value_text,
+)
 from fairverify._options import Options
 from fairverify._options.shared import DECLARED
 from fairverify._sources.conditions import read_condition

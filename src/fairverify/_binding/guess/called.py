@@ -17,8 +17,7 @@ from fairverify._binding.scan import Scan
 from fairverify._binding.variables import of_column
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Categorical, Numeric
+from fairverify._ir.variables import Categorical, Numeric, value_text
 from fairverify._models.frames import InputFrames, listed_categories
 from fairverify._models.predictor import Predictor
 from fairverify._models.readers.pipelines import descends, final_step

@@ -21,12 +21,10 @@ from fairverify._binding.scan import rows_text, scan
 from fairverify._binding.variables import DROPPED_LEVEL
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
-from fairverify._ir.nodes import Nodes
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
-from fairverify._ir.variables import Categorical
-from fairverify._ir.walk import leaves_reached
+from fairverify._ir.variables import Categorical, value_text
+from fairverify._ir.walk import Nodes, leaves_reached
 from fairverify._options import Options
 from fairverify._sources.names import folded, grouped, plain, words
 from fairverify._sources.tables.values import Spelling

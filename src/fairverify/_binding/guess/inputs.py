@@ -16,8 +16,7 @@ from fairverify._binding.pairing import Pairing, Roles
 from fairverify._binding.scan import Scan, first_numbers
 from fairverify._binding.variables import BoundVariable, marks
 from fairverify._errors import InputError, listing, suggestion
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Categorical, Numeric, Variable
+from fairverify._ir.variables import Categorical, Numeric, Variable, value_text
 from fairverify._sources.names import SEPARATORS, divided, folded, skeleton, words
 from fairverify._sources.tables.table import Table
 from fairverify._sources.tables.values import Spelling

@@ -18,9 +18,8 @@ from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Numbers
 from fairverify._errors import listing
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, value_text
 from fairverify._ir.walk import leaves_reached
 from fairverify._models.prediction.rows import favoured
 from fairverify._models.readers.pipelines import library_of, unwrapped

@@ -17,10 +17,9 @@ from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model, RecordedModel
 from fairverify._ir.problem import UNKNOWN
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, value_text
 from fairverify._models.prediction.rows import favoured
 from fairverify._sources.names import plain, words
 from fairverify._sources.tables.values import Spelling

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fairverify._ir.cells import CellSet
 from fairverify._ir.model import Model
+from fairverify._ir.variables import CellSet
 
 REFUSED, ACCEPTED = SIDES = 0, 1
 

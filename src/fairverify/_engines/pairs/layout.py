@@ -16,10 +16,10 @@ import numpy as np
 
 from fairverify._clock import Clock
 from fairverify._engines.pairs import ACCEPTED, REFUSED, PairProblem, Rule, Test
-from fairverify._ir.cells import CellSet, cell_flags, runs
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, SoftVote, Tree
-from fairverify._ir.nodes import Nodes
+from fairverify._ir.variables import CellSet, cell_flags, runs
+from fairverify._ir.walk import Nodes
 from fairverify._jit import Array, Record, as_int, entry_point, kernel
 
 NONE = -1

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fairverify._ir.cells import runs
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF, Model, Sum
-from fairverify._ir.nodes import Nodes
-from fairverify._ir.variables import Categorical
+from fairverify._ir.variables import Categorical, runs
+from fairverify._ir.walk import Nodes
 from fairverify._jit import Array
 
 NONE = -1

@@ -21,10 +21,9 @@ from fairverify._engines.search.forest import NONE, flatten
 from fairverify._engines.search.measure import as_networks, measure_of, whole_tables
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import Bound, ratio
-from fairverify._ir.cells import CellSet, cell_flags, cell_set, members
 from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import FAVOURABLE, OPEN, UNFAVOURABLE, Part, Partition, Split
-from fairverify._ir.variables import all_cells
+from fairverify._ir.variables import CellSet, all_cells, cell_flags, cell_set, members
 from fairverify._progress import Advance, progress
 
 # Sizes that the checker, in plain Python, gets through in well under a minute.

@@ -22,9 +22,8 @@ from fairverify._evidence.certificate.checker.verify import Confirmed, verify
 from fairverify._evidence.certificate.format import FORMAT, VERSIONS, digest, variable_entry
 from fairverify._files import file_sha256, is_population_file, parse_json, read_bytes
 from fairverify._ir.arrays import Bools, CellColumns
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import Model
-from fairverify._ir.variables import Numeric, Variable
+from fairverify._ir.variables import Numeric, Variable, value_text
 from fairverify._models.prediction.rows import favoured, pack
 from fairverify._options import Options, PathLike, Question, ReadingOptions, flag
 from fairverify._options.kinds import FILE

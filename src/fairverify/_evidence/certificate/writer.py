@@ -17,8 +17,8 @@ from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
 from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._ir.cells import runs
 from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition
+from fairverify._ir.variables import runs
 from fairverify._json import as_json, present
 from fairverify._options import Options
 from fairverify._options.question import LIMITS

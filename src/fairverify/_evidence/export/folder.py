@@ -14,7 +14,7 @@ from fairverify import _outputs
 from fairverify._errors import InputError
 from fairverify._files import parse_json, read_bytes
 from fairverify._ir.bound import Bound, parse_fraction
-from fairverify._ir.describe import group_name
+from fairverify._ir.variables import group_name
 from fairverify._json import fields_of
 from fairverify._report.cells import Cell, exact_cell
 

@@ -17,9 +17,9 @@ from fairverify._engines.one_tree import as_diagram, as_one_tree, closed_tree
 from fairverify._engines.probabilities import slice_rates
 from fairverify._engines.query import Favoured
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq, rational
-from fairverify._ir.cells import Box
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.problem import Slice
+from fairverify._ir.variables import Box
 from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._options import Budget
 from fairverify._populations.base import Independent, Observed, PerSplit, TablePopulation

@@ -17,8 +17,8 @@ from fairverify._evidence.export import folder as files
 from fairverify._evidence.export.folder import KIND, MANIFEST, Entry, is_exported
 from fairverify._evidence.export.jobs import Job, declared_jobs, envelope_jobs, table_jobs
 from fairverify._files import write_whole
-from fairverify._ir.describe import group_name
 from fairverify._ir.model import Model
+from fairverify._ir.variables import group_name
 from fairverify._ir.walk import leaf_boxes
 from fairverify._json import fields_of
 from fairverify._options import Options

@@ -12,8 +12,7 @@ import numpy as np
 
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import CalledModel, Model, Split, Sum, Tree
-from fairverify._ir.nodes import Nodes
-from fairverify._ir.walk import favoured_rows
+from fairverify._ir.walk import Nodes, favoured_rows
 
 # A multiple of 256 and no power of two, at which columns would crowd the same cache lines.
 BLOCK_ROWS = 3_840

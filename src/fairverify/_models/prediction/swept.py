@@ -14,9 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.cells import cell_flags
 from fairverify._ir.model import Model
-from fairverify._ir.nodes import Nodes
+from fairverify._ir.variables import cell_flags
+from fairverify._ir.walk import Nodes
 from fairverify._jit import entry_point
 from fairverify._models.prediction.rows import Packed, as_prefix
 

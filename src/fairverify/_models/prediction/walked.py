@@ -8,7 +8,7 @@ from numba import njit
 
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import Model
-from fairverify._ir.nodes import Nodes
+from fairverify._ir.walk import Nodes
 from fairverify._jit import entry_point
 from fairverify._models.prediction.rows import BLOCK_ROWS, Packed, as_prefix
 

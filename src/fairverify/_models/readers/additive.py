@@ -14,9 +14,8 @@ import numpy as np
 
 from fairverify._errors import Unreadable, listing
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.model import LEAF, Split, Sum, Tree
-from fairverify._ir.variables import Numeric
+from fairverify._ir.variables import Numeric, cell_flags, cell_set
 from fairverify._models.readers.draft import (
     Column,
     Draft,

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from fairverify._errors import InputError, NeedsThreshold, Unreadable
 from fairverify._ir.arrays import Bools, Floats, Ints
-from fairverify._ir.cells import CellSet, cell_set
 from fairverify._ir.model import LEAF, Kind, Model, Scoring, Split, Tree
-from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._ir.variables import Categorical, CellSet, Numeric, Value, Variable, cell_set
 from fairverify._models.readers.features import (
     Feature,
     Matrix,

@@ -13,8 +13,8 @@ import numpy as np
 from fairverify._assumptions import Assumption
 from fairverify._errors import InputError, Unreadable, listing
 from fairverify._ir.arrays import Floats
-from fairverify._ir.describe import value_text
 from fairverify._ir.model import LEAF, Scoring, SoftVote, Sum
+from fairverify._ir.variables import value_text
 from fairverify._models.readers.draft import Draft, Scores, Threshold, exp, least_passing, sigmoid
 from fairverify._models.readers.features import (
     TO_FLOAT32,

@@ -12,9 +12,8 @@ from sys import float_info
 from typing import Any, NoReturn
 
 from fairverify._errors import InputError, listing
-from fairverify._ir.cells import CellSet
 from fairverify._ir.model import Model, Split, Sum, chain_tree
-from fairverify._ir.variables import Categorical, Numeric, Value, Variable
+from fairverify._ir.variables import Categorical, CellSet, Numeric, Value, Variable
 from fairverify._limits import MAX_DEPTH
 from fairverify._models.readers.reading import Reading, ReadOptions, checked_inputs
 from fairverify._models.readers.trees import check_size, two_classes

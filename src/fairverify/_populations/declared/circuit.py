@@ -13,7 +13,6 @@ from itertools import chain, starmap
 from typing import NamedTuple
 
 from fairverify._errors import InputError
-from fairverify._ir.cells import Box, CellSet
 from fairverify._ir.conditions import compares
 from fairverify._ir.declared import (
     Axis,
@@ -26,6 +25,7 @@ from fairverify._ir.declared import (
     leaves,
     tested_axes,
 )
+from fairverify._ir.variables import Box, CellSet
 from fairverify._limits import MAX_POPULATION_STEPS
 from fairverify._populations.declared.masses import NOTHING, CellMasses, Mass, is_zero, product
 

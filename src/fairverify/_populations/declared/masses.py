@@ -13,8 +13,8 @@ from flint import arb, ctx, fmpq
 from sympy import Rational, S
 
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
-from fairverify._ir.cells import CellSet, cell_set, runs
 from fairverify._ir.declared import Axis, Bins, Normal, Points
+from fairverify._ir.variables import CellSet, cell_set, runs
 
 # flint's `fmpq`, or its `arb` ball once a normal's mass has entered. A ball's value is above 0.
 Mass = Any

@@ -16,13 +16,19 @@ from sympy import Rational, S
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import CellColumns, Floats, Ints, narrow, rows_by_code
 from fairverify._ir.bound import Bound
-from fairverify._ir.cells import Box, CellSet, cell_flags, cell_set, members
 from fairverify._ir.declared import Axis, Bins, DeclaredProblem, Extreme, Normal, Points
-from fairverify._ir.describe import group_name
 from fairverify._ir.distributions import Counts, Network, Product
 from fairverify._ir.model import Model
 from fairverify._ir.problem import Slice
-from fairverify._ir.variables import Categorical
+from fairverify._ir.variables import (
+    Box,
+    Categorical,
+    CellSet,
+    cell_flags,
+    cell_set,
+    group_name,
+    members,
+)
 from fairverify._populations.declared.circuit import Circuit, CircuitBuilder, DrawStep
 from fairverify._populations.declared.masses import (
     NOTHING,

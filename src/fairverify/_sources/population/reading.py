@@ -23,8 +23,7 @@ from fairverify._errors import InputError, listing, suggestion
 from fairverify._files import StrPath, read_bytes
 from fairverify._ir.conditions import TRUE
 from fairverify._ir.declared import Bins, Extreme, Law, Normal, Points
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, value_text
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._sources.conditions import read_condition
 from fairverify._sources.names import markers_of

@@ -13,8 +13,7 @@ import numpy as np
 
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.describe import value_text
-from fairverify._ir.variables import Value
+from fairverify._ir.variables import Value, value_text
 from fairverify._limits import MAX_COLUMNS
 from fairverify._progress import progress
 from fairverify._sources.names import Source

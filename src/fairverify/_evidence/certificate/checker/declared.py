@@ -15,8 +15,8 @@ from fairverify._evidence.certificate.checker.judgement import Entry, Slice
 from fairverify._evidence.certificate.checker.model import Box, Parts
 from fairverify._evidence.certificate.checker.people import Cells, People
 from fairverify._ir.arrays import Ints
-from fairverify._ir.cells import cell_flags, cell_set
 from fairverify._ir.declared import DeclaredProblem
+from fairverify._ir.variables import cell_flags, cell_set
 
 # A claimed end may be rounded outwards, but by no more than this.
 _ROUNDING = Fraction(1, 2**40)

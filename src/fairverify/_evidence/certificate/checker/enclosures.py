@@ -10,8 +10,8 @@ from typing import Any
 
 from gmpy2 import RoundDown, RoundUp, context, mpfr, mpq
 
-from fairverify._ir.cells import runs
 from fairverify._ir.declared import Axis, Bins, Normal, Points
+from fairverify._ir.variables import runs
 
 _BITS, _MOST_BITS = 256, 8192
 _DOWN, _UP = context(precision=_BITS, round=RoundDown), context(precision=_BITS, round=RoundUp)

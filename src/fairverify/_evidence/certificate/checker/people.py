@@ -15,7 +15,6 @@ from gmpy2 import mpq
 from fairverify._evidence.certificate.checker import enclosures
 from fairverify._evidence.certificate.checker.enclosures import Number, ends, share
 from fairverify._ir.arrays import Ints
-from fairverify._ir.cells import members
 from fairverify._ir.conditions import compares
 from fairverify._ir.declared import (
     Axis,
@@ -29,6 +28,7 @@ from fairverify._ir.declared import (
     leaves,
     tested_axes,
 )
+from fairverify._ir.variables import members
 
 # By axis, its cells as the bits of an integer. An axis that is absent is free.
 Cells = Mapping[int, int]
