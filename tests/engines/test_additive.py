@@ -17,14 +17,13 @@ from sklearn.linear_model import LogisticRegression
 
 import fairverify
 from fairverify._clock import Clock
-from fairverify._engines.additive import convolution
-from fairverify._engines.additive.convolution import Checkable, Convolution
-from fairverify._engines.additive.spectrum import Spectrum
-from fairverify._engines.additive.terms import terms_of
+from fairverify._engines import additive
+from fairverify._engines.additive import Checkable, Convolution, Spectrum
 from fairverify._engines.probabilities import probabilities, proved_bounds
 from fairverify._engines.query import Favoured, Query
 from fairverify._engines.search import bound_rates
 from fairverify._ir.distributions import Network, Product
+from fairverify._ir.margin import terms_of
 from fairverify._ir.model import Sum
 from fairverify._options import Budget
 from tests.search.random_problems import (
@@ -56,7 +55,7 @@ def test_every_grid_holds_the_rate(seed, monkeypatch):
     model, product, rate = problem(seed, 1)
     lower, upper = ends(Convolution(terms_of(model), product).bound(1, Clock(60)))
     assert lower <= rate <= upper
-    monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+    monkeypatch.setattr(additive, "_MOST_SUMS", 1)
     for method, effort in itertools.product((Checkable, Convolution), (8, 30, 300, 20_000)):
         lower, upper = ends(method(terms_of(model), product).bound(effort, Clock(60)))
         assert lower <= rate <= upper
@@ -101,7 +100,7 @@ def test_the_spectrum_errs_by_less_than_it_allows_for():
 
 @pytest.mark.parametrize(("method", "depth"), [(Convolution, 1), (Checkable, 1), (Spectrum, 2)])
 def test_bounds_narrow_where_no_mass_lies_on_the_cut_off(method, depth, monkeypatch):
-    monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+    monkeypatch.setattr(additive, "_MOST_SUMS", 1)
     model, _, _ = problem(3, depth)
     rng = np.random.default_rng(0)
     trees = [replace(t, value=rng.normal(size=(len(t.split), 1))) for t in model.trees]
@@ -142,6 +141,8 @@ def test_draws_do_not_settle_a_linear_models_near_ties(population):
     tied = report.populations[population].groups[1]
     assert report.verdict == "undecided"
     assert ends(tied.sampled.get("positive") or tied.rates["positive"]) == (Fraction(1, 2), 1)
+    with pytest.raises(fairverify.InputError, match="since rounding decides some inputs"):
+        fairverify.envelope(model, table, sensitive="g", positive=True)
 
 
 def enumerated(model, rows, inputs, weight):
@@ -164,7 +165,7 @@ def test_bounds_hold_predict_on_compas(model, on_a_grid, monkeypatch):
     inputs = ["age", "priors_count", "juv_fel_count", "juv_other_count"]
     model.fit(table[inputs], table["two_year_recid"])
     if on_a_grid:
-        monkeypatch.setattr(convolution, "_MOST_SUMS", 1)
+        monkeypatch.setattr(additive, "_MOST_SUMS", 1)
     options = {"sensitive": "sex", "weight": "w", "population": "independent", "positive": 1}
     report = fairverify.exact(model, table, **options)
     assert report.basis == "proved"

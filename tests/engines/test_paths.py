@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import z3
 from sklearn.tree import DecisionTreeClassifier
 
 import fairverify
-from fairverify._engines import solver
-from fairverify._engines.solver import reachable
+from fairverify._engines.paths import reachable
 from fairverify._ir.variables import Categorical, Numeric
 from tests.support.cli import run
 from tests.support.trees import json_tree, rates_of
@@ -149,12 +149,13 @@ def test_z3_decides_which_paths_are_summed_for_each_group(tmp_path, monkeypatch,
     assert report.to_dict()["feasibility"] == {"pairs": 4, "infeasible": 2}
     assert (report.feasibility.pairs, report.feasibility.infeasible) == (4, 2)
 
-    honest = solver._solve
+    honest = z3.Z3_eval_smtlib2_string
 
-    def denies_the_young(index, variable, constraints):
-        return honest(index, variable, constraints) - ({1} if variable.name == "age" else set())
+    def denies_the_young(context, script):
+        age = "(declare-const x0 Int)"
+        return honest(context, script.replace(age, f"{age}(assert (> x0 30))"))
 
-    monkeypatch.setattr(solver, "_solve", denies_the_young)
+    monkeypatch.setattr(z3, "Z3_eval_smtlib2_string", denies_the_young)
     report = fairverify.exact(tree, table, **options)
     assert [*rates_of(report, population).values()] == [0, Fraction(3, 4)]
     assert report.feasibility.infeasible == 3

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fairverify._engines.search.residual import share_short_of
+from fairverify._engines.search.box import share_short_of
 
 
 def bound(scores, gap, upwards):

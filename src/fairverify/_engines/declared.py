@@ -13,15 +13,15 @@ from itertools import compress
 
 import numpy as np
 
-from fairverify._engines.paths import Feasibility, Paths
+from fairverify._engines.paths import Feasibility, Paths, may_hold
 from fairverify._engines.probabilities import Rates, SliceSteer, rates_under
 from fairverify._engines.query import Favoured, Query, after_search
-from fairverify._engines.solver import may_hold
 from fairverify._errors import InputError
+from fairverify._ir import smt
 from fairverify._ir.arrays import Bools
 from fairverify._ir.bound import Bound
 from fairverify._ir.model import CalledModel
-from fairverify._ir.variables import Box, CellSet, overlap, runs
+from fairverify._ir.variables import Box, CellSet, overlap
 from fairverify._options import Budget
 from fairverify._populations.declared.circuit import Circuit, CircuitBuilder
 from fairverify._populations.declared.masses import widened
@@ -101,30 +101,25 @@ def _feasible(population: DeclaredPopulation, paths: Sequence[Box], groups: Sequ
             break
         box = overlap(paths[path], groups[group])
         if not all(is_always_open(axis, box[axis]) for axis in paths[path]):
-            asked[path, group] = f"(and {' '.join(map(_within, box, box.values()))})"
-    for pair, is_open in zip(
-        asked, may_hold(script, [*asked.values()], effort=_EFFORT), strict=True
-    ):
+            asked[path, group] = f"(and {' '.join(map(smt.among, box, box.values()))})"
+    answers = may_hold(script, [*asked.values()], effort=_EFFORT)
+    for pair, is_open in zip(asked, answers, strict=True):
         reach[pair] = is_open
     return reach
 
 
 def _script(circuit: Circuit) -> str:
-    """Says that each axis `i` takes an edge: from its state `si`, by its cell `ai`."""
+    """Says that each axis `i` takes an edge: from its state `si`, by its cell `xi`."""
     axes = range(len(circuit.axes))
-    commands = [f"(declare-const a{axis} Int)(declare-const s{axis} Int)" for axis in axes]
+    commands = [f"(declare-const x{axis} Int)(declare-const s{axis} Int)" for axis in axes]
     for axis, children in enumerate(circuit.children):
         steps = []
         for number, state in circuit.states[axis].items():
             for cells, onward in state.edges:
                 below = " ".join(map("(= s{} {})".format, children, onward))
-                steps.append(f"(and (= s{axis} {number}) {_within(axis, cells)} {below})")
+                steps.append(f"(and (= s{axis} {number}) {smt.among(axis, cells)} {below})")
         commands.append(f"(assert (or false {' '.join(steps)}))")
     return "".join(commands)
-
-
-def _within(axis: int, cells: CellSet) -> str:
-    return f"(or false {' '.join(f'(<= {a} a{axis} {b - 1})' for a, b in runs(cells))})"
 
 
 def dead_cases(population: DeclaredPopulation) -> dict[int, list[int]]:

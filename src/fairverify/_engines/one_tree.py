@@ -57,12 +57,15 @@ def closed_tree(model: Model, cells: Product, options: Budget) -> Model:
     if searched.stop == "interrupted":
         raise KeyboardInterrupt
     if searched.stop != "closed":
-        limit, remedy = f"{MAX_LEAVES:,} leaves", "Use a smaller model"
-        if searched.stop == "time-limit":
-            limit, remedy = f"{options.time_limit:g} seconds", "Raise --time-limit"
+        reasons = {
+            "stalled": "at all, since rounding decides some inputs. Move its cut-off a little",
+            "time-limit": f"within {options.time_limit:g} seconds. Raise --time-limit",
+            "size-limit": f"within {MAX_LEAVES:,} leaves. Use a smaller model",
+        }
         raise InputError(
-            f"This {model.description} does not close into one tree within {limit}. {remedy}, "
-            "use a rule list under --population per-split, or get bounds from `fairverify exact`."
+            f"This {model.description} does not close into one tree {reasons[str(searched.stop)]}, "
+            "use a rule list from `fairverify explain` under --population per-split, or get bounds "
+            "from `fairverify exact`."
         )
     assert searched.partition
     return searched.partition.as_tree(model)

@@ -12,8 +12,7 @@ from typing import TypeVar
 import numpy as np
 from sympy import Rational
 
-from fairverify._engines.additive.refining import additive_bounds
-from fairverify._engines.additive.spectrum import can_sum_out
+from fairverify._engines.additive import additive_bounds, can_sum_out
 from fairverify._engines.paths import Feasibility
 from fairverify._engines.query import (
     BRIEF_SECONDS,

@@ -12,11 +12,11 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
-from fairverify._engines.additive.terms import Terms, terms_of
 from fairverify._engines.paths import Paths
 from fairverify._ir.arrays import Bools, CellColumns
 from fairverify._ir.bound import ANY_RATE, Bound
 from fairverify._ir.distributions import Distribution, Network
+from fairverify._ir.margin import Terms, terms_of
 from fairverify._ir.model import CalledModel, Model, Partition
 from fairverify._ir.variables import Box
 from fairverify._models.prediction.rows import favoured

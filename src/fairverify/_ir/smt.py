@@ -21,7 +21,7 @@ def declaration(index: int, variable: Variable) -> str:
 def within(index: int, variable: Variable, cells: CellSet) -> str:
     """A term that is true when the variable is in one of these cells."""
     if isinstance(variable, Categorical):
-        return _joined("or", [_codes(index, start, stop) for start, stop in runs(cells)])
+        return among(index, cells)
     present = cells & ~(1 << variable.missing)
     number = _joined("or", [_interval(index, variable, *run) for run in runs(present)])
     if not variable.takes_missing:
@@ -29,8 +29,13 @@ def within(index: int, variable: Variable, cells: CellSet) -> str:
     return f"(ite missing{index} {'false' if present == cells else 'true'} {number})"
 
 
-def _codes(index: int, start: int, stop: int) -> str:
-    return f"(= x{index} {start})" if stop == start + 1 else f"(<= {start} x{index} {stop - 1})"
+def among(index: int, cells: CellSet) -> str:
+    """A term that is true when the variable is the index of one of these cells."""
+    terms = [
+        f"(= x{index} {start})" if stop == start + 1 else f"(<= {start} x{index} {stop - 1})"
+        for start, stop in runs(cells)
+    ]
+    return _joined("or", terms)
 
 
 def _interval(index: int, variable: Numeric, start: int, stop: int) -> str:
@@ -51,6 +56,6 @@ def real(value: float | Fraction) -> str:
 
 
 def _joined(operator: str, terms: list[str]) -> str:
-    if len(terms) > 1:
-        return f"({operator} {' '.join(terms)})"
-    return terms[0] if terms else "true" if operator == "and" else "false"
+    if not terms:
+        return "true" if operator == "and" else "false"
+    return terms[0] if len(terms) == 1 else f"({operator} {' '.join(terms)})"

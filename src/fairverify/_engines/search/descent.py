@@ -9,20 +9,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairverify._engines.search.box import Region, box_mass, happens, narrow, reduced, reset, widen
-from fairverify._engines.search.choice import OpenTests, choose_cut, list_open_tests, suits_grid
-from fairverify._engines.search.forest import NODE, NONE, Forest, zeros
+from fairverify._engines.search.box import (
+    OpenTests,
+    Region,
+    Scratch,
+    box_mass,
+    choose_cut,
+    happens,
+    list_open_tests,
+    narrow,
+    reduced,
+    reset,
+    restrict,
+    share_short_of,
+    suits_grid,
+    summarise,
+    widen,
+)
+from fairverify._engines.search.forest import NODE, NONE, TINY, Forest, Measure, zeros
 from fairverify._engines.search.grid import (
     MAX_NODES,
     Grid,
+    Layout,
     decide_points,
     grid_mass,
+    index_classes,
+    lay_out,
     sum_along_axes,
     write_terms,
 )
-from fairverify._engines.search.grid_layout import Layout, index_classes, lay_out
-from fairverify._engines.search.measure import TINY, Measure
-from fairverify._engines.search.residual import Scratch, restrict, share_short_of, summarise
 from fairverify._jit import Array, Record, as_int, entry_point, inlined, kernel
 
 # Room for the residuals of the boxes around the current one. Those that do not fit are rebuilt.

@@ -27,10 +27,11 @@ from fairverify._engines.query import (
     Stop,
 )
 from fairverify._engines.search.descent import FINISHED, LEDGER, ONE, descend, new_workspace
-from fairverify._engines.search.forest import NONE, flatten
-from fairverify._engines.search.measure import (
+from fairverify._engines.search.forest import (
+    NONE,
     Measure,
     as_networks,
+    flatten,
     from_residues,
     measure_of,
     scaling_error,

@@ -14,11 +14,10 @@ from gmpy2 import mpq
 
 from fairverify._clock import Clock, deferred_interrupt
 from fairverify._engines.query import Probabilities, Query, Stop
-from fairverify._engines.search.choice import appraise
+from fairverify._engines.search.box import appraise
 from fairverify._engines.search.descent import new_workspace
 from fairverify._engines.search.driver import StopRule
-from fairverify._engines.search.forest import NONE, flatten
-from fairverify._engines.search.measure import as_networks, measure_of, whole_tables
+from fairverify._engines.search.forest import NONE, as_networks, flatten, measure_of, whole_tables
 from fairverify._ir.arrays import BigInts
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Network, Product

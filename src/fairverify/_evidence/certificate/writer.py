@@ -12,11 +12,11 @@ from fairverify._analyses.exact.gate import Baseline
 from fairverify._analyses.exact.readings import earned_findings
 from fairverify._analyses.exact.run import Analysis
 from fairverify._binding.dataset import Dataset
-from fairverify._engines.additive.terms import terms_of
 from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError
 from fairverify._evidence.certificate import format
 from fairverify._ir.bound import Bound, parse_fraction
+from fairverify._ir.margin import terms_of
 from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Partition
 from fairverify._ir.variables import runs
 from fairverify._json import as_json, present

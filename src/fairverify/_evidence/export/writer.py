@@ -11,7 +11,7 @@ from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._analyses.exact.declared import population_of
 from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.load import load
-from fairverify._engines.solver import reachable
+from fairverify._engines.paths import reachable
 from fairverify._errors import InputError
 from fairverify._evidence.export import folder as files
 from fairverify._evidence.export.folder import KIND, MANIFEST, Entry, is_exported
