@@ -62,6 +62,19 @@ def test_one_config_serves_exact_and_audit(gate, tmp_path):
         assert (audited["selection"]["rule"], audited["policy"]["min_share"]) == (rule, "1/5")
 
 
+def test_a_flag_that_is_left_out_never_overrides_the_config(gate, tmp_path):
+    """The table has no header, and the config names its columns."""
+    table = written(tmp_path, "bare.csv", "a,1\n" * 4 + "b,1\nb,0\n")
+    config = written(tmp_path, "c.toml", "columns = ['g', 'x']\nsensitive = 'g'\npositive = 1")
+    report = run("exact", gate.files[0], table, "--config", config, "--json").json
+    assert report["populations"]["observed"]["metrics"]["disparate_impact"]["lower"] == "1/2"
+
+
+def test_a_command_s_table_overrides_a_key_in_either_spelling(gate, tmp_path):
+    text = "sensitive = 'g'\nmax-gap = 1\nmin_ratio = 0.5\n[exact]\nmin-ratio = 0.6"
+    assert gate(5, "--config", written(tmp_path, "c.toml", text)).code == 1
+
+
 def test_a_limit_in_a_config_keeps_every_digit(gate, tmp_path):
     config = written(
         tmp_path, "c.toml", "sensitive = 'g'\nmax-gap = 1\nmin-ratio = 0.50000000000000000001"
@@ -189,6 +202,11 @@ def test_no_file_tells_how_a_group_of_one_person_fared(gate, tmp_path, decision)
     assert fairverify.check(files["certificate"], gate.files[0], table).verdict == "valid"
     baseline = written(tmp_path, "b.json", report.to_json())
     assert fairverify.exact(gate.files[0], table, **asked, baseline=baseline).exit_code == 0
+    # A certificate hides nobody, and the same figures pass whichever class is good.
+    del asked["positive"]
+    assert not fairverify.exact(
+        gate.files[0], table, **asked, baseline=files["certificate"]
+    ).exit_code
 
 
 def test_a_violation_that_the_baseline_never_measured_fails(gate, tmp_path):

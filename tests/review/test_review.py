@@ -150,14 +150,37 @@ def test_a_fair_model_passes_whatever_segments_can_honour(fair, options, is_sear
     assert ("It does not cover segments" in str(found)) != is_searched
 
 
-@pytest.mark.parametrize(("reference", "verdict"), [("a", "holds"), ("b", "violated")])
-def test_exact_compares_only_with_the_reference(reference, verdict):
+@pytest.mark.parametrize(
+    ("reference", "metric", "verdicts"),
+    [
+        ("a", None, ["holds", "violated"]),
+        ("a", "reference_ratio", ["holds", "holds"]),
+        ("b", "reference_ratio", ["violated", "violated"]),
+    ],
+)
+def test_only_a_metric_confines_exact_to_the_reference(reference, metric, verdicts):
     """Half of group a are selected, and nine in ten of group b."""
     table = {"g": ["a"] * 1000 + ["b"] * 1000, "x": [0, 1] * 500 + [0] * 100 + [1] * 900}
     tree = DecisionTreeClassifier().fit(pd.DataFrame(table)[["x"]], table["x"])
-    asked = {"sensitive": "g", "positive": 1, "reference": reference}
+    asked = {"sensitive": "g", "positive": 1, "reference": reference, "metric": metric}
     found = fairverify.review(tree, table, **asked, skip=PARTS[2:])
-    assert (found.parts["audit"].verdict, found.parts["exact"].verdict) == (verdict, verdict)
+    assert [part.verdict for part in found.parts.values()] == verdicts
+    assert found.parts["exact"].to_dict() == fairverify.exact(tree, table, **asked).to_dict()
+
+
+def test_a_reference_does_not_hide_a_gap_in_error_rates():
+    """Half of each group are selected. The true positive rates are 1 and 1/2."""
+    table = {"g": ["a"] * 2000 + ["b"] * 2000, "x": [0, 1] * 2000}
+    table["y"] = [0, 1] * 1000 + [0, 0, 1, 1] * 500
+    tree = DecisionTreeClassifier().fit(pd.DataFrame(table)[["x"]], table["x"])
+    asked = {"sensitive": "g", "label": "y", "positive": 1, "reference": "a"}
+    assert fairverify.review(tree, table, **asked, skip=PARTS[2:]).verdict == "violated"
+
+
+def test_a_limit_in_the_table_of_segments_keeps_it_in_the_verdict(fair, tmp_path):
+    (config := tmp_path / "c.toml").write_text("[segments]\nmin-ratio = 0.7\ndepth = 1\n")
+    found = fairverify.review(*fair, **ASKED, metric="statistical_parity", config=config)
+    assert "segments" in found.parts
 
 
 def test_a_called_model_that_reads_the_attribute(fair):

@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, TypeVar
 from fairverify._errors import InputError, suggestion
 from fairverify._options import SETTINGS, Options
 from fairverify._options.declaring import PANELS, Option
-from fairverify._process import review_loads
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,13 +42,12 @@ class Command:
     def description(self) -> str:
         return (inspect.getdoc(self.compute) or "").partition("Returns a")[0]
 
-    def options(self, given: Mapping[str, Any]) -> Options:
+    def options(self, given: Mapping[str, Any], loads: dict[str, Any] | None = None) -> Options:
         """Check the arguments and keywords, and that the outputs would replace nothing of value."""
         arguments = {n: given.get(n) for n, option in self.declared.items() if option.is_positional}
         keywords = {name: value for name, value in given.items() if name not in arguments}
-        in_review = review_loads.get() is not None
-        options = Options.of(keywords, self.name, in_review=in_review)
-        options = replace(options, arguments=arguments)
+        options = Options.of(keywords, self.name, in_review=loads is not None)
+        options = replace(options, arguments=arguments, loads=loads)
         options.require_room()
         return options
 

@@ -29,7 +29,6 @@ from fairverify._models.readers.load import library_model, open_model, read_mode
 from fairverify._models.readers.reading import OpaqueModel, Reading, numbered_inputs
 from fairverify._options import Options
 from fairverify._options.question import LIMITS
-from fairverify._process import review_loads
 from fairverify._sources.names import plain
 from fairverify._sources.population.file import PopulationFile
 from fairverify._sources.population.reading import read_population
@@ -70,7 +69,7 @@ def load(
     again = partial(again, may_call=may_call, rebuilds=rebuilds, rowless=rowless, declares=declares)
     # The parts of a review share a model that was read. One that is called keeps state, as a
     # random one does, so each part calls its own.
-    shared = review_loads.get()
+    shared = options.loads
     key = "" if shared is None else _binding_key(options)
     earlier = cast(Dataset | None, shared.get(key) if shared else None)
     # A command that needs only the rows' decisions calls an additive model, in a review too.

@@ -52,7 +52,8 @@ class _Command(_PlainHelp, TyperCommand):
 def add_command(app: typer.Typer, command: Command) -> None:
     def run(*, ctx: typer.Context, as_json: bool, **given: Any) -> None:
         # In the order in which they were typed, since the first model is the champion.
-        given = {key: given[key] for key in ctx.params if key in given}
+        typed = (key for key in ctx.params if key in given)
+        given = {key: _as_keyword(given[key], command.declared[key]) for key in typed}
         _finish(_result(command, given, as_json=as_json), as_json=as_json)
 
     # typer reads the flags from the signature. One that is left out arrives as None.
@@ -109,16 +110,18 @@ def _parameter(name: str, option: Option) -> Parameter:
             help=option.help + (" Repeatable." if option.kind.is_repeatable else ""),
             rich_help_panel=option.panel,
             show_default=False,
-            callback=_split_commas if option.kind.has_commas else None,
         )
     annotation = Annotated[option.kind.parsed_as | None, declared]  # type: ignore[name-defined]
     default = Parameter.empty if option.is_required else None
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _split_commas(values: list[str] | None) -> list[str]:
-    # Older releases of typer fail on None here, and turn an empty list back into it.
-    return values[0].split(",") if values and len(values) == 1 else values or []
+def _as_keyword(parsed: Any, option: Option) -> Any:
+    """A flag that was left out must be None, or it would override the config."""
+    if parsed == []:
+        return None
+    is_lone_list = option.kind.has_commas and parsed and len(parsed) == 1
+    return parsed[0].split(",") if is_lone_list else parsed
 
 
 BAD_INPUT, OUR_BUG = 2, 4

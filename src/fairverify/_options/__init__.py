@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairverify._errors import InputError, listing, suggestion
+from fairverify._errors import Inapplicable, InputError, listing, suggestion
 from fairverify._files import read_bytes
 from fairverify._options import commands
 from fairverify._options.commands import ProbeSettings
@@ -24,7 +24,6 @@ from fairverify._outputs import require_room
 
 __all__ = ["Budget", "Options", "PathLike", "ProbeSettings", "Question", "ReadingOptions", "flag"]
 
-_CONFIG_VERSIONS = (1,)
 # Options that exclude each other, so that a flag for one overrides a config file's other.
 _RIVALS = (
     {"model", "scores", "decisions", "amounts"},
@@ -70,6 +69,8 @@ class Options:
     command: str = "exact"
     arguments: Mapping[str, Any] = field(default_factory=dict)
     is_other_reading: bool = False
+    # For a part of a review: what the parts have loaded so far, by the options that it took.
+    loads: dict[str, Any] | None = field(default=None, repr=False, compare=False)
 
     @property
     def analysis_budget(self) -> Budget:
@@ -163,7 +164,7 @@ def _from_config(
             advice = (
                 "Name the favourable class with --positive" if "better" in name else "Remove it"
             )
-            raise InputError(
+            raise Inapplicable(
                 f"`{command}` cannot honour the config's {flag(name)[2:]}, and would answer "
                 f"another question without it. {advice}, or move it into a table for the command "
                 "that it is meant for, such as [audit]."
@@ -188,23 +189,24 @@ def _read_config(path: PathLike, command: str, in_review: bool) -> dict[str, Any
     name, own = Path(path).name, declarations(command)
     known = {key: option for other in SETTINGS for key, option in declarations(other).items()} | own
     allowed = [key.replace("_", "-") for key in known if known[key].may_be_in_config]
-    options: dict[str, Any] = {}
     table = _config_table(path, own)
     tables = {key: part for key, part in table.items() if key in SETTINGS and type(part) is dict}
     common = {key: value for key, value in table.items() if key not in tables}
-    common |= tables.get("review", {}) if in_review else {}
-    for written, value in (common | tables.get(command, {})).items():
-        key = written.replace("-", "_")
-        if key not in known:
-            raise InputError(f"Unknown key {written!r} in {name!r}. {suggestion(written, allowed)}")
-        if not known[key].may_be_in_config:
-            raise InputError(f"{written!r} cannot be set in {name!r}. Pass it as a flag.")
-        if key in options:
-            raise InputError(f"The key {written!r} is given twice in {name!r}.")
-        # Only Python may give a column's values in place of its name.
-        if key in own and isinstance(value, list | dict) and own[key].kind.parsed_as is str:
-            raise InputError(f"The key {written!r} in {name!r} takes a single value.")
-        options[key] = _beside(path, value) if key in own and own[key].kind.is_path else value
+    options: dict[str, Any] = {}
+    for layer in (common, tables.get("review", {}) if in_review else {}, tables.get(command, {})):
+        for written, value in layer.items():
+            key = written.replace("-", "_")
+            if key not in known:
+                nearest = suggestion(written, allowed)
+                raise InputError(f"Unknown key {written!r} in {name!r}. {nearest}")
+            if not known[key].may_be_in_config:
+                raise InputError(f"{written!r} cannot be set in {name!r}. Pass it as a flag.")
+            if key != written and key in layer:
+                raise InputError(f"The key {written!r} is given twice in {name!r}.")
+            # Only Python may give a column's values in place of its name.
+            if key in own and isinstance(value, list | dict) and own[key].kind.parsed_as is str:
+                raise InputError(f"The key {written!r} in {name!r} takes a single value.")
+            options[key] = _beside(path, value) if key in own and own[key].kind.is_path else value
     return options
 
 
@@ -232,7 +234,7 @@ def _config_table(path: PathLike, known: Collection[str]) -> dict[str, Any]:
                 "Move it under [tool.fairverify]."
             )
         document = tool["fairverify"]
-    if (version := document.pop("version", 1)) not in _CONFIG_VERSIONS:
+    if (version := document.pop("version", 1)) != 1:
         raise InputError(f"The config file {name!r} has version {version!r}. Upgrade FairVerify.")
     return document
 

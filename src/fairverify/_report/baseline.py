@@ -10,7 +10,6 @@ from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._report.document import Headline
 from fairverify._verdict import Verdict
 
-_READABLE_SCHEMAS = (1,)
 _MALFORMED = (ValueError, OverflowError, TypeError, LookupError, AttributeError, RecursionError)
 GATE_WORDS: dict[Verdict, str] = {"holds": "passes", "violated": "fails", "undecided": "undecided"}
 
@@ -23,7 +22,7 @@ def stored_report(path: StrPath, what: str, command: str) -> Iterator[Any]:
         document: Any = parse_json(content)
         # A certificate holds its report.
         document = document.get("report", document)
-        if (schema := document["schema"]) not in _READABLE_SCHEMAS:
+        if (schema := document["schema"]) != 1:
             raise InputError(f"The baseline {name!r} has schema {schema!r}. Upgrade FairVerify.")
         yield document
     except InputError:

@@ -7,24 +7,17 @@ from sympy import Rational
 from fairverify._metrics.definitions import RATIOS, measures_of
 from fairverify._report.text import limit_text
 
-RATE_NAMES = {
-    "positive": "selection rate",
-    "true_positive": "true positive rate",
-    "false_positive": "false positive rate",
-    "accuracy": "accuracy",
-    "precision": "precision",
-}
-_MEANINGS = {
-    "true_positive": "the share selected among those whose true outcome is good",
-    "false_positive": "the share selected among those whose true outcome is bad",
-    "accuracy": "the share of decisions that match the true outcome",
-    "precision": "the share of the selected whose true outcome is good",
+_AMONG = "is the share selected among those whose true outcome is"
+_DEFINITIONS = {
+    "true_positive": f"The true positive rate {_AMONG} good.",
+    "false_positive": f"The false positive rate {_AMONG} bad.",
+    "accuracy": "The accuracy is the share of decisions that match the true outcome.",
+    "precision": "The precision is the share of the selected whose true outcome is good.",
 }
 
 
 def definitions(metrics: Iterable[str]) -> list[str]:
-    measures = [name for name in measures_of(metrics) if name in _MEANINGS]
-    return [f"The {RATE_NAMES[name]} is {_MEANINGS[name]}." for name in measures]
+    return [_DEFINITIONS[name] for name in measures_of(metrics) if name in _DEFINITIONS]
 
 
 def limit_phrase(metric: str, limit: Rational) -> str:

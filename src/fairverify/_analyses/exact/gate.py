@@ -156,7 +156,7 @@ class Baseline:
         groups, *_ = (result["groups"] for result in report["populations"].values())
         self.name = name
         self.populations = {key: _Stored(result) for key, result in report["populations"].items()}
-        self.rates = [[g["rates"] for g in p["groups"]] for p in report["populations"].values()]
+        self.rates = [_shown(p["groups"], "rates") for p in report["populations"].values()]
         # Reports that differ in one of these measure different things.
         self.settings = {
             "sensitive": attributes,
@@ -171,7 +171,7 @@ class Baseline:
             "reference": report["policy"].get("reference"),
         }
         inputs = [report[key] for key in ("model", "table", "one_hot", "warnings")]
-        inputs += [(group["group"], group["slice_rows"]) for group in groups]
+        inputs += _shown(groups, "slice_rows")
         inputs += [note for note in report["notes"] if note != NOISE]
         # Equal where two reports bound the very same numbers. None if that cannot be known.
         self.inputs = inputs if report["model"]["sha256"] and table["sha256"] else None
@@ -274,6 +274,12 @@ def _trend(metric: str, before: Bound | None, now: Bound | None, is_same: bool) 
     if rise.upper <= 0:
         return "better"
     return "same" if is_same else "unclear"
+
+
+def _shown(groups: Sequence[Json], key: str) -> list[object]:
+    """List an entry of each group, less a lone person's, which only some baselines hold."""
+    hides = not all(group["small"] for group in groups)
+    return [(g["group"], None if hides and g["rows"] == 1 else g[key]) for g in groups]
 
 
 def _bands(attribute: str, groups: Sequence[Json]) -> list[str] | None:
