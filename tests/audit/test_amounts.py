@@ -173,6 +173,31 @@ def test_a_control_that_is_the_amount_in_another_form_earns_no_pass(form, tmp_pa
     assert audit(marked_up, **options, baseline=tmp_path / "old.json").exit_code in (1, 3)
 
 
+@pytest.mark.parametrize(("unit", "rounding"), [(1, 1e-9), (100, 1e-9), (1, 1 / 8)])
+def test_controls_that_add_up_to_the_amount_earn_no_pass(unit, rounding):
+    table = priced(0.5)
+    table["base"] = 5 + 0.5 * table["risk"]
+    table["markup"] = (table["rate"] - table["base"]) * unit
+    table["rate"] = (table["rate"] / rounding).round() * rounding
+    options = PRICE | {"control": ["base", "markup", "region"], "max_gap": 0.2}
+    accepted = [], ["base"], ["base", "markup"]
+    assert [audit(table, **options, as_is=names).exit_code for names in accepted] == [3, 3, 0]
+    assert "'base', 'markup' all but tells" in audit(table, **options).warnings[0]
+
+
+def test_a_price_from_a_formula_passes():
+    table = priced().assign(market=np.random.default_rng(1).normal(4, 0.5, 3000))
+    table["rate"] = table["market"] + 0.5 * table["risk"]
+    assert audit(table, **PRICE, control=["market", "risk"], max_gap=0.2).exit_code == 0
+
+
+def test_unknown_people_are_judged_though_a_control_all_but_names_them():
+    table = priced().assign(online=lambda rows: 1 * (rows.index < 20))
+    unknown = priced(size=600, seed=1).assign(g=None, online=1, rate=lambda rows: rows["rate"] + 3)
+    report = audit(pd.concat([table, unknown]), **PRICE, control=["risk", "online"], max_gap=0.2)
+    assert (report.exit_code, "--as-is g" in report.warnings[0]) == (3, True)
+
+
 @pytest.mark.parametrize(("markup", "code"), [(0.3, 0), (0.1, 0), (0.5, 1)])
 def test_the_gate(tmp_path, markup, code):
     options = PRICE | {"control": "risk", "max_gap": 0.1}
@@ -180,6 +205,9 @@ def test_the_gate(tmp_path, markup, code):
     report = audit(priced(markup, seed=1), **options, baseline=tmp_path / "old.json")
     (change,) = report.to_dict()["baseline"]["changes"]
     assert report.exit_code == code
+    worse = {"metric": "adjusted_gap", "group": "g=a", "against": "g=b"}
+    worse |= {key: pytest.approx(-change[key]) for key in ("before", "now")}
+    assert report.to_dict()["baseline"]["worse"] == [worse] * code
     assert (change["before"], change["now"]) == pytest.approx((0.3, markup), abs=0.06)
     with pytest.raises(InputError, match="has control"):
         audit(priced(), **PRICE, baseline=tmp_path / "old.json")

@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact, ttest_ind
 from sklearn.metrics import accuracy_score, precision_score, roc_auc_score
 
 from fairverify import audit
-from fairverify._metrics.figures import fisher
+from fairverify._analyses.audit.findings import fisher
 from tests.support.data import shared
 from tests.support.people import counted, groups, rate
 
@@ -176,7 +176,7 @@ def test_a_sweep_of_many_scores_takes_200_quantiles():
 
 
 def test_a_sweep_takes_fewer_cut_offs_among_many_strata(monkeypatch):
-    monkeypatch.setattr("fairverify._metrics.figures._MOST_RATES", 400)
+    monkeypatch.setattr("fairverify._analyses.audit.findings._MOST_RATES", 400)
     rows = np.arange(2000)
     table = {"s": rows // 20, "g": rows % 2, "branch": rows // 2 % 10}
     steps = audit(table, scores="s", sensitive="g", within="branch", sweep=True).views[0].sweep

@@ -11,8 +11,7 @@ from scipy.special import xlogy
 
 from fairverify._clock import Clock
 from fairverify._engines.segments.axes import Axis, rows_inside, segment_count
-from fairverify._engines.segments.cubes import gap_score
-from fairverify._engines.segments.search import Search, Space, Target
+from fairverify._engines.segments.search import Search, Space, Target, gap_score
 
 
 def table(rng, rows):

@@ -22,9 +22,8 @@ from fairverify._ir.variables import group_name
 from fairverify._limits import MAX_REGRESSORS
 from fairverify._metrics.confidence import Figure, Floor, MetricQuestion
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
-from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.grouping import Grouping, GroupView
 from fairverify._metrics.proportions import Proportion
-from fairverify._metrics.views import GroupView
 from fairverify._options import Options
 
 # An eigenvalue of the scaled normal equations that counts as 0.
@@ -33,6 +32,9 @@ _SINGULAR = 1e-10
 _MOST_INFLATION = 10
 # A control may be the amount itself if so many bins of it leave less than this of its variance.
 _BINS, _LEAST_UNEXPLAINED = 20, 0.2
+# Controls add up to the amount if they leave this share of its variance, with slopes that are
+# within this share of 1, or of a change between per cent and basis points.
+_NEARLY_EXACT, _UNITS = 0.02, (1, 100, 0.01)
 _SAMPLED_ROWS, _RUN, _MANY = 50_000, 8192, 1e9
 # An extreme row is one in 400. A normal one is so many mean deviations out, and needs no allowance.
 _RARE, _NORMAL_TAIL = 1 / 400, 3.5
@@ -97,6 +99,9 @@ class AmountView(GroupView):
     levels: Mapping[str, Mapping[str, Levels]]
     # Turns a level back into the column's units: -1 where lower is better.
     sign: int
+    # Why the fit cannot show a group's difference, and the controls that add up to the amount.
+    flaw: str | None
+    summands: Sequence[str]
 
     @classmethod
     def of(cls, grouping: Grouping, people: People, options: Options, least: int) -> "AmountView":
@@ -105,16 +110,17 @@ class AmountView(GroupView):
         amounts, chosen = people.scores.values, options.question.estimate
         if not np.ptp(amounts):
             raise InputError("The amount is the same in every row. Check the column, and --given.")
-        design = _Design(grouping, ())
-        levels = {AMOUNT_GAP: design.fit(amounts, chosen)}
+        design = _Design(grouping, (), amounts)
+        levels = {AMOUNT_GAP: design.levels(chosen)}
         if people.controls:
-            design = _Design(grouping, people.controls)
-            levels[ADJUSTED_GAP] = design.fit(amounts, chosen)
+            design = _Design(grouping, people.controls, amounts)
+            levels[ADJUSTED_GAP] = design.levels(chosen)
         rows = np.rint(design.groups.T @ (grouping.heads * (design.weights > 0))).astype(int)
         # An intersection's sparse groups may follow from the controls by chance.
-        if not grouping.attributes[1:]:
-            design.refuse_unsound(rows >= least, options.reading.as_is)
-        return cls(grouping, rows.tolist(), (), None, levels, people.scores.sign)
+        is_single = len(grouping.attributes) == 1
+        flaw = design.flaw(rows >= least, options.reading.as_is) if is_single else None
+        sign = people.scores.sign
+        return cls(grouping, rows.tolist(), (), None, levels, sign, flaw, design.summands())
 
     def main(self, name: str) -> Levels:
         return next(iter(self.levels[name].values()))
@@ -162,9 +168,9 @@ def _ranks(values: Floats) -> Ints:
 
 
 class _Design:
-    """The regressors: a sparse column for each group and each level, and dense ones for numbers."""
+    """A fit on a sparse column for each group and each level, and dense ones for numbers."""
 
-    def __init__(self, grouping: Grouping, controls: Sequence[Control]) -> None:
+    def __init__(self, grouping: Grouping, controls: Sequence[Control], amounts: Floats) -> None:
         from scipy import sparse
 
         self.grouping, self.size = grouping, len(grouping.names)
@@ -197,45 +203,58 @@ class _Design:
         self._transposed = self.sparse.T.tocsr()
         self.gram = self._products(self.weights)
 
-    def fit(self, amounts: Floats, chosen: str) -> dict[str, Levels]:
-        weights, heads, size = self.weights, self.grouping.heads, self.size
-        inverse, _ = self._inverse(np.ones(len(self.owners), np.bool_))
-        centre = amounts @ weights / (weights.sum() or 1)
-        centred = amounts - centre
-        sums = [self.sparse.T @ (centred * weights), self.dense @ (centred * weights)]
-        slopes = inverse @ np.concatenate(sums)
-        split = self.sparse.shape[1]
-        residuals = centred - self.sparse @ slopes[:split] - slopes[split:] @ self.dense
+        self.inverse, _ = self._inverse(np.ones(len(self.owners), np.bool_))
+        self.centre = amounts @ self.weights / (self.weights.sum() or 1)
+        self.centred = amounts - self.centre
+        weighted = self.centred * self.weights
+        self.slopes = self.inverse @ np.append(self.sparse.T @ weighted, self.dense @ weighted)
+        of_levels, of_numbers = np.split(self.slopes, [self.sparse.shape[1]])
+        self.residuals = self.centred - self.sparse @ of_levels - of_numbers @ self.dense
 
+    def summands(self) -> list[str]:
+        """Name the numbers that add up to the amount, as a base rate and a markup do.
+
+        A formula for a price fits as well, but its slopes are not those of a sum.
+        """
+        total = self.centred**2 @ self.weights
+        left = max(self.residuals**2 @ self.weights, _SINGULAR * total)
+        is_part = self.slopes**2 * self.gram.diagonal() > left
+        is_part[: self.sparse.shape[1]] = False
+        is_unit = np.isclose(np.abs(self.slopes[is_part, None]), _UNITS, _NEARLY_EXACT)
+        is_sum = left < _NEARLY_EXACT * total and is_unit.any(axis=1).all() and is_unit[:, 0].any()
+        return [*self.owners[is_part[self.size :]]] if is_sum else []
+
+    def levels(self, chosen: str) -> dict[str, Levels]:
+        weights, heads, size = self.weights, self.grouping.heads, self.size
         totals = np.maximum(self.groups.T @ weights, 1e-100)
         sizes = totals**2 / np.maximum(self.groups.power(2).T @ (weights**2 / heads), 1e-200)
         spare = max(float(heads @ (weights > 0) - np.count_nonzero(totals > 1e-100)), 1)
         # A fit lies closer to its rows than the truth does, by a row for each of its terms.
         unbiased = self.groups @ (sizes / np.maximum(sizes - 1, 0.5))
         unbiased *= spare / max(spare - len(self.owners), 0.5)
-        pulls = weights * residuals
+        pulls = weights * self.residuals
         squares = self._products(pulls * pulls * unbiased / heads)
-        covariance = inverse[:size] @ squares @ inverse[:, :size]
+        covariance = self.inverse[:size] @ squares @ self.inverse[:, :size]
         skews = self.groups.power(3).T @ (pulls * pulls * pulls / heads**2) / totals**3
         spreads = self.groups.T @ np.abs(pulls) / totals
         usual = spreads @ totals / totals.sum()
-        seen = residuals[weights > 0][:: len(weights) // _SAMPLED_ROWS + 1]
+        seen = self.residuals[weights > 0][:: len(weights) // _SAMPLED_ROWS + 1]
         tails = np.abs(np.quantile(seen if len(seen) else [0], [1 - _RARE, _RARE]))
         excess = np.maximum(tails - _NORMAL_TAIL * usual, 0)
         rises, falls = 2 * excess[:, None] * np.maximum(spreads / (usual or 1), 1) / sizes
 
         # Weighting each row by its probabilities blends the regression's levels.
         blends = {"weighted": self.gram[:size, :size] / totals[:, None], "regression": np.eye(size)}
-        names = ([chosen] if chosen else [*blends]) if self.grouping.shares else ["weighted"]
-        means, rest = centre + slopes[:size], (skews, sizes, rises, falls)
+        kept = chosen if self.grouping.shares else "weighted"
+        means, rest = self.centre + self.slopes[:size], (skews, sizes, rises, falls)
         return {
             name: Levels(blend @ means, blend @ covariance @ blend.T, *rest)
             for name, blend in blends.items()
-            if name in names
+            if kept in (name, "")
         }
 
-    def refuse_unsound(self, is_compared: Bools, as_is: Sequence[str]) -> None:
-        """Stop where no rows show a group's difference, or where a control adds nothing."""
+    def flaw(self, is_compared: Bools, as_is: Sequence[str]) -> str | None:
+        """Say why no rows show a group's difference, or which controls add nothing."""
         owners, every = self.owners, np.ones(len(self.owners), np.bool_)
         names, raw = list(dict.fromkeys(owners.tolist())), self._spread(~every)
         is_lost = np.isinf(raw) | (self._spread(every) > _MOST_INFLATION * raw.clip(1e-100))
@@ -244,9 +263,9 @@ class _Design:
         for group in lost:
             who = group_name(self.grouping.names[group])
             if np.isinf(raw[group]):
-                raise InputError(f"The probabilities vary too little to tell {who} apart.")
+                return f"The probabilities vary too little to tell {who} apart."
             if not is_among(control := max(names, key=lambda name: alone[name][group]), as_is):
-                raise InputError(
+                return (
                     f"The control {control!r} restates {self.grouping.title}: the controls all but "
                     f"tell who is {who}, so they would hide any gap. Leave it out, or pass "
                     f"--as-is {control}."
@@ -257,11 +276,9 @@ class _Design:
 
         whole = rank(every)
         is_full = whole == rank(~every) + len(owners)
-        if idle := [name for name in names if not is_full and rank(owners != name) == whole]:
-            raise InputError(
-                f"--control {listing(idle)}: each is constant, or collinear with other controls, "
-                "and so adds nothing. Leave one out."
-            )
+        idle = [name for name in names if not is_full and rank(owners != name) == whole]
+        advice = "each is constant, or collinear with other controls, and so adds nothing"
+        return f"--control {listing(idle)}: {advice}. Leave one out." if idle else None
 
     def _spread(self, used: Bools) -> Floats:
         """The variance of each group's difference from the largest, with some of the controls."""

@@ -22,8 +22,7 @@ from fairverify._metrics.definitions import (
     chosen_metrics,
     usable_metrics,
 )
-from fairverify._metrics.grouping import Grouping, groupings
-from fairverify._metrics.views import GroupView, RateView, mix_of
+from fairverify._metrics.grouping import Grouping, GroupView, RateView, groupings, mix_of
 from fairverify._options import Options
 
 # The metric that decides by default, and that is always reported.

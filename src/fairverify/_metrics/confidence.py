@@ -9,6 +9,7 @@ taken, exactly. A `growth` asks what so many times the rows would show at the sa
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
@@ -197,6 +198,7 @@ class MetricQuestion:
 
 
 class Askable(Protocol):
+    @abstractmethod
     def questions(self, name: str, policy: Policy) -> Sequence[MetricQuestion]:
         """Pose one metric, once for each way in which the groups were estimated."""
 

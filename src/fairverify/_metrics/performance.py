@@ -25,9 +25,8 @@ from fairverify._ir.problem import RATES, Rate
 from fairverify._metrics.comparisons import RATIO, Comparisons
 from fairverify._metrics.confidence import Finding, Judgement, judge
 from fairverify._metrics.definitions import METRICS, RATIOS, Policy
-from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.grouping import Grouping, RateView
 from fairverify._metrics.proportions import Interval
-from fairverify._metrics.views import RateView
 from fairverify._options import Options
 from fairverify._populations.tally import Tally
 

@@ -28,12 +28,11 @@ from fairverify._ir.arrays import Bools
 from fairverify._ir.model import RecordedModel
 from fairverify._ir.problem import Attribute
 from fairverify._ir.variables import group_name, value_text
-from fairverify._metrics.amounts import restates
+from fairverify._metrics.amounts import AmountView, restates
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import judge
 from fairverify._metrics.definitions import RATIOS, Policy, measures_of
-from fairverify._metrics.grouping import groupings
-from fairverify._metrics.views import GroupView, RateView
+from fairverify._metrics.grouping import GroupView, RateView, groupings
 from fairverify._options import Options, Question
 from fairverify._sources.conditions import quoted_name
 
@@ -212,11 +211,13 @@ def _about_usual_gap(found: Comparisons, ask: Ask | None) -> Iterator[Assumption
 
 
 def about_controls(found: Comparisons) -> Iterator[Assumption]:
-    """Question controls that all but tell the amount, as an APR tells a rate."""
+    """Question controls that all but tell the amount: an APR, or a base rate and a markup."""
     people, settled = found.people, found.options.reading.as_is
-    controls = [c for c in people.controls or () if not is_among(c.name, settled)]
-    if names := [c.name for c in controls if people.scores and restates(c, people.scores.values)]:
-        rest = tuple(control for control in people.controls or () if control.name not in names)
+    if not (people.controls and people.scores and isinstance(view := found.views[0], AmountView)):
+        return
+    telling = [c.name for c in people.controls if restates(c, people.scores.values)]
+    if names := [n for n in dict.fromkeys([*telling, *view.summands]) if not is_among(n, settled)]:
+        rest = tuple(control for control in people.controls if control.name not in names)
         when = "it is the amount in another form, and is left out"
         other = _reading(when, partial(replace, people, controls=rest), found, None)
         what = f"--control {listing(names)} all but tells the amount, and is taken as a ground."

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,23 @@ class StoredAudit:
         }
 
 
+@dataclass(frozen=True)
+class Worsening:
+    """One group against another, as a ratio or a difference. `before` is None for a new pair."""
+
+    metric: str
+    group: str
+    against: str
+    before: float | None
+    now: float
+
+    def __str__(self) -> str:
+        kind = "ratio" if self.metric in RATIOS else "difference"
+        was = "not compared" if self.before is None else f"{self.before:.3f}"
+        pair = f"{self.group} against {self.against}"
+        return f"The {kind} ({self.metric}) of {pair} was {was}, and is now {self.now:.3f}."
+
+
 class Change:
     """One metric in one view. Each ordered pair has a ratio or a difference, and less is worse."""
 
@@ -153,8 +171,8 @@ class Change:
     def __json__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("attributes", "metric", "before", "now")}
 
-    def worse(self, tail: float | None) -> Iterator[tuple[float, str]]:
-        """Rank and describe pairs that fell, and to below the limit or the baseline's worst."""
+    def worse(self, tail: float | None) -> Iterator[Worsening]:
+        """List the pairs that fell, and to below the limit or the baseline's worst."""
         earlier, later = self.judged if tail is None else self.in_full
         limit = self.sign * float(later.limit)
         worst = limit if self.before is None else self.sign * self.before
@@ -176,11 +194,9 @@ class Change:
                 fails = np.where(np.isfinite(then) | was_small, fell & is_past, breaks)
                 if fails.any():
                     group = int(np.where(fails, now, np.inf).argmin())
-                    pair = f"{self.names[group]} against {self.names[other]}"
-                    was = f"{then[group]:.3f}" if np.isfinite(then[group]) else "not compared"
-                    kind = "ratio" if new.is_ratio else "difference"
-                    change = f"was {was}, and is now {value[group]:.3f}"
-                    yield value[group], f"The {kind} ({self.metric}) of {pair} {change}."
+                    names = self.names[group], self.names[other]
+                    was = float(then[group]) if np.isfinite(then[group]) else None
+                    yield Worsening(self.metric, *names, was, float(value[group]))
 
     def _ends(self, figure: Figure, other: int, tail: float | None) -> Floats:
         """Compare every group with one other. What cannot be compared gives NaN.
@@ -204,17 +220,16 @@ class Gate:
         policy = found.policy
         confidence = found.confidence
         empty = StoredView({})
+        # An intersection that the baseline lacks is covered by a finer one that it has.
+        tested = [key for key in now if key in before or not any(key < finer for finer in before)]
         self.changes = [
-            Change(sorted(key), metric, before.get(key, empty), view, policy)
-            for key, view in now.items()
-            # An intersection that the baseline lacks is covered by a finer one that it has.
-            if key in before or not any(key < finer for finer in before)
-            for metric in policy.deciding
+            Change(sorted(key), metric, before.get(key, empty), now[key], policy)
+            for key, metric in product(tested, policy.deciding)
         ]
         tail = (1 - confidence) / 2 / max(sum(change.judged[1].pairs for change in self.changes), 1)
         failures = [[*change.worse(tail if confidence else None)] for change in self.changes]
         # For each view and metric that got worse, the pair that is now furthest apart.
-        self.worse = [min(pairs)[1] for pairs in failures if pairs]
+        self.worse = [min(pairs, key=lambda pair: pair.now) for pairs in failures if pairs]
         # Those that are gone or down to under half their share, and those that were too small.
         self.lost_groups, self.grown_groups = list[str](), list[str]()
         for key, old in before.items():
@@ -228,10 +243,12 @@ class Gate:
 
     @property
     def verdict(self) -> Verdict:
-        return "violated" if self.worse else "undecided" if self.doubts else "holds"
+        if self.worse:
+            return "violated"
+        return "undecided" if self.doubts else "holds"
 
     def headline(self, basis: str) -> Headline:
-        return gate_headline(self.name, self.verdict, basis, [*self.worse, *self.doubts])
+        return gate_headline(self.name, self.verdict, basis, [*map(str, self.worse), *self.doubts])
 
     def __json__(self) -> dict[str, Any]:
         return {"gate": GATE_WORDS[self.verdict], **vars(self)}

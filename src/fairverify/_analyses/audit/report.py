@@ -120,7 +120,9 @@ class AuditReport(Gating):
         return found | present(baseline=self.gate)
 
     def _document(self) -> Document:
-        basis, gate, cases = confidence_words(self.confidence), self.gate, []
+        basis, cases = confidence_words(self.confidence), []
+        if gate := self.gate.headline(basis) if self.gate else None:
+            cases.append(Case("audit", "baseline", " ".join(gate.reasons), gate.tone or "holds"))
         for view, name in product(() if gate else self.views, self.policy.deciding):
             verdict = self.subject.settled(view.metrics[name].verdict)
             cases.append(Case(view.title, name, _sentence(self, view, name), verdict))
@@ -131,7 +133,7 @@ class AuditReport(Gating):
             Notes(_method(self), title="Method", shown=Shown.FILES),
             facts={"Tested": _tested(self), "Outcome": _good_outcome(self)},
             cases=cases,
-            gate=gate.headline(basis) if gate else None,
+            gate=gate,
         )
 
 

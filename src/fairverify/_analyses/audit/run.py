@@ -10,8 +10,10 @@ from fairverify._assumptions import FOR_RATES, Alternative, Answer, earn
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.pairing import require_sensitive
 from fairverify._binding.people import People, load_decided, people_of
+from fairverify._errors import InputError
 from fairverify._json import as_json
 from fairverify._metrics import readings
+from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.comparisons import Comparisons
 from fairverify._metrics.confidence import more_rows
 from fairverify._options import Options
@@ -35,6 +37,10 @@ def run(data: object, options: Options) -> AuditReport:
 def analyse(dataset: Dataset, options: Options, baseline: StoredAudit | None = None) -> AuditReport:
     people = people_of(dataset, options)
     found = Comparisons(people, options)
+    # Only the question as asked is refused. Another reading must still give its answer.
+    for view in found.views:
+        if isinstance(view, AmountView) and view.flaw:
+            raise InputError(view.flaw)
 
     def ask(other: Alternative) -> Answer:
         return found.again(readings.under(other, people, options)).answer
