@@ -75,6 +75,18 @@ def test_a_sign_is_kept_though_turning_it_would_help():
     assert kept.model is None or (np.sign(kept.model.coef_) == np.sign(model.coef_)).all()
 
 
+def test_a_repair_that_the_signs_prevent_says_first_how_to_free_them():
+    table = TABLE.assign(hint=(TABLE.sex == "M") + np.random.default_rng(0).normal(size=2000) / 2)
+    model = LogisticRegression().fit(table[["income", "hint"]], table.repaid)
+    model.coef_[0, 1] = 1
+    roles = {"sensitive": "sex", "label": "repaid", "positive": 1, "unrelated": "hint"}
+    kept = fairverify.repair(model, table, confidence=0, min_ratio=0.95, **roles)
+    assert kept.verdict == "undecided"
+    assert "--no-monotone" in "".join(str(kept).splitlines()[:3])
+    freed = fairverify.repair(model, table, confidence=0, min_ratio=0.95, no_monotone=True, **roles)
+    assert freed.verdict == "holds"
+
+
 def test_an_ebm_gets_new_term_scores_and_keeps_a_monotone_term():
     glassbox = pytest.importorskip("interpret.glassbox")
     quick = {"outer_bags": 1, "max_rounds": 40, "n_jobs": 1, "learning_rate": 0.3}

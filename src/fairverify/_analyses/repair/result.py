@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from fairverify._analyses.repair.record import Point, Record
+from fairverify._errors import listing
 from fairverify._ir.arrays import Ints
 from fairverify._ir.variables import group_values
 from fairverify._json import fields_of
@@ -59,6 +60,8 @@ class Repair(SubjectResult, Gating):
     _shown: Point
     _difference: Difference
     _ran_out_of_time: bool
+    # Whether `monotone` was read off the scores, so that `--no-monotone` would free it.
+    _can_be_freed: bool
     _groups: Groups
     _subject: Subject
 
@@ -162,11 +165,17 @@ class Repair(SubjectResult, Gating):
         if self._subject.doubts:
             yield from ("Nothing was written.", *self._subject.doubt_reasons())
             return
-        state = "was confirmed as the best of many" if self.confidence else "met the limit"
-        yield f"No candidate {state}, and nothing was written. The nearest:"
+        state = "was confirmed" if self.confidence else "met the limit"
+        yield f"No candidate {state}, and nothing was written."
+        if self._can_be_freed:
+            yield (
+                f"The search kept the order that the model has in {listing(self.monotone)}. "
+                "If that is no constraint, pass --no-monotone."
+            )
+        yield "The nearest candidate:"
         yield from self._evidence()
         if self.rows_needed:
-            yield f"A confirmation would take a table of about {self.rows_needed:,} rows or more."
+            yield f"Confirming the best of many would take about {self.rows_needed:,} rows or more."
         yield (
             f"Try {'a wider --keep-selected, ' * (self.keep_selected < 1)}a looser limit, fewer or "
             "larger groups, or a model trained on other columns."

@@ -92,7 +92,8 @@ def run(model: object, data: object, options: Options) -> Repair:
     (findings,) = tested.judgement(shown.favoured[goal.places(tested)], goal.confidence).findings
     intervals = {n: {"low": f.low, "high": min(f.high, max(f.low, 1))} for n, f in findings.items()}
     monotone = [forest.model.variables[index].name for index in order.variables]
-    notes = [*_notes(goal, monotone, is_inferred=writer.editable.monotone is None)]
+    can_be_freed = bool(monotone) and writer.editable.monotone is None
+    notes = [*_notes(goal, monotone, can_be_freed=can_be_freed)]
     subject = sample_subject(goal.whole.people, [goal.whole.grouping], notes, warnings)
     return Repair(
         earned.verdict,
@@ -119,6 +120,7 @@ def run(model: object, data: object, options: Options) -> Repair:
         _shown=recorder.point(shown.favoured, fit.margins),
         _difference=recorder.difference(shown.favoured, fit.margins),
         _ran_out_of_time=clock.ran_out,
+        _can_be_freed=can_be_freed,
         _groups=Groups.of(goal.whole),
         _subject=subject.after(earned),
     )
@@ -241,10 +243,10 @@ def _earned(goal: Goal, people: People, margins: Floats) -> Earned:
     return earn("holds", assumptions, ask)
 
 
-def _notes(goal: Goal, monotone: Sequence[str], *, is_inferred: bool) -> Iterator[str]:
+def _notes(goal: Goal, monotone: Sequence[str], *, can_be_freed: bool) -> Iterator[str]:
     dataset = goal.whole.people.dataset
     if monotone:
-        freeing = " If that is no constraint, --no-monotone frees it." if is_inferred else ""
+        freeing = " If that is no constraint, --no-monotone frees it." if can_be_freed else ""
         yield f"The repair keeps the order that the model has in {listing(monotone)}.{freeing}"
     if dataset.threshold is not None:
         yield f"The repair holds only at the same --threshold {dataset.threshold}."

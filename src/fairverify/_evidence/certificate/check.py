@@ -31,6 +31,7 @@ from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._report.document import Document, Headline
 from fairverify._report.result import Gating, ListedGuess
+from fairverify._report.text import risk_text
 
 # A certificate, or a part of one.
 Json = Mapping[str, Any]
@@ -59,7 +60,8 @@ class Check(Gating):
     guesses: tuple[ListedGuess, ...] = ()
 
     def _document(self) -> Document:
-        basis = f"sampled; {_chance(self.risk)}" if self.basis == "sampled" else ""
+        chance = f"sampled; chance of error under {risk_text(self.risk)}"
+        basis = chance if self.basis == "sampled" else ""
         return Document(Headline(self.verdict, basis, "", [self.reason]), title="Certificate")
 
 
@@ -209,6 +211,8 @@ def _require_subject(document: Json, dataset: Dataset) -> None:
         "given": [*dataset.problem.given],
     }
     compare(report, expected, "report")
+    if document["version"] >= 3:
+        compare(report["table"], {"label_positive": dataset.label_positive}, "report.table")
     if not dataset.declared:
         compare(document["ties"], {name: [*t] for name, t in dataset.ties.items()}, "ties")
 
@@ -255,7 +259,7 @@ def _earned(
 def _sentences(document: Json, verdict: str, confirmed: Confirmed) -> Iterator[str]:
     """Say what was confirmed, with every choice that the verdict rests on. Each can turn it."""
     report = document["report"]
-    policy = document["report"]["policy"]
+    policy = report["policy"]
     rows = report["table"]["rows"]
     yield (
         f"The verdict '{verdict}' follows from the model and "
@@ -284,10 +288,6 @@ def _sentences(document: Json, verdict: str, confirmed: Confirmed) -> Iterator[s
         yield f"Rows in no compared group: {left_out:,}."
     yield f"Parts checked: {confirmed.parts:,}."
     if report["basis"] == "sampled":
-        yield f"The verdict is sampled, not proved, with a {_chance(confirmed.risk)}."
+        yield f"The verdict is sampled, not proved, at a risk of {risk_text(confirmed.risk)}."
     if confirmed.draws:
         yield f"{confirmed.draws:,} fresh draws bear out the sampled claims."
-
-
-def _chance(risk: float) -> str:
-    return f"chance of error under {risk:.12g}".replace("e-0", "e-")
