@@ -10,7 +10,7 @@ import pytest
 
 import fairverify
 from fairverify._api import COMMANDS
-from fairverify._evidence.export.writer import FORMATS
+from fairverify._evidence.export import FORMATS
 from fairverify._metrics.definitions import ERROR_RATIOS, METRICS
 from fairverify._options import Options, shared
 from fairverify._populations import POPULATIONS

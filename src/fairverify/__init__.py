@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from fairverify._analyses.segments.report import SegmentReport
     from fairverify._api.demo import Demo
     from fairverify._evidence.certificate.check import Check
-    from fairverify._evidence.export.writer import Export
-    from fairverify._evidence.pat.crosscheck import Crosscheck
+    from fairverify._evidence.crosscheck import Crosscheck
+    from fairverify._evidence.export import Export
     from fairverify._ir.bound import Bound
 
 __version__ = "0.1.0"
@@ -46,11 +46,11 @@ _MODULES = {
     "Bound": "fairverify._ir.bound",
     "Check": "fairverify._evidence.certificate.check",
     "Comparison": "fairverify._analyses.compare",
-    "Crosscheck": "fairverify._evidence.pat.crosscheck",
+    "Crosscheck": "fairverify._evidence.crosscheck",
     "Demo": "fairverify._api.demo",
     "Envelope": "fairverify._analyses.envelope.run",
     "Explanation": "fairverify._analyses.explain.explanation",
-    "Export": "fairverify._evidence.export.writer",
+    "Export": "fairverify._evidence.export",
     "IndividualResult": "fairverify._analyses.individual.result",
     "Population": "fairverify._analyses.population.run",
     "ProbeResult": "fairverify._analyses.probe.run",

@@ -169,8 +169,8 @@ def test_adult_with_forty_groups(tmp_path):
 def is_recomputed(path):
     if path[0] == "report":
         results = path[1] == "populations" and not {"statistical", "impossible"} & {*path}
-        counts = path[1] == "table" and path[2].endswith("rows")
-        return results or counts or path[1] in ("verdict", "positive", "sensitive", "pooled")
+        table = path[1] == "table" and path[2].endswith(("rows", "label_positive"))
+        return results or table or path[1] in ("verdict", "positive", "sensitive", "pooled")
     return path[0] in ("variables", "model", "table")
 
 

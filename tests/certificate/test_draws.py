@@ -13,10 +13,10 @@ from sklearn.ensemble import RandomForestClassifier
 import fairverify
 from fairverify._engines import probabilities
 from fairverify._engines.sampling import rounds
-from fairverify._evidence.certificate.checker import draws
+from fairverify._evidence.certificate.checker import verify
 from fairverify._evidence.certificate.checker.claims import Refuted
 from fairverify._evidence.certificate.checker.model import favoured
-from fairverify._evidence.certificate.checker.network import Network
+from fairverify._evidence.certificate.checker.table import Network
 from fairverify._ir.walk import favoured_rows
 from tests.search.random_problems import every_point, larger_problem, random_model
 from tests.support.trees import random_pipeline, random_table
@@ -103,7 +103,7 @@ def test_a_sampled_verdict_cannot_pass_for_a_proved_one(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 30, 400])
 def test_a_span_misses_the_chance_no_more_often_than_its_risk(count):
-    spans = [draws.chance_span(hits, count, -math.log(0.1)) for hits in range(count + 1)]
+    spans = [verify.chance_span(hits, count, -math.log(0.1)) for hits in range(count + 1)]
     for chance in (0, 0.001, 0.02, 0.3, 0.5, 0.97, 1):
         missed = [hits for hits, (low, high) in enumerate(spans) if not low <= chance <= high]
         assert binom.pmf(missed, count, chance).sum() <= 0.1
@@ -132,17 +132,17 @@ def test_rows_are_decided_as_by_walking_the_trees(monkeypatch):
 
 
 def test_quick_code_is_compared_with_the_checkers_own_and_widens_the_bounds(monkeypatch):
-    monkeypatch.setattr(draws, "_FEW_DRAWS", 0)
-    monkeypatch.setattr(draws, "BLOCK", 60)
+    monkeypatch.setattr(verify, "_FEW_DRAWS", 0)
+    monkeypatch.setattr(verify, "BLOCK", 60)
     rng = np.random.default_rng(0)
     model, cells = random_model(rng, [4, 5, 3]), every_point([4, 5, 3])
-    fresh = draws.FreshDraws(model, lambda *_: cells, favoured_rows)
+    fresh = verify.FreshDraws(model, lambda *_: cells, favoured_rows)
     hits = int(favoured_rows(model, cells).sum())
     fresh.add([0], 60)
-    assert fresh.ends(0, 3) == draws.chance_span(hits, 60, 3)
+    assert fresh.ends(0, 3) == verify.chance_span(hits, 60, 3)
     fresh.add([0], 60)
-    low, high = draws.chance_span(2 * hits, 120, 3)
+    low, high = verify.chance_span(2 * hits, 120, 3)
     assert fresh.ends(0, 3) == (low - Fraction(3, 60), high + Fraction(3, 60))
-    wrong = draws.FreshDraws(model, lambda *_: cells, lambda *given: ~favoured_rows(*given))
+    wrong = verify.FreshDraws(model, lambda *_: cells, lambda *given: ~favoured_rows(*given))
     with pytest.raises(Refuted, match="disagree"):
         wrong.add([0], 60)

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from fairverify._evidence.pat.console import decoded, read_answers
+from fairverify._evidence.crosscheck import decoded, read_answers
 from tests.support.data import shared
 
 

@@ -10,8 +10,7 @@ from lightgbm import Booster, LGBMClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 import fairverify
-from fairverify._analyses.repair.confirm import Walks
-from fairverify._analyses.repair.goal import Goal
+from fairverify._analyses.repair.goal import Goal, Walks
 from fairverify._binding.load import load
 from fairverify._binding.people import people_of
 from fairverify._options import Options

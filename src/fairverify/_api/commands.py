@@ -251,7 +251,7 @@ def export(model: object, data: object, options: Options) -> "fv.Export":
 
     >>> fairverify.export(tree, frame, sensitive="sex", format="pcsp", out="models")
     """
-    from fairverify._evidence.export.writer import run
+    from fairverify._evidence.export import run
 
     return run(model, data, options)
 
@@ -262,7 +262,7 @@ def crosscheck(folder: PathLike, options: Options) -> "fv.Crosscheck":
 
     Returns a `Crosscheck`: the `verdict`, and a comparison for each model.
     """
-    from fairverify._evidence.pat.crosscheck import run
+    from fairverify._evidence.crosscheck import run
 
     return run(folder, options)
 

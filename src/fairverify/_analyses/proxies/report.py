@@ -1,22 +1,24 @@
-"""The result of `proxies`, and what it says: the answer first, then the rankings."""
+"""What `proxies` finds, and what it says. The public fields of each record are its JSON."""
 
+import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from sympy import Rational
 
-from fairverify._analyses.proxies import findings
-from fairverify._analyses.proxies.findings import Amount, Disparity, ExplainedGap, Proxy, ValueProxy
+from fairverify._engines.query import Stop
+from fairverify._ir.bound import Bound
 from fairverify._ir.variables import group_name, group_values
+from fairverify._json import fields_of, present
 from fairverify._report.cells import Bar, Cell, Shows
 from fairverify._report.document import Document, Headline, Table, Text
 from fairverify._report.subject import Subject, SubjectResult
 from fairverify._report.text import counted, decimal, in_words, level, percent, risk_text
 
-Found = TypeVar("Found", bound=Proxy)
-
+# Whether the model tests a column, takes it as an input but never tests it, or does not take it.
+Use = Literal["tested", "ignored", "absent"]
 _USES = {"tested": "", "ignored": "never tested", "absent": "not a model input"}
 _MOST_COLUMNS, _MOST_VALUES, _MOST_BANDS = 10, 6, 20
 _REVEALING = Rational(1, 10)
@@ -25,6 +27,130 @@ _MEANINGS = (
     "there. Below 0, it narrows the gap. Columns act together, so the parts need not add up.",
     "reveals: 0 if it says nothing about the group, 1 if it gives the group away.",
 )
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A rate, or a difference of rates. Where its bound is open, the rest comes from draws."""
+
+    bound: Bound
+    estimate: float | None = None
+    sampled: Bound | None = None
+    # The estimate's standard error.
+    error: float = 0.0
+
+    @property
+    def best(self) -> Rational:
+        """For ranking and for shares; not proved unless the bound is exact."""
+        return self.bound.lower if self.estimate is None else Rational(str(self.estimate))
+
+    @property
+    def narrowest(self) -> Bound:
+        return self.sampled or self.bound
+
+    def less(self, other: "Amount") -> "Amount":
+        if (bound := self.bound - other.bound).is_exact:
+            return Amount(bound)
+        sampled = self.narrowest - other.narrowest if self.sampled or other.sampled else None
+        estimate = round(float(self.best - other.best), 6)
+        return Amount(bound, estimate, sampled, math.hypot(self.error, other.error))
+
+    def __json__(self) -> dict[str, Any]:
+        return {**fields_of(self.bound), "estimate": self.estimate, **present(sampled=self.sampled)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy:
+    """`reveals` runs from 0, for nothing, to 1, for a column that gives the group away."""
+
+    variable: str
+    use: Use
+    reveals: Rational
+    # None without a gap to explain.
+    part: Amount | None = None
+    # For a column: where its part lies among the people whom the rows are a sample of.
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def carries(self) -> Bound | None:
+        """The part of the gap that goes when its frequencies are pooled. None without a gap."""
+        return self.part.bound if self.part else None
+
+    def __json__(self) -> dict[str, Any]:
+        carries = self.part and self.part.__json__() | present(low=self.low, high=self.high)
+        return {**fields_of(self, without="part low high rates"), "carries": carries}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueProxy(Proxy):
+    """One value of a column, and the group that is most over-represented among its rows."""
+
+    condition: str
+    group: Mapping[str, str]
+    share: Rational
+    overall_share: Rational
+    # The share that has the value, in the more favoured group and in the less.
+    rates: tuple[Rational, ...]
+
+
+@dataclass(frozen=True)
+class Side:
+    group: Mapping[str, str]
+    rows: int
+    rate: Amount
+    observed: Rational
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedGap:
+    """The gap between a more favoured group and a less favoured one."""
+
+    population: str
+    most_favoured: Side
+    least_favoured: Side
+    reference: Mapping[str, str] | None
+    # Whether bounds prove that no other groups should have been taken.
+    pair_certified: bool
+    total: Amount
+    direct: Amount
+    through_proxies: Amount
+    # On the rows as they are: between these two, and between the `widest_groups`.
+    observed: Bound
+    widest_observed: Bound
+    widest_groups: list[Mapping[str, str]]
+    tested_attributes: list[str]
+    search_stop: Stop | None
+    draws: int
+    # The most chance that any sampled bound is wrong.
+    risk: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows that meet a condition, and the share of them that is favoured."""
+
+    condition: str
+    rows: int
+    rate: Rational
+
+
+@dataclass(frozen=True)
+class Disparity:
+    """How unequally the model treats the values of one column, on the rows as they are."""
+
+    variable: str
+    use: Use
+    # What `--sensitive` takes to make groups of those values.
+    sensitive: str
+    gap: Bound
+    ratio: Bound | None
+    most_favoured: Band
+    least_favoured: Band
+
+
+Found = TypeVar("Found", bound=Proxy)
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,11 +281,17 @@ def _caveats(gap: ExplainedGap) -> Iterator[str]:
         )
 
 
-def _listed(ranked: Sequence[Found], most: int) -> list[Found]:
+def ranked(proxies: Iterable[Found]) -> list[Found]:
+    """Order by the size of the part, in either direction, and then by what is revealed."""
+    revealing = sorted(proxies, key=lambda proxy: (-proxy.reveals, proxy.variable))
+    return sorted(revealing, key=lambda proxy: -abs(proxy.part.best) if proxy.part else 0)
+
+
+def _listed(ordered: Sequence[Found], most: int) -> list[Found]:
     """Put the few others that reveal much after the strongest, so the terminal shows them."""
-    others = sorted(ranked[most:], key=lambda proxy: -proxy.reveals)[:3]
+    others = sorted(ordered[most:], key=lambda proxy: -proxy.reveals)[:3]
     revealing = [proxy for proxy in others if proxy.reveals >= _REVEALING]
-    return [*ranked[:most], *revealing, *(p for p in ranked[most:] if p not in revealing)]
+    return [*ordered[:most], *revealing, *(p for p in ordered[most:] if p not in revealing)]
 
 
 def _remark(column: Proxy) -> Cell:
@@ -210,5 +342,5 @@ def _scanned(subject: Subject, found: Sequence[Disparity]) -> Document:
     return subject.document("Proxies in", headline, Table.of(rows, most=_MOST_BANDS), Text(advice))
 
 
-def _band(band: findings.Band) -> str:
+def _band(band: Band) -> str:
     return f"{decimal(band.rate)} {band.condition} ({counted(band.rows, 'row')})"

@@ -4,21 +4,18 @@ With no attribute named, it finds the columns whose values the model treats most
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from statistics import NormalDist
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sympy import S
 
-from fairverify._analyses.proxies.columns import ProxyColumn, read_columns, scan
-from fairverify._analyses.proxies.findings import Amount, ExplainedGap, Proxy, Side, ValueProxy
-from fairverify._analyses.proxies.proofs import Pairing, find_pairing, pairing_of, proved_figures
-from fairverify._analyses.proxies.report import ProxyReport
-from fairverify._analyses.proxies.swaps import Change, Cohort, Figure, Study, Survey
-from fairverify._analyses.proxies.values import revealed, tested_values, untested_values
+from fairverify._analyses.proxies import columns, figures, report
+from fairverify._analyses.proxies.figures import Change, Cohort, Figure, Pairing, Study, Survey
+from fairverify._analyses.proxies.report import Amount, ExplainedGap, Proxy, Side, ValueProxy
 from fairverify._binding.bins import head_counts
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load
@@ -36,14 +33,13 @@ from fairverify._options import Budget, Options
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
 
-Found = TypeVar("Found", bound=Proxy)
 # Of the time limit: for choosing the two groups, for the survey, and at least for the draws.
 _SHARE_OF_TIME = 0.2
 # In seconds. A search for so many rates either closes at once, or does worse than draws.
 _BRIEF_SEARCH = 0.3
 
 
-def run(model: object, data: object, options: Options) -> ProxyReport:
+def run(model: object, data: object, options: Options) -> report.ProxyReport:
     question = options.question
     notes = list[str]()
     has_groups = bool(question.sensitive or question.group_shares)
@@ -58,10 +54,10 @@ def run(model: object, data: object, options: Options) -> ProxyReport:
     if grouping.attributes:
         found = _Attribution(people, grouping, options, notes).findings()
     else:
-        found = None, scan(people, grouping, question, notes), ()
+        found = None, columns.scan(people, grouping, question, notes), ()
     subject = Subject.of(people.dataset)
-    notes += subject.notes
-    return ProxyReport(*found, replace(subject, sensitive=grouping.attributes, notes=(*notes,)))
+    subject = replace(subject, sensitive=grouping.attributes, notes=(*notes, *subject.notes))
+    return report.ProxyReport(*found, subject)
 
 
 def _decided(dataset: Dataset, options: Options) -> People:
@@ -110,14 +106,14 @@ class _Attribution:
             raise InputError(f"No row is in --reference {group_name(people.references)}.")
 
     def findings(self) -> tuple[ExplainedGap | None, Sequence[Any], Sequence[ValueProxy]]:
-        columns = read_columns(self.people, self.notes)
+        read = columns.read_columns(self.people, self.notes)
         observed = self._compared()
         pairing = self._pairing(observed)
         pair = [pairing.high, pairing.low] if pairing else []
         for group in pair:
             self._enrol(group)
         if pair:
-            tested = [column.variable for column in columns if column.variable is not None]
+            tested = [column.variable for column in read if column.variable is not None]
             self.study.survey(tested, self.clock.part(_SHARE_OF_TIME))
         changes: dict[int | None, Change] = {
             variable: Change(variable, None, float(high.losses.mean() - low.losses.mean()))
@@ -125,19 +121,19 @@ class _Attribution:
         }
         proxies = []
         values = list[tuple[ValueProxy, Change | None]]()
-        for column in columns:
+        for column in read:
             counts = self._count(column.codes, len(column.conditions))
-            proxy = Proxy(variable=column.name, use=column.use, reveals=revealed(counts))
+            proxy = Proxy(variable=column.name, use=column.use, reveals=columns.revealed(counts))
             proxies.append((proxy, changes.get(column.variable)))
             # An identifier has no conditions, and none of its values is named.
             values += self._values(column, counts, pair) if any(column.conditions) else ()
         if not pairing:
-            return None, _ranked(proxy for proxy, _ in proxies), _ranked(v for v, _ in values)
+            return None, report.ranked(p for p, _ in proxies), report.ranked(v for v, _ in values)
         gap, parts = self._explain(pairing, observed, [c for _, c in (*proxies, *values) if c])
         nothing = Amount(ZERO)
         by_column = (self._with_part(p, c, parts.get(c, nothing), pair) for p, c in proxies)
         by_value = (replace(value, part=parts.get(change, nothing)) for value, change in values)
-        return gap, _ranked(by_column), _ranked(by_value)
+        return gap, report.ranked(by_column), report.ranked(by_value)
 
     def _count(self, codes: Ints, size: int) -> BigInts:
         return self.grouping.counts(codes, size)[:, 0]
@@ -161,9 +157,10 @@ class _Attribution:
         if len(observed) < 2 or len(observed) == len(self.references):
             return None
         if self.population == "observed":
-            return pairing_of(observed, {}, self.references)
+            return figures.pairing_of(observed, {}, self.references)
         products = {g: Cohort([table[g] for table in self.counts], None).product for g in observed}
-        return find_pairing(self.event, products, self.references, self._budget(_SHARE_OF_TIME))
+        budget = self._budget(_SHARE_OF_TIME)
+        return figures.find_pairing(self.event, products, self.references, budget)
 
     def _budget(self, share: float) -> Budget:
         budget = self.options.budget
@@ -189,22 +186,22 @@ class _Attribution:
         self.study.pooled.append(Cohort(counts, weights[1]))
 
     def _values(
-        self, column: ProxyColumn, counts: BigInts, pair: Sequence[int]
+        self, column: columns.ProxyColumn, counts: BigInts, pair: Sequence[int]
     ) -> Iterator[tuple[ValueProxy, Change | None]]:
         if (variable := column.variable) is None:
             people = np.bincount(column.codes, self.heads, counts.shape[1])
-            values = iter(untested_values(column.conditions, counts, people, pair))
+            values = iter(columns.untested_values(column.conditions, counts, people, pair))
         else:
             counts = self.counts[variable]
             people = np.bincount(self.study.cells[variable], self.heads, counts.shape[1])
-            values = tested_values(self.study, variable, counts, people, pair)
+            values = columns.tested_values(self.study, variable, counts, people, pair)
         totals = counts.sum(axis=1)
         for condition, inside, change in values:
             group = int(np.argmax(inside * totals.sum() - totals * inside.sum()))
             value = ValueProxy(
                 variable=column.name,
                 use=column.use,
-                reveals=revealed(np.stack([inside, totals - inside], axis=1)),
+                reveals=columns.revealed(np.stack([inside, totals - inside], axis=1)),
                 condition=condition,
                 group=self.grouping.names[group],
                 share=ratio(inside[group], inside.sum()),
@@ -227,7 +224,7 @@ class _Attribution:
             proved |= {"total": gap, "direct": any_gap if study.direct else ZERO}
             proved |= dict.fromkeys(changes, gap - any_gap)
         else:
-            proved, stop = proved_figures(self.event, study, changes, self._budget(1 / 2))
+            proved, stop = figures.proved_figures(self.event, study, changes, self._budget(1 / 2))
         # Compiling the search may have taken the time that was meant for the draws.
         seconds = max(self.clock.left, self.clock.limit * _SHARE_OF_TIME) * (stop != "interrupted")
         amounts = study.amounts(proved, Clock(seconds))
@@ -280,9 +277,3 @@ class _Attribution:
         margin = -NormalDist().inv_cdf(float(1 - confidence) / 2) * math.sqrt(variance)
         low, high = (round(float(part.best) + side * margin, 6) for side in (-1, 1))
         return replace(column, part=part, low=low, high=high)
-
-
-def _ranked(proxies: Iterable[Found]) -> list[Found]:
-    """Order by the size of the part, in either direction, and then by what is revealed."""
-    revealing = sorted(proxies, key=lambda proxy: (-proxy.reveals, proxy.variable))
-    return sorted(revealing, key=lambda proxy: -abs(proxy.part.best) if proxy.part else 0)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairverify._analyses.repair.forest import Candidate, ScoredNodes
+from fairverify._analyses.repair.forest import Candidate, Order, ScoredNodes
 from fairverify._analyses.repair.goal import EVERYONE, ROUNDING, Demands, Goal
-from fairverify._analyses.repair.monotone import Order
 from fairverify._analyses.repair.program import BranchAndBound, Program
 from fairverify._clock import Clock
 from fairverify._ir.arrays import BigInts, Bools, Floats

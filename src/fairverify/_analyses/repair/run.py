@@ -8,14 +8,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from fairverify._analyses.repair.confirm import Walks
-from fairverify._analyses.repair.forest import Candidate, ScoredNodes
-from fairverify._analyses.repair.goal import Goal, panel_of, part_of
-from fairverify._analyses.repair.monotone import monotone_order
-from fairverify._analyses.repair.path import RefittedPath
-from fairverify._analyses.repair.record import Recorder
+from fairverify._analyses.repair.forest import Candidate, ScoredNodes, monotone_order
+from fairverify._analyses.repair.goal import Goal, Walks, panel_of, part_of
+from fairverify._analyses.repair.refit import RefittedPath
 from fairverify._analyses.repair.relabel import Relabelling
-from fairverify._analyses.repair.result import Repair
+from fairverify._analyses.repair.result import Recorder, Repair
 from fairverify._assumptions import FOR_RATES, Alternative, Answer, Earned, earn
 from fairverify._binding.comparison import compare_with_predict
 from fairverify._binding.cuts import Scores

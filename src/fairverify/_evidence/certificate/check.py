@@ -31,7 +31,6 @@ from fairverify._options.question import LIMITS
 from fairverify._options.shared import TRUST
 from fairverify._report.document import Document, Headline
 from fairverify._report.result import Gating, ListedGuess
-from fairverify._report.text import risk_text
 
 # A certificate, or a part of one.
 Json = Mapping[str, Any]
@@ -60,8 +59,7 @@ class Check(Gating):
     guesses: tuple[ListedGuess, ...] = ()
 
     def _document(self) -> Document:
-        chance = f"sampled; chance of error under {risk_text(self.risk)}"
-        basis = chance if self.basis == "sampled" else ""
+        basis = f"sampled; {_chance(self.risk)}" if self.basis == "sampled" else ""
         return Document(Headline(self.verdict, basis, "", [self.reason]), title="Certificate")
 
 
@@ -288,6 +286,11 @@ def _sentences(document: Json, verdict: str, confirmed: Confirmed) -> Iterator[s
         yield f"Rows in no compared group: {left_out:,}."
     yield f"Parts checked: {confirmed.parts:,}."
     if report["basis"] == "sampled":
-        yield f"The verdict is sampled, not proved, at a risk of {risk_text(confirmed.risk)}."
+        yield f"The verdict is sampled, not proved, with a {_chance(confirmed.risk)}."
     if confirmed.draws:
         yield f"{confirmed.draws:,} fresh draws bear out the sampled claims."
+
+
+def _chance(risk: float) -> str:
+    # Not `risk_text`, whose module would load the prover's sympy.
+    return f"chance of error under {risk:.12g}".replace("e-0", "e-")

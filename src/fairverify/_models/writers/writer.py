@@ -25,7 +25,7 @@ from fairverify._models.readers.pipelines import descends, known_type, unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._models.readers.serialized import import_skops, is_pickle
 from fairverify._models.readers.trees import decode_ubjson
-from fairverify._models.writers import additive, lightgbm, scikit, xgboost
+from fairverify._models.writers import additive, boosters, scikit
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK
 
@@ -185,9 +185,9 @@ def _editable(model: Any, reading: Reading) -> tuple[Editable, str]:
     is_document = isinstance(model, dict)
     is_xgboost = is_document and description.startswith("XGBoost")
     if is_xgboost or descends(model, "xgboost.Booster", "xgboost.XGBModel"):
-        return xgboost.edit(model, len(reading.model.trees)), "xgboost"
+        return boosters.edit_xgboost(model, len(reading.model.trees)), "xgboost"
     if isinstance(model, bytearray) or descends(model, "lightgbm.Booster", "lightgbm.LGBMModel"):
-        return lightgbm.edit(model), "lightgbm"
+        return boosters.edit_lightgbm(model), "lightgbm"
     if is_document and description == "decision tree":
         return scikit.edit_json_tree(model), ""
     if descends(model, *(f"sklearn.{name}Classifier" for name in _TREES)):
@@ -209,9 +209,9 @@ def _save(model: Any, path: Path) -> None:
         # Nothing after a pickle's last opcode is read.
         path.write_bytes(pickle.dumps(model) + MARK.encode())
     elif path.suffix == ".txt":
-        path.write_bytes(lightgbm.encode(model))
+        path.write_bytes(boosters.encode_text(model))
     elif isinstance(model, dict):
-        encode = xgboost.encode_json if path.suffix == ".json" else xgboost.encode_ubjson
+        encode = boosters.encode_json if path.suffix == ".json" else boosters.encode_ubjson
         path.write_bytes(encode(model))
     else:
         # Only `save_model` records which scikit-learn class the trees belong to.

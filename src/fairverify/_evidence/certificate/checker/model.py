@@ -15,6 +15,8 @@ from fairverify._ir.model import LEAF, Model, Sum, Tree
 Box = tuple[int, ...]
 # The boxes of a partition, by their mark.
 Parts = dict[str, list[Box]]
+# From a slice, a count and a generator to the cells of so many of its members.
+Draw = Callable[[int, int, np.random.Generator], list[Ints]]
 # In bytes, for the tables that are kept to be used again.
 _MEMORY = 2**27
 # The rows decided together, and the bits that the tests' answers for them may take.

@@ -3,28 +3,27 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpz
 
 from fairverify._evidence.certificate.checker import model as decisions
-from fairverify._evidence.certificate.checker.claims import Span, read_ends, require
-from fairverify._evidence.certificate.checker.draws import Draw
+from fairverify._evidence.certificate.checker.claims import Ends, Span, read_ends, require
 from fairverify._evidence.certificate.checker.judgement import Entry, Slice, population_entry
-from fairverify._evidence.certificate.checker.model import Box, Parts, as_bytes, flags
-from fairverify._evidence.certificate.checker.network import Network
-from fairverify._evidence.certificate.checker.sums import Sums
-from fairverify._ir.arrays import BigInts, Bools, Ints
-from fairverify._ir.model import LEAF, Model
+from fairverify._evidence.certificate.checker.model import Box, Draw, Parts, as_bytes, flags
+from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
+from fairverify._ir.model import LEAF, Model, Sum
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem
 
 _SMALL_GROUP = 30
 # How many slices' networks are kept for their next draws.
 _MOST_NETWORKS = 256
+_MOST_STEPS, _MASS_BITS = 2**23, 31
 
 
 @dataclass(kw_only=True)
@@ -158,7 +157,7 @@ class Table:
         return (Fraction(favoured, part.weight),) * 2 if part.weight else None
 
     @cached_property
-    def _sums(self) -> Sums:
+    def _sums(self) -> "Sums":
         return Sums(self.model)
 
     def _convolved(self, part: Slice, counts: Sequence[BigInts], steps: int) -> Span:
@@ -169,7 +168,7 @@ class Table:
         require(0 <= lower <= low and high <= upper <= 1, "a convolution gives other bounds")
         return lower, upper
 
-    def _network(self, population: str, index: int) -> Network:
+    def _network(self, population: str, index: int) -> "Network":
         """Count a slice's network afresh, in the shape claimed. `independent` has no links."""
         tables = [counts[index][None] for counts in self._counts]
         cells = self.problem.cells
@@ -266,3 +265,164 @@ def _span(total: int, favourable: int, unfavourable: int, undecided: int) -> Spa
     adds_up = favourable + unfavourable + undecided == total
     require(adds_up, "the parts' probabilities do not add up to 1")
     return (Fraction(favourable, total), 1 - Fraction(unfavourable, total)) if total else None
+
+
+class Network:
+    """Each variable is drawn from one row of its table, which its parent's cell chooses.
+
+    For a variable that has a parent, `states` names that row for each of the parent's cells.
+    """
+
+    def __init__(
+        self, tables: Sequence[BigInts], parents: Sequence[int | None], states: Mapping[int, Ints]
+    ) -> None:
+        self._tables, self._parents, self._states = tables, parents, states
+        self._children: dict[int | None, list[int]] = defaultdict(list)
+        for variable, parent in enumerate(parents):
+            self._children[parent].append(variable)
+        self._order = list(self._children[None])
+        for variable in self._order:
+            self._order += self._children[variable]
+        require(len(self._order) == len(parents), "a network has a cycle")
+        self._sent = list[BigInts]()
+        self._message = cache(self._send)
+
+    @property
+    def total(self) -> int:
+        return self.weight(tuple((1 << table.shape[1]) - 1 for table in self._tables))
+
+    def weight(self, box: Box) -> int:
+        places: dict[int, int] = {}
+        for variable in reversed(self._order):
+            received = map(places.get, self._children[variable])
+            places[variable] = self._message(variable, as_bytes(box[variable]), *received)
+        return int(math.prod(self._sent[places[root]][0] for root in self._children[None]))
+
+    def draw(self, count: int, rng: np.random.Generator) -> list[Ints]:
+        cells = [np.zeros(count, np.min_scalar_type(table.shape[1])) for table in self._tables]
+        for variable in self._order:
+            table, parent = self._tables[variable], self._parents[variable]
+            if parent is None:
+                cells[variable][:] = _cells(table[0], count, rng)
+                continue
+            states = self._states[variable].take(cells[parent])
+            for state, weights in enumerate(table):
+                rows = np.flatnonzero(states == state)
+                cells[variable][rows] = _cells(weights, len(rows), rng)
+        return cells
+
+    @cached_property
+    def _levelled(self) -> list[BigInts]:
+        """The tables, each scaled so that its rows have one sum."""
+        totals = (table.sum(axis=1, keepdims=True) for table in self._tables)
+        return [t * (math.lcm(*by.flat) // by) for t, by in zip(self._tables, totals, strict=True)]
+
+    def _send(self, variable: int, cells: bytes, *received: int) -> int:
+        """Store the box's weight from this variable down, for each state, and give its place."""
+        table = self._levelled[variable]
+        inside = flags(cells, table.shape[1]).nonzero()[0]
+        below = np.ones(len(inside), object)
+        for child, place in zip(self._children[variable], received, strict=True):
+            below *= self._sent[place][self._states[child][inside]]
+        self._sent.append(table[:, inside].dot(below))
+        return len(self._sent) - 1
+
+
+def _cells(weights: BigInts, count: int, rng: np.random.Generator) -> Ints:
+    """Each cell owns a stretch of the 62-bit numbers, in proportion to its weight."""
+    ends = ((weights.cumsum() << 62) // weights.sum()).astype(np.int64)
+    # The first bits settle most numbers' cells, which spares drawing the others and the search.
+    rest = 62 - min(count.bit_length(), 16)
+    firsts = rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count] >> rest - 46
+    numbered = np.arange(len(ends) + 1, dtype=np.min_scalar_type(len(ends)))
+    table = numbered.repeat(np.diff(ends >> rest, prepend=0, append=2 ** (62 - rest) + 1))
+    table[ends >> rest] = len(ends)
+    cells: Ints = table.take(firsts)
+    unsettled = np.flatnonzero(cells == len(ends))
+    lasts = rng.integers(2**rest, size=len(unsettled))
+    numbers = firsts[unsettled].astype(np.int64) << rest | lasts
+    cells[unsettled] = ends.searchsorted(numbers, "right")
+    return cells
+
+
+class Sums:
+    """Bounds the rate of a model whose trees read one independent variable each.
+
+    Each variable's score is rounded down to a grid, and the distributions are convolved.
+    """
+
+    def __init__(self, model: Model) -> None:
+        scoring = model.scoring
+        terms = [*filter(None, decisions.values_by_cell(model))]
+        require(isinstance(scoring, Sum) and len(terms) == len(model.trees), "nothing is convolved")
+        assert isinstance(scoring, Sum)
+        exponent = 50 - math.frexp(sum(np.abs(values).max() for _, values in terms))[1]
+        # By variable and cell, in units of 2**-exponent, and the most that these fall short in all.
+        self._scores: dict[int, Any] = defaultdict(int)
+        self._lost = 0
+        self._favourable = model.favourable
+        for variable, values in terms:
+            scaled = np.ldexp(values[:, 0], exponent)
+            self._scores[variable] += np.floor(scaled).astype(np.int64)
+            self._lost += bool((scaled % 1).any())
+        needed = Fraction(min(max(scoring.cutoff, -1e300), 1e300)) - Fraction(scoring.base)
+        drift = _drift(scoring, [values for _, values in terms]) + Fraction(scoring.slack)
+        self._limits = [(needed + side * drift) * Fraction(2) ** exponent for side in (1, -1)]
+
+    def rate(self, counts: Sequence[BigInts], steps: int) -> Ends:
+        """`counts` has each variable's weights by cell. The grid has at least `steps` steps."""
+        require(0 <= steps <= _MOST_STEPS, "a grid is too fine")
+        held = [(s[counts[v] != 0], counts[v][counts[v] != 0]) for v, s in self._scores.items()]
+        step = 1 << max((sum(int(np.ptp(s)) for s, _ in held) // (steps or 1)).bit_length() - 1, 0)
+        least = 0
+        lost = self._lost
+        grids = []
+        for scores, weights in held:
+            places, rests = divmod(scores - scores.min(), step)
+            least, lost = least + int(scores.min()), lost + int(rests.max())
+            order = places.argsort()
+            running = (weights[order].cumsum() << _MASS_BITS) // weights.sum()
+            grids.append(np.zeros(places.max() + 1, np.int64))
+            np.add.at(grids[-1], places[order], np.diff(running.astype(np.int64), prepend=0))
+        # Running totals of masses are only ever rounded down, each time by under one unit.
+        error = 2 * sum(len(grid) > 1 for grid in grids)
+        while len(grids) > 1:
+            grids.sort(key=len, reverse=True)
+            skipped, grid = _convolved(grids.pop(), grids.pop())
+            least = least + skipped * step
+            grids = [*grids, grid]
+        surely, possibly = (
+            int(grids[0][min(max(math.ceil((limit - start) / step), 0), len(grids[0])) :].sum())
+            for limit, start in zip(self._limits, (least, least + lost), strict=True)
+        )
+        low, high = (Fraction(mass, 1 << _MASS_BITS) for mass in (max(surely - error, 0), possibly))
+        return (low, high) if self._favourable else (1 - high, 1 - low)
+
+
+def _convolved(one: Ints, other: Ints) -> tuple[int, Ints]:
+    """Multiplies integers whose 64-bit digits are the masses. Counts the empty first places too."""
+    product = math.prod(mpz.from_bytes(grid.tobytes(), "little") for grid in (one, other))
+    digits = np.frombuffer(product.to_bytes(8 * (len(one) + len(other)), "little"), np.int64)
+    masses = np.diff(digits.cumsum() >> _MASS_BITS, prepend=0)
+    first, last = masses.nonzero()[0][[0, -1]].tolist()
+    return first, masses[first : last + 1]
+
+
+def _drift(scoring: Sum, terms: Sequence[Floats]) -> Fraction:
+    """How far from the cut-off a real sum must end for the library's rounded one to stay there."""
+    roundoff = Fraction(float(np.finfo(scoring.precision).eps)) / 2
+    peaks = [Fraction(float(np.abs(values).max())) for values in terms]
+    so_far = abs(Fraction(scoring.base))
+    to_come = sum(peaks, Fraction())
+    sizes = Fraction()
+    quantum = 2.0 ** math.frexp((so_far + to_come) * roundoff)[1]
+    if not (scoring.base % quantum or any((values % quantum).any() for values in terms)):
+        return Fraction(0)
+    for peak in peaks:
+        so_far = so_far + peak
+        to_come = to_come - peak
+        # A sum that ends near the cut-off was never further from it than the terms still to come.
+        sizes += min(so_far, Fraction(min(abs(scoring.cutoff), 1e300)) + to_come)
+    # Twice the first-order error covers the errors of the errors.
+    require(8 * len(peaks) * roundoff < 1, "the model has too many trees")
+    return 2 * roundoff * sizes

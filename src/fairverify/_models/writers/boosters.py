@@ -1,4 +1,4 @@
-"""XGBoost, through its own JSON or UBJSON dump."""
+"""LightGBM through its own text dump, and XGBoost through its JSON or UBJSON one."""
 
 import json
 import re
@@ -11,15 +11,61 @@ import numpy as np
 
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
+from fairverify._models.readers.lightgbm import parsed, raw_tree
 from fairverify._models.readers.xgboost import dump, raw_trees, trees_part
 from fairverify._models.writers.editable import Editable
 from fairverify._outputs import MARK
 
+_END = "end of trees\n"
 Document = dict[str, Any]
 _MARKERS = {"i1": b"i", "u1": b"U", "i2": b"I", "i4": b"l", "i8": b"L", "f4": b"d", "f8": b"D"}
 
 
-def edit(model: Any, used: int) -> Editable:
+def edit_lightgbm(model: Any) -> Editable:
+    """`model` is a `Booster`, an `LGBMClassifier`, or a file's content as a `bytearray`."""
+    stored = parsed(_dumped(model))
+    trees = [raw_tree(fields, len(stored.names)) for fields in stored.trees]
+    for tree in trees:
+        # The reader has a second copy of each feature.
+        tree.feature %= len(stored.names)
+    monotone = [*map(int, stored.header.get("monotone_constraints", "").split())]
+    logistic = re.fullmatch(r"binary sigmoid:(\S+)|cross_entropy", " ".join(stored.objective))
+    log_odds = float(logistic[1] or 1) if logistic else 0
+    log_odds /= len(trees) if "average_output" in stored.header else 1
+    return Editable(trees, _store_lightgbm, monotone, log_odds=log_odds)
+
+
+def encode_text(model: Any) -> bytes:
+    """Make LightGBM's file. It skips a line that it does not know."""
+    return re.sub(r"\n(note=.*\n)?", f"\nnote={MARK}\n", _dumped(model), count=1).encode()
+
+
+def _dumped(model: Any) -> str:
+    if isinstance(model, bytearray):
+        return model.decode("utf-8-sig").replace("\r\n", "\n")
+    return str(getattr(model, "booster_", model).model_to_string())
+
+
+def _store_lightgbm(model: Any, values: Sequence[Floats]) -> None:
+    body, _, tail = _dumped(model).partition(f"\n{_END}")
+    header, *blocks = re.split(r"(?m)^(?=Tree=)", f"{body}\n")
+    # A tree's leaves follow its inner nodes.
+    leaves = (value[len(value) // 2 :].tolist() for value in values)
+    blocks = [_with_line(old, "leaf_value", new) for old, new in zip(blocks, leaves, strict=True)]
+    # LightGBM finds each tree by these lengths.
+    header = _with_line(header, "tree_sizes", [len(block.encode()) for block in blocks])
+    text = "".join([header, *blocks, _END, tail])
+    if isinstance(model, bytearray):
+        model[:] = text.encode()
+    else:
+        getattr(model, "booster_", model).model_from_string(text)
+
+
+def _with_line(block: str, key: str, numbers: Sequence[float]) -> str:
+    return re.sub(rf"(?m)^{key}=.*", f"{key}={' '.join(map(repr, numbers))}", block, count=1)
+
+
+def edit_xgboost(model: Any, used: int) -> Editable:
     """`model` is a `Booster`, an `XGBClassifier` or a parsed file, in which `used` trees decide.
 
     After early stopping, more are stored.
@@ -36,10 +82,11 @@ def edit(model: Any, used: int) -> Editable:
     weights = learner["gradient_booster"].get("weight_drop", part.get("weight_drop", [1.0] * used))
     log_odds = float(learner["objective"]["name"].endswith(":logistic"))
     trees = raw_trees(part["trees"][:used])
-    return Editable(trees, _store, monotone, scale=np.array(weights[:used]), log_odds=log_odds)
+    scale = np.array(weights[:used])
+    return Editable(trees, _store_xgboost, monotone, scale=scale, log_odds=log_odds)
 
 
-def _store(model: Any, values: Sequence[Floats]) -> None:
+def _store_xgboost(model: Any, values: Sequence[Floats]) -> None:
     # The arrays of a dump are read-only.
     document = model if isinstance(model, dict) else deepcopy(dump(model))
     _end_after(document, len(values))
@@ -89,14 +136,14 @@ def encode_json(document: Document) -> bytes:
 
 def encode_ubjson(value: Any) -> bytes:
     if isinstance(value, dict):
-        return b"{%b}" % b"".join(_text(key) + encode_ubjson(each) for key, each in value.items())
+        return b"{%b}" % b"".join(_sized(key) + encode_ubjson(each) for key, each in value.items())
     if isinstance(value, np.ndarray):
         content = value.astype(value.dtype.newbyteorder(">")).tobytes()
         return b"[$%b#%b%b" % (_MARKERS[value.dtype.str[1:]], encode_ubjson(len(value)), content)
     if isinstance(value, list):
         return b"[#" + encode_ubjson(len(value)) + b"".join(map(encode_ubjson, value))
     if isinstance(value, str):
-        return b"S" + _text(value)
+        return b"S" + _sized(value)
     if value is None or isinstance(value, bool):
         return {None: b"Z", True: b"T", False: b"F"}[value]
     if isinstance(value, int):
@@ -104,5 +151,5 @@ def encode_ubjson(value: Any) -> bytes:
     return b"d" + struct.pack(">f", value)
 
 
-def _text(text: str) -> bytes:
+def _sized(text: str) -> bytes:
     return encode_ubjson(len(text.encode())) + text.encode()

@@ -1,1 +1,0 @@
-"""Running the user's PAT, reading its output, and comparing that with the exact values."""
