@@ -26,7 +26,8 @@ from fairverify._ir.arrays import CellColumns
 from fairverify._ir.bound import Bound, as_mpq, ratio
 from fairverify._ir.distributions import Distribution, Network
 from fairverify._ir.model import CalledModel
-from fairverify._models.prediction.rows import BLOCK_ROWS, nanoseconds_a_row, pack
+from fairverify._models.prediction.packed import BLOCK_ROWS
+from fairverify._models.prediction.rows import nanoseconds_a_row, pack
 
 _FIRST_DRAWS, _GROWTH, _NEAR_WIDEST = 1_024, 0.5, mpq(2, 3)
 # In nanoseconds of one core, as counted and not as timed.

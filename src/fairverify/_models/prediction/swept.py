@@ -18,7 +18,7 @@ from fairverify._ir.model import Model
 from fairverify._ir.variables import cell_flags
 from fairverify._ir.walk import Nodes
 from fairverify._jit import entry_point
-from fairverify._models.prediction.rows import Packed, as_prefix
+from fairverify._models.prediction.packed import Packed, as_prefix
 
 _LANES = 256
 # The tests of one tree, and the cuts in one column of bytes.

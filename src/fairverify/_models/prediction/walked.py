@@ -10,7 +10,7 @@ from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.model import Model
 from fairverify._ir.walk import Nodes
 from fairverify._jit import entry_point
-from fairverify._models.prediction.rows import BLOCK_ROWS, Packed, as_prefix
+from fairverify._models.prediction.packed import BLOCK_ROWS, Packed, as_prefix
 
 Index = int | np.uint64
 # Levels that all rows take before those at a leaf are set aside.
