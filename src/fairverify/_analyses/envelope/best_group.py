@@ -30,7 +30,7 @@ from fairverify._ir.model import Model, Tree, chains, winning_total
 
 # In place of an option: the factor's tests may each go whichever way is best.
 FREE = -1
-_VALUES_AT_ONCE, _SMALLEST_BATCH, _LARGEST_BATCH = 2**19, 16, 4096
+_VALUES_AT_ONCE, _SMALLEST_BATCH, _LARGEST_BATCH = 2**17, 16, 4096
 _MOST_TOTALS, _TOTALS_AT_ONCE, _MOST_REMEMBERED = 2**17, 2**18, 10_000
 # Some groups: a range of options for each factor.
 _Block = dict[int, slice]
@@ -173,11 +173,18 @@ class _Level:
         self._starts = np.flatnonzero(np.isnan(self._coins))[:, None] + 1
 
     def values(self, below: Floats, by_factor: Ints) -> Floats:
-        """`below` holds the values of the tests' left sides, and then of their right ones."""
-        left, right = np.split(below, 2)
-        mixed = right + self._coins.take(self._starts + by_factor[self._factors]) * (left - right)
+        """`below` holds the values of the tests' left sides, and then of their right ones.
+
+        It is overwritten, since fresh arrays of this size cost more than the arithmetic.
+        """
+        lead, right = np.split(below, 2)
+        lead -= right
+        mixed = self._coins.take(self._starts + by_factor[self._factors])
+        mixed *= lead
         # fmin passes over NaN, and a mixture is never above its better side.
-        values: Floats = self._weights @ np.fmin(mixed, np.maximum(left, right), out=mixed)
+        np.fmin(mixed, np.maximum(lead, 0, out=lead), out=mixed)
+        mixed += right
+        values: Floats = self._weights @ mixed
         values += self._settled
         return values
 
