@@ -159,3 +159,30 @@ def test_z3_decides_which_paths_are_summed_for_each_group(tmp_path, monkeypatch,
     report = fairverify.exact(tree, table, **options)
     assert [*rates_of(report, population).values()] == [0, Fraction(3, 4)]
     assert report.feasibility.infeasible == 3
+
+
+def test_z3_decides_which_paths_are_summed_under_a_population_file(tmp_path, monkeypatch):
+    tree = json_tree(tmp_path, ("x", 0.5, ("z", 1.5, 0, 1), ("z", 0.5, 0, 1)))
+    population = tmp_path / "people.toml"
+    population.write_text("""
+        version = 1
+        [variables]
+        g = { values = ["a", "b"], counts = [1, 1] }
+        x = [
+          { when = "g == 'a'", values = [0], counts = [1] },
+          { values = [0, 1], counts = [1, 1] },
+        ]
+        z = { values = [0, 1, 2], counts = [1, 1, 1] }
+    """)
+    report = fairverify.exact(tree, population, sensitive="g")
+    assert rates_of(report, "declared") == {"a": Fraction(1, 3), "b": Fraction(1, 2)}
+    assert tuple(report.feasibility) == (4, 1)
+
+    honest = z3.Z3_eval_smtlib2_string
+
+    def denies_all(context, script):
+        return honest(context, script.replace("(check-sat)", "(assert false)(check-sat)"))
+
+    monkeypatch.setattr(z3, "Z3_eval_smtlib2_string", denies_all)
+    report = fairverify.exact(tree, population, sensitive="g")
+    assert rates_of(report, "declared") == {"a": Fraction(1, 3), "b": Fraction(1, 6)}
