@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
-from lark import Lark, Token, Tree, UnexpectedInput
 
 from fairverify._errors import InputError, suggestion
 from fairverify._ir.conditions import (
@@ -31,6 +30,9 @@ from fairverify._ir.variables import Categorical, Value, Variable, cell_set, run
 from fairverify._limits import MAX_NESTING
 from fairverify._sources.names import Source, name_hint, prefixes
 from fairverify._sources.tables.values import Spelling, excerpt
+
+if TYPE_CHECKING:
+    from lark import Lark, Tree
 
 _GRAMMAR = r"""
 ?start: either
@@ -117,11 +119,15 @@ def read_condition(texts: Sequence[str], space: SourceScope[Any], flag: str) -> 
 
 
 @cache
-def _parser() -> Lark:
+def _parser() -> "Lark":
+    from lark import Lark
+
     return Lark(_GRAMMAR, parser="lalr")
 
 
-def _parse(text: str, flag: str) -> Tree[Token]:
+def _parse(text: str, flag: str) -> "Tree[Any]":
+    from lark import Tree, UnexpectedInput
+
     try:
         tree = _parser().parse(text)
     except UnexpectedInput as error:
@@ -174,7 +180,7 @@ class _Reader:
     def refuse(self, reason: str) -> InputError:
         return InputError(f"In {self.flag} {excerpt(self.text)}: {reason}")
 
-    def condition(self, node: Tree[Any]) -> Formula:
+    def condition(self, node: "Tree[Any]") -> Formula:
         kind, parts = node.data, list[Any](node.children)
         if kind in _VALUES:
             raise self.refuse("a value stands where a condition must. Compare it, as in x == 1.")
@@ -193,7 +199,7 @@ class _Reader:
             test = self.missing(value)
         return test if kind in ("member", "missing") else Not(test)
 
-    def value(self, node: Tree[Any]) -> _Value:
+    def value(self, node: "Tree[Any]") -> _Value:
         kind, parts = node.data, list[Any](node.children)
         if kind not in _VALUES:
             raise self.refuse("a condition stands where a value must. Check the brackets.")

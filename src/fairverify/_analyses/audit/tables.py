@@ -36,7 +36,7 @@ Rows = Iterator[Mapping[str, Shows]]
 def blocks(audit: "AuditReport") -> Iterator[Block]:
     """List all that follows the first lines. What the terminal leaves out is made only if shown."""
 
-    def later(shown: Shown, make: Callable[..., Table], *arguments: object) -> Block:
+    def later(shown: Shown, make: Callable[..., Block], *arguments: object) -> Block:
         return Deferred(partial(make, audit, *arguments), shown=shown)
 
     if audit.gate:
@@ -50,7 +50,9 @@ def blocks(audit: "AuditReport") -> Iterator[Block]:
         yield _metrics(audit, "Metrics")
     on_errors = measures_of(audit.policy.deciding) != ["positive"]
     yield later(Shown.EVERYWHERE if on_errors else Shown.BACK, _errors)
-    yield from (*_calibration_plots(audit), *_sweep(audit))
+    yield from (*_calibration_plots(audit), later(Shown.PAGE, _sweep_plot))
+    yield later(Shown.TERMINAL | Shown.PAGE, _sweep, _MOST_CUTS_SHOWN)
+    yield later(Shown.WORKBOOK, _sweep, math.inf)
     for kind in ("selection", "scoring"):
         yield later(Shown.FILES if audit.options.audit.law_144 else Shown.WORKBOOK, _law, kind)
     yield later(Shown.WORKBOOK, _calibration)
@@ -250,31 +252,37 @@ def _calibration_plots(audit: "AuditReport") -> Iterator[Plot]:
         )
 
 
-def _sweep(audit: "AuditReport") -> Iterator[Block]:
+def _sweep(audit: "AuditReport", most: float) -> Table:
+    """Give evenly spaced cut-offs, each with its ratio in every view."""
     sweeps = {f"Ratio by {view.title}": view.sweep for view in audit.views if view.sweep}
     steps, limit = next(iter(sweeps.values()), []), audit.policy.min_ratio
-    lines = {"Accuracy": [step.accuracy for step in steps]}
-    lines |= {name: [step.ratio for step in sweep] for name, sweep in sweeps.items()}
-    series = []
-    for name, values in lines.items():
-        known = ((step.selected, y) for step, y in zip(steps, values, strict=True) if y is not None)
-        series.append(Series(name, [Point(float(x), float(y)) for x, y in known]))
-    guides = [Guide("the limit on the ratio", "y", float(limit))]
-    guides.append(Guide("the cut-off audited", "x", float(audit.selection.selected or 0)))
-    yield Plot("share selected", "", series, title="Sweep", guides=guides, x_format="{:.0%}")
     rows = [
-        {"Threshold": Cell(step.threshold, float(step.threshold))}
-        | {"Selected": percent_cell(step.selected, 2)}
-        | {name: exact_cell(values[index], limit) for name, values in lines.items()}
-        for index, step in enumerate(steps)
+        {
+            "Threshold": Cell(steps[index].threshold, float(steps[index].threshold)),
+            "Selected": percent_cell(steps[index].selected, 2),
+            "Accuracy": exact_cell(steps[index].accuracy),
+            **{name: exact_cell(sweep[index].ratio, limit) for name, sweep in sweeps.items()},
+        }
+        for index in range(0, len(steps), math.ceil(len(steps) / most) or 1)
     ]
     note = (
         "The least ratio among the compared groups at each cut-off, with no allowance for chance. "
         "A cut-off chosen here needs an audit on other rows. --json and --xlsx list them all."
     )
-    some = rows[:: math.ceil(len(rows) / _MOST_CUTS_SHOWN) or 1]
-    yield Table.of(some, title="Sweep", note=note, shown=Shown.TERMINAL | Shown.PAGE)
-    yield Table.of(rows, title="Sweep", shown=Shown.WORKBOOK)
+    return Table.of(rows, title="Sweep", note=note)
+
+
+def _sweep_plot(audit: "AuditReport") -> Plot:
+    steps = audit.views[0].sweep or []
+    lines = {"Accuracy": [step.accuracy for step in steps]}
+    lines |= {f"Ratio by {v.title}": [step.ratio for step in v.sweep or ()] for v in audit.views}
+    series = []
+    for name, values in lines.items():
+        known = ((step.selected, y) for step, y in zip(steps, values, strict=True) if y is not None)
+        series.append(Series(name, [Point(float(x), float(y)) for x, y in known]))
+    guides = [Guide("the limit on the ratio", "y", float(audit.policy.min_ratio))]
+    guides.append(Guide("the cut-off audited", "x", float(audit.selection.selected or 0)))
+    return Plot("share selected", "", series, title="Sweep", guides=guides, x_format="{:.0%}")
 
 
 def _law(audit: "AuditReport", kind: str) -> Table:
