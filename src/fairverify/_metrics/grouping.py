@@ -2,10 +2,10 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -314,29 +314,22 @@ class RateView(GroupView):
         found = {}
         for estimate, cells in self.cells.items():
             rates = [[as_mpq(c["positive"].value.lower) if c else 0 for c in row] for row in cells]
-            paired = self.pairing(np.array(cells).astype(np.bool_))
-            found[estimate] = paired(np.array(rates, object))
+            has_rows = np.array(cells).astype(np.bool_)
+            (found[estimate],) = self.paired(np.array([rates], object), has_rows)
         return found
 
-    def pairing(self, has_rows: Bools) -> Callable[[Numbers], Pairs]:
-        """Prepare to set groups' rates against the reference's. Both go by group and stratum."""
+    def paired(self, rates: Numbers, has_rows: Bools) -> Iterator[Pairs]:
+        """Set rates, by cut-off, group and stratum, against the reference's at each cut-off."""
         has_rows = has_rows & self.is_compared[:, None]
-        is_idle = ~has_rows.any(axis=1)
-
-        @lru_cache(maxsize=2)
-        def shared_with(reference: int) -> tuple[Numbers, Bools]:
-            weights = self.mix * (has_rows & has_rows[reference])
-            totals = weights.sum(axis=1)
-            return weights * (mpq(1) / np.maximum(totals, 1))[:, None], totals > 0
-
-        def paired(rates: Numbers) -> Pairs:
-            # The first of the highest. A stratum without rows adds nothing to a group's rate.
-            highest = int(np.where(is_idle, -1, rates @ self.mix).argmax())
-            reference = highest if self.named is None else self.named
-            shares, exist = shared_with(reference)
-            return Pairs(reference, (shares * rates).sum(axis=1), shares @ rates[reference], exist)
-
-        return paired
+        # The first of the highest. A stratum without rows adds nothing to a group's rate.
+        best = np.where(has_rows.any(axis=1), rates @ self.mix, -1).argmax(axis=1)
+        references = best if self.named is None else np.full_like(best, self.named)
+        weights = self.mix * (has_rows & has_rows[references, None])
+        totals = weights.sum(axis=2)
+        bases = rates[np.arange(len(rates)), references, None]
+        shares = mpq(1) / np.maximum(totals, 1)
+        means = [(weights * side).sum(axis=2) * shares for side in (rates, bases)]
+        return map(Pairs, references.tolist(), *means, totals > 0)
 
 
 def mix_of(people: People) -> Mix | None:

@@ -140,7 +140,7 @@ class Tally:
         if weights is None:
             return [None]
         places = range(0, max(int(weights.max()).bit_length(), 1), _LIMB_BITS)
-        return [((weights >> place) % (1 << _LIMB_BITS)).astype(np.float64) for place in places]
+        return [((weights >> place) & (2**_LIMB_BITS - 1)).astype(np.float64) for place in places]
 
 
 def weigh(codes: Ints, size: int, weights: BigInts | Ints | None, rows: Ints) -> NDArray[Any]:

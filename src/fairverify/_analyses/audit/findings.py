@@ -31,7 +31,7 @@ _MOST_STEPS, _FEWEST_STEPS = 200, 10
 # Two steps of a sweep that differ by one row would show that person's group and label.
 _ROWS_A_STEP = 5
 # In a sweep: those of a step, a stratum and a group.
-_MOST_RATES = 2_000_000
+_MOST_RATES, _RATES_AT_ONCE = 2_000_000, 100_000
 # The rule lets an auditor leave a category out of the ratios only below this share of the data.
 _LAW_LEAST_SHARE = Fraction(2, 100)
 _SIGNIFICANT = 0.05
@@ -182,10 +182,11 @@ class Sweep:
         assert isinstance(view, RateView)
         counts = view.grouping.counts(self._codes, self._strata * len(self._steps))[:, 0]
         chosen = _reaching(counts.reshape(len(counts), self._strata, -1))
-        paired = view.pairing(chosen[..., 0] > 0)
-        shares, steps = mpq(1) / np.maximum(chosen[..., 0], 1), []
-        for index, step in enumerate(self._steps):
-            pairs = paired(chosen[..., index] * shares)
+        chosen, steps = np.moveaxis(chosen, 2, 0), []
+        shares = mpq(1) / np.maximum(chosen[0], 1)
+        batches = np.array_split(chosen, chosen.size // _RATES_AT_ONCE + 1)
+        paired = (pairs for part in batches for pairs in view.paired(part * shares, chosen[0] > 0))
+        for step, pairs in zip(self._steps, paired, strict=True):
             rates, bases = pairs.rates[view.is_compared], pairs.bases[view.is_compared]
             is_defined = len(bases) > 1 and all(bases)
             steps.append(replace(step, ratio=rational(min(rates / bases))) if is_defined else step)
