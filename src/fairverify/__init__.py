@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from fairverify._analyses.probe.run import ProbeResult
     from fairverify._analyses.proxies.report import ProxyReport
     from fairverify._analyses.repair.result import Repair
-    from fairverify._analyses.review import Review
     from fairverify._analyses.segments.report import SegmentReport
     from fairverify._api.demo import Demo
+    from fairverify._api.review import Review
     from fairverify._evidence.certificate.check import Check
     from fairverify._evidence.crosscheck import Crosscheck
     from fairverify._evidence.export import Export
@@ -57,7 +57,7 @@ _MODULES = {
     "ProxyReport": "fairverify._analyses.proxies.report",
     "Repair": "fairverify._analyses.repair.result",
     "Report": "fairverify._analyses.exact.report",
-    "Review": "fairverify._analyses.review",
+    "Review": "fairverify._api.review",
     "SegmentReport": "fairverify._analyses.segments.report",
 }
 

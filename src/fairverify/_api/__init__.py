@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from fairverify._errors import InputError, suggestion
 from fairverify._options import SETTINGS, Options
-from fairverify._options.declaring import PANELS, Option
+from fairverify._options.kinds import PANELS, Option
 
 P = ParamSpec("P")
 R = TypeVar("R")

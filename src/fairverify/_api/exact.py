@@ -1,9 +1,8 @@
 """`fairverify.exact`, which joins the analysis to the writer of certificates."""
 
 from fairverify._analyses.exact.gate import Baseline
-from fairverify._analyses.exact.readings import earned_findings
 from fairverify._analyses.exact.report import Report
-from fairverify._analyses.exact.run import Analysis
+from fairverify._analyses.exact.run import Analysis, earned_findings
 from fairverify._binding.load import load
 from fairverify._errors import InputError
 from fairverify._evidence.certificate.writer import certified_findings

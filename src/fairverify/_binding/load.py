@@ -28,7 +28,7 @@ from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.load import library_model, open_model, read_model
 from fairverify._models.readers.reading import OpaqueModel, Reading, numbered_inputs
 from fairverify._options import Options
-from fairverify._options.question import LIMITS
+from fairverify._options.shared import LIMITS
 from fairverify._sources.names import plain
 from fairverify._sources.population.file import PopulationFile
 from fairverify._sources.population.reading import read_population

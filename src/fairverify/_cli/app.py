@@ -21,8 +21,7 @@ import fairverify
 from fairverify import _process
 from fairverify._api import COMMANDS, Command
 from fairverify._errors import InputError, printable
-from fairverify._options.declaring import Option
-from fairverify._options.kinds import flag
+from fairverify._options.kinds import Option, flag
 
 if TYPE_CHECKING:
     from fairverify._report.result import Result

@@ -1,4 +1,4 @@
-"""Judging one population's rates, and comparing each group with a reference group."""
+"""Judging one population's rates, and whether chance in the rows could explain a violation."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import partial
 from itertools import zip_longest
 
+import numpy as np
 from sympy import Rational, S
 
 from fairverify._binding.groups import find_reference
@@ -21,7 +22,10 @@ from fairverify._ir.bound import (
     weighted_sum,
 )
 from fairverify._ir.problem import RATES, Slice, by_group
+from fairverify._metrics.confidence import View, judge
 from fairverify._metrics.definitions import METRICS, GroupRates, Policy
+from fairverify._metrics.grouping import Grouping
+from fairverify._metrics.proportions import Proportion, Sample
 from fairverify._metrics.results import (
     GroupRatio,
     GroupResult,
@@ -32,6 +36,7 @@ from fairverify._metrics.results import (
     binomial_interval,
 )
 from fairverify._options import Options
+from fairverify._populations.tally import Tally
 from fairverify._verdict import overall
 
 
@@ -216,3 +221,36 @@ def _extreme(groups: Sequence[GroupResult], *, largest: bool) -> Mapping[str, st
     ranked = [(rate, g.group) for g in groups if g.compared and (rate := g.rates["positive"])]
     best = certain_extreme([rate for rate, _ in ranked], largest=largest) if ranked[1:] else None
     return None if best is None else ranked[best][1]
+
+
+_NOISE_CONFIDENCE = 0.95
+
+
+def is_within_noise(violated: Sequence[PopulationResult], tally: Tally, policy: Policy) -> bool:
+    """Whether each population's rates, had they been counted on these rows, would show nothing."""
+    everyone = np.ones(tally.problem.size, np.bool_)
+    sizes = [sample for (sample,) in Grouping(tally.problem).samples(everyone)]
+    deciding = replace(policy, reported=policy.deciding)
+    # The observed rates come last, and usually differ the most.
+    for result in reversed(violated):
+        groups = (result.sampled or result).groups
+        reference = next((i for i, g in enumerate(groups) if policy.is_reference(g.group)), None)
+        view = View([_sample(*each) for each in zip(groups, sizes, strict=True)], reference)
+        if judge([view], deciding, _NOISE_CONFIDENCE).verdict == "violated":
+            return False
+    return True
+
+
+def _sample(group: GroupResult, sizes: Sample) -> Sample:
+    values = {
+        name: bound.lower if bound.is_exact else (bound.lower + bound.upper) / 2
+        for name, bound in {**group.rates, **group.derived}.items()
+        if bound and name in sizes
+    }
+    # Precision is about only those who are selected.
+    shares = {name: float(values["positive"]) if name == "precision" else 1 for name in values}
+    return {
+        name: Proportion(Bound.exactly(value), sizes[name].rows, sizes[name].size * shares[name], 0)
+        for name, value in values.items()
+        if shares[name]
+    }

@@ -10,14 +10,15 @@ from fairverify._errors import Inapplicable, InputError, listing, suggestion
 from fairverify._files import read_bytes
 from fairverify._options import commands
 from fairverify._options.commands import ProbeSettings
-from fairverify._options.declaring import Group, Option
-from fairverify._options.kinds import FILE, PathLike, flag, listed
-from fairverify._options.question import DIRECTIONS, OPPOSITES, Question
+from fairverify._options.kinds import FILE, Group, Option, PathLike, flag, listed
 from fairverify._options.shared import (
+    DIRECTIONS,
+    OPPOSITES,
     Budget,
     DecisionOptions,
     Outputs,
     PopulationOptions,
+    Question,
     ReadingOptions,
 )
 from fairverify._outputs import require_room

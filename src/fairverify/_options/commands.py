@@ -4,9 +4,8 @@ import math
 from fractions import Fraction
 
 from fairverify._options import kinds
-from fairverify._options import question as asked
 from fairverify._options import shared as groups
-from fairverify._options.declaring import Group, argument, option, shared
+from fairverify._options.kinds import Group, argument, option, shared
 from fairverify._options.shared import (
     in_decisions,
     in_model,
@@ -48,7 +47,7 @@ class _OnCertificate(Group):
     data: object = argument("DATA", _PEOPLE)
 
 
-class _OnDecisions(groups.ReadingOptions, groups.Pages, asked.Outcome, _OnTable):
+class _OnDecisions(groups.ReadingOptions, groups.Pages, groups.Outcome, _OnTable):
     seed: kinds.Count = shared("Seed for a model that decides at random. Default: 0.")
 
 
@@ -57,7 +56,7 @@ class _Positional(Group):
     data: object = argument("DATA", _TABLE)
 
 
-class _OnModel(groups.ReadingOptions, groups.Configured, asked.Outcome, _Positional):
+class _OnModel(groups.ReadingOptions, groups.Configured, groups.Outcome, _Positional):
     pass
 
 
@@ -65,8 +64,8 @@ class ExactSettings(
     groups.Budget,
     groups.Outputs,
     groups.PopulationOptions,
-    asked.Limited,
-    asked.Compared,
+    groups.Limited,
+    groups.Compared,
     _OnModel,
     Settings,
 ):
@@ -74,7 +73,7 @@ class ExactSettings(
     data: object = argument("DATA", _PEOPLE)
 
 
-class AuditSettings(groups.DecisionOptions, asked.Audited, _OnDecisions, Settings):
+class AuditSettings(groups.DecisionOptions, groups.Audited, _OnDecisions, Settings):
     within: kinds.Names = shared()
     metric: kinds.Choices = shared(
         "What decides, from the metrics of `exact` and the ratios of error "
@@ -92,8 +91,8 @@ class AuditSettings(groups.DecisionOptions, asked.Audited, _OnDecisions, Setting
     law_144: kinds.Switch = in_output("Put the tables of Local Law 144 on the page.")
 
 
-class IndividualSettings(groups.Budget, groups.Pages, asked.Weighed, _OnModel, Settings):
-    unaffected_by = (*asked.LIMITS, "unknown")
+class IndividualSettings(groups.Budget, groups.Pages, groups.Weighed, _OnModel, Settings):
+    unaffected_by = (*groups.LIMITS, "unknown")
     data: object = argument("DATA", f"{_PEOPLE} Default: all valid inputs.", is_required=False)
     assume: kinds.Names = in_question("Only inputs that satisfy this, as 'a + b <= 1'.", "EXPR")
     similar: kinds.NamesOrMapping = in_question(
@@ -110,7 +109,7 @@ class IndividualSettings(groups.Budget, groups.Pages, asked.Weighed, _OnModel, S
     no_row_search: kinds.Switch = in_question("Decide without the table's rows; still count them.")
 
 
-class _Segmenting(asked.Audited):
+class _Segmenting(groups.Audited):
     by: kinds.Names = in_search("Make segments of this column. Default: all others.")
     depth: kinds.Count = in_search("The most conditions in a segment.", default=3, allowed=(1, 8))
     jobs: kinds.MaybeCount = shared()
@@ -140,7 +139,7 @@ class ReviewSettings(groups.Pages, _Segmenting, _OnModel, Settings):
 
 
 class ProbeSettings(groups.Pages, _OnModel, Settings):
-    unaffected_by = (*asked.LIMITS, "weight", "count")
+    unaffected_by = (*groups.LIMITS, "weight", "count")
     seed: kinds.Count = shared()
     method: kinds.Choice = in_search(
         "symbolic (default) finds the most; random estimates the share.",
@@ -158,7 +157,9 @@ class ProbeSettings(groups.Pages, _OnModel, Settings):
     )
 
 
-class ProxiesSettings(groups.Budget, groups.Pages, asked.Scored, asked.Sampled, _OnModel, Settings):
+class ProxiesSettings(
+    groups.Budget, groups.Pages, groups.Scored, groups.Sampled, _OnModel, Settings
+):
     unaffected_by = ("metric", "max_gap", "min_ratio", "cross", "no_cross")
     min_group_size: kinds.MaybeCount = shared("Leave out groups and values with fewer rows.")
     reference: kinds.NamesOrMapping = shared("Explain the gap to this group, as in sex=Male.")
@@ -168,7 +169,7 @@ class ProxiesSettings(groups.Budget, groups.Pages, asked.Scored, asked.Sampled, 
     )
 
 
-class RepairSettings(groups.Pages, asked.Limited, asked.Sampled, _OnModel, Settings):
+class RepairSettings(groups.Pages, groups.Limited, groups.Sampled, _OnModel, Settings):
     label: kinds.Column = shared("True outcomes, for the bad rate and accuracy. Required.")
     metric: kinds.Choices = shared(
         "disparate_impact (default), reference_ratio (default with --reference), "
@@ -195,7 +196,7 @@ class RepairSettings(groups.Pages, asked.Limited, asked.Sampled, _OnModel, Setti
     time_limit: kinds.MaybeSeconds = in_search("Default: 20 for a single tree, else no limit.")
 
 
-class CompareSettings(asked.Scored, asked.Sampled, _OnDecisions, Settings):
+class CompareSettings(groups.Scored, groups.Sampled, _OnDecisions, Settings):
     unaffected_by = ("min_ratio",)
     label: kinds.Column = shared("True outcomes, by which the bad rate is measured. Required.")
     threshold: kinds.MaybeExact = shared("The champion's cut-off. Challengers approve as many.")
@@ -216,9 +217,9 @@ class CheckSettings(groups.Trusting, _OnCertificate, Settings):
 
 
 class PopulationSettings(
-    groups.TableReading, groups.Configured, asked.Grouped, asked.Roles, _OnTable, Settings
+    groups.TableReading, groups.Configured, groups.Grouped, groups.Roles, _OnTable, Settings
 ):
-    unaffected_by = (*asked.LIMITS, *asked.OUTCOME)
+    unaffected_by = (*groups.LIMITS, *groups.OUTCOME)
     label_positive: kinds.Values = shared()
     no_one_hot: kinds.Names = shared()
     population: kinds.Choices = shared("independent (the default) or network.")
@@ -232,8 +233,10 @@ class PopulationSettings(
     )
 
 
-class ExportSettings(groups.Searching, groups.PopulationOptions, asked.Grouped, _OnModel, Settings):
-    unaffected_by = asked.LIMITS
+class ExportSettings(
+    groups.Searching, groups.PopulationOptions, groups.Grouped, _OnModel, Settings
+):
+    unaffected_by = groups.LIMITS
     data: object = argument("DATA", _PEOPLE)
     format: kinds.MaybeChoice = option("pcsp, prism or smtlib. Required.", allowed=groups.FORMATS)
     out: kinds.Out = option("The folder to write to. Required.", "DIR")
@@ -247,14 +250,14 @@ class CrosscheckSettings(Settings):
     force: kinds.Switch = shared()
 
 
-class EnvelopeSettings(asked.Grouped, _OnModel, Settings):
-    unaffected_by = asked.LIMITS
+class EnvelopeSettings(groups.Grouped, _OnModel, Settings):
+    unaffected_by = groups.LIMITS
     population: kinds.Choices = shared("per-split, or independent (the default for an ensemble).")
     time_limit: kinds.Seconds = shared()
 
 
 class ExplainSettings(_OnModel, Settings):
-    unaffected_by = (*asked.LIMITS, "group_shares", "unknown")
+    unaffected_by = (*groups.LIMITS, "group_shares", "unknown")
     model: object = argument("MODEL", "A scikit-learn forest or bagged trees, as a skops file.")
     sensitive: kinds.NamesOrMapping = shared("Taken so that other commands' options carry over.")
     seed: kinds.Count = shared()
@@ -273,7 +276,7 @@ class ExplainSettings(_OnModel, Settings):
     generations: kinds.Count = in_rules("The swarm's steps.", default=30)
 
 
-class MitigateSettings(groups.TableReading, asked.Roles, _OnTable, Settings):
+class MitigateSettings(groups.TableReading, groups.Roles, _OnTable, Settings):
     unknown: kinds.Names = shared()
     seed: kinds.Count = shared()
     force: kinds.Switch = shared()

@@ -1,4 +1,4 @@
-"""The files that hand a result on, each with the command and the versions that compute it again."""
+"""The files that hand a result on, JUnit XML among them, and how to compute it again."""
 
 import platform
 import shlex
@@ -7,18 +7,20 @@ from dataclasses import replace
 from importlib.metadata import version
 from numbers import Real
 from typing import Any
+from xml.etree import ElementTree
 
+from fairverify._errors import printable
 from fairverify._files import file_name, write_whole
 from fairverify._ir.variables import value_text
 from fairverify._options import Options, declarations, flag
-from fairverify._options.declaring import Option
-from fairverify._options.kinds import listed
+from fairverify._options.kinds import Option, listed
 from fairverify._options.shared import TRUST, Outputs
-from fairverify._report.document import RECHECKING, Block, Code, Facts, Shown, Text
-from fairverify._report.junit import junit
+from fairverify._report.document import RECHECKING, Block, Case, Code, Document, Facts, Shown, Text
 from fairverify._report.page import page
 from fairverify._report.result import Result, document_of
+from fairverify._report.terminal import plain_text
 from fairverify._report.workbook import workbook
+from fairverify._verdict import overall
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "sympy", "z3-solver", "numba")
 # These do not bear on the numbers.
@@ -37,7 +39,7 @@ def write_outputs(result: Result, options: Options) -> None:
         if path:
             write_whole(path, render(document, outputs.purpose, outputs.date))
     if outputs.junit:
-        write_whole(outputs.junit, junit(document))
+        write_whole(outputs.junit, _junit(document))
 
 
 def rerun_blocks(options: Options) -> list[Block]:
@@ -110,3 +112,36 @@ def _quoted(word: str) -> str:
     plain = range(32, 127)
     escaped = (chr(b) if b in plain and b not in b"'\\" else f"\\{b:03o}" for b in data)
     return f"$'{''.join(escaped)}'"
+
+
+# An undecided metric is an error rather than a skip, so that no CI shows it green.
+_PROBLEMS = {"violated": "failure", "undecided": "error"}
+_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
+
+
+def _junit(document: Document) -> bytes:
+    """List the cases in Jenkins's schema, and the verdict too unless they add up to it."""
+    head, cases = document.gate or document.headline, list(document.cases)
+    verdict = head.tone or "holds"
+    if not cases or overall(case.verdict for case in cases) != verdict:
+        cases.append(Case("", "verdict", " ".join([head.line(), *head.reasons]), verdict))
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(document.title))
+    # The schema allows properties in a suite, and not in a case.
+    properties = ElementTree.SubElement(suite, "properties")
+    for case in cases:
+        place = printable(f"fairverify.{case.place}" if case.place else "fairverify")
+        label, message = printable(case.name), printable(case.message)
+        element = ElementTree.SubElement(suite, "testcase", classname=place, name=label)
+        if case.basis:
+            key = f"{place}.{label}.basis"
+            ElementTree.SubElement(properties, "property", name=key, value=case.basis)
+        if problem := _PROBLEMS.get(case.verdict):
+            ElementTree.SubElement(element, problem, message=message, type=case.verdict)
+        ElementTree.SubElement(element, "system-out").text = message
+    for attribute, path in _COUNTS.items():
+        for element in (root, suite):
+            element.set(attribute, str(len(suite.findall(path))))
+    ElementTree.SubElement(suite, "system-out").text = plain_text(document.shareable())
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"

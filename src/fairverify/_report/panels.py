@@ -1,16 +1,35 @@
-"""What several commands say of the sample of people on whom they measure."""
+"""What several commands say of their metrics, and of the sample of people that they measure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from sympy import Rational
 
 from fairverify._binding.people import People
 from fairverify._ir.variables import group_name
+from fairverify._metrics.definitions import RATIOS, measures_of
 from fairverify._metrics.grouping import Grouping
 from fairverify._report.subject import Subject
-from fairverify._report.text import counted
+from fairverify._report.text import counted, limit_text
+
+_AMONG = "is the share selected among those whose true outcome is"
+_DEFINITIONS = {
+    "true_positive": f"The true positive rate {_AMONG} good.",
+    "false_positive": f"The false positive rate {_AMONG} bad.",
+    "accuracy": "The accuracy is the share of decisions that match the true outcome.",
+    "precision": "The precision is the share of the selected whose true outcome is good.",
+}
+
+
+def definitions(metrics: Iterable[str]) -> list[str]:
+    return [_DEFINITIONS[name] for name in measures_of(metrics) if name in _DEFINITIONS]
+
+
+def limit_phrase(metric: str, limit: Rational) -> str:
+    return f"{'at least' if metric in RATIOS else 'at most'} {limit_text(limit)}"
+
 
 if TYPE_CHECKING:
     from fairverify._metrics.performance import Panel

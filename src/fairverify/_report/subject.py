@@ -1,4 +1,4 @@
-"""What a result is about: the model, the table, and what was assumed in reading them."""
+"""What a result is about: the model, the table and its witnesses, and what was assumed."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from fairverify._binding.dataset import Dataset, FoundBlock, ReadingCheck, Unsee
 from fairverify._errors import listing
 from fairverify._ir.model import LEAF
 from fairverify._ir.problem import UNKNOWN
-from fairverify._ir.variables import value_text
+from fairverify._ir.variables import Value, cell_text, value_text
 from fairverify._json import as_json
 from fairverify._report.document import (
     ASSUMED,
@@ -267,3 +267,19 @@ def _pooling_notes(dataset: Dataset) -> Iterator[str]:
             yield f"The model never tests {attribute.name!r}, so pooled rates cannot differ by it."
         elif others := [name for name in read if name != attribute.name]:
             yield f"Not pooled, as a form of {attribute.name!r}: {listing(others)}."
+
+
+def witness_facts(
+    title: str, sides: Mapping[str, Mapping[str, Value | None]], shown: Shown
+) -> Facts:
+    """`sides` has the two inputs by their decisions. What they share is listed once."""
+    a, b = sides.values()
+    differing = [name for name in a if a[name] != b[name]]
+    lines = [(decision, row, differing) for decision, row in sides.items()]
+    lines.append(("both", a, [name for name in a if name not in differing]))
+    items = [
+        (label, ", ".join(f"{name}={cell_text(row[name])}" for name in names))
+        for label, row, names in lines
+        if names
+    ]
+    return Facts(items, title=title, shown=shown)

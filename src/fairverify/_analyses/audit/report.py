@@ -17,9 +17,9 @@ from fairverify._metrics.comparisons import RATIO
 from fairverify._metrics.definitions import MEANINGS, Policy, measures_of
 from fairverify._options import Options
 from fairverify._report.document import Case, Document, Headline, Notes, Shown
+from fairverify._report.panels import definitions, limit_phrase
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject
-from fairverify._report.terms import definitions, limit_phrase
 from fairverify._report.text import (
     confidence_words,
     counted,

@@ -22,7 +22,7 @@ from fairverify._report.cells import (
 )
 from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
 from fairverify._report.document import Block, Deferred, Row, Shown, Table
-from fairverify._report.terms import definitions, limit_phrase
+from fairverify._report.panels import definitions, limit_phrase
 from fairverify._report.text import as_bound, counted, level
 
 if TYPE_CHECKING:

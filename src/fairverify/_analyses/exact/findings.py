@@ -10,6 +10,7 @@ from fairverify._engines.paths import Feasibility, ListedPath
 from fairverify._json import fields_of, present
 from fairverify._metrics.definitions import Policy
 from fairverify._metrics.results import PopulationResult
+from fairverify._options.shared import DECLARED
 from fairverify._report.document import Table
 from fairverify._report.subject import Subject
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
@@ -22,6 +23,12 @@ NOISE = (
     "This violation is within sampling noise: with groups of this size, chance could explain it. "
     "`fairverify audit` gives a verdict that allows for that."
 )
+
+
+def where(population: str) -> str:
+    """Say which people a population is, to open a sentence."""
+    known = {"observed": "On the table's own rows", DECLARED: "In the declared population"}
+    return known.get(population, f"In a modelled population ({population})")
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,7 +15,7 @@ from fairverify._metrics.definitions import METRICS, RATIOS, GroupRates, Policy
 from fairverify._report import baseline
 from fairverify._report.cells import Cell, exact_cell
 from fairverify._report.document import Case, Headline, Table
-from fairverify._report.terms import limit_phrase
+from fairverify._report.panels import limit_phrase
 from fairverify._report.text import basis_words, decimal
 from fairverify._verdict import Basis, Verdict, overall, overall_basis
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from sympy import Rational, S
 
-from fairverify._analyses.exact.findings import Findings, Populations
-from fairverify._analyses.exact.wording import where
+from fairverify._analyses.exact.findings import Findings, Populations, where
 from fairverify._ir.bound import Bound, fraction_text, quotient
 from fairverify._ir.problem import Rate
 from fairverify._ir.variables import group_name, group_values
@@ -16,7 +15,7 @@ from fairverify._report import text
 from fairverify._report.cells import Bar, Cell, Shows, as_cell, exact_cell
 from fairverify._report.charts import Mark, ratio_plot
 from fairverify._report.document import Row, Shown, Table
-from fairverify._report.terms import limit_phrase
+from fairverify._report.panels import limit_phrase
 
 _MOST_GROUPS, _MOST_UNSORTED, _LONGEST_FRACTION = 40, 12, 21
 _AMONG: dict[Rate, str] = {

@@ -28,9 +28,8 @@ from fairverify._report.document import (
     Text,
 )
 from fairverify._report.result import Gating
-from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.subject import Subject, SubjectResult, witness_facts
 from fairverify._report.text import basis_words, counted, decimal
-from fairverify._report.witnesses import witness_facts
 from fairverify._verdict import Verdict
 
 _MOST_GROUPS, _MOST_NAMES = 12, 8

@@ -24,9 +24,8 @@ from fairverify._options import Options, ProbeSettings
 from fairverify._progress import progress
 from fairverify._report.document import Block, Document, Headline, Shown, Table, Text
 from fairverify._report.result import Gating
-from fairverify._report.subject import Subject, SubjectResult
+from fairverify._report.subject import Subject, SubjectResult, witness_facts
 from fairverify._report.text import basis_words, counted, spreadsheet_text
-from fairverify._report.witnesses import witness_facts
 from fairverify._verdict import Verdict
 
 _CONFIDENCE, _ROWS_CHECKED = 0.95, 100

@@ -27,8 +27,7 @@ from fairverify._ir.variables import Numeric, Variable, value_text
 from fairverify._models.prediction.rows import favoured, pack
 from fairverify._options import Options, PathLike, Question, ReadingOptions, flag
 from fairverify._options.kinds import FILE
-from fairverify._options.question import LIMITS
-from fairverify._options.shared import TRUST
+from fairverify._options.shared import LIMITS, TRUST
 from fairverify._report.document import Document, Headline
 from fairverify._report.result import Gating, ListedGuess
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from fairverify._analyses.exact.findings import Findings
 from fairverify._analyses.exact.gate import Baseline
-from fairverify._analyses.exact.readings import earned_findings
-from fairverify._analyses.exact.run import Analysis
+from fairverify._analyses.exact.run import Analysis, earned_findings
 from fairverify._binding.dataset import Dataset
 from fairverify._engines.probabilities import Rates
 from fairverify._errors import InputError
@@ -21,8 +20,7 @@ from fairverify._ir.model import FAVOURABLE, LEAF, OPEN, UNFAVOURABLE, Model, Pa
 from fairverify._ir.variables import runs
 from fairverify._json import as_json, present
 from fairverify._options import Options
-from fairverify._options.question import LIMITS
-from fairverify._options.shared import TRUST
+from fairverify._options.shared import LIMITS, TRUST
 from fairverify._populations.base import BoxPopulation
 from fairverify._populations.network import ChowLiuNetwork
 
