@@ -9,7 +9,7 @@ from typing import Any
 
 from sympy import Rational, S
 
-from fairverify._errors import InputError
+from fairverify._errors import Inapplicable, InputError
 from fairverify._ir.bound import (
     Bound,
     complement,
@@ -260,7 +260,7 @@ class Policy:
         usable = usable_metrics(labelled)
         chosen = chosen_metrics(options, usable[: 4 if labelled else 2], labelled=labelled)
         for name in (name for name in chosen if name in ERROR_RATIOS):
-            raise InputError(f"The metric {name!r} is only for `fairverify audit`.")
+            raise Inapplicable(f"The metric {name!r} is only for `fairverify audit`.")
         if "reference_ratio" not in chosen:
             usable.remove("reference_ratio")
             reference = None

@@ -90,7 +90,8 @@ class Subject:
         """`pairs` is for questions about individuals rather than about the rates of groups."""
         problem, findings = dataset.problem, dataset.findings
         model = problem.model
-        topics = FOR_PAIRS if pairs else FOR_POOLED_RATES if pooled else FOR_RATES
+        for_rates = FOR_POOLED_RATES if pooled else FOR_RATES
+        topics = FOR_PAIRS if pairs else for_rates
         return cls(
             _model_facts(dataset),
             _table_facts(dataset),

@@ -216,7 +216,7 @@ class Baseline:
                 figures = before or _ABSENT, (metric.value, metric.sampled)
                 change = _change(population, name, None, figures, (proved, metric.verdict), is_same)
                 yield change
-                if change.gate == "holds" != change.verdict and not is_same:
+                if change.gate == "holds" and change.verdict != "holds" and not is_same:
                     behind.append(name)
             if old and behind:
                 new = _Stored(as_json(result.shareable()))
@@ -250,7 +250,8 @@ def _change(
 
     def by(basis: Basis, verdict: Verdict) -> Change:
         before, now = (_taken(figure, basis) for figure in figures)
-        trend = _trend(metric, before, now, is_same) if any(figures[0]) or not now else "new"
+        is_new = now is not None and figures[0] == _ABSENT
+        trend = "new" if is_new else _trend(metric, before, now, is_same)
         return Change(population, metric, group, *figures, trend, verdict, basis)
 
     proved = by("proved", verdicts[0])
