@@ -1,11 +1,13 @@
 """What `exact` found, and its JSON form."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from fairverify._analyses.exact.paths import paths_json
+from sympy import Rational, S
+
 from fairverify._engines.paths import Feasibility, ListedPath
 from fairverify._json import fields_of, present
 from fairverify._metrics.definitions import Policy
@@ -97,5 +99,21 @@ class Findings:
             "notes": [*subject.notes, NOISE] if self.is_noise else subject.notes,
             **present(feasibility=self.feasibility and self.feasibility._asdict()),
             **present(attributes=self.alone, baseline=self.gate, certified_verdict=self.certified),
-            **({} if self.paths is None else {"paths": paths_json(self.paths, self.populations)}),
+            **({} if self.paths is None else {"paths": [*map(self._path_json, self.paths)]}),
         }
+
+    def _path_json(self, path: ListedPath) -> dict[str, Any]:
+        def product(factors: list[Rational] | None) -> dict[str, Any] | None:
+            if factors is None:
+                return None
+            return {"factors": factors, "product": math.prod(factors, start=S.One)}
+
+        groups = []
+        for index, result in enumerate(next(iter(self.populations.values())).groups):
+            probability = {
+                name: {rate: product(factors) for rate, factors in by_group[index].items()}
+                for name, by_group in path.factors.items()
+            }
+            entry = {"group": result.group, "reachable": path.reachable[index]}
+            groups.append(entry | {"probability": probability})
+        return {"leaf": path.leaf, "conditions": path.conditions, "groups": groups}

@@ -8,7 +8,6 @@ from typing import Any
 
 from fairverify._analyses.exact import tables
 from fairverify._analyses.exact.findings import NOISE, Findings, where
-from fairverify._analyses.exact.paths import listed_paths
 from fairverify._engines.paths import Feasibility
 from fairverify._errors import listing
 from fairverify._ir.problem import RATES
@@ -76,7 +75,7 @@ class Report(Gating):
             tables.metrics(found),
             *(tables.rate_chart(found, rate) for rate in rates if rate in {"positive", *deciding}),
             tables.reference_ratios(found),
-            None if found.paths is None else listed_paths(found.paths, found.populations),
+            None if found.paths is None else tables.listed_paths(found.paths, found.populations),
             found.gap_paths,
             tables.all_metrics(found),
             tables.attributes_alone(found.alone),

@@ -9,7 +9,7 @@ from functools import cached_property
 from fairverify._analyses.exact import declared
 from fairverify._analyses.exact.findings import Findings, Populations
 from fairverify._analyses.exact.gate import Baseline
-from fairverify._analyses.exact.paths import gap_paths
+from fairverify._analyses.exact.tables import gap_paths
 from fairverify._assumptions import (
     FOR_POOLED_RATES,
     FOR_RATES,
