@@ -1,11 +1,13 @@
-"""What ends a run early: one deadline for all of its stages, and Ctrl-C."""
+"""The course of a long run: one deadline for all of its stages, Ctrl-C, and progress bars."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 
 @dataclass
@@ -70,3 +72,36 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield pressed
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+# Two bars at once would draw over each other, so the outer one alone is shown.
+_showing = threading.Lock()
+
+
+class Advance(Protocol):
+    """Moves a bar to an absolute position."""
+
+    def __call__(self, completed: float, detail: str = "") -> None: ...
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Advance]:
+    """In a terminal, show a bar until the block ends. `total` is None where it is unknown."""
+    if _showing.locked() or not (sys.stderr and sys.stderr.isatty()):
+        yield lambda completed, detail="": None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+    )
+    console = Console(stderr=True)
+    bars = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    with _showing, bars:
+        task = bars.add_task(description, total=total, detail="")
+        yield lambda completed, detail="": bars.update(task, completed=completed, detail=detail)

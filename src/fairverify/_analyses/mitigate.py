@@ -20,12 +20,11 @@ from fairverify._binding.pairing import Pairing, Roles, open_roles, require_sens
 from fairverify._binding.scan import scan
 from fairverify._binding.variables import find_blocks
 from fairverify._errors import InputError, listing
-from fairverify._files import write_whole
+from fairverify._files import require_room, write_whole
 from fairverify._ir.arrays import Ints, rows_by_code
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
 from fairverify._ir.variables import group_name
 from fairverify._options import Options
-from fairverify._outputs import require_room
 from fairverify._report.document import Document, Headline
 from fairverify._report.result import Result
 from fairverify._report.text import FORMULA_START

@@ -18,9 +18,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fairverify._analyses.exact.report import Report
 from fairverify._api import exact
-from fairverify._files import write_whole
+from fairverify._files import holding, require_room, write_whole
 from fairverify._options import Options
-from fairverify._outputs import holding, require_room
 from fairverify._report.document import Code, Document, Text
 from fairverify._report.result import Result, document_of
 

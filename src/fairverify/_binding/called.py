@@ -24,6 +24,7 @@ from fairverify._binding.guess.inputs import find_sources
 from fairverify._binding.pairing import Pairing
 from fairverify._binding.scan import Scan, Visitor, rows_text, scan
 from fairverify._binding.variables import dummy_variable, value_cells
+from fairverify._clock import progress
 from fairverify._errors import Disagreement, InputError, listing
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import CalledModel
@@ -42,7 +43,6 @@ from fairverify._models.predictor import ROWS_CHECKED, Predictor, unsteady, vet_
 from fairverify._models.readers.called import opaque_object
 from fairverify._models.readers.pipelines import inner_inputs
 from fairverify._models.readers.reading import OpaqueModel, Reading, checked_inputs
-from fairverify._progress import progress
 from fairverify._sources.tables.table import BATCH_ROWS, Batch, Coded
 from fairverify._sources.tables.values import EXACT_WHOLE, Spelling, as_value
 

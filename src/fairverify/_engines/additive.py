@@ -19,14 +19,13 @@ import numpy as np
 from gmpy2 import mpq
 from numpy.typing import NDArray
 
-from fairverify._clock import Clock
+from fairverify._clock import Clock, progress
 from fairverify._engines.query import ENOUGH, FOR_PROOFS, Probabilities, Query, Stop
 from fairverify._ir.arrays import BigInts, Floats, Ints
 from fairverify._ir.bound import ANY_RATE, Bound, ratio
 from fairverify._ir.distributions import Product
 from fairverify._ir.margin import Terms
 from fairverify._models.prediction.rows import cores
-from fairverify._progress import progress
 
 # In about microseconds of one core, as counted and not as timed: a rate's first effort and its
 # greatest, which bounds the memory, and what all rates get without being asked for it.

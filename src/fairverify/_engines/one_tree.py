@@ -17,7 +17,7 @@ from operator import or_
 
 import numpy as np
 
-from fairverify._clock import Clock
+from fairverify._clock import Clock, progress
 from fairverify._engines.probabilities import is_searchable
 from fairverify._engines.query import Favoured, Query
 from fairverify._errors import InputError
@@ -29,7 +29,6 @@ from fairverify._ir.problem import Problem
 from fairverify._ir.variables import CellSet, members
 from fairverify._ir.walk import Nodes
 from fairverify._options import Budget
-from fairverify._progress import progress
 
 MAX_LEAVES = 100_000
 

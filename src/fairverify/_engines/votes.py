@@ -8,11 +8,11 @@ import gmpy2
 from gmpy2 import mpq, mpz
 from sympy import Rational
 
+from fairverify._clock import progress
 from fairverify._errors import InputError
 from fairverify._ir.bound import as_mpq, ratio
 from fairverify._ir.model import chains, winning_total
 from fairverify._populations.base import PerSplit
-from fairverify._progress import progress
 
 # The size of one distribution, of which a few copies are held at a time.
 _MOST_BITS = 2**31

@@ -19,12 +19,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fairverify._clock import Clock
+from fairverify._clock import Advance, Clock, progress
 from fairverify._engines.query import Stop
 from fairverify._errors import InputError
 from fairverify._models.prediction.rows import cores
 from fairverify._options import Budget
-from fairverify._progress import Advance, progress
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

@@ -15,14 +15,13 @@ from typing import Any, Literal
 
 from sympy import Rational
 
+from fairverify._clock import progress
 from fairverify._errors import InputError, listing
 from fairverify._evidence.export import Entry, read_manifest, require_room, usable
-from fairverify._files import StrPath, read_bytes, write_whole
+from fairverify._files import StrPath, read_bytes, sealed_digest, write_whole
 from fairverify._ir.bound import Bound
 from fairverify._json import fields_of
 from fairverify._options import Options, PathLike
-from fairverify._outputs import sealed_digest
-from fairverify._progress import progress
 from fairverify._report.cells import exact_cell, verdict_cell
 from fairverify._report.document import Document, Headline, Notes, Table
 from fairverify._report.result import Gating

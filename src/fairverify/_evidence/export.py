@@ -20,19 +20,20 @@ import numpy as np
 from gmpy2 import mpq
 from sympy import Rational
 
-from fairverify import _outputs
+from fairverify import _files
 from fairverify._analyses.envelope.pool import Frequencies, tree_coins
 from fairverify._analyses.envelope.run import FreeChoice
 from fairverify._analyses.exact.declared import population_of
 from fairverify._analyses.exact.run import chosen_populations
 from fairverify._binding.load import load
+from fairverify._clock import progress
 from fairverify._engines.declared import declared_rates
 from fairverify._engines.one_tree import as_diagram, as_one_tree, closed_tree
 from fairverify._engines.paths import reachable
 from fairverify._engines.probabilities import slice_rates
 from fairverify._engines.query import Favoured
 from fairverify._errors import InputError
-from fairverify._files import parse_json, read_bytes, write_whole
+from fairverify._files import parse_json, read_bytes, write_sealed, write_whole
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq, parse_fraction, rational
 from fairverify._ir.model import LEAF, Model
 from fairverify._ir.problem import Slice
@@ -41,12 +42,10 @@ from fairverify._ir.walk import leaf_boxes, leaves_reached
 from fairverify._json import fields_of
 from fairverify._options import Budget, Options
 from fairverify._options.shared import DECLARED
-from fairverify._outputs import write_sealed
 from fairverify._populations.base import Independent, Observed, PerSplit, TablePopulation
 from fairverify._populations.declared.population import DeclaredPopulation
 from fairverify._populations.network import ChowLiuNetwork
 from fairverify._populations.tally import Tally
-from fairverify._progress import progress
 from fairverify._report.cells import Cell, exact_cell
 from fairverify._report.document import ASSUMED, Document, Headline, Notes, Table
 from fairverify._report.subject import Subject, SubjectResult
@@ -102,17 +101,17 @@ def usable(folder: Path) -> Iterator[None]:
 
 
 def require_room(
-    flag: str, paths: Iterable[Path], kind: _outputs.IsOurs, inputs: list[object], *, force: bool
+    flag: str, paths: Iterable[Path], kind: _files.IsOurs, inputs: list[object], *, force: bool
 ) -> None:
     """Stop before anything is written if a file of the user's is in the way."""
     for path in paths:
         if path.is_symlink() or (path.exists() and not path.is_file()):
             raise InputError(f"{str(path)!r} is in the way, and is no plain file. Move it.")
-        _outputs.require_room({flag: (path, kind)}, inputs, force=force)
+        _files.require_room({flag: (path, kind)}, inputs, force=force)
 
 
 def is_exported(path: Path) -> bool:
-    return bool(_manifest(path)) if path.name == MANIFEST else _outputs.is_sealed(path)
+    return bool(_manifest(path)) if path.name == MANIFEST else _files.is_sealed(path)
 
 
 def read_manifest(folder: Path) -> tuple[str, list[Entry]]:

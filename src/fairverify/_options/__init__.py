@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairverify._errors import Inapplicable, InputError, listing, suggestion
-from fairverify._files import read_bytes
+from fairverify._files import read_bytes, require_room
 from fairverify._options import commands
 from fairverify._options.commands import ProbeSettings
 from fairverify._options.kinds import FILE, Group, Option, PathLike, flag, listed
@@ -21,7 +21,6 @@ from fairverify._options.shared import (
     Question,
     ReadingOptions,
 )
-from fairverify._outputs import require_room
 
 __all__ = ["Budget", "Options", "PathLike", "ProbeSettings", "Question", "ReadingOptions", "flag"]
 

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+from fairverify._files import MARK, holding, is_sealed
 from fairverify._options import kinds
 from fairverify._options import shared as groups
 from fairverify._options.kinds import Group, argument, option, shared
@@ -17,7 +18,6 @@ from fairverify._options.shared import (
     in_table,
     in_verdict,
 )
-from fairverify._outputs import MARK, holding, is_sealed
 
 PARTS = ("audit", "exact", "individual", "segments", "proxies", "repair")
 _MODEL = "A skops, pickle, XGBoost, LightGBM, CatBoost, ONNX or JSON file, or an MLflow folder."

@@ -14,7 +14,7 @@ from numbers import Integral, Rational
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
 
 from fairverify._errors import InputError, suggestion
-from fairverify._outputs import IsOurs
+from fairverify._files import IsOurs
 
 Given = TypeVar("Given")
 Checked = TypeVar("Checked")

@@ -7,9 +7,9 @@ from fractions import Fraction
 from typing import Any
 
 from fairverify._errors import InputError
+from fairverify._files import holding, is_our_workbook
 from fairverify._options import kinds
 from fairverify._options.kinds import Group, under
-from fairverify._outputs import holding, is_our_workbook
 
 # The keys of three registries, which are too slow to import for `--help`. A test compares them.
 POPULATIONS = ("independent", "observed", "per-split", "network")

@@ -9,7 +9,7 @@ from functools import cache
 from xlsxwriter import Workbook
 
 from fairverify._errors import printable
-from fairverify._outputs import MARK
+from fairverify._files import MARK
 from fairverify._report.document import Document, Facts, Shown, Table, Text
 
 _LONGEST_CELL, _LONGEST_NAME = 32_767, 31

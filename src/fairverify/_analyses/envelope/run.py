@@ -18,7 +18,7 @@ from fairverify._analyses.envelope.best_group import (
 )
 from fairverify._analyses.envelope.pool import Coins, Pool, tree_coins
 from fairverify._binding.load import load
-from fairverify._clock import Clock
+from fairverify._clock import Clock, progress
 from fairverify._engines.one_tree import as_diagram, as_one_tree
 from fairverify._engines.probabilities import require_per_split
 from fairverify._errors import InputError
@@ -29,7 +29,6 @@ from fairverify._ir.variables import group_name
 from fairverify._json import fields_of
 from fairverify._options import Budget, Options
 from fairverify._populations.tally import Pooling
-from fairverify._progress import progress
 from fairverify._report.cells import exact_cell
 from fairverify._report.document import ASSUMED, Document, Headline, Notes, Row, Table
 from fairverify._report.subject import Subject, SubjectResult

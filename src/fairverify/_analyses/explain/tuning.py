@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
+from fairverify._clock import progress
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, CellColumns, Floats, Ints
 from fairverify._ir.model import LEAF, Model
@@ -22,7 +23,6 @@ from fairverify._ir.walk import Nodes, leaves_reached
 from fairverify._models.readers.pipelines import known_type, unwrapped
 from fairverify._models.readers.reading import Reading
 from fairverify._options import Options
-from fairverify._progress import progress
 
 _FORESTS = (
     "sklearn.RandomForestClassifier",

@@ -38,14 +38,13 @@ from fairverify._binding.dataset import Dataset
 from fairverify._binding.guess.ties import is_named_after, marks_groups, share_a_name
 from fairverify._binding.load import load
 from fairverify._binding.space import lacks_zeros
-from fairverify._clock import Clock
+from fairverify._clock import Clock, progress
 from fairverify._errors import listing
 from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.problem import UNKNOWN, Attribute
 from fairverify._ir.variables import Numeric
 from fairverify._models.prediction.rows import node_count, pack
 from fairverify._options import Options
-from fairverify._progress import progress
 from fairverify._report.subject import Subject
 from fairverify._sources.names import words
 from fairverify._verdict import Verdict

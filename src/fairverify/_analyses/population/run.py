@@ -23,7 +23,7 @@ from fairverify._binding.bind import open_pairing, read_groups
 from fairverify._binding.scan import read_weights, rows_text
 from fairverify._binding.variables import find_blocks, named_blocks
 from fairverify._errors import InputError, listing
-from fairverify._files import is_population_file
+from fairverify._files import is_population_file, write_sealed
 from fairverify._ir.arrays import BigInts, Ints, rows_by_code
 from fairverify._ir.problem import UNKNOWN, Attribute, group_codes
 from fairverify._ir.variables import Value, value_text
@@ -31,7 +31,6 @@ from fairverify._json import present
 from fairverify._limits import MAX_POPULATION_BYTES, MAX_POPULATION_VARIABLES
 from fairverify._metrics.results import SMALL_GROUP
 from fairverify._options import Options
-from fairverify._outputs import write_sealed
 from fairverify._populations.network import MOST_LINKED, Linkable, chow_liu
 from fairverify._populations.tally import weigh
 from fairverify._report.document import Document, Headline, Notes, Shown, Table

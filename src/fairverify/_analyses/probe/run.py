@@ -13,6 +13,7 @@ from sympy import Rational
 from fairverify._analyses.probe.trials import Space, Trials, Witness, sample_uniformly
 from fairverify._binding.dataset import Dataset
 from fairverify._binding.load import load_black_box
+from fairverify._clock import progress
 from fairverify._errors import InputError, suggestion
 from fairverify._files import write_whole
 from fairverify._ir.bound import ratio
@@ -21,7 +22,6 @@ from fairverify._json import fields_of
 from fairverify._metrics.results import Interval, binomial_interval
 from fairverify._models.predictor import Predictor, vet_steadiness
 from fairverify._options import Options, ProbeSettings
-from fairverify._progress import progress
 from fairverify._report.document import Block, Document, Headline, Shown, Table, Text
 from fairverify._report.result import Gating
 from fairverify._report.subject import Subject, SubjectResult, witness_facts

@@ -17,7 +17,7 @@ from numpy.random import Generator
 from fairverify._binding.called import inputs_of
 from fairverify._binding.dataset import ReadingNotes
 from fairverify._binding.space import distinct_rows, first_match
-from fairverify._clock import Clock
+from fairverify._clock import Advance, Clock
 from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.problem import UNKNOWN, Attribute, Problem, count_groups
@@ -27,7 +27,6 @@ from fairverify._limits import MAX_GROUPS
 from fairverify._models.frames import Row, columns_of, frame_of, plain_rows
 from fairverify._models.predictor import Predictor
 from fairverify._options import ProbeSettings
-from fairverify._progress import Advance
 from fairverify._sources.tables.columns import Column, as_column, narrow_types
 
 # A row for each input: a code on each axis, and last the index of a variant.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairverify._binding.people import People
+from fairverify._clock import progress
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.bound import Bound, rational
@@ -20,7 +21,6 @@ from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Panel
 from fairverify._metrics.proportions import Evidence, Proportion, least_difference, least_ratio
 from fairverify._options import Options
-from fairverify._progress import progress
 
 # A search adds these two after a panel's slices, for its demands on the share approved.
 EVERYONE, NOBODY = -2, -1

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 from gmpy2 import mpq
 
-from fairverify._clock import Clock, deferred_interrupt
+from fairverify._clock import Advance, Clock, deferred_interrupt, progress
 from fairverify._engines.query import Probabilities, Query, Stop
 from fairverify._engines.search.box import appraise
 from fairverify._engines.search.descent import new_workspace
@@ -23,7 +23,6 @@ from fairverify._ir.bound import Bound, ratio
 from fairverify._ir.distributions import Network, Product
 from fairverify._ir.model import FAVOURABLE, OPEN, UNFAVOURABLE, Part, Partition, Split
 from fairverify._ir.variables import CellSet, all_cells, cell_flags, cell_set, members
-from fairverify._progress import Advance, progress
 
 # Sizes that the checker, in plain Python, gets through in well under a minute.
 _MOST_PARTS, _MOST_NETWORK_PARTS = 200_000, 20_000

@@ -15,11 +15,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fairverify._clock import Clock, deferred_interrupt
+from fairverify._clock import Clock, deferred_interrupt, progress
 from fairverify._engines.segments.axes import Axis, Segment, rows_inside
 from fairverify._ir.arrays import Bools, Floats, Ints, narrow
 from fairverify._jit import Array, entry_point, kernel
-from fairverify._progress import progress
 
 # The class of a row that is not counted. Any other is twice its group, plus 1 for a hit.
 _LEFT_OUT = 1 << 30

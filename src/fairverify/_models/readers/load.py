@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from fairverify._clock import progress
 from fairverify._errors import InputError, Unreadable, described, listing
 from fairverify._files import StrPath, parse_json, read_bytes
 from fairverify._models.readers import (
@@ -42,7 +43,6 @@ from fairverify._models.readers.pipelines import (
 )
 from fairverify._models.readers.reading import OpaqueModel, Reading, ReadOptions
 from fairverify._models.readers.trees import check_json_size, two_classes
-from fairverify._progress import progress
 
 Reader = Callable[[Any, ReadOptions], Reading]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._files import MARK
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import LEAF
 from fairverify._models.readers.lightgbm import parsed, raw_tree
 from fairverify._models.readers.xgboost import dump, raw_trees, trees_part
 from fairverify._models.writers.editable import Editable
-from fairverify._outputs import MARK
 
 _END = "end of trees\n"
 Document = dict[str, Any]

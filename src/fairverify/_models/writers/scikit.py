@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._files import MARK
 from fairverify._ir.arrays import Floats
 from fairverify._models.readers.scikit_trees import histogram_tree, stored_tree
 from fairverify._models.writers.editable import Editable, bare_tree
-from fairverify._outputs import MARK
 
 
 def edit_trees(classifier: Any) -> Editable:

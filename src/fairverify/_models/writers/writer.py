@@ -16,7 +16,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from fairverify._errors import Inapplicable, InputError, described
-from fairverify._files import StrPath, file_name, parse_json, read_bytes, write_whole
+from fairverify._files import MARK, StrPath, file_name, parse_json, read_bytes, write_whole
 from fairverify._ir.arrays import Floats
 from fairverify._ir.model import Model, SoftVote
 from fairverify._models.readers.draft import Threshold
@@ -27,7 +27,6 @@ from fairverify._models.readers.serialized import import_skops, is_pickle
 from fairverify._models.readers.trees import decode_ubjson
 from fairverify._models.writers import additive, boosters, scikit
 from fairverify._models.writers.editable import Editable
-from fairverify._outputs import MARK
 
 SUPPORTED = (
     "`repair` writes scikit-learn's decision trees, random forests, extra trees and both kinds of "

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from fairverify._clock import progress
 from fairverify._errors import InputError
 from fairverify._ir.arrays import Floats, Ints
 from fairverify._ir.variables import Value, value_text
 from fairverify._limits import MAX_COLUMNS
-from fairverify._progress import progress
 from fairverify._sources.names import Source
 from fairverify._sources.tables.columns import Column, as_floats, encode, is_text, narrow_types
 from fairverify._sources.tables.file import TableFile

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairverify._clock import progress
 from fairverify._evidence.certificate.checker import judgement
 from fairverify._evidence.certificate.checker.claims import Ends, Span, compare, read_ends, require
 from fairverify._evidence.certificate.checker.declared import PopulationFile
@@ -22,7 +23,6 @@ from fairverify._evidence.certificate.checker.table import Table
 from fairverify._evidence.certificate.format import variable_entry
 from fairverify._ir.arrays import Bools, Ints
 from fairverify._ir.model import Model
-from fairverify._progress import progress
 
 # A certificate cannot make its own check lenient.
 _LAXEST_RISK = 1e-6
