@@ -9,15 +9,17 @@ from scipy.stats import binom, binomtest
 from sympy import Rational
 
 from fairverify._ir.bound import Bound
-from fairverify._metrics.confidence import View, judge, more_rows
-from fairverify._metrics.definitions import CONTRASTS, ERROR_RATIOS, METRICS, GroupRates, Policy
-from fairverify._metrics.proportions import (
+from fairverify._metrics.confidence import (
     Evidence,
     Proportion,
+    View,
+    judge,
     least_difference,
     least_ratio,
-    standardised,
+    more_rows,
 )
+from fairverify._metrics.definitions import CONTRASTS, ERROR_RATIOS, METRICS, GroupRates, Policy
+from fairverify._metrics.grouping import standardised
 
 
 def policy(*metrics, least=30):

@@ -30,8 +30,8 @@ from fairverify._json import fields_of
 from fairverify._limits import MAX_COMPARED_GROUPS
 from fairverify._metrics import readings
 from fairverify._metrics.comparisons import RATIO, Comparisons, sample_policy
+from fairverify._metrics.confidence import Interval
 from fairverify._metrics.performance import Difference, Panel, Performance, Trial
-from fairverify._metrics.proportions import Interval
 from fairverify._options import Options
 from fairverify._options.shared import DecisionOptions
 from fairverify._report.cells import Cell, Shows, percent_cell

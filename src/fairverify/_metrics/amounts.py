@@ -20,10 +20,9 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.variables import group_name
 from fairverify._limits import MAX_REGRESSORS
-from fairverify._metrics.confidence import Figure, Floor, MetricQuestion
+from fairverify._metrics.confidence import Figure, Floor, MetricQuestion, Proportion
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
 from fairverify._metrics.grouping import Grouping, GroupView
-from fairverify._metrics.proportions import Proportion
 from fairverify._options import Options
 
 # An eigenvalue of the scaled normal equations that counts as 0.

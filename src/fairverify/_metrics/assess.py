@@ -22,10 +22,9 @@ from fairverify._ir.bound import (
     weighted_sum,
 )
 from fairverify._ir.problem import RATES, Slice, by_group
-from fairverify._metrics.confidence import View, judge
+from fairverify._metrics.confidence import Proportion, Sample, View, judge
 from fairverify._metrics.definitions import METRICS, GroupRates, Policy
 from fairverify._metrics.grouping import Grouping
-from fairverify._metrics.proportions import Proportion, Sample
 from fairverify._metrics.results import (
     GroupRatio,
     GroupResult,

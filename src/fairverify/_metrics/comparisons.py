@@ -58,7 +58,8 @@ class Comparisons:
 
     @cached_property
     def views(self) -> list[GroupView]:
-        people, mix, views = self.people, mix_of(self.people), list[GroupView]()
+        people, views = self.people, list[GroupView]()
+        mix = mix_of(people)
         for grouping in self.groupings:
             view: GroupView
             if people.has_amounts:

@@ -1,4 +1,4 @@
-"""Verdicts at a confidence: what a sample of people shows about those it was drawn from.
+"""Intervals and verdicts at a confidence: what a sample shows about those it was drawn from.
 
 Every metric compares pairs of groups, by a ratio or a difference. Each pair gets an interval, and
 the chance of error is shared equally among the pairs of the whole run, so that the intervals hold
@@ -13,7 +13,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gmpy2 import mpq
@@ -21,15 +21,8 @@ from numpy.typing import NDArray
 from sympy import Rational
 
 from fairverify._ir.arrays import Floats, Ints
-from fairverify._ir.bound import Bound, as_mpq, rational
+from fairverify._ir.bound import Bound, as_mpq, ratio, rational
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Contrast, Policy
-from fairverify._metrics.proportions import (
-    Evidence,
-    IntervalBand,
-    Sample,
-    least_difference,
-    least_ratio,
-)
 from fairverify._verdict import Verdict, against_limit, overall
 
 _MOST_GROWTH = 2.0**20
@@ -37,6 +30,134 @@ _MOST_GROWTH = 2.0**20
 Numbers = NDArray[Any]
 # The low end of some members' comparisons with others. Both are given by their places.
 Floor = Callable[[Any, Any], Numbers]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value in the sample, exact if it is a fraction, and where the true one lies."""
+
+    value: Any
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Proportion:
+    # Open where a part of the population has no rows, and so may have any rate.
+    value: Bound
+    rows: int
+    # Kish's effective number of rows. It is `rows` where all weigh the same.
+    size: float
+    # The variance of the value. For weighted rows it can exceed what `size` implies.
+    variance: float
+    # A regression's estimates move against each other, and their errors do not vanish at 0 or 1.
+    is_regressed: bool = False
+    # The greatest share of the weight that one row has, if that is known.
+    heaviest: float = 0
+
+    @classmethod
+    def counted(cls, hits: int, rows: int) -> "Proportion":
+        return cls.weighted(rows, (rows - hits, hits), (rows - hits, hits), 1)
+
+    @classmethod
+    def weighted(
+        cls, rows: int, weights: Sequence[int], squares: Sequence[int], heaviest: int
+    ) -> "Proportion":
+        """From the sums of the weights, and of their squares, over the misses and the hits."""
+        (misses, hits), total = weights, sum(weights)
+        # Sums of squares may have been rounded up, but none exceeds the square of its sum.
+        squares = [min(square, part**2) for square, part in zip(squares, weights, strict=True)]
+        variance = (squares[0] * hits**2 + squares[1] * misses**2) / total**4
+        value, size = Bound.exactly(ratio(hits, total)), total**2 / sum(squares)
+        return cls(value, rows, size, variance, heaviest=min(heaviest, total) / total)
+
+    def complement(self) -> "Proportion":
+        return replace(self, value=Bound(1 - self.value.upper, 1 - self.value.lower))
+
+
+# One group's proportions, under the names in `MEASURES`. An undefined one is left out.
+Sample = Mapping[str, Proportion]
+MEASURES = ("positive", "true_positive", "false_positive", "accuracy", "precision")
+
+
+class IntervalBand(NamedTuple):
+    """Each group's interval from `low` to `high`, and where the margins to those ends start.
+
+    They start from the ends at a chance of one half, not from the value. That allows for counts
+    being whole, and keeps the error rate where nearly all or none of a small group are hits.
+    """
+
+    low: Floats
+    least: Floats
+    most: Floats
+    high: Floats
+
+    def take(self, index: Any) -> "IntervalBand":
+        return IntervalBand(*(ends[index] for ends in self))
+
+    def plus(self, other: "IntervalBand") -> "IntervalBand":
+        """For independent rates, whose margins add in squares."""
+        least, most = self.least + other.least, self.most + other.most
+        below = np.hypot(self.least - self.low, other.least - other.low)
+        above = np.hypot(self.high - self.most, other.high - other.most)
+        return IntervalBand(least - below, least, most, most + above)
+
+
+class Evidence:
+    """Several groups' proportions, from which intervals are taken at any level."""
+
+    def __init__(self, proportions: Sequence[Proportion], *, of_misses: bool = False) -> None:
+        values = [(as_mpq(p.value.lower), as_mpq(p.value.upper)) for p in proportions]
+        ends = np.array(values, object).reshape(-1, 2).T
+        # The lower ends of the values, and the upper ones.
+        self.exact = 1 - ends[::-1] if of_misses else ends
+        self._floats: Floats = self.exact.astype(np.float64)
+        table = [(p.size, p.variance, p.heaviest) for p in proportions]
+        self._size, self._variance, self._heaviest = np.array(table, np.float64).reshape(-1, 3).T
+        self._regressed = np.array([p.is_regressed for p in proportions], np.bool_)
+
+    def band(self, tail: float, growth: float = 1) -> IntervalBand:
+        """Clopper and Pearson's intervals, each end wrong with a chance of at most `tail`.
+
+        Weighted rows count as the lesser of Kish's size and Korn and Graubard's. Each end is as if
+        one more row had gone against it, and as in Fay and Feuer's interval that is the heaviest.
+        `growth` asks what so many times the rows would give at the same rates.
+        """
+        from scipy.special import betaincinv, ndtri
+
+        lower, upper = self._floats
+        covered: Floats = np.maximum(1 - (upper - lower), np.finfo(float).tiny)
+        rate = np.clip(lower / covered, 0, 1)
+        binomial = rate * (1 - rate)
+        is_wider = (self._variance * self._size > binomial) & (binomial > 0) & ~self._regressed
+        size = np.divide(binomial, self._variance, out=self._size.copy(), where=is_wider) * growth
+        unseen_row = np.maximum(self._heaviest * size / growth, 1)
+        error = np.sqrt(self._variance / growth) * self._regressed
+
+        # The floors of the hits and of the misses, at the tail and at a chance of one half.
+        share, chance = np.array([rate, 1 - rate]), np.reshape([tail, 0.5], (2, 1, 1))
+        exact = np.nan_to_num(betaincinv(share * size, (1 - share) * size + unseen_row, chance))
+        ends, halves = covered * np.minimum(exact, share + ndtri(chance) * error).clip(0, share)
+        # Margins that cannot be added in squares start at the ends, and so add in full.
+        starts = np.where(self._regressed, ends, halves)
+        return IntervalBand(ends[0], starts[0], 1 - starts[1], 1 - ends[1])
+
+
+def least_difference(first: IntervalBand, second: IntervalBand) -> Floats:
+    """The low end for `first - second`, by recovering variances from the ends (Newcombe)."""
+    margin = np.hypot(first.least - first.low, second.high - second.most)
+    difference: Floats = first.least - second.most - margin
+    return difference
+
+
+def least_ratio(first: IntervalBand, second: IntervalBand) -> Floats:
+    """The `r` at which the low end for `first - r * second` is 0 (Donner and Zou)."""
+    top, below = first.least, first.least - first.low
+    bottom, above = second.most, second.high - second.most
+    constant = first.low * (top + below)
+    divisor = top * bottom + np.sqrt(constant * above**2 + (bottom * below) ** 2)
+    least: Floats = np.divide(constant, divisor, out=np.zeros_like(divisor), where=divisor > 0)
+    return least
 
 
 @dataclass(frozen=True)
@@ -90,7 +211,8 @@ class Figure:
         trails = np.where(everyone == rivals, level, floor(everyone, rivals)).min(axis=1)
         leads = np.where(everyone == rivals, level, floor(rivals, everyone)).max(axis=1)
         if reference is None:
-            trails, leads = np.minimum(trails, level), np.maximum(leads, level)
+            trails = np.minimum(trails, level)
+            leads = np.maximum(leads, level)
         return np.array([trails, _quotient(np.ones_like(leads), leads) if level else -leads])
 
     @cached_property

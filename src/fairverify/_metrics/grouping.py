@@ -18,9 +18,16 @@ from fairverify._ir.arrays import BigInts, Bools, Floats, Ints
 from fairverify._ir.bound import ANY_RATE, Bound, as_mpq, rational
 from fairverify._ir.problem import UNKNOWN, Problem, count_groups
 from fairverify._limits import MAX_STRATA_BY_GROUPS
-from fairverify._metrics.confidence import Askable, MetricQuestion, Numbers, View
+from fairverify._metrics.confidence import (
+    MEASURES,
+    Askable,
+    MetricQuestion,
+    Numbers,
+    Proportion,
+    Sample,
+    View,
+)
 from fairverify._metrics.definitions import Policy, measures_of
-from fairverify._metrics.proportions import MEASURES, Proportion, Sample, outcomes, standardised
 from fairverify._options import Question
 from fairverify._populations.tally import Tally
 from fairverify._sources.names import folded
@@ -104,7 +111,7 @@ class Grouping:
         codes, size = (strata.codes, len(strata.names)) if strata else (0, 1)
         cells = self.problem.row_groups.astype(np.int64) * size + codes
         found: list[list[dict[str, Proportion]]] = [[{} for _ in range(size)] for _ in self.names]
-        for name, among, hits in outcomes(favoured, self.problem.labels):
+        for name, among, hits in _outcomes(favoured, self.problem.labels):
             counted = np.where(among & self.shares.known & (self.weights > 0), cells, UNKNOWN)
             for cell, rows in enumerate(_split(counted, len(self.problem.groups) * size)):
                 first = cell // size * len(self.shares.values)
@@ -338,8 +345,40 @@ def mix_of(people: People) -> Mix | None:
     everyone = Tally(replace(people.problem, attributes=(), labels=None))
     return {
         name: everyone.count(np.where(among, strata.codes + 1, 0), len(strata.names) + 1)[0, 1:]
-        for name, among, _ in outcomes(people.favoured, people.problem.labels)
+        for name, among, _ in _outcomes(people.favoured, people.problem.labels)
     }
+
+
+def _outcomes(favoured: Bools, labels: Ints | None) -> Iterator[tuple[str, Bools, Bools]]:
+    """List each measure, with the rows that it is about and those that are hits."""
+    yield "positive", np.ones_like(favoured), favoured
+    if labels is not None:
+        good, labelled = labels == 1, labels >= 0
+        yield "true_positive", good, favoured
+        yield "false_positive", labels == 0, favoured
+        yield "accuracy", labelled, good == favoured
+        yield "precision", labelled & favoured, good
+
+
+def standardised(parts: Sequence[Proportion | None], mix: BigInts) -> Proportion | None:
+    """Average the strata's rates by other weights. A stratum without rows leaves the mean open.
+
+    The variance counts the spread between strata too, which allows for the mix being a sample's.
+    """
+    seen = [(weight, part) for weight, part in zip(mix, parts, strict=True) if part and weight]
+    if not seen:
+        return None
+    covered, total = sum(weight for weight, _ in seen), sum(mix)
+    known: Any = sum(weight * as_mpq(part.value.lower) for weight, part in seen)
+    spread = variance = heaviest = 0.0
+    for weight, part in seen:
+        share, distance = weight / covered, float(part.value) - float(known / covered)
+        spread += share**2 / part.size
+        variance += share**2 * (part.variance + distance**2 / part.size)
+        heaviest = max(heaviest, share * part.heaviest)
+    value = Bound(rational(known / total), rational((known + total - covered) / total))
+    rows = sum(part.rows for _, part in seen)
+    return Proportion(value, rows, 1 / spread, variance, seen[0][1].is_regressed, heaviest)
 
 
 def _combined(by_stratum: Sequence[Sample], mix: Mix | None) -> Sample:

@@ -23,10 +23,9 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.problem import RATES, Rate
 from fairverify._metrics.comparisons import RATIO, Comparisons
-from fairverify._metrics.confidence import Finding, Judgement, judge
+from fairverify._metrics.confidence import Finding, Interval, Judgement, judge
 from fairverify._metrics.definitions import METRICS, RATIOS, Policy
 from fairverify._metrics.grouping import Grouping, RateView
-from fairverify._metrics.proportions import Interval
 from fairverify._options import Options
 from fairverify._populations.tally import Tally
 

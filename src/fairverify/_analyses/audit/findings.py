@@ -17,10 +17,9 @@ from fairverify._ir.bound import ratio, rational
 from fairverify._ir.problem import RATES
 from fairverify._metrics.amounts import AmountView
 from fairverify._metrics.comparisons import RATIO, Comparisons
-from fairverify._metrics.confidence import Finding
+from fairverify._metrics.confidence import MEASURES, Finding, Interval
 from fairverify._metrics.definitions import ADJUSTED_GAP, AMOUNT_GAP, Policy
 from fairverify._metrics.grouping import Grouping, GroupView, RateView
-from fairverify._metrics.proportions import MEASURES, Interval
 from fairverify._populations.tally import Tally
 from fairverify._verdict import Verdict, overall
 

@@ -14,9 +14,8 @@ from fairverify._ir.bound import Bound, parse_fraction, rational
 from fairverify._ir.variables import group_name
 from fairverify._metrics.amounts import Levels
 from fairverify._metrics.comparisons import Comparisons
-from fairverify._metrics.confidence import Figure, MetricQuestion, View
+from fairverify._metrics.confidence import Figure, MetricQuestion, Proportion, Sample, View
 from fairverify._metrics.definitions import CONTRASTS, RATIOS, Policy, measures_of
-from fairverify._metrics.proportions import Proportion, Sample
 from fairverify._report.baseline import GATE_WORDS, gate_headline, lost_text
 from fairverify._report.document import Headline
 from fairverify._verdict import Verdict

@@ -16,10 +16,15 @@ from fairverify._ir.arrays import Bools, Floats, Ints
 from fairverify._ir.bound import Bound, rational
 from fairverify._limits import MAX_REPAIRED_GROUPS
 from fairverify._metrics.comparisons import RATIO, sample_policy
-from fairverify._metrics.confidence import least_growth
+from fairverify._metrics.confidence import (
+    Evidence,
+    Proportion,
+    least_difference,
+    least_growth,
+    least_ratio,
+)
 from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Panel
-from fairverify._metrics.proportions import Evidence, Proportion, least_difference, least_ratio
 from fairverify._options import Options
 
 # A search adds these two after a panel's slices, for its demands on the share approved.

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fairverify._assumptions import Answer
 from fairverify._ir.variables import group_name
 from fairverify._json import fields_of
-from fairverify._metrics.proportions import Interval
+from fairverify._metrics.confidence import Interval
 from fairverify._report.cells import Cell, Dot, Shows, exact_cell
 from fairverify._report.document import Document, Headline, Shown, Table
 from fairverify._report.result import Gating

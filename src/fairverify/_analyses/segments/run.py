@@ -24,7 +24,7 @@ from fairverify._errors import InputError, listing
 from fairverify._ir.arrays import Bools, Floats
 from fairverify._ir.variables import group_name
 from fairverify._metrics.comparisons import RATIO, Comparisons
-from fairverify._metrics.proportions import Evidence, Interval, Proportion, least_ratio
+from fairverify._metrics.confidence import Evidence, Interval, Proportion, least_ratio
 from fairverify._metrics.readings import assumptions, either_way_up, under
 from fairverify._models.prediction.rows import cores
 from fairverify._options import Options, flag
