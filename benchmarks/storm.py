@@ -35,16 +35,18 @@ def measure(population: str, folder: Path) -> tuple[int, float, float, bool]:
     our_seconds, their_seconds = [], []
     for _ in range(REPEATS):
         started = time.perf_counter()
-        report = fairverify.exact(model, table, **options).to_dict()
+        report = fairverify.exact(model, table, **options)
+        report.to_dict()
         between = time.perf_counter()
         theirs = [storm_range(path) for path in paths]
         our_seconds.append(between - started)
         their_seconds.append(time.perf_counter() - between)
 
+    # From the report itself, since its JSON hides the rates of a group of one person.
     ours = [
-        (Fraction(bound["lower"]), Fraction(bound["upper"]))
-        for group in report["populations"][population]["groups"]
-        for bound in group["rates"].values()
+        (Fraction(str(bound.lower)), Fraction(str(bound.upper)))
+        for group in report.populations[population].groups
+        for bound in group.rates.values()
         if bound is not None
     ]
     return len(paths), median(our_seconds), median(their_seconds), ours == theirs

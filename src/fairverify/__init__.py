@@ -7,7 +7,25 @@ command line starts without the heavy libraries.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fairverify._api.commands import *  # noqa: F403
+from fairverify._api.commands import (
+    audit,
+    check,
+    compare,
+    crosscheck,
+    demo,
+    envelope,
+    exact,
+    explain,
+    export,
+    individual,
+    mitigate,
+    population,
+    probe,
+    proxies,
+    repair,
+    review,
+    segments,
+)
 from fairverify._errors import FairVerifyError, InputError
 
 if TYPE_CHECKING:
@@ -30,7 +48,6 @@ if TYPE_CHECKING:
     from fairverify._ir.bound import Bound
 
 __version__ = "0.1.0"
-# ruff: noqa: F405
 __all__ = ["Bound", "FairVerifyError", "InputError"]
 __all__ += ["audit", "demo", "exact", "individual", "probe", "review", "segments"]
 __all__ += ["compare", "proxies", "repair"]

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sized
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from gmpy2 import mpq
@@ -14,11 +15,11 @@ def as_json(value: Any) -> Any:
 
     A record gives its public fields, unless its method `__json__` gives something else to convert.
     """
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [as_json(item) for item in value]
     if isinstance(value, Mapping):
         return {key: as_json(item) for key, item in value.items()}
@@ -32,9 +33,13 @@ def as_json(value: Any) -> Any:
 
 def fields_of(record: Any, *properties: str, without: str = "") -> dict[str, Any]:
     """Give a dataclass's public fields and these properties. `without` is names between spaces."""
-    names = [field.name for field in fields(record) if not field.name.startswith("_")]
-    left_out = without.split()
-    return {name: getattr(record, name) for name in (*names, *properties) if name not in left_out}
+    return {name: getattr(record, name) for name in _keys(record.__class__, properties, without)}
+
+
+@cache
+def _keys(kind: Any, properties: tuple[str, ...], without: str) -> list[str]:
+    public = [field.name for field in fields(kind) if not field.name.startswith("_")]
+    return [name for name in (*public, *properties) if name not in without.split()]
 
 
 def present(**entries: Any) -> dict[str, Any]:

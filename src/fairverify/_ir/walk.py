@@ -46,15 +46,16 @@ def leaves_reached(model: Model, tree: Tree, cells: CellColumns) -> Ints:
                 nodes, left = reached[asked], goes_left(number, asked)
                 reached[asked] = np.where(left, tree.left[nodes], tree.right[nodes])
         return reached
+    lefts, rights, splits = tree.left.tolist(), tree.right.tolist(), tree.split.tolist()
     pending = [(0, np.arange(len(reached)))]
     while pending:
         node, rows = pending.pop()
-        if tree.split[node] == LEAF:
+        if splits[node] == LEAF:
             reached[rows] = node
         elif len(rows):
-            left = goes_left(tree.split[node], rows)
-            pending.append((tree.left[node], rows.compress(left)))
-            pending.append((tree.right[node], rows.compress(~left)))
+            left = goes_left(splits[node], rows)
+            pending.append((lefts[node], rows.compress(left)))
+            pending.append((rights[node], rows.compress(~left)))
     return reached
 
 
