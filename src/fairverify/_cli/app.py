@@ -49,14 +49,17 @@ class _Command(_PlainHelp, TyperCommand):
 
 
 def add_command(app: typer.Typer, command: Command) -> None:
+    # Making the flags of the commands that were not typed would slow every start.
+    declared = command.declared if command.name in sys.argv else {}
+
     def run(*, ctx: typer.Context, as_json: bool, **given: Any) -> None:
         # In the order in which they were typed, since the first model is the champion.
         typed = (key for key in ctx.params if key in given)
-        given = {key: _as_keyword(given[key], command.declared[key]) for key in typed}
+        given = {key: _as_keyword(given[key], declared[key]) for key in typed}
         _finish(_result(command, given, as_json=as_json), as_json=as_json)
 
     # typer reads the flags from the signature. One that is left out arrives as None.
-    parameters = [_parameter(key, option) for key, option in command.declared.items()]
+    parameters = [_parameter(key, option) for key, option in declared.items()]
     parameters.append(Parameter("ctx", Parameter.KEYWORD_ONLY, annotation=typer.Context))
     parameters.append(Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_JSON))
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -181,17 +184,20 @@ class _Program(_PlainHelp, TyperGroup):
             raise RuntimeError("a stream ended early") from error
 
 
-app = typer.Typer(
-    cls=_Program,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit codes: 0 holds or done, 1 violated, 2 bad input or trouble with the machine, "
-    "3 undecided, 4 our own bug.",
-)
-for command in COMMANDS.values():
-    add_command(app, command)
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        cls=_Program,
+        callback=_program,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        epilog="Exit codes: 0 holds or done, 1 violated, 2 bad input or trouble with the machine, "
+        "3 undecided, 4 our own bug.",
+    )
+    for command in COMMANDS.values():
+        add_command(app, command)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -203,7 +209,6 @@ def _show_version(wanted: bool) -> None:
 _VERSION = typer.Option("--version", metavar="", callback=_show_version, help="Show the version.")
 
 
-@app.callback()
 def _program(version: Annotated[bool, _VERSION] = False) -> None:
     """Audit a model's decisions, prove or refute its fairness, and repair it."""
 
@@ -230,7 +235,7 @@ def main() -> None:
 
 def _run() -> int:
     try:
-        app(prog_name="fairverify")
+        _app()(prog_name="fairverify")
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:

@@ -325,9 +325,20 @@ class Group:
             declared = cls.declared[name] = _declared(cls, name, hint)
             is_mapping = declared.default is dict
             setattr(cls, name, field(default_factory=dict) if is_mapping else declared.default)
-        # Generating more methods, or a docstring, for every group would slow each start.
+        # Generating methods, or a docstring, for every group would slow each start.
         cls.__doc__ = cls.__doc__ or Group.__doc__
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+        dataclass(frozen=True, init=False, eq=False, repr=False)(cls)
+
+    def __init__(self, **given: Any) -> None:
+        if unknown := given.keys() - self.declared.keys():
+            raise TypeError(f"{type(self).__name__} has no options {sorted(unknown)}")
+        for name, declared in self.declared.items():
+            default = {} if declared.default is dict else declared.default
+            vars(self)[name] = given.get(name, default)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Refuse options that contradict each other."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
