@@ -10,7 +10,7 @@ from sympy import Rational
 
 from fairverify._ir.bound import Bound
 from fairverify._options import Options
-from fairverify._report.cells import BLANK, Bar, Cell, exact_cell, verdict_cell
+from fairverify._report.cells import BLANK, Bar, Cell, exact_cell, number_cell, verdict_cell
 from fairverify._report.charts import Guide, Mark, Plot, Point, Series, ratio_plot
 from fairverify._report.document import (
     Case,
@@ -150,3 +150,7 @@ def test_junit_is_as_green_as_the_verdict(tmp_path, changes, counts):
     root = ElementTree.parse(written(tmp_path, replace(DOCUMENT, **changes))["junit"]).getroot()
     assert "".join(root.get(key) for key in ("tests", "failures", "errors")) == counts
     assert not root.findall(".//testcase/properties")
+
+
+def test_a_figure_that_rounds_to_zero_has_no_sign():
+    assert [number_cell(each).text for each in (-0.0004, -0.0006)] == ["0.000", "-0.001"]

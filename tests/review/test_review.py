@@ -205,3 +205,21 @@ def test_bad_input_is_no_verdict(unfair, flags, cause):
     outcome = run("review", *unfair, *flags)
     assert (outcome.code, outcome.out) == (2, "")
     assert cause in outcome.err
+
+
+def test_weights_do_not_hide_a_segment():
+    """Women are never selected in the north and men never in the south, so the totals are equal."""
+    table = pd.DataFrame({"sex": ["F", "M"] * 1000, "north": [0] * 1000 + [1] * 1000})
+    table["x"] = (table["sex"].eq("M") == table["north"].eq(1)).astype(int)
+    tree = DecisionTreeClassifier().fit(table[["x"]], table["x"])
+    asked = {"sensitive": "sex", "positive": 1, "weight": [1.5] * 2000}
+    found = fairverify.review(tree, table, **asked)
+    assert found.verdict == "undecided"
+    assert "Without weights it does not pass" in str(found)
+    assert fairverify.review(tree, table, **asked, skip="segments").verdict == "holds"
+
+
+def test_a_failed_repair_is_summed_up_in_whole_sentences(unfair):
+    found = fairverify.review(*unfair, **ASKED, min_ratio=0.99, skip=["segments", "proxies"])
+    assert found.parts["repair"].verdict == "undecided"
+    assert "With the nearest candidate, disparate_impact goes from" in str(found)

@@ -275,7 +275,12 @@ def _on_ratios(options: Options) -> Options:
     """Leave `segments` only the limit that it can search. Other parts judge the other limits."""
     question, given = options.question, options.given
     if question.weight is not None:
-        raise _Waived("It counts whole people, and so takes no --weight.")
+        # Weights must not hide what the bare rows show.
+        reason = "It counts whole people, and so takes no --weight."
+        bare = _on_ratios(options.asking(weight=None))
+        if COMMANDS["segments"].compute(*bare.arguments.values(), bare).exit_code:
+            raise Inapplicable(f"{reason} Without weights it does not pass. See --skip segments.")
+        raise _Waived(reason)
     if question.metric and _RATIOS.isdisjoint(question.metric) and "min_ratio" not in given:
         raise _Waived("It searches ratios of selection rates, which --metric leaves out.")
     if "max_gap" not in given and _RATIOS.issuperset(question.metric):

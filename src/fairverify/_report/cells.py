@@ -84,7 +84,7 @@ def as_cell(value: Shows) -> Cell:
 
 def number_cell(number: float | None, places: int = 3) -> Cell:
     form = f"0.{'0' * places}".rstrip(".")
-    return BLANK if number is None else Cell(f"{number:.{places}f}", number, form)
+    return BLANK if number is None else Cell(f"{number:z.{places}f}", number, form)
 
 
 def exact_cell(

@@ -310,7 +310,7 @@ def _text(amount: Amount) -> str:
     """Write the exact value, or an estimate marked with `≈`."""
     if amount.bound.is_exact:
         return decimal(amount.bound) if amount.best else "0"
-    return f"≈{round(float(amount.best), 3) + 0.0:.3f}"
+    return f"≈{float(amount.best):z.3f}"
 
 
 def _scanned(subject: Subject, found: Sequence[Disparity]) -> Document:

@@ -306,8 +306,7 @@ class Repair(SubjectResult, Gating):
                 f"The search kept the order that the model has in {listing(self.monotone)}. "
                 "If that is no constraint, pass --no-monotone."
             )
-        yield "The nearest candidate:"
-        yield from self._evidence()
+        yield f"With the nearest candidate, {' '.join(self._evidence())}"
         if self.rows_needed:
             yield f"Confirming the best of many would take about {self.rows_needed:,} rows or more."
         yield (
