@@ -93,7 +93,9 @@ def against_predict(folder: Path) -> Iterator[Line]:
     question = Favoured(problem.model), Independent(Tally(problem), pooled=False).products
     sides = [
         lambda: (
-            sample_bounds(Query(*question, Budget(600, precision=Fraction(1, 100), jobs=1))).draws
+            sample_bounds(
+                Query(*question, Budget(time_limit=600, precision=Fraction(1, 100), jobs=1))
+            ).draws
         ),
         lambda: len(booster.predict(rows, num_threads=1)),
         lambda: len(session.run(None, {"rows": rows})[0]),

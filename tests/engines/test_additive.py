@@ -125,7 +125,9 @@ def test_totals_within_a_librarys_slack_stay_open(seed):
         ):
             assert [*ends(found.bounds[0])] == expected
         for distribution in (product, Network(product.parents, product.states, product.tables)):
-            query = Query(Favoured(loose), [distribution], Budget(600, jobs=1), lambda _: [0])
+            query = Query(
+                Favoured(loose), [distribution], Budget(time_limit=600, jobs=1), lambda _: [0]
+            )
             lower, upper = ends(probabilities(query).narrowest[0])
             assert lower <= expected[0] <= expected[1] <= upper
 

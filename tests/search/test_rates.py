@@ -107,12 +107,18 @@ def test_without_a_tolerance_only_a_decided_verdict_stops_it_early():
 
 def test_a_search_that_gets_nowhere_gives_way_to_draws(monkeypatch):
     monkeypatch.setattr(driver, "_PATIENCE", 10**7)
-    assert bound_rates(asked(*hard_problem(), Budget(120), lambda bounds: [0])).stop == "stalled"
+    assert (
+        bound_rates(asked(*hard_problem(), Budget(time_limit=120), lambda bounds: [0])).stop
+        == "stalled"
+    )
 
 
 def test_a_small_problem_closes_although_its_verdict_is_known():
     model, distributions, _ = larger_problem(1)
-    assert bound_rates(asked(model, distributions, Budget(120), lambda bounds: [])).stop == "closed"
+    assert (
+        bound_rates(asked(model, distributions, Budget(time_limit=120), lambda bounds: [])).stop
+        == "closed"
+    )
 
 
 def stumps(values, scoring):
