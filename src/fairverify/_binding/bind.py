@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairverify._assumptions import refuse_guesses
 from fairverify._binding.dataset import Certified, Dataset, Finding, FoundBlock, ReadingNotes
 from fairverify._binding.guess import groups, inputs, numbers
-from fairverify._binding.guess.outcome import favourable_label, settle_outcome
+from fairverify._binding.guess.outcome import favourable_label, settle_outcome, vet_threshold
 from fairverify._binding.guess.ties import tie_copies
 from fairverify._binding.pairing import Pairing, among, open_roles
 from fairverify._binding.scan import Scan, read_weights
@@ -63,6 +63,7 @@ def bind(pairing: Pairing) -> Dataset:
     _check(pairing, findings)
     attributes = tie_copies(pairing, findings)
     favourable, labels = settle_outcome(pairing, findings)
+    findings.add(vet_threshold(pairing, favourable))
 
     model = replace(pairing.model, favourable=favourable)
     problem = Problem(

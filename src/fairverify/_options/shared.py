@@ -141,7 +141,7 @@ class ReadingOptions(TableReading, Trusting):
     )
     unrelated: kinds.Names = in_guesses("This input restates no sensitive attribute.")
     as_is: kinds.Names = in_guesses(
-        "Take this column as it stands, despite any doubt about it. * means all."
+        "Take this column, or `threshold`, as it stands, despite any doubt. * is every column."
     )
     strict: kinds.Switch = in_guesses("Refuse any guess, naming the option that settles it.")
 

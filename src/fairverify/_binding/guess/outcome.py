@@ -78,6 +78,17 @@ def settle_outcome(pairing: Pairing, findings: ReadingNotes) -> tuple[int, Ints 
     return favourable, labels
 
 
+def vet_threshold(pairing: Pairing, favourable: int) -> Iterator[Assumption]:
+    """A threshold cuts the second class's score. A high one may be meant for the good first."""
+    question, (good, bad) = pairing.options.question, pairing.model.classes
+    is_stated = question.lower_is_better or "threshold" in pairing.options.reading.as_is
+    if not (favourable or is_stated) and 1 / 2 < (cut := question.threshold or 0) < 1:
+        what = f"--threshold {float(cut):g} predicts {bad!r} from that score up."
+        other = Alternative(f"it is the least chance of {good!r}", {"threshold": 1 - cut})
+        settle = f"--threshold {float(1 - cut):g} for that, or else --as-is threshold"
+        yield Assumption("inputs", what, settle, alternatives=(other,), is_quiet=True)
+
+
 def _stated_class(pairing: Pairing) -> int:
     question, reading = pairing.options.question, pairing.reading
     if pairing.roles.recorded or question.only_positive is None:
