@@ -140,3 +140,10 @@ def test_the_scan_reaches_every_value_with_enough_rows(rows, least, is_input):
     found = fairverify.proxies(tree, frame, min_group_size=least).to_dict()
     (entry,) = (each for each in found["proxies"] if each["variable"] == "district")
     assert entry["least_favoured"] == {"condition": "district = d0", "rows": rows, "rate": "0"}
+
+
+def test_a_gap_that_is_lost_in_the_draws_has_no_shares():
+    model, frame = nearly_level(0, 1)
+    found = fairverify.proxies(model, frame, sensitive="g", weight="w", time_limit=0)
+    assert found.gap.total.estimate is not None
+    assert "of gap" not in str(found)

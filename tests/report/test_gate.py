@@ -351,3 +351,14 @@ def test_three_populations_are_listed_with_commas(gate):
     flags = [f"--population={name}" for name in ("independent", "observed", "per-split")]
     text = gate(5, "--sensitive", "g", *flags).out
     assert "0.500 under independent, 0.500 under observed and 0.500 under per-split;" in text
+
+
+def test_people_of_unknown_group_hold_up_a_gate_only_if_something_changed(tmp_path):
+    tree, table = json_tree(tmp_path, ("x", 0.5, 0, 1)), tmp_path / "t.csv"
+    rows = "g,x\n" + "a,1\na,0\nb,1\nb,0\nb,0\n" * 200 + ",0\n" * 100
+    flags = [tree, table, "--sensitive=g", "--positive=1"]
+    table.write_text(rows)
+    before = written(tmp_path, "before.json", run("exact", *flags, "--json").out)
+    assert run("exact", *flags, "--baseline", before).code == 0
+    table.write_text(rows + ",0\n" * 100)
+    assert run("exact", *flags, "--baseline", before).code == 3

@@ -136,12 +136,10 @@ class PopulationResult:
         return overall_basis((m.verdict, m.basis) for m in self.metrics.values() if m.decides)
 
     def shareable(self) -> "PopulationResult":
-        """Hide the figures of each group of one person, which are that person's outcome and label.
-
-        Where every group is small, a few people are the question, and nothing is hidden.
-        """
-        lone = {tuple(group.group.values()) for group in self.groups if group.rows == 1}
-        if not lone or all(group.small for group in self.groups):
+        """Hide the figures of a group of one person, which are that person's outcome and label."""
+        largest = max((group.rows for group in self.groups), default=0)
+        lone = {tuple(g.group.values()) for g in self.groups if is_one_person(g.rows, largest)}
+        if not lone:
             return self
 
         def is_lone(group: Mapping[str, str] | None) -> bool:
@@ -168,6 +166,11 @@ class PopulationResult:
     def _comparisons(self) -> dict[str, Any]:
         extremes = {"most_favoured": self.most_favoured, "least_favoured": self.least_favoured}
         return extremes | present(reference=self.reference)
+
+
+def is_one_person(rows: int, largest: int) -> bool:
+    """Whether to hide a group's figures. Where every group is small, a few are the question."""
+    return rows == 1 and largest >= SMALL_GROUP
 
 
 def binomial_interval(hits: int, trials: int, confidence: float = 0.95) -> Interval:

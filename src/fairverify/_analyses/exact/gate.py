@@ -12,6 +12,7 @@ from fairverify._ir.bound import Bound, parse_fraction
 from fairverify._ir.variables import group_name
 from fairverify._json import as_json, present
 from fairverify._metrics.definitions import METRICS, RATIOS, GroupRates, Policy
+from fairverify._metrics.results import is_one_person
 from fairverify._report import baseline
 from fairverify._report.cells import Cell, exact_cell
 from fairverify._report.document import Case, Headline, Table
@@ -75,6 +76,8 @@ class Gate:
     lost_groups: Sequence[str]
     # Whether each group's rates are the baseline's, so that nothing got worse on any reading.
     is_unchanged: bool
+    # Whether the files are the baseline's too, so that those who are left out fare as they did.
+    has_same_inputs: bool
     # What the other readings left of the gate's verdict.
     earned: Earned | None = None
 
@@ -190,7 +193,7 @@ class Baseline:
         baseline.require_alike(self.name, self.settings, now.settings, _MAY_BE_ABSENT)
         is_same = now.inputs is not None and now.inputs == self.inputs
         changes = [*self.changes(found.populations, found.policy, is_same=is_same)]
-        is_same |= now.rates == self.rates and all(change.trend == "same" for change in changes)
+        is_level = now.rates == self.rates and all(change.trend == "same" for change in changes)
         lost = dict.fromkeys(
             group
             for name, kept in now.populations.items()
@@ -199,7 +202,7 @@ class Baseline:
         )
         drawn = (c.before[1] for c in changes if c.basis == "sampled" and c.verdict != "holds")
         risk = found.risk + (self.risk if any(drawn) else 0)
-        return Gate(self.name, changes, found.policy, risk, [*lost], is_same)
+        return Gate(self.name, changes, found.policy, risk, [*lost], is_same or is_level, is_same)
 
     def changes(
         self, populations: Populations, policy: Policy, *, is_same: bool = False
@@ -279,8 +282,8 @@ def _trend(metric: str, before: Bound | None, now: Bound | None, is_same: bool) 
 
 def _shown(groups: Sequence[Json], key: str) -> list[object]:
     """List an entry of each group, less a lone person's, which only some baselines hold."""
-    hides = not all(group["small"] for group in groups)
-    return [(g["group"], None if hides and g["rows"] == 1 else g[key]) for g in groups]
+    largest = max(group["rows"] for group in groups)
+    return [(g["group"], None if is_one_person(g["rows"], largest) else g[key]) for g in groups]
 
 
 def _bands(attribute: str, groups: Sequence[Json]) -> list[str] | None:

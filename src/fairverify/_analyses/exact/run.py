@@ -178,6 +178,8 @@ def earned_findings(analysis: Analysis, baseline: Baseline | None) -> Findings:
         return Answer(overall(c.gate for c in baseline.changes(under(other), found.policy)))
 
     subject = found.subject.after(earn(found.computed, assumptions, ask))
+    if gate and gate.has_same_inputs:
+        assumptions = [assumption for assumption in assumptions if assumption.doubt]
     earned = replace(gate, earned=earn(gate.verdict, assumptions, ask_gate)) if gate else None
     return replace(found, subject=subject, gate=earned)
 

@@ -22,6 +22,7 @@ from fairverify._ir.conditions import Rows, holds
 from fairverify._ir.margin import integer_margin
 from fairverify._ir.model import LEAF
 from fairverify._ir.variables import Box, Categorical, CellSet, cell_set, describe, members
+from fairverify._metrics.results import is_one_person
 from fairverify._models.prediction.rows import nanoseconds_a_row
 
 _ROWS_AT_ONCE, _MOST_VARIANTS, _FEW_KINDS, _NONE = 400_000, 100_000, 16, -1
@@ -184,9 +185,10 @@ class Flips(Moves):
         first, groups = distinct_rows([attribute.groups[chosen] for attribute, chosen in pairs])
         changes = np.where(self.flipped, 1 + (self.outcomes > 0), 0) if self.flipped.any() else 0
         counts = np.bincount(groups * 3 + changes, minlength=3 * len(first)).reshape(-1, 3)
+        largest = counts.sum(axis=1).max(initial=0)
         for row, (same, gain, lose) in zip(first, counts.tolist(), strict=True):
-            group = self.question.group_of(self.settings, row)
-            yield GroupFlips(group, same + gain + lose, gain, lose)
+            if not is_one_person(rows := same + gain + lose, largest):
+                yield GroupFlips(self.question.group_of(self.settings, row), rows, gain, lose)
 
     def _decisions(self) -> Iterator[Ints]:
         """Decide every row under each kind that is still to be searched."""

@@ -247,8 +247,8 @@ class ProxyReport(SubjectResult):
         }
 
     def _share(self, part: Amount) -> Cell:
-        """Show a part as a share of the gap."""
-        if not self.gap or (total := self.gap.total).best <= 0:
+        """Show a part as a share of the gap, unless that is lost in the noise of the draws."""
+        if not self.gap or (total := self.gap.total).best <= 3 * total.error:
             return Cell()
         is_exact = part.bound.is_exact and (total.bound.is_exact or not part.best)
         share = float(part.best / total.best)

@@ -28,7 +28,7 @@ from fairverify._ir.bound import ZERO, Bound, ratio
 from fairverify._ir.model import CalledModel
 from fairverify._ir.variables import group_name
 from fairverify._metrics.grouping import Grouping
-from fairverify._metrics.results import SMALL_GROUP
+from fairverify._metrics.results import SMALL_GROUP, is_one_person
 from fairverify._options import Budget, Options
 from fairverify._report.subject import Subject
 from fairverify._report.text import counted
@@ -99,11 +99,13 @@ class _Attribution:
         direct = {*model.tested} & {v for each in people.problem.attributes for v in each.variables}
         self.study = Study(model, cells, sorted(direct), options.budget)
         samples = enumerate(grouping.samples(people.favoured))
-        self.rates = {group: sample["positive"] for group, (sample,) in samples if sample}
+        rates = {group: sample["positive"] for group, (sample,) in samples if sample}
+        largest = max((rate.rows for rate in rates.values()), default=0)
+        self.rates = {g: rate for g, rate in rates.items() if not is_one_person(rate.rows, largest)}
         named = people.references.items()
         self.references = [g for g in self.rates if named and named <= grouping.names[g].items()]
         if named and not self.references:
-            raise InputError(f"No row is in --reference {group_name(people.references)}.")
+            raise InputError(f"--reference {group_name(people.references)} has too few rows.")
 
     def findings(self) -> tuple[ExplainedGap | None, Sequence[Any], Sequence[ValueProxy]]:
         read = columns.read_columns(self.people, self.notes)
@@ -141,13 +143,13 @@ class _Attribution:
     def _compared(self) -> dict[int, Bound]:
         """Give the observed rates of the groups that may be chosen.
 
-        On the rows, small groups are left out as in an audit, unless nobody else is left.
+        Small groups are left out as in an audit, unless nobody else is left.
         """
         question = self.options.question
         rates = self.rates
         references = self.references
         least = max(question.min_group_size or 0, math.ceil(question.min_share * self.people.size))
-        if question.min_group_size is None and self.population == "observed":
+        if question.min_group_size is None:
             large = {group for group, rate in rates.items() if rate.rows >= SMALL_GROUP}
             if large.difference(references) and len(large.union(references)) > 1:
                 least = max(least, SMALL_GROUP)
@@ -197,7 +199,7 @@ class _Attribution:
             values = columns.tested_values(self.study, variable, counts, people, pair)
         totals = counts.sum(axis=1)
         for condition, inside, change in values:
-            group = int(np.argmax(inside * totals.sum() - totals * inside.sum()))
+            group = max(self.rates, key=(inside * totals.sum() - totals * inside.sum()).item)
             value = ValueProxy(
                 variable=column.name,
                 use=column.use,

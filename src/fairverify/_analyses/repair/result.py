@@ -18,6 +18,7 @@ from fairverify._ir.variables import group_values
 from fairverify._json import fields_of, present
 from fairverify._metrics.definitions import RATIOS
 from fairverify._metrics.performance import Difference, Panel, Performance, Trial
+from fairverify._metrics.results import is_one_person
 from fairverify._report import charts
 from fairverify._report.cells import Shows, exact_cell, number_cell, percent_cell
 from fairverify._report.document import RECHECKING, Document, Facts, Headline, Shown, Table, Text
@@ -128,7 +129,7 @@ class Recorder:
         # The codes are for those who are refused twice, who win, who lose, and the rest.
         codes = 2 * self.original[0] + favoured
         grouping = self.whole.grouping
-        found = []
+        found: list[Record] = []
         by_group = grouping.counts(codes, 4)[:, 0], grouping.members(np.arange(len(codes)))
         for group, weights, (rows, parts) in zip(grouping.names, *by_group, strict=True):
             if total := sum(weights):
@@ -137,7 +138,8 @@ class Recorder:
                 before, after = (Fraction(weights[code] + weights[3], total) for code in (2, 1))
                 people = {"group": group, "rows": round(heads.sum()), "won": won, "lost": lost}
                 found.append(people | {"rate_before": before, "rate_after": after})
-        return found
+        largest = max(change["rows"] for change in found)
+        return [change for change in found if not is_one_person(change["rows"], largest)]
 
     def influences(self, scores: Floats) -> list[Record]:
         """Name the columns whose credit changed most, over rows spread through the table."""
