@@ -11,6 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
@@ -223,3 +224,10 @@ def test_a_failed_repair_is_summed_up_in_whole_sentences(unfair):
     found = fairverify.review(*unfair, **ASKED, min_ratio=0.99, skip=["segments", "proxies"])
     assert found.parts["repair"].verdict == "undecided"
     assert "With the nearest candidate, disparate_impact goes from" in str(found)
+
+
+def test_the_head_does_not_deny_a_proof_that_exact_gives(fair):
+    model = LogisticRegression().fit(fair[1][INPUTS], fair[1]["repaid"])
+    found = fairverify.review(model, fair[1], **ASKED, skip=["segments", "proxies"])
+    assert "independent" in found.parts["exact"].populations
+    assert "nothing is proved" not in str(found)

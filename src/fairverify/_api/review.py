@@ -97,7 +97,10 @@ class Review(Gating):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(text for part in self.parts.values() for text in part.warnings))
+        # What only `repair` says is about another model.
+        told = [(name, text) for name, part in self.parts.items() for text in part.warnings]
+        ours = {text for name, text in told if name != "repair"}
+        return tuple(dict.fromkeys(text if text in ours else f"repair: {text}" for _, text in told))
 
     def __json__(self) -> dict[str, Any]:
         parts = {name: {"skipped": skip.shareable} for name, skip in self._skips.items()}
@@ -119,7 +122,8 @@ class Review(Gating):
     def _document(self) -> Document:
         heads = {n: Headline(None, "", f"Skipped. {s.shareable}") for n, s in self._skips.items()}
         heads |= {name: document.headline for name, document in self._documents.items()}
-        facts = {label: text for label, text in self._facts("") if label in _SHARED_FACTS}
+        # Other parts may call a model that `exact` reads.
+        facts = {label: text for label, text in self._facts("", "exact") if label in _SHARED_FACTS}
         skipped = [("Skipped", f"{name}: {skip.shareable}") for name, skip in self._skips.items()]
         causes = [("Cause", f"{n}: {s.reason}") for n, s in self._skips.items() if s.may_quote]
         answers = [
@@ -198,13 +202,14 @@ class Review(Gating):
                     body.append(block)
             yield Document(document.headline, body, title=title, shown=Shown.FILES)
 
-    def _under(self, title: str) -> Iterator[Block]:
-        blocks = (block for document in self._documents.values() for block in document.blocks)
+    def _under(self, title: str, part: str = "") -> Iterator[Block]:
+        names = [part] if part in self.parts else self.parts
+        blocks = (block for name in names for block in self._documents[name].blocks)
         return (block for block in blocks if block.title == title and block.shown & Shown.PAGE)
 
-    def _facts(self, title: str) -> list[tuple[str, str]]:
-        """Gather the parts' facts under a title, each once."""
-        lists = (block.items for block in self._under(title) if isinstance(block, Facts))
+    def _facts(self, title: str, part: str = "") -> list[tuple[str, str]]:
+        """Gather the facts under a title, each once: those of `part` if it ran, or else of all."""
+        lists = (block.items for block in self._under(title, part) if isinstance(block, Facts))
         return list(dict.fromkeys(chain(*lists)))
 
     def _assumed(self) -> list[str]:
