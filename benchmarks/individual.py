@@ -70,10 +70,11 @@ class Bench:
         for name, feature, margin, answer in questions.itertuples(index=False):
             booster = booster_of(path := self.model("ensense", name))
             sensitive = booster.feature_names[feature] if booster.feature_names else f"x{feature}"
+            # The question changes one feature, however alike the name of another is.
+            others = [each for each in booster.feature_names or () if each != sensitive]
+            asked = {"sensitive": sensitive, "unrelated": others, "margin": margin}
             with mock.patch.object(driver, "find_pair", timed):
-                result, seconds = self.answer(
-                    path, sensitive=sensitive, margin=margin, no_missing=True
-                )
+                result, seconds = self.answer(path, **asked, no_missing=True)
             for witness in result.witnesses:
                 low, high = raw_scores(booster, witness)
                 assert low <= -margin < high - 2 * margin

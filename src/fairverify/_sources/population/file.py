@@ -185,7 +185,7 @@ class Draws(Batch):
         wanted = np.arange(len(written.levels) + written.may_be_missing)
         absent = np.setdiff1d(wanted if self._every_value else written.possible, drawn)
         # Only rows that repeat a value are given another, so that none is lost.
-        spare = np.setdiff1d(np.arange(self.size), np.unique(drawn, return_index=True)[1])
+        spare = np.delete(np.arange(self.size), np.unique(drawn, return_index=True)[1])
         cells[spare[: len(absent)]], points[spare[: len(absent)]] = absent, written.points[absent]
         self._points[index] = points
         self._cells[index] = points if written.is_continuous else cells
