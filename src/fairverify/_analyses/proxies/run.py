@@ -146,8 +146,7 @@ class _Attribution:
         Small groups are left out as in an audit, unless nobody else is left.
         """
         question = self.options.question
-        rates = self.rates
-        references = self.references
+        rates, references = self.rates, self.references
         least = max(question.min_group_size or 0, math.ceil(question.min_share * self.people.size))
         if question.min_group_size is None:
             large = {group for group, rate in rates.items() if rate.rows >= SMALL_GROUP}

@@ -281,7 +281,8 @@ class Repair(SubjectResult, Gating):
         return [*reasons, *self._groups.reasons(self._subject), self._subject.outcome()]
 
     def _success(self) -> Iterator[str]:
-        if not any(change["won"] or change["lost"] for change in self.changed):
+        is_moved = any(change["won"] or change["lost"] for change in self.changed)
+        if not is_moved and self._shown.selected == self.before.selected:
             yield "No decision had to change."
         yield from self._evidence()
         if saved := self.written:
