@@ -37,8 +37,10 @@ def test_a_high_threshold_is_also_tried_on_the_good_class(command, is_called):
     assert found.verdict == "undecided"
     assert "--threshold 0.15 for that, or else --as-is threshold" in str(found)
     assert ask(command, model, table, threshold=0.15).verdict == "violated"
+    settled = ask(command, model, table, threshold=0.85, as_is="threshold")
+    assert "--as-is threshold" not in str(settled)
     if not (is_called and command == "review"):
-        assert ask(command, model, table, threshold=0.85, as_is="threshold").verdict == "holds"
+        assert settled.verdict == "holds"
 
 
 @pytest.mark.parametrize("command", ["exact", "audit"])
@@ -52,6 +54,11 @@ def test_a_proof_about_individuals_is_tried_on_the_good_class_without_a_table():
     asked = {**ASKED, "threshold": 0.85}
     assert fairverify.individual(model, **asked).verdict == "undecided"
     assert fairverify.individual(model, **asked, as_is="threshold").verdict == "holds"
+
+
+def test_a_mistyped_column_is_refused_beside_a_star():
+    with pytest.raises(fairverify.InputError, match="sxe"):
+        ask("exact", *loans(800)[:2], as_is=["*", "sxe"])
 
 
 def test_a_certificate_keeps_the_doubt_or_its_settlement(tmp_path):

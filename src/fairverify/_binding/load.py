@@ -118,7 +118,8 @@ def _without_table(model: object, options: Options) -> Dataset:
         members = [table.require(column, "one-hot") for column in stated.one_hot.get(name, ())]
         table.make_one_hot(members or table.under(name))
     unrelated = [name for name in table.columns if not is_among(name, list(stated.same_as))]
-    stated = replace(stated, as_is=("*", *stated.as_is), no_one_hot=("*",), unrelated=(*unrelated,))
+    settled = ("*", "threshold") if "threshold" in stated.as_is else ("*",)
+    stated = replace(stated, as_is=settled, no_one_hot=("*",), unrelated=tuple(unrelated))
     return _with_trees(model, reading, open_pairing(table, replace(options, reading=stated)))
 
 

@@ -68,7 +68,7 @@ def vet_names(pairing: Pairing) -> Iterator[Assumption]:
     """List what was guessed from names: inputs that are spelt otherwise, dummies and blocks."""
     roles, stated = pairing.roles, pairing.options.reading
     for option, names in (("--as-is", stated.as_is), ("--no-one-hot", stated.no_one_hot)):
-        for name in () if "*" in names else (name for name in names if name != "threshold"):
+        for name in (name for name in names if name not in ("*", "threshold")):
             roles.require(name, option)
     for name, source in pairing.sources.items():
         column = source.column
