@@ -77,11 +77,8 @@ def test_few_runs_have_any_wrong_bound(problem):
     distributions += [pointed_at(model, sizes, outcome) for outcome in (False, True)]
     rates = true_rates(model, distributions)
     assert max(rates[2], 1 - rates[3]) < 0.01
-    budget, wrong, results = (
-        Budget(time_limit=600, risk=LAX, precision=Fraction(1, 16), jobs=1),
-        set(),
-        set(),
-    )
+    budget = Budget(time_limit=600, risk=LAX, precision=Fraction(1, 16), jobs=1)
+    wrong, results = set(), set()
     for seed in range(200):
 
         def look(bounds, seed=seed):

@@ -150,7 +150,7 @@ class PopulationResult:
             reference = None if is_lone(reference.group) else replace(reference, ratios=ratios)
         return replace(
             self,
-            groups=tuple(group.hidden() if group.rows == 1 else group for group in self.groups),
+            groups=tuple(g.hidden() if is_lone(g.group) else g for g in self.groups),
             most_favoured=None if is_lone(self.most_favoured) else self.most_favoured,
             least_favoured=None if is_lone(self.least_favoured) else self.least_favoured,
             reference=reference,

@@ -202,7 +202,7 @@ class Baseline:
         )
         drawn = (c.before[1] for c in changes if c.basis == "sampled" and c.verdict != "holds")
         risk = found.risk + (self.risk if any(drawn) else 0)
-        return Gate(self.name, changes, found.policy, risk, [*lost], is_same or is_level, is_same)
+        return Gate(self.name, changes, found.policy, risk, [*lost], is_level, is_same)
 
     def changes(
         self, populations: Populations, policy: Policy, *, is_same: bool = False

@@ -146,13 +146,13 @@ class _Attribution:
         Small groups are left out as in an audit, unless nobody else is left.
         """
         question = self.options.question
-        rates, references = self.rates, self.references
+        references = self.references
         least = max(question.min_group_size or 0, math.ceil(question.min_share * self.people.size))
         if question.min_group_size is None:
-            large = {group for group, rate in rates.items() if rate.rows >= SMALL_GROUP}
+            large = {group for group, rate in self.rates.items() if rate.rows >= SMALL_GROUP}
             if large.difference(references) and len(large.union(references)) > 1:
                 least = max(least, SMALL_GROUP)
-        return {g: rate.value for g, rate in rates.items() if rate.rows >= least or g in references}
+        return {g: r.value for g, r in self.rates.items() if r.rows >= least or g in references}
 
     def _pairing(self, observed: dict[int, Bound]) -> Pairing | None:
         if len(observed) < 2 or len(observed) == len(self.references):

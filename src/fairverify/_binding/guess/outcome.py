@@ -195,8 +195,7 @@ def _group_against(pairing: Pairing, rows: Ints, merits: Floats, labels: Ints) -
 
 def _upside_down(pairing: Pairing, where: str, *, is_meant: bool) -> Iterator[Finding]:
     """Doubt an outcome that runs against the label, or only point it out if that may be meant."""
-    label = pairing.roles.label
-    column = pairing.roles.recorded
+    label, column = pairing.roles.label, pairing.roles.recorded
     settle = _option(pairing)
     sign = (
         f"In {where}, {repr(column) if column else 'the model'} runs against {label!r}: those whom "
